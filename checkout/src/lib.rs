@@ -1,0 +1,1 @@
+//! Mirrors, checkouts, finding changes, commit and push.

@@ -1,0 +1,1 @@
+//! The runner's requests, results and error codes, and a client for its socket.

@@ -1,0 +1,1 @@
+//! The daemon: API, jobs, transports and records.

@@ -1,0 +1,1 @@
+//! PID 1 of a sandbox, and the messages it exchanges with the runner.

@@ -1,0 +1,1 @@
+//! Locked, single-use containers.

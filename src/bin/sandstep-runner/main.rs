@@ -1,0 +1,3 @@
+//! The sandstep-runner binary.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The sandstep binary.
+
+fn main() {}

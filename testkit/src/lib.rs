@@ -1,0 +1,1 @@
+//! Local images, git servers and a runner for tests and benchmarks.

@@ -1,0 +1,212 @@
+//! A client for the runner's socket.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HOST};
+use hyper::http::request::Builder;
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio_util::io::StreamReader;
+
+use crate::{
+    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, Health, Job, JobList, JobQuery,
+    NDJSON, PolicyView, ShellOutput, ShellRequest, SocketAddress, Stream,
+};
+
+/// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
+/// cancels the job unless it has an idempotency key.
+#[derive(Clone, Debug)]
+pub struct Client {
+    socket: PathBuf,
+}
+
+/// How to make one call to run a step.
+#[derive(Default)]
+pub struct Call<'a> {
+    /// A repeat of the request with this key joins the job, or gets its recorded outcome.
+    pub idempotency_key: Option<&'a str>,
+    /// Hears the job's progress and output as they happen.
+    pub on_event: Option<&'a mut (dyn FnMut(Event) + Send)>,
+}
+
+/// Why a call gave no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// Nothing serves the socket, or this user may not open it.
+    #[error("cannot reach a runner at {}: {cause}", socket.display())]
+    Connect {
+        /// The socket's path.
+        socket: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The runner answered with an error.
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    /// The request cannot be written as HTTP.
+    #[error("the request cannot be sent: {0}")]
+    Request(String),
+    /// The connection broke before the answer was whole.
+    #[error("the connection to the runner was lost: {0}")]
+    Lost(io::Error),
+    /// The answer is not one that a runner gives.
+    #[error("the runner's answer cannot be read: {0}")]
+    Malformed(#[from] serde_json::Error),
+    /// The caller's writer failed.
+    #[error("cannot write the artifact: {0}")]
+    Write(io::Error),
+}
+
+impl Client {
+    /// A client for the runner at `socket`. It connects on each call.
+    pub fn new(socket: impl AsRef<Path>) -> Self {
+        Self { socket: socket.as_ref().to_owned() }
+    }
+
+    /// Runs a shell step to its end.
+    pub async fn shell(
+        &self,
+        request: &ShellRequest,
+        call: Call<'_>,
+    ) -> Result<ShellOutput, ClientError> {
+        self.step("/v1/shell", request, call).await
+    }
+
+    /// Runs a container step to its end.
+    pub async fn container_step(
+        &self,
+        request: &ContainerRequest,
+        call: Call<'_>,
+    ) -> Result<ContainerOutput, ClientError> {
+        self.step("/v1/container-step", request, call).await
+    }
+
+    /// Lists jobs, newest first.
+    pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
+        let query = serde_urlencoded::to_string(query).map_err(unsendable)?;
+        self.ask(Method::GET, &format!("/v1/jobs?{query}")).await
+    }
+
+    /// Looks up one job, with its result.
+    pub async fn job(&self, id: &str) -> Result<Job, ClientError> {
+        self.ask(Method::GET, &item("jobs", id)).await
+    }
+
+    /// Cancels a job and waits for it to end. One that had already ended is left as it is.
+    pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
+        self.ask(Method::DELETE, &item("jobs", id)).await
+    }
+
+    /// Copies a stored log or patch to `to`. A log is stdout and then stderr, or just `stream`.
+    pub async fn artifact(
+        &self,
+        id: &str,
+        stream: Option<Stream>,
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<(), ClientError> {
+        let query = serde_urlencoded::to_string([("stream", stream)]).map_err(unsendable)?;
+        let head = Request::get(format!("{}?{query}", item("artifacts", id)));
+        let mut body = self.send(head, Vec::new()).await?;
+        while let Some(frame) = body.frame().await {
+            if let Some(data) = frame.map_err(lost)?.data_ref() {
+                to.write_all(data).await.map_err(ClientError::Write)?;
+            }
+        }
+        to.flush().await.map_err(ClientError::Write)
+    }
+
+    /// Asks whether the runner can take steps.
+    pub async fn health(&self) -> Result<Health, ClientError> {
+        self.ask(Method::GET, "/v1/health").await
+    }
+
+    /// Reads the policy in force.
+    pub async fn policy(&self) -> Result<PolicyView, ClientError> {
+        self.ask(Method::GET, "/v1/policy").await
+    }
+
+    async fn step<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        request: &(impl Serialize + Sync),
+        call: Call<'_>,
+    ) -> Result<T, ClientError> {
+        let mut head = Request::post(route).header(CONTENT_TYPE, "application/json");
+        if let Some(key) = call.idempotency_key {
+            head = head.header("idempotency-key", key);
+        }
+        let body = serde_json::to_vec(request).map_err(unsendable)?;
+        match call.on_event {
+            None => whole(self.send(head, body).await?).await,
+            Some(hear) => follow(self.send(head.header(ACCEPT, NDJSON), body).await?, hear).await,
+        }
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, method: Method, uri: &str) -> Result<T, ClientError> {
+        whole(self.send(Request::builder().method(method).uri(uri), Vec::new()).await?).await
+    }
+
+    async fn send(&self, head: Builder, body: Vec<u8>) -> Result<Incoming, ClientError> {
+        let request = head.header(HOST, "localhost").body(Full::new(Bytes::from(body)));
+        let request = request.map_err(unsendable)?;
+        let connect = async { UnixStream::connect(SocketAddress::new(&self.socket)?).await };
+        let stream = connect
+            .await
+            .map_err(|cause| ClientError::Connect { socket: self.socket.clone(), cause })?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(lost)?;
+        // The task ends, and so hangs up, when the response or its body is dropped.
+        tokio::spawn(connection);
+        let response = sender.send_request(request).await.map_err(lost)?;
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        Err(whole::<ErrorBody>(response.into_body()).await?.error.into())
+    }
+}
+
+async fn whole<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
+    Ok(serde_json::from_slice(&body.collect().await.map_err(lost)?.to_bytes())?)
+}
+
+async fn follow<T: DeserializeOwned>(
+    body: Incoming,
+    hear: &mut (dyn FnMut(Event) + Send),
+) -> Result<T, ClientError> {
+    #[derive(Deserialize)]
+    struct Line<T> {
+        result: Option<T>,
+        error: Option<ApiError>,
+    }
+    let mut lines = StreamReader::new(body.map_err(io::Error::other).into_data_stream()).lines();
+    while let Some(text) = lines.next_line().await.map_err(ClientError::Lost)? {
+        match serde_json::from_str(&text)? {
+            Line { result: Some(result), .. } => return Ok(result),
+            Line { error: Some(error), .. } => return Err(error.into()),
+            // A later runner may send kinds of event that this client does not know.
+            _ => serde_json::from_str(&text).into_iter().for_each(&mut *hear),
+        }
+    }
+    Err(ClientError::Lost(io::ErrorKind::UnexpectedEof.into()))
+}
+
+fn item(collection: &str, id: &str) -> String {
+    format!("/v1/{collection}/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
+}
+
+fn lost(cause: hyper::Error) -> ClientError {
+    ClientError::Lost(io::Error::other(cause))
+}
+
+fn unsendable(cause: impl ToString) -> ClientError {
+    ClientError::Request(cause.to_string())
+}

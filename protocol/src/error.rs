@@ -1,0 +1,163 @@
+//! How the runner says no.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Egress, Usage};
+
+/// The body of every 4xx and 5xx answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    /// What went wrong.
+    pub error: ApiError,
+}
+
+/// A request that was refused, or a job that could not give a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+#[error("{message}")]
+pub struct ApiError {
+    /// For programs. A code keeps its meaning in every release.
+    pub code: ErrorCode,
+    /// For people: the cause and, where there is one, the remedy.
+    pub message: String,
+    /// The same request may succeed later.
+    pub retryable: bool,
+    /// The job, when the request got as far as becoming one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<String>,
+    /// A container step's exit code, with the same meanings as a shell step's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The stored log, when the step printed anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifact_id: Option<String>,
+    /// What the step consumed, when it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
+    /// What the step reached and was refused, when it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Box<Egress>>,
+}
+
+impl ApiError {
+    /// An error that is retryable if its code usually is.
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        use ErrorCode::*;
+        Self {
+            code,
+            message: message.to_string(),
+            retryable: matches!(
+                code,
+                QueueFull
+                    | ShuttingDown
+                    | DockerUnavailable
+                    | ImageUnavailable
+                    | StorageFailed
+                    | Interrupted
+                    | RequestTimeout
+            ),
+            job_id: None,
+            exit_code: None,
+            artifact_id: None,
+            usage: None,
+            egress: None,
+        }
+    }
+}
+
+/// The kinds of error. Later releases may add more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// The body is not JSON.
+    MalformedJson,
+    /// A field is unknown, missing, of the wrong type or out of range.
+    InvalidRequest,
+    /// The body is over the runner's limit.
+    BodyTooLarge,
+    /// The inputs do not fit in a variable, and `inputFile` is not set.
+    InputTooLarge,
+    /// The body did not arrive in time.
+    RequestTimeout,
+    /// No such route, job or artifact.
+    NotFound,
+    /// The route does not take this method.
+    MethodNotAllowed,
+    /// The policy has no such connection.
+    UnknownConnection,
+    /// The caller's user may not act for the team.
+    CallerNotAllowed,
+    /// A container step's image is not on the team's allowlist.
+    ImageNotAllowed,
+    /// The step asks for egress, and its team has none.
+    EgressNotAllowed,
+    /// The step names a secret that its team does not have.
+    SecretNotAllowed,
+    /// The step asks for more memory than its team may have.
+    LimitNotAllowed,
+    /// The idempotency key was used with another request.
+    IdempotencyConflict,
+    /// The job was cancelled.
+    Cancelled,
+    /// A container step exited with a code other than 0, or was killed.
+    StepFailed,
+    /// A container step ran out of time.
+    StepTimedOut,
+    /// A container step was killed at its memory limit.
+    OutOfMemory,
+    /// A container step's result is not one JSON value.
+    InvalidResult,
+    /// A container step's result or events are over the runner's limit.
+    ResultTooLarge,
+    /// The sidecar did not get ready in time, or ended first.
+    SidecarNotReady,
+    /// The sidecar answered with an error, or not at all.
+    SidecarFailed,
+    /// Too many jobs are waiting.
+    QueueFull,
+    /// A container step's image is missing and could not be pulled.
+    ImageUnavailable,
+    /// A container step's sandbox could not be started or confined, or was lost.
+    SandboxFailed,
+    /// The repository could not be fetched or checked out.
+    CheckoutFailed,
+    /// A secret's file could not be read.
+    SecretUnavailable,
+    /// The Docker engine does not answer.
+    DockerUnavailable,
+    /// The runner could not write to its state directory.
+    StorageFailed,
+    /// The runner is stopping and takes no new jobs.
+    ShuttingDown,
+    /// The runner stopped before the job ended.
+    Interrupted,
+    /// A fault in the runner. Clients also read codes that they do not know as this one.
+    #[serde(other)]
+    Internal,
+}
+
+impl ErrorCode {
+    /// The HTTP status that carries this code.
+    pub fn status(self) -> u16 {
+        use ErrorCode::*;
+        match self {
+            MalformedJson | InvalidRequest | UnknownConnection => 400,
+            CallerNotAllowed | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed
+            | LimitNotAllowed => 403,
+            NotFound => 404,
+            MethodNotAllowed => 405,
+            RequestTimeout => 408,
+            IdempotencyConflict | Cancelled => 409,
+            BodyTooLarge | InputTooLarge => 413,
+            StepFailed | StepTimedOut | OutOfMemory | InvalidResult | ResultTooLarge
+            | SidecarNotReady | SidecarFailed => 422,
+            QueueFull => 429,
+            SandboxFailed | SecretUnavailable | Internal => 500,
+            ImageUnavailable | CheckoutFailed => 502,
+            DockerUnavailable | ShuttingDown | Interrupted => 503,
+            StorageFailed => 507,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The record of a job.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{ApiError, Json, Phase};
+
+/// One request to run a step, and what became of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    /// Unique, and ordered by time.
+    pub id: String,
+    /// The kind of step.
+    pub kind: JobKind,
+    /// Where it stands.
+    pub state: JobState,
+    /// What it is doing, until it ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// The team whose rules applied.
+    pub team: String,
+    /// The connection that the request named.
+    pub connection: String,
+    /// The image as the request named it.
+    pub image: String,
+    /// Docker's id of the image that ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    /// The command, if there was one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The branch, if there was a checkout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The request's labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// When the request arrived.
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    /// When the job ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+    /// The stored log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifact_id: Option<String>,
+    /// The stored patch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_artifact_id: Option<String>,
+    /// The step's answer: a `ShellOutput` or a `ContainerOutput`. Lists leave it out.
+    #[serde(default, deserialize_with = "Json::trusted", skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+    /// Why there is no result. Lists leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<ApiError>,
+}
+
+/// The kinds of step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum JobKind {
+    /// `POST /v1/shell`.
+    Shell,
+    /// `POST /v1/container-step`.
+    ContainerStep,
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum JobState {
+    /// Waiting for a free slot.
+    Queued,
+    /// Under way.
+    Running,
+    /// It has a result and, if it is a shell step, passed.
+    Passed,
+    /// It has an error, or is a shell step that did not pass.
+    Failed,
+    /// A caller stopped it.
+    Cancelled,
+}
+
+/// Jobs, newest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobList {
+    /// At most `limit` of them.
+    pub jobs: Vec<Job>,
+}
+
+/// Which jobs to list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct JobQuery {
+    /// How many, from 1 to 1000. 100 by default.
+    pub limit: Option<usize>,
+    /// Only jobs older than the one with this id: the way to the next page.
+    pub before: Option<String>,
+    /// Only jobs in this state.
+    pub state: Option<JobState>,
+    /// Only jobs on this connection.
+    pub connection: Option<String>,
+}
+
+/// One of a step's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}

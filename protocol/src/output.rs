@@ -1,0 +1,147 @@
+//! What a step that ran gives back.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Json;
+
+/// The answer to a shell step, whether it passed or not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ShellOutput {
+    /// The command exited 0, and its changes were persisted.
+    pub passed: bool,
+    /// The command's exit code, or 128 plus the signal that ended it. The runner's own: 124 for a
+    /// timeout, 125 when the container could not run, 126 for a refused image.
+    pub exit_code: i32,
+    /// One sentence on what happened, then the end of the output if the step failed.
+    pub summary: String,
+    /// False only when the changes could not be pushed or the image was refused.
+    pub persisted: bool,
+    /// The paths that the step added, changed or deleted. Empty when the command failed.
+    pub files_changed: Vec<String>,
+    /// The commit that was pushed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed_sha: Option<String>,
+    /// The branch moved during the step, and the commit sits on its new tip.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rebased: bool,
+    /// The signal that ended the command, such as `SIGKILL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// The runner stopped the command at its time limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+    /// The kernel killed a process of the step at its memory limit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub oom_killed: bool,
+    /// The stored log, when the step printed anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifact_id: Option<String>,
+    /// The stored patch, when there were changes that were not pushed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_artifact_id: Option<String>,
+    /// Submodules and LFS files whose content the checkout did not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// The job's record.
+    pub job_id: String,
+    /// What the step consumed.
+    pub usage: Usage,
+    /// What the step reached, and what it was refused.
+    pub egress: Egress,
+}
+
+/// The answer to a container step that succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerOutput {
+    /// The step's result.
+    pub result: Json,
+    /// With the `ndjson` transport, every line that the step printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub events: Option<Vec<Json>>,
+    /// The stored log, when the step printed anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifact_id: Option<String>,
+    /// Submodules and LFS files whose content the checkout did not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// The job's record.
+    pub job_id: String,
+    /// What the step consumed.
+    pub usage: Usage,
+    /// What the step reached, and what it was refused.
+    pub egress: Egress,
+}
+
+/// What a step consumed. A figure that the kernel does not give is null.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// The sandbox's highest memory use, page cache and `/tmp` included.
+    pub peak_memory_bytes: Option<u64>,
+    /// User and system time of the step's processes.
+    pub cpu_time_ms: Option<f64>,
+    /// A started sandbox was waiting for the step.
+    pub warm: bool,
+    /// Wall-clock time per phase.
+    pub phases: PhaseTimes,
+}
+
+/// Milliseconds spent in each phase of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseTimes {
+    /// Waiting for a free slot.
+    pub queue_ms: f64,
+    /// Getting the image, the sandbox and the checkout.
+    pub prepare_ms: f64,
+    /// Running the command.
+    pub run_ms: f64,
+    /// Finding what changed.
+    pub collect_ms: f64,
+    /// Committing and pushing.
+    pub push_ms: f64,
+}
+
+/// A step's dealings with the network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Egress {
+    /// Hosts that it connected to.
+    pub reached: Vec<Reached>,
+    /// Lookups and connections that were turned down.
+    pub refused: Vec<Refused>,
+}
+
+/// Traffic with one host and port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reached {
+    /// A name, or a literal address.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+    /// How many connections were made.
+    pub connections: u64,
+    /// Bytes from the step to the host.
+    pub bytes_sent: u64,
+    /// Bytes from the host to the step.
+    pub bytes_received: u64,
+}
+
+/// Refusals of one host for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refused {
+    /// A name, or a literal address.
+    pub host: String,
+    /// The TCP port; absent for a lookup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// A stable code for the cause.
+    pub reason: String,
+    /// How often it happened.
+    pub count: u64,
+}

@@ -1,0 +1,131 @@
+//! What a caller asks for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Json;
+
+/// Declares a request with the fields that every step has. `#[serde(flatten)]` would do the same,
+/// but loses the name of the field from its errors.
+macro_rules! step_request {
+    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct $name {
+            /// A connection in the runner's policy. Its team's rules apply.
+            pub connection: String,
+            /// The image to run, which the team must be allowed.
+            pub image: String,
+            $($own)*
+            /// `none` by default.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub network: Option<Network>,
+            /// A memory limit as Docker writes it, such as `1g`. `512m` by default.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub memory: Option<String>,
+            /// A CPU limit. 1 by default.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            #[schema(minimum = 0.1, maximum = 8)]
+            pub cpus: Option<f64>,
+            /// Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
+            /// more than 50 minutes is cut to 50 minutes.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            #[schema(minimum = 1000, maximum = 3_600_000)]
+            pub timeout_ms: Option<u64>,
+            /// Variables for the command, on top of the image's.
+            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+            pub env: BTreeMap<String, String>,
+            /// Secrets of the team, each delivered as the variable of its name.
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            pub secrets: Vec<String>,
+            /// The caller's own notes, kept in the job's record.
+            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+            pub labels: BTreeMap<String, String>,
+        }
+    };
+}
+
+step_request! {
+    /// Runs a command in a checkout, then commits and pushes what it changed.
+    ShellRequest {
+        /// The branch to check out and push to. If it is new, it starts from the base branch.
+        pub branch: String,
+        /// Run by `sh -c` in `/workspace/repo`.
+        #[schema(min_length = 1, max_length = 8000)]
+        pub command: String,
+        /// With `false`, the changes are stored as a patch and nothing is pushed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub push: Option<bool>,
+    }
+}
+
+step_request! {
+    /// Runs an image that takes JSON and answers with JSON.
+    ContainerRequest {
+        /// Run by `sh -c` in `/workspace`. Without it, the image's entrypoint runs.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(min_length = 1, max_length = 8000)]
+        pub command: Option<String>,
+        /// An object, delivered in `CONTAINER_STEP_INPUT`. `{}` by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub inputs: Option<Json>,
+        /// `stdout` by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub transport: Option<Transport>,
+        /// Required by the `sidecar` transport.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub sidecar: Option<Sidecar>,
+        /// Also deliver the inputs as a read-only file, named by `CONTAINER_STEP_INPUT_FILE`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub input_file: Option<bool>,
+        /// A branch to check out at `/workspace/repo`. Changes to it are thrown away.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub checkout: Option<String>,
+    }
+}
+
+/// What a step can reach.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    /// Its own loopback and nothing else.
+    #[default]
+    None,
+    /// The hosts on its team's allowlist.
+    Egress,
+}
+
+/// How a container step returns its result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// It prints one JSON value.
+    #[default]
+    Stdout,
+    /// It prints one JSON event a line.
+    Ndjson,
+    /// It serves HTTP, and the runner posts the inputs to it.
+    Sidecar,
+}
+
+/// Where a sidecar listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Sidecar {
+    /// Its TCP port inside the sandbox.
+    #[schema(minimum = 1, maximum = 65535)]
+    pub port: u16,
+    /// Where the inputs are posted. `/` by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_path: Option<String>,
+    /// Polled with GET until it answers 2xx. The request path by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness_path: Option<String>,
+    /// How long it may take to get ready. 30000 by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1000, maximum = 300_000)]
+    pub ready_timeout_ms: Option<u64>,
+}

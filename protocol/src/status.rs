@@ -1,0 +1,66 @@
+//! What a runner says about itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A runner that can take steps. One that cannot answers with an error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    /// Always `ok`.
+    pub status: String,
+    /// The runner's version.
+    pub version: String,
+    /// The value of the `dev.sandstep.runner` label on its containers and volumes.
+    pub runner_id: String,
+    /// The engine's version.
+    pub docker_version: String,
+    /// Jobs under way.
+    pub running: usize,
+    /// Jobs waiting for a slot.
+    pub waiting: usize,
+    /// Started sandboxes that wait for a step.
+    pub warm_sandboxes: usize,
+}
+
+/// The policy in force. It holds no URL and no credential.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyView {
+    /// SHA-256 of the policy file.
+    pub hash: String,
+    /// Teams by name.
+    pub teams: BTreeMap<String, TeamView>,
+    /// Connections by name.
+    pub connections: BTreeMap<String, ConnectionView>,
+}
+
+/// What a team may do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TeamView {
+    /// The images that it may run, built-in ones included.
+    pub images: Vec<String>,
+    /// What really runs when a step names one of these images.
+    pub pins: BTreeMap<String, String>,
+    /// An image must be named or pinned by digest.
+    pub require_digest: bool,
+    /// Paths that its steps may not change.
+    pub protected_paths: Vec<String>,
+    /// Branches that it may push to; null for any.
+    pub push_branches: Option<Vec<String>>,
+    /// The most memory that a step may ask for; null for any.
+    pub max_memory: Option<String>,
+}
+
+/// A repository that steps can name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConnectionView {
+    /// The team whose rules apply.
+    pub team: String,
+    /// Where new branches start; null for the remote's HEAD.
+    pub base_branch: Option<String>,
+}

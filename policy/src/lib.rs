@@ -1,5 +1,35 @@
 //! The policy file, and pure decisions on images, paths and limits.
+//!
+//! Text is parsed once, into [`Branch`], [`ImageRef`], [`MemoryLimit`] or a whole [`Policy`].
+//! A [`Team`] then answers each question with a permit or a typed refusal. Apart from
+//! [`Policy::load`] and [`read_secret`], nothing here does any I/O.
 
+#![forbid(unsafe_code)]
+
+mod branch;
+mod connection;
+mod error;
+mod image;
+mod image_rules;
+mod limits;
+mod patterns;
+mod policy;
+mod remote;
 mod secret;
+mod size;
+mod source;
+mod team;
 
-pub use secret::Secret;
+pub use branch::{Branch, BranchError};
+pub use connection::{Author, Connection, Credentials};
+pub use error::{PolicyError, Problem, UnknownConnection};
+pub use image::{ImageError, ImageRef};
+pub use image_rules::{AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageRefusal, ImageRule};
+pub use limits::Limits;
+pub use patterns::PatternError;
+pub use policy::Policy;
+pub use remote::RemoteError;
+pub use secret::{Secret, SecretError, read_secret};
+pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
+pub use source::ReadError;
+pub use team::{MemoryRefusal, PathRefusal, PushRefusal, Rights, Team};

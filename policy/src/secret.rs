@@ -1,6 +1,12 @@
 //! A value that must not reach a log.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::size::KIB;
+use crate::source::{ReadError, read_text};
+
+const MAX_FILE_BYTES: u64 = 64 * KIB;
 
 /// A token, key or password. It has no `Display`, and its `Debug` hides the value.
 #[derive(Clone, PartialEq, Eq)]
@@ -21,5 +27,33 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
+    }
+}
+
+/// Why a file gave no secret. No message shows any of its content.
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    /// The file cannot be read as text.
+    #[error("secret file {}: {cause}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: ReadError,
+    },
+    /// The file holds nothing but white space.
+    #[error("secret file {} is empty", .0.display())]
+    Empty(PathBuf),
+}
+
+/// Reads a secret of up to 64 KiB, less the byte order mark and white space that editors add.
+pub fn read_secret(path: &Path) -> Result<Secret, SecretError> {
+    let unreadable = |cause| SecretError::Read { path: path.to_owned(), cause };
+    let text = read_text(path, MAX_FILE_BYTES).map_err(unreadable)?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err(SecretError::Empty(path.to_owned())),
+        // UTF-16 with no byte order mark passes for UTF-8 that is full of NULs.
+        value if value.contains('\0') => Err(unreadable(ReadError::Encoding)),
+        value => Ok(Secret::new(value)),
     }
 }

@@ -1,0 +1,147 @@
+//! What can be wrong with a policy, and how messages quote what they were given.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::{BranchError, ImageError, MemoryError, PatternError, ReadError, RemoteError};
+
+const EXCERPT_CHARS: usize = 200;
+const LISTED_ITEMS: usize = 20;
+
+/// A policy that cannot be used, with the place of its first fault.
+#[derive(Debug)]
+pub struct PolicyError {
+    file: Option<PathBuf>,
+    line: Option<usize>,
+    problem: Box<Problem>,
+}
+
+impl PolicyError {
+    pub(crate) fn new(file: Option<&Path>, line: Option<usize>, problem: Problem) -> Self {
+        Self { file: file.map(Path::to_owned), line, problem: Box::new(problem) }
+    }
+
+    /// The line of the fault, counted from 1, unless the whole file is at fault.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+
+    /// The fault, without its place.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+}
+
+impl fmt::Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("policy")?;
+        if let Some(file) = &self.file {
+            write!(f, " {}", file.display())?;
+        }
+        if let Some(line) = self.line {
+            write!(f, ", line {line}")?;
+        }
+        write!(f, ": {}", self.problem)
+    }
+}
+
+impl std::error::Error for PolicyError {}
+
+/// A fault in a policy.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    /// The file cannot be read.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// Bad TOML, an unknown or missing key, or a value of the wrong type.
+    #[error("{0}")]
+    Toml(String),
+    /// There is no `version`.
+    #[error("it has no version; start the file with `version = 1`")]
+    NoVersion,
+    /// The file was written for another release.
+    #[error("version {0} is unknown; this release reads `version = 1`")]
+    Version(String),
+    /// A bad team or connection name.
+    #[error("{0:?} is not a valid name; use a letter or digit, then up to 63 of those or \"._-\"")]
+    Name(String),
+    /// Two spellings of one name or image.
+    #[error("{0:?} is given twice, in different spellings")]
+    Repeated(String),
+    /// A connection's team differs from another team only in case.
+    #[error("team {written:?} differs from team {known:?} only in letter case; use one spelling")]
+    TeamCase {
+        /// The connection's spelling.
+        written: String,
+        /// The other one.
+        known: String,
+    },
+    /// A bad image name.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    /// A bad value in `image_users`.
+    #[error("{0:?} is not a user; write \"UID:GID\" in numbers, such as \"1000:1000\"")]
+    User(String),
+    /// A key of `image_users` that could never apply.
+    #[error("image_users names {0:?}, which the team may not run; add it to images")]
+    UserOfUnlistedImage(String),
+    /// A bad `max_memory`.
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
+    /// A bad path or branch pattern.
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    /// A bad `base_branch`.
+    #[error(transparent)]
+    Branch(#[from] BranchError),
+    /// A bad `url`.
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
+    /// A bad file name.
+    #[error("{0:?} is not a usable path; write it in full, or relative to the policy file")]
+    Path(String),
+    /// A bad `author`.
+    #[error("{0:?} is not an author; write \"Name <name@example.com>\"")]
+    Author(String),
+    /// A bad `token_username`.
+    #[error("token_username must not be empty or contain a colon")]
+    Username,
+    /// A key that makes no sense without something else.
+    #[error("{key} needs {needs}")]
+    Needs {
+        /// The key that was given.
+        key: &'static str,
+        /// What it lacks.
+        needs: &'static str,
+    },
+    /// A bad value under `[limits]`.
+    #[error("this limit cannot be {value}; write {expected}")]
+    Limit {
+        /// The value as written.
+        value: String,
+        /// Its form and range.
+        expected: String,
+    },
+}
+
+/// A request named a connection that the policy does not have. The others are not listed,
+/// since they may belong to other teams.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("connection {0:?} is not in the policy; use the NAME of a [connections.NAME] table")]
+pub struct UnknownConnection(pub(crate) String);
+
+/// The start of a text, so that a huge input does not make a huge message.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(EXCERPT_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub(crate) fn list(items: &[String]) -> String {
+    match items.len() {
+        0 => "none".to_owned(),
+        1..=LISTED_ITEMS => items.join(", "),
+        all => format!("{} and {} more", items[..LISTED_ITEMS].join(", "), all - LISTED_ITEMS),
+    }
+}

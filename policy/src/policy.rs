@@ -1,0 +1,170 @@
+//! The whole policy file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use sha2::{Digest, Sha256};
+use toml::{Spanned, Value};
+
+use crate::connection::ConnectionTable;
+use crate::error::{PolicyError, Problem, UnknownConnection, excerpt};
+use crate::image_rules::Pins;
+use crate::limits::LimitsTable;
+use crate::size::MIB;
+use crate::source::{Source, Text, parse_name, read_text};
+use crate::team::TeamTable;
+use crate::{Connection, ImageRef, Limits, Team};
+
+const MAX_FILE_BYTES: u64 = 4 * MIB;
+
+#[derive(Deserialize)]
+struct Header {
+    version: Option<Spanned<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    pins: BTreeMap<Text, Text>,
+    teams: BTreeMap<Text, TeamTable>,
+    connections: BTreeMap<Text, ConnectionTable>,
+    limits: LimitsTable,
+}
+
+/// A checked policy file.
+#[derive(Debug)]
+pub struct Policy {
+    hash: String,
+    teams: BTreeMap<String, Arc<Team>>,
+    connections: BTreeMap<String, (Arc<Connection>, Arc<Team>)>,
+    limits: Limits,
+}
+
+impl Policy {
+    /// Reads a policy file of up to 4 MiB. Paths in it are relative to its directory.
+    pub fn load(path: &Path) -> Result<Self, PolicyError> {
+        let text = read_text(path, MAX_FILE_BYTES)
+            .map_err(|error| PolicyError::new(Some(path), None, error.into()))?;
+        let base_dir = path.parent().unwrap_or(Path::new("."));
+        Self::read(&Source { text: &text, file: Some(path), base_dir })
+    }
+
+    /// Reads a policy's text. Paths in it are relative to `base_dir`.
+    pub fn parse(text: &str, base_dir: &Path) -> Result<Self, PolicyError> {
+        Self::read(&Source { text, file: None, base_dir })
+    }
+
+    fn read(source: &Source) -> Result<Self, PolicyError> {
+        // The version comes first: a later format's keys are not mistakes.
+        check_version(source)?;
+        let document: Document = source.deserialize()?;
+        let pins = Arc::new(read_pins(source, &document.pins)?);
+        let mut policy = Self {
+            hash: hex::encode(Sha256::digest(source.text)),
+            teams: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            limits: Limits::read(source, &document.limits)?,
+        };
+        for (key, table) in &document.teams {
+            let name = new_name(source, key, &policy.teams)?;
+            let team = Team::read(source, &name, table, &pins)?;
+            policy.teams.insert(name, Arc::new(team));
+        }
+        for (key, table) in &document.connections {
+            let name = new_name(source, key, &policy.connections)?;
+            let connection = Connection::read(source, &name, table)?;
+            let team = policy.team_or_default(source, &table.team, &pins)?;
+            policy.connections.insert(name, (Arc::new(connection), team));
+        }
+        Ok(policy)
+    }
+
+    fn team_or_default(
+        &mut self,
+        source: &Source,
+        key: &Text,
+        pins: &Arc<Pins>,
+    ) -> Result<Arc<Team>, PolicyError> {
+        let name = source.value(key, parse_name)?;
+        match self.teams.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
+            Some((known, team)) if *known == name => Ok(Arc::clone(team)),
+            // Falling back to the defaults would shed the restrictions of the team that was meant.
+            Some((known, _)) => {
+                Err(source.error(key, Problem::TeamCase { written: name, known: known.clone() }))
+            }
+            None => {
+                let team = Arc::new(Team::read(source, &name, &TeamTable::default(), pins)?);
+                self.teams.insert(name, Arc::clone(&team));
+                Ok(team)
+            }
+        }
+    }
+
+    /// The SHA-256 of the file, as `sha256sum` prints it.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+
+    /// A connection, and the team whose rights apply to it.
+    pub fn connection(
+        &self,
+        name: &str,
+    ) -> Result<(&Arc<Connection>, &Arc<Team>), UnknownConnection> {
+        let (connection, team) =
+            self.connections.get(name).ok_or_else(|| UnknownConnection(excerpt(name)))?;
+        Ok((connection, team))
+    }
+
+    /// Every connection, by name.
+    pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
+        self.connections.values().map(|(connection, _)| connection)
+    }
+
+    /// Every team, by name, including those that only a connection names.
+    pub fn teams(&self) -> impl Iterator<Item = &Arc<Team>> {
+        self.teams.values()
+    }
+
+    /// The runner-wide limits.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+}
+
+fn check_version(source: &Source) -> Result<(), PolicyError> {
+    match source.deserialize::<Header>()?.version {
+        None => Err(source.error_at(None, Problem::NoVersion)),
+        Some(version) if version.get_ref().as_integer() == Some(1) => Ok(()),
+        Some(other) => {
+            Err(source.error(&other, Problem::Version(excerpt(&other.get_ref().to_string()))))
+        }
+    }
+}
+
+fn read_pins(source: &Source, table: &BTreeMap<Text, Text>) -> Result<Pins, PolicyError> {
+    let mut pins = Pins::new();
+    for (key, target) in table {
+        let image = source.value(key, ImageRef::parse)?;
+        if pins.insert(image.clone(), source.value(target, ImageRef::parse)?).is_some() {
+            return Err(source.error(key, Problem::Repeated(image.to_string())));
+        }
+    }
+    Ok(pins)
+}
+
+fn new_name<T>(
+    source: &Source,
+    key: &Text,
+    taken: &BTreeMap<String, T>,
+) -> Result<String, PolicyError> {
+    let name = source.value(key, parse_name)?;
+    if taken.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+        return Err(source.error(key, Problem::Repeated(name)));
+    }
+    Ok(name)
+}

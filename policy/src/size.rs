@@ -1,0 +1,102 @@
+//! Sizes in Docker's notation, where every unit is a power of 1024.
+
+use std::fmt;
+
+use crate::error::excerpt;
+
+pub(crate) const KIB: u64 = 1 << 10;
+pub(crate) const MIB: u64 = 1 << 20;
+pub(crate) const GIB: u64 = 1 << 30;
+pub(crate) const TIB: u64 = 1 << 40;
+
+const UNITS: [(&str, u64); 4] = [("t", TIB), ("g", GIB), ("m", MIB), ("k", KIB)];
+
+/// Below 2^53, so that a double holds every size exactly.
+const MAX_SIZE: u64 = 1024 * TIB;
+
+/// Docker refuses to create a container with less.
+const MIN_MEMORY: u64 = 6 * MIB;
+
+/// Why a text is not a size.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SizeError {
+    /// It is not a number with an optional unit.
+    #[error("{0:?} is not a size; write a number and a unit (k, m, g or t), such as \"512m\"")]
+    Syntax(String),
+    /// It is past the largest size.
+    #[error("{0:?} is larger than 1024t")]
+    TooLarge(String),
+}
+
+/// Reads `512m`, `1.5G`, `64 MiB` or a plain count of bytes.
+pub fn parse_size(text: &str) -> Result<u64, SizeError> {
+    let syntax = || SizeError::Syntax(excerpt(text));
+    let lower = text.trim().to_ascii_lowercase();
+    let digits = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
+    let (number, unit) = lower.split_at(digits);
+    let scale = match unit.trim_start() {
+        "" | "b" => 1,
+        unit => UNITS
+            .into_iter()
+            .find(|(letter, _)| matches!(unit.strip_prefix(letter), Some("" | "b" | "ib")))
+            .map(|(_, scale)| scale)
+            .ok_or_else(syntax)?,
+    };
+    let bytes = number.parse::<f64>().map_err(|_| syntax())? * scale as f64;
+    if bytes > MAX_SIZE as f64 {
+        return Err(SizeError::TooLarge(excerpt(text)));
+    }
+    Ok(bytes as u64)
+}
+
+/// Writes a size in the largest unit that divides it, so that [`parse_size`] gives it back.
+pub fn format_size(bytes: u64) -> String {
+    match UNITS.into_iter().find(|(_, scale)| bytes >= *scale && bytes.is_multiple_of(*scale)) {
+        Some((letter, scale)) => format!("{}{letter}", bytes / scale),
+        None => bytes.to_string(),
+    }
+}
+
+/// A container's memory limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemoryLimit(u64);
+
+/// Why a text is not a memory limit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MemoryError {
+    /// It is not a size.
+    #[error(transparent)]
+    Size(#[from] SizeError),
+    /// It is less than Docker allows. That includes 0, which to Docker means no limit.
+    #[error("{0:?} is below the smallest memory limit, 6m (a number with no unit counts bytes)")]
+    TooSmall(String),
+}
+
+impl MemoryLimit {
+    pub(crate) const DEFAULT_MAX: Self = Self(4 * GIB);
+
+    /// Reads a limit as `docker run --memory` does.
+    pub fn parse(text: &str) -> Result<Self, MemoryError> {
+        match parse_size(text)? {
+            bytes if bytes < MIN_MEMORY => Err(MemoryError::TooSmall(excerpt(text))),
+            bytes => Ok(Self(bytes)),
+        }
+    }
+
+    /// The limit in bytes. It always fits an `i64`.
+    pub fn bytes(self) -> u64 {
+        self.0
+    }
+}
+
+impl Default for MemoryLimit {
+    fn default() -> Self {
+        Self(512 * MIB)
+    }
+}
+
+impl fmt::Display for MemoryLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format_size(self.0))
+    }
+}

@@ -1,0 +1,202 @@
+//! A team's rights, and the decisions that follow from them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{PolicyError, Problem, excerpt, list};
+use crate::image::ImagePattern;
+use crate::image_rules::{ImageRules, Pins};
+use crate::patterns::Pattern;
+use crate::source::{Source, Text};
+use crate::{AllowedImage, BUILTIN_IMAGES, Branch, ImageRef, ImageRefusal, MemoryLimit};
+
+/// A `[teams.NAME]` table, as written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of the team's settings")]
+pub(crate) struct TeamTable {
+    images: Vec<Text>,
+    builtin_images: Option<bool>,
+    require_digest: bool,
+    image_users: BTreeMap<Text, Text>,
+    max_memory: Option<Text>,
+    protected_paths: Vec<Text>,
+    push_branches: Option<Vec<Text>>,
+}
+
+/// What the steps of one team may do.
+#[derive(Debug)]
+pub struct Team {
+    name: String,
+    images: ImageRules,
+    max_memory: MemoryLimit,
+    protected_paths: Vec<Pattern>,
+    push_branches: Option<Vec<Pattern>>,
+}
+
+/// A team's effective rights, for display.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rights {
+    /// The team's own entries, then the built-in images.
+    pub images: Vec<String>,
+    /// The pins of images that the team may name.
+    pub pins: BTreeMap<String, String>,
+    /// `UID:GID` by image.
+    pub image_users: BTreeMap<String, String>,
+    /// Whether only images with a digest run.
+    pub require_digest: bool,
+    /// The largest memory limit that a step may ask for.
+    pub max_memory: String,
+    /// Paths that no commit may change.
+    pub protected_paths: Vec<String>,
+    /// Branches that may be pushed; `None` is any.
+    pub push_branches: Option<Vec<String>>,
+}
+
+/// A step asked for more memory than its team may have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "memory {requested} is more than team {team:?} may use; \
+     ask for {max} or less, or raise max_memory in the policy"
+)]
+pub struct MemoryRefusal {
+    team: String,
+    requested: MemoryLimit,
+    max: MemoryLimit,
+}
+
+/// A branch is outside the team's `push_branches`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "team {team:?} may not push to branch {branch:?}; use one that matches push_branches: {}",
+    list(allowed)
+)]
+pub struct PushRefusal {
+    team: String,
+    branch: String,
+    allowed: Vec<String>,
+}
+
+/// A change touches one of the team's `protected_paths`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "path {path:?} is protected for team {team:?} by protected_paths entry {pattern:?}; \
+     leave it unchanged, or have a person apply the change"
+)]
+pub struct PathRefusal {
+    team: String,
+    path: String,
+    pattern: String,
+}
+
+impl Team {
+    pub(crate) fn read(
+        source: &Source,
+        name: &str,
+        table: &TeamTable,
+        pins: &Arc<Pins>,
+    ) -> Result<Self, PolicyError> {
+        let builtins = BUILTIN_IMAGES.iter().filter(|_| table.builtin_images.unwrap_or(true));
+        let mut images = ImageRules {
+            entries: source.values(&table.images, ImagePattern::parse)?,
+            builtins: builtins.filter_map(|name| ImageRef::parse(name).ok()).collect(),
+            require_digest: table.require_digest,
+            pins: Arc::clone(pins),
+            users: HashMap::new(),
+        };
+        for (key, user) in &table.image_users {
+            let image = source.value(key, ImageRef::parse)?;
+            if images.rule_for(&image).is_none() {
+                return Err(source.error(key, Problem::UserOfUnlistedImage(image.to_string())));
+            }
+            if images.users.insert(image.clone(), source.value(user, parse_user)?).is_some() {
+                return Err(source.error(key, Problem::Repeated(image.to_string())));
+            }
+        }
+        let max_memory = source.optional(&table.max_memory, MemoryLimit::parse)?;
+        let push_branches = table.push_branches.as_ref();
+        Ok(Self {
+            name: name.to_owned(),
+            images,
+            max_memory: max_memory.unwrap_or(MemoryLimit::DEFAULT_MAX),
+            protected_paths: source.values(&table.protected_paths, Pattern::path)?,
+            push_branches: push_branches.map(|b| source.values(b, Pattern::branch)).transpose()?,
+        })
+    }
+
+    /// The team's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Decides whether the team may run an image, and what runs in its place.
+    pub fn admit_image(&self, image: &ImageRef) -> Result<AllowedImage, ImageRefusal> {
+        self.images.admit(&self.name, image)
+    }
+
+    /// The limit of a step that names none: 512m, or `max_memory` if that is lower.
+    pub fn default_memory(&self) -> MemoryLimit {
+        MemoryLimit::default().min(self.max_memory)
+    }
+
+    /// Decides whether a step may have this much memory.
+    pub fn admit_memory(&self, requested: MemoryLimit) -> Result<(), MemoryRefusal> {
+        if requested <= self.max_memory {
+            return Ok(());
+        }
+        Err(MemoryRefusal { team: self.name.clone(), requested, max: self.max_memory })
+    }
+
+    /// Decides whether the team may push to a branch.
+    pub fn admit_push(&self, branch: &Branch) -> Result<(), PushRefusal> {
+        match &self.push_branches {
+            Some(allowed) if !allowed.iter().any(|p| p.matches(branch.as_str().as_bytes())) => {
+                let (team, branch) = (self.name.clone(), branch.to_string());
+                Err(PushRefusal { team, branch, allowed: written(allowed) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides whether a commit may add, change or delete a path, given from the repository's root.
+    pub fn admit_path(&self, path: &[u8]) -> Result<(), PathRefusal> {
+        match self.protected_paths.iter().find(|pattern| pattern.matches(path)) {
+            None => Ok(()),
+            Some(pattern) => Err(PathRefusal {
+                team: self.name.clone(),
+                path: excerpt(&String::from_utf8_lossy(path)),
+                pattern: pattern.written(),
+            }),
+        }
+    }
+
+    /// The team's rights with every default filled in. They show nothing of other teams.
+    pub fn rights(&self) -> Rights {
+        let rules = &self.images;
+        let pins = rules.pins.iter().filter(|(image, _)| rules.rule_for(image).is_some());
+        let users = rules.users.iter();
+        Rights {
+            images: rules.allowed(),
+            pins: pins.map(|(image, pin)| (image.to_string(), pin.to_string())).collect(),
+            image_users: users.map(|(i, (u, g))| (i.to_string(), format!("{u}:{g}"))).collect(),
+            require_digest: rules.require_digest,
+            max_memory: self.max_memory.to_string(),
+            protected_paths: written(&self.protected_paths),
+            push_branches: self.push_branches.as_deref().map(written),
+        }
+    }
+}
+
+fn written(patterns: &[Pattern]) -> Vec<String> {
+    patterns.iter().map(Pattern::written).collect()
+}
+
+/// Numbers only: a name would be looked up in the image, which is hostile.
+fn parse_user(text: &str) -> Result<(u32, u32), Problem> {
+    // Docker takes ids up to 2^31 - 1. That also keeps out -1, which to the kernel is "no change".
+    let id = |digits: &str| u32::try_from(digits.trim().parse::<i32>().ok()?).ok();
+    let ids = text.split_once(':').and_then(|(uid, gid)| id(uid).zip(id(gid)));
+    ids.ok_or_else(|| Problem::User(excerpt(text)))
+}

@@ -1,0 +1,4 @@
+ARG BASE=sandstep/base:latest
+FROM ${BASE}
+COPY step /usr/bin/step
+ENTRYPOINT ["/usr/bin/step"]

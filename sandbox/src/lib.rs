@@ -1,1 +1,38 @@
 //! Locked, single-use containers.
+//!
+//! An [`Engine`] starts a [`Sandbox`] from a [`Shape`]: a container in which only our own init has
+//! run, and whose confinement was read back from the kernel. [`Sandbox::run`] makes it
+//! [`Running`], and that ends as [`Finished`]. Dropping any of them closes init's socket, which
+//! kills the container; it and its directory are then removed in the background.
+//!
+//! Whatever comes from a sandbox after the command has started, init's reports included, is
+//! treated as hostile.
+
+#![forbid(unsafe_code)]
+
+mod cgroup;
+mod channel;
+mod confinement;
+mod container;
+mod directory;
+mod engine;
+mod error;
+mod host;
+mod image;
+mod request;
+mod running;
+mod shape;
+mod start;
+mod sweep;
+
+pub use cgroup::Counters;
+pub use engine::{Engine, RUNNER_LABEL, Settings};
+pub use error::{SandboxError, UnfitHost};
+pub use image::Image;
+pub use running::{Dial, End, Finished, Output, Running};
+pub use sandstep_init::{Command, Exit};
+pub use shape::{Shape, User};
+pub use start::Sandbox;
+
+/// Where a sandbox sees its workspace.
+pub const WORKSPACE: &str = "/workspace";

@@ -1,1 +1,68 @@
-//! PID 1 of a sandbox, and the messages it exchanges with the runner.
+//! The messages between the runner and init, PID 1 of a sandbox.
+//!
+//! The runner sends [`Order`]s as lines of JSON. Init sends [`Report`]s as frames of
+//! [`FRAME_BYTES`], some with descriptors attached. Frames have one size so that the runner, which
+//! does not trust them, never reads a length that the sandbox chose. Both ends are always of one
+//! build, so the format has no version.
+
+#![forbid(unsafe_code)]
+
+use serde::{Deserialize, Serialize};
+
+/// The size of a report: its JSON, padded with spaces.
+pub const FRAME_BYTES: usize = 512;
+
+/// How init is started: its one argument, as JSON. `docker inspect` shows it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The runner's socket, as the sandbox sees it.
+    pub socket: String,
+}
+
+/// From the runner to init.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Start the step. Init takes this once.
+    Run(Command),
+    /// Connect to this TCP port on the sandbox's loopback.
+    Dial(u16),
+    /// End the step now.
+    Stop,
+}
+
+/// What a step runs. It may hold secrets, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    /// The program, looked up in the `PATH` of `env`.
+    pub program: String,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Its whole environment. Of two entries with one name, the later wins.
+    pub env: Vec<(String, String)>,
+    /// Where it starts.
+    pub directory: String,
+}
+
+/// From init to the runner.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// Confined and waiting. Carries the read ends of the step's stdout and stderr.
+    Ready,
+    /// Init could not set the sandbox up.
+    Unfit(String),
+    /// The answer to [`Order::Dial`]. Carries the connection, if the port took it.
+    Dialled,
+    /// The step is over, and init is the only process left.
+    Ended(Exit),
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(u8),
+    /// This signal killed it.
+    Signal(u8),
+    /// It could not be started, for this `errno`.
+    NotStarted(i32),
+}

@@ -1,0 +1,55 @@
+//! PID 1 of a sandbox: starts one command, reaps, and says how it ended.
+//!
+//! It is static, and reads no file and no variable of the image. When it exits, for any reason,
+//! the kernel kills every other process of the sandbox.
+
+mod channel;
+mod step;
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use sandstep_init::{Launch, Order, Report};
+
+use channel::Channel;
+
+/// Engines often allow a billion descriptors, and some programs loop over them all.
+const OPEN_FILES: u64 = 65_536;
+
+fn main() -> io::Result<()> {
+    // `kill(-1)` anywhere else would end every process of the user.
+    if std::process::id() != 1 {
+        return Err(io::Error::other("this program runs only as PID 1 of a sandbox"));
+    }
+    SigSet::all().thread_block()?;
+    let launch: Launch = serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
+    let mut channel = Channel::connect(&launch.socket)?;
+    if let Err(cause) = confine() {
+        return channel.send(&Report::Unfit(cause.to_string()), &[]);
+    }
+
+    // Made under the final uid, or the step could not open /dev/stdout.
+    let (stdout, stderr) = (io::pipe()?, io::pipe()?);
+    channel.send(&Report::Ready, &[stdout.0.as_fd(), stderr.0.as_fd()])?;
+    drop((stdout.0, stderr.0));
+
+    let Some(Order::Run(command)) = channel.receive()? else { return Ok(()) };
+    let exit = step::run(command, stdout.1, stderr.1, &mut channel)?;
+    channel.send(&Report::Ended(exit), &[])?;
+
+    // The runner reads the cgroup now, and the cgroup goes when init does.
+    while channel.receive()?.is_some() {}
+    Ok(())
+}
+
+fn confine() -> io::Result<()> {
+    // The step has init's uid. This keeps it out of init's memory and descriptors.
+    prctl::set_dumpable(false)?;
+    // A core file would land in the checkout and be committed.
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.1.min(OPEN_FILES);
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?)
+}

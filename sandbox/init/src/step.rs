@@ -1,0 +1,131 @@
+//! Starts the command and watches over it.
+
+use std::io::{self, PipeWriter};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{self, Child, ExitStatus};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::Mode;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::{Pid, setsid, write};
+use sandstep_init::{Command, Exit, Order, Report};
+
+use crate::channel::Channel;
+
+/// Loopback answers at once, unless the server's backlog is full.
+const DIAL_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// Runs `command`, and returns when it has ended and every other process is dead.
+pub fn run(
+    command: Command,
+    stdout: PipeWriter,
+    stderr: PipeWriter,
+    channel: &mut Channel,
+) -> io::Result<Exit> {
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+    let mut child = match spawn(command, stdout, stderr) {
+        Ok(child) => child,
+        Err(cause) => return Ok(Exit::NotStarted(cause.raw_os_error().unwrap_or(0))),
+    };
+    let status = loop {
+        if channel.wait_with(deaths.as_fd())? {
+            match channel.receive()? {
+                Some(Order::Dial(port)) => {
+                    let connection = dial(port);
+                    let descriptor = connection.as_ref().map(AsFd::as_fd);
+                    channel.send(&Report::Dialled, descriptor.as_slice())?;
+                }
+                Some(Order::Stop) => kill_everything(),
+                Some(Order::Run(_)) | None => return Err(io::ErrorKind::ConnectionAborted.into()),
+            }
+        }
+        deaths.read_signal()?;
+        if let Some(status) = reap_until(&mut child)? {
+            break status;
+        }
+    };
+    kill_everything();
+    while waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::__WALL) != Err(Errno::ECHILD) {}
+    Ok(exit(status))
+}
+
+#[allow(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+fn spawn(command: Command, stdout: PipeWriter, stderr: PipeWriter) -> io::Result<Child> {
+    let mut process = process::Command::new(command.program);
+    process.args(command.args).env_clear().envs(command.env).current_dir(command.directory);
+    process.stdout(stdout).stderr(stderr);
+    // SAFETY: init has one thread, so no lock can be held at the fork.
+    unsafe { process.pre_exec(detach) };
+    process.spawn()
+}
+
+/// Runs in the child, before the image's code.
+fn detach() -> io::Result<()> {
+    SigSet::empty().thread_set_mask()?;
+    setsid()?;
+    // At the memory limit the kernel must pick the step, not init. Only a dumpable process owns
+    // the file that says so.
+    prctl::set_dumpable(true)?;
+    let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+    write(open(c"/proc/self/oom_score_adj", flags, Mode::empty())?, b"1000")?;
+    Ok(())
+}
+
+/// Reaps the orphans that have died, which would otherwise use up the process limit, and returns
+/// the command's status if it is among the dead.
+fn reap_until(command: &mut Child) -> io::Result<Option<ExitStatus>> {
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
+    loop {
+        match first_dead(flags)? {
+            None => return Ok(None),
+            Some(pid) if pid.as_raw().cast_unsigned() == command.id() => {
+                return command.wait().map(Some);
+            }
+            // The orphan is reaped even when nix cannot name its signal.
+            Some(orphan) => drop(waitid(Id::Pid(orphan), flags)),
+        }
+    }
+}
+
+/// A dead child, left unreaped. nix's `waitid` loses the pid of a process that a real-time signal
+/// killed, and a step can arrange that.
+#[allow(unsafe_code, reason = "see above")]
+fn first_dead(flags: WaitPidFlag) -> io::Result<Option<Pid>> {
+    use nix::libc;
+    // SAFETY: all zeroes is a valid `siginfo_t`. `waitid` writes only into it, and either fills
+    // in the fields of SIGCHLD, of which `si_pid` is one, or leaves them zero.
+    let pid = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags.bits() | libc::WNOWAIT))?;
+        info.si_pid()
+    };
+    Ok((pid != 0).then(|| Pid::from_raw(pid)))
+}
+
+fn kill_everything() {
+    // The only failure is that nobody is left.
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+}
+
+fn exit(status: ExitStatus) -> Exit {
+    match status.signal() {
+        Some(signal) => Exit::Signal(signal as u8),
+        None => Exit::Code(status.code().unwrap_or(1) as u8),
+    }
+}
+
+fn dial(port: u16) -> Option<TcpStream> {
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)]
+        .into_iter()
+        .filter_map(|ip| TcpStream::connect_timeout(&SocketAddr::new(ip, port), DIAL_TIMEOUT).ok())
+        // With no listener, a socket that happens to get `port` as its own connects to itself.
+        .find(|stream| stream.local_addr().is_ok_and(|own| own.port() != port))
+}

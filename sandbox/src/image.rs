@@ -1,0 +1,175 @@
+//! From an image's name to the id that will run, pulling it if it is missing.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bollard::auth::DockerCredentials;
+use bollard::errors::Error::DockerResponseServerError;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::CreateImageOptions;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use futures_util::TryStreamExt;
+use sandstep_policy::{AllowedImage, ImageRef};
+
+use crate::{Engine, SandboxError};
+
+/// Each costs a mount and a copy of its content.
+const MAX_VOLUMES: usize = 32;
+
+/// An image on this host, known by its id: moving the tag later changes nothing.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Image {
+    pub(crate) id: String,
+    pub(crate) digests: Vec<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) entrypoint: Vec<String>,
+    pub(crate) volumes: Vec<PathBuf>,
+}
+
+impl Image {
+    /// Docker's id of it, which is opaque.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its `repository@digest` names. An image that never met a registry has none.
+    pub fn digests(&self) -> &[String] {
+        &self.digests
+    }
+
+    /// Its `ENV`.
+    pub fn env(&self) -> &[(String, String)] {
+        &self.env
+    }
+
+    /// Its `ENTRYPOINT` followed by its `CMD`.
+    pub fn entrypoint(&self) -> &[String] {
+        &self.entrypoint
+    }
+
+    fn read(found: ImageInspect) -> Result<Self, SandboxError> {
+        let config = found.config.unwrap_or_default();
+        let variable = |entry: &String| {
+            let (name, value) = entry.split_once('=')?;
+            (!name.is_empty()).then(|| (name.to_owned(), value.to_owned()))
+        };
+        let volumes = config.volumes.unwrap_or_default();
+        if volumes.len() > MAX_VOLUMES {
+            let count = volumes.len();
+            let cause = format!("it declares {count} volumes, and the limit is {MAX_VOLUMES}");
+            return Err(SandboxError::ImageUnfit(cause));
+        }
+        let mut volumes = volumes.iter().map(|v| volume_path(v)).collect::<Result<Vec<_>, _>>()?;
+        volumes.sort();
+        volumes.dedup();
+        Ok(Self {
+            id: found.id.unwrap_or_default(),
+            digests: found.repo_digests.unwrap_or_default(),
+            env: config.env.iter().flatten().filter_map(variable).collect(),
+            entrypoint: config.entrypoint.into_iter().chain(config.cmd).flatten().collect(),
+            volumes,
+        })
+    }
+}
+
+/// Docker gives a writable volume to any declared path that we do not mount under the same name,
+/// so a path that has no plain absolute spelling cannot be made safe.
+fn volume_path(declared: &str) -> Result<PathBuf, SandboxError> {
+    let path = Path::new(declared);
+    if path.is_absolute() && !path.components().any(|part| part == Component::ParentDir) {
+        return Ok(path.components().collect());
+    }
+    let shown: String = declared.chars().take(200).collect();
+    Err(SandboxError::ImageUnfit(format!("its VOLUME {shown:?} is not a plain absolute path")))
+}
+
+impl Engine {
+    /// The image that `allowed` names now. A missing one is pulled, for up to `pull_timeout`.
+    pub async fn image(
+        &self,
+        allowed: &AllowedImage,
+        pull_timeout: Duration,
+    ) -> Result<Arc<Image>, SandboxError> {
+        let name = allowed.reference();
+        if let Some(image) = self.local_image(name).await? {
+            return Ok(image);
+        }
+        let cause = if allowed.may_pull() {
+            match tokio::time::timeout(pull_timeout, self.pull(name)).await {
+                Ok(Ok(())) => "it was gone again after the pull".to_owned(),
+                Ok(Err(cause)) => cause,
+                Err(_) => format!("the pull took more than {} s", pull_timeout.as_secs()),
+            }
+        } else {
+            "no registry has it; build it with images/build".to_owned()
+        };
+        // The engine's store decides: a finished pull can still end in an error.
+        let missing = SandboxError::ImageUnavailable { image: name.to_string(), cause };
+        self.local_image(name).await?.ok_or(missing)
+    }
+
+    /// The image that `name` stands for, if it is on this host.
+    pub async fn local_image(&self, name: &ImageRef) -> Result<Option<Arc<Image>>, SandboxError> {
+        match self.quick().inspect_image(&name.canonical()).await {
+            Ok(found) => Ok(Some(Arc::new(Image::read(found)?))),
+            Err(DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn pull(&self, name: &ImageRef) -> Result<(), String> {
+        let server = match name.on_default_registry() {
+            true => self.0.default_registry.clone(),
+            false => name.registry().to_owned(),
+        };
+        // A credential helper is a program, and may be slow.
+        let login = tokio::task::spawn_blocking(move || stored_login(server));
+        let (credentials, remark) = match login.await.map_err(|e| e.to_string())? {
+            Ok(credentials) => (credentials, ""),
+            // A public image needs none, so this matters only if the pull fails.
+            Err(()) => (None, " (Docker's stored credentials could not be read)"),
+        };
+        let options = CreateImageOptions {
+            from_image: Some(format!("{}/{}", name.registry(), name.repository())),
+            // With no tag at all, Docker would pull every one.
+            tag: Some(name.digest().or(name.tag()).unwrap_or("latest").to_owned()),
+            ..Default::default()
+        };
+        let progress = self.0.docker.create_image(Some(options), None, credentials);
+        progress.try_for_each(async |_| Ok(())).await.map_err(|error| match error.into() {
+            SandboxError::Refused(cause) | SandboxError::DockerDown(cause) => cause + remark,
+            other => other.to_string(),
+        })
+    }
+}
+
+/// What `docker login` stored for `server`. The error has no detail, since a helper's output may
+/// hold the password.
+fn stored_login(server: String) -> Result<Option<DockerCredentials>, ()> {
+    use CredentialRetrievalError::{ConfigNotFound, NoCredentialConfigured};
+    let mut login = DockerCredentials::default();
+    match docker_credential::get_credential(&server) {
+        Ok(DockerCredential::IdentityToken(token)) => login.identitytoken = Some(token),
+        Ok(DockerCredential::UsernamePassword(name, password)) => {
+            (login.username, login.password) = (Some(name), Some(password));
+        }
+        Err(ConfigNotFound | NoCredentialConfigured) => return Ok(None),
+        Err(_) => return Err(()),
+    }
+    login.serveraddress = Some(server);
+    Ok(Some(login))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_has_one_spelling_or_is_refused() {
+        assert_eq!(volume_path("//var/./data/").unwrap().as_os_str(), "/var/data");
+        for declared in ["data", "", "/var/../workspace", "../x"] {
+            assert!(volume_path(declared).is_err(), "{declared}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The request that creates a container. `container-request.json` holds an instance of it, so that
+//! a weaker sandbox shows in a diff.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+    Mount, MountType, MountVolumeOptions,
+};
+use sandstep_init::Launch;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::directory::{Directory, ETC_FILES, HOSTNAME};
+use crate::{RUNNER_LABEL, Shape, WORKSPACE};
+
+const CPU_PERIOD_US: i64 = 100_000;
+const SHM_BYTES: i64 = 16 << 20;
+
+pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> ContainerCreateBody {
+    let control = directory.control_target();
+    let launch = Launch { socket: format!("{control}/socket") };
+    ContainerCreateBody {
+        image: Some(shape.image.id.clone()),
+        entrypoint: Some(vec![format!("{control}/init")]),
+        cmd: Some(vec![json!(launch).to_string()]),
+        // A name with no value unsets the image's variable, which runc and init's C library would
+        // otherwise obey. The command gets them over the socket.
+        env: Some(shape.image.env.iter().map(|(name, _)| name.clone()).collect()),
+        user: Some(shape.user.to_string()),
+        working_dir: Some("/".into()),
+        hostname: Some(HOSTNAME.into()),
+        network_disabled: Some(true),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        labels: Some(labels(runner_id)),
+        host_config: Some(host_config(runner_id, shape, directory)),
+        ..Default::default()
+    }
+}
+
+fn host_config(runner_id: &str, shape: &Shape, directory: &Directory) -> HostConfig {
+    let memory = i64::try_from(shape.memory.bytes()).unwrap_or(i64::MAX);
+    // A tmpfs takes the mode of the image's own /tmp, so the step must own it to be sure to write.
+    let tmp =
+        format!("rw,exec,nosuid,nodev,size=64m,uid={},gid={}", shape.user.uid, shape.user.gid);
+    HostConfig {
+        auto_remove: Some(true),
+        init: Some(false),
+        readonly_rootfs: Some(true),
+        cap_drop: Some(vec!["ALL".into()]),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        network_mode: Some("none".into()),
+        ipc_mode: Some("private".into()),
+        cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+        sysctls: Some(one("net.ipv4.ip_unprivileged_port_start", "0")),
+        memory: Some(memory),
+        memory_swap: Some(memory),
+        // Unlike `NanoCpus`, a quota may be more than the host has.
+        cpu_period: Some(CPU_PERIOD_US),
+        cpu_quota: Some(CPU_PERIOD_US * i64::from(shape.millicpus) / 1000),
+        pids_limit: Some(i64::try_from(shape.pids).unwrap_or(i64::MAX)),
+        shm_size: Some(SHM_BYTES),
+        tmpfs: Some(one("/tmp", &tmp)),
+        mounts: Some(mounts(runner_id, shape, directory)),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..Default::default()
+    }
+}
+
+fn mounts(runner_id: &str, shape: &Shape, directory: &Directory) -> Vec<Mount> {
+    let mut mounts = vec![
+        bind(&directory.control(), directory.control_target(), true),
+        bind(&directory.workspace(), WORKSPACE.into(), false),
+    ];
+    mounts.extend(ETC_FILES.map(|name| bind(&directory.etc(name), format!("/etc/{name}"), true)));
+
+    // Docker would make each of the image's volumes writable, and a tmpfs would hide its content.
+    for path in &shape.image.volumes {
+        let target = path.display().to_string();
+        if target == "/tmp" || mounts.iter().any(|own| own.target.as_ref() == Some(&target)) {
+            continue;
+        }
+        let key = Sha256::digest(format!("{runner_id} {} {target}", shape.image.id));
+        mounts.push(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(format!("sandstep-{}", hex::encode(&key[..16]))),
+            target: Some(target),
+            read_only: Some(true),
+            volume_options: Some(MountVolumeOptions {
+                labels: Some(labels(runner_id)),
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
+    }
+    mounts
+}
+
+fn bind(source: &Path, target: String, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.display().to_string()),
+        target: Some(target),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}
+
+fn labels(runner_id: &str) -> HashMap<String, String> {
+    one(RUNNER_LABEL, runner_id)
+}
+
+fn one(key: &str, value: &str) -> HashMap<String, String> {
+    HashMap::from([(key.to_owned(), value.to_owned())])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{Image, User};
+
+    #[test]
+    fn the_committed_request_is_current() {
+        let shape = Shape {
+            image: Arc::new(Image {
+                id: "IMAGE-ID".into(),
+                env: vec![("LD_PRELOAD".into(), "/evil.so".into())],
+                volumes: vec!["/data".into(), "/tmp".into(), "/workspace".into()],
+                ..Image::default()
+            }),
+            user: User { uid: 65534, gid: 65534 },
+            memory: Default::default(),
+            millicpus: 1000,
+            pids: 512,
+        };
+        let directory = Directory { root: "/STATE/sandboxes/RANDOM".into(), id: "RANDOM".into() };
+        let request = json!(create("RUNNER-ID", &shape, &directory));
+        expect_test::expect_file!["../container-request.json"].assert_eq(&format!("{request:#}\n"));
+    }
+}

@@ -1,0 +1,142 @@
+//! A sandbox whose step has started, and then one whose step is over.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::net::{ipproto, sockopt};
+use sandstep_init::{Exit, Order, Report};
+use tokio::net::TcpStream;
+use tokio::net::unix::pipe;
+use tokio::time::timeout;
+
+use crate::Counters;
+use crate::start::Live;
+
+/// How long init gets to end the step before Docker is told to.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The step's output. Both pipes close when its last process is dead.
+pub struct Output {
+    /// Standard output.
+    pub stdout: pipe::Receiver,
+    /// Standard error.
+    pub stderr: pipe::Receiver,
+}
+
+/// A step under way.
+pub struct Running {
+    live: Live,
+    before: Counters,
+    end: Option<End>,
+}
+
+/// How a step came to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// Init reported it, and the cgroup shows that no other process is left.
+    Exited(Exit),
+    /// Init died, went silent or lied. The workspace must not be read.
+    Lost,
+}
+
+/// What came of [`Running::dial`].
+pub enum Dial {
+    /// A connection to the step's server.
+    Connected(TcpStream),
+    /// Nothing listens on the port yet.
+    Refused,
+    /// The step is over.
+    Ended,
+}
+
+/// A step that is over. The sandbox lasts until this is dropped.
+pub struct Finished {
+    /// How it ended.
+    pub end: End,
+    /// What it used.
+    pub counters: Counters,
+    live: Option<Live>,
+}
+
+impl Running {
+    pub(crate) fn new(live: Live, before: Counters) -> Self {
+        Self { live, before, end: None }
+    }
+
+    /// Waits for the step to end by itself. Cancel safe.
+    pub async fn wait(&mut self) {
+        while self.end.is_none() {
+            self.next_report().await;
+        }
+    }
+
+    /// Connects to `port` on the sandbox's loopback. Init makes the connection, so the port is
+    /// published nowhere.
+    pub async fn dial(&mut self, port: u16) -> Dial {
+        if self.end.is_none() && self.live.channel.send(&Order::Dial(port)).await.is_ok() {
+            if let Some(Ok(stream)) = self.next_report().await.map(tcp_stream) {
+                return Dial::Connected(stream);
+            }
+            if self.end.is_none() {
+                return Dial::Refused;
+            }
+        }
+        Dial::Ended
+    }
+
+    /// Kills whatever still runs, and reads the counters.
+    pub async fn finish(mut self) -> Finished {
+        // The cgroup goes with the container, which a lost init takes with it.
+        let mut counters = self.live.cgroup.counters();
+        if self.end.is_none() {
+            let stop = async {
+                if self.live.channel.send(&Order::Stop).await.is_ok() {
+                    self.wait().await;
+                }
+            };
+            let _ = timeout(STOP_TIMEOUT, stop).await;
+        }
+        let spent = counters.cpu_time.zip(self.before.cpu_time);
+        counters.cpu_time = spent.map(|(after, before)| after.saturating_sub(before));
+
+        let mut live = self.live;
+        match self.end {
+            Some(end @ End::Exited(_)) if live.cgroup.holds_only(live.init_pid) => {
+                live.container.idle = true;
+                Finished { end, counters, live: Some(live) }
+            }
+            // Dropping a container that is not idle has Docker kill it.
+            _ => Finished { end: End::Lost, counters, live: None },
+        }
+    }
+
+    /// Takes one report, and returns the descriptor if it is a connection.
+    async fn next_report(&mut self) -> Option<OwnedFd> {
+        match self.live.channel.receive().await {
+            Ok((Report::Dialled, mut descriptors)) => return descriptors.pop(),
+            Ok((Report::Ended(exit), _)) => self.end = Some(End::Exited(exit)),
+            Ok(_) | Err(_) => self.end = Some(End::Lost),
+        }
+        None
+    }
+}
+
+/// Any other kind of descriptor could block a thread of the runner.
+fn tcp_stream(descriptor: OwnedFd) -> io::Result<TcpStream> {
+    if sockopt::socket_protocol(&descriptor)? != Some(ipproto::TCP) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let stream = std::net::TcpStream::from(descriptor);
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    TcpStream::from_std(stream)
+}
+
+impl Finished {
+    /// The host's path of the workspace, if it is certain that nothing can still change it.
+    pub fn workspace(&self) -> Option<PathBuf> {
+        self.live.as_ref().map(|live| live.container.directory.workspace())
+    }
+}

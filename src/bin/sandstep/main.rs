@@ -1,3 +1,65 @@
-//! The sandstep binary.
+//! The `sandstep` command: arguments in, JSON and progress out. Every decision is the runner's.
 
-fn main() {}
+mod container;
+mod failure;
+mod generated_policy;
+mod interrupt;
+mod jobs;
+mod logs;
+mod patch;
+mod private_runner;
+mod shell;
+mod step;
+mod target;
+mod terminal;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::failure::Failure;
+
+/// Runs untrusted steps in locked, throwaway containers.
+#[derive(Parser)]
+#[command(
+    name = "sandstep",
+    version,
+    propagate_version = true,
+    after_help = "Exit status: 0 passed, 1 failed, 2 bad usage or unreadable input."
+)]
+enum Command {
+    /// Run a command on a checkout, then commit and push what it changed
+    Shell(shell::Args),
+    /// Run an image that takes JSON and answers with JSON
+    Container(container::Args),
+    /// List a runner's jobs, show one, or cancel one
+    Jobs(jobs::Args),
+    /// Print a job's stored log or patch
+    Logs(logs::Args),
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Shell(args) => shell::run(args).await,
+            Self::Container(args) => container::run(args).await,
+            Self::Jobs(args) => jobs::run(args).await,
+            Self::Logs(args) => logs::run(args).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // The worker thread hears Ctrl-C even while this one is stuck writing to a full pipe.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let outcome = runtime.map_err(Failure::system("start")).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // Dropping the runtime would wait for a write that nobody reads.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|failure| failure.report())
+}

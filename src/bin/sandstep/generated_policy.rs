@@ -1,0 +1,118 @@
+//! The policy of a private runner, made from flags.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use sandstep_policy::{MemoryLimit, Policy};
+use serde::Serialize;
+
+use crate::failure::Failure;
+
+/// The name of its one team and its one connection.
+pub const NAME: &str = "local";
+
+/// A connection must have a `url`, even for steps that check nothing out.
+const NO_REPOSITORY: &str = "/dev/null";
+
+#[derive(clap::Args)]
+#[group(id = "generated_policy", conflicts_with_all = ["socket", "policy", "connection"])]
+#[command(next_help_heading = "Private runner without a policy file")]
+pub struct Args {
+    /// The repository: a URL, USER@HOST:PATH or a local path
+    #[arg(long, value_name = "URL_OR_PATH")]
+    pub repo: Option<String>,
+    /// Allow an image, or PATH/*, besides the built-in ones [repeatable]
+    #[arg(long, value_name = "IMAGE")]
+    allow_image: Vec<String>,
+    /// Where a new branch starts [default: the remote's HEAD]
+    #[arg(long, value_name = "BRANCH", requires = "repo")]
+    base_branch: Option<String>,
+    /// A file that holds the token for an https repository
+    #[arg(long, value_name = "FILE", requires = "repo")]
+    token_file: Option<PathBuf>,
+    /// The user name to send with the token
+    #[arg(long, value_name = "NAME", requires = "token_file")]
+    token_username: Option<String>,
+    /// PEM certificates of a private authority
+    #[arg(long, value_name = "FILE", requires = "repo")]
+    ca_file: Option<PathBuf>,
+    /// The private key for an ssh repository
+    #[arg(long, value_name = "FILE", requires = "repo")]
+    ssh_key_file: Option<PathBuf>,
+    /// The ssh server's host keys [default: ~/.ssh/known_hosts]
+    #[arg(long, value_name = "FILE", requires = "ssh_key_file")]
+    known_hosts_file: Option<PathBuf>,
+    /// The commit's author, as "Name <address>"
+    #[arg(long, requires = "repo")]
+    author: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    teams: BTreeMap<&'a str, Team<'a>>,
+    connections: BTreeMap<&'a str, Connection<'a>>,
+}
+
+#[derive(Serialize)]
+struct Team<'a> {
+    images: &'a [String],
+    max_memory: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Connection<'a> {
+    team: &'a str,
+    url: &'a str,
+    base_branch: Option<&'a str>,
+    token_file: Option<PathBuf>,
+    token_username: Option<&'a str>,
+    ca_file: Option<PathBuf>,
+    ssh_key_file: Option<PathBuf>,
+    known_hosts_file: Option<PathBuf>,
+    author: Option<&'a str>,
+}
+
+impl Args {
+    /// The policy's text. The user is the operator here, so it allows the `memory` asked for.
+    pub fn policy(&self, memory: Option<MemoryLimit>) -> Result<String, Failure> {
+        let text = self.write(self.repo.as_deref().unwrap_or(NO_REPOSITORY), memory)?;
+        let policy = Policy::parse(&text, Path::new(".")).map_err(Failure::PolicyFlags)?;
+        // The runner would look for a relative path beside the policy file, so give it in full.
+        let url = &policy.connection(NAME)?.0.url;
+        if !url.starts_with('/') {
+            return Ok(text);
+        }
+        existing("--repo", Some(Path::new(url)))?;
+        self.write(url, memory)
+    }
+
+    fn write(&self, url: &str, memory: Option<MemoryLimit>) -> Result<String, Failure> {
+        let usual_hosts = || Some(std::env::home_dir()?.join(".ssh/known_hosts"));
+        let known_hosts = self.known_hosts_file.clone().or_else(usual_hosts);
+        let known_hosts = known_hosts.filter(|_| self.ssh_key_file.is_some());
+        let team = Team { images: &self.allow_image, max_memory: memory.map(|m| m.to_string()) };
+        let connection = Connection {
+            team: NAME,
+            url,
+            base_branch: self.base_branch.as_deref(),
+            token_file: existing("--token-file", self.token_file.as_deref())?,
+            token_username: self.token_username.as_deref(),
+            ca_file: existing("--ca-file", self.ca_file.as_deref())?,
+            ssh_key_file: existing("--ssh-key-file", self.ssh_key_file.as_deref())?,
+            known_hosts_file: existing("--known-hosts-file", known_hosts.as_deref())?,
+            author: self.author.as_deref(),
+        };
+        Ok(toml::to_string(&Document {
+            version: 1,
+            teams: [(NAME, team)].into(),
+            connections: [(NAME, connection)].into(),
+        })?)
+    }
+}
+
+fn existing(flag: &'static str, path: Option<&Path>) -> Result<Option<PathBuf>, Failure> {
+    let Some(path) = path else { return Ok(None) };
+    let absolute = path.metadata().and_then(|_| std::path::absolute(path));
+    absolute.map(Some).map_err(|cause| Failure::BadPath { flag, path: path.to_owned(), cause })
+}

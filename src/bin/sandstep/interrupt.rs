@@ -1,0 +1,51 @@
+//! Counts requests to stop, so that the command can clean up before it ends.
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::failure::Failure;
+
+#[derive(Clone)]
+pub struct Interrupts(watch::Sender<u32>);
+
+impl Interrupts {
+    /// From now on SIGINT, SIGTERM and SIGHUP are counted, and do not end the process.
+    pub fn listen() -> Result<Self, Failure> {
+        let count = watch::Sender::new(0_u32);
+        let hangup = (!hangup_is_ignored()).then_some(SignalKind::hangup());
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
+            let mut signals = signal(kind).map_err(Failure::system("listen for signals"))?;
+            let count = count.clone();
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    count.send_modify(|count| *count = count.saturating_add(1));
+                }
+            });
+        }
+        Ok(Self(count))
+    }
+
+    pub async fn reached(&self, count: u32) {
+        // This cannot fail while `self` holds a sender.
+        let _ = self.0.subscribe().wait_for(|seen| *seen >= count).await;
+    }
+
+    /// Gives `work` up once `count` signals have come.
+    pub async fn until<T>(
+        &self,
+        count: u32,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            outcome = work => outcome,
+            () = self.reached(count) => Err(Failure::Interrupted),
+        }
+    }
+}
+
+/// True under `nohup`, which a handler of ours would undo.
+fn hangup_is_ignored() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()).is_some_and(|bits| bits & 1 == 1)
+}

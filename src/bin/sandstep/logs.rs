@@ -1,0 +1,83 @@
+//! `sandstep logs`.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use sandstep_protocol::{Client, ClientError, ErrorCode, Stream};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use crate::failure::Failure;
+use crate::target::RecordsTarget;
+use crate::{terminal, values};
+
+/// A longer line reaches the terminal in pieces.
+const PIECE_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job's id, or the id of a stored log or patch
+    id: String,
+    /// Print the job's patch, in place of its log
+    #[arg(long, conflicts_with = "stream")]
+    patch: bool,
+    /// Print only this stream [default: stdout, then stderr]
+    #[arg(long, value_parser = values::choice::<Stream>(&["stdout", "stderr"]))]
+    stream: Option<Stream>,
+    #[command(flatten)]
+    target: RecordsTarget,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    let outcome = args.target.with(async |client| match args.artifact(client).await? {
+        Some(artifact) => print(client, &artifact, args.stream).await,
+        None => Ok(()),
+    });
+    // An error in JSON would pass for the log or the patch.
+    Ok(outcome.await.unwrap_or_else(Failure::report_plain))
+}
+
+impl Args {
+    /// `None` for a job that printed nothing.
+    async fn artifact(&self, client: &Client) -> Result<Option<String>, Failure> {
+        match client.job(&self.id).await {
+            Ok(job) if self.patch => {
+                job.patch_artifact_id.map(Some).ok_or(Failure::NoPatch(job.id))
+            }
+            Ok(job) if job.artifact_id.is_none() && job.finished_at.is_none() => {
+                Err(Failure::NoLogYet(job.id))
+            }
+            Ok(job) => Ok(job.artifact_id),
+            Err(ClientError::Api(error)) if error.code == ErrorCode::NotFound => {
+                Ok(Some(self.id.clone()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+async fn print(client: &Client, artifact: &str, stream: Option<Stream>) -> Result<(), Failure> {
+    if io::stdout().is_terminal() {
+        return print_harmless(client, artifact, stream).await;
+    }
+    match client.artifact(artifact, stream, &mut tokio::io::stdout()).await {
+        Err(ClientError::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+async fn print_harmless(client: &Client, id: &str, stream: Option<Stream>) -> Result<(), Failure> {
+    let (mut writer, reader) = tokio::io::duplex(PIECE_BYTES);
+    let download = async move { Ok(client.artifact(id, stream, &mut writer).await?) };
+    let show = async {
+        let mut reader = BufReader::new(reader);
+        loop {
+            let mut line = Vec::new();
+            let read = (&mut reader).take(PIECE_BYTES as u64).read_until(b'\n', &mut line).await;
+            if read.map_err(Failure::system("read the artifact"))? == 0 {
+                return Ok(());
+            }
+            terminal::print(&terminal::harmless(&String::from_utf8_lossy(&line)))?;
+        }
+    };
+    tokio::try_join!(download, show).map(|((), ())| ())
+}

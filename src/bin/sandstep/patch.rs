@@ -1,0 +1,91 @@
+//! Keeping changes that were not pushed. A private runner's copy is about to be deleted.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use sandstep_protocol::{Client, ClientError};
+
+use crate::failure::Failure;
+use crate::target::Runner;
+use crate::terminal::note;
+
+pub struct Kept {
+    /// The file that holds the patch, if one does.
+    pub file: Option<PathBuf>,
+    /// It went to the first place that was tried.
+    pub as_asked: bool,
+}
+
+impl Kept {
+    pub const NOTHING_ASKED: Self = Self { file: None, as_asked: true };
+}
+
+/// Catches a mistyped `--patch` before the step runs.
+pub fn check_destination(file: &Path) -> Result<(), Failure> {
+    let usable = std::path::absolute(file).and_then(|file| match file.parent() {
+        Some(parent) if !file.is_dir() => parent.join(".").metadata().map(drop),
+        _ => Err(io::ErrorKind::IsADirectory.into()),
+    });
+    usable.map_err(|cause| Failure::BadPath { flag: "--patch", path: file.to_owned(), cause })
+}
+
+/// Puts a patch where it lasts, and says where: in `asked`, else in the runner's state if that
+/// lasts, else in the user's state directory. If all fails, the runner's state is left in place.
+pub async fn keep(runner: &mut Runner, job: &str, artifact: &str, asked: Option<&Path>) -> Kept {
+    if let Some(file) = asked
+        && save(&runner.client, artifact, file).await
+    {
+        return Kept { file: Some(file.to_owned()), as_asked: true };
+    }
+    let as_asked = asked.is_none();
+    let Some(private) = runner.private.as_mut().filter(|private| private.has_temporary_state())
+    else {
+        note(format_args!("the runner has the changes; `sandstep logs --patch {job}` prints them"));
+        return Kept { file: None, as_asked };
+    };
+    match patches_dir().map(|dir| dir.join(format!("{job}.patch"))) {
+        Ok(file) if save(&runner.client, artifact, &file).await => {
+            return Kept { file: Some(file), as_asked };
+        }
+        Ok(_) => {}
+        Err(error) => note(format_args!("cannot make a directory for patches: {error}")),
+    }
+    let state = private.keep_state();
+    note(format_args!("to get the changes: sandstep logs --state-dir {state:?} --patch {job}"));
+    Kept { file: None, as_asked: false }
+}
+
+/// A job that ended in an error, as when it was cancelled in mid-push, may have stored a patch.
+pub async fn rescue(runner: &mut Runner, job: &str, asked: Option<&Path>) {
+    if let Some(artifact) = runner.client.job(job).await.ok().and_then(|job| job.patch_artifact_id)
+    {
+        keep(runner, job, &artifact, asked).await;
+    }
+}
+
+async fn save(client: &Client, artifact: &str, path: &Path) -> bool {
+    let download = async {
+        let file = File::create(path).map_err(ClientError::Write)?;
+        client.artifact(artifact, None, &mut tokio::fs::File::from_std(file)).await
+    };
+    let outcome = download.await;
+    match &outcome {
+        Ok(()) => note(format_args!("saved the changes for `git apply` in {}", path.display())),
+        Err(error) => note(format_args!("cannot save the changes in {}: {error}", path.display())),
+    }
+    outcome.is_ok()
+}
+
+/// Not the current directory, which is often the repository itself.
+fn patches_dir() -> io::Result<PathBuf> {
+    let state_home = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        .ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
+    let dir = state_home.join("sandstep/patches");
+    DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+    Ok(dir)
+}

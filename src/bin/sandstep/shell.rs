@@ -1,0 +1,130 @@
+//! `sandstep shell`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use sandstep_policy::Branch;
+use sandstep_protocol::{ClientError, ShellOutput, ShellRequest};
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::failure::Failure;
+use crate::target::{Runner, StepTarget};
+use crate::{patch, step, terminal};
+
+/// With `persisted: false`, this exit code means that the policy refused the image.
+const IMAGE_REFUSED: i32 = 126;
+
+#[derive(clap::Args)]
+#[group(id = "shell")]
+pub struct Args {
+    /// The branch to check out and push to [default: a new auto/ID]
+    #[arg(long, value_parser = Branch::parse)]
+    branch: Option<Branch>,
+    /// Store the changes as a patch, and push nothing
+    #[arg(long)]
+    no_push: bool,
+    /// Write changes that were not pushed to this file
+    #[arg(long, value_name = "FILE")]
+    patch: Option<PathBuf>,
+    /// One word is a script for `sh -c`; several are a program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    step: step::Args,
+    #[command(flatten)]
+    target: StepTarget,
+}
+
+/// The runner's answer, and what only this side knows.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    #[serde(flatten)]
+    output: ShellOutput,
+    branch: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_file: Option<String>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    args.target.require_repository()?;
+    if args.step.idempotency_key.is_some() && args.branch.is_none() {
+        return Err(Failure::Usage("--idempotency-key needs --branch, or no two requests match"));
+    }
+    args.patch.as_deref().map(patch::check_destination).transpose()?;
+    let command = step::script(&args.command)?.unwrap_or_default();
+    let (mut runner, connection) = args.target.open(args.step.memory).await?;
+    let outcome = args.run_on(&mut runner, connection, command).await;
+    runner.close().await;
+    outcome
+}
+
+impl Args {
+    async fn run_on(
+        &self,
+        runner: &mut Runner,
+        connection: String,
+        command: String,
+    ) -> Result<ExitCode, Failure> {
+        let request = self.request(connection, command);
+        let outcome =
+            self.step.follow(runner, async |call| runner.client.shell(&request, call).await).await;
+        let output = match outcome {
+            Ok(output) => output,
+            Err(failure) => {
+                if let Failure::Client(ClientError::Api(error)) = &failure
+                    && let Some(job) = &error.job_id
+                {
+                    patch::rescue(runner, job, self.patch.as_deref()).await;
+                }
+                return Err(failure);
+            }
+        };
+        self.announce(&output, &request.branch);
+        let kept = match &output.patch_artifact_id {
+            Some(id) => patch::keep(runner, &output.job_id, id, self.patch.as_deref()).await,
+            None => patch::Kept::NOTHING_ASKED,
+        };
+        let passed = output.passed && kept.as_asked;
+        let patch_file = kept.file.map(|file| file.display().to_string());
+        terminal::print_json(&Report { output, branch: request.branch, patch_file })?;
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn request(&self, connection: String, command: String) -> ShellRequest {
+        let new_branch = || format!("auto/{:012x}", Uuid::new_v4().as_u128() >> 80);
+        ShellRequest {
+            connection,
+            image: self.step.image.clone(),
+            branch: self.branch.as_ref().map_or_else(new_branch, Branch::to_string),
+            command,
+            push: self.no_push.then_some(false),
+            network: self.step.network,
+            memory: self.step.memory.map(|memory| memory.to_string()),
+            cpus: self.step.cpus,
+            timeout_ms: self.step.timeout,
+            env: self.step.env.iter().cloned().collect(),
+            secrets: self.step.secret.clone(),
+            labels: self.step.label.iter().cloned().collect(),
+        }
+    }
+
+    fn announce(&self, output: &ShellOutput, branch: &str) {
+        // The rest of the summary repeats output that has just been shown.
+        terminal::note(output.summary.lines().next().unwrap_or_default());
+        if let Some(commit) = &output.committed_sha {
+            terminal::note(format_args!("pushed {commit} to {branch}"));
+        }
+        if output.exit_code == IMAGE_REFUSED && !output.persisted && self.target.generates_policy()
+        {
+            self.step.suggest_allowing_image();
+        }
+        if let (Some(file), None) = (&self.patch, &output.patch_artifact_id) {
+            terminal::note(format_args!(
+                "there is no patch, so {} was not written",
+                file.display()
+            ));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What `shell` and `container` share: the flags of every step, and following one to its end.
+
+use sandstep_policy::MemoryLimit;
+use sandstep_protocol::{Call, Client, ClientError, Event, Network};
+use tokio::sync::oneshot;
+
+use crate::failure::Failure;
+use crate::interrupt::Interrupts;
+use crate::target::Runner;
+use crate::{terminal, values};
+
+#[derive(clap::Args)]
+#[group(id = "step")]
+#[command(next_help_heading = "Step")]
+pub struct Args {
+    /// The image to run
+    #[arg(long)]
+    pub image: String,
+    /// What the step can reach [default: none]
+    #[arg(long, value_parser = values::choice::<Network>(&["none", "egress"]))]
+    pub network: Option<Network>,
+    /// The memory limit, such as 1g [default: 512m]
+    #[arg(long, value_name = "SIZE", value_parser = MemoryLimit::parse)]
+    pub memory: Option<MemoryLimit>,
+    /// The CPU limit, from 0.1 to 8 [default: 1]
+    #[arg(long, value_name = "N", value_parser = values::finite)]
+    pub cpus: Option<f64>,
+    /// The time limit, such as 90s [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
+    pub timeout: Option<u64>,
+    /// Set a variable; NAME alone passes on your own value [repeatable]
+    #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = values::variable)]
+    pub env: Vec<(String, String)>,
+    /// Deliver one of the team's secrets as a variable [repeatable]
+    #[arg(long, value_name = "NAME")]
+    pub secret: Vec<String>,
+    /// Keep a note in the job's record [repeatable]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
+    pub label: Vec<(String, String)>,
+    /// Join the job that has this key, or get its outcome, if there is one
+    #[arg(long, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
+    /// Do not show the step's output as it runs
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+impl Args {
+    /// Makes the call and shows its output. The first interrupt cancels the job but still waits
+    /// for the answer, which may be that the push had already landed. The second hangs up.
+    pub async fn follow<T>(
+        &self,
+        runner: &Runner,
+        call: impl AsyncFnOnce(Call<'_>) -> Result<T, ClientError>,
+    ) -> Result<T, Failure> {
+        let (announce, job) = oneshot::channel();
+        let mut announce = Some(announce);
+        let mut on_event = |event| match event {
+            Event::Job { job_id } => {
+                announce.take().map(|announce| announce.send(job_id));
+            }
+            _ if self.quiet => {}
+            Event::Stdout { data } | Event::Stderr { data } => terminal::echo(&data),
+            Event::Dropped { bytes } => {
+                terminal::note(format_args!("{bytes} bytes of output came too fast to show"));
+            }
+            _ => {}
+        };
+        let canceller = tokio::spawn(cancel_on_interrupt(
+            runner.client.clone(),
+            runner.interrupts.clone(),
+            job,
+        ));
+        let options = Call {
+            idempotency_key: self.idempotency_key.as_deref(),
+            on_event: Some(&mut on_event),
+        };
+        let outcome = runner.interrupts.until(2, async { Ok(call(options).await?) }).await;
+        canceller.abort();
+        terminal::end_line();
+        outcome
+    }
+
+    /// A refusal speaks of teams, which a user with no policy file has never heard of.
+    pub fn suggest_allowing_image(&self) {
+        terminal::note(format_args!("to allow this image, add --allow-image {}", self.image));
+    }
+}
+
+async fn cancel_on_interrupt(
+    client: Client,
+    interrupts: Interrupts,
+    job: oneshot::Receiver<String>,
+) {
+    interrupts.reached(1).await;
+    if let Ok(id) = job.await {
+        // On its own thread, because it blocks while stderr is a full pipe.
+        tokio::task::spawn_blocking(|| terminal::note("cancelling; interrupt again to hang up"));
+        // Whether this worked shows in the step's own answer.
+        let _ = client.cancel(&id).await;
+    }
+}
+
+/// The script for `sh -c`. One word is a script already; several are a program and its arguments.
+pub fn script(words: &[String]) -> Result<Option<String>, Failure> {
+    match words {
+        [] => Ok(None),
+        [script] => Ok(Some(script.clone())),
+        words => shlex::try_join(words.iter().map(String::as_str))
+            .map(Some)
+            .map_err(|_| Failure::Usage("the command contains a NUL")),
+    }
+}

@@ -1,0 +1,136 @@
+//! Which runner a command talks to: a standing one, or a private one that it starts.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use sandstep_policy::{MemoryLimit, Policy};
+use sandstep_protocol::Client;
+
+use crate::failure::Failure;
+use crate::generated_policy;
+use crate::interrupt::Interrupts;
+use crate::private_runner::{PolicySource, PrivateRunner};
+
+/// The flags that choose a runner and a connection for a step.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Runner")]
+pub struct StepTarget {
+    /// A standing runner's socket. Without it, a private runner serves this one command
+    #[arg(long, value_name = "PATH", requires = "connection")]
+    socket: Option<PathBuf>,
+    /// A connection in the runner's policy [default: the only one in --policy]
+    #[arg(long, value_name = "NAME")]
+    connection: Option<String>,
+    /// The private runner's policy file
+    #[arg(long, value_name = "FILE", conflicts_with = "socket")]
+    policy: Option<PathBuf>,
+    /// Keep the private runner's jobs, logs, patches and mirrors here
+    #[arg(long, value_name = "DIR", conflicts_with = "socket")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    generated: generated_policy::Args,
+}
+
+impl StepTarget {
+    /// Whether the flags, and not an operator's file, make the policy.
+    pub fn generates_policy(&self) -> bool {
+        self.socket.is_none() && self.policy.is_none()
+    }
+
+    pub fn require_repository(&self) -> Result<(), Failure> {
+        if self.generates_policy() && self.generated.repo.is_none() {
+            return Err(Failure::Usage(
+                "name a repository: --repo URL_OR_PATH, or --connection with --socket or --policy",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Reaches or starts the runner, and gives the connection's name.
+    pub async fn open(&self, memory: Option<MemoryLimit>) -> Result<(Runner, String), Failure> {
+        let (policy, connection) = match (&self.socket, &self.policy, &self.connection) {
+            (Some(socket), _, Some(name)) => return Ok((Runner::standing(socket)?, name.clone())),
+            (_, Some(file), name) => {
+                (PolicySource::File(file.clone()), choose_connection(file, name.as_deref())?)
+            }
+            (_, None, Some(_)) => {
+                return Err(Failure::Usage("--connection needs --socket or --policy"));
+            }
+            (_, None, None) => {
+                (PolicySource::Text(self.generated.policy(memory)?), generated_policy::NAME.into())
+            }
+        };
+        Ok((Runner::private(policy, self.state_dir.as_deref()).await?, connection))
+    }
+}
+
+fn choose_connection(file: &Path, name: Option<&str>) -> Result<String, Failure> {
+    let policy = Policy::load(file)?;
+    let names: Vec<String> = policy.connections().map(|c| c.name.clone()).collect();
+    match (name, names.as_slice()) {
+        (Some(name), _) => Ok(policy.connection(name)?.0.name.clone()),
+        (None, []) => Err(Failure::Usage("the policy has no [connections.NAME] table")),
+        (None, [only]) => Ok(only.clone()),
+        (None, _) => Err(Failure::WhichConnection(names)),
+    }
+}
+
+/// The flags that say whose records to read.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct RecordsTarget {
+    /// A standing runner's socket
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// The --state-dir of earlier commands that ran a private runner
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+impl RecordsTarget {
+    /// Does `work` with the runner, until it is done or interrupted.
+    pub async fn with(
+        &self,
+        work: impl AsyncFnOnce(&Client) -> Result<(), Failure>,
+    ) -> Result<ExitCode, Failure> {
+        let runner = match (&self.socket, &self.state_dir) {
+            (Some(socket), _) => Runner::standing(socket)?,
+            (None, Some(dir)) => {
+                // A runner would create a misspelt directory and report that it holds no jobs.
+                let missing =
+                    |cause| Failure::BadPath { flag: "--state-dir", path: dir.into(), cause };
+                dir.read_dir().map_err(missing)?;
+                Runner::private(PolicySource::Text("version = 1\n".into()), Some(dir)).await?
+            }
+            (None, None) => return Err(Failure::Usage("give --socket or --state-dir")),
+        };
+        let outcome = runner.interrupts.until(1, work(&runner.client)).await;
+        runner.close().await;
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// A runner in use. [`Runner::close`] waits for a private one to clean up.
+pub struct Runner {
+    pub client: Client,
+    pub interrupts: Interrupts,
+    pub private: Option<PrivateRunner>,
+}
+
+impl Runner {
+    fn standing(socket: &Path) -> Result<Self, Failure> {
+        Ok(Self { client: Client::new(socket), interrupts: Interrupts::listen()?, private: None })
+    }
+
+    async fn private(policy: PolicySource, state_dir: Option<&Path>) -> Result<Self, Failure> {
+        let interrupts = Interrupts::listen()?;
+        let private = PrivateRunner::start(policy, state_dir, &interrupts).await?;
+        Ok(Self { client: private.client(), interrupts, private: Some(private) })
+    }
+
+    pub async fn close(self) {
+        if let Some(private) = self.private {
+            private.stop(&self.interrupts).await;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Printing text that a step controls.
+//!
+//! An escape sequence can rewrite the screen, set the clipboard or make some terminals type. So on
+//! a terminal, control characters are shown and not obeyed. A pipe or a file gets them unchanged.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+
+use crate::failure::Failure;
+
+/// The step's output left stderr in the middle of a line.
+static MID_LINE: AtomicBool = AtomicBool::new(false);
+
+/// Control characters, and those that reverse the order of the text around them.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells active characters as JSON would, except for those in `keep`.
+fn escape(text: &str, keep: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_active(c) && !keep.contains(c) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Text that can only draw itself. A carriage return stays, for progress bars.
+pub fn harmless(text: &str) -> String {
+    escape(text, "\n\r\t")
+}
+
+/// The same on one line, for a table.
+pub fn one_line(text: &str) -> String {
+    escape(&text.split_whitespace().collect::<Vec<_>>().join(" "), "")
+}
+
+/// Passes a piece of the step's output on to stderr.
+pub fn echo(output: &str) {
+    let mut stderr = io::stderr().lock();
+    // A closed stderr must not stop the step, or lose its result.
+    let _ = if stderr.is_terminal() {
+        stderr.write_all(harmless(output).as_bytes())
+    } else {
+        stderr.write_all(output.as_bytes())
+    };
+    if !output.is_empty() {
+        MID_LINE.store(!output.ends_with('\n'), Ordering::Relaxed);
+    }
+}
+
+/// Ends the line that the step's output left open, if it did.
+pub fn end_line() {
+    if MID_LINE.load(Ordering::Relaxed) {
+        echo("\n");
+    }
+}
+
+/// Says something of our own on stderr. It may quote the step.
+pub fn note(message: impl Display) {
+    end_line();
+    echo(&format!("sandstep: {}\n", escape(message.to_string().trim_end(), "\n\t")));
+}
+
+/// Prints one JSON value on stdout: indented on a terminal, else on one line.
+pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    let text = if io::stdout().is_terminal() {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    };
+    let text = text.map_err(io::Error::from).map_err(Failure::system("write the result"))?;
+    // JSON lets U+009B, a one-character escape sequence, stand raw in a string.
+    print(&(escape(&text, "\n") + "\n"))
+}
+
+/// Prints on stdout. A reader that has seen enough, such as `head`, is no failure.
+pub fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::System { action: "write the result", cause })
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,1 +1,42 @@
 //! Mirrors, checkouts, finding changes, commit and push.
+//!
+//! ```text
+//! Repos::prepare ─▶ Prepared::place ─▶ (the step runs) ─▶ Checkout::changes ─▶ Changes::push
+//! fetch, write files   rename into place                   walk the hostile tree   or a patch
+//! ```
+//!
+//! There are three kinds of repository, and only the last is ever seen by a step:
+//!
+//! - a *mirror* per connection, which holds only what the remote has sent;
+//! - a *stage* per set of [`Changes`], which holds the step's new objects and borrows the rest;
+//! - the throwaway `.git` of a checkout, which is written once and never read again.
+//!
+//! No git implementation is ever pointed at a tree that a step has touched. Every `async` function
+//! does its work on tokio's blocking pool; dropping its future stops the work and cleans up.
+
+mod changes;
+mod checkout;
+mod collect;
+mod error;
+mod libgit2;
+pub mod limits;
+mod mirror;
+mod refusal;
+mod remote;
+mod remove;
+mod repos;
+mod scratch;
+mod spares;
+mod task;
+mod tree;
+
+pub use changes::{Changes, Pushed};
+pub use checkout::{Checkout, LeftOut, Prepared};
+pub use error::{CheckoutError, CollectError, PushError, RemoteError, StorageError};
+pub use limits::CommitLimits;
+pub use refusal::{Reason, Refusal};
+pub use remove::remove_tree;
+pub use repos::{Repos, Settings};
+
+/// A user id and a group id.
+pub type Owner = (u32, u32);

@@ -1,0 +1,195 @@
+//! Landing a step's changes: fetch, commit on what was fetched, compare and swap, and again if
+//! someone else got there first.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use git2::{Oid, Repository, Signature};
+
+use super::Staged;
+use super::apply::Plan;
+use super::stage::tree_of;
+use crate::limits::{PUSH_ATTEMPTS, large_file_turn};
+use crate::mirror::Snapshot;
+use crate::remote::{Answer, Link};
+use crate::repos::Target;
+use crate::task::{Cancel, blocking, lock};
+use crate::{CheckoutError, PushError, RemoteError};
+
+/// Failures to take with the branch standing still, where another try could go differently.
+const SETBACKS: u32 = 3;
+
+/// A commit that is on the remote.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pushed {
+    /// The commit's id, in hex.
+    pub sha: String,
+    /// Whether its parent is another commit than the one that the step saw.
+    pub rebased: bool,
+}
+
+type Queue = tokio::sync::Mutex<()>;
+
+/// One queue for each URL and branch that is being pushed to, so that we do not race ourselves.
+#[derive(Default)]
+pub(crate) struct PushQueues(Mutex<HashMap<(String, String), Weak<Queue>>>);
+
+impl PushQueues {
+    fn of(&self, target: &Target) -> Arc<Queue> {
+        let mut queues = lock(&self.0);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let key = (target.connection.url.clone(), target.branch.as_str().to_owned());
+        let slot = queues.entry(key).or_default();
+        let queue = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&queue);
+        queue
+    }
+}
+
+/// A commit that was offered to the server, and what came of it.
+struct Attempt {
+    commit: Oid,
+    rebased: bool,
+    answer: Result<Answer, RemoteError>,
+}
+
+impl Attempt {
+    fn pushed(&self) -> Pushed {
+        Pushed { sha: self.commit.to_string(), rebased: self.rebased }
+    }
+}
+
+pub(super) async fn run(staged: &Arc<Staged>, message: &str) -> Result<Pushed, PushError> {
+    let (repos, target) = (&staged.origin.repos, &staged.origin.target);
+    let turn = Arc::new(repos.pushes().of(target).lock_owned().await);
+    let message: Arc<str> = format!("{}\n", message.replace('\0', "").trim_end()).into();
+    let fetch = async || repos.fetch(target).await.map_err(fetch_failed);
+    let mut unconfirmed: Vec<Attempt> = Vec::new();
+    let mut setbacks = 0;
+
+    let mut remote = fetch().await?;
+    for round in 0..PUSH_ATTEMPTS {
+        let attempt = {
+            let (staged, remote) = (staged.clone(), remote.clone());
+            let (turn, message) = (turn.clone(), message.clone());
+            blocking(move |cancel| {
+                let _turn = turn;
+                offer(&staged, &remote, &message, cancel)
+            })
+            .await?
+        };
+        let failure = match &attempt.answer {
+            Ok(Answer::Accepted) => return Ok(attempt.pushed()),
+            Ok(Answer::Moved) => None,
+            Ok(Answer::Rejected { status, printed }) => Some(rejected(target, status, printed)),
+            Err(cause) => Some(remote_failed(target, cause.clone())),
+        };
+        let passing = match &attempt.answer {
+            Ok(Answer::Rejected { status, .. }) => is_lost_race(status),
+            Err(cause) if !cause.retryable() => return Err(remote_failed(target, cause.clone())),
+            _ => true,
+        };
+        if attempt.answer.is_err() {
+            unconfirmed.push(attempt);
+        }
+        if passing {
+            // At random, so that two runners do not keep colliding.
+            let most = 10 << round.min(5);
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(most / 2..most))).await;
+        }
+
+        let before = std::mem::replace(&mut remote, fetch().await?);
+        // A push whose answer was lost may have landed, and must not be made twice.
+        if let Some(landed) = unconfirmed.iter().find(|sent| remote.history.contains(sent.commit)) {
+            return Ok(landed.pushed());
+        }
+        // Servers word a lost race as they like, so any refusal is one if the branch has moved.
+        if let Some(failure) = failure.filter(|_| branch_tip(&before) == branch_tip(&remote)) {
+            setbacks += 1;
+            if !passing || setbacks == SETBACKS {
+                return Err(failure);
+            }
+        } else {
+            setbacks = 0;
+        }
+    }
+    Err(PushError::Contended(target.branch.as_str().to_owned()))
+}
+
+fn offer(
+    staged: &Staged,
+    remote: &Snapshot,
+    message: &str,
+    cancel: &Cancel,
+) -> Result<Attempt, PushError> {
+    let (origin, target) = (&staged.origin, &staged.origin.target);
+    let mut stores = vec![&*origin.snapshot.store, &*remote.store];
+    stores.dedup_by_key(|store| store.dir());
+    staged.stage.borrow_from(&stores)?;
+    let repo = staged.stage.open()?;
+
+    // A new branch starts where the step did, as long as the base still has that commit. If not,
+    // starting there would bring back commits that someone has removed.
+    let still_there = origin.snapshot.tip.is_none_or(|tip| remote.history.contains(tip));
+    let parent = if !remote.branch_exists && still_there { &*origin.snapshot } else { remote };
+    if parent.tip.is_none() && origin.snapshot.tip.is_some() {
+        let reason = "the branch and its base branch were deleted during the step".to_owned();
+        return Err(PushError::Rejected { branch: target.branch.as_str().to_owned(), reason });
+    }
+    let commit = commit(&repo, staged, parent, message)?;
+
+    let _turn = large_file_turn(staged.found.largest);
+    let answer = Link::new(origin.repos.home(), &target.connection, cancel)
+        .and_then(|link| link.push(&repo, &target.branch, branch_tip(remote), commit));
+    Ok(Attempt { commit, rebased: parent.tip != origin.snapshot.tip, answer })
+}
+
+/// Commits the step's own edits, and nothing else of its tree, on `parent`.
+fn commit(
+    repo: &Repository,
+    staged: &Staged,
+    parent: &Snapshot,
+    message: &str,
+) -> Result<Oid, PushError> {
+    let Target { connection, branch } = &staged.origin.target;
+    let plan = Plan::new(&staged.found.edits);
+    let (base, theirs) = (tree_of(repo, &staged.origin.snapshot)?, tree_of(repo, parent)?);
+    let paths = plan.conflicts(repo, base.as_ref(), theirs.as_ref())?;
+    if !paths.is_empty() {
+        return Err(PushError::Conflict { branch: branch.as_str().to_owned(), paths });
+    }
+    let tree = plan.apply(repo, theirs.as_ref())?;
+    let parent = parent.tip.map(|tip| repo.find_commit(tip)).transpose()?;
+    let author = Signature::now(&connection.author.name, &connection.author.email)?;
+    Ok(repo.commit(None, &author, &author, message, &tree, &Vec::from_iter(&parent))?)
+}
+
+fn branch_tip(remote: &Snapshot) -> Option<Oid> {
+    remote.tip.filter(|_| remote.branch_exists)
+}
+
+/// Whether git's server could not lock the branch. The winner may not have moved it yet.
+fn is_lost_race(status: &str) -> bool {
+    ["failed to update ref", "lock"].iter().any(|phrase| status.contains(phrase))
+}
+
+fn rejected(target: &Target, status: &str, printed: &str) -> PushError {
+    let branch = target.branch.as_str().to_owned();
+    match printed {
+        _ if status == "branch is currently checked out" => PushError::CheckedOut(branch),
+        "" => PushError::Rejected { branch, reason: status.to_owned() },
+        _ => PushError::Rejected { branch, reason: format!("{status} ({printed})") },
+    }
+}
+
+fn remote_failed(target: &Target, cause: RemoteError) -> PushError {
+    PushError::Remote { connection: target.connection.name.clone(), cause }
+}
+
+fn fetch_failed(error: CheckoutError) -> PushError {
+    match error {
+        CheckoutError::Remote { connection, cause } => PushError::Remote { connection, cause },
+        other => PushError::Fetch(other),
+    }
+}

@@ -1,0 +1,231 @@
+//! What can go wrong. Each message is complete by itself, and none holds a credential.
+
+use std::io;
+
+use crate::Refusal;
+use crate::limits::{COLLECT_TIME, PUSH_ATTEMPTS};
+
+/// The runner's own files failed it.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    /// A file could not be read or written.
+    #[error("cannot read or write the runner's git data: {0}; check the state directory's disk")]
+    Io(io::Error),
+    /// libgit2 could not read or write an object.
+    #[error("cannot read or write the runner's git data: {}", .0.message())]
+    Git(git2::Error),
+    /// The caller went away.
+    #[error("the git operation was cancelled")]
+    Cancelled,
+    /// The work panicked, or the runtime is shutting down.
+    #[error("the git operation was cut short: {0}")]
+    Aborted(tokio::task::JoinError),
+}
+
+/// The remote could not be talked to. The text in a variant is the library's or the server's.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RemoteError {
+    /// The connection's settings, or the runner's host, lack something.
+    #[error("{0}")]
+    Setup(String),
+    /// The server did not accept the credential, or wanted one.
+    #[error("access was denied ({0}); check the connection's token_file or ssh_key_file")]
+    Denied(String),
+    /// The TLS certificate did not verify.
+    #[error(
+        "the server's certificate is not trusted ({0}); for a private authority, put its \
+         certificate and any intermediates in the connection's ca_file"
+    )]
+    Certificate(String),
+    /// The SSH host key is unknown, changed or revoked.
+    #[error(
+        "the server's host key is not trusted ({0}); confirm the key, then put it in the \
+         connection's known_hosts_file"
+    )]
+    HostKey(String),
+    /// The server sent the runner elsewhere.
+    #[error("the server redirects to another address; put that address in the connection's url")]
+    Redirected,
+    /// There is no repository at the URL.
+    #[error("no repository was found ({0}); check the connection's url")]
+    NotFound(String),
+    /// The server is down, stalled or broken.
+    #[error("the git server cannot be reached ({0}); check that it is up, then try again")]
+    Unreachable(String),
+}
+
+impl RemoteError {
+    /// Whether the same request could succeed later with nothing changed on our side.
+    pub fn retryable(&self) -> bool {
+        matches!(self, Self::Unreachable(_))
+    }
+}
+
+/// A branch could not be fetched or written out.
+#[derive(Debug, thiserror::Error)]
+pub enum CheckoutError {
+    /// Talking to the remote failed.
+    #[error("cannot fetch from connection {connection:?}: {cause}")]
+    Remote {
+        /// The connection's name.
+        connection: String,
+        /// What failed.
+        cause: RemoteError,
+    },
+    /// Neither the branch nor anything to start it from exists.
+    #[error(
+        "connection {connection:?} has no branch {branch:?}, and no {base} to start it from; \
+         set the connection's base_branch to a branch that exists"
+    )]
+    NoBase {
+        /// The connection's name.
+        connection: String,
+        /// The branch that was asked for.
+        branch: String,
+        /// What was looked for in its place.
+        base: String,
+    },
+    /// The repository is past a size limit.
+    #[error("the repository is too large to check out: the limit is {limit} {unit}")]
+    TooLarge {
+        /// The limit.
+        limit: u64,
+        /// What it counts.
+        unit: &'static str,
+    },
+    /// The commit holds a path that cannot be written safely.
+    #[error("cannot check out the branch: {0}")]
+    Refused(Refusal),
+    /// The runner's own files failed it.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl CheckoutError {
+    /// Whether the same request could succeed later with nothing changed on our side.
+    pub fn retryable(&self) -> bool {
+        match self {
+            Self::Remote { cause, .. } => cause.retryable(),
+            Self::Storage(_) => true,
+            Self::NoBase { .. } | Self::TooLarge { .. } | Self::Refused(_) => false,
+        }
+    }
+}
+
+/// A step's changes could not be gathered at all.
+#[derive(Debug, thiserror::Error)]
+pub enum CollectError {
+    /// The checkout's directory is gone, or something else has its name.
+    #[error("the step removed or replaced the checkout's directory; change files inside it")]
+    Replaced,
+    /// Too many paths changed.
+    #[error(
+        "the step changed more than {0} files, the limit for one commit; list build output in \
+         .gitignore, or write it outside the checkout"
+    )]
+    TooManyFiles(usize),
+    /// The changed files are too large.
+    #[error(
+        "the step changed more than {0} bytes, the limit for one commit; list build output in \
+         .gitignore, or write it outside the checkout"
+    )]
+    TooManyBytes(u64),
+    /// The walk ran out of time.
+    #[error(
+        "finding the step's changes took more than {} s; leave fewer files in the checkout, or \
+         ignore their directory as a whole",
+        COLLECT_TIME.as_secs()
+    )]
+    TooSlow,
+    /// The runner's own files failed it.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// Changes were not pushed. They can still be written as a patch.
+#[derive(Debug, thiserror::Error)]
+pub enum PushError {
+    /// There is nothing to commit.
+    #[error("there are no changes to push")]
+    Empty,
+    /// Some of the step's work cannot be committed, so none of it is.
+    #[error("nothing was pushed: {0}")]
+    Refused(Refusal),
+    /// The branch moved, and both sides changed the same paths.
+    #[error(
+        "branch {branch:?} moved during the step, and the changes conflict at {paths:?}; run the \
+         step again, or apply its patch"
+    )]
+    Conflict {
+        /// The branch.
+        branch: String,
+        /// The first few paths that overlap.
+        paths: Vec<String>,
+    },
+    /// The server turned the update down, as a hook or a protected branch does.
+    #[error("the server refused the push to {branch:?}: {reason}")]
+    Rejected {
+        /// The branch.
+        branch: String,
+        /// What the server said.
+        reason: String,
+    },
+    /// The branch is checked out in a repository that is not bare.
+    #[error(
+        "branch {0:?} is checked out in the target repository, whose files a push would leave \
+         behind; push to another branch, or check out another one there"
+    )]
+    CheckedOut(String),
+    /// Other pushes kept winning.
+    #[error("branch {0:?} moved under {PUSH_ATTEMPTS} pushes in a row; try again later")]
+    Contended(String),
+    /// Talking to the remote failed.
+    #[error("cannot push to connection {connection:?}: {cause}")]
+    Remote {
+        /// The connection's name.
+        connection: String,
+        /// What failed.
+        cause: RemoteError,
+    },
+    /// The fetch that comes before a push failed.
+    #[error("nothing was pushed: {0}")]
+    Fetch(CheckoutError),
+    /// The runner's own files failed it.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl PushError {
+    /// Whether pushing the same changes again could succeed.
+    pub fn retryable(&self) -> bool {
+        match self {
+            Self::Remote { cause, .. } => cause.retryable(),
+            Self::Fetch(error) => error.retryable(),
+            Self::Contended(_) | Self::Storage(_) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Lets `?` file a local failure under storage. Errors of the network are classified first.
+macro_rules! from_storage_failures {
+    ($($error:ty),*) => {$(
+        impl From<io::Error> for $error {
+            fn from(error: io::Error) -> Self {
+                StorageError::Io(error).into()
+            }
+        }
+        impl From<rustix::io::Errno> for $error {
+            fn from(error: rustix::io::Errno) -> Self {
+                StorageError::Io(error.into()).into()
+            }
+        }
+        impl From<git2::Error> for $error {
+            fn from(error: git2::Error) -> Self {
+                StorageError::Git(error).into()
+            }
+        }
+    )*};
+}
+
+from_storage_failures!(StorageError, CheckoutError, CollectError, PushError);

@@ -1,0 +1,50 @@
+//! Bounds on everything that a step or a repository can grow.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::task::lock;
+
+/// Commits of history that a step sees.
+pub const HISTORY_DEPTH: i32 = 50;
+/// Directories above a file.
+pub const TREE_DEPTH: usize = 128;
+/// Bytes in a path, from the root of the checkout.
+pub const PATH_BYTES: usize = 4000;
+/// Files and directories in a checkout.
+pub const CHECKOUT_ENTRIES: usize = 2_000_000;
+/// Bytes in one changed file. libgit2 holds a whole file in memory to pack it or to diff it.
+pub const FILE_BYTES: u64 = 100 << 20;
+/// Bytes of `.gitignore` files, and of `.gitattributes` files, that apply to one directory.
+pub const RULE_BYTES: usize = 1 << 20;
+/// Uses of `**/` in one pattern. Each one doubles the time that a match can take.
+pub const DOUBLE_STARS: usize = 4;
+/// Time to find a step's changes.
+pub const COLLECT_TIME: Duration = Duration::from_secs(300);
+/// Races that one push may lose before it gives up.
+pub const PUSH_ATTEMPTS: u32 = 100;
+
+/// Files past this size are held in memory by one job at a time.
+pub(crate) const LARGE_FILE_BYTES: u64 = 8 << 20;
+
+/// The most that one commit may change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CommitLimits {
+    /// Paths added, changed or deleted.
+    pub files: usize,
+    /// Bytes in the added and changed files.
+    pub bytes: u64,
+}
+
+impl Default for CommitLimits {
+    fn default() -> Self {
+        Self { files: 50_000, bytes: 512 << 20 }
+    }
+}
+
+/// Waits for the turn to hold a file of `size` bytes in memory, so that peak memory follows the
+/// largest file and not the number of jobs. Never take two turns at once.
+pub(crate) fn large_file_turn(size: u64) -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    (size > LARGE_FILE_BYTES).then(|| lock(&TURN))
+}

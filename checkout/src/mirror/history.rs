@@ -1,0 +1,46 @@
+//! The commits that a step sees.
+
+use std::collections::HashSet;
+
+use bstr::ByteSlice;
+use git2::{Odb, Oid};
+
+use crate::limits::HISTORY_DEPTH;
+
+#[derive(Default)]
+pub(crate) struct History {
+    commits: HashSet<Oid>,
+    /// The commits whose parents are left out.
+    pub(crate) boundary: Vec<Oid>,
+}
+
+impl History {
+    /// Walks back from `tip`. The mirror's own boundary is no guide: it is shared by all branches,
+    /// so it can lie further back than one branch's, or cut across it.
+    pub(super) fn of(odb: &Odb<'_>, tip: Oid) -> Result<Self, git2::Error> {
+        let mut history = Self { commits: HashSet::from([tip]), boundary: Vec::new() };
+        let mut generation = vec![tip];
+        for depth in 1..=HISTORY_DEPTH {
+            for commit in std::mem::take(&mut generation) {
+                let parents = parents(odb, commit)?;
+                if parents.iter().all(|parent| depth < HISTORY_DEPTH && odb.exists(*parent)) {
+                    generation.extend(parents.into_iter().filter(|id| history.commits.insert(*id)));
+                } else {
+                    history.boundary.push(commit);
+                }
+            }
+        }
+        Ok(history)
+    }
+
+    pub(crate) fn contains(&self, commit: Oid) -> bool {
+        self.commits.contains(&commit)
+    }
+}
+
+/// A commit's parents as stored. `Commit::parent_ids` hides those beyond the mirror's boundary.
+fn parents(odb: &Odb<'_>, commit: Oid) -> Result<Vec<Oid>, git2::Error> {
+    let object = odb.read(commit)?;
+    let ids = object.data().lines().skip(1).map_while(|line| line.strip_prefix(b"parent "));
+    ids.map(|id| Oid::from_str(&id.to_str_lossy())).collect()
+}

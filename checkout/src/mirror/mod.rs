@@ -1,0 +1,165 @@
+//! One shallow mirror per connection, and the rules for sharing its fetches.
+
+mod fetch;
+mod history;
+mod store;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use git2::Oid;
+use sandstep_policy::Connection;
+
+use self::fetch::{Fetch, Listing};
+pub(crate) use self::history::History;
+pub(crate) use self::store::{Pack, Store};
+use crate::repos::{Home, Target};
+use crate::task::{blocking, lock};
+use crate::{CheckoutError, StorageError, remove_tree};
+
+/// Names a connection's mirror. Two connections never share one, even for the same URL.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u128);
+
+impl Key {
+    fn of(connection: &Connection) -> Self {
+        let identity = format!("{:?}", (&connection.team, &connection.name, &connection.url));
+        let digest = openssl::sha::sha256(identity.as_bytes());
+        Self(digest.iter().take(16).fold(0, |key, byte| key << 8 | u128::from(*byte)))
+    }
+}
+
+/// One branch of a remote at one moment, with everything needed to check it out.
+pub(crate) struct Snapshot {
+    pub(crate) store: Arc<Store>,
+    /// The branch's tip, or the base branch's when it does not exist.
+    pub(crate) tip: Option<Oid>,
+    /// The short name of the branch that `tip` came from.
+    pub(crate) source: Option<String>,
+    pub(crate) branch_exists: bool,
+    pub(crate) remote_is_empty: bool,
+    pub(crate) history: History,
+    /// The full names and ids of the tags that point into `history`.
+    pub(crate) tags: Vec<(String, Oid)>,
+    pub(crate) packs: Vec<Pack>,
+}
+
+impl Snapshot {
+    /// Refuses to start a branch from nothing, unless the remote has nothing.
+    pub(crate) fn with_base(self: Arc<Self>, target: &Target) -> Result<Arc<Self>, CheckoutError> {
+        if self.tip.is_some() || self.remote_is_empty {
+            return Ok(self);
+        }
+        Err(CheckoutError::NoBase {
+            connection: target.connection.name.clone(),
+            branch: target.branch.as_str().to_owned(),
+            base: match &target.connection.base_branch {
+                Some(base) => format!("branch {:?}", base.as_str()),
+                None => "default branch".to_owned(),
+            },
+        })
+    }
+}
+
+pub(crate) struct Mirrors {
+    dir: PathBuf,
+    all: Mutex<HashMap<Key, Entry>>,
+}
+
+struct Entry {
+    /// Held for a whole fetch, which rewrites the mirror's `shallow` file.
+    mirror: Arc<tokio::sync::Mutex<Mirror>>,
+    used: Instant,
+    bytes: u64,
+}
+
+#[derive(Default)]
+struct Mirror {
+    store: Option<Arc<Store>>,
+    listing: Option<Listing>,
+}
+
+impl Entry {
+    fn new(store: Option<Store>, bytes: u64) -> Self {
+        let mirror = Mirror { store: store.map(Arc::new), listing: None };
+        Self { mirror: Arc::new(mirror.into()), used: Instant::now(), bytes }
+    }
+}
+
+impl Mirrors {
+    pub(crate) fn open(dir: PathBuf) -> Result<Self, StorageError> {
+        fs::create_dir_all(&dir)?;
+        let mut all = HashMap::new();
+        for entry in fs::read_dir(&dir)? {
+            let path = entry?.path();
+            match Store::adopt(&path).filter(|(store, _)| !all.contains_key(&store.key())) {
+                Some((store, bytes)) => {
+                    drop(all.insert(store.key(), Entry::new(Some(store), bytes)))
+                }
+                None => remove_tree(&path)?,
+            }
+        }
+        Ok(Self { dir, all: Mutex::new(all) })
+    }
+
+    pub(crate) async fn fetch(
+        &self,
+        home: &Arc<Home>,
+        target: &Target,
+    ) -> Result<Snapshot, CheckoutError> {
+        let (arrived, key) = (Instant::now(), Key::of(&target.connection));
+        let mirror = {
+            let mut all = lock(&self.all);
+            let entry = all.entry(key).or_insert_with(|| Entry::new(None, 0));
+            entry.used = arrived;
+            entry.mirror.clone()
+        };
+        let mut mirror = mirror.lock_owned().await;
+        let (home, target, dir) = (home.clone(), target.clone(), self.dir.clone());
+        let snapshot = blocking(move |cancel| {
+            let Mirror { store, listing } = &mut *mirror;
+            // A listing that was asked for before this request arrived may be out of date.
+            listing.take_if(|listing| listing.asked < arrived);
+            let fetch = Fetch { home: &home, target: &target, cancel };
+            if let Some(used) = store.clone().filter(|store| store.is_fit()) {
+                match fetch.run(&used, listing) {
+                    Err(CheckoutError::Storage(error)) if !cancel.is_set() => {
+                        let connection = &target.connection.name;
+                        tracing::warn!(connection, %error, "rebuilding a mirror");
+                    }
+                    outcome => return outcome,
+                }
+            }
+            if let Some(old) = store.take() {
+                old.retire();
+            }
+            fetch.run(store.insert(Arc::new(Store::create(&dir, key)?)), listing)
+        })
+        .await?;
+        if let Some(entry) = lock(&self.all).get_mut(&key) {
+            entry.bytes = snapshot.packs.iter().map(|pack| pack.bytes).sum();
+        }
+        Ok(snapshot)
+    }
+
+    /// Retires the least recently used mirrors until the rest fit, and returns their size.
+    pub(crate) fn trim(&self, limit: u64, keep: Key) -> u64 {
+        let mut all = lock(&self.all);
+        loop {
+            let total = all.values().map(|entry| entry.bytes).sum();
+            // A second reference to a mirror is a fetch that is running or waiting.
+            let idle = all.iter().filter(|(k, e)| **k != keep && Arc::strong_count(&e.mirror) == 1);
+            let oldest = idle.min_by_key(|(_, entry)| entry.used).map(|(key, _)| *key);
+            let Some(entry) = oldest.filter(|_| total > limit).and_then(|key| all.remove(&key))
+            else {
+                return total;
+            };
+            if let Some(store) = Arc::into_inner(entry.mirror).and_then(|m| m.into_inner().store) {
+                store.retire();
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A mirror's files.
+//!
+//! A store only grows. To repair, compact or evict one, it is retired and another is fetched; its
+//! files go when the last checkout that needs its objects does.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
+
+use git2::Repository;
+
+use super::Key;
+use crate::libgit2;
+use crate::scratch::{discard, random_name};
+
+/// Every fetch adds a pack, and every lookup of a missing object reads all their indexes.
+const MAX_PACKS: usize = 128;
+
+/// A file whose presence lets a later run keep the store.
+const KEEP: &str = "sandstep-keep";
+
+pub(crate) struct Store {
+    key: Key,
+    dir: PathBuf,
+    retired: AtomicBool,
+}
+
+/// A pack and its index. The name comes from the content.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Pack {
+    pub(crate) stem: String,
+    pub(crate) bytes: u64,
+}
+
+impl Store {
+    pub(super) fn create(parent: &Path, key: Key) -> io::Result<Self> {
+        let dir = parent.join(format!("{:032x}-{}", key.0, random_name()));
+        // Retired until it is whole, so that a failure removes it.
+        let store = Self { key, dir, retired: AtomicBool::new(true) };
+        libgit2::init_bare(&store.dir)?;
+        fs::write(store.dir.join(KEEP), "")?;
+        store.retired.store(false, Ordering::Relaxed);
+        Ok(store)
+    }
+
+    /// The store that an earlier run left in `dir`, with its size.
+    pub(super) fn adopt(dir: &Path) -> Option<(Self, u64)> {
+        let (key, _) = dir.file_name()?.to_str()?.split_once('-')?;
+        let key = Key(u128::from_str_radix(key, 16).ok()?);
+        let store = Self { key, dir: dir.to_owned(), retired: AtomicBool::new(false) };
+        // Anything else among the packs is a download that a crash cut off.
+        for entry in fs::read_dir(store.pack_dir()).ok()?.flatten() {
+            if !entry.file_name().as_encoded_bytes().starts_with(b"pack-") {
+                fs::remove_file(entry.path()).ok()?;
+            }
+        }
+        let bytes = store.packs().ok()?.iter().map(|pack| pack.bytes).sum();
+        dir.join(KEEP).exists().then_some((store, bytes))
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub(crate) fn pack_dir(&self) -> PathBuf {
+        self.dir.join("objects/pack")
+    }
+
+    pub(crate) fn open(&self) -> Result<Repository, git2::Error> {
+        libgit2::open(&self.dir)
+    }
+
+    /// The content of the `shallow` file: commits whose parents may be absent.
+    pub(crate) fn shallow(&self) -> io::Result<Vec<u8>> {
+        match fs::read(self.dir.join("shallow")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn packs(&self) -> io::Result<Vec<Pack>> {
+        let mut packs = Vec::new();
+        for entry in fs::read_dir(self.pack_dir())? {
+            let entry = entry?;
+            if let Some(stem) = entry.file_name().to_str().and_then(|n| n.strip_suffix(".pack")) {
+                packs.push(Pack { stem: stem.to_owned(), bytes: entry.metadata()?.len() });
+            }
+        }
+        Ok(packs)
+    }
+
+    /// Whether more should be fetched into this store.
+    pub(super) fn is_fit(&self) -> bool {
+        !self.retired.load(Ordering::Relaxed)
+            && self.packs().is_ok_and(|packs| packs.len() < MAX_PACKS)
+    }
+
+    pub(crate) fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
+        let _ = fs::remove_file(self.dir.join(KEEP));
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if *self.retired.get_mut() {
+            discard(std::mem::take(&mut self.dir));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Paths that cannot go into a commit, each with its reason.
+
+use std::fmt;
+
+use bstr::ByteSlice;
+
+use crate::limits::{DOUBLE_STARS, FILE_BYTES, PATH_BYTES, RULE_BYTES, TREE_DEPTH};
+
+/// How many refused paths are named. The rest are only counted.
+const NAMED: usize = 10;
+
+/// Why one path is refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Reason {
+    /// A new directory has a `.git` of its own.
+    #[error("is a nested repository (remove its .git, or ignore it)")]
+    NestedRepository,
+    /// Something was written in a submodule's directory.
+    #[error("is a submodule (change it through a connection of its own)")]
+    Submodule,
+    /// Real content was written where Git LFS wants a pointer.
+    #[error("is stored with Git LFS, whose content the runner cannot upload")]
+    Lfs,
+    /// The name means `.git` on some file system, or is otherwise one that git refuses.
+    #[error("has a name that git reserves (rename it)")]
+    ReservedName,
+    /// A tracked file became a FIFO, a socket or a device.
+    #[error("is no longer a file or a link")]
+    SpecialFile,
+    /// One file is past [`FILE_BYTES`].
+    #[error("is larger than {} MiB, the limit for one file", FILE_BYTES >> 20)]
+    TooLarge,
+    /// The path is past [`TREE_DEPTH`] or [`PATH_BYTES`].
+    #[error("is more than {TREE_DEPTH} directories deep or {PATH_BYTES} bytes long")]
+    TooDeep,
+    /// A rule file is past [`RULE_BYTES`] or [`DOUBLE_STARS`], so its directory cannot be judged.
+    #[error(
+        "has more than {} MiB of rules, or a pattern with more than {DOUBLE_STARS} \"**/\"",
+        RULE_BYTES >> 20
+    )]
+    Rules,
+    /// The file cannot be converted as `.gitattributes` asks.
+    #[error("cannot be converted from its working-tree-encoding")]
+    Encoding,
+}
+
+/// One or more refused paths.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Refusal {
+    named: Vec<(String, Reason)>,
+    count: usize,
+}
+
+impl Refusal {
+    pub(crate) fn of(path: &[u8], reason: Reason) -> Self {
+        let mut refusal = Self::default();
+        refusal.add(path, reason);
+        refusal
+    }
+
+    pub(crate) fn add(&mut self, path: &[u8], reason: Reason) {
+        self.count += 1;
+        self.named.push((path.to_str_lossy().into_owned(), reason));
+        self.named.sort_by(|a, b| a.0.cmp(&b.0));
+        self.named.truncate(NAMED);
+    }
+
+    /// The first ten paths, sorted, with their reasons.
+    pub fn paths(&self) -> &[(String, Reason)] {
+        &self.named
+    }
+
+    /// How many paths were refused in all.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (path, reason)) in self.named.iter().enumerate() {
+            write!(f, "{}{path:?} {reason}", if index == 0 { "" } else { "; " })?;
+        }
+        match self.count - self.named.len() {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more"),
+        }
+    }
+}

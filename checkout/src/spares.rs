@@ -1,0 +1,134 @@
+//! Checkouts written ahead of need. No step has touched one, and each is handed out once.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+
+use crate::CheckoutError;
+use crate::mirror::{Key, Snapshot};
+use crate::repos::{Home, Target};
+use crate::task::{Cancel, lock};
+use crate::tree::Tree;
+
+/// Connections that can have a full set of spares at once. Each spare's listing is in memory.
+const CONNECTIONS: usize = 4;
+
+pub(crate) struct Spares {
+    home: Arc<Home>,
+    shelf: Mutex<Shelf>,
+    /// The connections that have a thread making spares.
+    refilling: watch::Sender<HashSet<Key>>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    /// Oldest first.
+    trees: VecDeque<(Key, Tree)>,
+    /// The disk space that mirrors leave for spares.
+    room: u64,
+}
+
+impl Spares {
+    pub(crate) fn new(home: Arc<Home>) -> Self {
+        Self { home, shelf: Mutex::default(), refilling: watch::Sender::default() }
+    }
+
+    pub(crate) fn take(&self, key: Key) -> Option<Tree> {
+        let trees = &mut lock(&self.shelf).trees;
+        let index = trees.iter().position(|(owner, _)| *owner == key)?;
+        trees.remove(index).map(|(_, tree)| tree)
+    }
+
+    /// Drops the oldest spares until the rest fit in `room` bytes.
+    pub(crate) fn trim(&self, room: u64) {
+        lock(&self.shelf).room = room;
+        self.evict();
+    }
+
+    pub(crate) async fn settled(&self) -> usize {
+        // This cannot fail: the sender lives in `self`.
+        let _ = self.refilling.subscribe().wait_for(HashSet::is_empty).await;
+        lock(&self.shelf).trees.len()
+    }
+
+    /// Makes spares of about `bytes` each on a thread of its own, unless that is under way.
+    pub(crate) fn refill(
+        self: &Arc<Self>,
+        target: Target,
+        snapshot: Arc<Snapshot>,
+        bytes: u64,
+        cancel: Cancel,
+    ) {
+        let key = snapshot.store.key();
+        let start = |keys: &mut HashSet<Key>| keys.len() < CONNECTIONS && keys.insert(key);
+        if !self.wants(key, bytes) || !self.refilling.send_if_modified(start) {
+            return;
+        }
+        let turn = Refilling { spares: self.clone(), key };
+        let spawned = std::thread::Builder::new().name("spare-checkout".into()).spawn(move || {
+            // On Linux this lowers one thread's priority: running steps come first.
+            let _ = rustix::process::nice(10);
+            match turn.spares.fill(&target, &snapshot, bytes, &cancel) {
+                Err(error) if !cancel.is_set() => {
+                    tracing::warn!(connection = target.connection.name, %error, "no spare checkout");
+                }
+                _ => {}
+            }
+        });
+        if let Err(error) = spawned {
+            tracing::warn!(%error, "cannot start a thread to make spare checkouts");
+        }
+    }
+
+    fn fill(
+        &self,
+        target: &Target,
+        snapshot: &Snapshot,
+        bytes: u64,
+        cancel: &Cancel,
+    ) -> Result<(), CheckoutError> {
+        let key = snapshot.store.key();
+        while self.wants(key, bytes) {
+            let tree = Tree::new(&self.home)?.advance(&self.home, target, snapshot, cancel)?;
+            lock(&self.shelf).trees.push_back((key, tree));
+            // Going on after an eviction could have two connections evict each other for ever.
+            if self.evict() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn wants(&self, key: Key, bytes: u64) -> bool {
+        let shelf = lock(&self.shelf);
+        let held = shelf.trees.iter().filter(|(owner, _)| *owner == key).count();
+        held < self.home.settings.spares && bytes.saturating_mul(held as u64 + 1) <= shelf.room
+    }
+
+    /// Enforces the limits on count and size, and says whether that took a spare.
+    fn evict(&self) -> bool {
+        let mut evicted = Vec::new();
+        let mut shelf = lock(&self.shelf);
+        while shelf.trees.len() > self.home.settings.spares.saturating_mul(CONNECTIONS)
+            || shelf.trees.iter().map(|(_, tree)| tree.bytes()).sum::<u64>() > shelf.room
+        {
+            evicted.push(shelf.trees.pop_front());
+        }
+        // Dropping a tree may delete its files on this thread, so the lock goes first.
+        drop(shelf);
+        !evicted.is_empty()
+    }
+}
+
+/// Marks a connection as being refilled until dropped.
+struct Refilling {
+    spares: Arc<Spares>,
+    key: Key,
+}
+
+impl Drop for Refilling {
+    fn drop(&mut self) {
+        self.spares.refilling.send_if_modified(|keys| keys.remove(&self.key));
+    }
+}

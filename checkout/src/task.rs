@@ -1,0 +1,55 @@
+//! Blocking work that stops when the future waiting for it is dropped.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::StorageError;
+
+/// Tells blocking work that nobody wants its result any more.
+#[derive(Clone, Default)]
+pub(crate) struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), StorageError> {
+        if self.is_set() { Err(StorageError::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// Sets its [`Cancel`] when dropped.
+#[derive(Default)]
+pub(crate) struct CancelOnDrop(Cancel);
+
+impl CancelOnDrop {
+    pub(crate) fn token(&self) -> Cancel {
+        self.0.clone()
+    }
+}
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Runs `work` on the blocking pool. It outlives a dropped future, so it must own its locks.
+pub(crate) async fn blocking<T, E>(
+    work: impl FnOnce(&Cancel) -> Result<T, E> + Send + 'static,
+) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<StorageError> + Send + 'static,
+{
+    let guard = CancelOnDrop::default();
+    let cancel = guard.token();
+    let outcome = tokio::task::spawn_blocking(move || work(&cancel)).await;
+    outcome.unwrap_or_else(|error| Err(StorageError::Aborted(error).into()))
+}
+
+/// Locks state that is valid between any two statements, so that a panic cannot have spoiled it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,123 @@
+//! A checkout's files, from the first write until a step gets them.
+//!
+//! Until then they are under the state directory, where nothing else can reach them. The commit
+//! that they come from is not trusted: an earlier step may have written it.
+
+mod dot_git;
+mod index;
+mod listing;
+mod rules;
+mod write;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Uid};
+
+pub(crate) use self::listing::{Blob, Entry, Listing, Stamp, Time, mode};
+pub(crate) use self::rules::{ATTRIBUTES, IGNORE, Rules, check_path, join};
+use crate::mirror::{Pack, Snapshot};
+use crate::repos::{Home, Target};
+use crate::scratch::Scratch;
+use crate::task::Cancel;
+use crate::{CheckoutError, Owner, StorageError};
+
+/// Files that no step has touched.
+pub(crate) struct Tree {
+    dir: Scratch,
+    owner: Option<Owner>,
+    listing: Listing,
+    packs: Vec<Pack>,
+}
+
+/// What a step was given, to compare with what it leaves.
+pub(crate) struct Record {
+    pub(crate) listing: Listing,
+    /// The file system's clock just before the hand-over.
+    pub(crate) sealed: Time,
+}
+
+impl Tree {
+    pub(crate) fn new(home: &Home) -> io::Result<Self> {
+        let (dir, owner) = (Scratch::new(&home.scratch)?, home.settings.owner);
+        give(CWD, dir.path(), owner)?;
+        Ok(Self { dir, owner, listing: Listing::default(), packs: Vec::new() })
+    }
+
+    /// Makes this a checkout of `snapshot`, writing only what differs. A failure discards it.
+    pub(crate) fn advance(
+        mut self,
+        home: &Home,
+        target: &Target,
+        snapshot: &Snapshot,
+        cancel: &Cancel,
+    ) -> Result<Self, CheckoutError> {
+        write::update(&mut self, snapshot, home.settings.checkout_bytes, cancel)?;
+        dot_git::update(&mut self, target, snapshot)?;
+        Ok(self)
+    }
+
+    /// Roughly the disk space in use.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.listing.bytes + self.packs.iter().map(|pack| pack.bytes).sum::<u64>()
+    }
+
+    pub(crate) fn hand_over(
+        mut self,
+        dest: &Path,
+        owner: Option<Owner>,
+        cancel: &Cancel,
+    ) -> Result<Record, StorageError> {
+        if owner.is_some() && owner != self.owner {
+            self.owner = owner;
+            give(CWD, self.dir.path(), owner)?;
+            give_all(open_dir(CWD, self.dir.path())?.as_fd(), &mut self.listing, owner)?;
+            dot_git::give_all(&self.dir.path().join(".git"), owner)?;
+        }
+        let index = self.dir.path().join(".git/index");
+        std::fs::write(&index, index::encode(&self.listing))?;
+        give(CWD, &index, self.owner)?;
+        let sealed = Stamp::of(&rustix::fs::stat(&index)?).ctime;
+        cancel.check()?;
+        std::fs::rename(self.dir.path(), dest)?;
+        Ok(Record { listing: self.listing, sealed })
+    }
+}
+
+/// Opens a directory, never through a link.
+pub(crate) fn open_dir(
+    parent: BorrowedFd<'_>,
+    name: impl rustix::path::Arg,
+) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat(parent, name, flags, Mode::empty())
+}
+
+fn give(
+    parent: BorrowedFd<'_>,
+    name: impl rustix::path::Arg,
+    owner: Option<Owner>,
+) -> rustix::io::Result<()> {
+    let Some((uid, gid)) = owner else { return Ok(()) };
+    let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+    rustix::fs::chownat(parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
+}
+
+fn give_all(
+    dir: BorrowedFd<'_>,
+    listing: &mut Listing,
+    owner: Option<Owner>,
+) -> rustix::io::Result<()> {
+    for (name, entry) in &mut listing.entries {
+        let name = &**name;
+        give(dir, name, owner)?;
+        match entry {
+            // A change of owner moves the ctime.
+            Entry::Blob(blob) => blob.stamp = Stamp::at(dir, name)?,
+            Entry::Dir(inner) => give_all(open_dir(dir, name)?.as_fd(), inner, owner)?,
+            Entry::Submodule(_) => {}
+        }
+    }
+    Ok(())
+}

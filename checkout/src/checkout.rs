@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::changes::Stage;
+use crate::landed::{self, CommitKey};
 use crate::mirror::Snapshot;
 use crate::repos::Target;
 use crate::task::blocking;
 use crate::tree::{Record, Tree};
-use crate::{Changes, CheckoutError, CollectError, CommitLimits, Owner, Repos, collect};
+use crate::{Changes, CheckoutError, CollectError, CommitLimits, Owner, Pushed, Repos, collect};
 
 /// Files that are written but not yet where a step can see them. Dropping it deletes them.
 pub struct Prepared {
@@ -53,6 +54,13 @@ impl Prepared {
         Self { origin: Origin { repos, target, snapshot }, tree }
     }
 
+    /// The commit that [`Changes::push_once`] made under `key`, if the branch had it when these
+    /// files were fetched.
+    pub async fn landed(&self, key: &str) -> Result<Option<Pushed>, CheckoutError> {
+        let Origin { repos, target, snapshot } = &self.origin;
+        landed::find(repos, target, &mut snapshot.clone(), &CommitKey::parse(key)?).await
+    }
+
     /// Renames the files to `dest`, which must not exist, after giving them to `owner`. With
     /// `None` they stay with [`Settings::owner`](crate::Settings::owner).
     pub async fn place(self, dest: &Path, owner: Option<Owner>) -> Result<Checkout, CheckoutError> {
@@ -77,6 +85,14 @@ impl Checkout {
     /// The submodules and LFS files whose content is absent.
     pub fn left_out(&self) -> &LeftOut {
         &self.left_out
+    }
+
+    /// The commit that [`Changes::push_once`] made under `key`, if the branch has it now. This
+    /// waits for this runner's pushes to the branch, and fetches.
+    pub async fn landed(&self, key: &str) -> Result<Option<Pushed>, CheckoutError> {
+        let (Origin { repos, target, .. }, key) = (&self.origin, CommitKey::parse(key)?);
+        drop(repos.pushes().turn(target).await);
+        landed::find(repos, target, &mut repos.fetch(target).await?, &key).await
     }
 
     /// Finds what the step changed, and copies it out of the step's directory.

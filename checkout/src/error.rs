@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::Refusal;
-use crate::limits::{COLLECT_TIME, PUSH_ATTEMPTS};
+use crate::limits::{COLLECT_TIME, KEY_COMMITS, KEY_LIFETIME, PUSH_ATTEMPTS};
 
 /// The runner's own files failed it.
 #[derive(Debug, thiserror::Error)]
@@ -96,6 +96,16 @@ pub enum CheckoutError {
     /// The commit holds a path that cannot be written safely.
     #[error("cannot check out the branch: {0}")]
     Refused(Refusal),
+    /// An idempotency key is not a digest.
+    #[error("a commit's key must be 1 to 128 hexadecimal digits")]
+    BadKey,
+    /// The search for a key was given up, so its commit may or may not have landed.
+    #[error(
+        "cannot tell whether an earlier try has landed: branch {0:?} gained more than \
+         {KEY_COMMITS} commits in {hours} hours; use another branch, or no idempotency key",
+        hours = KEY_LIFETIME.as_secs() / 3600
+    )]
+    TooBusy(String),
     /// The runner's own files failed it.
     #[error(transparent)]
     Storage(#[from] StorageError),
@@ -107,7 +117,7 @@ impl CheckoutError {
         match self {
             Self::Remote { cause, .. } => cause.retryable(),
             Self::Storage(_) => true,
-            Self::NoBase { .. } | Self::TooLarge { .. } | Self::Refused(_) => false,
+            _ => false,
         }
     }
 }

@@ -18,6 +18,7 @@ mod changes;
 mod checkout;
 mod collect;
 mod error;
+mod landed;
 mod libgit2;
 pub mod limits;
 mod mirror;

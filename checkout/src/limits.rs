@@ -23,6 +23,10 @@ pub const DOUBLE_STARS: usize = 4;
 pub const COLLECT_TIME: Duration = Duration::from_secs(300);
 /// Races that one push may lose before it gives up.
 pub const PUSH_ATTEMPTS: u32 = 100;
+/// How far back a key is looked for, beyond the [`HISTORY_DEPTH`] commits that are always read.
+pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// Commits within [`KEY_LIFETIME`] that are searched for a key. With more, nothing is pushed.
+pub const KEY_COMMITS: usize = 10_000;
 
 /// Files past this size are held in memory by one job at a time.
 pub(crate) const LARGE_FILE_BYTES: u64 = 8 << 20;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use sandstep_policy::{Branch, Connection};
 
 use crate::changes::PushQueues;
+use crate::limits::HISTORY_DEPTH;
 use crate::mirror::{Mirrors, Snapshot};
 use crate::spares::Spares;
 use crate::task::{CancelOnDrop, blocking};
@@ -150,8 +151,17 @@ impl Repos {
 
     /// The remote as it was at some moment after this call began.
     pub(crate) async fn fetch(&self, target: &Target) -> Result<Arc<Snapshot>, CheckoutError> {
+        self.fetch_deep(target, HISTORY_DEPTH).await
+    }
+
+    /// [`Repos::fetch`], leaving `depth` commits of the branch in the mirror.
+    pub(crate) async fn fetch_deep(
+        &self,
+        target: &Target,
+        depth: i32,
+    ) -> Result<Arc<Snapshot>, CheckoutError> {
         let Shared { home, mirrors, spares, .. } = &*self.0;
-        let snapshot = mirrors.fetch(home, target).await?;
+        let snapshot = mirrors.fetch(home, target, depth).await?;
         let mirror_bytes = mirrors.trim(home.settings.mirrors_bytes, snapshot.store.key());
         spares.trim(home.settings.mirrors_bytes.saturating_sub(mirror_bytes));
         Ok(Arc::new(snapshot))

@@ -1,6 +1,7 @@
 //! A step's changes, copied out of its reach, and the two ways out: a patch or a push.
 
 mod apply;
+mod needles;
 mod patch;
 mod push;
 mod stage;
@@ -12,11 +13,13 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
+use self::needles::Needles;
 pub(crate) use self::push::PushQueues;
 pub use self::push::Pushed;
 pub(crate) use self::stage::Stage;
 use crate::checkout::Origin;
 use crate::collect::Found;
+use crate::landed::CommitKey;
 use crate::task::blocking;
 use crate::{PushError, Refusal, StorageError};
 
@@ -56,17 +59,34 @@ impl Changes {
         Some(&self.0.found.refusal).filter(|refusal| refusal.count() > 0)
     }
 
+    /// The first changed path whose name, link target or new content holds one of `needles`, with
+    /// any needle in the path itself shown as `***`. An empty needle matches nothing.
+    pub async fn find(&self, needles: &[Vec<u8>]) -> Result<Option<String>, StorageError> {
+        let (staged, needles) = (self.0.clone(), needles.to_vec());
+        blocking(move |cancel| Needles::new(&needles)?.first_path(&staged, cancel)).await
+    }
+
     /// Writes a patch that `git apply` takes at the commit that was checked out. This blocks.
     pub fn write_patch(&self, out: &mut impl Write) -> Result<(), StorageError> {
-        patch::write(&self.0, out, &Default::default())
+        patch::write(&self.0, &Needles::new(&[])?, out, &Default::default())
     }
 
     /// Writes the patch to a file.
     pub async fn save_patch(&self, path: &Path) -> Result<(), StorageError> {
-        let (staged, path) = (self.0.clone(), path.to_owned());
+        self.save_patch_masked(path, &[]).await
+    }
+
+    /// Writes the patch to a file, as if each of `needles` had been `***` in every name and file,
+    /// before and after the step. A hunk that needs a masked line of the old file will not apply.
+    pub async fn save_patch_masked(
+        &self,
+        path: &Path,
+        needles: &[Vec<u8>],
+    ) -> Result<(), StorageError> {
+        let (staged, path, needles) = (self.0.clone(), path.to_owned(), needles.to_vec());
         blocking(move |cancel| {
             let mut file = BufWriter::new(File::create(path)?);
-            patch::write(&staged, &mut file, cancel)?;
+            patch::write(&staged, &Needles::new(&needles)?, &mut file, cancel)?;
             Ok(file.flush()?)
         })
         .await
@@ -77,12 +97,27 @@ impl Changes {
     /// Once the objects are being sent a push cannot be called off, so one whose future is dropped
     /// may still land. It keeps its place in the branch's queue until it has ended.
     pub async fn push(&self, message: &str) -> Result<Pushed, PushError> {
+        self.land(message, None).await
+    }
+
+    /// [`Changes::push`], unless a commit made under `key` is on the branch: then that one is
+    /// returned, with [`Pushed::earlier`] set, whatever these changes are.
+    ///
+    /// `key` is a digest in hex, and goes in the commit's `Sandstep-Key` trailer. The search is
+    /// bounded by [`KEY_LIFETIME`](crate::limits::KEY_LIFETIME) and
+    /// [`KEY_COMMITS`](crate::limits::KEY_COMMITS). Empty or refused changes fail before it starts;
+    /// [`Checkout::landed`](crate::Checkout::landed) answers for those.
+    pub async fn push_once(&self, message: &str, key: &str) -> Result<Pushed, PushError> {
+        self.land(message, Some(&CommitKey::parse(key).map_err(PushError::Fetch)?)).await
+    }
+
+    async fn land(&self, message: &str, key: Option<&CommitKey>) -> Result<Pushed, PushError> {
         if let Some(refusal) = self.refusal() {
             return Err(PushError::Refused(refusal.clone()));
         }
         if self.is_empty() {
             return Err(PushError::Empty);
         }
-        push::run(&self.0, message).await
+        push::run(self, message, key).await
     }
 }

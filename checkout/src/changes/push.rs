@@ -6,16 +6,18 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use git2::{Oid, Repository, Signature};
+use tokio::sync::OwnedMutexGuard;
 
-use super::Staged;
 use super::apply::Plan;
 use super::stage::tree_of;
+use super::{Changes, Staged};
+use crate::landed::{self, CommitKey};
 use crate::limits::{PUSH_ATTEMPTS, large_file_turn};
 use crate::mirror::Snapshot;
 use crate::remote::{Answer, Link};
 use crate::repos::Target;
 use crate::task::{Cancel, blocking, lock};
-use crate::{CheckoutError, PushError, RemoteError};
+use crate::{CheckoutError, PushError, RemoteError, StorageError};
 
 /// Failures to take with the branch standing still, where another try could go differently.
 const SETBACKS: u32 = 3;
@@ -25,8 +27,13 @@ const SETBACKS: u32 = 3;
 pub struct Pushed {
     /// The commit's id, in hex.
     pub sha: String,
-    /// Whether its parent is another commit than the one that the step saw.
+    /// Whether its parent is another commit than the one that the step saw. Of an earlier commit
+    /// that is not known, and this is false.
     pub rebased: bool,
+    /// Whether an earlier try under the same key made the commit, so that nothing was pushed now.
+    pub earlier: bool,
+    /// The paths that the commit changed, as [`Changes::paths`] gives them.
+    pub paths: Vec<String>,
 }
 
 type Queue = tokio::sync::Mutex<()>;
@@ -36,6 +43,11 @@ type Queue = tokio::sync::Mutex<()>;
 pub(crate) struct PushQueues(Mutex<HashMap<(String, String), Weak<Queue>>>);
 
 impl PushQueues {
+    /// Waits until the pushes ahead have ended, and holds up later ones.
+    pub(crate) async fn turn(&self, target: &Target) -> OwnedMutexGuard<()> {
+        self.of(target).lock_owned().await
+    }
+
     fn of(&self, target: &Target) -> Arc<Queue> {
         let mut queues = lock(&self.0);
         queues.retain(|_, queue| queue.strong_count() > 0);
@@ -55,32 +67,54 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn pushed(&self) -> Pushed {
-        Pushed { sha: self.commit.to_string(), rebased: self.rebased }
+    fn pushed(&self, changes: &Changes) -> Pushed {
+        let (sha, paths) = (self.commit.to_string(), changes.paths());
+        Pushed { sha, rebased: self.rebased, earlier: false, paths }
     }
 }
 
-pub(super) async fn run(staged: &Arc<Staged>, message: &str) -> Result<Pushed, PushError> {
+pub(super) async fn run(
+    changes: &Changes,
+    message: &str,
+    key: Option<&CommitKey>,
+) -> Result<Pushed, PushError> {
+    let staged = &changes.0;
     let (repos, target) = (&staged.origin.repos, &staged.origin.target);
-    let turn = Arc::new(repos.pushes().of(target).lock_owned().await);
-    let message: Arc<str> = format!("{}\n", message.replace('\0', "").trim_end()).into();
+    let turn = Arc::new(repos.pushes().turn(target).await);
+    let message: Arc<str> = landed::commit_message(message, key).into();
     let fetch = async || repos.fetch(target).await.map_err(fetch_failed);
     let mut unconfirmed: Vec<Attempt> = Vec::new();
-    let mut setbacks = 0;
+    let (mut setbacks, mut rebuilt) = (0, false);
 
     let mut remote = fetch().await?;
     for round in 0..PUSH_ATTEMPTS {
-        let attempt = {
+        if let Some(key) = key {
+            let found = landed::find(repos, target, &mut remote, key).await;
+            if let Some(earlier) = found.map_err(fetch_failed)? {
+                let ours = unconfirmed.iter().find(|sent| sent.commit.to_string() == earlier.sha);
+                return Ok(ours.map_or(earlier, |sent| sent.pushed(changes)));
+            }
+        }
+        let offered = {
             let (staged, remote) = (staged.clone(), remote.clone());
             let (turn, message) = (turn.clone(), message.clone());
             blocking(move |cancel| {
                 let _turn = turn;
                 offer(&staged, &remote, &message, cancel)
             })
-            .await?
+            .await
+        };
+        let attempt = match offered {
+            Err(PushError::Storage(error @ StorageError::Git(_))) if !rebuilt => {
+                tracing::warn!(connection = target.connection.name, %error, "rebuilding a mirror");
+                remote.store.retire();
+                (remote, rebuilt) = (fetch().await?, true);
+                continue;
+            }
+            offered => offered?,
         };
         let failure = match &attempt.answer {
-            Ok(Answer::Accepted) => return Ok(attempt.pushed()),
+            Ok(Answer::Accepted) => return Ok(attempt.pushed(changes)),
             Ok(Answer::Moved) => None,
             Ok(Answer::Rejected { status, printed }) => Some(rejected(target, status, printed)),
             Err(cause) => Some(remote_failed(target, cause.clone())),
@@ -102,7 +136,7 @@ pub(super) async fn run(staged: &Arc<Staged>, message: &str) -> Result<Pushed, P
         let before = std::mem::replace(&mut remote, fetch().await?);
         // A push whose answer was lost may have landed, and must not be made twice.
         if let Some(landed) = unconfirmed.iter().find(|sent| remote.history.contains(sent.commit)) {
-            return Ok(landed.pushed());
+            return Ok(landed.pushed(changes));
         }
         // Servers word a lost race as they like, so any refusal is one if the branch has moved.
         if let Some(failure) = failure.filter(|_| branch_tip(&before) == branch_tip(&remote)) {
@@ -124,7 +158,8 @@ fn offer(
     cancel: &Cancel,
 ) -> Result<Attempt, PushError> {
     let (origin, target) = (&staged.origin, &staged.origin.target);
-    let mut stores = vec![&*origin.snapshot.store, &*remote.store];
+    // The newer store first: the older may have been retired because it is damaged.
+    let mut stores = vec![&*remote.store, &*origin.snapshot.store];
     stores.dedup_by_key(|store| store.dir());
     staged.stage.borrow_from(&stores)?;
     let repo = staged.stage.open()?;

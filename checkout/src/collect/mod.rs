@@ -25,6 +25,8 @@ use crate::{CollectError, CommitLimits, Reason, Refusal};
 /// One changed path.
 pub(crate) struct Edit {
     pub(crate) path: Vec<u8>,
+    /// The mode and object that were checked out, or `None` for an addition.
+    pub(crate) old: Option<(i32, Oid)>,
     /// The new mode and blob, or `None` for a deletion.
     pub(crate) new: Option<(i32, Oid)>,
 }
@@ -218,7 +220,7 @@ impl Walk<'_> {
         if let Some(Entry::Blob(old)) = old {
             self.found.largest = self.found.largest.max(old.stamp.size);
         }
-        self.found.edits.push(Edit { path: path.to_vec(), new });
+        self.found.edits.push(Edit { path: path.to_vec(), old: old.and_then(Entry::object), new });
         Ok(())
     }
 

@@ -6,7 +6,6 @@ use std::time::Instant;
 use git2::{Oid, Repository};
 
 use super::{History, Snapshot, Store};
-use crate::limits::HISTORY_DEPTH;
 use crate::remote::{DownloadError, Link, Refs};
 use crate::repos::{Home, Target};
 use crate::task::Cancel;
@@ -25,6 +24,7 @@ pub(super) struct Listing {
 pub(super) struct Fetch<'a> {
     pub(super) home: &'a Home,
     pub(super) target: &'a Target,
+    pub(super) depth: i32,
     pub(super) cancel: &'a Cancel,
 }
 
@@ -88,18 +88,23 @@ impl Fetch<'_> {
         let limit = self.home.settings.checkout_bytes;
         let (downloaded, tip) = match self.need(store, repo, &refs)? {
             Need::Nothing(snapshot) => return Ok(Some(snapshot)),
-            Need::Commits { name, tip } => {
-                (listed.download(&[name], HISTORY_DEPTH, limit), Some(tip))
-            }
+            Need::Commits { name, tip } => (listed.download(&[name], self.depth, limit), Some(tip)),
             Need::Tags { names, .. } => (listed.download(&names, 0, limit), None),
         };
+        // Before a failure is shared: one that our own caller brought about is nobody else's.
+        if downloaded.is_err() {
+            self.cancel.check()?;
+        }
         downloaded.map_err(|error| match error {
-            DownloadError::Remote(cause) => self.failed(cause),
+            DownloadError::Remote(cause) => {
+                *listing = Some(Listing { asked, refs: Err(cause.clone()) });
+                self.failed(cause)
+            }
             DownloadError::TooLarge => CheckoutError::TooLarge { limit, unit: "bytes" },
             DownloadError::Other(error) => error.into(),
         })?;
         if let Some(tip) = tip {
-            repo.reference(&tip_ref(tip), tip, true, "")?;
+            repo.reference(&tip_ref(tip, self.depth), tip, true, "")?;
         }
         Ok(None)
     }
@@ -122,7 +127,7 @@ impl Fetch<'_> {
         let odb = repo.odb()?;
         let history = match tip {
             // Having the commit is not enough: it may have come as the far end of another branch.
-            Some(tip) if repo.find_reference(&tip_ref(tip)).is_err() => {
+            Some(tip) if repo.find_reference(&tip_ref(tip, self.depth)).is_err() => {
                 return Ok(Need::Commits { name, tip });
             }
             Some(tip) => History::of(&odb, tip)?,
@@ -140,6 +145,7 @@ impl Fetch<'_> {
             source: source.map(str::to_owned),
             branch_exists,
             remote_is_empty: refs.branches.is_empty(),
+            depth: self.depth,
             history,
             tags,
             packs: store.packs()?,
@@ -156,8 +162,8 @@ impl Fetch<'_> {
     }
 }
 
-/// Marks a commit whose history was fetched in full. Naming it by id, not by branch, lets branches
-/// at one commit share a fetch, and keeps `a` and `a/b` from colliding.
-fn tip_ref(tip: Oid) -> String {
-    format!("refs/tips/{tip}")
+/// Marks a commit whose history was fetched to `depth`. Naming it by id, not by branch, lets
+/// branches at one commit share a fetch, and keeps `a` and `a/b` from colliding.
+fn tip_ref(tip: Oid, depth: i32) -> String {
+    format!("refs/tips/{tip}-{depth}")
 }

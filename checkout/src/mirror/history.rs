@@ -22,7 +22,7 @@ impl History {
         let mut generation = vec![tip];
         for depth in 1..=HISTORY_DEPTH {
             for commit in std::mem::take(&mut generation) {
-                let parents = parents(odb, commit)?;
+                let parents = parents(odb.read(commit)?.data())?;
                 if parents.iter().all(|parent| depth < HISTORY_DEPTH && odb.exists(*parent)) {
                     generation.extend(parents.into_iter().filter(|id| history.commits.insert(*id)));
                 } else {
@@ -39,8 +39,7 @@ impl History {
 }
 
 /// A commit's parents as stored. `Commit::parent_ids` hides those beyond the mirror's boundary.
-fn parents(odb: &Odb<'_>, commit: Oid) -> Result<Vec<Oid>, git2::Error> {
-    let object = odb.read(commit)?;
-    let ids = object.data().lines().skip(1).map_while(|line| line.strip_prefix(b"parent "));
+pub(crate) fn parents(commit: &[u8]) -> Result<Vec<Oid>, git2::Error> {
+    let ids = commit.lines().skip(1).map_while(|line| line.strip_prefix(b"parent "));
     ids.map(|id| Oid::from_str(&id.to_str_lossy())).collect()
 }

@@ -14,7 +14,7 @@ use git2::Oid;
 use sandstep_policy::Connection;
 
 use self::fetch::{Fetch, Listing};
-pub(crate) use self::history::History;
+pub(crate) use self::history::{History, parents};
 pub(crate) use self::store::{Pack, Store};
 use crate::repos::{Home, Target};
 use crate::task::{blocking, lock};
@@ -41,6 +41,8 @@ pub(crate) struct Snapshot {
     pub(crate) source: Option<String>,
     pub(crate) branch_exists: bool,
     pub(crate) remote_is_empty: bool,
+    /// How many commits deep the server was asked to go. `history` stops at what a step sees.
+    pub(crate) depth: i32,
     pub(crate) history: History,
     /// The full names and ids of the tags that point into `history`.
     pub(crate) tags: Vec<(String, Oid)>,
@@ -109,6 +111,7 @@ impl Mirrors {
         &self,
         home: &Arc<Home>,
         target: &Target,
+        depth: i32,
     ) -> Result<Snapshot, CheckoutError> {
         let (arrived, key) = (Instant::now(), Key::of(&target.connection));
         let mirror = {
@@ -123,8 +126,10 @@ impl Mirrors {
             let Mirror { store, listing } = &mut *mirror;
             // A listing that was asked for before this request arrived may be out of date.
             listing.take_if(|listing| listing.asked < arrived);
-            let fetch = Fetch { home: &home, target: &target, cancel };
-            if let Some(used) = store.clone().filter(|store| store.is_fit()) {
+            let fetch = Fetch { home: &home, target: &target, depth, cancel };
+            if let Some(used) =
+                store.clone().filter(|store| store.is_fit(home.settings.mirrors_bytes))
+            {
                 match fetch.run(&used, listing) {
                     Err(CheckoutError::Storage(error)) if !cancel.is_set() => {
                         let connection = &target.connection.name;

@@ -93,10 +93,13 @@ impl Store {
         Ok(packs)
     }
 
-    /// Whether more should be fetched into this store.
-    pub(super) fn is_fit(&self) -> bool {
-        !self.retired.load(Ordering::Relaxed)
-            && self.packs().is_ok_and(|packs| packs.len() < MAX_PACKS)
+    /// Whether more should be fetched into this store, where mirrors may take `max_bytes`.
+    pub(super) fn is_fit(&self, max_bytes: u64) -> bool {
+        let Ok(packs) = self.packs() else { return false };
+        let sizes = || packs.iter().map(|pack| pack.bytes);
+        // A repository that is over the limit by itself would otherwise be fetched anew each time.
+        let bloated = sizes().sum::<u64>() > max_bytes.max(2 * sizes().max().unwrap_or(0));
+        !self.retired.load(Ordering::Relaxed) && packs.len() < MAX_PACKS && !bloated
     }
 
     pub(crate) fn retire(&self) {

@@ -23,6 +23,8 @@ use crate::scratch::Scratch;
 use crate::task::Cancel;
 use crate::{CheckoutError, Owner, StorageError};
 
+const BLOCK_BYTES: u64 = 4096;
+
 /// Files that no step has touched.
 pub(crate) struct Tree {
     dir: Scratch,
@@ -58,9 +60,11 @@ impl Tree {
         Ok(self)
     }
 
-    /// Roughly the disk space in use.
+    /// The disk space in use, erring on the high side.
     pub(crate) fn bytes(&self) -> u64 {
-        self.listing.bytes + self.packs.iter().map(|pack| pack.bytes).sum::<u64>()
+        // Small files cost far more than their size: each is rounded up to a block.
+        let slack = self.listing.count as u64 * BLOCK_BYTES;
+        self.listing.bytes + slack + self.packs.iter().map(|pack| pack.bytes).sum::<u64>()
     }
 
     pub(crate) fn hand_over(

@@ -15,7 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use super::{
     ATTRIBUTES, Blob, Entry, Listing, Rules, Stamp, Tree, check_path, give, join, mode, open_dir,
 };
-use crate::limits::{CHECKOUT_ENTRIES, PATH_BYTES, RULE_BYTES, large_file_turn};
+use crate::limits::{CHECKOUT_ENTRIES, RULE_BYTES, large_file_turn};
 use crate::mirror::Snapshot;
 use crate::remove::remove_at;
 use crate::task::Cancel;
@@ -27,6 +27,9 @@ const BACKDATE: Duration = Duration::from_secs(2);
 
 /// The longest name that Linux's file systems take.
 const NAME_BYTES: usize = 255;
+
+/// The longest link that Linux makes. With less, a step could commit one that stops all checkouts.
+const LINK_BYTES: usize = 4095;
 
 pub(super) fn update(
     tree: &mut Tree,
@@ -194,7 +197,7 @@ impl Writer<'_> {
         let mut on_disk = id;
         let mut lfs = false;
         if mode == mode::LINK {
-            if stored.is_empty() || stored.len() > PATH_BYTES || stored.contains(&0) {
+            if stored.is_empty() || stored.len() > LINK_BYTES || stored.contains(&0) {
                 return Err(refused(path, Reason::SpecialFile));
             }
             rustix::fs::symlinkat(stored, dir, name)?;

@@ -111,7 +111,11 @@ impl Engine {
 
     /// The image that `name` stands for, if it is on this host.
     pub async fn local_image(&self, name: &ImageRef) -> Result<Option<Arc<Image>>, SandboxError> {
-        match self.quick().inspect_image(&name.canonical()).await {
+        self.inspect(&name.canonical()).await
+    }
+
+    pub(crate) async fn inspect(&self, name: &str) -> Result<Option<Arc<Image>>, SandboxError> {
+        match self.quick().inspect_image(name).await {
             Ok(found) => Ok(Some(Arc::new(Image::read(found)?))),
             Err(DockerResponseServerError { status_code: 404, .. }) => Ok(None),
             Err(error) => Err(error.into()),

@@ -24,6 +24,7 @@ mod running;
 mod shape;
 mod start;
 mod sweep;
+mod trial;
 
 pub use cgroup::Counters;
 pub use engine::{Engine, RUNNER_LABEL, Settings};

@@ -1,0 +1,50 @@
+//! The HTTP API on the Unix socket. Nothing outside this module knows a route or a status.
+
+mod artifacts;
+mod body;
+mod jobs;
+mod openapi;
+mod reply;
+mod server;
+mod socket;
+mod status;
+mod steps;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, Uri};
+use axum::routing::{get, post};
+use sandstep_protocol::{ApiError, ErrorCode};
+
+use crate::runner::Runner;
+use reply::Failure;
+pub use server::Server;
+pub use socket::{Socket, SocketError};
+
+type State = axum::extract::State<Arc<Runner>>;
+
+fn routes(runner: Arc<Runner>) -> Router {
+    Router::new()
+        .route("/v1/shell", post(steps::shell))
+        .route("/v1/container-step", post(steps::container_step))
+        .route("/v1/jobs", get(jobs::list_jobs))
+        .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
+        .route("/v1/artifacts/{id}", get(artifacts::get_artifact))
+        .route("/v1/policy", get(status::policy))
+        .route("/v1/health", get(status::health))
+        .route("/v1/openapi.json", get(openapi::description))
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .with_state(runner)
+}
+
+async fn no_route(uri: Uri) -> Failure {
+    let message = format!("there is no route {:.200}; /v1/openapi.json lists them", uri.path());
+    ApiError::new(ErrorCode::NotFound, message).into()
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Failure {
+    let message = format!("{:.200} does not take {:.20}", uri.path(), method.as_str());
+    ApiError::new(ErrorCode::MethodNotAllowed, message).into()
+}

@@ -1,0 +1,42 @@
+//! The API's description, generated from the routes and their types.
+
+use axum::Json;
+use sandstep_protocol::{JobState, LastLine, Stream};
+use utoipa::OpenApi;
+
+use super::{artifacts, jobs, status, steps};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Sandstep runner", description = "HTTP/1.1 and JSON on a Unix socket."),
+    paths(
+        steps::shell,
+        steps::container_step,
+        jobs::list_jobs,
+        jobs::get_job,
+        jobs::cancel_job,
+        artifacts::get_artifact,
+        status::policy,
+        status::health,
+        description,
+    ),
+    components(schemas(JobState, LastLine, Stream))
+)]
+struct Api;
+
+/// Read this description
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, description = "OpenAPI 3.1.")))]
+pub async fn description() -> Json<utoipa::openapi::OpenApi> {
+    Json(Api::openapi())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_description_is_current() {
+        let text = Api::openapi().to_pretty_json().unwrap() + "\n";
+        expect_test::expect_file!["../../../docs/openapi.json"].assert_eq(&text);
+    }
+}

@@ -1,0 +1,120 @@
+//! Starting, serving and stopping.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandstep_checkout::{Repos, StorageError};
+use sandstep_policy::Policy;
+use sandstep_sandbox::{Engine, SandboxError, UnfitHost, User};
+use tokio::time::timeout;
+
+use crate::api::{Server, Socket, SocketError};
+use crate::jobs::Jobs;
+use crate::runner::Runner;
+use crate::store::{Artifacts, Records, StateDir, StateError, StoreError};
+
+/// How long containers and their files get to go at shutdown. The next start removes the rest.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
+/// Containers that may still be on their way out while every slot has a new one.
+const REMOVAL_BACKLOG: usize = 16;
+
+/// How a runner is set up.
+pub struct Config {
+    /// The rules.
+    pub policy: Policy,
+    /// Where it listens.
+    pub socket: PathBuf,
+    /// The group, by name or number, that may use the socket. By default the runner's own.
+    pub socket_group: Option<String>,
+    /// Where it keeps records, mirrors and sandboxes.
+    pub state_dir: PathBuf,
+    /// It serves one command and then stops, so it prepares nothing for later steps.
+    pub private: bool,
+}
+
+/// Why a runner did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The state directory is unusable or in use.
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// The records are unreadable.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The mirrors' directory is unusable.
+    #[error("cannot open the git mirrors: {0}")]
+    Mirrors(StorageError),
+    /// The engine is absent or of the wrong kind.
+    #[error(transparent)]
+    Host(#[from] UnfitHost),
+    /// A trial sandbox failed.
+    #[error(
+        "a trial sandbox failed: {0}; the engine must run on this host and see the state directory at the same path"
+    )]
+    Trial(SandboxError),
+    /// The socket cannot be made.
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+}
+
+/// A runner that is serving.
+pub struct Daemon {
+    runner: Arc<Runner>,
+    server: Server,
+    _state: StateDir,
+}
+
+impl Daemon {
+    /// Checks the host, clears what a crash left behind, and starts to serve.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let state = StateDir::open(&config.state_dir)?;
+        let records = Records::open(&state.records())?;
+        let artifacts = Artifacts::open(state.artifacts())?;
+        let limits = config.policy.limits();
+        let jobs = Jobs::new(limits);
+
+        let engine = Engine::open(sandstep_sandbox::Settings {
+            runner_id: state.runner_id().to_owned(),
+            directory: state.root().to_owned(),
+            max_containers: jobs.queue.slots() + REMOVAL_BACKLOG,
+            remove_tree: sandstep_checkout::remove_tree,
+        })
+        .await?;
+        // A private runner's one step is its trial.
+        if !config.private {
+            engine.trial().await.map_err(StartError::Trial)?;
+        }
+        let git = sandstep_checkout::Settings {
+            owner: User::for_step(None).as_owner(),
+            checkout_bytes: 10 << 30,
+            spares: if config.private { 0 } else { 2 },
+            network_timeout: limits.git_timeout,
+            mirrors_bytes: limits.mirrors_bytes,
+        };
+        let repos = Repos::open(&state.git(), git).map_err(StartError::Mirrors)?;
+
+        let id = state.runner_id().to_owned();
+        let policy = Arc::new(config.policy);
+        let runner = Arc::new(Runner { id, policy, engine, repos, jobs, records, artifacts });
+        runner.close_interrupted_jobs().await?;
+        let socket = Socket::bind(&config.socket, config.socket_group.as_deref())?;
+        Ok(Self { server: Server::start(socket, runner.clone()), runner, _state: state })
+    }
+
+    /// Refuses new and waiting jobs, and returns when the running ones have ended.
+    pub async fn drain(&self) {
+        self.runner.jobs.drain().await;
+    }
+
+    /// Interrupts the jobs that still run, answers their callers, and removes every container.
+    pub async fn stop(self) {
+        self.runner.jobs.interrupt().await;
+        self.server.stop().await;
+        match timeout(CLEAN_UP_TIMEOUT, self.runner.engine.close()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "the clean-up is left to the next start"),
+            Err(_) => tracing::warn!("the clean-up is slow, and is left to the next start"),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A job that has not ended.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use jiff::Timestamp;
+use sandstep_protocol::{ApiError, ErrorCode, Event, Job, JobState, Phase, PhaseTimes};
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::follow::{self, Follower, Outlet};
+use super::lock;
+use crate::admit::Admitted;
+
+/// More callers may join a job, but they get only its outcome.
+const MAX_FOLLOWERS: usize = 8;
+
+pub struct LiveJob {
+    pub id: Uuid,
+    progress: Mutex<Progress>,
+    /// `None` once the job has ended.
+    outlets: Mutex<Option<Vec<Outlet>>>,
+    /// A child of `interrupted`.
+    stop: CancellationToken,
+    interrupted: CancellationToken,
+    ended: SetOnce<Arc<Job>>,
+}
+
+struct Progress {
+    record: Job,
+    since: Instant,
+    times: PhaseTimes,
+}
+
+impl Progress {
+    /// Books the time since the last call to the current phase.
+    fn settle(&mut self) {
+        let now = Instant::now();
+        let spent = now.duration_since(std::mem::replace(&mut self.since, now));
+        *match self.record.phase.unwrap_or(Phase::Queue) {
+            Phase::Queue => &mut self.times.queue_ms,
+            Phase::Prepare => &mut self.times.prepare_ms,
+            Phase::Run => &mut self.times.run_ms,
+            Phase::Collect => &mut self.times.collect_ms,
+            Phase::Push => &mut self.times.push_ms,
+        } += spent.as_micros() as f64 / 1000.0;
+    }
+}
+
+impl LiveJob {
+    pub fn new(step: &Admitted, interrupted: &CancellationToken) -> Self {
+        let id = Uuid::now_v7();
+        let record = Job {
+            id: id.to_string(),
+            kind: step.work.kind(),
+            state: JobState::Queued,
+            phase: Some(Phase::Queue),
+            team: step.team.name().to_owned(),
+            connection: step.connection.name.clone(),
+            image: step.requested_image.clone(),
+            image_id: None,
+            command: step.work.command().map(str::to_owned),
+            branch: step.work.branch().map(ToString::to_string),
+            labels: step.labels.clone(),
+            created_at: Timestamp::now(),
+            finished_at: None,
+            artifact_id: None,
+            patch_artifact_id: None,
+            result: None,
+            error: None,
+        };
+        Self {
+            id,
+            progress: Mutex::new(Progress {
+                record,
+                since: Instant::now(),
+                times: Default::default(),
+            }),
+            outlets: Mutex::new(Some(Vec::new())),
+            stop: interrupted.child_token(),
+            interrupted: interrupted.clone(),
+            ended: SetOnce::new(),
+        }
+    }
+
+    pub fn record(&self) -> Job {
+        lock(&self.progress).record.clone()
+    }
+
+    pub fn state(&self) -> JobState {
+        lock(&self.progress).record.state
+    }
+
+    pub fn set_image_id(&self, id: &str) {
+        lock(&self.progress).record.image_id = Some(id.to_owned());
+    }
+
+    pub async fn enter(&self, phase: Phase) {
+        {
+            let mut progress = lock(&self.progress);
+            progress.settle();
+            progress.record.phase = Some(phase);
+            progress.record.state = JobState::Running;
+        }
+        self.publish(&Event::Phase { phase }, 0).await;
+    }
+
+    pub fn times(&self) -> PhaseTimes {
+        let mut progress = lock(&self.progress);
+        progress.settle();
+        progress.times.clone()
+    }
+
+    pub fn follow(&self) -> Follower {
+        let (outlet, follower) = follow::pair();
+        if let Some(outlets) = &mut *lock(&self.outlets) {
+            outlets.retain(|outlet| !outlet.is_closed());
+            if outlets.len() < MAX_FOLLOWERS {
+                outlets.push(outlet);
+            }
+        }
+        follower
+    }
+
+    pub fn is_followed(&self) -> bool {
+        lock(&self.outlets).iter().flatten().any(|outlet| !outlet.is_closed())
+    }
+
+    /// Tells the followers of an event that carries `output` bytes of the step's.
+    pub async fn publish(&self, event: &Event, output: u64) {
+        let outlets = lock(&self.outlets).clone().unwrap_or_default();
+        if !outlets.is_empty() {
+            let line = follow::line(event);
+            for outlet in outlets {
+                outlet.send(line.clone(), output).await;
+            }
+        }
+    }
+
+    pub fn cancel(&self) {
+        self.stop.cancel();
+    }
+
+    /// Returns, with the error that the job must end in, once it is told to stop.
+    pub async fn stopped(&self) -> ApiError {
+        self.stop.cancelled().await;
+        match self.interrupted.is_cancelled() {
+            true => interrupted(),
+            false => ApiError::new(ErrorCode::Cancelled, "the job was cancelled"),
+        }
+    }
+
+    /// Does `work`, unless the job is told to stop first.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, ApiError> {
+        tokio::select! {
+            biased;
+            error = self.stopped() => Err(error),
+            done = work => Ok(done),
+        }
+    }
+
+    pub(super) fn end(&self, whole: Arc<Job>) {
+        let _ = self.ended.set(whole);
+        *lock(&self.outlets) = None;
+    }
+
+    /// Waits for the job's final record.
+    pub async fn ended(&self) -> Arc<Job> {
+        self.ended.wait().await.clone()
+    }
+}
+
+pub fn interrupted() -> ApiError {
+    ApiError::new(ErrorCode::Interrupted, "the runner stopped before the job ended; send it again")
+}

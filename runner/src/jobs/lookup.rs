@@ -1,0 +1,67 @@
+//! Finding jobs, whether they have ended or not.
+
+use std::sync::Arc;
+
+use sandstep_protocol::{ApiError, ErrorCode, Job, JobQuery, JobState};
+
+use super::lock;
+use crate::runner::Runner;
+
+const DEFAULT_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 1000;
+
+impl Runner {
+    pub async fn job(&self, id: &str) -> Result<Job, ApiError> {
+        match self.jobs.get(id) {
+            Some(live) => Ok(live.record()),
+            None => self.records.whole(id).await?.ok_or_else(|| unknown(id)),
+        }
+    }
+
+    /// A job as it was last stored, without its result or error.
+    pub async fn brief(&self, id: &str) -> Result<Job, ApiError> {
+        self.records.brief(id).await?.ok_or_else(|| unknown(id))
+    }
+
+    /// Cancels the job if it has not ended, and waits for its record.
+    pub async fn cancel(&self, id: &str) -> Result<Arc<Job>, ApiError> {
+        let Some(live) = self.jobs.get(id) else { return self.job(id).await.map(Arc::new) };
+        live.cancel();
+        Ok(live.ended().await)
+    }
+
+    pub async fn list(&self, query: JobQuery) -> Result<Vec<Job>, ApiError> {
+        let limit = query.limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=LARGEST_PAGE).contains(&limit) {
+            let message = format!("limit: {limit} is not between 1 and {LARGEST_PAGE}");
+            return Err(ApiError::new(ErrorCode::InvalidRequest, message));
+        }
+        // The records do not tell a queued job from a running one.
+        if let Some(state @ (JobState::Queued | JobState::Running)) = query.state {
+            let wanted = |job: &Job| {
+                job.state == state
+                    && query.before.as_ref().is_none_or(|before| job.id < *before)
+                    && query.connection.as_ref().is_none_or(|name| job.connection == *name)
+            };
+            let live = lock(&self.jobs.live);
+            return Ok(live
+                .values()
+                .rev()
+                .map(|j| j.record())
+                .filter(wanted)
+                .take(limit)
+                .collect());
+        }
+        let stored = self.records.list(query, limit).await?.into_iter();
+        Ok(stored.map(|job| self.jobs.get(&job.id).map_or(job, |live| live.record())).collect())
+    }
+
+    /// How many unfinished jobs are in `state`.
+    pub fn count(&self, state: JobState) -> usize {
+        lock(&self.jobs.live).values().filter(|job| job.state() == state).count()
+    }
+}
+
+fn unknown(id: &str) -> ApiError {
+    ApiError::new(ErrorCode::NotFound, format!("there is no job {:?}", format!("{id:.80}")))
+}

@@ -1,0 +1,73 @@
+//! A container step. Anything but a result is an error.
+
+use sandstep_protocol::{ApiError, ContainerOutput, ErrorCode, Json};
+
+use super::excerpt::Excerpt;
+use super::execute::{Ran, Stop, execute};
+use super::prepare::{left_out, prepare};
+use super::result::Collector;
+use super::verdict::Verdict;
+use super::{Answer, Task};
+use crate::admit::{ContainerWork, Delivery};
+
+pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiError> {
+    let (ready, checkout) = prepare(task).await?;
+    let mut collector = Collector::new(&work.delivery, task.step.policy.limits());
+    let ran = execute(task, ready, Some(&mut collector)).await?;
+    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.delivery, collector);
+    let (usage, egress) = (ran.usage(task), ran.egress);
+    match outcome {
+        Ok((result, events)) => {
+            let (artifact_id, _) = task.runner.artifacts.of(task.job.id);
+            let (left_out, job_id) = (left_out(checkout.as_ref()), task.job.id.to_string());
+            let output =
+                ContainerOutput { result, events, artifact_id, left_out, job_id, usage, egress };
+            Answer::new(true, &output)
+        }
+        Err(error) => {
+            Err(ApiError { usage: Some(usage.into()), egress: Some(egress.into()), ..error })
+        }
+    }
+}
+
+fn outcome(
+    ran: &Ran,
+    Verdict { exit_code, code, explanation, oom_killed, .. }: Verdict,
+    delivery: &Delivery,
+    collector: Collector,
+) -> Result<(Json, Option<Vec<Json>>), ApiError> {
+    let explained = |code, what: &str| {
+        let code = if oom_killed && code != ErrorCode::StepTimedOut {
+            ErrorCode::OutOfMemory
+        } else {
+            code
+        };
+        let colon = if explanation.is_empty() { "" } else { ": " };
+        ApiError::new(code, format!("{what}{colon}{explanation}"))
+    };
+    let exited = |code, what: &str| ApiError {
+        exit_code: Some(exit_code),
+        ..explained(code, &format!("{what} (exit {exit_code})"))
+    };
+    Err(match &ran.stop {
+        // A sidecar that has answered is killed, so its exit code says nothing.
+        None if exit_code == 0 || matches!(delivery, Delivery::Sidecar(_)) => {
+            return collector.finish();
+        }
+        None | Some(Stop::Timeout) => exited(code, "container step failed"),
+        Some(Stop::Early(code @ ErrorCode::SidecarNotReady)) => {
+            exited(*code, "the sidecar ended before it was ready")
+        }
+        Some(Stop::Early(code)) => exited(*code, "the sidecar ended before it answered"),
+        Some(Stop::Status(status)) => {
+            let body = Excerpt::of(collector.text()).text();
+            explained(ErrorCode::SidecarFailed, &format!("the sidecar answered {status} ({body})"))
+        }
+        Some(Stop::Error(error)) => match error.code {
+            ErrorCode::SidecarNotReady | ErrorCode::SidecarFailed => {
+                explained(error.code, &error.message)
+            }
+            _ => (**error).clone(),
+        },
+    })
+}

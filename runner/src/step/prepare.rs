@@ -1,0 +1,129 @@
+//! Getting a step's sandbox, files and environment.
+
+use std::io;
+
+use futures_util::future::OptionFuture;
+use sandstep_checkout::{Checkout, CheckoutError};
+use sandstep_protocol::{ApiError, ErrorCode, Phase};
+use sandstep_sandbox::{Command, Image, Sandbox, SandboxError, Shape, User, WORKSPACE};
+
+use super::Task;
+use super::verdict::NO_SANDBOX;
+use crate::admit::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// The checkout's name in the workspace.
+const CHECKOUT: &str = "repo";
+
+/// A step that only needs starting.
+pub struct Ready {
+    pub sandbox: Sandbox,
+    pub command: Command,
+}
+
+/// An error that has the exit code [`NO_SANDBOX`] is the step's failure, not the runner's.
+pub async fn prepare(task: Task<'_>) -> Result<(Ready, Option<Checkout>), ApiError> {
+    let Task { runner, job, step, .. } = task;
+    job.enter(Phase::Prepare).await;
+    job.unless_stopped(async {
+        let files = async {
+            let branch = step.work.branch();
+            let files = branch.map(|branch| runner.repos.prepare(&step.connection, branch));
+            OptionFuture::from(files).await.transpose().map_err(no_checkout)
+        };
+        let sandbox = async { sandbox(task).await.map_err(no_sandbox) };
+        let (sandbox, files) = tokio::try_join!(sandbox, files)?;
+
+        let (place, owner) = (sandbox.workspace().join(CHECKOUT), sandbox.shape().user.as_owner());
+        let checkout = OptionFuture::from(files.map(|files| files.place(&place, owner))).await;
+        let checkout = checkout.transpose().map_err(no_checkout)?;
+        let command = command(task, &sandbox)?;
+        Ok((Ready { sandbox, command }, checkout))
+    })
+    .await?
+}
+
+async fn sandbox(Task { runner, job, step, image }: Task<'_>) -> Result<Sandbox, SandboxError> {
+    let limits = step.policy.limits();
+    let found = runner.engine.image(image, limits.pull_timeout).await?;
+    job.set_image_id(found.id());
+    let shape = Shape {
+        image: found,
+        user: User::for_step(image.user()),
+        memory: step.memory,
+        millicpus: step.millicpus,
+        pids: limits.pids,
+    };
+    runner.engine.start(shape).await
+}
+
+fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, ApiError> {
+    let image = &sandbox.shape().image;
+    let (program, args) = program(step.work.command(), image).map_err(no_sandbox)?;
+    let own = own_variables(&step.work, sandbox);
+    let own = own.map_err(|cause| no_sandbox(SandboxError::Storage(cause)))?;
+
+    let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+    let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", "sandbox")].map(pair));
+    env.extend_from_slice(image.env());
+    env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    env.extend(step.env.clone());
+    let directory = match step.work {
+        Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT}"),
+        Work::Container(_) => WORKSPACE.to_owned(),
+    };
+    Ok(Command { program, args, env, directory })
+}
+
+fn program(script: Option<&str>, image: &Image) -> Result<(String, Vec<String>), SandboxError> {
+    match (script, image.entrypoint()) {
+        // Without `--`, the shell would take a script that starts with a dash for its own option.
+        (Some(script), _) => Ok(("sh".into(), ["-c", "--", script].map(Into::into).into())),
+        (None, [program, args @ ..]) => Ok((program.clone(), args.to_vec())),
+        (None, []) => {
+            Err(SandboxError::ImageUnfit("it has no ENTRYPOINT or CMD; give a command".into()))
+        }
+    }
+}
+
+/// The variables that the runner sets, after making what they name.
+fn own_variables(work: &Work, sandbox: &Sandbox) -> io::Result<Vec<(&'static str, String)>> {
+    let Work::Container(work) = work else {
+        let home = sandbox.add_directory("home")?;
+        sandbox.set_home(&home)?;
+        return Ok(vec![("HOME", home), ("TMPDIR", sandbox.add_directory("tmp")?)]);
+    };
+    let mut variables = vec![("HOME", "/tmp".into()), ("TMPDIR", "/tmp".into())];
+    let inputs = work.inputs.as_str();
+    if fits_in_a_variable(INPUT_VARIABLE, inputs) {
+        variables.push((INPUT_VARIABLE, inputs.to_owned()));
+    }
+    if work.input_file {
+        variables.push((INPUT_FILE_VARIABLE, sandbox.add_file("input.json", inputs.as_bytes())?));
+    }
+    Ok(variables)
+}
+
+pub fn no_sandbox(error: SandboxError) -> ApiError {
+    let (code, exit_code) = match error {
+        SandboxError::DockerDown(_) => (ErrorCode::DockerUnavailable, None),
+        SandboxError::Storage(_) => (ErrorCode::StorageFailed, None),
+        SandboxError::ImageUnavailable { .. } => (ErrorCode::ImageUnavailable, Some(NO_SANDBOX)),
+        _ => (ErrorCode::SandboxFailed, Some(NO_SANDBOX)),
+    };
+    ApiError { exit_code, ..ApiError::new(code, error) }
+}
+
+fn no_checkout(error: CheckoutError) -> ApiError {
+    let code = match error {
+        CheckoutError::Storage(_) => ErrorCode::StorageFailed,
+        _ => ErrorCode::CheckoutFailed,
+    };
+    ApiError { retryable: error.retryable(), ..ApiError::new(code, error) }
+}
+
+/// The submodules and LFS files that the checkout lacks.
+pub fn left_out(checkout: Option<&Checkout>) -> Vec<String> {
+    let lacking = checkout.map(Checkout::left_out).into_iter();
+    lacking.flat_map(|lacking| lacking.submodules.iter().chain(&lacking.lfs)).cloned().collect()
+}

@@ -1,0 +1,99 @@
+//! How a step ended. Exit codes can be faked, so the cause comes from the runner's own clock and
+//! from the cgroup.
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use sandstep_protocol::{Egress, ErrorCode};
+use sandstep_sandbox::{End, Exit};
+
+use super::execute::{Ran, Stop};
+use crate::admit::Admitted;
+
+const TIMED_OUT: i32 = 124;
+/// The exit code of a step whose container could not be had, or was lost.
+pub const NO_SANDBOX: i32 = 125;
+const NOT_FOUND: i32 = 127;
+/// How many refused hosts a summary names.
+const NAMED_HOSTS: usize = 5;
+
+pub struct Verdict {
+    pub exit_code: i32,
+    pub signal: Option<String>,
+    pub timed_out: bool,
+    pub oom_killed: bool,
+    /// What a container step throws if it has failed.
+    pub code: ErrorCode,
+    /// The causes that the runner knows of, then the step's own words.
+    pub explanation: String,
+}
+
+impl Verdict {
+    pub fn of(ran: &Ran, step: &Admitted) -> Self {
+        let counters = &ran.finished.counters;
+        let timed_out = matches!(ran.stop, Some(Stop::Timeout));
+        let oom_killed = counters.oom_kills.is_some_and(|kills| kills > 0);
+        let mut signal = None;
+        let (exit_code, mut code, cause) = match ran.finished.end {
+            _ if timed_out => {
+                let cause = format!("timed out after {} ms", step.timeout.as_millis());
+                (TIMED_OUT, ErrorCode::StepTimedOut, Some(cause))
+            }
+            End::Exited(Exit::Code(code)) => (code.into(), ErrorCode::StepFailed, None),
+            End::Exited(Exit::Signal(number)) => {
+                signal = Some(signal_name(number));
+                // When the runner did the killing, it has a better reason to give.
+                let told = oom_killed || matches!(ran.stop, Some(Stop::Status(_) | Stop::Error(_)));
+                let cause = (!told).then(|| format!("killed by {}", signal_name(number)));
+                (128 + i32::from(number), ErrorCode::StepFailed, cause)
+            }
+            End::Exited(Exit::NotStarted(errno)) => not_started(Errno::from_raw(errno), step),
+            End::Lost => {
+                let cause = "the container was lost: it was killed, or Docker stopped".to_owned();
+                (NO_SANDBOX, ErrorCode::SandboxFailed, Some(cause))
+            }
+        };
+        if oom_killed && !timed_out {
+            code = ErrorCode::OutOfMemory;
+        }
+        let causes = [
+            cause,
+            oom_killed.then(|| format!("out of memory: killed at the limit of {}", step.memory)),
+            (counters.refused_forks.is_some_and(|forks| forks > 0))
+                .then(|| format!("reached the limit of {} processes", step.policy.limits().pids)),
+            refused_hosts(&ran.egress),
+            Some(ran.quote.clone()).filter(|quote| !quote.is_empty()),
+        ];
+        let explanation = causes.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        Self { exit_code, signal, timed_out, oom_killed, code, explanation }
+    }
+}
+
+fn not_started(errno: Errno, step: &Admitted) -> (i32, ErrorCode, Option<String>) {
+    let (exit_code, cause) = match (errno, step.work.command()) {
+        (Errno::ENOENT, Some(_)) => (NOT_FOUND, "the image has no sh to run the command".into()),
+        (Errno::ENOENT, None) => {
+            (NOT_FOUND, "the image lacks its entrypoint, or that file's interpreter".into())
+        }
+        (_, Some(_)) => (NO_SANDBOX, format!("sh could not be started: {}", errno.desc())),
+        (_, None) => (NO_SANDBOX, format!("the entrypoint could not be started: {}", errno.desc())),
+    };
+    (exit_code, ErrorCode::StepFailed, Some(cause))
+}
+
+fn signal_name(number: u8) -> String {
+    let known = Signal::try_from(i32::from(number));
+    known.map_or_else(|_| format!("SIG{number}"), |signal| signal.as_str().to_owned())
+}
+
+fn refused_hosts(egress: &Egress) -> Option<String> {
+    let named = egress.refused.iter().take(NAMED_HOSTS).map(|refused| match refused.port {
+        Some(port) => format!("{} port {port} ({})", refused.host, refused.reason),
+        None => format!("{} ({})", refused.host, refused.reason),
+    });
+    let named = named.collect::<Vec<_>>().join(", ");
+    match egress.refused.len() {
+        0 => None,
+        1..=NAMED_HOSTS => Some(format!("egress was refused to {named}")),
+        all => Some(format!("egress was refused to {named} and {} more", all - NAMED_HOSTS)),
+    }
+}

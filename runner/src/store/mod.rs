@@ -1,0 +1,34 @@
+//! What the runner keeps on disk.
+
+mod artifacts;
+mod log;
+mod records;
+mod state_dir;
+
+use std::io;
+
+use sandstep_protocol::{ApiError, ErrorCode};
+
+pub use artifacts::{Artifact, Artifacts};
+pub use log::LogWriter;
+pub use records::{Key, Records};
+pub use state_dir::{StateDir, StateError};
+
+/// The state directory let us down.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use the job records: {0}")]
+    Database(#[from] rusqlite::Error),
+    #[error("a job record is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("the job records have format {0}, which a later release wrote; upgrade the runner")]
+    Newer(u32),
+    #[error("cannot use the state directory: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        Self::new(ErrorCode::StorageFailed, error)
+    }
+}

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::{BranchError, ImageError, MemoryError, PatternError, ReadError, RemoteError};
+use crate::{
+    BranchError, EgressError, ImageError, MemoryError, PatternError, ReadError, RemoteError,
+};
 
 const EXCERPT_CHARS: usize = 200;
 const LISTED_ITEMS: usize = 20;
@@ -85,6 +87,9 @@ pub enum Problem {
     /// A key of `image_users` that could never apply.
     #[error("image_users names {0:?}, which the team may not run; add it to images")]
     UserOfUnlistedImage(String),
+    /// A bad value in `egress`, `egress_mode` or `private_ranges`.
+    #[error(transparent)]
+    Egress(#[from] EgressError),
     /// A bad `max_memory`.
     #[error(transparent)]
     Memory(#[from] MemoryError),

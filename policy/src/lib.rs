@@ -1,4 +1,4 @@
-//! The policy file, and pure decisions on images, paths and limits.
+//! The policy file, and pure decisions on images, hosts, paths and limits.
 //!
 //! Text is parsed once, into [`Branch`], [`ImageRef`], [`MemoryLimit`] or a whole [`Policy`].
 //! A [`Team`] then answers each question with a permit or a typed refusal. Apart from
@@ -8,6 +8,7 @@
 
 mod branch;
 mod connection;
+mod egress;
 mod error;
 mod image;
 mod image_rules;
@@ -22,6 +23,10 @@ mod team;
 
 pub use branch::{Branch, BranchError};
 pub use connection::{Author, Connection, Credentials};
+pub use egress::{
+    AddressRange, Dial, EgressEntry, EgressError, EgressMode, EgressPermit, EgressReason,
+    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, is_public,
+};
 pub use error::{PolicyError, Problem, UnknownConnection};
 pub use image::{ImageError, ImageRef};
 pub use image_rules::{AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageRefusal, ImageRule};

@@ -130,6 +130,11 @@ impl Policy {
         self.teams.values()
     }
 
+    /// Settings that are valid but may not be what was meant, a sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        self.teams().flat_map(|team| team.warnings()).collect()
+    }
+
     /// The runner-wide limits.
     pub fn limits(&self) -> &Limits {
         &self.limits

@@ -10,7 +10,10 @@ use crate::image::ImagePattern;
 use crate::image_rules::{ImageRules, Pins};
 use crate::patterns::Pattern;
 use crate::source::{Source, Text};
-use crate::{AllowedImage, BUILTIN_IMAGES, Branch, ImageRef, ImageRefusal, MemoryLimit};
+use crate::{
+    AllowedImage, BUILTIN_IMAGES, Branch, EgressRights, EgressRules, ImageRef, ImageRefusal,
+    MemoryLimit,
+};
 
 /// A `[teams.NAME]` table, as written.
 #[derive(Default, Deserialize)]
@@ -23,6 +26,9 @@ pub(crate) struct TeamTable {
     max_memory: Option<Text>,
     protected_paths: Vec<Text>,
     push_branches: Option<Vec<Text>>,
+    egress: Option<Vec<Text>>,
+    egress_mode: Option<Text>,
+    private_ranges: Vec<Text>,
 }
 
 /// What the steps of one team may do.
@@ -33,6 +39,9 @@ pub struct Team {
     max_memory: MemoryLimit,
     protected_paths: Vec<Pattern>,
     push_branches: Option<Vec<Pattern>>,
+    egress: Option<Arc<EgressRules>>,
+    /// Whether the table has `egress_mode` or `private_ranges`.
+    tunes_egress: bool,
 }
 
 /// A team's effective rights, for display.
@@ -53,6 +62,8 @@ pub struct Rights {
     pub protected_paths: Vec<String>,
     /// Branches that may be pushed; `None` is any.
     pub push_branches: Option<Vec<String>>,
+    /// Where steps may connect; `None` is nowhere.
+    pub egress: Option<EgressRights>,
 }
 
 /// A step asked for more memory than its team may have.
@@ -117,12 +128,16 @@ impl Team {
         }
         let max_memory = source.optional(&table.max_memory, MemoryLimit::parse)?;
         let push_branches = table.push_branches.as_ref();
+        let (entries, mode) = (table.egress.as_deref(), &table.egress_mode);
+        let egress = EgressRules::read(source, entries, mode, &table.private_ranges)?;
         Ok(Self {
             name: name.to_owned(),
             images,
             max_memory: max_memory.unwrap_or(MemoryLimit::DEFAULT_MAX),
             protected_paths: source.values(&table.protected_paths, Pattern::path)?,
             push_branches: push_branches.map(|b| source.values(b, Pattern::branch)).transpose()?,
+            egress: egress.map(Arc::new),
+            tunes_egress: mode.is_some() || !table.private_ranges.is_empty(),
         })
     }
 
@@ -172,6 +187,19 @@ impl Team {
         }
     }
 
+    /// Where the team's steps may connect. `None`, with no `egress` key, is nowhere.
+    pub fn egress(&self) -> Option<&Arc<EgressRules>> {
+        self.egress.as_ref()
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let idle =
+            "with no egress key it has no egress, whatever egress_mode and private_ranges say";
+        let warnings = self.egress.iter().flat_map(|rules| rules.warnings());
+        let warnings = warnings.chain((self.egress.is_none() && self.tunes_egress).then_some(idle));
+        warnings.map(|warning| format!("team {:?}: {warning}", self.name)).collect()
+    }
+
     /// The team's rights with every default filled in. They show nothing of other teams.
     pub fn rights(&self) -> Rights {
         let rules = &self.images;
@@ -185,6 +213,7 @@ impl Team {
             max_memory: self.max_memory.to_string(),
             protected_paths: written(&self.protected_paths),
             push_branches: self.push_branches.as_deref().map(written),
+            egress: self.egress.as_deref().map(EgressRules::rights),
         }
     }
 }

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod connections;
+mod egress;
+mod egress_parsers;
 mod file;
 mod images;
 mod parsers;

@@ -20,7 +20,7 @@ const SHM_BYTES: i64 = 16 << 20;
 
 pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> ContainerCreateBody {
     let control = directory.control_target();
-    let launch = Launch { socket: format!("{control}/socket") };
+    let launch = Launch { socket: format!("{control}/socket"), egress: None };
     ContainerCreateBody {
         image: Some(shape.image.id.clone()),
         entrypoint: Some(vec![format!("{control}/init")]),

@@ -17,6 +17,18 @@ pub const FRAME_BYTES: usize = 512;
 pub struct Launch {
     /// The runner's socket, as the sandbox sees it.
     pub socket: String,
+    /// With this, init starts as root with `NET_ADMIN`, `SETUID`, `SETGID` and `SETPCAP`, sets the
+    /// network up, and then becomes this account, with no capability.
+    pub egress: Option<Account>,
+}
+
+/// Who the step runs as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// The user, which may be 0.
+    pub uid: u32,
+    /// The only group.
+    pub gid: u32,
 }
 
 /// From the runner to init.
@@ -46,7 +58,8 @@ pub struct Command {
 /// From init to the runner.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// Confined and waiting. Carries the read ends of the step's stdout and stderr.
+    /// Confined and waiting. Carries the read ends of the step's stdout and stderr and, with
+    /// [`Launch::egress`], then the DNS UDP socket, the DNS TCP listener and the relay's listener.
     Ready,
     /// Init could not set the sandbox up.
     Unfit(String),

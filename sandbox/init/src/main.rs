@@ -4,15 +4,17 @@
 //! the kernel kills every other process of the sandbox.
 
 mod channel;
+mod network;
+mod privileges;
 mod step;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
-use sandstep_init::{Launch, Order, Report};
+use sandstep_init::{Account, Launch, Order, Report};
 
 use channel::Channel;
 
@@ -27,14 +29,17 @@ fn main() -> io::Result<()> {
     SigSet::all().thread_block()?;
     let launch: Launch = serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
     let mut channel = Channel::connect(&launch.socket)?;
-    if let Err(cause) = confine() {
-        return channel.send(&Report::Unfit(cause.to_string()), &[]);
-    }
+    let sockets = match prepare(launch.egress) {
+        Ok(sockets) => sockets,
+        Err(cause) => return channel.send(&Report::Unfit(cause.to_string()), &[]),
+    };
 
     // Made under the final uid, or the step could not open /dev/stdout.
     let (stdout, stderr) = (io::pipe()?, io::pipe()?);
-    channel.send(&Report::Ready, &[stdout.0.as_fd(), stderr.0.as_fd()])?;
-    drop((stdout.0, stderr.0));
+    let handed: Vec<OwnedFd> =
+        [stdout.0.into(), stderr.0.into()].into_iter().chain(sockets).collect();
+    channel.send(&Report::Ready, &handed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(handed);
 
     let Some(Order::Run(command)) = channel.receive()? else { return Ok(()) };
     let exit = step::run(command, stdout.1, stderr.1, &mut channel)?;
@@ -43,6 +48,18 @@ fn main() -> io::Result<()> {
     // The runner reads the cgroup now, and the cgroup goes when init does.
     while channel.receive()?.is_some() {}
     Ok(())
+}
+
+/// Returns the sockets through which the runner is to serve the step's egress, if it has any.
+fn prepare(egress: Option<Account>) -> io::Result<Vec<OwnedFd>> {
+    let mut sockets = Vec::new();
+    if let Some(account) = egress {
+        sockets.extend(network::set_up()?);
+        privileges::drop_to(account)?;
+    }
+    // Last, because a change of uid resets whether a process is dumpable.
+    confine()?;
+    Ok(sockets)
 }
 
 fn confine() -> io::Result<()> {

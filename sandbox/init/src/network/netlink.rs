@@ -1,0 +1,56 @@
+//! Sends requests to the kernel and checks its acknowledgements.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use netlink_packet_core::{
+    ErrorBuffer, NLM_F_ACK, NLM_F_REQUEST, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader,
+    NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
+};
+
+/// Requests that go to the kernel in one datagram.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    acknowledgements: usize,
+}
+
+impl Batch {
+    pub fn push(&mut self, request: impl NetlinkSerializable, flags: u16) {
+        let mut header = NetlinkHeader::default();
+        header.flags = NLM_F_REQUEST | flags;
+        let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(request));
+        message.finalize();
+        let start = self.bytes.len();
+        self.bytes.resize(start + message.buffer_len(), 0);
+        message.serialize(&mut self.bytes[start..]);
+        self.acknowledgements += usize::from(flags & NLM_F_ACK != 0);
+    }
+
+    pub fn send(&self, protocol: SockProtocol) -> io::Result<()> {
+        let flags = SockFlag::SOCK_CLOEXEC;
+        let kernel = socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+        send(kernel.as_raw_fd(), &self.bytes, MsgFlags::empty())?;
+        let mut reply = [0; 4096];
+        for _ in 0..self.acknowledgements {
+            // The kernel has answered by the time that `send` returns, so waiting could only hang.
+            let length = recv(kernel.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT)?;
+            check(&reply[..length])?;
+        }
+        Ok(())
+    }
+}
+
+fn check(reply: &[u8]) -> io::Result<()> {
+    let reply = NetlinkBuffer::new_checked(reply).map_err(io::Error::other)?;
+    if reply.message_type() != NLMSG_ERROR {
+        return Err(io::Error::other("the kernel's reply is not an acknowledgement"));
+    }
+    match ErrorBuffer::new_checked(reply.payload()).map_err(io::Error::other)?.code() {
+        None => Ok(()),
+        Some(code) => Err(io::Error::from_raw_os_error(-code.get())),
+    }
+}

@@ -1,0 +1,133 @@
+//! The sandbox's nftables rules. In `nft`'s language:
+//!
+//! ```text
+//! chain redirect { type nat hook output priority -100
+//!     ip daddr != OWN_ADDRESS udp dport 53 redirect to :DNS_PORT
+//!     ip daddr != OWN_ADDRESS tcp dport 53 redirect to :DNS_PORT
+//!     ip daddr != OWN_ADDRESS ip daddr != 127.0.0.0/8 meta l4proto tcp redirect to :RELAY_PORT }
+//! chain refuse { type filter hook output priority 0
+//!     ip daddr != OWN_ADDRESS ip daddr != 127.0.0.0/8 drop }
+//! ```
+
+use std::io;
+
+use netlink_packet_core::{DefaultNla, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
+use netlink_packet_netfilter::nftables::{
+    ChainAttribute, ChainMessage, Cmp, DataAttribute, Expressions, Hook, HookNumber, Immediate,
+    InetHookNumber, Meta, MetaKey, NfTablesMessage, Operator, Payload, Register, RuleAttribute,
+    RuleMessage, TableAttribute, TableMessage, Verdict, VerdictAttribute,
+};
+use netlink_packet_netfilter::none::ControlMessage;
+use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProtoFamily};
+use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_DROP, NFNL_SUBSYS_NFTABLES};
+use nix::sys::socket::SockProtocol;
+
+use super::netlink::Batch;
+use super::{DNS_PORT, OWN_ADDRESS, RELAY_PORT};
+
+const TABLE: &str = "sandstep";
+const NETWORK_HEADER: u32 = 1;
+const TRANSPORT_HEADER: u32 = 2;
+const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
+
+type Clause = Vec<Expressions>;
+
+pub fn add() -> io::Result<()> {
+    let dns = |number| [not_own(), protocol(number), port(53), redirect_to(DNS_PORT)];
+    let relayed = [not_own(), not_loopback(), protocol(IPPROTO_TCP), redirect_to(RELAY_PORT)];
+    let table = TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
+    let changes = [
+        NfTablesMessage::NewTable(table),
+        chain("redirect", "nat", -100),
+        rule("redirect", dns(IPPROTO_UDP)),
+        rule("redirect", dns(IPPROTO_TCP)),
+        rule("redirect", relayed),
+        // A datagram dropped on output fails its `send`, so a QUIC client falls back at once.
+        chain("refuse", "filter", 0),
+        rule("refuse", [not_own(), not_loopback(), discard()]),
+    ];
+
+    let bracket = |message: ControlMessage| {
+        let subsystem = NFNL_SUBSYS_NFTABLES as u16;
+        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, subsystem);
+        NetfilterMessage::new(header, message)
+    };
+    let mut batch = Batch::default();
+    batch.push(bracket(ControlMessage::BatchBegin), 0);
+    for change in changes {
+        let header = NetfilterHeader::new(NetfilterProtoFamily::IPv4, 0, 0);
+        batch.push(NetfilterMessage::new(header, change), NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND);
+    }
+    batch.push(bracket(ControlMessage::BatchEnd), 0);
+    batch.send(SockProtocol::NetlinkNetFilter)
+}
+
+fn chain(name: &str, kind: &str, priority: i32) -> NfTablesMessage {
+    let output = Hook::Number(HookNumber::Inet(InetHookNumber::LocalOut));
+    let attributes = vec![
+        ChainAttribute::Table(TABLE.into()),
+        ChainAttribute::Name(name.into()),
+        ChainAttribute::Type(kind.into()),
+        ChainAttribute::Hook(vec![output, Hook::Priority(priority.cast_unsigned())]),
+    ];
+    NfTablesMessage::NewChain(ChainMessage { attributes })
+}
+
+fn rule(chain: &str, clauses: impl IntoIterator<Item = Clause>) -> NfTablesMessage {
+    let attributes = vec![
+        RuleAttribute::Table(TABLE.into()),
+        RuleAttribute::Chain(chain.into()),
+        RuleAttribute::Expressions(clauses.into_iter().flatten().map(Into::into).collect()),
+    ];
+    NfTablesMessage::NewRule(RuleMessage { attributes })
+}
+
+fn not_own() -> Clause {
+    field(NETWORK_HEADER, 16, Operator::NotEqual, &OWN_ADDRESS.octets())
+}
+
+fn not_loopback() -> Clause {
+    field(NETWORK_HEADER, 16, Operator::NotEqual, &[127])
+}
+
+fn port(number: u16) -> Clause {
+    field(TRANSPORT_HEADER, 2, Operator::Equal, &number.to_be_bytes())
+}
+
+fn protocol(number: i32) -> Clause {
+    let load = vec![Meta::Key(MetaKey::L4Proto), Meta::DestinationRegister(Register::Reg1)];
+    vec![Expressions::Meta(load), compare(Operator::Equal, &[number as u8])]
+}
+
+fn field(header: u32, offset: u32, operator: Operator, value: &[u8]) -> Clause {
+    let load = vec![
+        Payload::DestinationRegister(Register::Reg1),
+        Payload::Base(header),
+        Payload::Offset(offset),
+        Payload::Len(value.len() as u32),
+    ];
+    vec![Expressions::Payload(load), compare(operator, value)]
+}
+
+fn compare(operator: Operator, value: &[u8]) -> Expressions {
+    let value = Cmp::Data(DataAttribute::Value(value.into()));
+    Expressions::Cmp(vec![Cmp::SourceRegister(Register::Reg1), Cmp::Op(operator), value])
+}
+
+fn redirect_to(port: u16) -> Clause {
+    let register = u32::from(Register::Reg1).to_be_bytes();
+    let attributes = vec![DefaultNla::new(NFTA_REDIR_REG_PROTO_MIN, register.into())];
+    vec![
+        store(Register::Reg1, DataAttribute::Value(port.to_be_bytes().into())),
+        Expressions::Other { expression_type: "redir".into(), attributes },
+    ]
+}
+
+fn discard() -> Clause {
+    let verdict = VerdictAttribute::Code(Verdict::Other(NF_DROP.cast_unsigned()));
+    vec![store(Register::Verdict, DataAttribute::Verdict(vec![verdict]))]
+}
+
+fn store(register: Register, data: DataAttribute) -> Expressions {
+    Expressions::Immediate(vec![Immediate::DestinationRegister(register), Immediate::Data(data)])
+}

@@ -158,7 +158,7 @@ impl Client {
     async fn send(&self, head: Builder, body: Vec<u8>) -> Result<Incoming, ClientError> {
         let request = head.header(HOST, "localhost").body(Full::new(Bytes::from(body)));
         let request = request.map_err(unsendable)?;
-        let connect = async { UnixStream::connect(SocketAddress::new(&self.socket)?).await };
+        let connect = async { UnixStream::connect(&SocketAddress::new(&self.socket)?).await };
         let stream = connect
             .await
             .map_err(|cause| ClientError::Connect { socket: self.socket.clone(), cause })?;

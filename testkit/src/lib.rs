@@ -1,1 +1,22 @@
 //! Local images, git servers and a runner for tests and benchmarks.
+//!
+//! Everything here is real (Docker, git, sshd, a registry) and stays on loopback. A fixture that
+//! cannot be set up panics with the reason, and cleans up after itself when it is dropped.
+
+pub mod docker;
+mod docker_proxy;
+pub mod git;
+mod http;
+mod image;
+mod process;
+mod registry;
+mod runner;
+mod wait;
+
+pub use docker_proxy::DockerProxy;
+pub use http::{Answer, Call, Events};
+pub use image::{Image, TEST_LABEL};
+pub use nix::sys::signal::Signal;
+pub use registry::{Published, Registry};
+pub use runner::{HOLD, Held, Launch, Refusal, Runner};
+pub use wait::wait_for;

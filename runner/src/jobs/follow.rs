@@ -43,10 +43,15 @@ pub fn line(event: &impl Serialize) -> Bytes {
 impl Outlet {
     /// Passes on a line that carries `output` bytes of the step's.
     pub async fn send(&self, line: Bytes, output: u64) {
-        let stalled = self.missed.load(Relaxed) > 0;
-        if stalled || self.lines.send_timeout(line, PATIENCE).await.is_err() {
+        if self.lines.send_timeout(line, PATIENCE).await.is_err() {
             self.missed.fetch_add(output, Relaxed);
         }
+    }
+
+    /// If the follower has stalled, counts `output` as missed, so that nobody need encode it.
+    pub fn skips(&self, output: u64) -> bool {
+        let more = |missed| (missed > 0).then_some(missed + output);
+        self.missed.fetch_update(Relaxed, Relaxed, more).is_ok()
     }
 
     pub fn is_closed(&self) -> bool {

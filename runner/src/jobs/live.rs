@@ -129,7 +129,8 @@ impl LiveJob {
 
     /// Tells the followers of an event that carries `output` bytes of the step's.
     pub async fn publish(&self, event: &Event, output: u64) {
-        let outlets = lock(&self.outlets).clone().unwrap_or_default();
+        let mut outlets = lock(&self.outlets).clone().unwrap_or_default();
+        outlets.retain(|outlet| !outlet.is_closed() && !outlet.skips(output));
         if !outlets.is_empty() {
             let line = follow::line(event);
             for outlet in outlets {

@@ -1,0 +1,75 @@
+//! Putting this machine's programs into an image.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use super::Image;
+use super::layer::Entry;
+use crate::process::{find_program, stdout_of};
+
+impl Image {
+    /// Adds the host's program `name` as `/usr/bin/NAME`, with the libraries that it links.
+    /// What it opens as it runs, such as Python's modules, needs [`Self::host_tree`] as well.
+    pub fn program(self, name: &str) -> Self {
+        self.host_file(&format!("/usr/bin/{name}"), name).libraries("ldd", &find_program(name))
+    }
+
+    /// Adds a host directory or file at its own path, with the libraries of the programs and
+    /// plug-ins in it. Links are followed, since their targets may lie outside it.
+    pub fn host_tree(mut self, root: impl AsRef<Path>) -> Self {
+        let root = root.as_ref();
+        assert!(root.exists(), "{} is not on this machine", root.display());
+        let found = walkdir::WalkDir::new(root).follow_links(true).into_iter().flatten();
+        for file in found.filter(|found| found.file_type().is_file()) {
+            self.layer.insert(file.path(), Entry::from_host(file.path()));
+            if is_elf(file.path()) {
+                self = self.libraries("ldd", file.path());
+            }
+        }
+        self
+    }
+
+    /// Compiles a C program, linked dynamically against musl, and adds it with musl's loader.
+    pub fn musl_program(self, path: &str, source: &str) -> Self {
+        let directory = TempDir::new().expect("make a directory");
+        fs::write(directory.path().join("main.c"), source).expect("write the source");
+        let options = ["-Wall", "-Wextra", "-Werror", "-s", "-o", "main", "main.c"];
+        stdout_of(Command::new("musl-gcc").current_dir(&directory).args(options));
+        let program = directory.path().join("main");
+        self.script(path, fs::read(&program).expect("read the program"))
+            .libraries("musl-ldd", &program)
+    }
+
+    pub(super) fn host_file(self, path: &str, program: &str) -> Self {
+        self.with(path, Entry::from_host(&find_program(program)))
+    }
+
+    fn libraries(mut self, ldd: &str, program: &Path) -> Self {
+        // `ldd` fails on a static program, which needs no library.
+        let listing = Command::new(ldd).arg(program).output().expect("run ldd").stdout;
+        for word in String::from_utf8_lossy(&listing).split_whitespace() {
+            if word.starts_with('/') {
+                self.layer.insert(word, Entry::from_host(Path::new(word)));
+            }
+        }
+        self
+    }
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = fs::File::open(path).and_then(|mut f| std::io::Read::read_exact(&mut f, &mut magic));
+    read.is_ok() && magic == *b"\x7fELF"
+}
+
+pub(super) fn busybox_applets() -> &'static [String] {
+    static APPLETS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let list = stdout_of(Command::new(find_program("busybox")).arg("--list"));
+        list.lines().filter(|name| *name != "busybox").map(str::to_owned).collect()
+    });
+    &APPLETS
+}

@@ -1,0 +1,160 @@
+//! Starting the daemon.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::unistd::geteuid;
+use tempfile::TempDir;
+
+use super::Runner;
+use crate::process::stdout_of;
+use crate::{docker, wait_for};
+
+/// A uid that no account is likely to have.
+const SPARE_UID: u32 = 61_234;
+
+/// How to start a [`Runner`]. Its policy, socket, state and log live in one temporary directory.
+#[must_use]
+pub struct Launch {
+    binary: PathBuf,
+    args: Vec<OsString>,
+    env: Vec<(String, OsString)>,
+    pub(super) uid: u32,
+    pub(super) state_dir: PathBuf,
+    pub(super) directory: TempDir,
+}
+
+/// A daemon that exited before it was ready.
+#[derive(Debug)]
+pub struct Refusal {
+    /// How it exited.
+    pub status: ExitStatus,
+    /// What it wrote to stderr.
+    pub stderr: String,
+}
+
+impl Launch {
+    /// Prepares to run `binary` with a policy file of this text.
+    pub fn new(binary: impl Into<PathBuf>, policy: &str) -> Self {
+        let directory = TempDir::with_prefix("sandstep-").expect("make a directory");
+        fs::write(directory.path().join("policy.toml"), policy).expect("write the policy");
+        Self {
+            binary: binary.into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            uid: geteuid().as_raw(),
+            state_dir: directory.path().join("state"),
+            directory,
+        }
+    }
+
+    /// Adds an argument.
+    pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Puts a private file, such as a token, beside the policy file.
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.directory.path().join(name);
+        fs::write(&path, content).expect("write the file");
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).expect("make the file private");
+        self
+    }
+
+    /// Moves the state directory; a relative path is taken from the temporary directory.
+    pub fn state_dir(mut self, path: impl AsRef<Path>) -> Self {
+        self.state_dir = self.directory.path().join(path);
+        self
+    }
+
+    /// Runs the daemon with no right but the Docker socket's group. When the tests are not root,
+    /// that is how it runs anyway.
+    pub fn ordinary_user(mut self) -> Self {
+        if self.uid == 0 {
+            self.uid = SPARE_UID;
+            // The build directory may lie in root's home. Copied by a child process, because a
+            // descriptor open for writing that another thread's fork inherits makes exec fail.
+            let copy = self.directory.path().join("sandstep-runner");
+            stdout_of(Command::new("cp").arg(&self.binary).arg(&copy));
+            self.binary = copy;
+        }
+        self
+    }
+
+    /// Starts the daemon and waits until it serves.
+    #[track_caller]
+    pub fn start(self) -> Runner {
+        self.try_start().expect("the runner starts")
+    }
+
+    /// As [`Self::start`], for a daemon that may refuse to.
+    pub fn try_start(self) -> Result<Runner, Refusal> {
+        let daemon = self.spawn()?;
+        Ok(Runner { daemon, launch: self })
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub(super) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub(super) fn spawn(&self) -> Result<Child, Refusal> {
+        let stderr = File::options().create(true).append(true).open(self.path("stderr"));
+        let mut daemon = self
+            .command()
+            .args(["--policy".into(), self.path("policy.toml")])
+            .args(["--socket".into(), self.path("runner.sock")])
+            .args(["--state-dir".into(), self.state_dir.clone()])
+            .args(&self.args)
+            .current_dir(&self.directory)
+            // Whoever runs the tests has registry logins and keys that are not the tests' to use.
+            .env("HOME", self.directory.path())
+            .env("DOCKER_CONFIG", self.path("docker"))
+            .env_remove("SSH_AUTH_SOCK")
+            .envs(self.env.iter().cloned())
+            .stdin(Stdio::null())
+            .stdout(File::create(self.path("stdout")).expect("create the output file"))
+            .stderr(stderr.expect("open the log"))
+            .spawn()
+            .expect("start the runner");
+        let exit = wait_for(|| match daemon.try_wait().expect("poll the runner") {
+            None if !self.read("stdout").lines().any(|line| line == "ready") => {
+                Err(format!("the runner is not ready: {}", self.read("stderr")))
+            }
+            exit => Ok(exit),
+        });
+        match exit {
+            None => Ok(daemon),
+            Some(status) => Err(Refusal { status, stderr: self.read("stderr") }),
+        }
+    }
+
+    fn command(&self) -> Command {
+        if self.uid == geteuid().as_raw() {
+            return Command::new(&self.binary);
+        }
+        for entry in walkdir::WalkDir::new(&self.directory).max_depth(1).into_iter().flatten() {
+            chown(entry.path(), Some(self.uid), Some(self.uid)).expect("hand over the directory");
+        }
+        let docker_group = fs::metadata(docker::socket()).expect("find Docker's socket").gid();
+        let mut command = Command::new("setpriv");
+        command
+            .args([format!("--reuid={}", self.uid), format!("--regid={}", self.uid)])
+            .arg(format!("--groups={docker_group}"))
+            .arg(&self.binary);
+        command
+    }
+}

@@ -1,0 +1,64 @@
+//! A step must not control the terminal of whoever runs it or reads its records.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Command;
+
+use nix::fcntl::OFlag;
+use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
+
+use super::user::{Run, User};
+use crate::site::{Site, assert_mentions, text};
+
+/// Sets the clipboard, clears the screen with the one-character form, and reverses the text.
+const TRICKS: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
+
+/// All that a command writes to a terminal.
+fn on_terminal(mut command: Command) -> String {
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let mut master = posix_openpt(flags).expect("open a terminal");
+    grantpt(&master).and_then(|()| unlockpt(&master)).expect("unlock the terminal");
+    let name = ptsname_r(&master).expect("name the terminal");
+    let open = || {
+        File::options()
+            .write(true)
+            .custom_flags(OFlag::O_NOCTTY.bits())
+            .open(&name)
+            .expect("open it")
+    };
+    let mut child = command.stdout(open()).stderr(open()).spawn().expect("start the command");
+    drop(command);
+    let mut screen = Vec::new();
+    // A terminal reports its last writer's exit as an error.
+    let _ = master.read_to_end(&mut screen);
+    child.wait().expect("wait for the command");
+    String::from_utf8(screen).expect("UTF-8")
+}
+
+#[test]
+fn escape_sequences_of_a_step_never_reach_a_terminal() {
+    let (user, site) = (User::new(), Site::start());
+    let script = format!("echo '{TRICKS}'; exit 1");
+    let step = |kind| user.standing(&site, kind, &["--", &script]);
+
+    let piped = step("shell").exits(1);
+    let output = piped.json();
+    let job = text(&output["jobId"]);
+    assert_mentions(&piped.stderr, TRICKS);
+    assert_mentions(text(&output["summary"]), TRICKS);
+    assert_mentions(&user.records(&site, "logs", &[job]).exits(0).stdout, TRICKS);
+
+    for command in [
+        step("shell"),
+        step("container"),
+        user.records(&site, "logs", &[job]),
+        user.records(&site, "jobs", &[]),
+        user.records(&site, "jobs", &[job]),
+        user.records(&site, "jobs", &[job, "--json"]),
+    ] {
+        let screen = on_terminal(command);
+        assert_mentions(&screen, "]52;c;aGk=");
+        assert!(!screen.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']), "{screen:?}");
+    }
+}

@@ -1,0 +1,23 @@
+//! The binaries, driven from outside, against real Docker and real git servers.
+//!
+//! One test program with a module a topic, so that it is linked once. Each test starts its own
+//! runner, so tests share nothing but the engine and its images.
+
+mod allowlist;
+mod bad_input;
+mod cli;
+mod confinement;
+mod daemon;
+mod example_images;
+mod hostile_images;
+mod hostile_trees;
+mod images;
+mod jobs;
+mod pushes;
+mod remotes;
+mod shell;
+mod sidecar;
+mod site;
+mod step;
+mod transports;
+mod verdicts;

@@ -1,0 +1,100 @@
+//! Container steps that serve HTTP.
+
+use sandstep_testkit::Image;
+use serde_json::json;
+
+use crate::site::{Site, assert_mentions};
+use crate::step::Step;
+
+/// What each program under `/cgi-bin` does.
+const PROGRAMS: [(&str, &str); 6] = [
+    ("echo", "ok; head -c ${CONTENT_LENGTH:-0}"),
+    ("empty", "ok"),
+    ("prose", "ok; echo not json"),
+    ("broken", "printf 'HTTP/1.0 500 Broken\\r\\n\\r\\nout of order'"),
+    ("stuck", "sleep 600"),
+    // Unready for its first two calls; the count of calls is its answer.
+    (
+        "warming",
+        "echo >>/tmp/calls; calls=$(wc -l </tmp/calls)
+         if [ $calls -le 2 ]; then printf 'HTTP/1.0 503 Warming\\r\\n\\r\\n'; else ok; echo $calls; fi",
+    ),
+];
+
+fn server() -> Step {
+    let prelude = "#!/bin/sh\nok() { printf 'Content-Type: application/json\\r\\n\\r\\n'; }\n";
+    let image = PROGRAMS.iter().fold(Image::busybox(), |image, (name, body)| {
+        image.script(&format!("/srv/cgi-bin/{name}"), format!("{prelude}{body}\n"))
+    });
+    let image = image.entrypoint(&["httpd", "-f", "-p", "8080", "-h", "/srv"]).build("sidecar");
+    Step::entrypoint_of(&image)
+}
+
+fn posting_to(program: &str) -> Step {
+    let path = format!("/cgi-bin/{program}");
+    server().sidecar(json!({"port": 8080, "requestPath": path, "readinessPath": "/cgi-bin/empty"}))
+}
+
+#[test]
+fn sidecar_gets_the_inputs_as_the_body_whatever_their_size() {
+    let site = Site::start();
+    for inputs in [json!({"n": 1}), json!({"text": "x".repeat(200_000)})] {
+        assert_eq!(site.result(&posting_to("echo").with("inputs", inputs.clone())), inputs);
+    }
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn request_waits_until_the_sidecar_answers_2xx() {
+    let step = server().sidecar(json!({"port": 8080, "requestPath": "/cgi-bin/warming"}));
+    assert_eq!(Site::start().result(&step), 4);
+}
+
+#[test]
+fn sidecar_may_listen_on_loopback_and_on_a_low_port() {
+    let step = posting_to("empty")
+        .with("command", "httpd -f -p 127.0.0.1:80 -h /srv")
+        .sidecar(json!({"port": 80, "requestPath": "/cgi-bin/echo"}));
+    assert_eq!(Site::start().result(&step), json!({}));
+}
+
+#[test]
+fn empty_answer_is_null_and_a_bad_one_throws() {
+    let site = Site::start();
+    assert_eq!(site.result(&posting_to("empty")), json!(null));
+    site.run(&posting_to("prose")).error("INVALID_RESULT");
+    assert_mentions(&site.run(&posting_to("broken")).error("SIDECAR_FAILED"), "500");
+}
+
+#[test]
+fn sidecar_that_dies_early_fails_at_once_with_its_stderr() {
+    // The harness gives up long before this time is over, so only an early answer passes.
+    let step = Step::container("echo no licence key >&2; exit 9")
+        .sidecar(json!({"port": 8080, "readyTimeoutMs": 300_000}));
+    assert_mentions(&Site::start().run(&step).error("SIDECAR_NOT_READY"), "no licence key");
+}
+
+#[test]
+fn sidecar_that_never_listens_is_given_up_on() {
+    let site = Site::start();
+    let step = server().sidecar(json!({"port": 8081, "readyTimeoutMs": 1000}));
+    assert_mentions(&site.run(&step).error("SIDECAR_NOT_READY"), "8081");
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn timeout_bounds_the_request() {
+    let site = Site::start();
+    site.run(&posting_to("stuck").with("timeoutMs", 1000)).error("STEP_TIMED_OUT");
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn sidecar_has_no_interface_but_loopback() {
+    let serve = "mkdir cgi-bin; cp /srv/cgi-bin/empty cgi-bin/links
+        echo \"echo '\\\"$(ip -o link show up | grep '[<,]UP[,>]' | cut -d: -f2 | xargs)\\\"'\" \
+            >>cgi-bin/links
+        httpd -f -p 8080";
+    let settings = json!({"port": 8080, "requestPath": "/cgi-bin/links"});
+    assert_eq!(Site::start().result(&server().with("command", serve).sidecar(settings)), "lo");
+}

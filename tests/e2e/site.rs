@@ -1,0 +1,202 @@
+//! The fixture of most tests: a runner with one team, `web`, and one connection, `site`.
+
+use sandstep_testkit::git::{Remote, git};
+use sandstep_testkit::{Answer, Call, Events, Launch, Runner, wait_for};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::step::Step;
+
+const RUNNER: &str = env!("CARGO_BIN_EXE_sandstep-runner");
+
+/// A repository with `README.md` and `src/app.txt` on `main`.
+pub fn repository() -> Remote {
+    Remote::with_files(&[("README.md", "hello\n"), ("src/app.txt", "one\n")])
+}
+
+/// A policy in the making. The methods that take lines put them in the table of their name.
+pub struct Setup {
+    remote: Remote,
+    url: String,
+    images: Vec<String>,
+    pins: String,
+    limits: String,
+    team: String,
+    connection: String,
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        Self::on(repository())
+    }
+
+    pub fn on(remote: Remote) -> Self {
+        Self {
+            url: remote.url(),
+            remote,
+            images: vec!["sandstep-test/*".into()],
+            pins: String::new(),
+            limits: String::new(),
+            team: String::new(),
+            connection: String::new(),
+        }
+    }
+
+    pub fn url(self, url: String) -> Self {
+        Self { url, ..self }
+    }
+
+    /// Replaces the allowlist, which otherwise has every test image.
+    pub fn images(self, images: &[&str]) -> Self {
+        Self { images: images.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    pub fn pin(self, image: &str, to: &str) -> Self {
+        Self { pins: format!("{}{image:?} = {to:?}\n", self.pins), ..self }
+    }
+
+    pub fn limits(self, lines: &str) -> Self {
+        Self { limits: lines.into(), ..self }
+    }
+
+    pub fn team(self, lines: &str) -> Self {
+        Self { team: lines.into(), ..self }
+    }
+
+    pub fn connection(self, lines: &str) -> Self {
+        Self { connection: lines.into(), ..self }
+    }
+
+    pub fn launch(&self) -> Launch {
+        let Self { url, images, pins, limits, team, connection, .. } = self;
+        let policy = format!(
+            "version = 1\n[pins]\n{pins}\n[limits]\n{limits}\n\
+             [teams.web]\nimages = {}\n{team}\n\
+             [connections.site]\nteam = \"web\"\nurl = {url:?}\n{connection}\n",
+            json!(images)
+        );
+        Launch::new(RUNNER, &policy)
+    }
+
+    pub fn start(self) -> Site {
+        self.start_with(|launch| launch)
+    }
+
+    pub fn start_with(self, adjust: impl FnOnce(Launch) -> Launch) -> Site {
+        Site { runner: adjust(self.launch()).start(), remote: self.remote }
+    }
+}
+
+/// A running runner, and the repository behind its connection.
+pub struct Site {
+    pub runner: Runner,
+    pub remote: Remote,
+}
+
+impl Site {
+    pub fn start() -> Self {
+        Setup::new().start()
+    }
+
+    pub fn run(&self, step: &Step) -> Answer {
+        self.submit(step).answer()
+    }
+
+    pub fn submit(&self, step: &Step) -> Call {
+        self.runner.submit(step.route, &step.body)
+    }
+
+    #[track_caller]
+    pub fn stream(&self, step: &Step) -> Events {
+        self.runner.stream(step.route, &step.body)
+    }
+
+    /// The answer of a shell step that must pass.
+    #[track_caller]
+    pub fn passes(&self, step: &Step) -> Value {
+        let output = self.run(step).ok();
+        assert_eq!(output["passed"], true, "{output}");
+        output
+    }
+
+    /// The answer of a shell step that must be a gate failure.
+    #[track_caller]
+    pub fn fails(&self, step: &Step) -> Value {
+        let output = self.run(step).ok();
+        assert_eq!(output["passed"], false, "{output}");
+        output
+    }
+
+    /// The result of a container step that must succeed.
+    #[track_caller]
+    pub fn result(&self, step: &Step) -> Value {
+        self.run(step).ok()["result"].take()
+    }
+
+    /// Runs a step's command under `set -e`, and returns all that it printed, trimmed.
+    #[track_caller]
+    pub fn printed(&self, step: &Step) -> String {
+        // On stderr, where a container step may print what is not JSON.
+        let command = format!("exec >&2; set -e; {}", text(&step.body["command"]));
+        let events: Vec<Value> = self.stream(&step.clone().with("command", command)).collect();
+        let (printed, last) = (output_of(&events, "stderr"), &events[events.len() - 1]);
+        assert!(last["type"] == "result" && last["result"]["passed"] != false, "{last}\n{printed}");
+        printed.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn job(&self, id: &Value) -> Value {
+        self.runner.get(&format!("/v1/jobs/{}", text(id))).ok()
+    }
+
+    /// Waits until the job is in this state.
+    #[track_caller]
+    pub fn job_in_state(&self, id: &Value, state: &str) -> Value {
+        wait_for(|| match self.job(id) {
+            job if job["state"] == state => Ok(job),
+            job => Err(format!("the job is not {state}: {job}")),
+        })
+    }
+
+    /// The records of all jobs, newest first.
+    pub fn jobs(&self) -> Vec<Value> {
+        self.runner.get("/v1/jobs").ok()["jobs"].as_array().expect("a list of jobs").clone()
+    }
+
+    #[track_caller]
+    pub fn artifact(&self, id: &Value) -> Answer {
+        let answer = self.runner.get(&format!("/v1/artifacts/{}", text(id)));
+        assert_eq!(answer.status, 200, "{answer:?}");
+        answer
+    }
+
+    /// A clone at `revision`, after `git apply` of the patch that a step's answer names.
+    #[track_caller]
+    pub fn patched_clone(&self, output: &Value, revision: &str) -> TempDir {
+        let patch = tempfile::NamedTempFile::new().expect("make a file");
+        std::fs::write(&patch, self.artifact(&output["patchArtifactId"]).body).expect("save it");
+        let clone = TempDir::new().expect("make a directory");
+        git(clone.path(), &["clone", "--quiet", &self.remote.url(), "."]);
+        git(clone.path(), &["checkout", "--quiet", revision]);
+        git(clone.path(), &["apply", &patch.path().to_string_lossy()]);
+        clone
+    }
+}
+
+/// What the `stdout` or `stderr` events of a stream add up to.
+pub fn output_of(events: &[Value], stream: &str) -> String {
+    events.iter().filter(|event| event["type"] == stream).map(|e| text(&e["data"])).collect()
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    match value.as_str() {
+        Some(text) => text,
+        None => panic!("expected a string, got {value}"),
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(message: &str, part: &str) {
+    assert!(message.contains(part), "{part:?} is not in {message:?}");
+}

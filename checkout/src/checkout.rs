@@ -101,9 +101,9 @@ impl Checkout {
     pub async fn changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
         let (origin, record, dir) = (self.origin.clone(), self.record.clone(), self.dir.clone());
         blocking(move |cancel| {
-            let stage = Stage::new(&origin)?;
-            let repo = stage.open()?;
-            let found = collect::find(&dir, &record, &repo.odb()?, limits, cancel)?;
+            let stage = Stage::new(origin.repos.home())?;
+            let (repo, store) = (stage.open(&[])?, &origin.snapshot.store);
+            let found = collect::find(&dir, &record, store, &repo.odb()?, limits, cancel)?;
             Ok(Changes::new(origin, stage, found))
         })
         .await

@@ -17,6 +17,7 @@
 mod changes;
 mod checkout;
 mod collect;
+mod crew;
 mod error;
 mod landed;
 mod libgit2;

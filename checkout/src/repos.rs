@@ -24,8 +24,8 @@ pub struct Settings {
     pub owner: Option<Owner>,
     /// Checkouts kept ready for each recently used connection.
     pub spares: usize,
-    /// The longest that a server may stay silent. For `http`, `https` and `git` URLs, the first
-    /// value given in a process holds for all of it.
+    /// The longest that a server may stay silent. For `http` and `https` URLs, the first value
+    /// given in a process holds for all of it.
     pub network_timeout: Duration,
     /// Disk space for mirrors and spares. Past it, the least recently used go; the connection in
     /// use keeps its mirror whatever its size.

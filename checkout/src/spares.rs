@@ -1,6 +1,6 @@
 //! Checkouts written ahead of need. No step has touched one, and each is handed out once.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -25,8 +25,17 @@ pub(crate) struct Spares {
 struct Shelf {
     /// Oldest first.
     trees: VecDeque<(Key, Tree)>,
+    drafts: HashMap<Key, Arc<Draft>>,
     /// The disk space that mirrors leave for spares.
     room: u64,
+}
+
+/// A spare that is being written. Its maker holds the lock, and leaves the tree there if a request
+/// has claimed it.
+#[derive(Default)]
+struct Draft {
+    claimed: Cancel,
+    tree: Mutex<Option<Tree>>,
 }
 
 impl Spares {
@@ -34,10 +43,17 @@ impl Spares {
         Self { home, shelf: Mutex::default(), refilling: watch::Sender::default() }
     }
 
+    /// A finished spare, or else the one that is being written, as far as it has got: finishing
+    /// that is quicker than starting another beside it. This blocks.
     pub(crate) fn take(&self, key: Key) -> Option<Tree> {
-        let trees = &mut lock(&self.shelf).trees;
-        let index = trees.iter().position(|(owner, _)| *owner == key)?;
-        trees.remove(index).map(|(_, tree)| tree)
+        let mut shelf = lock(&self.shelf);
+        if let Some(index) = shelf.trees.iter().position(|(owner, _)| *owner == key) {
+            return shelf.trees.remove(index).map(|(_, tree)| tree);
+        }
+        let draft = shelf.drafts.remove(&key)?;
+        drop(shelf);
+        draft.claimed.set();
+        lock(&draft.tree).take()
     }
 
     /// Drops the oldest spares until the rest fit in `room` bytes.
@@ -90,8 +106,16 @@ impl Spares {
     ) -> Result<(), CheckoutError> {
         let key = snapshot.store.key();
         while self.wants(key, bytes) {
-            let tree = Tree::new(&self.home)?.advance(&self.home, target, snapshot, cancel)?;
-            lock(&self.shelf).trees.push_back((key, tree));
+            let draft = Arc::new(Draft::default());
+            let mut slot = lock(&draft.tree);
+            lock(&self.shelf).drafts.insert(key, draft.clone());
+            let tree = Tree::draft(&self.home, target, snapshot, cancel, &draft.claimed);
+            let mut shelf = lock(&self.shelf);
+            match shelf.drafts.remove(&key) {
+                Some(_) => shelf.trees.push_back((key, tree?)),
+                None => *slot = Some(tree?),
+            }
+            drop((shelf, slot));
             // Going on after an eviction could have two connections evict each other for ever.
             if self.evict() {
                 break;

@@ -30,7 +30,7 @@ impl Needles {
         if self.is_empty() {
             return Ok(None);
         }
-        let repo = staged.stage.open()?;
+        let repo = staged.stage.open(&[])?;
         let odb = repo.odb()?;
         for edit in &staged.found.edits {
             cancel.check()?;
@@ -49,12 +49,8 @@ impl Needles {
     }
 
     fn in_blob(&self, odb: &Odb<'_>, id: Oid) -> Result<bool, StorageError> {
-        if let Ok((stream, ..)) = odb.reader(id) {
-            return Ok(self.0.stream_find_iter(stream).next().transpose()?.is_some());
-        }
-        // Content that the mirror already had is in a pack, which libgit2 cannot stream.
-        let _turn = large_file_turn(odb.read_header(id)?.0 as u64);
-        Ok(self.0.is_match(odb.read(id)?.data()))
+        let (stream, ..) = odb.reader(id)?;
+        Ok(self.0.stream_find_iter(stream).next().transpose()?.is_some())
     }
 
     /// A tree entry like `(mode, id)`, whose content holds no needle.

@@ -23,7 +23,7 @@ pub(super) fn write(
     out: &mut impl Write,
     cancel: &Cancel,
 ) -> Result<(), StorageError> {
-    let repo = staged.stage.open()?;
+    let repo = staged.stage.open(&[&staged.origin.snapshot.store])?;
     let [old, new] = sides(&repo, &staged.found.edits, needles, cancel)?;
     let (old, new) = (Plan::new(&old).apply(&repo, None)?, Plan::new(&new).apply(&repo, None)?);
     let mut options = DiffOptions::new();
@@ -33,7 +33,11 @@ pub(super) fn write(
 
     let _turn = large_file_turn(staged.found.largest);
     let mut written = Ok(());
-    let printed = diff.print(DiffFormat::Patch, |_, _, line| {
+    let printed = diff.print(DiffFormat::Patch, |delta, _, line| {
+        // For a change of mode alone libgit2 adds a binary hunk, which `git apply` refuses.
+        if line.origin() == 'B' && delta.old_file().id() == delta.new_file().id() {
+            return true;
+        }
         written = write_line(out, &line);
         written.is_ok() && !cancel.is_set()
     });

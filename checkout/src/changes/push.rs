@@ -86,7 +86,9 @@ pub(super) async fn run(
     let mut unconfirmed: Vec<Attempt> = Vec::new();
     let (mut setbacks, mut rebuilt) = (0, false);
 
-    let mut remote = fetch().await?;
+    // Mostly the branch is where the step found it, and the swap itself finds out if it is not.
+    let hopeful = key.is_none() && staged.origin.snapshot.branch_exists;
+    let mut remote = if hopeful { staged.origin.snapshot.clone() } else { fetch().await? };
     for round in 0..PUSH_ATTEMPTS {
         if let Some(key) = key {
             let found = landed::find(repos, target, &mut remote, key).await;
@@ -100,7 +102,7 @@ pub(super) async fn run(
             let (turn, message) = (turn.clone(), message.clone());
             blocking(move |cancel| {
                 let _turn = turn;
-                offer(&staged, &remote, &message, cancel)
+                offer(&staged, &remote, rebuilt, &message, cancel)
             })
             .await
         };
@@ -127,7 +129,7 @@ pub(super) async fn run(
         if attempt.answer.is_err() {
             unconfirmed.push(attempt);
         }
-        if passing {
+        if passing && !(hopeful && round == 0) {
             // At random, so that two runners do not keep colliding.
             let most = 10 << round.min(5);
             tokio::time::sleep(Duration::from_millis(fastrand::u64(most / 2..most))).await;
@@ -151,18 +153,20 @@ pub(super) async fn run(
     Err(PushError::Contended(target.branch.as_str().to_owned()))
 }
 
+/// With `rebuilt`, the mirror that the step was checked out from is damaged and is not read.
 fn offer(
     staged: &Staged,
     remote: &Snapshot,
+    rebuilt: bool,
     message: &str,
     cancel: &Cancel,
 ) -> Result<Attempt, PushError> {
     let (origin, target) = (&staged.origin, &staged.origin.target);
-    // The newer store first: the older may have been retired because it is damaged.
-    let mut stores = vec![&*remote.store, &*origin.snapshot.store];
-    stores.dedup_by_key(|store| store.dir());
-    staged.stage.borrow_from(&stores)?;
-    let repo = staged.stage.open()?;
+    let mut stores = vec![&*remote.store];
+    if !rebuilt && remote.store.dir() != origin.snapshot.store.dir() {
+        stores.push(&origin.snapshot.store);
+    }
+    let repo = staged.stage.open_to_push(&stores)?;
 
     // A new branch starts where the step did, as long as the base still has that commit. If not,
     // starting there would bring back commits that someone has removed.

@@ -3,46 +3,46 @@
 //! They stay out of the mirror, whose packs are copied to later steps: work that was refused or
 //! never pushed must not turn up there.
 
-use std::os::unix::ffi::OsStrExt;
 use std::{fs, io};
 
 use git2::{Repository, Tree};
 
-use crate::checkout::Origin;
-use crate::libgit2;
 use crate::mirror::{Snapshot, Store};
+use crate::repos::Home;
 use crate::scratch::Scratch;
+use crate::{StorageError, libgit2};
 
 pub(crate) struct Stage(Scratch);
 
 impl Stage {
-    pub(crate) fn new(origin: &Origin) -> io::Result<Self> {
-        let stage = Self(Scratch::new(&origin.repos.home().scratch)?);
+    pub(crate) fn new(home: &Home) -> io::Result<Self> {
+        let stage = Self(Scratch::new(&home.scratch)?);
         libgit2::init_bare(stage.0.path())?;
-        stage.borrow_from(&[&origin.snapshot.store])?;
         Ok(stage)
     }
 
-    /// Makes the objects of these stores readable in repositories opened from now on.
-    pub(super) fn borrow_from(&self, stores: &[&Store]) -> io::Result<()> {
-        let (mut alternates, mut shallow) = (Vec::new(), Vec::new());
+    /// Opens the stage, with the objects of `stores` readable in it.
+    pub(crate) fn open(&self, stores: &[&Store]) -> Result<Repository, git2::Error> {
+        let repo = libgit2::open(self.0.path())?;
         for store in stores {
-            alternates.extend(store.dir().join("objects\n").as_os_str().as_bytes());
-            shallow.extend(store.shallow()?);
+            let objects = store.dir().join("objects");
+            let not_text = || git2::Error::from_str("the state directory's path is not UTF-8");
+            repo.odb()?.add_disk_alternate(objects.to_str().ok_or_else(not_text)?)?;
         }
-        for (name, content) in [("objects/info/alternates", alternates), ("shallow", shallow)] {
-            // Renamed into place, since a patch may be being written at the same time.
-            let (path, draft) = (self.0.path().join(name), self.0.path().join("draft"));
-            if fs::read(&path).unwrap_or_default() != content {
-                fs::write(&draft, content)?;
-                fs::rename(draft, path)?;
-            }
-        }
-        Ok(())
+        Ok(repo)
     }
 
-    pub(crate) fn open(&self) -> Result<Repository, git2::Error> {
-        libgit2::open(self.0.path())
+    /// [`Stage::open`] for a walk through history, which has to know where that ends. Only the
+    /// holder of the branch's turn to push may call this.
+    pub(super) fn open_to_push(&self, stores: &[&Store]) -> Result<Repository, StorageError> {
+        let shallow: io::Result<Vec<_>> = stores.iter().map(|store| store.shallow()).collect();
+        // Renamed into place, since a patch may be being written at the same time.
+        let draft = self.0.path().join("draft");
+        fs::write(&draft, shallow?.concat())?;
+        fs::rename(draft, self.0.path().join("shallow"))?;
+        // Damage in a store's boundary must not stay behind, where it would stop a patch too.
+        let forget = |_: &_| drop(fs::remove_file(self.0.path().join("shallow")));
+        Ok(self.open(stores).inspect_err(forget)?)
     }
 }
 

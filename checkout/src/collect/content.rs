@@ -6,12 +6,8 @@ use rustix::fs::FileType;
 use super::open::{Node, descriptor_path};
 use super::{Place, Walk};
 use crate::limits::{FILE_BYTES, large_file_turn};
-use crate::tree::{Blob, Entry, Time, check_path, mode};
+use crate::tree::{Blob, Entry, check_path, mode};
 use crate::{CollectError, Reason};
-
-/// File times tick in milliseconds, so an edit soon after our write can leave the same ctime.
-/// Only a ctime that is this much older than the hand-over is trusted.
-const CLOCK_MARGIN: Time = 10_000_000;
 
 /// Whether `content` is what Git LFS commits in place of a file.
 pub(crate) fn is_lfs_pointer(content: &[u8]) -> bool {
@@ -85,7 +81,7 @@ impl Walk<'_> {
     /// A rewritten file goes through the attributes even if its bytes are the same, as in git.
     fn is_untouched(&self, node: &Node<'_>, written: &Blob) -> Result<bool, CollectError> {
         let (now, then) = (node.stamp, written.stamp);
-        if now == then && then.ctime.saturating_add(CLOCK_MARGIN) < self.sealed {
+        if self.record.vouches(then, now) {
             return Ok(true);
         }
         let same_file = (now.inode, now.mtime) == (then.inode, then.mtime);
@@ -113,7 +109,10 @@ impl Walk<'_> {
                 return Ok(Err(Reason::Lfs));
             }
         }
-        let previous = || Some(self.odb.read(written?.id).ok()?.data().to_vec());
+        let previous = || {
+            let (id, repo) = (written?.id, self.store.open().ok()?);
+            Some(repo.find_blob(id).ok()?.content().to_vec())
+        };
         Ok(self.rules.clean(path, how, content, previous))
     }
 

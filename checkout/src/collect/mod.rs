@@ -6,7 +6,9 @@
 
 mod content;
 mod open;
+mod survey;
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::Instant;
@@ -18,8 +20,9 @@ use rustix::io::Errno;
 pub(crate) use self::content::is_lfs_pointer;
 use self::open::Node;
 use crate::limits::COLLECT_TIME;
+use crate::mirror::Store;
 use crate::task::Cancel;
-use crate::tree::{ATTRIBUTES, Entry, IGNORE, Listing, Record, Rules, Time, check_path, join};
+use crate::tree::{ATTRIBUTES, Entry, IGNORE, Listing, Record, Rules, check_path, join};
 use crate::{CollectError, CommitLimits, Reason, Refusal};
 
 /// One changed path.
@@ -40,10 +43,12 @@ pub(crate) struct Found {
     pub(crate) largest: u64,
 }
 
-/// Compares the tree at `dir` with `record`, and writes new content to `odb`.
+/// Compares the tree at `dir` with `record`, which came from `store`, and writes new content to
+/// `odb`.
 pub(crate) fn find(
     dir: &Path,
     record: &Record,
+    store: &Store,
     odb: &Odb<'_>,
     limits: CommitLimits,
     cancel: &Cancel,
@@ -56,7 +61,9 @@ pub(crate) fn find(
         limits,
         cancel,
         deadline: Instant::now() + COLLECT_TIME,
-        sealed: record.sealed,
+        suspects: survey::suspects(root.as_fd(), record, cancel)?,
+        record,
+        store,
         rules: Rules::default(),
         bytes: 0,
         found: Found::default(),
@@ -72,7 +79,10 @@ struct Walk<'a> {
     limits: CommitLimits,
     cancel: &'a Cancel,
     deadline: Instant,
-    sealed: Time,
+    /// The only checked-out paths that need a look.
+    suspects: HashSet<Vec<u8>>,
+    record: &'a Record,
+    store: &'a Store,
     rules: Rules,
     /// Bytes of changed files so far.
     bytes: u64,
@@ -134,12 +144,17 @@ impl Walk<'_> {
             if matches!(name, b"." | b".." | b".git") || (place.ignored && index.is_none()) {
                 continue;
             }
+            let path = join(place.path, name);
+            if let Some(index) = index.filter(|_| !self.suspects.contains(&path)) {
+                seen[index] = true;
+                continue;
+            }
             let Some(node) = Node::at(dir, name)? else { continue };
             let old = index.map(|index| {
                 seen[index] = true;
                 &known.entries[index].1
             });
-            self.entry(&node, Place { path: &join(place.path, name), ..place }, old)?;
+            self.entry(&node, Place { path: &path, ..place }, old)?;
         }
         for ((name, old), _) in known.entries.iter().zip(seen).filter(|(_, seen)| !seen) {
             self.delete(&join(place.path, name), old)?;

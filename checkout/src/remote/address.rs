@@ -9,7 +9,7 @@ use crate::RemoteError;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Address {
-    Git,
+    Git(Url),
     Http(Url),
     Ssh(SshAddress),
     Local(PathBuf),
@@ -45,7 +45,7 @@ impl Address {
         }
         let url = Url::parse(text).ok().filter(|url| url.password().is_none())?;
         match url.scheme() {
-            "git" => Some(Self::Git),
+            "git" => Some(Self::Git(url)),
             "http" | "https" => Some(Self::Http(url)),
             "file" => url.to_file_path().ok().map(Self::Local),
             "ssh" => {

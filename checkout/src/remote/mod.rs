@@ -1,13 +1,14 @@
 //! Talking to a connection's remote: list, download, push.
 //!
-//! libgit2 speaks git's protocol throughout. It also carries `http`, `https` and `git` itself;
-//! `ssh` and local paths go through a child process (see [`pipe`]).
+//! libgit2 speaks git's protocol throughout. It also carries `http` and `https` itself; `git`,
+//! `ssh` and local paths go through a socket of ours (see [`pipe`]).
 
 mod address;
 mod failure;
 mod https;
 pub(crate) mod pipe;
 mod refs;
+mod stream;
 
 use std::cell::{Cell, RefCell};
 
@@ -38,7 +39,6 @@ pub(crate) struct Link<'a> {
 }
 
 enum Carrier {
-    Git,
     Http(Http),
     Pipe(Pipe),
 }
@@ -70,7 +70,7 @@ impl<'a> Link<'a> {
         cancel: &'a Cancel,
     ) -> Result<Self, RemoteError> {
         let carrier = match Address::parse(&connection.url)? {
-            Address::Git => Carrier::Git,
+            Address::Git(url) => Carrier::Pipe(Pipe::daemon(home, url)),
             Address::Http(url) => Carrier::Http(Http::new(url, connection)?),
             Address::Ssh(ssh) => Carrier::Pipe(Pipe::ssh(home, ssh, &connection.credentials)?),
             Address::Local(path) => Carrier::Pipe(Pipe::local(home, path)?),
@@ -162,7 +162,7 @@ impl<'a> Link<'a> {
                 Ok(complaint) => complaint,
                 Err(not_started) => return not_started,
             },
-            _ => String::new(),
+            Carrier::Http(_) => String::new(),
         };
         let text = if complaint.trim().is_empty() { error.message() } else { &complaint };
         failure::classify(error.code(), self.tidy(text))
@@ -172,7 +172,7 @@ impl<'a> Link<'a> {
     fn tidy(&self, text: &str) -> String {
         let text = match &self.carrier {
             Carrier::Http(http) => http.mask(text),
-            _ => text.to_owned(),
+            Carrier::Pipe(_) => text.to_owned(),
         };
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());
         let words = words.filter(|word| !word.trim_matches('@').is_empty());

@@ -21,8 +21,10 @@ pub(crate) mod mode {
 /// One directory.
 #[derive(Default)]
 pub(crate) struct Listing {
-    /// The git tree that it matches.
+    /// The git tree that it matches; `None` while it is unfinished.
     pub(crate) id: Option<Oid>,
+    /// The directory's own stamp, which any new, removed or renamed entry disturbs.
+    pub(crate) stamp: Option<Stamp>,
     /// Sorted by name.
     pub(crate) entries: Vec<(Box<[u8]>, Entry)>,
     /// The size of all files below it.
@@ -95,6 +97,15 @@ impl Entry {
         }
     }
 
+    /// The bytes of the files at or below the entry, and the number of entries below it.
+    pub(super) fn weight(&self) -> (u64, usize) {
+        match self {
+            Self::Blob(blob) => (blob.stamp.size, 0),
+            Self::Dir(listing) => (listing.bytes, listing.count),
+            Self::Submodule(_) => (0, 0),
+        }
+    }
+
     /// Calls `visit` for every file, link and submodule at or below `path`, in git's order.
     pub(crate) fn leaves(&self, path: &[u8], visit: &mut impl FnMut(&[u8], &Entry)) {
         match self {
@@ -105,6 +116,15 @@ impl Entry {
 }
 
 impl Listing {
+    pub(super) fn new(id: Option<Oid>, stamp: Stamp, entries: Vec<(Box<[u8]>, Entry)>) -> Self {
+        let (mut bytes, mut count) = (0, entries.len());
+        for (_, entry) in &entries {
+            let (more_bytes, more) = entry.weight();
+            (bytes, count) = (bytes + more_bytes, count + more);
+        }
+        Self { id, stamp: Some(stamp), entries, bytes, count }
+    }
+
     pub(crate) fn position(&self, name: &[u8]) -> Option<usize> {
         self.entries.binary_search_by(|(other, _)| (**other).cmp(name)).ok()
     }
@@ -115,9 +135,15 @@ impl Listing {
             name.iter().chain(matches!(entry, Entry::Dir(_)).then_some(&b'/'))
         }
         let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_by(|a, b| key(a).cmp(key(b)));
+        if entries.iter().any(|(_, entry)| matches!(entry, Entry::Dir(_))) {
+            entries.sort_by(|a, b| key(a).cmp(key(b)));
+        }
+        let mut path = join(dir, b"");
+        let prefix = path.len();
         for (name, entry) in entries {
-            entry.leaves(&join(dir, name), visit);
+            path.truncate(prefix);
+            path.extend_from_slice(name);
+            entry.leaves(&path, visit);
         }
     }
 

@@ -23,6 +23,10 @@ use crate::scratch::Scratch;
 use crate::task::Cancel;
 use crate::{CheckoutError, Owner, StorageError};
 
+/// File times tick in milliseconds, so an edit soon after our write can leave the same ctime.
+/// Only a ctime that is this much older than the hand-over is trusted.
+const CLOCK_MARGIN: Time = 10_000_000;
+
 const BLOCK_BYTES: u64 = 4096;
 
 /// Files that no step has touched.
@@ -37,7 +41,14 @@ pub(crate) struct Tree {
 pub(crate) struct Record {
     pub(crate) listing: Listing,
     /// The file system's clock just before the hand-over.
-    pub(crate) sealed: Time,
+    sealed: Time,
+}
+
+impl Record {
+    /// Whether the stamps alone prove that a file, or a directory's list of names, is as written.
+    pub(crate) fn vouches(&self, written: Stamp, now: Stamp) -> bool {
+        now == written && written.ctime.saturating_add(CLOCK_MARGIN) < self.sealed
+    }
 }
 
 impl Tree {
@@ -55,9 +66,27 @@ impl Tree {
         snapshot: &Snapshot,
         cancel: &Cancel,
     ) -> Result<Self, CheckoutError> {
-        write::update(&mut self, snapshot, home.settings.checkout_bytes, cancel)?;
+        let never = Cancel::default();
+        write::update(&mut self, snapshot, home.settings.checkout_bytes, cancel, &never)?;
         dot_git::update(&mut self, target, snapshot)?;
         Ok(self)
+    }
+
+    /// A new checkout of `snapshot`. Once `pause` is set it is returned as far as it got, for
+    /// [`Tree::advance`] to finish.
+    pub(crate) fn draft(
+        home: &Home,
+        target: &Target,
+        snapshot: &Snapshot,
+        cancel: &Cancel,
+        pause: &Cancel,
+    ) -> Result<Self, CheckoutError> {
+        let mut tree = Self::new(home)?;
+        write::update(&mut tree, snapshot, home.settings.checkout_bytes, cancel, pause)?;
+        if !pause.is_set() {
+            dot_git::update(&mut tree, target, snapshot)?;
+        }
+        Ok(tree)
     }
 
     /// The disk space in use, erring on the high side.
@@ -119,7 +148,10 @@ fn give_all(
         match entry {
             // A change of owner moves the ctime.
             Entry::Blob(blob) => blob.stamp = Stamp::at(dir, name)?,
-            Entry::Dir(inner) => give_all(open_dir(dir, name)?.as_fd(), inner, owner)?,
+            Entry::Dir(inner) => {
+                inner.stamp = Some(Stamp::at(dir, name)?);
+                give_all(open_dir(dir, name)?.as_fd(), inner, owner)?;
+            }
             Entry::Submodule(_) => {}
         }
     }

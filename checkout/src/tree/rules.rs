@@ -78,6 +78,12 @@ struct Attributes {
 }
 
 impl Rules {
+    /// The same attributes, for another thread.
+    pub(super) fn attributes_in_force(&self) -> impl Fn() -> Self + Send + Sync + use<> {
+        let files = self.attribute_files.clone();
+        move || Self { attribute_files: files.clone(), ..Self::default() }
+    }
+
     pub(crate) fn push_ignore(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
         check_rules(content, self.ignore_sizes.iter().sum())?;
         let (source, root) = (source(dir, IGNORE), Some(Path::new("")));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
@@ -22,6 +23,7 @@ struct Site {
     token: Mutex<String>,
     redirect: Mutex<Option<String>>,
     tokens_seen: Mutex<Vec<String>>,
+    lose_answer: AtomicBool,
 }
 
 impl HttpServer {
@@ -49,6 +51,7 @@ impl HttpServer {
             token: Mutex::new(Self::TOKEN.to_owned()),
             redirect: Mutex::default(),
             tokens_seen: Mutex::default(),
+            lose_answer: AtomicBool::default(),
         });
         let authority = names.map(|_| Authority::generate());
         let tls = authority.as_ref().zip(names).map(|(ca, names)| ca.acceptor(names));
@@ -92,6 +95,11 @@ impl HttpServer {
         *self.site.redirect.lock().expect("lock") = Some(other.origin());
     }
 
+    /// Carries out the next push, then hangs up instead of answering.
+    pub fn lose_next_push_answer(&self) {
+        self.site.lose_answer.store(true, Ordering::SeqCst);
+    }
+
     /// The token of every request that carried one.
     pub fn tokens_seen(&self) -> Vec<String> {
         self.site.tokens_seen.lock().expect("lock").clone()
@@ -109,7 +117,11 @@ impl Site {
     fn converse(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         while let Some(request) = Request::read(&mut stream)? {
+            let is_push = request.target.ends_with("/git-receive-pack");
             let (status, headers, body) = self.answer(request)?;
+            if is_push && status == "200 OK" && self.lose_answer.swap(false, Ordering::SeqCst) {
+                break;
+            }
             let length = body.len();
             let head =
                 format!("HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {length}\r\n\r\n");

@@ -51,23 +51,30 @@ impl Listener {
 
     /// A server that accepts connections and never answers.
     pub fn silent() -> Self {
-        Self::start(|mut stream| drop(std::io::copy(&mut stream, &mut std::io::sink())))
+        Self::start(ignore)
     }
 
     /// Runs a program for every connection, with the socket as its input and output.
     pub(super) fn inetd(program: impl Fn() -> Command + Send + Sync + 'static) -> Self {
-        Self::start(move |stream| {
-            let input = OwnedFd::from(stream.try_clone().expect("duplicate the socket"));
-            let output = OwnedFd::from(stream);
-            let status = program().stdin(input).stdout(output).stderr(Stdio::null()).status();
-            status.expect("start the server program");
-        })
+        Self::start(move |stream| attach(&mut program(), stream))
     }
 
     /// The port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port
     }
+}
+
+/// Runs `program` on a connection until it ends.
+pub(super) fn attach(program: &mut Command, stream: TcpStream) {
+    let input = OwnedFd::from(stream.try_clone().expect("duplicate the socket"));
+    let status = program.stdin(input).stdout(OwnedFd::from(stream)).stderr(Stdio::null()).status();
+    status.expect("start the server program");
+}
+
+/// Says nothing until the client hangs up.
+pub(super) fn ignore(mut stream: TcpStream) {
+    let _ = std::io::copy(&mut stream, &mut std::io::sink());
 }
 
 impl Drop for Listener {

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use tempfile::TempDir;
 
@@ -84,7 +85,7 @@ impl Remote {
 
     /// Adds `count` commits to an existing branch, quickly. Each rewrites `counter.txt`.
     pub fn add_history(&self, branch: &str, count: usize) {
-        let mut script = String::new();
+        let mut script = String::from("feature date-format=now\n");
         for n in 0..count {
             let _ = writeln!(script, "commit refs/heads/{branch}");
             let _ = writeln!(script, "committer Fixture <fixture@example.com> now");
@@ -94,10 +95,26 @@ impl Remote {
             }
             let _ = writeln!(script, "M 644 inline counter.txt\ndata <<END\n{n}\nEND");
         }
+        self.import(&script);
+    }
+
+    /// Adds `count` commits that change nothing, dated `hours_ago`, to an existing branch.
+    pub fn add_empty_commits(&self, branch: &str, count: usize, hours_ago: u64) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().expect("a clock past 1970").as_secs();
+        let time = now - hours_ago * 3600;
+        let commit = format!(
+            "commit refs/heads/{branch}\n\
+             committer Fixture <fixture@example.com> {time} +0000\ndata 6\nEmpty\n"
+        );
+        let start = format!("reset refs/heads/{branch}\nfrom refs/heads/{branch}^0\n");
+        self.import(&format!("feature date-format=raw\n{start}{}", commit.repeat(count)));
+    }
+
+    fn import(&self, script: &str) {
         let file = self.root().join("import");
         fs::write(&file, script).expect("write the import script");
         run(git_command(&self.path())
-            .args(["fast-import", "--quiet", "--date-format=now"])
+            .args(["fast-import", "--quiet"])
             .stdin(fs::File::open(file).expect("open the import script")));
     }
 

@@ -1,0 +1,167 @@
+//! A runner's git state, a remote, and the steps between them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use sandstep_checkout::{
+    Changes, Checkout, CheckoutError, CommitLimits, Pushed, Reason, Repos, Settings,
+};
+use sandstep_policy::{Author, Branch, Connection, Credentials};
+use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
+use tempfile::TempDir;
+
+pub fn connection(url: &str) -> Connection {
+    Connection {
+        name: "site".into(),
+        team: "web".into(),
+        url: url.into(),
+        base_branch: None,
+        credentials: Credentials::None,
+        ca_file: None,
+        author: Author::default(),
+    }
+}
+
+/// libgit2 has one timeout for HTTP in a process, which the first `Repos` sets.
+fn set_http_timeout() {
+    static ONCE: Once = Once::new();
+    let settings = Settings { network_timeout: Duration::from_secs(8), ..Settings::default() };
+    ONCE.call_once(|| drop(Repos::open(tempfile::tempdir().unwrap().path(), settings).unwrap()));
+}
+
+pub fn no_spares() -> Settings {
+    Settings { spares: 0, ..Settings::default() }
+}
+
+/// A remote with two files, served by `git daemon`, and a runner connected to it.
+pub fn site() -> (Remote, GitDaemon, Runner) {
+    site_with(&[("a.txt", "one\n"), ("dir/b.txt", "two\n")])
+}
+
+pub fn site_with(files: &[(&str, &str)]) -> (Remote, GitDaemon, Runner) {
+    let remote = Remote::with_files(files);
+    let daemon = GitDaemon::serve(&remote);
+    let runner = Runner::new(connection(&daemon.url()));
+    (remote, daemon, runner)
+}
+
+pub struct Runner {
+    pub repos: Repos,
+    pub connection: Arc<Connection>,
+    steps: AtomicUsize,
+    dir: TempDir,
+}
+
+impl Runner {
+    pub fn new(connection: Connection) -> Self {
+        Self::with(connection, no_spares())
+    }
+
+    pub fn with(connection: Connection, settings: Settings) -> Self {
+        set_http_timeout();
+        let dir = tempfile::tempdir().unwrap();
+        let repos = Repos::open(&dir.path().join("state"), settings).unwrap();
+        Self { repos, connection: Arc::new(connection), steps: AtomicUsize::new(0), dir }
+    }
+
+    /// Another runner on the same connection, which shares nothing with this one.
+    pub fn other(&self) -> Self {
+        Self::new((*self.connection).clone())
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.dir.path().join("state")
+    }
+
+    /// What is in a directory of the state directory, sorted.
+    pub fn list(&self, dir: impl AsRef<Path>) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.state().join(dir)).unwrap();
+        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        paths
+    }
+
+    pub async fn try_step(&self, branch: &str) -> Result<Step, CheckoutError> {
+        let name = format!("step-{}", self.steps.fetch_add(1, Ordering::Relaxed));
+        let (dir, branch) = (self.dir.path().join(name), Branch::parse(branch).unwrap());
+        let checkout = self.repos.checkout(&self.connection, &branch, &dir, None).await?;
+        Ok(Step { checkout, dir })
+    }
+
+    pub async fn step(&self, branch: &str) -> Step {
+        self.try_step(branch).await.unwrap()
+    }
+
+    /// Why `main` cannot be checked out.
+    pub async fn failure(&self) -> CheckoutError {
+        self.try_step("main").await.err().expect("a failure")
+    }
+
+    /// What `script` changes in a new checkout of `branch`.
+    pub async fn run(&self, branch: &str, script: &str) -> Changes {
+        self.step(branch).await.sh(script).changes().await
+    }
+
+    pub async fn push(&self, branch: &str, script: &str) -> Pushed {
+        self.run(branch, script).await.push("A step").await.unwrap()
+    }
+}
+
+pub struct Step {
+    pub checkout: Checkout,
+    pub dir: PathBuf,
+}
+
+impl Step {
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> &Self {
+        sh(&self.dir, script);
+        self
+    }
+
+    pub fn git(&self, args: &[&str]) -> String {
+        git(&self.dir, args)
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.dir.join(path)).unwrap()
+    }
+
+    pub async fn changes(&self) -> Changes {
+        self.checkout.changes(CommitLimits::default()).await.unwrap()
+    }
+
+    /// The tree that git itself makes of these files.
+    pub fn tree_by_git(&self) -> String {
+        self.git(&["add", "-A"]);
+        self.git(&["write-tree"])
+    }
+}
+
+/// Runs `script` in `dir`, where `git` reads none of the host's configuration.
+#[track_caller]
+pub fn sh(dir: &Path, script: &str) {
+    let git = git_command(dir);
+    let variables = git.get_envs().filter_map(|(name, value)| Some((name, value?)));
+    let mut command = Command::new("sh");
+    let output = command.args(["-ec", script]).current_dir(dir).env_clear().envs(variables);
+    let output = output.output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+pub fn refused(changes: &Changes) -> Vec<(&str, Reason)> {
+    let paths = changes.refusal().map_or(&[][..], |refusal| refusal.paths());
+    paths.iter().map(|(path, reason)| (path.as_str(), *reason)).collect()
+}
+
+pub fn commits(remote: &Remote, branch: &str) -> usize {
+    remote.git(&["rev-list", "--count", branch]).parse().unwrap()
+}
+
+pub fn tree(remote: &Remote, revision: &str) -> String {
+    remote.git(&["rev-parse", &format!("{revision}^{{tree}}")])
+}

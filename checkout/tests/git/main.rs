@@ -1,0 +1,13 @@
+//! The crate against real git servers on loopback. A "step" here is the test, editing a checkout.
+
+#![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
+
+mod commits;
+mod fixture;
+mod hostile;
+mod keys;
+mod mirrors;
+mod property;
+mod pushes;
+mod remotes;
+mod secrets;

@@ -1,0 +1,68 @@
+//! Needles are found in changes, and kept out of patches.
+
+use std::fs;
+
+use sandstep_checkout::Changes;
+
+use crate::fixture::{Step, site_with};
+
+fn needles() -> Vec<Vec<u8>> {
+    vec![b"hunter2".to_vec(), b"two\nlines".to_vec(), Vec::new()]
+}
+
+#[tokio::test]
+async fn needle_is_found_wherever_a_commit_would_hold_it() {
+    let (_remote, _daemon, runner) = site_with(&[("old", "hunter2\n")]);
+    for (script, found) in [
+        ("echo x > a; echo hunter2 > b; echo hunter2 > c", Some("b")),
+        (r"printf '\0two\nlines' > binary", Some("binary")),
+        ("head -c 65533 /dev/zero > long; echo hunter2 >> long", Some("long")),
+        ("ln -s /hunter2 link", Some("link")),
+        ("mkdir x-hunter2; echo > x-hunter2/f", Some("x-***/f")),
+        ("cp old copy", Some("copy")),
+        ("echo hunter3 > old", None),
+        ("rm old", None),
+        ("chmod +x old", None),
+        ("echo hunter2 > out; echo out > .gitignore", None),
+    ] {
+        let changes = runner.run("main", script).await;
+        assert_eq!(changes.find(&needles()).await.unwrap().as_deref(), found, "{script}");
+        assert_eq!(changes.find(&[]).await.unwrap(), None);
+    }
+}
+
+/// Saves the masked patch as `.git/patch` in `step`, and returns it.
+async fn masked_patch(changes: &Changes, step: &Step) -> String {
+    changes.save_patch_masked(&step.dir.join(".git/patch"), &needles()).await.unwrap();
+    let patch = step.read(".git/patch");
+    assert!(!patch.contains("hunter2") && !patch.contains("lines"), "{patch}");
+    patch
+}
+
+#[tokio::test]
+async fn masked_patch_applies_and_gives_masked_files() {
+    let (remote, _daemon, runner) = site_with(&[("a.txt", "one\n")]);
+    let script = r"printf 'two\nlines\n' >> a.txt; printf '\0hunter2' > binary
+                   ln -s hunter2 link; echo 1 > hunter2; mkdir '***'; echo 2 > '***/f'";
+    let (changes, copy) = (runner.run("main", script).await, runner.step("main").await);
+    masked_patch(&changes, &copy).await;
+    copy.git(&["apply", ".git/patch"]);
+    let contents = ["a.txt", "binary", "***~3", "***/f"].map(|path| copy.read(path));
+    assert_eq!(contents, ["one\n***\n", "\0***", "1\n", "2\n"]);
+    assert_eq!(fs::read_link(copy.dir.join("link")).unwrap().to_str(), Some("***"));
+
+    changes.push("A step").await.unwrap();
+    assert_eq!(remote.read("main", "binary"), "\0hunter2", "the changes themselves are not masked");
+}
+
+#[tokio::test]
+async fn old_content_is_masked_too() {
+    let text = "hunter2 heading\n1\n2\n3\n4\ncontext hunter2\ngone hunter2\n";
+    let (_remote, _daemon, runner) = site_with(&[("text", text), ("binary", "\0hunter2")]);
+    let step = runner.step("main").await;
+    let changes = step.sh("sed -i /gone/d text; rm binary").changes().await;
+    let patch = masked_patch(&changes, &step).await;
+    assert!(patch.contains(" context ***\n-gone ***\n"), "{patch}");
+    step.git(&["apply", "--reverse", "--include=binary", ".git/patch"]);
+    assert_eq!(step.read("binary"), "\0***");
+}

@@ -1,0 +1,67 @@
+//! Finds a permitted host's addresses, vets them, and connects to one that passed.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use sandstep_policy::{Dial, EgressPermit};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::Target;
+use crate::context::Context;
+use crate::limits;
+use crate::refusal::{Reason, Refusal};
+
+/// How long one address has to itself before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// What a connection's lease pays for.
+const ATTEMPTS_AT_ONCE: usize = 2;
+
+pub async fn connect(
+    permit: &EgressPermit,
+    target: &Target,
+    context: &Context,
+) -> Result<(TcpStream, Dial), Refusal> {
+    let addresses = match target {
+        Target::Address(address) => Ok(vec![*address]),
+        Target::Name(entry) => context.names.addresses(entry, &context.budget).await,
+    };
+    let addresses = addresses.map_err(|_| Reason::LookupFailed.of(permit))?;
+    let unreachable = || Reason::Unreachable.of(permit);
+    let own = context.own.current().map_err(|_| unreachable())?;
+
+    let (mut vetted, mut refusal) = (Vec::new(), None);
+    for address in addresses {
+        match context.rules.admit_address(permit, address, &own) {
+            Ok(dial) => vetted.push(dial),
+            Err(refused) => refusal = Some(refused),
+        }
+    }
+    if let Some(refusal) = refusal.filter(|_| vetted.is_empty()) {
+        return Err(refusal.into());
+    }
+    timeout(limits::DIAL, first_to_answer(vetted)).await.ok().flatten().ok_or_else(unreachable)
+}
+
+async fn first_to_answer(vetted: Vec<Dial>) -> Option<(TcpStream, Dial)> {
+    let mut waiting = vetted.into_iter();
+    let mut attempts = FuturesUnordered::new();
+    loop {
+        attempts.extend(waiting.next().map(attempt));
+        let has_room = attempts.len() < ATTEMPTS_AT_ONCE && waiting.len() > 0;
+        tokio::select! {
+            outcome = attempts.next() => if let Some(connected) = outcome? {
+                return Some(connected);
+            },
+            () = sleep(HEAD_START), if has_room => {}
+        }
+    }
+}
+
+async fn attempt(dial: Dial) -> Option<(TcpStream, Dial)> {
+    let server =
+        timeout(limits::DIAL_ATTEMPT, TcpStream::connect(dial.address())).await.ok()?.ok()?;
+    server.set_nodelay(true).ok()?;
+    Some((server, dial))
+}

@@ -87,7 +87,7 @@ impl Spares {
             let _ = rustix::process::nice(10);
             match turn.spares.fill(&target, &snapshot, bytes, &cancel) {
                 Err(error) if !cancel.is_set() => {
-                    tracing::warn!(connection = target.connection.name, %error, "no spare checkout");
+                    tracing::warn!(connection = target.connection.name, %error, "no spare made");
                 }
                 _ => {}
             }

@@ -87,7 +87,12 @@ impl Rules {
     pub(crate) fn push_ignore(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
         check_rules(content, self.ignore_sizes.iter().sum())?;
         let (source, root) = (source(dir, IGNORE), Some(Path::new("")));
-        let added = self.ignore.add_patterns_buffer(content, source, root, Default::default());
+        let added = self.ignore.add_patterns_buffer(
+            &as_git_reads(content),
+            source,
+            root,
+            Default::default(),
+        );
         added.map_err(|_| Reason::Rules)?;
         self.ignore_sizes.push(content.len());
         Ok(())
@@ -100,7 +105,7 @@ impl Rules {
 
     pub(crate) fn push_attributes(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
         check_rules(content, self.attribute_files.iter().map(|(_, file)| file.len()).sum())?;
-        self.attribute_files.push((source(dir, ATTRIBUTES), content.to_vec()));
+        self.attribute_files.push((source(dir, ATTRIBUTES), as_git_reads(content)));
         self.attributes = None;
         Ok(())
     }
@@ -212,6 +217,12 @@ fn look_up(
 ) {
     outcome.initialize(names);
     search.pattern_matching_relative_path(path, Case::Sensitive, Some(false), outcome);
+}
+
+/// Git drops a UTF-8 byte order mark and no other. gitoxide would drop any, so it is given a blank
+/// line to start with.
+fn as_git_reads(content: &[u8]) -> Vec<u8> {
+    [b"\n", content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(content)].concat()
 }
 
 fn source(dir: &[u8], name: &[u8]) -> PathBuf {

@@ -1,6 +1,8 @@
 //! What a step is given, and what of its work goes into the commit.
 
-use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, PushError, Reason};
+use std::os::unix::fs::MetadataExt;
+
+use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, PushError, Reason, Settings};
 use sandstep_policy::Branch;
 use sandstep_testkit::git::{GitDaemon, Remote};
 
@@ -39,11 +41,53 @@ async fn swapped_directories_are_found() {
     assert_eq!(runner.run("main", "mv x z; mv y x; mv z y").await.paths(), ["x/f", "y/f"]);
 }
 
+/// The stamps of a spare are old enough to be trusted, so most of it is never read.
+#[tokio::test]
+async fn changes_deep_in_a_spare_are_found() {
+    let (remote, daemon, _) = site();
+    let fill =
+        "for d in 1 2 3; do mkdir -p $d/in; for f in $(seq 200); do echo $d > $d/in/$f; done; done";
+    remote.commit_with("main", |work| sh(work, fill));
+    let runner = Runner::with(connection(&daemon.url()), Settings::default());
+    runner.step("main").await;
+    for (script, count) in [
+        ("cp -p 1/in/7 .git/was; echo 9 > 1/in/7; touch -r .git/was 1/in/7", 1),
+        ("touch 2/in/new; touch -r 3/in 2/in; rm 3/in/1; chmod +x 1/in/1", 3),
+        ("mv 1 0; mv 2 1; mv 0 2", 400),
+        ("mv 3/in .git/in; ln -s ../.git/in 3/in", 201),
+    ] {
+        runner.repos.spares_ready().await;
+        assert_eq!(runner.run("main", script).await.paths().len(), count, "{script}");
+    }
+}
+
+#[tokio::test]
+async fn checkout_is_given_to_the_steps_user() {
+    let (_remote, _daemon, runner) = site();
+    let dir = runner.state().with_file_name("given");
+    // Only root can give files away; anyone else can give them to themselves.
+    let own = runner.state().metadata().unwrap();
+    let (uid, gid) = if own.uid() == 0 { (4321, 4321) } else { (own.uid(), own.gid()) };
+    let main = Branch::parse("main").unwrap();
+    let checkout = runner.repos.checkout(&runner.connection, &main, &dir, Some((uid, gid))).await;
+    sh(&dir, &format!("test -z \"$(find . ! -uid {uid} -o ! -gid {gid})\""));
+    assert!(checkout.unwrap().changes(CommitLimits::default()).await.unwrap().is_empty());
+}
+
 #[tokio::test]
 async fn tracked_file_counts_even_where_it_is_ignored() {
     let (_remote, _daemon, runner) = site_with(&[(".gitignore", "out/\n"), ("out/kept", "1\n")]);
     let script = "echo 2 > out/kept; echo 2 > out/new; git add -f out/new";
     assert_eq!(runner.run("main", script).await.paths(), ["out/kept"]);
+}
+
+#[tokio::test]
+async fn only_a_utf8_byte_order_mark_is_dropped_from_rules() {
+    let (_remote, _daemon, runner) = site();
+    for (mark, count) in [(r"\357\273\277", 1), (r"\377\376", 2)] {
+        let script = format!("printf '{mark}new' > .gitignore; echo > new");
+        assert_eq!(runner.run("main", &script).await.paths().len(), count);
+    }
 }
 
 #[tokio::test]

@@ -119,7 +119,13 @@ pub enum Problem {
         /// What it lacks.
         needs: &'static str,
     },
-    /// A bad value under `[limits]`.
+    /// A bad key of `secrets`.
+    #[error("{0:?} cannot name a secret; use a variable's name, of letters, digits and \"_\"")]
+    SecretName(String),
+    /// A bad `[[pool.warm]]` entry.
+    #[error("this sandbox cannot be kept warm: {0}")]
+    Warm(String),
+    /// A bad size, count or duration.
     #[error("this limit cannot be {value}; write {expected}")]
     Limit {
         /// The value as written.

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod branch;
 mod connection;
 mod egress;
@@ -15,12 +16,15 @@ mod image_rules;
 mod limits;
 mod patterns;
 mod policy;
+mod pool;
 mod remote;
+mod retention;
 mod secret;
 mod size;
 mod source;
 mod team;
 
+pub use access::{CallerRefusal, Callers, SecretRefusal};
 pub use branch::{Branch, BranchError};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
@@ -33,7 +37,9 @@ pub use image_rules::{AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageRefusal, Im
 pub use limits::Limits;
 pub use patterns::PatternError;
 pub use policy::Policy;
+pub use pool::{PoolRules, WarmShape};
 pub use remote::RemoteError;
+pub use retention::Retention;
 pub use secret::{Secret, SecretError, read_secret};
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use source::ReadError;

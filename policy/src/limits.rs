@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -24,6 +24,8 @@ pub struct Limits {
     pub log_bytes: u64,
     /// The changed files of one commit together.
     pub commit_bytes: u64,
+    /// A step's workspace on disk, its checkout included.
+    pub workspace_bytes: u64,
     /// All git mirrors on disk together.
     pub mirrors_bytes: u64,
     /// The ndjson events of a step.
@@ -36,7 +38,7 @@ pub struct Limits {
     pub running_jobs: Option<usize>,
     /// Jobs that wait for their turn.
     pub waiting_jobs: usize,
-    /// One fetch or push.
+    /// How long a git server may stay silent.
     pub git_timeout: Duration,
     /// One image pull.
     pub pull_timeout: Duration,
@@ -50,6 +52,7 @@ impl Default for Limits {
             ndjson_bytes: 16 * MIB,
             log_bytes: 16 * MIB,
             commit_bytes: 512 * MIB,
+            workspace_bytes: 10 * GIB,
             mirrors_bytes: 20 * GIB,
             ndjson_lines: 100_000,
             commit_files: 50_000,
@@ -62,7 +65,7 @@ impl Default for Limits {
     }
 }
 
-type Setting = Option<Spanned<Value>>;
+pub(crate) type Setting = Option<Spanned<Value>>;
 
 /// The `[limits]` table, as written.
 #[derive(Default, Deserialize)]
@@ -73,6 +76,7 @@ pub(crate) struct LimitsTable {
     ndjson_bytes: Setting,
     log_bytes: Setting,
     commit_bytes: Setting,
+    workspace_bytes: Setting,
     mirrors_bytes: Setting,
     ndjson_lines: Setting,
     commit_files: Setting,
@@ -98,6 +102,8 @@ impl Limits {
             ndjson_bytes: size(&table.ndjson_bytes, KIB..=GIB)?.unwrap_or(default.ndjson_bytes),
             log_bytes: size(&table.log_bytes, KIB..=GIB)?.unwrap_or(default.log_bytes),
             commit_bytes: size(&table.commit_bytes, KIB..=TIB)?.unwrap_or(default.commit_bytes),
+            workspace_bytes: size(&table.workspace_bytes, MIB..=1024 * TIB)?
+                .unwrap_or(default.workspace_bytes),
             mirrors_bytes: size(&table.mirrors_bytes, MIB..=1024 * TIB)?
                 .unwrap_or(default.mirrors_bytes),
             ndjson_lines: count(&table.ndjson_lines, 1..=10_000_000)?
@@ -114,14 +120,14 @@ impl Limits {
 }
 
 #[derive(Clone, Copy)]
-enum Unit {
+pub(crate) enum Unit {
     Bytes,
     Count,
     Millis,
 }
 
 impl Unit {
-    fn read(
+    pub(crate) fn read(
         self,
         source: &Source,
         setting: &Setting,
@@ -142,7 +148,8 @@ impl Unit {
             (Self::Bytes | Self::Count, Value::Integer(number)) => u64::try_from(*number).ok(),
             (Self::Bytes, Value::String(text)) => parse_size(text).ok(),
             (Self::Millis, Value::String(text)) => {
-                let duration: SignedDuration = text.trim().to_ascii_lowercase().parse().ok()?;
+                let span: Span = text.trim().to_ascii_lowercase().parse().ok()?;
+                let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
                 u64::try_from(duration.as_millis()).ok()
             }
             _ => None,

@@ -13,10 +13,12 @@ use crate::connection::ConnectionTable;
 use crate::error::{PolicyError, Problem, UnknownConnection, excerpt};
 use crate::image_rules::Pins;
 use crate::limits::LimitsTable;
+use crate::pool::PoolTable;
+use crate::retention::RetentionTable;
 use crate::size::MIB;
 use crate::source::{Source, Text, parse_name, read_text};
 use crate::team::TeamTable;
-use crate::{Connection, ImageRef, Limits, Team};
+use crate::{Connection, ImageRef, Limits, PoolRules, Retention, Team};
 
 const MAX_FILE_BYTES: u64 = 4 * MIB;
 
@@ -34,6 +36,8 @@ struct Document {
     teams: BTreeMap<Text, TeamTable>,
     connections: BTreeMap<Text, ConnectionTable>,
     limits: LimitsTable,
+    pool: PoolTable,
+    retention: RetentionTable,
 }
 
 /// A checked policy file.
@@ -43,6 +47,8 @@ pub struct Policy {
     teams: BTreeMap<String, Arc<Team>>,
     connections: BTreeMap<String, (Arc<Connection>, Arc<Team>)>,
     limits: Limits,
+    pool: PoolRules,
+    retention: Retention,
 }
 
 impl Policy {
@@ -69,6 +75,9 @@ impl Policy {
             teams: BTreeMap::new(),
             connections: BTreeMap::new(),
             limits: Limits::read(source, &document.limits)?,
+            // Read again below, once there are teams for its entries to name.
+            pool: PoolRules::read(source, &PoolTable::default(), &BTreeMap::new())?,
+            retention: Retention::read(source, &document.retention)?,
         };
         for (key, table) in &document.teams {
             let name = new_name(source, key, &policy.teams)?;
@@ -81,6 +90,7 @@ impl Policy {
             let team = policy.team_or_default(source, &table.team, &pins)?;
             policy.connections.insert(name, (Arc::new(connection), team));
         }
+        policy.pool = PoolRules::read(source, &document.pool, &policy.teams)?;
         Ok(policy)
     }
 
@@ -133,6 +143,21 @@ impl Policy {
     /// Settings that are valid but may not be what was meant, a sentence each.
     pub fn warnings(&self) -> Vec<String> {
         self.teams().flat_map(|team| team.warnings()).collect()
+    }
+
+    /// A team by its name.
+    pub fn team(&self, name: &str) -> Option<&Arc<Team>> {
+        self.teams.get(name)
+    }
+
+    /// The sandboxes to start ahead of need.
+    pub fn pool(&self) -> &PoolRules {
+        &self.pool
+    }
+
+    /// How much of finished jobs to keep.
+    pub fn retention(&self) -> &Retention {
+        &self.retention
     }
 
     /// The runner-wide limits.

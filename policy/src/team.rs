@@ -1,10 +1,12 @@
 //! A team's rights, and the decisions that follow from them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{CallerRefusal, Callers, SecretRefusal, SecretTable, read_secrets};
 use crate::error::{PolicyError, Problem, excerpt, list};
 use crate::image::ImagePattern;
 use crate::image_rules::{ImageRules, Pins};
@@ -29,6 +31,9 @@ pub(crate) struct TeamTable {
     egress: Option<Vec<Text>>,
     egress_mode: Option<Text>,
     private_ranges: Vec<Text>,
+    secrets: BTreeMap<Text, SecretTable>,
+    caller_uids: Option<Vec<u32>>,
+    caller_gids: Option<Vec<u32>>,
 }
 
 /// What the steps of one team may do.
@@ -42,6 +47,8 @@ pub struct Team {
     egress: Option<Arc<EgressRules>>,
     /// Whether the table has `egress_mode` or `private_ranges`.
     tunes_egress: bool,
+    secrets: BTreeMap<String, PathBuf>,
+    callers: Option<Callers>,
 }
 
 /// A team's effective rights, for display.
@@ -64,6 +71,10 @@ pub struct Rights {
     pub push_branches: Option<Vec<String>>,
     /// Where steps may connect; `None` is nowhere.
     pub egress: Option<EgressRights>,
+    /// The file of each secret, by its name.
+    pub secrets: BTreeMap<String, PathBuf>,
+    /// Who may act for the team; `None` is everyone who can open the socket.
+    pub callers: Option<Callers>,
 }
 
 /// A step asked for more memory than its team may have.
@@ -136,6 +147,8 @@ impl Team {
             max_memory: max_memory.unwrap_or(MemoryLimit::DEFAULT_MAX),
             protected_paths: source.values(&table.protected_paths, Pattern::path)?,
             push_branches: push_branches.map(|b| source.values(b, Pattern::branch)).transpose()?,
+            secrets: read_secrets(source, &table.secrets)?,
+            callers: Callers::read(&table.caller_uids, &table.caller_gids),
             egress: egress.map(Arc::new),
             tunes_egress: mode.is_some() || !table.private_ranges.is_empty(),
         })
@@ -144,6 +157,20 @@ impl Team {
     /// The team's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Decides whether a process with this uid and these groups may act for the team.
+    pub fn admit_caller(&self, uid: u32, groups: &[u32]) -> Result<(), CallerRefusal> {
+        match &self.callers {
+            Some(callers) if !callers.include(uid, groups) => Err(CallerRefusal(uid)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides whether a step may have a secret, and gives the file that holds it.
+    pub fn admit_secret(&self, name: &str) -> Result<&Path, SecretRefusal> {
+        let refusal = || SecretRefusal { team: self.name.clone(), name: excerpt(name) };
+        self.secrets.get(name).map(PathBuf::as_path).ok_or_else(refusal)
     }
 
     /// Decides whether the team may run an image, and what runs in its place.
@@ -213,6 +240,8 @@ impl Team {
             max_memory: self.max_memory.to_string(),
             protected_paths: written(&self.protected_paths),
             push_branches: self.push_branches.as_deref().map(written),
+            secrets: self.secrets.clone(),
+            callers: self.callers.clone(),
             egress: self.egress.as_deref().map(EgressRules::rights),
         }
     }

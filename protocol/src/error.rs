@@ -107,6 +107,8 @@ pub enum ErrorCode {
     StepTimedOut,
     /// A container step was killed at its memory limit.
     OutOfMemory,
+    /// A container step was killed at the limit on its workspace.
+    WorkspaceFull,
     /// A container step's result is not one JSON value.
     InvalidResult,
     /// A container step's result or events are over the runner's limit.
@@ -123,7 +125,7 @@ pub enum ErrorCode {
     SandboxFailed,
     /// The repository could not be fetched or checked out.
     CheckoutFailed,
-    /// A secret's file could not be read.
+    /// A secret's file could not be read, or its value is too short to mask.
     SecretUnavailable,
     /// The Docker engine does not answer.
     DockerUnavailable,
@@ -152,7 +154,7 @@ impl ErrorCode {
             IdempotencyConflict | Cancelled => 409,
             BodyTooLarge | InputTooLarge => 413,
             StepFailed | StepTimedOut | OutOfMemory | InvalidResult | ResultTooLarge
-            | SidecarNotReady | SidecarFailed => 422,
+            | WorkspaceFull | SidecarNotReady | SidecarFailed => 422,
             QueueFull => 429,
             SandboxFailed | SecretUnavailable | Internal => 500,
             ImageUnavailable | CheckoutFailed => 502,

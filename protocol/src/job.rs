@@ -21,6 +21,10 @@ pub struct Job {
     /// What it is doing, until it ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
+    /// Who asked.
+    pub caller: Caller,
+    /// The SHA-256 of the policy file that admitted it.
+    pub policy_hash: String,
     /// The team whose rules applied.
     pub team: String,
     /// The connection that the request named.
@@ -30,7 +34,13 @@ pub struct Job {
     /// Docker's id of the image that ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
-    /// The command, if there was one.
+    /// Its `repository@digest` names. An image that never met a registry has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_digests: Vec<String>,
+    /// The names of the secrets that the step was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    /// The command, if there was one, with those secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
     /// The branch, if there was a checkout.
@@ -58,6 +68,17 @@ pub struct Job {
     /// Why there is no result. Lists leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<ApiError>,
+}
+
+/// The process at the other end of the socket, as the kernel names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Caller {
+    /// Its user.
+    pub uid: u32,
+    /// Its primary group.
+    pub gid: u32,
+    /// Its process id, or 0 if the runner cannot see the process.
+    pub pid: i32,
 }
 
 /// The kinds of step.

@@ -19,7 +19,7 @@ mod status;
 pub use client::{Call, Client, ClientError};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, LastLine, Phase};
-pub use job::{Job, JobKind, JobList, JobQuery, JobState, Stream};
+pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
 pub use json::{Json, JsonError};
 pub use output::{ContainerOutput, Egress, PhaseTimes, Reached, Refused, ShellOutput, Usage};
 pub use request::{ContainerRequest, Network, ShellRequest, Sidecar, Transport};

@@ -23,9 +23,12 @@ pub struct Health {
     pub waiting: usize,
     /// Started sandboxes that wait for a step.
     pub warm_sandboxes: usize,
+    /// The last reload failed, so the policy in force is older than its file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub policy_stale: bool,
 }
 
-/// The policy in force. It holds no URL and no credential.
+/// The policy in force, as far as it concerns the caller. It holds no URL and no credential.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyView {
@@ -53,6 +56,14 @@ pub struct TeamView {
     pub push_branches: Option<Vec<String>>,
     /// The most memory that a step may ask for; null for any.
     pub max_memory: Option<String>,
+    /// Its egress allowlist; null for no egress, and empty for every public host.
+    pub egress: Option<Vec<String>>,
+    /// `enforce`, `audit` or `off`; null for no egress.
+    pub egress_mode: Option<String>,
+    /// Non-public addresses that an allowed name may resolve to.
+    pub private_ranges: Vec<String>,
+    /// The names of its secrets.
+    pub secrets: Vec<String>,
 }
 
 /// A repository that steps can name.

@@ -1,18 +1,24 @@
 //! Starting, serving and stopping.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_checkout::{Repos, StorageError};
-use sandstep_policy::Policy;
-use sandstep_sandbox::{Engine, SandboxError, UnfitHost, User};
+use sandstep_dns_filter::{Upstream, UpstreamError};
+use sandstep_policy::{Policy, PolicyError};
+use sandstep_sandbox::{Engine, Pool, SandboxError, UnfitHost, User};
+use tokio::sync::Notify;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Server, Socket, SocketError};
 use crate::jobs::Jobs;
+use crate::metrics::Metrics;
 use crate::runner::Runner;
-use crate::store::{Artifacts, Records, StateDir, StateError, StoreError};
+use crate::store::{Artifacts, Audit, Records, StateDir, StateError, StoreError};
+use crate::upkeep;
 
 /// How long containers and their files get to go at shutdown. The next start removes the rest.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,6 +35,8 @@ pub struct Config {
     pub socket_group: Option<String>,
     /// Where it keeps records, mirrors and sandboxes.
     pub state_dir: PathBuf,
+    /// The resolver to ask for allowed names. By default the host's.
+    pub dns_upstream: Option<SocketAddr>,
     /// It serves one command and then stops, so it prepares nothing for later steps.
     pub private: bool,
 }
@@ -53,6 +61,9 @@ pub enum StartError {
         "a trial sandbox failed: {0}; the engine must run on this host and see the state directory at the same path"
     )]
     Trial(SandboxError),
+    /// The upstream resolver is unusable.
+    #[error(transparent)]
+    Upstream(#[from] UpstreamError),
     /// The socket cannot be made.
     #[error(transparent)]
     Socket(#[from] SocketError),
@@ -62,6 +73,7 @@ pub enum StartError {
 pub struct Daemon {
     runner: Arc<Runner>,
     server: Server,
+    upkeep: Option<AbortOnDropHandle<()>>,
     _state: StateDir,
 }
 
@@ -71,13 +83,16 @@ impl Daemon {
         let state = StateDir::open(&config.state_dir)?;
         let records = Records::open(&state.records())?;
         let artifacts = Artifacts::open(state.artifacts())?;
+        let audit = Audit::open(&sandstep_audit::directory(state.root()))?;
+        let upstream = Upstream::new(config.dns_upstream)?;
+        let pool_size = if config.private { 0 } else { config.policy.pool().size };
         let limits = config.policy.limits();
         let jobs = Jobs::new(limits);
 
         let engine = Engine::open(sandstep_sandbox::Settings {
             runner_id: state.runner_id().to_owned(),
             directory: state.root().to_owned(),
-            max_containers: jobs.queue.slots() + REMOVAL_BACKLOG,
+            max_containers: jobs.queue.slots() + pool_size + REMOVAL_BACKLOG,
             remove_tree: sandstep_checkout::remove_tree,
         })
         .await?;
@@ -87,28 +102,51 @@ impl Daemon {
         }
         let git = sandstep_checkout::Settings {
             owner: User::for_step(None).as_owner(),
-            checkout_bytes: 10 << 30,
+            checkout_bytes: limits.workspace_bytes,
             spares: if config.private { 0 } else { 2 },
             network_timeout: limits.git_timeout,
             mirrors_bytes: limits.mirrors_bytes,
         };
         let repos = Repos::open(&state.git(), git).map_err(StartError::Mirrors)?;
 
-        let id = state.runner_id().to_owned();
-        let policy = Arc::new(config.policy);
-        let runner = Arc::new(Runner { id, policy, engine, repos, jobs, records, artifacts });
+        let runner = Arc::new(Runner {
+            id: state.runner_id().to_owned(),
+            pool: Pool::new(engine.clone(), pool_size, config.policy.pool().idle_timeout),
+            policy: Arc::new(config.policy).into(),
+            reloaded: Notify::new(),
+            metrics: Metrics::new(),
+            engine,
+            upstream,
+            repos,
+            jobs,
+            records,
+            artifacts,
+            audit,
+        });
         runner.close_interrupted_jobs().await?;
         let socket = Socket::bind(&config.socket, config.socket_group.as_deref())?;
-        Ok(Self { server: Server::start(socket, runner.clone()), runner, _state: state })
+        runner.announce(&runner.policy()).await?;
+        // A private runner may be reading the records of one whose policy keeps them for longer.
+        let upkeep = (!config.private).then(|| tokio::spawn(upkeep::run(runner.clone())));
+        let upkeep = upkeep.map(AbortOnDropHandle::new);
+        Ok(Self { server: Server::start(socket, runner.clone()), upkeep, runner, _state: state })
+    }
+
+    /// Puts a freshly read policy in force. If it is bad, the old one stays and the log says why.
+    pub async fn reload(&self, read: Result<Policy, PolicyError>) {
+        self.runner.reload(read).await;
     }
 
     /// Refuses new and waiting jobs, and returns when the running ones have ended.
     pub async fn drain(&self) {
+        self.runner.pool.close();
         self.runner.jobs.drain().await;
     }
 
     /// Interrupts the jobs that still run, answers their callers, and removes every container.
     pub async fn stop(self) {
+        drop(self.upkeep);
+        self.runner.pool.close();
         self.runner.jobs.interrupt().await;
         self.server.stop().await;
         match timeout(CLEAN_UP_TIMEOUT, self.runner.engine.close()).await {

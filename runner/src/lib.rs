@@ -4,14 +4,16 @@
 //! `jobs`, which queues and records it; and `step`, which runs it. `store` has everything that
 //! outlives the process.
 
-#![forbid(unsafe_code)]
-
 mod admit;
 mod api;
 mod daemon;
 mod jobs;
+mod metrics;
+mod peer;
 mod runner;
+mod secrets;
 mod step;
 mod store;
+mod upkeep;
 
 pub use daemon::{Config, Daemon, StartError};

@@ -117,10 +117,15 @@ impl Cgroup {
         }
     }
 
+    /// The file that lists its processes.
+    pub fn members(&self) -> PathBuf {
+        let (Self::V1 { pids: directory, .. } | Self::V2(directory)) = self;
+        directory.join("cgroup.procs")
+    }
+
     /// Whether `pid` is the only process in it.
     pub fn holds_only(&self, pid: u32) -> bool {
-        let (Self::V1 { pids: directory, .. } | Self::V2(directory)) = self;
-        let members = fs::read_to_string(directory.join("cgroup.procs"));
+        let members = fs::read_to_string(self.members());
         members.is_ok_and(|members| members.trim() == pid.to_string())
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, IoSliceMut};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::OwnedFd;
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, recvmsg};
 use sandstep_init::{FRAME_BYTES, Order, Report};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
@@ -28,6 +29,11 @@ impl Channel {
         let mut line = serde_json::to_vec(order)?;
         line.push(b'\n');
         self.stream.write_all(&line).await
+    }
+
+    /// Whether the socket is open and has nothing to read.
+    pub fn is_quiet(&self) -> bool {
+        recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) == Err(Errno::AGAIN)
     }
 
     /// Cancel safe.

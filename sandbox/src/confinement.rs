@@ -144,6 +144,7 @@ mod tests {
         observed.check(&Shape {
             image: Default::default(),
             user: User { uid: 7, gid: 8 },
+            egress: false,
             memory: Default::default(),
             millicpus: 1000,
             pids: 512,

@@ -1,4 +1,4 @@
-//! The request that creates a container. `container-request.json` holds an instance of it, so that
+//! The request that creates a container. `container-request*.json` hold instances of it, so that
 //! a weaker sandbox shows in a diff.
 
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
     Mount, MountType, MountVolumeOptions,
 };
-use sandstep_init::Launch;
+use sandstep_init::{Account, Launch};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -16,11 +16,16 @@ use crate::directory::{Directory, ETC_FILES, HOSTNAME};
 use crate::{RUNNER_LABEL, Shape, WORKSPACE};
 
 const CPU_PERIOD_US: i64 = 100_000;
+/// For init alone, which gives them up before it reports. The runner checks that it has.
+const SET_UP_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"];
 const SHM_BYTES: i64 = 16 << 20;
 
 pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> ContainerCreateBody {
     let control = directory.control_target();
-    let launch = Launch { socket: format!("{control}/socket"), egress: None };
+    let launch = Launch {
+        socket: format!("{control}/socket"),
+        egress: shape.egress.then_some(Account { uid: shape.user.uid, gid: shape.user.gid }),
+    };
     ContainerCreateBody {
         image: Some(shape.image.id.clone()),
         entrypoint: Some(vec![format!("{control}/init")]),
@@ -28,7 +33,7 @@ pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> Containe
         // A name with no value unsets the image's variable, which runc and init's C library would
         // otherwise obey. The command gets them over the socket.
         env: Some(shape.image.env.iter().map(|(name, _)| name.clone()).collect()),
-        user: Some(shape.user.to_string()),
+        user: Some(if shape.egress { "0:0".into() } else { shape.user.to_string() }),
         working_dir: Some("/".into()),
         hostname: Some(HOSTNAME.into()),
         network_disabled: Some(true),
@@ -49,6 +54,7 @@ fn host_config(runner_id: &str, shape: &Shape, directory: &Directory) -> HostCon
         init: Some(false),
         readonly_rootfs: Some(true),
         cap_drop: Some(vec!["ALL".into()]),
+        cap_add: shape.egress.then(|| SET_UP_CAPABILITIES.map(Into::into).into()),
         security_opt: Some(vec!["no-new-privileges".into()]),
         network_mode: Some("none".into()),
         ipc_mode: Some("private".into()),
@@ -132,6 +138,7 @@ mod tests {
                 ..Image::default()
             }),
             user: User { uid: 65534, gid: 65534 },
+            egress: false,
             memory: Default::default(),
             millicpus: 1000,
             pids: 512,
@@ -139,5 +146,8 @@ mod tests {
         let directory = Directory { root: "/STATE/sandboxes/RANDOM".into(), id: "RANDOM".into() };
         let request = json!(create("RUNNER-ID", &shape, &directory));
         expect_test::expect_file!["../container-request.json"].assert_eq(&format!("{request:#}\n"));
+        let request = json!(create("RUNNER-ID", &Shape { egress: true, ..shape }, &directory));
+        let file = expect_test::expect_file!["../container-request-egress.json"];
+        file.assert_eq(&format!("{request:#}\n"));
     }
 }

@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
-use crate::Counters;
 use crate::start::Live;
+use crate::{Counters, Gauge};
 
 /// How long init gets to end the step before Docker is told to.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,6 +23,18 @@ pub struct Output {
     pub stdout: pipe::Receiver,
     /// Standard error.
     pub stderr: pipe::Receiver,
+    /// Where its traffic arrives, if its shape has egress.
+    pub network: Option<Network>,
+}
+
+/// Sockets in the sandbox's network namespace. Nothing gets out unless someone serves them.
+pub struct Network {
+    /// Its DNS queries.
+    pub dns_udp: OwnedFd,
+    /// A listener for the same over TCP.
+    pub dns_tcp: OwnedFd,
+    /// A listener for every other connection that would leave it.
+    pub relay: OwnedFd,
 }
 
 /// A step under way.
@@ -63,6 +75,13 @@ pub struct Finished {
 impl Running {
     pub(crate) fn new(live: Live, before: Counters) -> Self {
         Self { live, before, end: None }
+    }
+
+    /// What measures the step's use of the disk.
+    pub fn gauge(&self) -> Gauge {
+        let Live { container, cgroup, init_pid, .. } = &self.live;
+        let workspace = container.directory.workspace();
+        Gauge { workspace, members: cgroup.members(), init_pid: *init_pid }
     }
 
     /// Waits for the step to end by itself. Cancel safe.

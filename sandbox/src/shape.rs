@@ -15,6 +15,8 @@ pub struct Shape {
     pub image: Arc<Image>,
     /// Who the command runs as.
     pub user: User,
+    /// Whether init sets up a way out, which ends at the runner.
+    pub egress: bool,
     /// The memory limit, with no swap on top.
     pub memory: MemoryLimit,
     /// The CPU limit, in thousandths of a core.

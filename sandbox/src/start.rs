@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::channel::Channel;
 use crate::confinement::Observed;
 use crate::container::Container;
 use crate::directory::{give, write_public};
-use crate::{Engine, Output, Running, SandboxError, Shape, WORKSPACE, request};
+use crate::{Engine, Network, Output, Running, SandboxError, Shape, WORKSPACE, request};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long init may take to connect after Docker has said that it started.
@@ -65,11 +66,7 @@ async fn start(mut container: Container, shape: Shape) -> Result<Sandbox, Sandbo
         (Report::Unfit(cause), _) => return Err(not_ready(cause)),
         (other, _) => return Err(not_ready(format!("it reported {other:?}"))),
     };
-    let [stdout, stderr] = descriptors.try_into().map_err(|_| not_ready("it sent no pipes"))?;
-    let output = Output {
-        stdout: pipe::Receiver::from_owned_fd(stdout).map_err(not_ready)?,
-        stderr: pipe::Receiver::from_owned_fd(stderr).map_err(not_ready)?,
-    };
+    let output = output(descriptors, &shape)?;
 
     directory.clear_workspace().map_err(|cause| {
         SandboxError::ImageUnfit(format!("its links lead into {WORKSPACE} ({cause})"))
@@ -85,6 +82,19 @@ async fn start(mut container: Container, shape: Shape) -> Result<Sandbox, Sandbo
 
     container.idle = true;
     Ok(Sandbox { live: Live { channel, container, cgroup, init_pid }, shape, output })
+}
+
+fn output(descriptors: Vec<OwnedFd>, shape: &Shape) -> Result<Output, SandboxError> {
+    let mut descriptors = descriptors.into_iter();
+    let mut next = || descriptors.next().ok_or_else(|| not_ready("it sent too few descriptors"));
+    Ok(Output {
+        stdout: pipe::Receiver::from_owned_fd(next()?).map_err(not_ready)?,
+        stderr: pipe::Receiver::from_owned_fd(next()?).map_err(not_ready)?,
+        network: match shape.egress {
+            true => Some(Network { dns_udp: next()?, dns_tcp: next()?, relay: next()? }),
+            false => None,
+        },
+    })
 }
 
 async fn create(container: &Container, shape: &Shape) -> Result<String, SandboxError> {
@@ -128,6 +138,11 @@ impl Sandbox {
     /// What it was started as.
     pub fn shape(&self) -> &Shape {
         &self.shape
+    }
+
+    /// Whether init is still there. It says nothing until it is given a step.
+    pub fn is_alive(&self) -> bool {
+        self.live.channel.is_quiet()
     }
 
     /// The host's path of the empty directory that the step sees as `/workspace`.

@@ -19,6 +19,7 @@ impl Engine {
         let shape = Shape {
             image: self.empty_image().await?,
             user: User::for_step(None),
+            egress: false,
             memory: MemoryLimit::default(),
             millicpus: 1000,
             pids: Limits::default().pids,

@@ -21,6 +21,8 @@ pub struct Setup {
     images: Vec<String>,
     pins: String,
     limits: String,
+    pool: String,
+    tables: String,
     team: String,
     connection: String,
 }
@@ -37,6 +39,9 @@ impl Setup {
             images: vec!["sandstep-test/*".into()],
             pins: String::new(),
             limits: String::new(),
+            // So that any container that a test sees is a step's.
+            pool: "size = 0".into(),
+            tables: String::new(),
             team: String::new(),
             connection: String::new(),
         }
@@ -59,6 +64,15 @@ impl Setup {
         Self { limits: lines.into(), ..self }
     }
 
+    pub fn pool(self, lines: &str) -> Self {
+        Self { pool: lines.into(), ..self }
+    }
+
+    /// Adds whole tables at the end.
+    pub fn tables(self, lines: &str) -> Self {
+        Self { tables: lines.into(), ..self }
+    }
+
     pub fn team(self, lines: &str) -> Self {
         Self { team: lines.into(), ..self }
     }
@@ -68,11 +82,12 @@ impl Setup {
     }
 
     pub fn launch(&self) -> Launch {
-        let Self { url, images, pins, limits, team, connection, .. } = self;
+        let Self { url, images, pins, limits, team, connection, pool, tables, .. } = self;
         let policy = format!(
             "version = 1\n[pins]\n{pins}\n[limits]\n{limits}\n\
              [teams.web]\nimages = {}\n{team}\n\
-             [connections.site]\nteam = \"web\"\nurl = {url:?}\n{connection}\n",
+             [connections.site]\nteam = \"web\"\nurl = {url:?}\n{connection}\n\
+             [pool]\n{pool}\n{tables}\n",
             json!(images)
         );
         Launch::new(RUNNER, &policy)

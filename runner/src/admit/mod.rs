@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use hyper::http::uri::PathAndQuery;
 use sandstep_policy::{
-    AllowedImage, Branch, Connection, ImageRef, ImageRefusal, MemoryLimit, Policy, Team,
+    AllowedImage, Branch, Connection, EgressRules, ImageRef, ImageRefusal, MemoryLimit, Policy,
+    Team,
 };
 use sandstep_protocol::{
-    ApiError, ContainerRequest, ErrorCode, JobKind, Json, Network, ShellRequest,
+    ApiError, Caller, ContainerRequest, ErrorCode, JobKind, Json, Network, ShellRequest,
 };
 
+use crate::peer::Peer;
+use crate::secrets::Secrets;
 pub use fields::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, fits_in_a_variable};
 
 /// A valid request. Only this module makes one, and a step runs only with the [`AllowedImage`]
@@ -22,11 +25,15 @@ pub use fields::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, fits_in_a_variable};
 pub struct Admitted {
     /// The policy as it was when the request arrived.
     pub policy: Arc<Policy>,
+    pub caller: Caller,
     pub connection: Arc<Connection>,
     pub team: Arc<Team>,
     pub requested_image: String,
     /// A refused image is an outcome of the job, and gets a record like any other.
     pub image: Result<AllowedImage, ImageRefusal>,
+    /// `None` is no way out.
+    pub egress: Option<Arc<EgressRules>>,
+    pub secrets: Secrets,
     pub memory: MemoryLimit,
     pub millicpus: u32,
     pub timeout: Duration,
@@ -121,16 +128,24 @@ macro_rules! common {
     };
 }
 
-pub fn shell(policy: Arc<Policy>, request: ShellRequest) -> Result<Admitted, ApiError> {
+pub fn shell(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    request: ShellRequest,
+) -> Result<Admitted, ApiError> {
     let work = ShellWork {
         branch: fields::parsed("branch", Branch::parse(&request.branch))?,
         command: fields::command(request.command)?,
         push: request.push.unwrap_or(true),
     };
-    admit(policy, common!(request), Work::Shell(work))
+    admit(policy, peer, common!(request), Work::Shell(work))
 }
 
-pub fn container(policy: Arc<Policy>, request: ContainerRequest) -> Result<Admitted, ApiError> {
+pub fn container(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    request: ContainerRequest,
+) -> Result<Admitted, ApiError> {
     let delivery = fields::delivery(request.transport.unwrap_or_default(), request.sidecar)?;
     let input_file = request.input_file.unwrap_or(false);
     let only_by_variable = !input_file && !matches!(delivery, Delivery::Sidecar(_));
@@ -142,10 +157,15 @@ pub fn container(policy: Arc<Policy>, request: ContainerRequest) -> Result<Admit
         input_file,
         delivery,
     };
-    admit(policy, common!(request), Work::Container(work))
+    admit(policy, peer, common!(request), Work::Container(work))
 }
 
-fn admit(policy: Arc<Policy>, request: Common, work: Work) -> Result<Admitted, ApiError> {
+fn admit(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    request: Common,
+    work: Work,
+) -> Result<Admitted, ApiError> {
     let image = fields::parsed("image", ImageRef::parse(&request.image))?;
     let memory = request.memory.as_deref().map(MemoryLimit::parse).transpose();
     let memory = fields::parsed("memory", memory)?;
@@ -156,18 +176,15 @@ fn admit(policy: Arc<Policy>, request: Common, work: Work) -> Result<Admitted, A
 
     let (connection, team) = (policy.connection(&request.connection))
         .map_err(|unknown| ApiError::new(ErrorCode::UnknownConnection, unknown))?;
+    peer.may_act_for(team).map_err(|other| ApiError::new(ErrorCode::CallerNotAllowed, other))?;
     let memory = memory.unwrap_or(team.default_memory());
     team.admit_memory(memory).map_err(|over| ApiError::new(ErrorCode::LimitNotAllowed, over))?;
-    if request.network == Some(Network::Egress) {
-        let message = format!("team {:?} has no egress; leave \"network\" out", team.name());
-        return Err(ApiError::new(ErrorCode::EgressNotAllowed, message));
-    }
-    if let Some(name) = request.secrets.first() {
-        let message = format!("team {:?} has no secret {:?}", team.name(), format!("{name:.80}"));
-        return Err(ApiError::new(ErrorCode::SecretNotAllowed, message));
-    }
+    let egress = egress(team, request.network, &work)?;
 
     Ok(Admitted {
+        secrets: Secrets::read(team, &request.secrets)?,
+        caller: peer.caller,
+        egress,
         image: team.admit_image(&image),
         requested_image: request.image,
         connection: connection.clone(),
@@ -180,4 +197,25 @@ fn admit(policy: Arc<Policy>, request: Common, work: Work) -> Result<Admitted, A
         timeout,
         work,
     })
+}
+
+/// A sidecar has its team's egress without asking, and runs with none if the team has none.
+fn egress(
+    team: &Team,
+    network: Option<Network>,
+    work: &Work,
+) -> Result<Option<Arc<EgressRules>>, ApiError> {
+    if matches!(work, Work::Container(ContainerWork { delivery: Delivery::Sidecar(_), .. })) {
+        return Ok(team.egress().cloned());
+    }
+    let refusal = || {
+        let message = format!(
+            "team {:?} has no egress; leave \"network\" out, or give the team an egress list",
+            team.name()
+        );
+        ApiError::new(ErrorCode::EgressNotAllowed, message)
+    };
+    (network == Some(Network::Egress))
+        .then(|| team.egress().cloned().ok_or_else(refusal))
+        .transpose()
 }

@@ -13,9 +13,9 @@ use serde::Deserialize;
 use tokio::fs::File;
 use tokio_util::io::ReaderStream;
 
-use super::State;
 use super::jobs::Id;
 use super::reply::Reply;
+use super::{State, Who};
 use crate::store::{Artifact, StoreError};
 
 const READ_BYTES: usize = 64 << 10;
@@ -35,6 +35,7 @@ pub struct Part {
 ))]
 pub async fn get_artifact(
     runner: State,
+    peer: Who,
     id: Id,
     part: Result<Query<Part>, QueryRejection>,
 ) -> Reply<Response> {
@@ -44,27 +45,35 @@ pub async fn get_artifact(
         ApiError::new(ErrorCode::NotFound, message)
     };
     let artifact = Artifact::parse(&id).ok_or_else(unknown)?;
-    let job = runner.brief(&artifact.job().to_string()).await?;
-    let (log, patch) = (job.artifact_id.is_some(), job.patch_artifact_id.is_some());
+    let job = runner.brief(&artifact.job().to_string(), &peer.scope(&runner.policy())).await;
+    let job =
+        job.map_err(|error| if error.code == ErrorCode::NotFound { unknown() } else { error })?;
     let paths = match artifact {
-        Artifact::Log(id) if log => {
-            let streams = part.stream.map_or(vec![Stream::Stdout, Stream::Stderr], |one| vec![one]);
-            streams.into_iter().map(|stream| runner.artifacts.log(id, stream)).collect()
+        Artifact::Log(id) if job.artifact_id.is_some() => {
+            let streams = [Stream::Stdout, Stream::Stderr];
+            streams.map(|stream| (Some(stream), runner.artifacts.log(id, stream))).to_vec()
         }
-        Artifact::Patch(id) if patch => vec![runner.artifacts.patch(id)],
+        Artifact::Patch(id) if job.patch_artifact_id.is_some() => {
+            vec![(part.stream, runner.artifacts.patch(id))]
+        }
         _ => return Err(unknown().into()),
     };
     let mut files = Vec::new();
-    for path in paths {
+    for (stream, path) in paths {
         match File::open(path).await {
-            Ok(file) => files.push(ReaderStream::with_capacity(file, READ_BYTES)),
+            Ok(file) => files.push((stream, ReaderStream::with_capacity(file, READ_BYTES))),
             // A stream that stayed empty has no file.
-            Err(error)
-                if error.kind() == ErrorKind::NotFound
-                    && artifact != Artifact::Patch(artifact.job()) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(ApiError::from(StoreError::from(error)).into()),
         }
     }
+    if files.is_empty() {
+        let message =
+            format!("artifact {id} is no longer stored: it was past the retention limits");
+        return Err(ApiError::new(ErrorCode::NotFound, message).into());
+    }
+    files.retain(|(stream, _)| part.stream.is_none() || part.stream == *stream);
+    let files = files.into_iter().map(|(_, file)| file);
     let body = Body::from_stream(stream::iter(files).flatten());
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }

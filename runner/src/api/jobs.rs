@@ -7,8 +7,8 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use sandstep_protocol::{ErrorBody, Job, JobList, JobQuery};
 
-use super::State;
 use super::reply::Reply;
+use super::{State, Who};
 
 pub type Id = Result<Path<String>, PathRejection>;
 
@@ -19,9 +19,10 @@ pub type Id = Result<Path<String>, PathRejection>;
 ))]
 pub async fn list_jobs(
     runner: State,
+    peer: Who,
     query: Result<Query<JobQuery>, QueryRejection>,
 ) -> Reply<Json<JobList>> {
-    Ok(Json(JobList { jobs: runner.list(query?.0).await? }))
+    Ok(Json(JobList { jobs: runner.list(query?.0, peer.scope(&runner.policy())).await? }))
 }
 
 /// Look up a job
@@ -29,8 +30,8 @@ pub async fn list_jobs(
     (status = 200, description = "The job, with its result or error once it has ended.", body = Job),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn get_job(runner: State, id: Id) -> Reply<Json<Job>> {
-    Ok(Json(runner.job(&id?).await?))
+pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Json<Job>> {
+    Ok(Json(runner.job(&id?, &peer.scope(&runner.policy())).await?))
 }
 
 /// Cancel a job and wait for it to end
@@ -40,6 +41,6 @@ pub async fn get_job(runner: State, id: Id) -> Reply<Json<Job>> {
     (status = 200, description = "The job as it ended.", body = Job),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn cancel_job(runner: State, id: Id) -> Reply<Json<Arc<Job>>> {
-    Ok(Json(runner.cancel(&id?).await?))
+pub async fn cancel_job(runner: State, peer: Who, id: Id) -> Reply<Json<Arc<Job>>> {
+    Ok(Json(runner.cancel(&id?, &peer.scope(&runner.policy())).await?))
 }

@@ -4,6 +4,7 @@ mod artifacts;
 mod body;
 mod jobs;
 mod openapi;
+mod refusal;
 mod reply;
 mod server;
 mod socket;
@@ -23,6 +24,7 @@ pub use server::Server;
 pub use socket::{Socket, SocketError};
 
 type State = axum::extract::State<Arc<Runner>>;
+type Who = axum::Extension<crate::peer::Peer>;
 
 fn routes(runner: Arc<Runner>) -> Router {
     Router::new()
@@ -34,6 +36,7 @@ fn routes(runner: Arc<Runner>) -> Router {
         .route("/v1/policy", get(status::policy))
         .route("/v1/health", get(status::health))
         .route("/v1/openapi.json", get(openapi::description))
+        .route("/metrics", get(status::metrics))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .with_state(runner)

@@ -18,6 +18,7 @@ use super::{artifacts, jobs, status, steps};
         artifacts::get_artifact,
         status::policy,
         status::health,
+        status::metrics,
         description,
     ),
     components(schemas(JobState, LastLine, Stream))

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::UnixStream;
@@ -16,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Socket;
+use crate::peer::Peer;
 use crate::runner::Runner;
 
 /// Connections beyond one for each job that may exist. Further callers wait in the backlog.
@@ -69,6 +73,12 @@ async fn accept(
 }
 
 async fn serve(stream: UnixStream, routes: Router, stopping: CancellationToken) {
+    let Ok(peer) = Peer::of(&stream) else { return };
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        routes.call(request)
+    });
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(PATIENCE));
     let mut connection = pin!(
@@ -76,7 +86,7 @@ async fn serve(stream: UnixStream, routes: Router, stopping: CancellationToken) 
             .timer(TokioTimer::new())
             .header_read_timeout(PATIENCE)
             .max_buf_size(BUFFER_BYTES)
-            .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(routes))
+            .serve_connection(TokioIo::new(Box::pin(stream)), service)
     );
     if stopping.run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();

@@ -1,13 +1,15 @@
 //! The routes on which the runner describes itself.
 
 use axum::Json;
-use sandstep_policy::{Rights, Team};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use sandstep_policy::Team;
 use sandstep_protocol::{
     ApiError, ConnectionView, ErrorBody, ErrorCode, Health, JobState, PolicyView, TeamView,
 };
 
-use super::State;
 use super::reply::Reply;
+use super::{State, Who};
 use crate::jobs::shutting_down;
 
 /// Ask whether the runner can take steps
@@ -27,30 +29,59 @@ pub async fn health(runner: State) -> Reply<Json<Health>> {
         docker_version: docker.map_err(|down| ApiError::new(ErrorCode::DockerUnavailable, down))?,
         running: runner.count(JobState::Running),
         waiting: runner.count(JobState::Queued),
-        warm_sandboxes: 0,
+        warm_sandboxes: runner.pool.waiting(),
+        policy_stale: runner.metrics.policy_stale.get() == 1,
     }))
 }
 
 /// Read the policy in force
 #[utoipa::path(get, path = "/v1/policy", responses(
-    (status = 200, description = "Teams and connections, without URLs or credentials.", body = PolicyView),
+    (status = 200, description = "The caller's teams and connections, without URLs or credentials.", body = PolicyView),
 ))]
-pub async fn policy(runner: State) -> Json<PolicyView> {
+pub async fn policy(runner: State, peer: Who) -> Json<PolicyView> {
     let policy = runner.policy();
-    let connections = policy.connections().map(|connection| {
+    let scope = peer.scope(&policy);
+    let teams = policy.teams().filter(|team| scope.has(team.name()));
+    let connections = policy.connections().filter(|connection| scope.has(&connection.team));
+    let connections = connections.map(|connection| {
         let base_branch = connection.base_branch.as_ref().map(ToString::to_string);
         (connection.name.clone(), ConnectionView { team: connection.team.clone(), base_branch })
     });
     Json(PolicyView {
         hash: policy.hash().to_owned(),
-        teams: policy.teams().map(|team| (team.name().to_owned(), view(team))).collect(),
+        teams: teams.map(|team| (team.name().to_owned(), view(team))).collect(),
         connections: connections.collect(),
     })
 }
 
 fn view(team: &Team) -> TeamView {
-    let Rights { images, pins, require_digest, max_memory, protected_paths, push_branches, .. } =
-        team.rights();
-    let max_memory = Some(max_memory);
-    TeamView { images, pins, require_digest, protected_paths, push_branches, max_memory }
+    let rights = team.rights();
+    TeamView {
+        images: rights.images,
+        pins: rights.pins,
+        require_digest: rights.require_digest,
+        protected_paths: rights.protected_paths,
+        push_branches: rights.push_branches,
+        max_memory: Some(rights.max_memory),
+        egress_mode: rights.egress.as_ref().map(|egress| egress.mode.to_string()),
+        private_ranges: rights.egress.iter().flat_map(|e| e.private_ranges.clone()).collect(),
+        egress: rights.egress.map(|egress| egress.entries),
+        secrets: rights.secrets.into_keys().collect(),
+    }
+}
+
+/// Read the Prometheus metrics
+#[utoipa::path(get, path = "/metrics", responses(
+    (status = 200, description = "Totals for the whole runner.", content_type = "application/openmetrics-text"),
+))]
+pub async fn metrics(runner: State) -> impl IntoResponse {
+    let metrics = &runner.metrics;
+    metrics.running.set(runner.count(JobState::Running) as i64);
+    metrics.waiting.set(runner.count(JobState::Queued) as i64);
+    metrics.warm.set(runner.pool.waiting() as i64);
+    metrics.audit_entries.set(runner.audit.head().await.0 as i64);
+    (
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        metrics.render(),
+    )
 }

@@ -18,9 +18,10 @@ use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use super::reply::Reply;
-use super::{State, body};
+use super::{State, Who, body, refusal};
 use crate::admit::{self, Admitted};
 use crate::jobs::{Submission, Ticket, line};
+use crate::peer::Peer;
 use crate::runner::Runner;
 use crate::store::Key;
 
@@ -38,8 +39,8 @@ const KEY_BYTES: usize = 255;
         (status = "default", description = "An error.", body = ErrorBody),
     ),
 )]
-pub async fn shell(runner: State, headers: HeaderMap, body: Body) -> Reply<Response> {
-    run(runner.0, headers, body, admit::shell).await
+pub async fn shell(runner: State, peer: Who, headers: HeaderMap, body: Body) -> Reply<Response> {
+    run(runner.0, &peer, headers, body, admit::shell).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -54,24 +55,44 @@ pub async fn shell(runner: State, headers: HeaderMap, body: Body) -> Reply<Respo
         (status = "default", description = "An error, also for a step that failed.", body = ErrorBody),
     ),
 )]
-pub async fn container_step(runner: State, headers: HeaderMap, body: Body) -> Reply<Response> {
-    run(runner.0, headers, body, admit::container).await
+pub async fn container_step(
+    runner: State,
+    peer: Who,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Response> {
+    run(runner.0, &peer, headers, body, admit::container).await
 }
+
+type Admit<T> = fn(Arc<Policy>, &Peer, T) -> Result<Admitted, ApiError>;
 
 async fn run<T: DeserializeOwned + Serialize>(
     runner: Arc<Runner>,
+    peer: &Peer,
     headers: HeaderMap,
     body: Body,
-    admit: fn(Arc<Policy>, T) -> Result<Admitted, ApiError>,
+    admit: Admit<T>,
 ) -> Reply<Response> {
-    let policy = runner.policy();
-    let (bytes, body) = body::read(body, policy.limits().request_bytes, &runner.jobs.queue).await?;
-    let request: T = body::parse(&bytes)?;
+    let (policy, follow) = (runner.policy(), wants_stream(&headers));
+    let mut bytes = Vec::new();
+    let submitted = async {
+        let permit;
+        (bytes, permit) =
+            body::read(body, policy.limits().request_bytes, &runner.jobs.queue).await?;
+        let request: T = body::parse(&bytes)?;
+        let key = key(&headers, &request)?;
+        // Read anew: a reload may have come while the body trickled in.
+        let step = admit(runner.policy(), peer, request)?;
+        runner.clone().submit(Submission { step, key, follow, body: permit }).await
+    };
+    let ticket = match submitted.await {
+        Ok(ticket) => ticket,
+        Err(error) => {
+            refusal::record(&runner, peer, &bytes, &error).await;
+            return Err(error.into());
+        }
+    };
     drop(bytes);
-    let key = key(&headers, &request)?;
-    let follow = wants_stream(&headers);
-    let ticket =
-        runner.submit(Submission { step: admit(policy, request)?, key, follow, body }).await?;
     if follow {
         return Ok(live(ticket));
     }

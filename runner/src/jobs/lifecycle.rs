@@ -1,21 +1,19 @@
-//! Starting a job, and recording its end.
+//! Starting a job, or finding the one that a key has started.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use jiff::Timestamp;
-use sandstep_protocol::{ApiError, ErrorCode, Job, JobQuery, JobState};
+use sandstep_protocol::{ApiError, ErrorCode, Job};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::live::interrupted;
 use super::queue::Place;
 use super::{BodyPermit, Follower, LiveJob, lock};
 use crate::admit::Admitted;
 use crate::runner::Runner;
-use crate::step::{self, Answer, Task};
-use crate::store::{Key, StoreError};
+use crate::step::{self, Task};
+use crate::store::Key;
 
 pub struct Submission {
     pub step: Admitted,
@@ -62,7 +60,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if let Self::Live { job, cancel_on_drop: true, .. } = self {
-            job.cancel();
+            job.cancel("the caller hung up, or read nothing for 30 s, and the job has no key");
         }
     }
 }
@@ -81,7 +79,7 @@ impl Runner {
             if let Some((job, place)) = job.zip(place) {
                 let span =
                     tracing::info_span!("job", id = %job.id, team = submission.step.team.name());
-                self.see_through(&job, &submission.step, place).instrument(span).await;
+                self.see_through(&job, &submission, place).instrument(span).await;
             }
             drop(submission.body);
         });
@@ -127,63 +125,19 @@ impl Runner {
         }
     }
 
-    async fn see_through(&self, job: &LiveJob, step: &Admitted, place: Place) {
+    async fn see_through(&self, job: &LiveJob, submission: &Submission, place: Place) {
+        let Submission { step, key, .. } = submission;
         let run = async {
             let image = match &step.image {
                 Ok(image) => image,
                 Err(refusal) => return step::refused(job, step, refusal),
             };
             let _slot = job.unless_stopped(self.jobs.queue.turn(&place, step.memory)).await??;
-            step::run(Task { runner: self, job, step, image }).await
+            step::run(Task { runner: self, job, step, image, key: key.as_ref() }).await
         };
         // Callers wait for the record, so even a bug must end in one.
         let outcome = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| Err(fault()));
-        let (whole, stored) = self.close(job.record(), outcome).await;
-        if let Err(error) = stored {
-            // The caller still gets the outcome: a commit may have been pushed.
-            tracing::error!(%error, "the job's outcome is not recorded");
-        }
-        let code = whole.error.as_ref().map(|error| tracing::field::debug(error.code));
-        tracing::info!(state = ?whole.state, code, "ended");
-        lock(&self.jobs.live).remove(&whole.id);
-        drop(place);
-        job.end(whole);
-    }
-
-    async fn close(
-        &self,
-        mut record: Job,
-        outcome: Result<Answer, ApiError>,
-    ) -> (Arc<Job>, Result<(), StoreError>) {
-        record.phase = None;
-        record.finished_at = Some(Timestamp::now());
-        record.state = match &outcome {
-            Ok(answer) if answer.passed => JobState::Passed,
-            Err(error) if error.code == ErrorCode::Cancelled => JobState::Cancelled,
-            _ => JobState::Failed,
-        };
-        if let Ok(id) = record.id.parse() {
-            (record.artifact_id, record.patch_artifact_id) = self.artifacts.of(id);
-        }
-        let mut whole = record.clone();
-        match outcome {
-            Ok(answer) => whole.result = Some(answer.body),
-            Err(error) => {
-                let (job_id, artifact_id) = (Some(record.id.clone()), record.artifact_id.clone());
-                whole.error = Some(ApiError { job_id, artifact_id, ..error });
-            }
-        }
-        let whole = Arc::new(whole);
-        (whole.clone(), self.records.finish(record, whole).await)
-    }
-
-    /// Only for start-up: ends the jobs that the last process never did.
-    pub async fn close_interrupted_jobs(&self) -> Result<(), StoreError> {
-        let open = JobQuery { state: Some(JobState::Queued), ..JobQuery::default() };
-        for record in self.records.list(open, u32::MAX as usize).await? {
-            self.close(record, Err(interrupted())).await.1?;
-        }
-        Ok(())
+        self.close(job, outcome, place).await;
     }
 }
 

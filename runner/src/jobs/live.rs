@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use sandstep_protocol::{ApiError, ErrorCode, Event, Job, JobState, Phase, PhaseTimes};
+use sandstep_sandbox::Image;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -21,9 +22,9 @@ pub struct LiveJob {
     progress: Mutex<Progress>,
     /// `None` once the job has ended.
     outlets: Mutex<Option<Vec<Outlet>>>,
-    /// A child of `interrupted`.
+    /// Set by a cancel, and when the runner is stopping.
     stop: CancellationToken,
-    interrupted: CancellationToken,
+    cancelled: SetOnce<&'static str>,
     ended: SetOnce<Arc<Job>>,
 }
 
@@ -50,19 +51,23 @@ impl Progress {
 
 impl LiveJob {
     pub fn new(step: &Admitted, interrupted: &CancellationToken) -> Self {
-        let id = Uuid::now_v7();
+        let (id, mask) = (Uuid::now_v7(), &step.secrets.mask);
         let record = Job {
             id: id.to_string(),
             kind: step.work.kind(),
             state: JobState::Queued,
             phase: Some(Phase::Queue),
+            caller: step.caller,
+            policy_hash: step.policy.hash().to_owned(),
             team: step.team.name().to_owned(),
             connection: step.connection.name.clone(),
             image: step.requested_image.clone(),
             image_id: None,
-            command: step.work.command().map(str::to_owned),
+            image_digests: Vec::new(),
+            secrets: step.secrets.names(),
+            command: step.work.command().map(|command| mask.text(command)),
             branch: step.work.branch().map(ToString::to_string),
-            labels: step.labels.clone(),
+            labels: step.labels.iter().map(|(k, v)| (mask.text(k), mask.text(v))).collect(),
             created_at: Timestamp::now(),
             finished_at: None,
             artifact_id: None,
@@ -79,7 +84,7 @@ impl LiveJob {
             }),
             outlets: Mutex::new(Some(Vec::new())),
             stop: interrupted.child_token(),
-            interrupted: interrupted.clone(),
+            cancelled: SetOnce::new(),
             ended: SetOnce::new(),
         }
     }
@@ -88,15 +93,23 @@ impl LiveJob {
         lock(&self.progress).record.clone()
     }
 
+    /// The record, with its outcome if it has one that is still to be stored.
+    pub fn whole(&self) -> Job {
+        self.ended.get().map_or_else(|| self.record(), |whole| Job::clone(whole))
+    }
+
     pub fn state(&self) -> JobState {
         lock(&self.progress).record.state
     }
 
-    pub fn set_image_id(&self, id: &str) {
-        lock(&self.progress).record.image_id = Some(id.to_owned());
+    pub fn set_image(&self, image: &Image) {
+        let record = &mut lock(&self.progress).record;
+        record.image_id = Some(image.id().to_owned());
+        record.image_digests = image.digests().to_vec();
     }
 
     pub async fn enter(&self, phase: Phase) {
+        tracing::debug!(phase = crate::metrics::name(phase), "entered");
         {
             let mut progress = lock(&self.progress);
             progress.settle();
@@ -139,17 +152,17 @@ impl LiveJob {
         }
     }
 
-    pub fn cancel(&self) {
+    pub fn cancel(&self, why: &'static str) {
+        let _ = self.cancelled.set(why);
         self.stop.cancel();
     }
 
     /// Returns, with the error that the job must end in, once it is told to stop.
     pub async fn stopped(&self) -> ApiError {
         self.stop.cancelled().await;
-        match self.interrupted.is_cancelled() {
-            true => interrupted(),
-            false => ApiError::new(ErrorCode::Cancelled, "the job was cancelled"),
-        }
+        self.cancelled
+            .get()
+            .map_or_else(interrupted, |why| ApiError::new(ErrorCode::Cancelled, why))
     }
 
     /// Does `work`, unless the job is told to stop first.
@@ -162,6 +175,10 @@ impl LiveJob {
     }
 
     pub(super) fn end(&self, whole: Arc<Job>) {
+        let record = &mut lock(&self.progress).record;
+        (record.state, record.phase, record.finished_at) = (whole.state, None, whole.finished_at);
+        record.artifact_id = whole.artifact_id.clone();
+        record.patch_artifact_id = whole.patch_artifact_id.clone();
         let _ = self.ended.set(whole);
         *lock(&self.outlets) = None;
     }

@@ -4,6 +4,7 @@
 //! While it runs it is a [`LiveJob`] in memory; before its outcome is told to anyone, it is in the
 //! records.
 
+mod closing;
 mod follow;
 mod lifecycle;
 mod live;

@@ -4,25 +4,29 @@ use sandstep_protocol::{ApiError, ContainerOutput, ErrorCode, Json};
 
 use super::excerpt::Excerpt;
 use super::execute::{Ran, Stop, execute};
-use super::prepare::{left_out, prepare};
+use super::prepare::{gather, left_out};
 use super::result::Collector;
 use super::verdict::Verdict;
-use super::{Answer, Task};
+use super::{Answer, Facts, Task};
 use crate::admit::{ContainerWork, Delivery};
+use crate::secrets::Mask;
 
 pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiError> {
-    let (ready, checkout) = prepare(task).await?;
+    let (ready, checkout) = gather(task).await?.assemble(task).await?;
     let mut collector = Collector::new(&work.delivery, task.step.policy.limits());
     let ran = execute(task, ready, Some(&mut collector)).await?;
-    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.delivery, collector);
+    let mask = &task.step.secrets.mask;
+    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.delivery, collector, mask);
     let (usage, egress) = (ran.usage(task), ran.egress);
     match outcome {
         Ok((result, events)) => {
-            let (artifact_id, _) = task.runner.artifacts.of(task.job.id);
+            let result = mask.json(result);
+            let events = events.map(|all| all.into_iter().map(|event| mask.json(event)).collect());
+            let (artifact_id, _) = task.runner.artifacts.of(&task.job.id);
             let (left_out, job_id) = (left_out(checkout.as_ref()), task.job.id.to_string());
             let output =
                 ContainerOutput { result, events, artifact_id, left_out, job_id, usage, egress };
-            Answer::new(true, &output)
+            Answer::new(true, &output, Facts { egress: output.egress.clone(), ..Facts::default() })
         }
         Err(error) => {
             Err(ApiError { usage: Some(usage.into()), egress: Some(egress.into()), ..error })
@@ -35,6 +39,7 @@ fn outcome(
     Verdict { exit_code, code, explanation, oom_killed, .. }: Verdict,
     delivery: &Delivery,
     collector: Collector,
+    mask: &Mask,
 ) -> Result<(Json, Option<Vec<Json>>), ApiError> {
     let explained = |code, what: &str| {
         let code = if oom_killed && code != ErrorCode::StepTimedOut {
@@ -54,13 +59,13 @@ fn outcome(
         None if exit_code == 0 || matches!(delivery, Delivery::Sidecar(_)) => {
             return collector.finish();
         }
-        None | Some(Stop::Timeout) => exited(code, "container step failed"),
+        None | Some(Stop::Timeout | Stop::WorkspaceFull) => exited(code, "container step failed"),
         Some(Stop::Early(code @ ErrorCode::SidecarNotReady)) => {
             exited(*code, "the sidecar ended before it was ready")
         }
         Some(Stop::Early(code)) => exited(*code, "the sidecar ended before it answered"),
         Some(Stop::Status(status)) => {
-            let body = Excerpt::of(collector.text()).text();
+            let body = Excerpt::of(&mask.bytes(collector.text())).text();
             explained(ErrorCode::SidecarFailed, &format!("the sidecar answered {status} ({body})"))
         }
         Some(Stop::Error(error)) => match error.code {

@@ -1,7 +1,11 @@
 //! Running the command: its output is carried off while it is watched over.
 
+use futures_util::future::OptionFuture;
+use sandstep_audit::Kind;
+use sandstep_dns_filter::{Filter, Sockets};
+use sandstep_policy::format_size;
 use sandstep_protocol::{ApiError, Egress, ErrorCode, Phase, Stream, Usage};
-use sandstep_sandbox::{Finished, Running};
+use sandstep_sandbox::{End, Finished, Network, Overflow, RESERVE, Running, SandboxError};
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -12,10 +16,12 @@ use super::prepare::{Ready, no_sandbox};
 use super::result::Collector;
 use super::{Task, sidecar};
 use crate::admit::{ContainerWork, Delivery, Work};
+use crate::store::event_of;
 
 /// Why a step did not simply run to its end.
 pub enum Stop {
     Timeout,
+    WorkspaceFull,
     /// A sidecar ended while it was still needed.
     Early(ErrorCode),
     /// A sidecar answered with this status, which is not 2xx.
@@ -29,6 +35,18 @@ impl From<ApiError> for Stop {
     }
 }
 
+impl From<Overflow> for Stop {
+    fn from(overflow: Overflow) -> Self {
+        let left = format_size(RESERVE);
+        let message =
+            format!("the step was stopped: the state directory's disk has under {left} left");
+        match overflow {
+            Overflow::Workspace => Self::WorkspaceFull,
+            Overflow::Disk => ApiError::new(ErrorCode::StorageFailed, message).into(),
+        }
+    }
+}
+
 /// A step that is over.
 pub struct Ran {
     pub finished: Finished,
@@ -36,6 +54,7 @@ pub struct Ran {
     /// The ends of stderr, or of stdout when stderr is empty.
     pub quote: String,
     pub egress: Egress,
+    warm: bool,
 }
 
 impl Ran {
@@ -45,7 +64,7 @@ impl Ran {
         Usage {
             peak_memory_bytes: counters.peak_memory,
             cpu_time_ms: counters.cpu_time.map(|time| time.as_micros() as f64 / 1000.0),
-            warm: false,
+            warm: self.warm,
             phases: task.job.times(),
         }
     }
@@ -54,12 +73,18 @@ impl Ran {
 /// A container step's result goes into `result`, by whichever transport it comes.
 pub async fn execute(
     task: Task<'_>,
-    Ready { sandbox, command }: Ready,
+    Ready { sandbox, warm, command }: Ready,
     result: Option<&mut Collector>,
 ) -> Result<Ran, ApiError> {
-    task.job.enter(Phase::Run).await;
+    let Task { runner, job, step, .. } = task;
+    // A step that cannot be recorded does not run.
+    runner.audit.record(event_of(Kind::Started, job.record())).await?;
+    runner.metrics.count_sandbox(warm);
+    job.enter(Phase::Run).await;
     let (mut running, output) = sandbox.run(command).await.map_err(no_sandbox)?;
-    let (printed, answered) = match task.step.work {
+    let filter = filter(task, output.network)?;
+    let overflow = running.gauge().overflow(step.policy.limits().workspace_bytes);
+    let (printed, answered) = match step.work {
         Work::Container(ContainerWork { delivery: Delivery::Sidecar(_), .. }) => (None, result),
         _ => (result, None),
     };
@@ -68,24 +93,44 @@ pub async fn execute(
         let stop = tokio::select! {
             biased;
             done = drive(task, &mut running, answered) => done.err(),
-            error = task.job.stopped() => Some(error.into()),
+            error = job.stopped() => Some(error.into()),
+            overflow = overflow => Some(overflow.into()),
             _ = alarm.wait() => None,
         };
         let finished = running.finish().await;
         over.cancel();
-        (finished, stop)
+        let egress = OptionFuture::from(filter.map(Filter::finish)).await.unwrap_or_default();
+        (finished, stop, egress)
     };
-    let ((finished, stop), stdout, stderr) = tokio::join!(
+    let ((finished, mut stop, mut egress), stdout, stderr) = tokio::join!(
         watch,
         Pump::new(task, Stream::Stdout, printed, &alarm).run(output.stdout, &over),
         Pump::new(task, Stream::Stderr, None, &alarm).run(output.stderr, &over),
     );
+    if finished.end == End::Lost && stop.is_none() {
+        // Not the step's doing, and worth another try, if it went with the engine.
+        stop = runner.engine.version().await.err().map(|down| no_sandbox(down).into());
+    }
+    let hosts = egress.reached.iter_mut().map(|reached| &mut reached.host);
+    for host in hosts.chain(egress.refused.iter_mut().map(|refused| &mut refused.host)) {
+        *host = step.secrets.mask.text(host);
+    }
     Ok(Ran {
         finished,
         // The alarm may also go off over the last output, after the command has ended.
         stop: stop.or(alarm.into_inner().map(Stop::from)),
         quote: Excerpt::text(if stderr.is_empty() { &stdout } else { &stderr }),
-        egress: Egress::default(),
+        egress,
+        warm,
+    })
+}
+
+fn filter(task: Task<'_>, network: Option<Network>) -> Result<Option<Filter>, ApiError> {
+    let start = |(Network { dns_udp, dns_tcp, relay }, rules)| {
+        Filter::start(Sockets { dns_udp, dns_tcp, relay }, rules, &task.runner.upstream)
+    };
+    network.zip(task.step.egress.clone()).map(start).transpose().map_err(|cause| {
+        no_sandbox(SandboxError::NotReady(format!("its network cannot be served: {cause}")))
     })
 }
 

@@ -13,12 +13,13 @@ mod sidecar;
 mod verdict;
 
 use sandstep_policy::{AllowedImage, ImageRefusal};
-use sandstep_protocol::{ApiError, ErrorCode, Json};
+use sandstep_protocol::{ApiError, Egress, ErrorCode, Json};
 use serde::Serialize;
 
 use crate::admit::{Admitted, Work};
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
+use crate::store::Key;
 
 /// The exit code of a step whose image is not allowed.
 const REFUSED: i32 = 126;
@@ -27,12 +28,35 @@ const REFUSED: i32 = 126;
 pub struct Answer {
     pub passed: bool,
     pub body: Json,
+    pub facts: Facts,
+}
+
+/// What the audit log keeps of an outcome. None of it is the step's output.
+#[derive(Default)]
+pub struct Facts {
+    pub exit_code: Option<i32>,
+    pub commit: Option<String>,
+    /// Why the runner refused the image or the push, or could not go on.
+    pub reason: Option<String>,
+    pub egress: Egress,
+}
+
+impl Facts {
+    pub fn of(error: &ApiError) -> Self {
+        Self {
+            exit_code: error.exit_code,
+            commit: None,
+            // Once a step has run, the message may quote it.
+            reason: error.usage.is_none().then(|| error.message.clone()),
+            egress: error.egress.as_deref().cloned().unwrap_or_default(),
+        }
+    }
 }
 
 impl Answer {
-    fn new(passed: bool, output: &impl Serialize) -> Result<Self, ApiError> {
+    fn new(passed: bool, output: &impl Serialize, facts: Facts) -> Result<Self, ApiError> {
         let body = Json::of(output).map_err(|error| ApiError::new(ErrorCode::Internal, error))?;
-        Ok(Self { passed, body })
+        Ok(Self { passed, body, facts })
     }
 }
 
@@ -43,19 +67,22 @@ pub struct Task<'a> {
     pub job: &'a LiveJob,
     pub step: &'a Admitted,
     pub image: &'a AllowedImage,
+    pub key: Option<&'a Key>,
 }
 
 pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {
-    match &task.step.work {
+    let outcome = match &task.step.work {
         Work::Shell(work) => shell::run(task, work).await,
         Work::Container(work) => container::run(task, work).await,
-    }
+    };
+    let mask = &task.step.secrets.mask;
+    outcome.map_err(|error| ApiError { message: mask.text(&error.message), ..error })
 }
 
 /// The outcome of a step whose image the policy does not allow.
 pub fn refused(job: &LiveJob, step: &Admitted, why: &ImageRefusal) -> Result<Answer, ApiError> {
     match step.work {
-        Work::Shell(_) => Answer::new(false, &shell::never_ran(job, REFUSED, why, false)),
+        Work::Shell(_) => shell::never_ran(job, REFUSED, why),
         Work::Container(_) => Err(ApiError {
             exit_code: Some(REFUSED),
             ..ApiError::new(ErrorCode::ImageNotAllowed, why)

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Task;
 use super::excerpt::Excerpt;
 use super::result::Collector;
+use crate::secrets::Masking;
 use crate::store::{LogWriter, StoreError};
 
 const READ_BYTES: usize = 64 << 10;
@@ -22,6 +23,7 @@ pub struct Pump<'a> {
     collector: Option<&'a mut Collector>,
     /// Set to have the step stopped.
     alarm: &'a SetOnce<ApiError>,
+    masking: Masking<'a>,
     log: LogWriter,
     excerpt: Excerpt,
     decoder: Decoder,
@@ -35,9 +37,22 @@ impl<'a> Pump<'a> {
         alarm: &'a SetOnce<ApiError>,
     ) -> Self {
         let path = task.runner.artifacts.log(task.job.id, stream);
-        let log = LogWriter::new(path, task.step.policy.limits().log_bytes);
+        let log = LogWriter::new(
+            path,
+            task.runner.artifacts.drafts(),
+            task.step.policy.limits().log_bytes,
+        );
         let decoder = UTF_8.new_decoder_without_bom_handling();
-        Self { task, stream, collector, alarm, log, excerpt: Excerpt::default(), decoder }
+        Self {
+            task,
+            stream,
+            collector,
+            alarm,
+            masking: task.step.secrets.mask.stream(),
+            log,
+            excerpt: Excerpt::default(),
+            decoder,
+        }
     }
 
     /// Reads until the pipe closes, or until it is empty after the step is `over`. A step can park
@@ -68,6 +83,8 @@ impl<'a> Pump<'a> {
             self.collector = None;
             let _ = self.alarm.set(error);
         }
+        // The result is masked once it is parsed, so that it stays JSON.
+        let bytes = &*self.masking.pass(bytes, last);
         self.excerpt.add(bytes);
         if let Err(error) = self.log.write(bytes) {
             let _ = self.alarm.set(StoreError::from(error).into());

@@ -1,11 +1,14 @@
 //! Keeping what a shell step changed: as a commit if it can be pushed, and as a patch if not.
 
+use std::io;
+
 use sandstep_checkout::{Changes, Checkout, CollectError, CommitLimits, PushError, Pushed};
 use sandstep_policy::{PathRefusal, PushRefusal};
 use sandstep_protocol::{Phase, ShellOutput};
+use tempfile::NamedTempFile;
 
 use super::Task;
-use crate::admit::ShellWork;
+use crate::admit::{Admitted, ShellWork};
 use crate::store::StoreError;
 
 const SUBJECT_CHARS: usize = 80;
@@ -21,7 +24,7 @@ pub enum NotKept {
     #[error("{0}; the changes are stored as a patch")]
     Unpushed(NotPushed),
     #[error("{0}; no patch could be stored either: {1}")]
-    Lost(NotPushed, StoreError),
+    Lost(NotPushed, Box<StoreError>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +33,8 @@ pub enum NotPushed {
     Branch(#[from] PushRefusal),
     #[error(transparent)]
     Path(#[from] PathRefusal),
+    #[error("{0:?} holds a secret, so nothing was pushed; write it outside the checkout")]
+    Secret(String),
     #[error(transparent)]
     Git(#[from] PushError),
 }
@@ -60,30 +65,45 @@ pub async fn persist(
     match (push(task, work, &changes).await, stored) {
         (Ok(pushed), _) => {
             runner.artifacts.discard_patch(job.id);
+            output.files_changed = pushed.paths;
             (output.committed_sha, output.rebased) = (Some(pushed.sha), pushed.rebased);
             Ok(())
         }
         (Err(NotPushed::Git(PushError::Refused(paths))), Ok(())) => Err(NotKept::Partial(paths)),
         (Err(why), Ok(())) => Err(NotKept::Unpushed(why)),
-        (Err(why), Err(storage)) => Err(NotKept::Lost(why, storage)),
+        (Err(why), Err(storage)) => Err(NotKept::Lost(why, storage.into())),
     }
 }
 
 async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError> {
-    let Task { runner, job, .. } = task;
+    let Task { runner, job, step, .. } = task;
     if changes.raw_paths().len() == 0 {
         return Ok(());
     }
-    let draft = runner.artifacts.draft()?;
-    changes.save_patch(&draft).await.map_err(std::io::Error::other)?;
-    Ok(draft.persist(runner.artifacts.patch(job.id)).map_err(std::io::Error::from)?)
+    let draft = NamedTempFile::new_in(runner.artifacts.drafts())?;
+    let saved = changes.save_patch_masked(draft.path(), &step.secrets.spellings).await;
+    saved.map_err(io::Error::other)?;
+    let path = runner.artifacts.patch(job.id);
+    let keep = move || draft.as_file().sync_data().and_then(|()| Ok(draft.persist(path)?));
+    tokio::task::spawn_blocking(keep).await.map_err(io::Error::from)??;
+    Ok(())
 }
 
 async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pushed, NotPushed> {
-    let team = &task.step.team;
+    let Admitted { team, secrets, .. } = task.step;
+    // First, since the other refusals quote a path, and may cut it in the middle of a secret.
+    if !secrets.spellings.is_empty()
+        && let Some(path) = changes.find(&secrets.spellings).await.map_err(PushError::from)?
+    {
+        return Err(NotPushed::Secret(path));
+    }
     team.admit_push(&work.branch)?;
     changes.raw_paths().try_for_each(|path| team.admit_path(path))?;
-    Ok(changes.push(&subject(&work.command)).await?)
+    let subject = subject(&secrets.mask.text(&work.command));
+    Ok(match task.key {
+        Some(key) => changes.push_once(&subject, &key.digest(team.name())).await?,
+        None => changes.push(&subject).await?,
+    })
 }
 
 fn subject(command: &str) -> String {

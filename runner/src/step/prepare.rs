@@ -3,7 +3,7 @@
 use std::io;
 
 use futures_util::future::OptionFuture;
-use sandstep_checkout::{Checkout, CheckoutError};
+use sandstep_checkout::{Checkout, CheckoutError, Prepared};
 use sandstep_protocol::{ApiError, ErrorCode, Phase};
 use sandstep_sandbox::{Command, Image, Sandbox, SandboxError, Shape, User, WORKSPACE};
 
@@ -18,43 +18,65 @@ const CHECKOUT: &str = "repo";
 /// A step that only needs starting.
 pub struct Ready {
     pub sandbox: Sandbox,
+    /// The sandbox was waiting.
+    pub warm: bool,
     pub command: Command,
 }
 
-/// An error that has the exit code [`NO_SANDBOX`] is the step's failure, not the runner's.
-pub async fn prepare(task: Task<'_>) -> Result<(Ready, Option<Checkout>), ApiError> {
-    let Task { runner, job, step, .. } = task;
-    job.enter(Phase::Prepare).await;
-    job.unless_stopped(async {
-        let files = async {
-            let branch = step.work.branch();
-            let files = branch.map(|branch| runner.repos.prepare(&step.connection, branch));
-            OptionFuture::from(files).await.transpose().map_err(no_checkout)
-        };
-        let sandbox = async { sandbox(task).await.map_err(no_sandbox) };
-        let (sandbox, files) = tokio::try_join!(sandbox, files)?;
-
-        let (place, owner) = (sandbox.workspace().join(CHECKOUT), sandbox.shape().user.as_owner());
-        let checkout = OptionFuture::from(files.map(|files| files.place(&place, owner))).await;
-        let checkout = checkout.transpose().map_err(no_checkout)?;
-        let command = command(task, &sandbox)?;
-        Ok((Ready { sandbox, command }, checkout))
-    })
-    .await?
+/// A sandbox and files that have not met yet.
+pub struct Gathered {
+    sandbox: (Sandbox, bool),
+    pub files: Option<Prepared>,
 }
 
-async fn sandbox(Task { runner, job, step, image }: Task<'_>) -> Result<Sandbox, SandboxError> {
+/// Gets both at once. An error that has the exit code [`NO_SANDBOX`] is the step's failure, not
+/// the runner's.
+pub async fn gather(task: Task<'_>) -> Result<Gathered, ApiError> {
+    let Task { runner, job, step, .. } = task;
+    job.enter(Phase::Prepare).await;
+    let files = async {
+        let files = step.work.branch().map(|branch| runner.repos.prepare(&step.connection, branch));
+        OptionFuture::from(files).await.transpose().map_err(no_checkout)
+    };
+    let both = async { tokio::try_join!(sandbox(task), files) };
+    let (sandbox, files) = job.unless_stopped(both).await??;
+    Ok(Gathered { sandbox, files })
+}
+
+impl Gathered {
+    pub async fn assemble(self, task: Task<'_>) -> Result<(Ready, Option<Checkout>), ApiError> {
+        task.job
+            .unless_stopped(async {
+                // A fetch can take long enough for the sandbox to die meanwhile.
+                let alive = self.sandbox.0.is_alive();
+                let (sandbox, warm) = if alive { self.sandbox } else { sandbox(task).await? };
+                let (place, owner) =
+                    (sandbox.workspace().join(CHECKOUT), sandbox.shape().user.as_owner());
+                let checkout =
+                    OptionFuture::from(self.files.map(|files| files.place(&place, owner))).await;
+                let checkout = checkout.transpose().map_err(no_checkout)?;
+                let command = command(task, &sandbox)?;
+                Ok((Ready { sandbox, warm, command }, checkout))
+            })
+            .await?
+    }
+}
+
+async fn sandbox(
+    Task { runner, job, step, image, .. }: Task<'_>,
+) -> Result<(Sandbox, bool), ApiError> {
     let limits = step.policy.limits();
-    let found = runner.engine.image(image, limits.pull_timeout).await?;
-    job.set_image_id(found.id());
+    let found = runner.engine.image(image, limits.pull_timeout).await.map_err(no_sandbox)?;
+    job.set_image(&found);
     let shape = Shape {
         image: found,
         user: User::for_step(image.user()),
+        egress: step.egress.is_some(),
         memory: step.memory,
         millicpus: step.millicpus,
         pids: limits.pids,
     };
-    runner.engine.start(shape).await
+    runner.pool.take(&image.reference().to_string(), shape).await.map_err(no_sandbox)
 }
 
 fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, ApiError> {
@@ -68,6 +90,7 @@ fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, Ap
     env.extend_from_slice(image.env());
     env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
     env.extend(step.env.clone());
+    env.extend(step.secrets.variables());
     let directory = match step.work {
         Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT}"),
         Work::Container(_) => WORKSPACE.to_owned(),
@@ -114,7 +137,7 @@ pub fn no_sandbox(error: SandboxError) -> ApiError {
     ApiError { exit_code, ..ApiError::new(code, error) }
 }
 
-fn no_checkout(error: CheckoutError) -> ApiError {
+pub fn no_checkout(error: CheckoutError) -> ApiError {
     let code = match error {
         CheckoutError::Storage(_) => ErrorCode::StorageFailed,
         _ => ErrorCode::CheckoutFailed,

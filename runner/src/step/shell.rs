@@ -6,24 +6,27 @@ use sandstep_protocol::{ApiError, ShellOutput, Usage};
 
 use super::execute::{Stop, execute};
 use super::persist::persist;
-use super::prepare::{left_out, prepare};
+use super::prepare::{Gathered, gather, left_out, no_checkout};
 use super::verdict::{NO_SANDBOX, Verdict};
-use super::{Answer, Task};
+use super::{Answer, Facts, REFUSED, Task};
 use crate::admit::ShellWork;
 use crate::jobs::LiveJob;
 
 pub async fn run(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
-    let output = match attempt(task, work).await {
+    match attempt(task, work).await {
         Err(error) if error.exit_code == Some(NO_SANDBOX) => {
-            never_ran(task.job, NO_SANDBOX, &error, true)
+            never_ran(task.job, NO_SANDBOX, &error)
         }
-        other => other?,
-    };
-    Answer::new(output.passed, &output)
+        other => other,
+    }
 }
 
-async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<ShellOutput, ApiError> {
-    let (ready, checkout) = prepare(task).await?;
+async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
+    let gathered = gather(task).await?;
+    if let Some(output) = done_before(task, work, &gathered).await? {
+        return answer(output, None);
+    }
+    let (ready, checkout) = gathered.assemble(task).await?;
     let ran = execute(task, ready, None).await?;
     if let Some(Stop::Error(error)) = &ran.stop {
         let (usage, egress) = (Some(ran.usage(task).into()), Some(ran.egress.into()));
@@ -43,28 +46,60 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<ShellOutput, ApiErr
     };
     // Only a sandbox that is known to be still offers its workspace. A cancel from here on comes
     // too late: the work is done, and must not be lost.
+    let mut reason = None;
     if let (0, Some(checkout), Some(_)) = (verdict.exit_code, &checkout, ran.finished.workspace()) {
+        let mask = &task.step.secrets.mask;
         let kept = persist(task, work, checkout, &mut output).await;
-        (output.passed, output.persisted) = (kept.is_ok(), kept.is_ok());
-        output.summary = match (kept, output.files_changed.len()) {
-            (Ok(()), files) => format!("shell step passed (exit 0; {files} files changed)"),
-            (Err(reason), _) => failure(0, &reason),
+        reason = kept.err().map(|reason| mask.text(&reason.to_string()));
+        output.files_changed.iter_mut().for_each(|path| *path = mask.text(path));
+        (output.passed, output.persisted) = (reason.is_none(), reason.is_none());
+        output.summary = match &reason {
+            None => success(&output.files_changed),
+            Some(reason) => failure(0, reason),
         };
     }
-    (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(task.job.id);
-    Ok(ShellOutput { usage: ran.usage(task), egress: ran.egress, ..output })
+    (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(&task.job.id);
+    answer(ShellOutput { usage: ran.usage(task), egress: ran.egress, ..output }, reason)
 }
 
-/// The answer to a step whose command was never started.
-pub fn never_ran(job: &LiveJob, exit_code: i32, why: &dyn Display, persisted: bool) -> ShellOutput {
-    ShellOutput {
-        exit_code,
-        summary: failure(exit_code, why),
-        persisted,
-        job_id: job.id.to_string(),
-        usage: Usage { phases: job.times(), ..Usage::default() },
-        ..ShellOutput::default()
-    }
+/// The answer of an earlier try under the same key, if its commit has landed. Run on top of its
+/// own commit, the command could well fail.
+async fn done_before(
+    Task { job, step, key, .. }: Task<'_>,
+    work: &ShellWork,
+    gathered: &Gathered,
+) -> Result<Option<ShellOutput>, ApiError> {
+    let (Some(key), Some(files), true) = (key, &gathered.files, work.push) else { return Ok(None) };
+    let landed = job.unless_stopped(files.landed(&key.digest(step.team.name()))).await?;
+    Ok(landed.map_err(no_checkout)?.map(|pushed| ShellOutput {
+        passed: true,
+        persisted: true,
+        summary: success(&pushed.paths),
+        files_changed: pushed.paths,
+        committed_sha: Some(pushed.sha),
+        ..unstarted(job)
+    }))
+}
+
+/// The answer to a step whose command could not be started.
+pub fn never_ran(job: &LiveJob, exit_code: i32, why: &dyn Display) -> Result<Answer, ApiError> {
+    let (summary, persisted) = (failure(exit_code, why), exit_code != REFUSED);
+    answer(ShellOutput { exit_code, summary, persisted, ..unstarted(job) }, Some(why.to_string()))
+}
+
+fn unstarted(job: &LiveJob) -> ShellOutput {
+    let usage = Usage { phases: job.times(), ..Usage::default() };
+    ShellOutput { job_id: job.id.to_string(), usage, ..ShellOutput::default() }
+}
+
+fn answer(output: ShellOutput, reason: Option<String>) -> Result<Answer, ApiError> {
+    let (commit, egress) = (output.committed_sha.clone(), output.egress.clone());
+    let facts = Facts { exit_code: Some(output.exit_code), commit, reason, egress };
+    Answer::new(output.passed, &output, facts)
+}
+
+fn success(files: &[String]) -> String {
+    format!("shell step passed (exit 0; {} files changed)", files.len())
 }
 
 fn failure(exit_code: i32, why: &dyn Display) -> String {

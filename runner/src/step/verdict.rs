@@ -3,6 +3,7 @@
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use sandstep_policy::format_size;
 use sandstep_protocol::{Egress, ErrorCode};
 use sandstep_sandbox::{End, Exit};
 
@@ -37,6 +38,13 @@ impl Verdict {
             _ if timed_out => {
                 let cause = format!("timed out after {} ms", step.timeout.as_millis());
                 (TIMED_OUT, ErrorCode::StepTimedOut, Some(cause))
+            }
+            _ if matches!(ran.stop, Some(Stop::WorkspaceFull)) => {
+                let limit = format_size(step.policy.limits().workspace_bytes);
+                let cause =
+                    format!("the workspace outgrew its limit of {limit} (limits.workspace_bytes)");
+                signal = Some(Signal::SIGKILL.as_str().to_owned());
+                (128 + Signal::SIGKILL as i32, ErrorCode::WorkspaceFull, Some(cause))
             }
             End::Exited(Exit::Code(code)) => (code.into(), ErrorCode::StepFailed, None),
             End::Exited(Exit::Signal(number)) => {

@@ -1,14 +1,15 @@
 //! Stored logs and patches: plain files named after their job.
 
-use std::fmt;
+use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 
 use sandstep_protocol::Stream;
-use tempfile::{NamedTempFile, TempPath};
 use uuid::Uuid;
 
 use super::StoreError;
+
+const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 /// What an artifact id names. Only an id that parses reaches the file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,48 +33,60 @@ impl Artifact {
     }
 }
 
-impl fmt::Display for Artifact {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Log(job) => write!(f, "{job}.log"),
-            Self::Patch(job) => write!(f, "{job}.patch"),
-        }
-    }
+/// The disk space of one job's artifacts.
+pub struct Sizes {
+    pub log: u64,
+    pub patch: u64,
 }
 
+#[derive(Clone)]
 pub struct Artifacts(PathBuf);
 
 impl Artifacts {
     pub fn open(directory: PathBuf) -> Result<Self, StoreError> {
-        fs::create_dir_all(&directory)?;
-        Ok(Self(directory))
+        let artifacts = Self(directory);
+        sandstep_checkout::remove_tree(&artifacts.drafts())?;
+        fs::create_dir_all(artifacts.drafts())?;
+        Ok(artifacts)
     }
 
-    pub fn log(&self, job: Uuid, stream: Stream) -> PathBuf {
+    /// Where an artifact is written before it is moved into place.
+    pub fn drafts(&self) -> PathBuf {
+        self.0.join("drafts")
+    }
+
+    pub fn log(&self, job: impl Display, stream: Stream) -> PathBuf {
         self.0.join(match stream {
             Stream::Stdout => format!("{job}.stdout"),
             Stream::Stderr => format!("{job}.stderr"),
         })
     }
 
-    pub fn patch(&self, job: Uuid) -> PathBuf {
-        self.0.join(Artifact::Patch(job).to_string())
+    pub fn patch(&self, job: impl Display) -> PathBuf {
+        self.0.join(format!("{job}.patch"))
     }
 
-    /// A file to write an artifact in, which is deleted unless it is moved into place.
-    pub fn draft(&self) -> Result<TempPath, StoreError> {
-        Ok(NamedTempFile::new_in(&self.0)?.into_temp_path())
+    pub fn discard_log(&self, job: &str) {
+        for stream in STREAMS {
+            let _ = fs::remove_file(self.log(job, stream));
+        }
     }
 
-    /// Deletes the patch of changes that have been pushed after all.
-    pub fn discard_patch(&self, job: Uuid) {
+    pub fn discard_patch(&self, job: impl Display) {
         let _ = fs::remove_file(self.patch(job));
     }
 
+    pub fn sizes(&self, job: &(impl Display + ?Sized)) -> Sizes {
+        // A small file still takes a whole block.
+        let size =
+            |path| fs::metadata(path).map_or(0, |file| file.len().max(1).next_multiple_of(4096));
+        let log = STREAMS.into_iter().map(|stream| size(self.log(job, stream))).sum();
+        Sizes { log, patch: size(self.patch(job)) }
+    }
+
     /// The ids of the job's log and patch, where it has them.
-    pub fn of(&self, job: Uuid) -> (Option<String>, Option<String>) {
-        let logged = [Stream::Stdout, Stream::Stderr].iter().any(|&s| self.log(job, s).exists());
-        let log = logged.then(|| Artifact::Log(job).to_string());
-        (log, self.patch(job).exists().then(|| Artifact::Patch(job).to_string()))
+    pub fn of(&self, job: &(impl Display + ?Sized)) -> (Option<String>, Option<String>) {
+        let Sizes { log, patch } = self.sizes(job);
+        ((log > 0).then(|| format!("{job}.log")), (patch > 0).then(|| format!("{job}.patch")))
     }
 }

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 pub struct LogWriter {
     path: PathBuf,
+    drafts: PathBuf,
     /// Made on the first write: most steps leave one stream empty.
     file: Option<File>,
     half: u64,
@@ -17,8 +18,8 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    pub fn new(path: PathBuf, limit: u64) -> Self {
-        Self { path, file: None, half: (limit / 2).max(1), total: 0 }
+    pub fn new(path: PathBuf, drafts: PathBuf, limit: u64) -> Self {
+        Self { path, drafts, file: None, half: (limit / 2).max(1), total: 0 }
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -49,9 +50,8 @@ impl LogWriter {
     }
 
     fn put_in_order(self) -> io::Result<()> {
-        let Self { path, file: Some(mut ring), half, total } = self else { return Ok(()) };
-        let directory = path.parent().unwrap_or(&path);
-        let mut ordered = tempfile::NamedTempFile::new_in(directory)?;
+        let Self { path, drafts, file: Some(mut ring), half, total } = self else { return Ok(()) };
+        let mut ordered = tempfile::NamedTempFile::new_in(drafts)?;
         let mut copy = |from: u64, to: u64, into: &mut File| {
             ring.seek(SeekFrom::Start(from))?;
             io::copy(&mut (&ring).take(to - from), into)
@@ -81,7 +81,7 @@ mod tests {
         for case in 0..300 {
             let output: Vec<u8> = (0..rng.usize(1..200)).map(|_| rng.u8(..)).collect();
             let path = directory.path().join(case.to_string());
-            let mut log = LogWriter::new(path.clone(), 40);
+            let mut log = LogWriter::new(path.clone(), directory.path().into(), 40);
             for piece in output.chunks(rng.usize(1..90)) {
                 log.write(piece).unwrap();
             }

@@ -6,37 +6,33 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
-use sandstep_protocol::{Job, JobQuery, JobState};
+use sandstep_protocol::{Job, JobQuery};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::StoreError;
+use super::artifacts::Sizes;
+use crate::metrics::name;
+use crate::peer::Scope;
 
 const FORMAT: u32 = 1;
-const SCHEMA: &str = "
-    BEGIN;
-    CREATE TABLE jobs (
-        id TEXT PRIMARY KEY,
-        team TEXT NOT NULL,
-        connection TEXT NOT NULL,
-        state TEXT NOT NULL,
-        idempotency_key TEXT,
-        request_hash TEXT,
-        brief TEXT NOT NULL, -- the job without its result and error
-        whole TEXT           -- the job, once it has ended
-    );
-    CREATE INDEX jobs_by_key ON jobs (team, idempotency_key, id) WHERE idempotency_key IS NOT NULL;
-    CREATE INDEX jobs_by_state ON jobs (state, id);
-    PRAGMA user_version = 1;
-    COMMIT;
-";
+const SCHEMA: &str = include_str!("schema.sql");
 
 /// An idempotency key, with a hash of the request that it came with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     pub name: String,
     pub request_hash: String,
+}
+
+impl Key {
+    /// What stands for the key in a commit: the same on every runner, and apart for each team.
+    pub fn digest(&self, team: &str) -> String {
+        hex::encode(Sha256::digest(format!("{team}\n{}", self.name)))
+    }
 }
 
 pub struct Records(Arc<Mutex<Connection>>);
@@ -48,7 +44,7 @@ impl Records {
         // shared-memory file, which it could not grow on a full disk.
         database.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-             PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;",
+             PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
         )?;
         match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => database.execute_batch(SCHEMA)?,
@@ -60,24 +56,35 @@ impl Records {
 
     /// Records a job that has just arrived.
     pub async fn add(&self, job: Job, key: Option<Key>) -> Result<(), StoreError> {
-        let (name, hash) = key.map(|key| (key.name, key.request_hash)).unzip();
+        let (key, hash) = key.map(|key| (key.name, key.request_hash)).unzip();
         self.with(move |database| {
-            let (state, brief) = (state_name(job.state), serde_json::to_string(&job)?);
+            let (state, brief) = (name(job.state), serde_json::to_string(&job)?);
             database
-                .prepare_cached("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, NULL)")?
-                .execute(params![job.id, job.team, job.connection, state, name, hash, brief])?;
+                .prepare_cached("INSERT INTO jobs (id, team, connection, state, idempotency_key, request_hash, brief)
+                     VALUES (?, ?, ?, ?, ?, ?, ?)")?
+                .execute(params![job.id, job.team, job.connection, state, key, hash, brief])?;
             Ok(())
         })
         .await
     }
 
     /// Records how a job ended. `brief` is `whole` without its result and error.
-    pub async fn finish(&self, brief: Job, whole: Arc<Job>) -> Result<(), StoreError> {
+    pub async fn finish(
+        &self,
+        brief: Job,
+        whole: Arc<Job>,
+        sizes: Sizes,
+    ) -> Result<(), StoreError> {
         self.with(move |database| {
-            let texts = (serde_json::to_string(&brief)?, serde_json::to_string(&whole)?);
-            database
-                .prepare_cached("UPDATE jobs SET state = ?, brief = ?, whole = ? WHERE id = ?")?
-                .execute(params![state_name(brief.state), texts.0, texts.1, brief.id])?;
+            let (short, long) = (serde_json::to_string(&brief)?, serde_json::to_string(&whole)?);
+            let mut update = database.prepare_cached(
+                "UPDATE jobs SET state = ?, ended = ?, record_bytes = ?, log_bytes = ?,
+                 patch_bytes = ?, brief = ?, whole = ? WHERE id = ?",
+            )?;
+            let (state, ended) =
+                (name(brief.state), brief.finished_at.map(Timestamp::as_millisecond));
+            let (bytes, Sizes { log, patch }) = (short.len() + long.len(), sizes);
+            update.execute(params![state, ended, bytes, log, patch, short, long, brief.id])?;
             Ok(())
         })
         .await
@@ -111,15 +118,28 @@ impl Records {
     }
 
     /// Up to `limit` jobs, newest first. A job that has not ended is stored as queued.
-    pub async fn list(&self, query: JobQuery, limit: usize) -> Result<Vec<Job>, StoreError> {
+    pub async fn list(
+        &self,
+        query: JobQuery,
+        scope: Scope,
+        limit: usize,
+    ) -> Result<Vec<Job>, StoreError> {
         self.with(move |database| {
             let mut statement = database.prepare_cached(
                 "SELECT brief FROM jobs WHERE id < coalesce(?1, '~')
                  AND (?2 IS NULL OR state = ?2) AND (?3 IS NULL OR connection = ?3)
-                 ORDER BY id DESC LIMIT ?4",
+                 AND (team IN (SELECT value FROM json_each(?5))) = ?6 ORDER BY id DESC LIMIT ?4",
             )?;
-            let wanted =
-                params![query.before, query.state.map(state_name), query.connection, limit];
+            let only = matches!(scope, Scope::Only(_));
+            let (Scope::Only(teams) | Scope::AllBut(teams)) = scope;
+            let wanted = params![
+                query.before,
+                query.state.map(name),
+                query.connection,
+                limit,
+                json!(teams).to_string(),
+                only
+            ];
             let rows = statement.query_map(wanted, |row| row.get::<_, String>(0))?;
             rows.map(|text| Ok(serde_json::from_str(&text?)?)).collect()
         })
@@ -136,7 +156,7 @@ impl Records {
         .await
     }
 
-    async fn with<T: Send + 'static>(
+    pub(super) async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
@@ -144,8 +164,4 @@ impl Records {
         let database = self.0.clone().lock_owned().await;
         tokio::task::spawn_blocking(move || work(&database)).await.map_err(std::io::Error::from)?
     }
-}
-
-fn state_name(state: JobState) -> String {
-    json!(state).as_str().unwrap_or_default().to_owned()
 }

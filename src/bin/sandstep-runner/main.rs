@@ -1,6 +1,7 @@
 //! The `sandstep-runner` daemon: flags, logging and signals.
 
 use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +9,7 @@ use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandstep_policy::Policy;
 use sandstep_runner::{Config, Daemon};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -15,7 +17,8 @@ const BAD_USAGE: u8 = 2;
 
 /// Runs untrusted steps for callers on a Unix socket.
 ///
-/// It prints "ready" once it serves. SIGTERM lets running jobs end first; a second one does not.
+/// It prints "ready" once it serves. SIGHUP reloads the policy. SIGTERM lets running jobs end
+/// first; a second one does not.
 #[derive(Parser)]
 #[command(name = "sandstep-runner", version)]
 struct Args {
@@ -31,20 +34,37 @@ struct Args {
     /// The group that may use the socket [default: the runner's own]
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<String>,
+    /// The resolver to ask for allowed names [default: the host's]
+    #[arg(long, value_name = "IP:PORT")]
+    dns_upstream: Option<SocketAddr>,
+    /// How to write the log, which goes to stderr. SANDSTEP_LOG sets its level
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
     /// Serve one command: prepare nothing for later steps, and stop when stdin closes
     #[arg(long, hide = true)]
     private: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
     let level = if args.private { "warn" } else { "info" };
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("SANDSTEP_LOG").unwrap_or_else(|_| level.into()))
         .with_ansi(io::stderr().is_terminal())
         .with_writer(io::stderr)
-        .init();
+        // Reporting that stderr is closed or full would panic.
+        .log_internal_errors(false);
+    match args.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+    }
     let (error, status) = match Policy::load(&args.policy) {
         Err(error) => (error.into(), ExitCode::from(BAD_USAGE)),
         Ok(policy) => match serve(args, policy).await {
@@ -61,6 +81,7 @@ async fn serve(args: Args, policy: Policy) -> anyhow::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut told_to_stop = async || {
         tokio::select! {
@@ -69,19 +90,28 @@ async fn serve(args: Args, policy: Policy) -> anyhow::Result<()> {
         }
     };
 
-    let Args { socket, socket_group, state_dir, private, .. } = args;
-    let daemon = Daemon::start(Config { policy, socket, socket_group, state_dir, private }).await?;
-    // Nobody need be listening.
+    let Args { policy: file, socket, socket_group, state_dir, dns_upstream, private, .. } = args;
+    let config = Config { policy, socket, socket_group, state_dir, dns_upstream, private };
+    let daemon = Daemon::start(config).await?;
+    // Nobody need be listening to either.
     let _ = writeln!(io::stdout(), "ready");
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    let reloads = async {
+        while hang_up.recv().await.is_some() {
+            daemon.reload(Policy::load(&file)).await;
+        }
+    };
     tokio::select! {
         () = told_to_stop() => {
             tracing::info!("stopping once the running jobs have ended");
+            let _ = sd_notify::notify(&[NotifyState::Stopping]);
             tokio::select! {
                 () = daemon.drain() => {}
                 () = told_to_stop() => {}
             }
         }
         () = stdin_closed(), if private => {}
+        () = reloads => {}
     }
     daemon.stop().await;
     Ok(())

@@ -24,6 +24,12 @@ pub struct Args {
     /// Allow an image, or PATH/*, besides the built-in ones [repeatable]
     #[arg(long, value_name = "IMAGE")]
     allow_image: Vec<String>,
+    /// Allow egress to HOST, *.HOST or an address range, each with an optional :PORT [repeatable]
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    /// Let allowed names resolve to this non-public range [repeatable]
+    #[arg(long, value_name = "CIDR", requires = "allow_host")]
+    allow_range: Vec<String>,
     /// Where a new branch starts [default: the remote's HEAD]
     #[arg(long, value_name = "BRANCH", requires = "repo")]
     base_branch: Option<String>,
@@ -58,6 +64,10 @@ struct Document<'a> {
 struct Team<'a> {
     images: &'a [String],
     max_memory: Option<String>,
+    /// Left out when there is no host: an empty list would allow them all.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    egress: &'a [String],
+    private_ranges: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -91,7 +101,12 @@ impl Args {
         let usual_hosts = || Some(std::env::home_dir()?.join(".ssh/known_hosts"));
         let known_hosts = self.known_hosts_file.clone().or_else(usual_hosts);
         let known_hosts = known_hosts.filter(|_| self.ssh_key_file.is_some());
-        let team = Team { images: &self.allow_image, max_memory: memory.map(|m| m.to_string()) };
+        let team = Team {
+            images: &self.allow_image,
+            egress: &self.allow_host,
+            private_ranges: &self.allow_range,
+            max_memory: memory.map(|m| m.to_string()),
+        };
         let connection = Connection {
             team: NAME,
             url,

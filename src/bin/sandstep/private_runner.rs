@@ -3,6 +3,7 @@
 //! It stops when its stdin closes, so it cannot outlive this process, however that ends.
 
 use std::fs::Permissions;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -38,6 +39,7 @@ impl PrivateRunner {
     pub async fn start(
         policy: PolicySource,
         state_dir: Option<&Path>,
+        dns_upstream: Option<SocketAddr>,
         interrupts: &Interrupts,
     ) -> Result<Self, Failure> {
         // Whoever can reach the socket can use this user's credentials.
@@ -59,6 +61,7 @@ impl PrivateRunner {
             .args([Path::new("--policy"), &policy])
             .args([Path::new("--socket"), &socket(&scratch)])
             .args([Path::new("--state-dir"), state_dir.unwrap_or(&scratch.path().join("state"))])
+            .args(dns_upstream.map(|server| format!("--dns-upstream={server}")))
             .arg("--private")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

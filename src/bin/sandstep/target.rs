@@ -1,5 +1,6 @@
 //! Which runner a command talks to: a standing one, or a private one that it starts.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -27,6 +28,9 @@ pub struct StepTarget {
     /// Keep the private runner's jobs, logs, patches and mirrors here
     #[arg(long, value_name = "DIR", conflicts_with = "socket")]
     state_dir: Option<PathBuf>,
+    /// The private runner's resolver for allowed names [default: the host's]
+    #[arg(long, value_name = "IP:PORT", conflicts_with = "socket")]
+    dns_upstream: Option<SocketAddr>,
     #[command(flatten)]
     generated: generated_policy::Args,
 }
@@ -60,7 +64,10 @@ impl StepTarget {
                 (PolicySource::Text(self.generated.policy(memory)?), generated_policy::NAME.into())
             }
         };
-        Ok((Runner::private(policy, self.state_dir.as_deref()).await?, connection))
+        Ok((
+            Runner::private(policy, self.state_dir.as_deref(), self.dns_upstream).await?,
+            connection,
+        ))
     }
 }
 
@@ -100,7 +107,7 @@ impl RecordsTarget {
                 let missing =
                     |cause| Failure::BadPath { flag: "--state-dir", path: dir.into(), cause };
                 dir.read_dir().map_err(missing)?;
-                Runner::private(PolicySource::Text("version = 1\n".into()), Some(dir)).await?
+                Runner::private(PolicySource::Text("version = 1\n".into()), Some(dir), None).await?
             }
             (None, None) => return Err(Failure::Usage("give --socket or --state-dir")),
         };
@@ -122,9 +129,13 @@ impl Runner {
         Ok(Self { client: Client::new(socket), interrupts: Interrupts::listen()?, private: None })
     }
 
-    async fn private(policy: PolicySource, state_dir: Option<&Path>) -> Result<Self, Failure> {
+    async fn private(
+        policy: PolicySource,
+        state_dir: Option<&Path>,
+        dns_upstream: Option<SocketAddr>,
+    ) -> Result<Self, Failure> {
         let interrupts = Interrupts::listen()?;
-        let private = PrivateRunner::start(policy, state_dir, &interrupts).await?;
+        let private = PrivateRunner::start(policy, state_dir, dns_upstream, &interrupts).await?;
         Ok(Self { client: private.client(), interrupts, private: Some(private) })
     }
 

@@ -1,0 +1,38 @@
+//! Recording a request that never became a job.
+
+use sandstep_audit::{Event, Kind};
+use sandstep_protocol::ApiError;
+use serde::Deserialize;
+
+use crate::peer::Peer;
+use crate::runner::Runner;
+
+/// What can be made out of a body that may be invalid. The command is left alone: without the
+/// step's secrets it could not be masked.
+#[derive(Default, Deserialize)]
+struct Named {
+    connection: Option<String>,
+    image: Option<String>,
+}
+
+pub async fn record(runner: &Runner, peer: &Peer, body: &[u8], error: &ApiError) {
+    let Named { connection, image } = super::body::parse(body).unwrap_or_default();
+    let policy = runner.policy();
+    let team = connection.as_ref().and_then(|name| policy.connection(name).ok());
+    let event = Event {
+        event: Kind::Refused,
+        policy: Some(policy.hash().to_owned()),
+        caller: Some(peer.caller),
+        team: team.map(|(_, team)| team.name().to_owned()),
+        connection: connection.map(|name| format!("{name:.64}")),
+        image: image.map(|name| format!("{name:.512}")),
+        code: Some(error.code),
+        reason: Some(error.message.clone()),
+        ..Event::default()
+    };
+    runner.metrics.count_error(error.code);
+    tracing::info!(uid = peer.caller.uid, code = crate::metrics::name(error.code), "refused");
+    if let Err(error) = runner.audit.record(event).await {
+        tracing::error!(%error, "a refusal is not recorded");
+    }
+}

@@ -1,0 +1,200 @@
+//! Replacing secrets with `***`, in whole texts and in streams.
+//!
+//! Line breaks and ASCII case are ignored, so wrapped base64, changed line ends and a secret that
+//! was used in a host name are all found.
+
+use std::borrow::Cow;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
+use sandstep_protocol::Json;
+
+const STARS: &str = "***";
+/// Line breaks that may be held back inside what might be a secret, on top of one a byte.
+const HELD_BREAKS: usize = 4096;
+
+#[derive(Default)]
+pub struct Mask(Option<Patterns>);
+
+struct Patterns {
+    texts: Vec<Vec<u8>>,
+    matcher: AhoCorasick,
+}
+
+/// One stream on its way through a [`Mask`].
+pub struct Masking<'a> {
+    mask: &'a Mask,
+    /// Bytes that may turn out to start a secret, each with whether it is already part of one.
+    held: Vec<(u8, bool)>,
+    /// The last byte that was let go was part of a secret.
+    hiding: bool,
+}
+
+fn is_break(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+impl Mask {
+    pub fn new(spellings: &[Vec<u8>]) -> Result<Self, BuildError> {
+        if spellings.is_empty() {
+            return Ok(Self(None));
+        }
+        let flat = |text: &Vec<u8>| {
+            text.iter().filter(|&&byte| !is_break(byte)).map(u8::to_ascii_lowercase).collect()
+        };
+        let texts: Vec<Vec<u8>> = spellings.iter().map(flat).collect();
+        // The default kind would take hundreds of megabytes for a long key.
+        let matcher =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&texts)?;
+        Ok(Self(Some(Patterns { texts, matcher })))
+    }
+
+    pub fn stream(&self) -> Masking<'_> {
+        Masking { mask: self, held: Vec::new(), hiding: false }
+    }
+
+    pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+        self.stream().pass(bytes, true)
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    }
+
+    /// Masks each string as its reader will see it, so no escape hides a secret and the value
+    /// stays JSON. A secret that spans several tokens takes the whole value with it.
+    pub fn json(&self, value: Json) -> Json {
+        if self.0.is_none() {
+            return value;
+        }
+        let (mut rest, mut masked) = (value.as_str(), String::new());
+        while !rest.is_empty() {
+            let (token, plain) = first_token(rest);
+            match self.text(&plain) {
+                same if same == plain => masked.push_str(token),
+                changed => masked.push_str(&serde_json::Value::from(changed).to_string()),
+            }
+            rest = &rest[token.len()..];
+        }
+        let clean = Json::parse(masked.as_bytes()).ok().filter(|_| self.text(&masked) == masked);
+        clean.or_else(|| Json::of(&STARS).ok()).unwrap_or_else(Json::null)
+    }
+}
+
+/// The token that compact JSON starts with, and the text that it stands for.
+fn first_token(json: &str) -> (&str, Cow<'_, str>) {
+    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
+    let length = match json.starts_with('"') {
+        true => strings.next().map_or(json.len(), |_| strings.byte_offset()),
+        false => json.find([',', ':', '[', ']', '{', '}']).unwrap_or(json.len()),
+    };
+    let token = &json[..length.max(1)];
+    (token, serde_json::from_str::<String>(token).map_or(token.into(), Cow::Owned))
+}
+
+impl Masking<'_> {
+    /// What can be let out once `bytes` have come too. Nothing is held back after the `last`.
+    pub fn pass<'b>(&mut self, bytes: &'b [u8], last: bool) -> Cow<'b, [u8]> {
+        let Some(patterns) = &self.mask.0 else { return bytes.into() };
+        let held = &mut self.held;
+        held.extend(bytes.iter().map(|&byte| (byte, false)));
+        let places: Vec<usize> = (0..held.len()).filter(|&at| !is_break(held[at].0)).collect();
+        let flat: Vec<u8> = places.iter().map(|&at| held[at].0.to_ascii_lowercase()).collect();
+        for found in patterns.matcher.find_overlapping_iter(&flat) {
+            let span = places[found.start()]..=places[found.end() - 1];
+            held[span].iter_mut().for_each(|(_, hidden)| *hidden = true);
+        }
+
+        let open = if last { 0 } else { patterns.open_end(&flat) };
+        let cut = places.get(flat.len() - open).copied();
+        let cut =
+            cut.filter(|cut| held.len() - cut <= 2 * open + HELD_BREAKS).unwrap_or(held.len());
+        let mut passed = Vec::with_capacity(cut);
+        for (byte, hidden) in held.drain(..cut) {
+            match (hidden, std::mem::replace(&mut self.hiding, hidden)) {
+                (false, _) => passed.push(byte),
+                (true, false) => passed.extend(STARS.as_bytes()),
+                (true, true) => {}
+            }
+        }
+        passed.into()
+    }
+}
+
+impl Patterns {
+    /// The longest end of `text` that is the start of a pattern, but not all of it.
+    fn open_end(&self, text: &[u8]) -> usize {
+        let longest = |pattern: &Vec<u8>| {
+            let mut lengths = (1..pattern.len().min(text.len() + 1)).rev();
+            lengths.find(|&length| text.ends_with(&pattern[..length]))
+        };
+        self.texts.iter().filter_map(longest).max().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+
+    use super::*;
+    use crate::secrets::spellings;
+
+    fn mask(values: &[&str]) -> Mask {
+        Mask::new(&values.iter().flat_map(|value| spellings::of(value)).collect::<Vec<_>>())
+            .unwrap()
+    }
+
+    fn json(values: &[&str], text: &str) -> String {
+        mask(values).json(Json::parse(text.as_bytes()).unwrap()).as_str().to_owned()
+    }
+
+    #[test]
+    fn a_stream_is_masked_the_same_wherever_it_is_cut() {
+        let (mask, mut rng) = (mask(&["abab", "abcd", "cdcb"]), fastrand::Rng::with_seed(9));
+        for _ in 0..3000 {
+            let text: String =
+                (0..rng.usize(..40)).filter_map(|_| rng.choice("abcd\n".chars())).collect();
+            let (mut stream, mut passed) = (mask.stream(), Vec::new());
+            for piece in text.as_bytes().chunks(rng.usize(1..7)) {
+                passed.extend(&*stream.pass(piece, false));
+            }
+            passed.extend(&*stream.pass(b"", true));
+            let passed = String::from_utf8(passed).unwrap();
+            assert_eq!(passed, mask.text(&text));
+            assert!(["abab", "abcd", "cdcb"].iter().all(|secret| !passed.contains(secret)));
+        }
+        assert_eq!(mask.text("abc, abcdcb, AB\r\nAB"), "abc, ***, ***");
+    }
+
+    #[test]
+    fn base64_is_masked_at_any_offset_and_line_width() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..200 {
+            let secret: String = (0..rng.usize(8..120)).map(|_| rng.char('!'..='~')).collect();
+            let (before, after) = (" ".repeat(rng.usize(..7)), " ".repeat(rng.usize(..7)));
+            let encoded = STANDARD.encode(format!("{before}{secret}{after}")).into_bytes();
+            let wrapped = encoded.chunks(rng.usize(4..80)).collect::<Vec<_>>().join(&b'\n');
+            let masked = mask(&[&secret]).bytes(&wrapped).into_owned();
+            let shown = masked.iter().filter(|byte| !b"*\n=".contains(byte)).count();
+            assert!(shown <= (before.len() + after.len()) * 4 / 3 + 3, "{secret}");
+        }
+    }
+
+    #[test]
+    fn output_is_held_back_only_while_it_could_be_a_secret() {
+        let mask = mask(&["hunter2"]);
+        let mut stream = mask.stream();
+        assert_eq!(*stream.pass(b"ready!\n", false), *b"ready!\n");
+        assert_eq!(*stream.pass(b"- hunt", false), *b"- ");
+        assert_eq!(stream.pass(&[b'\n'; 10_000], false).len(), 10_004);
+    }
+
+    #[test]
+    fn a_result_stays_json_and_no_escape_hides_a_secret() {
+        let escaped = r#"{"a\"b<cd":["x a\"b\u003ccd",12345678,1e999,"\ud800",true]}"#;
+        let masked = r#"{"***":["x ***","***",1e999,"\ud800",true]}"#;
+        assert_eq!(json(&["a\"b<cd", "12345678"], escaped), masked);
+        assert_eq!(json(&["{\n \"key\": \"k\"\n}"], r#"[{"key": "k"}]"#), r#""***""#);
+        assert_eq!(json(&["absent"], escaped), escaped);
+    }
+}

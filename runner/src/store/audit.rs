@@ -1,0 +1,52 @@
+//! The runner's handle on the audit log.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sandstep_audit::{Event, Kind, Writer};
+use sandstep_protocol::Job;
+use tokio::sync::Mutex;
+
+use super::StoreError;
+
+pub struct Audit(Arc<Mutex<Writer>>);
+
+impl Audit {
+    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+        Ok(Self(Arc::new(Mutex::new(Writer::open(directory)?))))
+    }
+
+    /// Returns once the entry is on disk.
+    pub async fn record(&self, event: Event) -> Result<(), StoreError> {
+        let mut writer = self.0.clone().lock_owned().await;
+        let written = tokio::task::spawn_blocking(move || writer.append(event)).await;
+        written.map_err(Into::into).and_then(|written| written).map_err(StoreError::Unaudited)
+    }
+
+    /// The number and hash of the last entry.
+    pub async fn head(&self) -> (u64, String) {
+        let writer = self.0.lock().await;
+        let (seq, hash) = writer.head();
+        (seq, hash.to_owned())
+    }
+}
+
+/// An event about a job. Each repeats who asked for what, so that a line can be read by itself.
+pub fn event_of(event: Kind, job: Job) -> Event {
+    Event {
+        event,
+        policy: Some(job.policy_hash),
+        caller: Some(job.caller),
+        job_id: Some(job.id),
+        kind: Some(job.kind),
+        team: Some(job.team),
+        connection: Some(job.connection),
+        image: Some(job.image),
+        image_id: job.image_id,
+        image_digests: job.image_digests,
+        command: job.command,
+        branch: job.branch,
+        secrets: job.secrets,
+        ..Event::default()
+    }
+}

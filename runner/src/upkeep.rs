@@ -1,0 +1,69 @@
+//! What the runner does between requests, so that it can be left alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandstep_policy::WarmShape;
+use sandstep_sandbox::{Shape, Standing, User};
+use tokio::time::{sleep, timeout};
+
+use crate::runner::Runner;
+
+const ROUND: Duration = Duration::from_secs(10);
+const VOLUME_ROUND: Duration = Duration::from_secs(600);
+const RETENTION_ROUND: Duration = Duration::from_secs(1);
+
+/// Never returns.
+pub async fn run(runner: Arc<Runner>) {
+    tokio::join!(retention(&runner), standing_shapes(&runner), volumes(&runner), anchor(&runner));
+}
+
+async fn retention(runner: &Runner) {
+    loop {
+        sleep(RETENTION_ROUND).await;
+        let policy = runner.policy();
+        if let Err(error) = runner.records.retire(&runner.artifacts, policy.retention()).await {
+            tracing::warn!(%error, "cannot apply the retention limits");
+            sleep(ROUND).await;
+        }
+    }
+}
+
+/// Looked up again and again, since a tag can move.
+async fn standing_shapes(runner: &Runner) {
+    loop {
+        let policy = runner.policy();
+        let mut standing = Vec::new();
+        for &WarmShape { ref image, count, egress, memory, millicpus } in &policy.pool().warm {
+            // A missing image is pulled by its first step, not in a loop.
+            if let Ok(Some(found)) = runner.engine.local_image(image.reference()).await {
+                let (user, pids) = (User::for_step(image.user()), policy.limits().pids);
+                let shape = Shape { image: found, user, egress, memory, millicpus, pids };
+                standing.push(Standing { name: image.reference().to_string(), shape, count });
+            }
+        }
+        runner.pool.keep(standing, policy.pool().idle_timeout);
+        let _ = timeout(ROUND, runner.reloaded.notified()).await;
+    }
+}
+
+async fn volumes(runner: &Runner) {
+    loop {
+        sleep(VOLUME_ROUND).await;
+        if let Err(error) = runner.engine.remove_unused_volumes().await {
+            tracing::warn!(%error, "cannot remove unused volumes");
+        }
+    }
+}
+
+/// Puts the audit log's last hash in the runner's own log, where a cut or rewritten chain shows.
+async fn anchor(runner: &Runner) {
+    let mut logged = 0;
+    loop {
+        let (seq, hash) = runner.audit.head().await;
+        if std::mem::replace(&mut logged, seq) != seq {
+            tracing::info!(seq, hash, "audit log head");
+        }
+        sleep(ROUND * 6).await;
+    }
+}

@@ -62,3 +62,33 @@ fn non_blocking(socket: OwnedFd) -> io::Result<OwnedFd> {
     rustix::io::ioctl_fionbio(&socket, true)?;
     Ok(socket)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net;
+
+    use sandstep_policy::{EgressEntry, EgressMode};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dropping_a_filter_cuts_its_connections() {
+        let udp = || net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let [dns_tcp, relay] = [(); 2].map(|()| net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let (server, resolver) = (udp(), dns_tcp.local_addr().unwrap());
+        let sockets =
+            Sockets { dns_udp: udp().into(), dns_tcp: dns_tcp.into(), relay: relay.into() };
+        let entries = vec![EgressEntry::parse("example.com").unwrap()];
+        let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
+        let upstream = Upstream::new(server.local_addr().ok()).unwrap();
+        let filter = Filter::start(sockets, rules, &upstream).unwrap();
+
+        let mut step = tokio::net::TcpStream::connect(resolver).await.unwrap();
+        let query = b"\0\x13\0\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\0\0\x01\0\x01";
+        step.write_all(query).await.unwrap();
+        step.read_exact(&mut [0; 21]).await.unwrap();
+        drop(filter);
+        assert_eq!(step.read(&mut [0]).await.unwrap(), 0);
+    }
+}

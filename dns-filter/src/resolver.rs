@@ -103,3 +103,21 @@ fn merge(v4: Option<Lookup>, v6: Option<Lookup>) -> Option<Found> {
     let addresses: Vec<_> = ranked.into_iter().map(|(_, address)| address).collect();
     (!addresses.is_empty()).then_some(Found { addresses, ttl })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn hosts_file_answers_without_a_query() {
+        let server = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let mut resolver = Resolver::new(server.local_addr().ok()).unwrap();
+        resolver.hosts.read_hosts_conf(&b"192.0.2.1 DB.example.com db\n"[..]).unwrap();
+        for name in ["db.example.com", "db"] {
+            let found = resolver.resolve(&HostName::parse(name).unwrap()).await.unwrap();
+            assert_eq!(found.addresses, [Ipv4Addr::new(192, 0, 2, 1)]);
+        }
+        server.set_nonblocking(true).unwrap();
+        assert!(server.recv(&mut [0]).is_err());
+    }
+}

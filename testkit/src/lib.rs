@@ -8,6 +8,7 @@ mod docker_proxy;
 pub mod git;
 mod http;
 mod image;
+pub mod net;
 mod process;
 mod registry;
 mod runner;

@@ -8,6 +8,7 @@ mod bad_input;
 mod cli;
 mod confinement;
 mod daemon;
+mod egress;
 mod example_images;
 mod hostile_images;
 mod hostile_trees;

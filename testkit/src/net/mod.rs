@@ -1,0 +1,13 @@
+//! A small internet for egress tests: a network namespace, a DNS server and TCP servers.
+//!
+//! The servers run until the process ends, which under [`isolated`] is the end of the test.
+
+mod dns;
+mod namespace;
+mod server;
+mod web;
+
+pub use dns::Dns;
+pub use namespace::{OWN_ADDRESS, isolated};
+pub use server::Server;
+pub use web::Web;

@@ -1,0 +1,12 @@
+//! Allowed names work with any client, and nothing else gets out.
+//!
+//! Each test runs, with its runner and its servers, in a network namespace of its own.
+
+mod bypasses;
+mod clients;
+mod floods;
+mod honest_work;
+mod isolation;
+mod modes;
+mod names;
+mod world;

@@ -1,0 +1,88 @@
+//! A step with egress is as confined as one without, and its network ends with the runner.
+
+use std::io::Write;
+
+use sandstep_testkit::net::{Server, Web, isolated};
+use sandstep_testkit::{HOLD, Launch, Signal};
+
+use super::world::{GOOD, Outcome, World, online};
+use crate::site::Setup;
+
+#[test]
+fn step_with_egress_holds_no_capability() {
+    isolated(|| {
+        let _good = Web::http(&format!("{GOOD}:80"));
+        let step = online(
+            r#"get good.example.com >/dev/null; [ "$(id -G)" = $(id -g) ]
+               grep -h ^Cap /proc/1/status /proc/self/status | cut -f2 | sort -u
+               ip address show lo >/dev/null; no ip address add 198.18.0.2/32 dev lo
+               no ip route del default; no readlink /proc/1/fd/0
+               ls -l /proc/self/fd 2>/dev/null | grep -c socket || true
+               id -u >/dev/stderr"#,
+        );
+        let check = |user: &str, adjust: fn(Launch) -> Launch, uid: fn(u32) -> u32| {
+            let setup = Setup::new().team(&format!("egress = ['good.example.com']\n{user}"));
+            let world = World::launched(setup, adjust);
+            let uid = uid(world.site.runner.uid()).to_string();
+            assert_eq!(world.run_step(&step).lines(), ["0000000000000000", "0", &uid]);
+            world.site.runner.uid()
+        };
+        check("", Launch::ordinary_user, |runner| runner);
+        // Only a runner that is root can choose the step's user.
+        if check("", |launch| launch, |runner| if runner == 0 { 65534 } else { runner }) == 0 {
+            let as_root = format!("image_users = {{ {} = '0:0' }}", step.body["image"]);
+            check(&as_root, |launch| launch, |_| 0);
+        }
+    });
+}
+
+#[test]
+fn sandboxes_reach_neither_each_other_nor_the_host() {
+    isolated(|| {
+        let team = "egress = ['good.example.com', '127.0.0.0/8']";
+        let world = World::with(Setup::new().team(team).limits("running_jobs = 2"));
+        let good = Web::http(&format!("{GOOD}:80"));
+        // The second is the port of the relay's own listener, which a step can dial directly.
+        let services = ["127.0.0.1:8080", "127.0.0.1:65054"].map(|at| Server::start(at, drop));
+        let first = world.site.stream(&online(&format!(
+            "echo mine >index.html; httpd -p 8080; get 198.18.0.1:8080
+             get good.example.com -o /dev/null -w '%{{remote_ip}}'; {HOLD}"
+        )));
+        let held = world.site.runner.held();
+        let second = world.run(
+            "for address in 127.0.0.1:8080 198.18.0.1:8080 127.0.0.1:65054; do no get $address; done
+             no get -H 'Host: good.example.com' 198.18.1.1",
+        );
+        held.release();
+        assert_eq!(Outcome::of(first.collect()).lines(), ["mine", "198.18.1.1"]);
+        assert_eq!(second.refused(), ["198.18.1.1:80 address_not_listed"]);
+        assert_eq!(services.map(|server| server.connections()), [0, 0]);
+        assert_eq!(good.server.connections(), 1);
+
+        world.dns.set("good.example.com", &[]);
+        world.run("no get good.example.com");
+        assert_eq!(good.server.connections(), 1, "no answer is kept for the next sandbox");
+    });
+}
+
+#[test]
+fn connection_ends_with_its_step_or_its_runner() {
+    isolated(|| {
+        let mut world = World::start("egress = ['good.example.com']");
+        let endless = Server::start(&format!("{GOOD}:9000"), |mut stream| {
+            while stream.write_all(&[0; 1 << 16]).is_ok() {}
+        });
+        let download = "nc good.example.com 9000 </dev/null |
+                            (head -c 1000000 >/dev/null; touch started; cat >/dev/null) &
+                        until [ -e started ]; do sleep 0.05; done";
+        let outcome = world.run(download);
+        assert!(outcome.egress["reached"][0]["bytesReceived"].as_u64() >= Some(1_000_000));
+        endless.wait_until_idle();
+
+        let _call = world.site.submit(&online(&format!("{download}; {HOLD}")));
+        world.site.runner.held();
+        assert_eq!(endless.connections(), 2);
+        world.site.runner.stop(Signal::SIGKILL);
+        endless.wait_until_idle();
+    });
+}

@@ -38,7 +38,7 @@ pub struct Limits {
     pub running_jobs: Option<usize>,
     /// Jobs that wait for their turn.
     pub waiting_jobs: usize,
-    /// How long a git server may stay silent.
+    /// Getting one checkout, and landing one commit.
     pub git_timeout: Duration,
     /// One image pull.
     pub pull_timeout: Duration,

@@ -22,6 +22,8 @@ use crate::upkeep;
 
 /// How long containers and their files get to go at shutdown. The next start removes the rest.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a git server may say nothing at all.
+const GIT_SILENCE: Duration = Duration::from_secs(60);
 /// Containers that may still be on their way out while every slot has a new one.
 const REMOVAL_BACKLOG: usize = 16;
 
@@ -104,7 +106,8 @@ impl Daemon {
             owner: User::for_step(None).as_owner(),
             checkout_bytes: limits.workspace_bytes,
             spares: if config.private { 0 } else { 2 },
-            network_timeout: limits.git_timeout,
+            // A fetch that has been given up on keeps its mirror until this runs out.
+            network_timeout: GIT_SILENCE.min(limits.git_timeout + Duration::from_secs(1)),
             mirrors_bytes: limits.mirrors_bytes,
         };
         let repos = Repos::open(&state.git(), git).map_err(StartError::Mirrors)?;

@@ -62,11 +62,11 @@ impl Runner {
         let fixed = |policy: &Policy| {
             let limits = policy.limits();
             let jobs = (limits.running_jobs, limits.waiting_jobs);
-            (jobs, limits.mirrors_bytes, limits.git_timeout, policy.pool().size)
+            (jobs, limits.mirrors_bytes, policy.pool().size)
         };
         if fixed(&new) != fixed(old) {
             tracing::warn!(
-                "running_jobs, waiting_jobs, mirrors_bytes, git_timeout and the pool's size and \
+                "running_jobs, waiting_jobs, mirrors_bytes and the pool's size and \
                  memory change only with a restart"
             );
         }

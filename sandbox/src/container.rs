@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::directory::Directory;
 use crate::{Engine, SandboxError};
@@ -26,6 +27,8 @@ pub struct Container {
     /// Init is idle, so closing its socket is enough to end the container.
     pub idle: bool,
     slot: Option<OwnedSemaphorePermit>,
+    /// Keeps the engine from closing before this has been dropped and its removal has begun.
+    _tracked: TaskTrackerToken,
 }
 
 impl Container {
@@ -36,6 +39,7 @@ impl Container {
             engine: engine.clone(),
             starting: None,
             idle: false,
+            _tracked: engine.0.background.token(),
         }
     }
 

@@ -97,7 +97,9 @@ impl Pool {
 
     /// How many sandboxes are ready.
     pub fn waiting(&self) -> usize {
-        self.shared.lock().shelves.iter().map(Shelf::ready).sum()
+        let shelves = &mut self.shared.lock().shelves;
+        shelves.iter_mut().for_each(Shelf::take_in);
+        shelves.iter().map(Shelf::ready).sum()
     }
 
     /// Lets every waiting sandbox go, and starts no more.
@@ -138,7 +140,7 @@ impl Shared {
             let ((done, start), pool, shape) =
                 (oneshot::channel(), self.clone(), shelf.shape.clone());
             shelf.expect(start);
-            tokio::spawn(async move {
+            self.engine.0.background.spawn(async move {
                 let _ = done.send(pool.engine.start(shape).await);
                 pool.changed.notify_one();
             });

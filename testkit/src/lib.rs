@@ -18,6 +18,7 @@ pub use docker_proxy::DockerProxy;
 pub use http::{Answer, Call, Events};
 pub use image::{Image, TEST_LABEL};
 pub use nix::sys::signal::Signal;
+pub use process::{as_root, stdout_of};
 pub use registry::{Published, Registry};
 pub use runner::{HOLD, Held, Launch, Refusal, Runner};
 pub use wait::wait_for;

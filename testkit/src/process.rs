@@ -8,12 +8,22 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 /// Runs a command and returns its trimmed stdout. Panics with its stderr if it fails.
-pub(crate) fn stdout_of(command: &mut Command) -> String {
+pub fn stdout_of(command: &mut Command) -> String {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("{command:?}: {error} (try `scripts/setup --tests`)"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+/// A command that runs as root: through `sudo`, which must not ask, unless the tests are root.
+pub fn as_root(program: &str) -> Command {
+    if nix::unistd::geteuid().is_root() {
+        return Command::new(program);
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.args(["--non-interactive", program]);
+    sudo
 }
 
 /// Finds a host program. The system's own comes first, because version managers fill `PATH` with

@@ -11,11 +11,11 @@ use crate::step::{BRANCH, Step};
 /// Passes only in a whole sandbox, and changes one file.
 const PROBE: &str =
     "set -e; test $(id -u) != 0; grep -q 'CapBnd:.0000000000000000' /proc/self/status
-    whoami; touch /tmp/scratch; grep -q hello README.md; echo changed >README.md";
+    touch /tmp/scratch; grep -q hello README.md; echo changed >README.md";
 
 #[track_caller]
 fn assert_runs_confined(site: &Site, image: &str) {
-    let step = Step::shell(PROBE).image(image).with("push", false);
+    let step = Step::shell(&format!("{PROBE}; whoami")).image(image).with("push", false);
     assert_eq!(site.passes(&step)["filesChanged"], json!(["README.md"]), "{image}");
 }
 
@@ -46,7 +46,9 @@ fn volumes_do_not_cover_our_mounts() {
 #[test]
 fn volumes_in_odd_places_neither_hide_the_checkout_nor_open_the_root() {
     let site = Site::start();
-    for path in ["/workspace/repo", "/workspace/repo/src", "/workspace/", "/etc", "/etc/passwd", "/proc"] {
+    for path in
+        ["/workspace/repo", "/workspace/repo/src", "/workspace/", "/etc", "/etc/passwd", "/proc"]
+    {
         let image = Image::busybox().volume(path).build("odd-volume");
         assert_confined_or_not_started(&site, &image);
     }

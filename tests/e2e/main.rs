@@ -4,7 +4,9 @@
 //! runner, so tests share nothing but the engine and its images.
 
 mod allowlist;
+mod auditing;
 mod bad_input;
+mod callers;
 mod cli;
 mod confinement;
 mod daemon;
@@ -14,11 +16,18 @@ mod hostile_images;
 mod hostile_trees;
 mod images;
 mod jobs;
+mod operating;
+mod outages;
+mod pool;
 mod pushes;
 mod remotes;
+mod retention;
+mod retries;
+mod secrets;
 mod shell;
 mod sidecar;
 mod site;
 mod step;
 mod transports;
 mod verdicts;
+mod workers;

@@ -1,7 +1,7 @@
 //! The fixture of most tests: a runner with one team, `web`, and one connection, `site`.
 
 use sandstep_testkit::git::{Remote, git};
-use sandstep_testkit::{Answer, Call, Events, Launch, Runner, wait_for};
+use sandstep_testkit::{Answer, Call, Events, Launch, Runner, Signal, wait_for};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -45,6 +45,10 @@ impl Setup {
             team: String::new(),
             connection: String::new(),
         }
+    }
+
+    pub fn remote_url(&self) -> String {
+        self.remote.url()
     }
 
     pub fn url(self, url: String) -> Self {
@@ -119,6 +123,31 @@ impl Site {
 
     pub fn submit(&self, step: &Step) -> Call {
         self.runner.submit(step.route, &step.body)
+    }
+
+    /// Submits a step with an idempotency key.
+    pub fn keyed(&self, key: &str, step: &Step) -> Call {
+        let body = step.body.to_string();
+        self.runner.request("POST", step.route, &[("Idempotency-Key", key)], body.as_bytes())
+    }
+
+    /// Changes the policy file, sends SIGHUP, and waits until the runner has read it.
+    pub fn reload(&mut self, from: &str, to: &str) {
+        let file = self.runner.policy_file();
+        let old = std::fs::read_to_string(&file).expect("read the policy");
+        assert_mentions(&old, from);
+        std::fs::write(file, old.replacen(from, to, 1)).expect("write the policy");
+        let reloads = |runner: &Runner| runner.log().matches("the policy was").count();
+        let before = reloads(&self.runner);
+        self.runner.signal(Signal::SIGHUP);
+        wait_for(|| (reloads(&self.runner) > before).then_some(()).ok_or("no reload".into()));
+    }
+
+    /// The entries of the audit log.
+    pub fn audit(&self) -> Vec<Value> {
+        let file = self.runner.state_dir().join("audit/000000000001.jsonl");
+        let log = std::fs::read_to_string(file).expect("read the audit log");
+        log.lines().map(|line| serde_json::from_str(line).expect("an entry")).collect()
     }
 
     #[track_caller]

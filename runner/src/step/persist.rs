@@ -6,6 +6,7 @@ use sandstep_checkout::{Changes, Checkout, CollectError, CommitLimits, PushError
 use sandstep_policy::{PathRefusal, PushRefusal};
 use sandstep_protocol::{Phase, ShellOutput};
 use tempfile::NamedTempFile;
+use tokio::time::timeout;
 
 use super::Task;
 use crate::admit::{Admitted, ShellWork};
@@ -35,6 +36,8 @@ pub enum NotPushed {
     Path(#[from] PathRefusal),
     #[error("{0:?} holds a secret, so nothing was pushed; write it outside the checkout")]
     Secret(String),
+    #[error("the push was not confirmed within {0} s (limits.git_timeout), and may still land")]
+    TooSlow(u64),
     #[error(transparent)]
     Git(#[from] PushError),
 }
@@ -90,7 +93,7 @@ async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError
 }
 
 async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pushed, NotPushed> {
-    let Admitted { team, secrets, .. } = task.step;
+    let Admitted { team, secrets, policy, .. } = task.step;
     // First, since the other refusals quote a path, and may cut it in the middle of a secret.
     if !secrets.spellings.is_empty()
         && let Some(path) = changes.find(&secrets.spellings).await.map_err(PushError::from)?
@@ -100,10 +103,14 @@ async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pus
     team.admit_push(&work.branch)?;
     changes.raw_paths().try_for_each(|path| team.admit_path(path))?;
     let subject = subject(&secrets.mask.text(&work.command));
-    Ok(match task.key {
-        Some(key) => changes.push_once(&subject, &key.digest(team.name())).await?,
-        None => changes.push(&subject).await?,
-    })
+    let push = async {
+        match task.key {
+            Some(key) => changes.push_once(&subject, &key.digest(team.name())).await,
+            None => changes.push(&subject).await,
+        }
+    };
+    let limit = policy.limits().git_timeout;
+    Ok(timeout(limit, push).await.map_err(|_| NotPushed::TooSlow(limit.as_secs()))??)
 }
 
 fn subject(command: &str) -> String {

@@ -36,7 +36,7 @@ pub async fn gather(task: Task<'_>) -> Result<Gathered, ApiError> {
     job.enter(Phase::Prepare).await;
     let files = async {
         let files = step.work.branch().map(|branch| runner.repos.prepare(&step.connection, branch));
-        OptionFuture::from(files).await.transpose().map_err(no_checkout)
+        within_git_timeout(task, async { OptionFuture::from(files).await.transpose() }).await
     };
     let both = async { tokio::try_join!(sandbox(task), files) };
     let (sandbox, files) = job.unless_stopped(both).await??;
@@ -137,7 +137,27 @@ pub fn no_sandbox(error: SandboxError) -> ApiError {
     ApiError { exit_code, ..ApiError::new(code, error) }
 }
 
-pub fn no_checkout(error: CheckoutError) -> ApiError {
+/// A server that sends a byte now and then is never silent for long enough to be given up on.
+pub async fn within_git_timeout<T>(
+    Task { step, .. }: Task<'_>,
+    fetch: impl Future<Output = Result<T, CheckoutError>>,
+) -> Result<T, ApiError> {
+    let limit = step.policy.limits().git_timeout;
+    let Ok(fetched) = tokio::time::timeout(limit, fetch).await else {
+        let (name, seconds) = (&step.connection.name, limit.as_secs());
+        let message = format!(
+            "cannot fetch from connection {name:?} within {seconds} s (limits.git_timeout); check \
+             the git server"
+        );
+        return Err(ApiError {
+            retryable: true,
+            ..ApiError::new(ErrorCode::CheckoutFailed, message)
+        });
+    };
+    fetched.map_err(no_checkout)
+}
+
+fn no_checkout(error: CheckoutError) -> ApiError {
     let code = match error {
         CheckoutError::Storage(_) => ErrorCode::StorageFailed,
         _ => ErrorCode::CheckoutFailed,

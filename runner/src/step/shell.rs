@@ -6,7 +6,7 @@ use sandstep_protocol::{ApiError, ShellOutput, Usage};
 
 use super::execute::{Stop, execute};
 use super::persist::persist;
-use super::prepare::{Gathered, gather, left_out, no_checkout};
+use super::prepare::{Gathered, gather, left_out, within_git_timeout};
 use super::verdict::{NO_SANDBOX, Verdict};
 use super::{Answer, Facts, REFUSED, Task};
 use crate::admit::ShellWork;
@@ -65,13 +65,14 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
 /// The answer of an earlier try under the same key, if its commit has landed. Run on top of its
 /// own commit, the command could well fail.
 async fn done_before(
-    Task { job, step, key, .. }: Task<'_>,
+    task @ Task { job, step, key, .. }: Task<'_>,
     work: &ShellWork,
     gathered: &Gathered,
 ) -> Result<Option<ShellOutput>, ApiError> {
     let (Some(key), Some(files), true) = (key, &gathered.files, work.push) else { return Ok(None) };
-    let landed = job.unless_stopped(files.landed(&key.digest(step.team.name()))).await?;
-    Ok(landed.map_err(no_checkout)?.map(|pushed| ShellOutput {
+    let digest = key.digest(step.team.name());
+    let landed = job.unless_stopped(within_git_timeout(task, files.landed(&digest))).await??;
+    Ok(landed.map(|pushed| ShellOutput {
         passed: true,
         persisted: true,
         summary: success(&pushed.paths),

@@ -110,7 +110,7 @@ impl Shelf {
     }
 
     /// Shelves the sandboxes that have started, and throws out those that have died.
-    fn take_in(&mut self) {
+    pub fn take_in(&mut self) {
         self.starting.retain_mut(|start| {
             match start.try_recv() {
                 Err(TryRecvError::Empty) => return true,

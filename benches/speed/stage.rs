@@ -1,0 +1,66 @@
+//! The runner under test, and `docker run` with the same lockdown.
+
+use sandstep_testkit::{Image, Launch, Runner, docker, wait_for};
+use serde_json::{Value, json};
+
+const LOCKDOWN: &str = "--read-only --cap-drop ALL --security-opt no-new-privileges --memory 512m \
+    --memory-swap 512m --cpus 1 --pids-limit 512 --tmpfs /tmp:exec,size=64m --shm-size 16m \
+    --log-driver none --no-healthcheck";
+
+pub fn image() -> String {
+    let answer = "#!/bin/sh\nprintf 'Content-Type: application/json\\r\\n\\r\\n1'\n";
+    Image::busybox().script("/srv/cgi-bin/step", answer).build("speed")
+}
+
+/// Runs `docker run OPTIONS IMAGE sh -c COMMAND`. The options hold no space.
+pub fn docker_run(options: &str, image: &str, command: &str) -> String {
+    let mut args = vec!["run"];
+    args.extend(LOCKDOWN.split_whitespace().chain(options.split_whitespace()));
+    docker::run(&[&args[..], &[image, "sh", "-c", command]].concat())
+}
+
+pub struct Stage {
+    pub runner: Runner,
+    pub image: String,
+}
+
+impl Stage {
+    /// A runner with default settings, but for `tables`, whose connection leads to `url`.
+    pub fn new(url: &str, tables: &str) -> Self {
+        let policy = format!(
+            "version = 1\n[teams.bench]\nimages = [\"sandstep-test/*\"]\negress = [\"example.com\"]\n\
+             [connections.bench]\nteam = \"bench\"\nurl = {url:?}\n{tables}"
+        );
+        let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy);
+        // No step looks a name up, and none could get further than loopback if it did.
+        Self { image: image(), runner: launch.arg("--dns-upstream=127.0.0.1:9").start() }
+    }
+
+    pub fn without_repository(tables: &str) -> Self {
+        Self::new("/dev/null", tables)
+    }
+
+    pub fn request(&self, mut fields: Value) -> Value {
+        (fields["connection"], fields["image"]) = (json!("bench"), json!(self.image));
+        fields
+    }
+
+    /// Runs a container step that answers 1, and says whether a sandbox was waiting.
+    pub fn container(&self, fields: &Value) -> bool {
+        let output = self.runner.post("/v1/container-step", &self.request(fields.clone())).ok();
+        assert_eq!(output["result"], 1);
+        output["usage"]["warm"] == true
+    }
+
+    pub fn wait_for_warm(&self, count: u64) {
+        wait_for(|| match self.runner.get("/v1/health").ok()["warmSandboxes"].as_u64() {
+            Some(warm) if warm >= count => Ok(()),
+            warm => Err(format!("{warm:?} of {count} sandboxes wait")),
+        });
+    }
+
+    /// A field of the runner's `/proc` status, in MB.
+    pub fn memory(&self, field: &str) -> f64 {
+        crate::measure::megabytes(&format!("/proc/{}/status", self.runner.pid()), field)
+    }
+}

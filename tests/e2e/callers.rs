@@ -1,0 +1,96 @@
+//! Teams that are limited to some users and groups, called by real processes of those users.
+
+use nix::unistd::getegid;
+use sandstep_testkit::{HOLD, as_root, stdout_of};
+use serde_json::{Value, json};
+
+use crate::site::{Setup, Site, text};
+use crate::step::{Step, busybox};
+
+/// A uid, a primary group and one other group.
+type User = (u32, u32, u32);
+
+const WEB: User = (61_001, 61_001, 61_001);
+const SHOP: User = (61_002, 61_002, 61_900);
+const SHOP_BY_PRIMARY_GROUP: User = (61_003, 61_900, 61_003);
+
+fn site() -> Site {
+    let own = nix::unistd::geteuid();
+    let shop = format!(
+        "[teams.shop]\nimages = [{:?}]\ncaller_gids = [61900]\n\
+         [connections.shop]\nteam = \"shop\"\nurl = \"/dev/null\"",
+        busybox()
+    );
+    Setup::new().team(&format!("caller_uids = [61001, {own}]")).tables(&shop).start()
+}
+
+fn curl(site: &Site, (uid, gid, group): User, path: &str, more: &[&str]) -> String {
+    stdout_of(
+        as_root("setpriv")
+            .args([format!("--reuid={uid}"), format!("--regid={gid}")])
+            // The socket belongs to the runner's group.
+            .arg(format!("--groups={group},{}", getegid()))
+            .args(["curl", "--silent", "--show-error", "--noproxy", "*", "--unix-socket"])
+            .arg(site.runner.socket())
+            .arg(format!("http://localhost{path}"))
+            .args(more),
+    )
+}
+
+fn ask(site: &Site, user: User, path: &str, more: &[&str]) -> Value {
+    serde_json::from_str(&curl(site, user, path, more)).expect("the answer is JSON")
+}
+
+fn run(site: &Site, user: User, connection: &str, command: &str) -> Value {
+    let step = Step::container(command).with("connection", connection);
+    ask(site, user, step.route, &["-H", "Idempotency-Key: same", "-d", &step.body.to_string()])
+}
+
+#[test]
+fn caller_cannot_run_as_another_team() {
+    let site = site();
+    assert_eq!(run(&site, WEB, "site", "echo 1")["result"], 1);
+    // The key is the same, and belongs to each team apart.
+    assert_eq!(run(&site, SHOP, "shop", "echo 2")["result"], 2);
+    assert_eq!(run(&site, SHOP_BY_PRIMARY_GROUP, "shop", "echo 2")["result"], 2);
+    assert_eq!(run(&site, SHOP, "site", "echo 1")["error"]["code"], "CALLER_NOT_ALLOWED");
+    assert_eq!(run(&site, WEB, "shop", "echo 2")["error"]["code"], "CALLER_NOT_ALLOWED");
+    // Not even the runner's own user is let in unless it is listed.
+    site.run(&Step::container("true").with("connection", "shop")).error("CALLER_NOT_ALLOWED");
+
+    let refusal = site.audit().into_iter().find(|entry| entry["event"] == "refused").unwrap();
+    assert_eq!((&refusal["caller"]["uid"], &refusal["team"]), (&json!(SHOP.0), &json!("web")));
+}
+
+#[test]
+fn caller_cannot_see_or_cancel_another_teams_jobs() {
+    let mut site = site();
+    let ended = site.run(&Step::container("echo 7")).ok();
+    let call = site.submit(&Step::container(&format!("{HOLD}; echo 8")));
+    let held = site.runner.held();
+    let running = format!("/v1/jobs/{}", text(&site.jobs()[0]["id"]));
+    let job = format!("/v1/jobs/{}", text(&ended["jobId"]));
+    let log = format!("/v1/artifacts/{}", text(&ended["artifactId"]));
+
+    assert_eq!(curl(&site, WEB, &log, &[]), "7");
+    assert_eq!(ask(&site, WEB, &job, &[])["result"], ended);
+    for (path, method) in
+        [(&job, "GET"), (&log, "GET"), (&running, "GET"), (&running, "DELETE"), (&job, "DELETE")]
+    {
+        assert_eq!(ask(&site, SHOP, path, &["-X", method])["error"]["code"], "NOT_FOUND", "{path}");
+    }
+    for (query, count) in [("", 2), ("?state=running", 1), ("?state=passed&connection=site", 1)] {
+        let listed = |user| ask(&site, user, &format!("/v1/jobs{query}"), &[])["jobs"].take();
+        assert_eq!((listed(WEB).as_array().unwrap().len(), listed(SHOP)), (count, json!([])));
+    }
+    let seen = curl(&site, SHOP, "/v1/policy", &[]) + &curl(&site, SHOP, "/metrics", &[]);
+    assert!(seen.contains("shop") && !seen.contains("web") && !seen.contains("site"), "{seen}");
+    held.release();
+    assert_eq!(call.answer().ok()["result"], 8);
+
+    // A team that has left the policy does not open its jobs to everyone.
+    site.reload("team = \"web\"", "team = \"renamed\"");
+    site.reload("[teams.web]", "[teams.renamed]");
+    assert_eq!(ask(&site, SHOP, &job, &[])["error"]["code"], "NOT_FOUND");
+    assert_eq!(site.job(&ended["jobId"])["team"], "web");
+}

@@ -1,0 +1,170 @@
+//! What the runner depends on fails, and comes back. Each gives a clear error and no lasting harm.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+
+use sandstep_testkit::git::GitDaemon;
+use sandstep_testkit::{DockerProxy, HOLD, as_root, docker, stdout_of, wait_for};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::pool::wait_for_warm;
+use crate::site::{Setup, Site, assert_mentions, repository, text};
+use crate::step::{BRANCH, Step};
+
+/// A file system of 96 MiB.
+struct SmallDisk(TempDir);
+
+impl SmallDisk {
+    fn mount() -> Self {
+        let disk = Self(TempDir::new().expect("make a directory"));
+        let options = ["-t", "tmpfs", "-o", "size=96m", "tmpfs"];
+        stdout_of(as_root("mount").args(options).arg(disk.0.path()));
+        disk
+    }
+
+    fn site(&self) -> Site {
+        Setup::new().start_with(|launch| launch.state_dir(self.0.path().join("state")))
+    }
+
+    /// Takes every free byte, and gives the file that holds them.
+    fn fill(&self) -> PathBuf {
+        let path = self.0.path().join("ballast");
+        let mut ballast = fs::File::options().append(true).create(true).open(&path).expect("open");
+        while ballast.write_all(&[1; 4096]).is_ok() {}
+        path
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = as_root("umount").arg("--lazy").arg(self.0.path()).status();
+    }
+}
+
+#[test]
+fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
+    let disk = SmallDisk::mount();
+    let site = disk.site();
+    site.passes(&Step::shell("touch first"));
+    site.runner.assert_nothing_left();
+    let during = site.keyed("during", &Step::shell(HOLD));
+    site.runner.held();
+
+    let ballast = disk.fill();
+    let stopped = during.answer();
+    assert_mentions(&stopped.error("STORAGE_FAILED"), "disk");
+    site.runner.assert_nothing_left();
+    disk.fill();
+    let refused = site.run(&Step::shell("touch second"));
+    refused.error("STORAGE_FAILED");
+    assert_eq!((refused.status, &refused.json()["error"]["retryable"]), (507, &json!(true)));
+
+    fs::remove_file(ballast).unwrap();
+    site.passes(&Step::shell("touch second"));
+    let id = &stopped.json()["error"]["jobId"];
+    wait_for(|| {
+        let recorded = site.audit().iter().any(|e| e["event"] == "ended" && e["jobId"] == *id);
+        recorded.then_some(()).ok_or("the stopped job is not in the audit log".into())
+    });
+    assert_eq!(site.job(id)["error"]["code"], "STORAGE_FAILED");
+}
+
+#[test]
+fn step_that_fills_the_disk_is_stopped() {
+    let disk = SmallDisk::mount();
+    let site = disk.site();
+    site.run(&Step::container("yes >big; sleep 600")).error("STORAGE_FAILED");
+    site.runner.assert_nothing_left();
+    site.passes(&Step::shell("touch new"));
+}
+
+#[test]
+fn workspace_limit_stops_large_many_and_deleted_files() {
+    let site = Setup::new().limits("workspace_bytes = \"16m\"").start();
+    let write = |mib| format!("dd if=/dev/zero bs=1M count={mib} 2>/dev/null");
+    for filler in [
+        format!("{} >big", write(20)),
+        "seq 5000 | xargs touch".to_owned(),
+        format!("exec 3>hidden; rm hidden; {} >&3", write(20)),
+        format!("mkdir shut; {} >shut/big; chmod 0 shut", write(200)),
+    ] {
+        let answer = site.run(&Step::container(&format!("{filler}; sleep 600")));
+        assert_mentions(&answer.error("WORKSPACE_FULL"), "16m");
+    }
+    let output = site.fails(&Step::shell(&format!("{} >big; sleep 600", write(20))));
+    assert_mentions(text(&output["summary"]), "workspace_bytes");
+    assert_eq!(site.remote.tip(BRANCH), None);
+
+    let within = format!("{} >big; ln big a; ln big b; ln -s / root; sleep 2; echo 1", write(10));
+    assert_eq!(site.result(&Step::container(&within)), 1);
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn docker_restart_is_a_retryable_error_and_the_pool_fills_again() {
+    let mut proxy = DockerProxy::start();
+    let site = Setup::new().pool("").start_with(|launch| launch.env("DOCKER_HOST", proxy.host()));
+    let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
+    site.runner.held();
+    wait_for_warm(&site, 2);
+
+    // What a restart does: the socket goes, and every container with it.
+    proxy.stop();
+    for container in site.runner.containers() {
+        docker::run(&["kill", &container]);
+    }
+    call.answer().error("DOCKER_UNAVAILABLE");
+    assert_eq!(site.remote.tip(BRANCH), None);
+
+    proxy.resume();
+    wait_for_warm(&site, 2);
+    assert_eq!(site.passes(&Step::shell("touch new"))["usage"]["warm"], true);
+}
+
+#[test]
+fn stalled_git_server_is_given_up_on_and_no_work_is_lost() {
+    let remote = repository();
+    let server = GitDaemon::serve(&remote);
+    let mut site = Setup::on(remote).url(server.url()).limits("git_timeout = \"3s\"").start();
+    let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
+    let held = site.runner.held();
+    server.stall(true);
+    held.release();
+    let output = call.answer().ok();
+    assert_mentions(text(&output["summary"]), "git_timeout");
+    assert!(site.patched_clone(&output, "main").path().join("new").exists());
+
+    let answer = site.run(&Step::shell("true"));
+    assert_mentions(&answer.error("CHECKOUT_FAILED"), "git_timeout");
+    assert_eq!(answer.json()["error"]["retryable"], true);
+
+    server.stall(false);
+    site.reload("3s", "2m");
+    site.passes(&Step::shell("touch new"));
+}
+
+#[test]
+fn stalled_pull_is_given_up_on() {
+    // The kernel accepts connections for it, and nobody ever answers them.
+    let registry = TcpListener::bind("127.0.0.1:0").unwrap();
+    let image = format!("{}/tools:1", registry.local_addr().unwrap());
+    let site =
+        Setup::new().images(&[&image, "sandstep-test/*"]).limits("pull_timeout = \"1s\"").start();
+    assert_mentions(&site.run(&Step::entrypoint_of(&image)).error("IMAGE_UNAVAILABLE"), "1 s");
+    site.passes(&Step::shell("true"));
+}
+
+#[test]
+fn caller_that_reads_or_sends_nothing_is_cut_off() {
+    let site = Site::start();
+    let mut silent = std::os::unix::net::UnixStream::connect(site.runner.socket()).unwrap();
+    write!(silent, "POST /v1/shell HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{{").unwrap();
+    let mut deaf = site.stream(&Step::shell("seq 1000000; sleep 600"));
+    let job = site.job_in_state(&deaf.next().unwrap()["jobId"], "cancelled");
+    assert_mentions(text(&job["error"]["message"]), "read nothing");
+    assert_mentions(&io::read_to_string(silent).unwrap(), "REQUEST_TIMEOUT");
+    site.runner.assert_nothing_left();
+}

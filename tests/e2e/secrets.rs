@@ -1,0 +1,117 @@
+//! Secrets reach the step, and nothing that the runner passes on or stores holds them.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::site::{Setup, Site, assert_mentions, output_of, text};
+use crate::step::{BRANCH, Step};
+use sandstep_testkit::{HOLD, stdout_of};
+
+/// Long enough for `base64` to break it over two lines.
+const VALUE: &str = "tok-7Qx\"9<Zr4mW2kP8vN5bY1cH6jD3fG0sLaE7uT9iO2pXq4Rw8Kz5Vn1Mb6";
+/// A part that any leak would show.
+const CORE: &str = "Zr4mW2kP8vN5";
+
+fn site() -> Site {
+    let secrets = "secrets = { TOKEN = { file = \"token\" }, LOST = { file = \"absent\" }, \
+        PIN = { file = \"pin\" } }";
+    let other = "[teams.shop]\nsecrets = { SHOP = { file = \"token\" } }";
+    Setup::new().team(secrets).tables(other).start_with(|launch| {
+        launch.file("token", format!("\u{feff}{VALUE}\r\n")).file("pin", "123")
+    })
+}
+
+fn with_token(step: Step) -> Step {
+    step.with("secrets", json!(["TOKEN"]))
+}
+
+#[track_caller]
+fn assert_nowhere(site: &Site, answer: &Value) {
+    assert!(!format!("{answer}{}", site.runner.log()).contains(CORE), "{answer}");
+    site.runner.assert_nothing_left();
+    let grep = Command::new("grep").args(["-rl", CORE]).arg(site.runner.state_dir()).output();
+    assert_eq!(String::from_utf8_lossy(&grep.expect("run grep").stdout), "");
+}
+
+#[test]
+fn secret_reaches_only_the_step_that_names_it_and_follows_its_file() {
+    let site = site();
+    let length = Step::container("echo ${#TOKEN}");
+    assert_eq!(site.result(&with_token(length.clone())), VALUE.len());
+    assert_eq!(site.result(&length), 0);
+    fs::write(site.runner.policy_file().with_file_name("token"), "rotated").unwrap();
+    assert_eq!(site.result(&with_token(length.clone())), 7);
+
+    let naming = |name: &str| site.run(&length.clone().with("secrets", json!([name])));
+    assert_mentions(&naming("SHOP").error("SECRET_NOT_ALLOWED"), "SHOP");
+    assert_mentions(&naming("LOST").error("SECRET_UNAVAILABLE"), "absent");
+    assert_mentions(&naming("PIN").error("SECRET_UNAVAILABLE"), "4 bytes");
+}
+
+#[test]
+fn secret_is_masked_in_streams_logs_and_summaries_also_when_split_or_encoded() {
+    let site = site();
+    let print = format!(
+        "echo \"a $TOKEN\"; printf %s \"$TOKEN\" | base64 | cut -c1-76; echo \"user:$TOKEN\" | base64
+         printf %.14s \"$TOKEN\"; {HOLD}; echo \"$TOKEN\" | cut -c15-; echo \"b $TOKEN\" >&2; exit 1"
+    );
+    let events = site.stream(&with_token(Step::shell(&print)));
+    let held = site.runner.held();
+    assert!(!held.container.to_string().contains(CORE));
+    held.release();
+    let events: Vec<Value> = events.collect();
+
+    let stdout = output_of(&events, "stdout");
+    let lines: Vec<&str> = stdout.lines().collect();
+    assert!(
+        lines.len() == 4 && lines.iter().all(|l| l.contains("***") && l.len() < 20),
+        "{stdout}"
+    );
+    let output = &events.last().unwrap()["result"];
+    assert_eq!(output["summary"], "shell step failed (exit 1): b ***");
+    assert_eq!(site.artifact(&output["artifactId"]).text(), format!("{stdout}b ***\n"));
+    assert_nowhere(&site, &json!(events));
+}
+
+#[test]
+fn secret_is_masked_in_results_events_and_errors() {
+    let site = site();
+    let escaped = r#"t=$(echo "$TOKEN" | sed 's/"/\\"/'); echo "{\"t\": \"x $t\"}""#;
+    assert_eq!(site.result(&with_token(Step::container(escaped))), json!({"t": "x ***"}));
+
+    let output = site.run(&with_token(Step::container("echo \"$TOKEN\"").ndjson())).ok();
+    assert_eq!(output["events"], json!([{"type": "log", "log": "***"}]));
+    let answer = site.run(&with_token(Step::container("echo \"$TOKEN\" >&2; exit 1")));
+    assert_mentions(&answer.error("STEP_FAILED"), "***");
+    assert_nowhere(&site, &answer.json());
+}
+
+#[test]
+fn commit_that_holds_a_secret_is_refused_and_its_patch_is_masked() {
+    let site = site();
+    for leak in [
+        "echo \"$TOKEN\" >leak",
+        "printf '\\0%s' \"$TOKEN\" >leak",
+        "printf %s \"$TOKEN\" | base64 >leak",
+        "ln -s \"$TOKEN\" leak",
+        "touch \"leak-$TOKEN\"",
+    ] {
+        let output = site.fails(&with_token(Step::shell(&format!("echo work >kept; {leak}"))));
+        assert_eq!(output["persisted"], false);
+        assert_mentions(text(&output["summary"]), "holds a secret");
+        let clone = site.patched_clone(&output, "main");
+        assert_eq!(fs::read_to_string(clone.path().join("kept")).unwrap(), "work\n");
+        let shown =
+            stdout_of(Command::new("sh").args(["-c", "ls -l; cat leak* || :"]).current_dir(&clone));
+        assert!(shown.contains("***") && !shown.contains(CORE), "{shown}");
+        assert_nowhere(&site, &output);
+    }
+    assert_eq!(site.remote.tip(BRANCH), None);
+
+    // The subject's 80 characters would end inside the secret.
+    let output = site.passes(&with_token(Step::shell(&format!("touch new # {:30}{VALUE}", ""))));
+    assert!(site.remote.git(&["log", "-1", "--format=%s", BRANCH]).ends_with(" ***"));
+    assert_nowhere(&site, &site.job(&output["jobId"]));
+}

@@ -7,13 +7,17 @@
 #![forbid(unsafe_code)]
 
 mod entry;
+mod extent;
+mod filter;
 mod reader;
 mod writer;
 
 use std::path::{Path, PathBuf};
 
 pub use entry::{Entry, Event, Kind, LineError, VERSION};
-pub use reader::{Line, ReadError, Reader, files};
+pub use extent::{Extent, Gap, Mark};
+pub use filter::{Filter, ImageQuery};
+pub use reader::{Line, ReadError, Reader, files, gather};
 pub use writer::Writer;
 
 /// Where a runner with this state directory keeps its log.

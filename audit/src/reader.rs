@@ -66,6 +66,27 @@ pub fn files(directory: &Path) -> Result<Vec<PathBuf>, ReadError> {
     Ok(paths)
 }
 
+/// The files of one log that is spread over `places`, each a file or a directory. Files that have
+/// kept their numbers are put in order; any others stay in the order given.
+pub fn gather(places: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
+    let mut paths = Vec::new();
+    for place in places {
+        match place.metadata().map_err(|cause| ReadError::Io { path: place.clone(), cause })? {
+            found if found.is_dir() => paths.extend(files(place)?),
+            _ => paths.push(place.clone()),
+        }
+    }
+    let number = |path: &PathBuf| {
+        let name = path.file_name()?.to_str()?;
+        name.strip_suffix(".jsonl")?.parse::<u64>().ok()
+    };
+    if paths.iter().all(|path| number(path).is_some()) {
+        paths.sort_by_cached_key(number);
+    }
+    paths.dedup();
+    Ok(paths)
+}
+
 /// The entries of some files, in order. The first need not be entry 1: old files may be archived.
 /// Half a line at the very end is one that is still being written, and is passed over.
 pub struct Reader {
@@ -75,7 +96,7 @@ pub struct Reader {
     line: u64,
     /// The number and hash of the last entry, unless a fault came after it.
     last: Option<(u64, String)>,
-    pub(crate) torn_bytes: u64,
+    torn_bytes: u64,
 }
 
 impl Reader {
@@ -83,6 +104,11 @@ impl Reader {
     pub fn new(paths: Vec<PathBuf>) -> Self {
         let waiting = paths.into_iter();
         Self { waiting, file: None, path: PathBuf::new(), line: 0, last: None, torn_bytes: 0 }
+    }
+
+    /// The length of the half line that was passed over at the end, once all has been read.
+    pub fn torn_bytes(&self) -> u64 {
+        self.torn_bytes
     }
 
     fn next_text(&mut self) -> io::Result<Option<Vec<u8>>> {

@@ -42,12 +42,12 @@ impl Writer {
         for path in files(directory)?.into_iter().rev() {
             let mut reader = Reader::new(vec![path.clone()]);
             let last = reader.try_fold(None, |_, line| line.map(Some))?;
-            torn_bytes += reader.torn_bytes;
+            torn_bytes += reader.torn_bytes();
             let Some(last) = last else {
                 fs::remove_file(path).map_err(failed)?;
                 continue;
             };
-            writer.length = end_with_newline(&path, reader.torn_bytes).map_err(failed)?;
+            writer.length = end_with_newline(&path, reader.torn_bytes()).map_err(failed)?;
             (writer.path, writer.seq, writer.hash) = (path, last.entry.seq, last.entry.hash);
             break;
         }

@@ -2,7 +2,7 @@
 //!
 //! Text is parsed once, into [`Branch`], [`ImageRef`], [`MemoryLimit`] or a whole [`Policy`].
 //! A [`Team`] then answers each question with a permit or a typed refusal. Apart from
-//! [`Policy::load`] and [`read_secret`], nothing here does any I/O.
+//! loading a policy, [`read_secret`] and [`review::file_risks`], nothing here does any I/O.
 
 #![forbid(unsafe_code)]
 
@@ -19,6 +19,7 @@ mod policy;
 mod pool;
 mod remote;
 mod retention;
+pub mod review;
 mod secret;
 mod size;
 mod source;

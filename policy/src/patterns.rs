@@ -43,15 +43,20 @@ impl Pattern {
     /// A path pattern, read as `.gitignore` would: with no slash it applies at any depth, and it
     /// covers all that is below a match. Case is ignored, as it is in checkouts on macOS and Windows.
     pub(crate) fn path(text: &str) -> Result<Self, PatternError> {
-        let whole = text.strip_suffix('/').unwrap_or(text);
-        let body = whole.strip_prefix("./").or(whole.strip_prefix('/')).unwrap_or(whole);
-        let rooted = if whole.contains('/') { body.to_owned() } else { format!("**/{body}") };
+        let (body, rooted) = Self::rooted(text);
         // A link in place of a parent directory would redirect every protected path below it.
         let parents = rooted.match_indices('/').map(|(end, _)| &rooted[..end]);
         let mut globs: Vec<String> =
             parents.filter(|parent| !parent.contains(GLOB_CHARACTERS)).map(Into::into).collect();
         globs.extend([format!("{rooted}/**"), rooted]);
         Self::build(text, body, &globs, true)
+    }
+
+    /// A path pattern without its outer slashes, and as a glob from the repository's root.
+    pub(crate) fn rooted(text: &str) -> (&str, String) {
+        let whole = text.strip_suffix('/').unwrap_or(text);
+        let body = whole.strip_prefix("./").or(whole.strip_prefix('/')).unwrap_or(whole);
+        (body, if whole.contains('/') { body.to_owned() } else { format!("**/{body}") })
     }
 
     /// A pattern for a whole branch name, in which case counts.

@@ -45,6 +45,8 @@ struct Document {
 pub struct Policy {
     hash: String,
     teams: BTreeMap<String, Arc<Team>>,
+    /// The teams that only a connection names.
+    pub(crate) undeclared: Vec<String>,
     connections: BTreeMap<String, (Arc<Connection>, Arc<Team>)>,
     limits: Limits,
     pool: PoolRules,
@@ -54,9 +56,14 @@ pub struct Policy {
 impl Policy {
     /// Reads a policy file of up to 4 MiB. Paths in it are relative to its directory.
     pub fn load(path: &Path) -> Result<Self, PolicyError> {
+        Self::load_in_place_of(path, path)
+    }
+
+    /// Reads another version of the policy at `place`. Paths in it are relative to that one.
+    pub fn load_in_place_of(path: &Path, place: &Path) -> Result<Self, PolicyError> {
         let text = read_text(path, MAX_FILE_BYTES)
             .map_err(|error| PolicyError::new(Some(path), None, error.into()))?;
-        let base_dir = path.parent().unwrap_or(Path::new("."));
+        let base_dir = place.parent().unwrap_or(Path::new("."));
         Self::read(&Source { text: &text, file: Some(path), base_dir })
     }
 
@@ -73,6 +80,7 @@ impl Policy {
         let mut policy = Self {
             hash: hex::encode(Sha256::digest(source.text)),
             teams: BTreeMap::new(),
+            undeclared: Vec::new(),
             connections: BTreeMap::new(),
             limits: Limits::read(source, &document.limits)?,
             // Read again below, once there are teams for its entries to name.
@@ -109,6 +117,7 @@ impl Policy {
             }
             None => {
                 let team = Arc::new(Team::read(source, &name, &TeamTable::default(), pins)?);
+                self.undeclared.push(name.clone());
                 self.teams.insert(name, Arc::clone(&team));
                 Ok(team)
             }

@@ -40,10 +40,10 @@ pub(crate) struct TeamTable {
 #[derive(Debug)]
 pub struct Team {
     name: String,
-    images: ImageRules,
+    pub(crate) images: ImageRules,
     max_memory: MemoryLimit,
-    protected_paths: Vec<Pattern>,
-    push_branches: Option<Vec<Pattern>>,
+    pub(crate) protected_paths: Vec<Pattern>,
+    pub(crate) push_branches: Option<Vec<Pattern>>,
     egress: Option<Arc<EgressRules>>,
     /// Whether the table has `egress_mode` or `private_ranges`.
     tunes_egress: bool,
@@ -219,11 +219,15 @@ impl Team {
         self.egress.as_ref()
     }
 
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn idle_egress(&self) -> Option<&'static str> {
         let idle =
             "with no egress key it has no egress, whatever egress_mode and private_ranges say";
+        (self.egress.is_none() && self.tunes_egress).then_some(idle)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let warnings = self.egress.iter().flat_map(|rules| rules.warnings());
-        let warnings = warnings.chain((self.egress.is_none() && self.tunes_egress).then_some(idle));
+        let warnings = warnings.chain(self.idle_egress());
         warnings.map(|warning| format!("team {:?}: {warning}", self.name)).collect()
     }
 

@@ -113,6 +113,15 @@ impl AddressRange {
         self.0.contains(&other.0)
     }
 
+    pub(crate) fn net(&self) -> IpNet {
+        self.0
+    }
+
+    /// Whether it lies inside one non-public block, which is when an `egress` entry opens it.
+    pub(crate) fn is_non_public(&self) -> bool {
+        NON_PUBLIC.into_iter().any(|block| self.is_within(block))
+    }
+
     pub(super) fn is_within(&self, block: IpNet) -> bool {
         block.contains(&self.0)
     }

@@ -147,15 +147,22 @@ impl EgressRules {
 
     /// Settings that allow more than a reader of the list would think.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = &'static str> {
-        let list = match (self.entries.is_empty(), self.private_ranges.is_empty()) {
+        self.list_warning().into_iter().chain(self.mode_warning())
+    }
+
+    pub(crate) fn list_warning(&self) -> Option<&'static str> {
+        match (self.entries.is_empty(), self.private_ranges.is_empty()) {
             (false, _) => None,
             (true, true) => Some("egress = [] allows every public host; list those that it needs"),
             (true, false) => Some(
                 "egress = [] allows every public host and all of private_ranges; \
                  list the hosts that it needs",
             ),
-        };
-        let mode = match self.mode {
+        }
+    }
+
+    pub(crate) fn mode_warning(&self) -> Option<&'static str> {
+        match self.mode {
             EgressMode::Enforce => None,
             EgressMode::Audit => Some(
                 "egress_mode = \"audit\" lets unlisted public hosts through; \
@@ -165,8 +172,7 @@ impl EgressRules {
                 "egress_mode = \"off\" turns the filter off, so every public host is allowed; \
                  for no network, remove the egress key",
             ),
-        };
-        list.into_iter().chain(mode)
+        }
     }
 }
 

@@ -1,0 +1,54 @@
+//! What a team gains.
+
+use super::{Gain, egress, images};
+use crate::review::globs;
+use crate::{Callers, MemoryLimit, Team};
+
+pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
+    let (before, after) = (old.rights(), new.rights());
+    let mut gains = images::gains(old, new);
+    if let Some(rules) = new.egress() {
+        gains.extend(egress::gains(old.egress().map(|rules| &**rules), rules));
+    }
+    gains.extend(of_branches(old, new));
+    let dropped = old.protected_paths.iter();
+    let dropped = dropped.filter(|pattern| !globs::path_covered(pattern, &new.protected_paths));
+    gains.extend(dropped.map(|p| ("protected_paths", format!("may change {:?}", p.written()))));
+    for (name, file) in &after.secrets {
+        if before.secrets.get(name) != Some(file) {
+            gains.push(("secrets", format!("may read {} as {name}", file.display())));
+        }
+    }
+    gains.extend(of_callers(before.callers, after.callers));
+    if MemoryLimit::parse(&after.max_memory).is_ok_and(|most| old.admit_memory(most).is_err()) {
+        let message = format!("rises from {} to {}", before.max_memory, after.max_memory);
+        gains.push(("max_memory", message));
+    }
+    gains
+}
+
+fn of_branches(old: &Team, new: &Team) -> Vec<Gain> {
+    match (&old.push_branches, &new.push_branches) {
+        (None, _) => Vec::new(),
+        (Some(before), None) if before.iter().any(|p| p.written() == "**") => Vec::new(),
+        (Some(_), None) => vec![("push_branches", "may push to any branch".into())],
+        (Some(before), Some(after)) => {
+            let added = after.iter().filter(|pattern| !globs::branch_covered(pattern, before));
+            added.map(|p| ("push_branches", format!("may push to {:?}", p.written()))).collect()
+        }
+    }
+}
+
+fn of_callers(old: Option<Callers>, new: Option<Callers>) -> Vec<Gain> {
+    match (old, new) {
+        (None, _) => Vec::new(),
+        (Some(_), None) => vec![("caller_uids", "any caller may act for the team".into())],
+        (Some(old), Some(new)) => {
+            let uids = new.uids.iter().filter(|uid| !old.uids.contains(uid));
+            let gids = new.gids.iter().filter(|gid| !old.gids.contains(gid));
+            let uids = uids.map(|uid| ("caller_uids", format!("uid {uid} may act for the team")));
+            let gids = gids.map(|gid| ("caller_gids", format!("group {gid} may act for the team")));
+            uids.chain(gids).collect()
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A finding, and the part of the policy that it is about.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A table of the policy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Scope {
+    /// `[teams.NAME]`.
+    Team(String),
+    /// `[connections.NAME]`.
+    Connection(String),
+    /// A table that applies to the whole runner.
+    Table(&'static str),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Team(name) => write!(f, "teams.{name}"),
+            Self::Connection(name) => write!(f, "connections.{name}"),
+            Self::Table(name) => f.write_str(name),
+        }
+    }
+}
+
+/// The kinds of risk. A code keeps its meaning in every release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum RiskCode {
+    /// `egress = []`.
+    EmptyAllowlist,
+    /// `egress_mode` is `audit` or `off`.
+    EgressNotEnforced,
+    /// `egress_mode` or `private_ranges` with no `egress`.
+    IdleEgressSetting,
+    /// A wildcard over names that anyone can register.
+    PublicSuffixWildcard,
+    /// A range of very many addresses.
+    WideRange,
+    /// A range that opens the runner's own loopback.
+    LoopbackRange,
+    /// A range that opens a cloud's metadata service.
+    MetadataRange,
+    /// An image whose content can change under its name.
+    UnpinnedImage,
+    /// Any image below a path.
+    ImageWildcard,
+    /// An image that runs as uid 0.
+    RootUser,
+    /// Steps can push to the branch that others start from.
+    WritableBaseBranch,
+    /// Git with no encryption and no proof of the server.
+    PlainTextGit,
+    /// One of several teams has no limit on its callers.
+    AnyCaller,
+    /// A connection names a team that has no table, while others have one.
+    UndeclaredTeam,
+    /// A file is absent or cannot be read.
+    FileMissing,
+    /// Every user of the host can read a secret.
+    FileWorldReadable,
+    /// A secret is too short to be one.
+    SecretTooShort,
+}
+
+/// A setting that is valid, and allows more than may be meant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Risk {
+    /// For programs.
+    pub code: RiskCode,
+    /// Where it is.
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// What can happen, and what to write in its place.
+    pub message: String,
+}
+
+impl Scope {
+    pub(super) fn risk(&self, (code, message): (RiskCode, String)) -> Risk {
+        Risk { code, scope: self.clone(), message }
+    }
+}

@@ -10,6 +10,7 @@ mod entry;
 mod extent;
 mod filter;
 mod reader;
+mod usage;
 mod writer;
 
 use std::path::{Path, PathBuf};

@@ -12,6 +12,11 @@ use crate::terminal;
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 
+/// The exit status of a command that came to a verdict.
+pub fn status(passed: bool) -> ExitCode {
+    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{0}")]
@@ -20,6 +25,12 @@ pub enum Failure {
     BadPath { flag: &'static str, path: PathBuf, cause: io::Error },
     #[error("choose a connection with --connection; the policy has: {}", .0.join(", "))]
     WhichConnection(Vec<String>),
+    #[error("choose a team with --team; the policy has: {}", .0.join(", "))]
+    WhichTeam(Vec<String>),
+    #[error(transparent)]
+    UnreadableLog(#[from] sandstep_audit::ReadError),
+    #[error("the audit log does not verify, so nothing is suggested from it")]
+    BrokenLog,
     #[error(transparent)]
     UnknownConnection(#[from] UnknownConnection),
     #[error(transparent)]
@@ -74,6 +85,8 @@ impl Failure {
             Self::Usage(_)
             | Self::BadPath { .. }
             | Self::WhichConnection(_)
+            | Self::WhichTeam(_)
+            | Self::UnreadableLog(_)
             | Self::UnknownConnection(_)
             | Self::Policy(_)
             | Self::PolicyFlags(_)

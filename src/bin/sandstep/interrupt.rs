@@ -31,14 +31,14 @@ impl Interrupts {
     }
 
     /// Gives `work` up once `count` signals have come.
-    pub async fn until<T>(
+    pub async fn until<T, E: From<Failure>>(
         &self,
         count: u32,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         tokio::select! {
             outcome = work => outcome,
-            () = self.reached(count) => Err(Failure::Interrupted),
+            () = self.reached(count) => Err(Failure::Interrupted.into()),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 use sandstep_protocol::{Client, Job, JobKind, JobQuery, JobState, ShellOutput};
-use serde::Serialize;
 
 use crate::failure::Failure;
+use crate::table::{shortened, table, wire_name};
 use crate::target::RecordsTarget;
 use crate::{terminal, values};
 
@@ -77,10 +77,6 @@ impl Args {
 }
 
 fn row(job: &Job) -> [String; 7] {
-    let mut command = terminal::one_line(job.command.as_deref().unwrap_or_default());
-    if let Some((end, _)) = command.char_indices().nth(COMMAND_WIDTH) {
-        command.replace_range(end.., "…");
-    }
     [
         job.id.clone(),
         wire_name(job.state),
@@ -88,7 +84,7 @@ fn row(job: &Job) -> [String; 7] {
         elapsed(job),
         job.connection.clone(),
         job.image.clone(),
-        command,
+        shortened(job.command.as_deref().unwrap_or_default(), COMMAND_WIDTH),
     ]
 }
 
@@ -121,23 +117,4 @@ fn details(job: &Job) -> String {
 fn elapsed(job: &Job) -> String {
     let end = job.finished_at.unwrap_or_else(Timestamp::now);
     format!("{:.1}s", end.duration_since(job.created_at).as_secs_f64())
-}
-
-fn wire_name(variant: impl Serialize) -> String {
-    serde_json::to_string(&variant).unwrap_or_default().replace('"', "")
-}
-
-/// Every cell is made harmless here: commands and labels come from other callers.
-fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.map(|row| row.map(|cell| terminal::one_line(&cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let padding = |cell: &String, width: usize| " ".repeat(width + 2 - cell.chars().count());
-        let cells =
-            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &padding(cell, width));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
 }

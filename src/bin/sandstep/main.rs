@@ -1,15 +1,20 @@
 //! The `sandstep` command: arguments in, JSON and progress out. Every decision is the runner's.
 
+mod audit;
+mod completions;
 mod container;
+mod doctor;
 mod failure;
 mod generated_policy;
 mod interrupt;
 mod jobs;
 mod logs;
 mod patch;
+mod policy;
 mod private_runner;
 mod shell;
 mod step;
+mod table;
 mod target;
 mod terminal;
 mod values;
@@ -37,6 +42,15 @@ enum Command {
     Jobs(jobs::Args),
     /// Print a job's stored log or patch
     Logs(logs::Args),
+    /// Search the audit log, or verify its hash chain
+    Audit(audit::Args),
+    /// Check, show, explain or compare a policy file, or suggest one
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Start real sandboxes, and report which security promises hold on this host
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -46,6 +60,10 @@ impl Command {
             Self::Container(args) => container::run(args).await,
             Self::Jobs(args) => jobs::run(args).await,
             Self::Logs(args) => logs::run(args).await,
+            Self::Audit(args) => audit::run(args),
+            Self::Policy(command) => policy::run(command),
+            Self::Doctor(args) => doctor::run(args).await,
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

@@ -40,6 +40,7 @@ impl PrivateRunner {
         policy: PolicySource,
         state_dir: Option<&Path>,
         dns_upstream: Option<SocketAddr>,
+        stderr: Stdio,
         interrupts: &Interrupts,
     ) -> Result<Self, Failure> {
         // Whoever can reach the socket can use this user's credentials.
@@ -65,6 +66,7 @@ impl PrivateRunner {
             .arg("--private")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
+            .stderr(stderr)
             // Ctrl-C must not stop it before we have fetched a stored patch.
             .process_group(0)
             .spawn()
@@ -107,6 +109,11 @@ impl PrivateRunner {
     pub fn keep_state(&mut self) -> PathBuf {
         self.scratch.disable_cleanup(true);
         self.temporary_state = false;
+        self.temporary_state_dir()
+    }
+
+    /// Where its state is, unless it was given a directory.
+    pub fn temporary_state_dir(&self) -> PathBuf {
         self.scratch.path().join("state")
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 
 use sandstep_policy::{MemoryLimit, Policy};
 use sandstep_protocol::Client;
@@ -135,7 +135,9 @@ impl Runner {
         dns_upstream: Option<SocketAddr>,
     ) -> Result<Self, Failure> {
         let interrupts = Interrupts::listen()?;
-        let private = PrivateRunner::start(policy, state_dir, dns_upstream, &interrupts).await?;
+        let private =
+            PrivateRunner::start(policy, state_dir, dns_upstream, Stdio::inherit(), &interrupts)
+                .await?;
         Ok(Self { client: private.client(), interrupts, private: Some(private) })
     }
 

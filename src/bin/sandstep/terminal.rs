@@ -37,9 +37,14 @@ pub fn harmless(text: &str) -> String {
     escape(text, "\n\r\t")
 }
 
+/// The same with no exception.
+pub fn spelt_out(text: &str) -> String {
+    escape(text, "")
+}
+
 /// The same on one line, for a table.
 pub fn one_line(text: &str) -> String {
-    escape(&text.split_whitespace().collect::<Vec<_>>().join(" "), "")
+    spelt_out(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 /// Passes a piece of the step's output on to stderr.

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::RangeInclusive;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Span, Timestamp, civil};
 use sandstep_policy::format_size;
 use sandstep_protocol::{Json, JsonError};
 use serde::de::DeserializeOwned;
@@ -17,6 +19,10 @@ pub enum ValueError {
     Duration,
     #[error("write a number, such as 0.5 or 2")]
     Number,
+    #[error("write 2026-03-01, 2026-03-01T12:00:00Z, or an age such as 24h or 7d")]
+    Time,
+    #[error("write {0} hexadecimal digits")]
+    Hexadecimal(String),
     #[error("write NAME=VALUE")]
     Pair,
     #[error("{0}; write NAME=VALUE, or export the variable")]
@@ -43,6 +49,34 @@ where
 pub fn millis(text: &str) -> Result<u64, ValueError> {
     let duration = text.trim().to_ascii_lowercase().parse::<SignedDuration>().ok();
     duration.and_then(|d| u64::try_from(d.as_millis()).ok()).ok_or(ValueError::Duration)
+}
+
+/// A moment, in UTC unless it has an offset, or how long ago that was.
+pub fn time(text: &str) -> Result<Timestamp, ValueError> {
+    let text = text.trim();
+    let in_utc = || text.parse::<civil::DateTime>().ok()?.to_zoned(TimeZone::UTC).ok();
+    let ago = || {
+        let age = text.to_ascii_lowercase().parse::<Span>().ok()?.abs();
+        Timestamp::now().to_zoned(TimeZone::UTC).checked_sub(age).ok()
+    };
+    let otherwise = || in_utc().or_else(ago).map(|time| time.timestamp());
+    text.parse().ok().or_else(otherwise).ok_or(ValueError::Time)
+}
+
+/// A hash or its start, in lower case.
+pub fn hexadecimal(
+    digits: RangeInclusive<usize>,
+) -> impl Fn(&str) -> Result<String, ValueError> + Clone {
+    move |text| {
+        let text = text.trim().to_ascii_lowercase();
+        if digits.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(text);
+        }
+        Err(ValueError::Hexadecimal(match (digits.start(), digits.end()) {
+            (least, most) if least == most => format!("all {most}"),
+            (least, most) => format!("{least} to {most}"),
+        }))
+    }
 }
 
 /// JSON would carry `nan` and `inf` as null, which the runner reads as "not given".

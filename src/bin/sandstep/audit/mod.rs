@@ -1,0 +1,114 @@
+//! `sandstep audit`.
+
+mod rows;
+pub mod source;
+mod verify;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use sandstep_audit::{Extent, Filter, ImageQuery, Kind, Line, Reader};
+use sandstep_policy::EgressEntry;
+
+use crate::failure::{Failure, status};
+use crate::{terminal, values};
+use source::{Period, Source};
+
+const EVENTS: &[&str] = &["policy", "policyRefused", "refused", "started", "ended", "recovered"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the matching lines as they are written, in place of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    period: Period,
+    #[command(flatten)]
+    verify: verify::Args,
+}
+
+#[derive(clap::Args)]
+#[group(id = "filters")]
+#[command(next_help_heading = "Filters, all of which must match")]
+struct Filters {
+    /// Jobs that reached or were refused HOST, *.HOST or a range, each with an optional :PORT
+    #[arg(long)]
+    host: Option<EgressEntry>,
+    /// An image's name, id or digest
+    #[arg(long)]
+    image: Option<ImageQuery>,
+    /// A team
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// A connection
+    #[arg(long, value_name = "NAME")]
+    connection: Option<String>,
+    /// The caller's uid
+    #[arg(long, value_name = "N")]
+    uid: Option<u32>,
+    /// A job
+    #[arg(long, value_name = "ID")]
+    job: Option<String>,
+    /// The job that pushed this commit; its first digits are enough
+    #[arg(long, value_name = "SHA", value_parser = values::hexadecimal(4..=64))]
+    commit: Option<String>,
+    /// A kind of event
+    #[arg(long, value_parser = values::choice::<Kind>(EVENTS))]
+    event: Option<Kind>,
+    /// Only refusals: of a request, an image, a host, a push or a policy
+    #[arg(long, alias = "refusals")]
+    refused: bool,
+    /// Only jobs that reached a host
+    #[arg(long)]
+    reached: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    let reader = args.source.open()?;
+    if args.verify.is_wanted() {
+        return args.verify.run(reader, args.json);
+    }
+    let Filters { host, image, team, connection, uid, job, commit, event, refused, reached } =
+        args.filters;
+    let Period { since, until } = args.period;
+    let filter = Filter {
+        host,
+        image,
+        team,
+        connection,
+        uid,
+        job,
+        commit,
+        event,
+        refused,
+        reached,
+        since,
+        until,
+    };
+    list(reader, &filter, args.json)
+}
+
+fn list(mut reader: Reader, filter: &Filter, json: bool) -> Result<ExitCode, Failure> {
+    let on_terminal = io::stdout().is_terminal();
+    let written = |line: &Line| {
+        let text = String::from_utf8_lossy(&line.text);
+        (if on_terminal { terminal::spelt_out(&text) } else { text.into_owned() }) + "\n"
+    };
+    if !json {
+        terminal::print(&rows::head())?;
+    }
+    let mut extent = Extent::default();
+    let faults =
+        source::read(&mut reader, &mut extent, |line| match filter.matches(&line.entry) {
+            false => Ok(()),
+            true if json => terminal::print(&written(line)),
+            true => terminal::print(&rows::row(&line.entry, filter)),
+        })?;
+    // No match in a part of the log must not pass for no match in all of it.
+    extent.gaps().for_each(terminal::note);
+    Ok(status(faults == 0))
+}

@@ -1,0 +1,68 @@
+//! Entries as rows of a table.
+
+use sandstep_audit::{Entry, Event, Filter, Kind};
+
+use crate::table::{self, shortened, wire_name};
+
+const HEAD: [&str; 8] = ["SEQ", "TIME", "EVENT", "UID", "TEAM", "JOB", "IMAGE", "DETAIL"];
+const WIDTHS: [usize; 8] = [6, 20, 7, 5, 10, 36, 24, 0];
+const TEXT_WIDTH: usize = 120;
+const SHOWN_HOSTS: usize = 5;
+
+pub fn head() -> String {
+    table::row(HEAD.map(String::from), WIDTHS)
+}
+
+pub fn row(Entry { seq, time, event, .. }: &Entry, filter: &Filter) -> String {
+    let cells = [
+        Some(seq.to_string()),
+        Some(format!("{time:.0}")),
+        Some(wire_name(event.event)),
+        event.caller.map(|caller| caller.uid.to_string()),
+        event.team.clone(),
+        event.job_id.clone(),
+        event.image.as_deref().map(|image| shortened(image, TEXT_WIDTH)),
+        Some(detail(event, filter)),
+    ];
+    table::row(cells.map(|cell| cell.unwrap_or_else(|| "-".into())), WIDTHS)
+}
+
+fn detail(event: &Event, filter: &Filter) -> String {
+    let when = |kinds: &[Kind], text: &Option<String>| {
+        text.clone().filter(|_| kinds.contains(&event.event))
+    };
+    let reached = filter.reached_in(event).map(|row| place(&row.host, Some(row.port)));
+    let refused = filter.refused_in(event);
+    let refused = refused.map(|row| format!("{} ({})", place(&row.host, row.port), row.reason));
+    let parts = [
+        when(&[Kind::Policy, Kind::PolicyRefused], &event.policy).map(|h| format!("policy {h}")),
+        when(&[Kind::Started], &event.command).map(|command| shortened(&command, TEXT_WIDTH)),
+        event.state.map(wire_name),
+        event.exit_code.map(|code| format!("exit {code}")),
+        event.code.map(wire_name),
+        event.commit.as_ref().map(|commit| format!("commit {commit}")),
+        hosts("reached", reached.collect()),
+        hosts("refused", refused.collect()),
+        event.reason.as_deref().map(|reason| shortened(reason, TEXT_WIDTH)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn place(host: &str, port: Option<u16>) -> String {
+    match port {
+        Some(port) if host.contains(':') => format!("[{host}]:{port}"),
+        Some(port) => format!("{host}:{port}"),
+        None => host.to_owned(),
+    }
+}
+
+fn hosts(verb: &str, all: Vec<String>) -> Option<String> {
+    match all.len() {
+        0 => None,
+        1..=SHOWN_HOSTS => Some(format!("{verb} {}", all.join(", "))),
+        count => {
+            let shown = all[..SHOWN_HOSTS].join(", ");
+            Some(format!("{verb} {shown} and {} more", count - SHOWN_HOSTS))
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Reading the log's files, for every command that does.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use sandstep_audit::{Extent, Line, ReadError, Reader};
+
+use crate::failure::Failure;
+use crate::{terminal, values};
+
+/// A file that is no log at all has a fault on every line.
+const SHOWN_FAULTS: u64 = 20;
+
+#[derive(clap::Args)]
+#[group(id = "source", required = true)]
+#[command(next_help_heading = "Log")]
+pub struct Source {
+    /// A runner's state directory. The runner may be running
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// A file of the log, or a directory of them, such as an archive [repeatable]
+    #[arg(long, value_name = "FILE_OR_DIR")]
+    log: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Period {
+    /// Only entries from this time on: 2026-03-01, 2026-03-01T12:00:00Z, or an age such as 24h
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub since: Option<Timestamp>,
+    /// Only entries before this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    pub until: Option<Timestamp>,
+}
+
+impl Source {
+    pub fn open(&self) -> Result<Reader, Failure> {
+        let live = self.state_dir.as_deref().map(sandstep_audit::directory);
+        let places: Vec<PathBuf> = self.log.iter().cloned().chain(live).collect();
+        Ok(Reader::new(sandstep_audit::gather(&places)?))
+    }
+}
+
+/// Hands over each entry that matches its own hash, reports the chain's faults, and counts them.
+pub fn read(
+    reader: &mut Reader,
+    extent: &mut Extent,
+    mut take: impl FnMut(&Line) -> Result<(), Failure>,
+) -> Result<u64, Failure> {
+    let mut faults = 0;
+    for item in reader {
+        if let Err(fault @ (ReadError::Line { .. } | ReadError::Broken { .. })) = &item {
+            faults += 1;
+            if faults <= SHOWN_FAULTS {
+                terminal::note(fault);
+            }
+        }
+        let line = match item {
+            Ok(line) => line,
+            Err(ReadError::Broken { found, .. }) => *found,
+            Err(ReadError::Line { .. }) => continue,
+            Err(unreadable) => return Err(unreadable.into()),
+        };
+        extent.add(&line.entry);
+        take(&line)?;
+    }
+    if faults > SHOWN_FAULTS {
+        terminal::note(format_args!("and {} more faults", faults - SHOWN_FAULTS));
+    }
+    Ok(faults)
+}

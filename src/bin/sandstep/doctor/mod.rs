@@ -1,0 +1,169 @@
+//! `sandstep doctor`: runs probes as real steps, and judges what they saw.
+//!
+//! A promise is held only if every one of its checks was made and passed. The probes connect to
+//! nothing but the doctor's own servers.
+
+mod confinement;
+mod docker;
+mod image;
+mod limits;
+mod network;
+mod probe;
+mod removal;
+mod report;
+mod servers;
+mod steps;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use sandstep_protocol::{Client, ClientError};
+
+use crate::failure::{Failure, status};
+use crate::interrupt::Interrupts;
+use crate::private_runner::{PolicySource, PrivateRunner};
+use crate::terminal;
+use report::{Check, Report};
+use servers::Servers;
+use steps::Steps;
+
+const CONNECTION: &str = "doctor";
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+pub struct Args {
+    /// Examine a standing runner. Without it, a private runner and a throwaway image are used
+    #[arg(long, value_name = "PATH", requires_all = ["connection", "image"])]
+    socket: Option<PathBuf>,
+    /// A connection in the standing runner's policy
+    #[arg(long, value_name = "NAME", requires = "socket")]
+    connection: Option<String>,
+    /// An image that its team may run, and that has sh
+    #[arg(long, requires = "socket")]
+    image: Option<String>,
+    /// The runner's state directory [default for a private runner: one under TMPDIR]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Print JSON, in place of a table
+    #[arg(long)]
+    json: bool,
+    #[command(subcommand)]
+    inside: Option<Inside>,
+}
+
+#[derive(clap::Subcommand)]
+enum Inside {
+    #[command(hide = true)]
+    Probe(probe::Args),
+}
+
+/// Why the examination could not be finished.
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Command(#[from] Failure),
+    #[error("{0}")]
+    Runner(String),
+    #[error("a probe could not run: {0}")]
+    Client(#[from] ClientError),
+    #[error("a probe had no answer after {0} seconds")]
+    NoAnswer(u64),
+    #[error("cannot pack the probe's image: {0}")]
+    Image(io::Error),
+    #[error("docker {verb} failed: {cause}")]
+    Docker { verb: String, cause: String },
+}
+
+/// The checks of each promise so far, in their order.
+type Found = Vec<Vec<Check>>;
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    if let Some(Inside::Probe(args)) = args.inside {
+        return probe::run(args);
+    }
+    let (interrupts, state, mut found) = (Interrupts::listen()?, args.state_dir, Found::new());
+    let outcome = match (args.socket, &args.connection, &args.image) {
+        (Some(socket), Some(connection), Some(image)) => {
+            let client = &Client::new(socket);
+            let steps = Steps { client, connection, image, sandboxes: Vec::new() };
+            interrupts.until(1, examine(steps, None, state.as_deref(), &mut found)).await
+        }
+        _ => examine_host(state.as_deref(), &interrupts, &mut found).await,
+    };
+    let report = Report::new(found, outcome.err().map(|trouble| trouble.to_string()));
+    if args.json { terminal::print_json(&report) } else { terminal::print(&report.table()) }?;
+    Ok(status(report.passed))
+}
+
+async fn examine_host(
+    state: Option<&Path>,
+    interrupts: &Interrupts,
+    found: &mut Found,
+) -> Result<(), Trouble> {
+    let servers = Servers::start().await.map_err(Failure::system("listen on loopback"))?;
+    let image = &image::fresh_name();
+    // The runner comes first, since it knows best what is wrong with an engine.
+    let runner = start_runner(image, &servers, state, interrupts).await?;
+    let state = state.map_or_else(|| runner.temporary_state_dir(), Path::to_owned);
+    if let Err(trouble) = image::import(image).await {
+        runner.stop(interrupts).await;
+        return Err(trouble);
+    }
+    let client = &runner.client();
+    let steps = Steps { client, connection: CONNECTION, image, sandboxes: Vec::new() };
+    let outcome = interrupts.until(1, examine(steps, Some(&servers), Some(&state), found)).await;
+    runner.stop(interrupts).await;
+    if let Err(trouble) = image::remove(image).await {
+        terminal::note(format_args!("the image {image} is left: {trouble}"));
+    }
+    outcome
+}
+
+async fn start_runner(
+    image: &str,
+    servers: &Servers,
+    state: Option<&Path>,
+    interrupts: &Interrupts,
+) -> Result<PrivateRunner, Trouble> {
+    let policy = PolicySource::Text(format!(
+        "version = 1\nlimits.pids = 64\n\
+         connections.{CONNECTION} = {{ team = 'doctor', url = '/dev/null' }}\n\
+         [teams.doctor]\nimages = ['{image}']\n\
+         egress = ['{}:{}']\nprivate_ranges = ['127.0.0.1']\n",
+        network::ALLOWED,
+        servers.listed
+    ));
+    let unkept = Failure::system("keep the runner's log");
+    let log = tempfile::NamedTempFile::new().map_err(&unkept)?;
+    let stderr = log.reopen().map_err(&unkept)?.into();
+    let started = PrivateRunner::start(policy, state, Some(servers.dns), stderr, interrupts).await;
+    started.map_err(|failure| match std::fs::read_to_string(&log) {
+        Ok(said) if !said.trim().is_empty() => Trouble::Runner(said.trim().to_owned()),
+        _ => failure.into(),
+    })
+}
+
+/// Only a private runner has `servers` in its policy, and the probe for them in its image.
+async fn examine(
+    mut steps: Steps<'_>,
+    servers: Option<&Servers>,
+    state: Option<&Path>,
+    found: &mut Found,
+) -> Result<(), Trouble> {
+    let inspect = limits::tight(steps.request(confinement::SCRIPT));
+    let seen = steps.run(inspect).await?.finished()?;
+    found.push(confinement::privileges(&seen));
+    found.push(confinement::files(&seen));
+    found.push(limits::check(&mut steps, &seen).await?);
+    let interfaces = confinement::interfaces(&seen);
+    if let Some(servers) = servers {
+        found.push(vec![interfaces, network::without_egress(&mut steps, servers).await?]);
+        found.push(network::with_egress(&mut steps, servers).await?);
+    } else {
+        let why = "it needs the doctor's own allowlist and resolver; run it without --socket";
+        found.extend([vec![interfaces], vec![Check::not_made(why)]]);
+    }
+    found.push(removal::check(&mut steps, state).await?);
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Whether the probes' containers and files have gone.
+//!
+//! One sandbox is looked at while it runs. What could not be seen then proves nothing by being
+//! absent later.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::report::Check;
+use super::steps::{Facts, Steps};
+use super::{Trouble, docker};
+
+/// The runner answers first and removes afterwards.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(100);
+
+const LINGER: &str = "sh -c 'kill -STOP $$' & : >/workspace/left; echo 'ready now'; kill -STOP $$";
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Engine,
+    StateDir(Option<&'a Path>),
+}
+
+impl Place<'_> {
+    /// How many of these sandboxes it still has.
+    async fn count(self, ids: &[String]) -> Result<usize, String> {
+        let present: Vec<bool> = match self {
+            Self::Engine => {
+                let list = ["ps", "--all", "--filter", "name=sandstep-", "--format", "{{.Names}}"];
+                let names = docker::run(&list, Stdio::null()).await.map_err(|e| e.to_string())?;
+                ids.iter().map(|id| names.contains(id)).collect()
+            }
+            Self::StateDir(None) => return Err("give the runner's --state-dir".into()),
+            Self::StateDir(Some(state)) => {
+                let exists = ids.iter().map(|id| state.join("sandboxes").join(id).try_exists());
+                exists.collect::<Result<_, _>>().map_err(|e| format!("{}: {e}", state.display()))?
+            }
+        };
+        Ok(present.into_iter().filter(|present| *present).count())
+    }
+
+    async fn empties(self, what: &str, ids: &[String], before: Result<usize, String>) -> Check {
+        let deadline = Instant::now() + PATIENCE;
+        let mut left = match before {
+            Ok(0) => Err("that of a running step could not be found".to_owned()),
+            other => other,
+        };
+        while matches!(left, Ok(1..)) && Instant::now() < deadline {
+            sleep(POLL).await;
+            left = self.count(ids).await;
+        }
+        match left {
+            Ok(left) => Check::that(left == 0, format!("{what} left: {left} of {}", ids.len())),
+            Err(why) => Check::not_made(format!("{what}: {why}")),
+        }
+    }
+}
+
+pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Check>, Trouble> {
+    let (engine, state) = (Place::Engine, Place::StateDir(state));
+    let (client, request, live) = (steps.client, steps.request(LINGER), watch::Sender::default());
+    let mut during = None;
+    let look = async {
+        let mut updates = live.subscribe();
+        let ready = updates.wait_for(|facts: &Facts| facts.last("ready").is_some()).await;
+        let facts = ready.map(|facts| facts.clone()).unwrap_or_default();
+        let id = Vec::from_iter(facts.sandbox().map(String::from));
+        during = Some((engine.count(&id).await, state.count(&id).await));
+        // If this fails, the step's time limit ends it.
+        let _ = client.cancel(facts.last("job").unwrap_or_default()).await;
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        ended = steps.follow(request, &live) => ended?,
+        ended = look => ended,
+    };
+    let Some((container, directory)) = during else {
+        ended.finished()?;
+        return Ok(vec![Check::not_made("the probe ended before it could be looked at")]);
+    };
+    Ok(vec![
+        engine.empties("containers", &steps.sandboxes, container).await,
+        state.empties("directories", &steps.sandboxes, directory).await,
+    ])
+}

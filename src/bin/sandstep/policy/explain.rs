@@ -1,0 +1,84 @@
+//! `sandstep policy explain`.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use sandstep_policy::review::{self, Destination, Question};
+use sandstep_policy::{Branch, ImageRef};
+
+use super::{File, choose_team};
+use crate::failure::{Failure, status};
+use crate::table::table;
+use crate::terminal;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 allowed, 1 refused, 2 bad usage or a bad policy.")]
+pub struct Args {
+    #[command(flatten)]
+    file: File,
+    /// The team [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// Or the team of this connection
+    #[arg(long, value_name = "NAME", conflicts_with = "team")]
+    connection: Option<String>,
+    /// Print JSON, in place of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    subject: Subject,
+    /// With --host, the address that the name resolves to. Nothing is looked up
+    #[arg(long, value_name = "IP", conflicts_with_all = ["image", "branch", "path", "secret", "uid"])]
+    address: Option<IpAddr>,
+    /// With --uid, a group that the caller is in [repeatable]
+    #[arg(long, value_name = "N", conflicts_with_all = ["image", "host", "branch", "path", "secret"])]
+    gid: Vec<u32>,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+#[command(next_help_heading = "Question")]
+struct Subject {
+    /// May it run this image?
+    #[arg(long, value_parser = ImageRef::parse)]
+    image: Option<ImageRef>,
+    /// May it connect to this host?
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Option<Destination>,
+    /// May it push to this branch?
+    #[arg(long, value_parser = Branch::parse)]
+    branch: Option<Branch>,
+    /// May it change this path, given from the repository's root?
+    #[arg(long)]
+    path: Option<String>,
+    /// May it have this secret?
+    #[arg(long, value_name = "NAME")]
+    secret: Option<String>,
+    /// May this user act for it?
+    #[arg(long, value_name = "N")]
+    uid: Option<u32>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    let policy = args.file.load()?;
+    let team = match &args.connection {
+        Some(name) => policy.connection(name)?.1,
+        None => choose_team(&policy, args.team.as_deref())?,
+    };
+    let Subject { image, host, branch, path, secret, uid } = args.subject;
+    let question = (image.map(Question::Image))
+        .or(host.map(|host| Question::Host(host, args.address)))
+        .or(branch.map(Question::Branch))
+        .or(path.map(Question::Path))
+        .or(secret.map(Question::Secret))
+        .or(uid.map(|uid| Question::Caller(uid, args.gid)));
+    let answer = review::explain(team, &question.ok_or(Failure::Usage("ask a question"))?);
+    if args.json {
+        terminal::print_json(&answer)?;
+    } else {
+        let verdict = if answer.allowed { "allowed" } else { "refused" };
+        let notes = answer.notes.into_iter().map(|note| ["note".into(), note]);
+        terminal::print(&table([[verdict.into(), answer.rule]].into_iter().chain(notes)))?;
+    }
+    Ok(status(answer.allowed))
+}

@@ -1,0 +1,106 @@
+//! `sandstep policy show`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use sandstep_policy::{Callers, EgressMode, EgressRights, Policy, Rights, Team};
+use serde::Serialize;
+
+use super::{File, choose_team};
+use crate::failure::Failure;
+use crate::table::table;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: File,
+    /// Show only this team
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// Print JSON, in place of a table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    hash: &'a str,
+    teams: BTreeMap<&'a str, TeamReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct TeamReport<'a> {
+    /// URLs by name.
+    connections: BTreeMap<&'a str, &'a str>,
+    #[serde(flatten)]
+    rights: Rights,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    let policy = args.file.load()?;
+    let teams: Vec<&Team> = match &args.team {
+        Some(name) => vec![choose_team(&policy, Some(name))?],
+        None => policy.teams().map(|team| &**team).collect(),
+    };
+    let teams = teams.into_iter().map(|team| (team.name(), TeamReport::of(&policy, team)));
+    let report = Report { hash: policy.hash(), teams: teams.collect() };
+    if args.json {
+        terminal::print_json(&report)?;
+    } else {
+        let tables = report.teams.into_iter().map(|(name, team)| team.table(name));
+        terminal::print(&format!("policy {}\n{}", report.hash, tables.collect::<String>()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl<'a> TeamReport<'a> {
+    fn of(policy: &'a Policy, team: &Team) -> Self {
+        let own = policy.connections().filter(|connection| connection.team == team.name());
+        Self { connections: own.map(|c| (&*c.name, &*c.url)).collect(), rights: team.rights() }
+    }
+
+    fn table(self, name: &str) -> String {
+        let Self { connections, rights } = self;
+        let pairs = |pairs: BTreeMap<String, String>, word: &str| {
+            pairs.iter().map(|(key, value)| format!("{key} {word} {value}")).collect()
+        };
+        let one = |text: &str| vec![text.to_owned()];
+        let secrets = rights.secrets.iter().map(|(k, file)| format!("{k} from {}", file.display()));
+        let ranges = rights.egress.as_ref().map(|egress| egress.private_ranges.clone());
+        let fields: [(&str, Vec<String>); 13] = [
+            ("team", one(name)),
+            ("connections", connections.iter().map(|(k, url)| format!("{k} at {url}")).collect()),
+            ("callers", rights.callers.map_or(one("anyone who can open the socket"), callers)),
+            ("images", rights.images),
+            ("pins", pairs(rights.pins, "runs")),
+            ("image users", pairs(rights.image_users, "as")),
+            ("digests", one(if rights.require_digest { "required" } else { "not required" })),
+            ("egress", rights.egress.map(hosts).unwrap_or_default()),
+            ("private ranges", ranges.unwrap_or_default()),
+            ("push branches", rights.push_branches.unwrap_or(one("any"))),
+            ("protected paths", rights.protected_paths),
+            ("secrets", secrets.collect()),
+            ("max memory", one(&rights.max_memory)),
+        ];
+        let rows = fields.into_iter().flat_map(|(name, values)| {
+            let values = if values.is_empty() { one("none") } else { values };
+            let names = std::iter::once(name).chain(std::iter::repeat(""));
+            names.zip(values).map(|(name, value)| [name.to_owned(), value])
+        });
+        format!("\n{}", table(rows))
+    }
+}
+
+fn callers(Callers { uids, gids }: Callers) -> Vec<String> {
+    let uids = uids.iter().map(|uid| format!("uid {uid}"));
+    uids.chain(gids.iter().map(|gid| format!("group {gid}"))).collect()
+}
+
+fn hosts(EgressRights { entries, mode, .. }: EgressRights) -> Vec<String> {
+    let open = match mode {
+        EgressMode::Enforce => entries.is_empty().then(|| "egress = []".to_owned()),
+        mode => Some(format!("egress_mode = \"{mode}\"")),
+    };
+    open.map(|why| format!("every public host ({why})")).into_iter().chain(entries).collect()
+}

@@ -1,0 +1,64 @@
+//! `sandstep policy suggest`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use sandstep_audit::{Extent, Filter};
+use sandstep_policy::Policy;
+use sandstep_policy::review::Usage;
+
+use crate::audit::source::{self, Period, Source};
+use crate::failure::Failure;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The present policy, to keep its private_ranges and name its entries that nothing used
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Only for this team
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+    /// Also cover the hosts and images that were refused for not being listed
+    #[arg(long)]
+    include_refused: bool,
+    /// Print JSON, in place of TOML
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    period: Period,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    let present = args.policy.as_deref().map(Policy::load).transpose()?;
+    let Period { since, until } = args.period;
+    let filter = Filter { team: args.team, since, until, ..Filter::default() };
+    let (mut usage, mut extent) = (Usage::default(), Extent::default());
+    let faults = source::read(&mut args.source.open()?, &mut extent, |line| {
+        if filter.matches(&line.entry) {
+            line.entry.event.add_to(&mut usage, args.include_refused);
+        }
+        Ok(())
+    })?;
+    if faults > 0 {
+        return Err(Failure::BrokenLog);
+    }
+    extent.gaps().for_each(terminal::note);
+    let suggestion = usage.suggest(present.as_ref());
+    if suggestion.teams.is_empty() {
+        terminal::note("no step that matches was recorded, so there is nothing to suggest");
+    }
+    if suggestion.left_out > 0 {
+        terminal::note(format_args!(
+            "{} records were left out: refused non-public addresses, invalid names, or too many",
+            suggestion.left_out
+        ));
+    }
+    match args.json {
+        true => terminal::print_json(&suggestion),
+        false => terminal::print(&suggestion.to_string()),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

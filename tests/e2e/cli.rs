@@ -1,9 +1,16 @@
 //! The `sandstep` command, run as a user runs it.
 
+mod audit;
 mod container;
+mod doctor;
+mod policy_check;
+mod policy_diff;
+mod policy_explain;
 mod private_runner;
+mod recorded;
 mod records;
 mod shell;
+mod suggest;
 mod terminal;
 mod usage;
 mod user;

@@ -49,7 +49,10 @@ fn escape_sequences_of_a_step_never_reach_a_terminal() {
     assert_mentions(text(&output["summary"]), TRICKS);
     assert_mentions(&user.records(&site, "logs", &[job]).exits(0).stdout, TRICKS);
 
+    let state = site.runner.state_dir().to_str().unwrap();
     for command in [
+        user.sandstep(&["audit", "--state-dir", state]),
+        user.sandstep(&["audit", "--state-dir", state, "--json"]),
         step("shell"),
         step("container"),
         user.records(&site, "logs", &[job]),

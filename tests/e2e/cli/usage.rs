@@ -35,6 +35,16 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("container --checkout main", "--repo"),
         ("container --transport sidecar", "--sidecar-port"),
         ("container --request-path /a", "--sidecar-port"),
+        ("audit", "--state-dir"),
+        ("audit --log nowhere", "cannot read nowhere"),
+        ("audit --log . --since yesterday", "an age such as 24h"),
+        ("audit --log . --host https://example.com/a", "it is a URL"),
+        ("audit --log . --expect abcd", "all 64"),
+        ("audit --log . --verify --team web", "cannot be used with"),
+        ("policy check", "--policy"),
+        ("policy show bad.toml", "bad.toml, line 3"),
+        ("doctor --socket s", "--image"),
+        ("completions dos", "bash"),
         ("jobs", "--socket"),
         ("jobs --socket s --cancel", "<ID>"),
         ("logs --state-dir nowhere id", "--state-dir nowhere"),
@@ -49,6 +59,19 @@ fn bad_usage_exits_2_and_names_the_cause() {
     }
     user.assert_no_temporary_files();
     assert_mentions(&user.sandstep(&["--version"]).exits(0).stdout, env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    let user = User::new();
+    for shell in ["zsh", "fish", "bash"] {
+        let script = user.sandstep(&["completions", shell]).exits(0).stdout;
+        assert_mentions(&script, "include-refused");
+        user.write("script", script);
+    }
+    let complete = ". ./script; COMP_WORDS=(sandstep policy ex); COMP_CWORD=2
+        _sandstep sandstep ex policy; echo $COMPREPLY";
+    assert_eq!(user.command("bash").args(["-c", complete]).exits(0).stdout, "explain\n");
 }
 
 #[test]

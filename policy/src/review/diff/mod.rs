@@ -4,6 +4,8 @@ mod egress;
 mod images;
 mod limits;
 mod team;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 

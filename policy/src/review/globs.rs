@@ -16,15 +16,22 @@ pub(super) fn path_covered(narrow: &Pattern, wide: &[Pattern]) -> bool {
     let rooted = Pattern::rooted(&written).1;
     // A pattern also protects all that is below a match.
     let below = format!("{}/**", rooted.trim_end_matches("/**"));
-    is_among(narrow, wide) || (covered(&rooted, wide) && covered(&below, wide))
+    // And its named parents, since a link there could redirect it.
+    let parents = rooted.match_indices('/').map(|(end, _)| &rooted[..end]);
+    let mut globs = parents.filter(|parent| is_literal(parent)).chain([&*rooted, &*below]);
+    is_among(narrow, wide) || globs.all(|glob| covered(glob, wide))
 }
 
 fn is_among(narrow: &Pattern, wide: &[Pattern]) -> bool {
     wide.iter().any(|pattern| pattern.written() == narrow.written())
 }
 
+fn is_literal(glob: &str) -> bool {
+    !glob.contains(['*', '?', '[', '{'])
+}
+
 fn covered(glob: &str, wide: &[Pattern]) -> bool {
-    let literal = !glob.contains(['*', '?', '[', '{']);
+    let literal = is_literal(glob);
     let usable = |pattern: &&Pattern| literal || !pattern.written().contains(['?', '[', '{']);
     let wide: Vec<&Pattern> = wide.iter().filter(usable).collect();
     // Deeper than any wide pattern is long, only its own `**` can match.

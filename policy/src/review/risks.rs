@@ -54,10 +54,7 @@ fn of_images(team: &Team) -> Vec<Finding> {
         )),
         ImagePattern::Exact(image) => {
             let runs = team.admit_image(image).ok()?;
-            let message = format!(
-                "\"{image}\" runs whatever the tag \"{}\" points to; pin it to a digest in [pins]",
-                runs.reference()
-            );
+            let message = format!("\"{image}\" runs by a tag, which can move; pin it to a digest");
             runs.reference().digest().is_none().then_some((UnpinnedImage, message))
         }
     });

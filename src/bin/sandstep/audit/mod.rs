@@ -109,6 +109,6 @@ fn list(mut reader: Reader, filter: &Filter, json: bool) -> Result<ExitCode, Fai
             true => terminal::print(&rows::row(&line.entry, filter)),
         })?;
     // No match in a part of the log must not pass for no match in all of it.
-    extent.gaps().for_each(terminal::note);
+    extent.gaps().filter(|_| faults == 0).for_each(terminal::note);
     Ok(status(faults == 0))
 }

@@ -44,7 +44,9 @@ impl Args {
     pub fn run(self, mut reader: Reader, json: bool) -> Result<ExitCode, Failure> {
         let mut extent = Extent::expecting(self.expect);
         let mut faults = source::read(&mut reader, &mut extent, |_| Ok(()))?;
-        for gap in extent.gaps() {
+        // After a fault, a gap may be nothing but the line that could not be read.
+        let readable = faults == 0;
+        for gap in extent.gaps().filter(|_| readable) {
             match gap {
                 Gap::Start(_) if self.archived => continue,
                 Gap::Start(_) => {

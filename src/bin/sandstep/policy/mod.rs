@@ -20,7 +20,7 @@ pub enum Command {
     /// Print each team's effective rights
     Show(show::Args),
     /// Say whether a team gets an image, host, branch, path, secret or caller, and by which rule
-    Explain(explain::Args),
+    Explain(Box<explain::Args>),
     /// List what a new policy allows that an old one did not
     Diff(diff::Args),
     /// Print the smallest allowlists that cover what the audit log recorded
@@ -31,7 +31,7 @@ pub fn run(command: Command) -> Result<ExitCode, Failure> {
     match command {
         Command::Check(args) => check::run(args),
         Command::Show(args) => show::run(args),
-        Command::Explain(args) => explain::run(args),
+        Command::Explain(args) => explain::run(*args),
         Command::Diff(args) => diff::run(args),
         Command::Suggest(args) => suggest::run(args),
     }

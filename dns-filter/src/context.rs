@@ -26,6 +26,10 @@ pub struct Context {
     pub ledger: Mutex<Ledger>,
     /// One pace for UDP and TCP together.
     pub queries: Mutex<Pace>,
+    /// The step is over, so no more connections will come.
+    pub ended: CancellationToken,
+    /// Whatever may still hold bytes of the step's that are on their way to a server.
+    pub uploads: TaskTracker,
     pub stop: CancellationToken,
     pub tasks: TaskTracker,
 }
@@ -39,6 +43,8 @@ impl Context {
             own: Arc::clone(&upstream.own),
             ledger: Mutex::default(),
             queries: Mutex::new(Pace::new()),
+            ended: CancellationToken::new(),
+            uploads: TaskTracker::new(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }

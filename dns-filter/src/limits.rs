@@ -24,6 +24,8 @@ pub const OPEN_LOOKUPS: usize = 16;
 pub const DNS_CONNECTIONS: usize = 16;
 /// One query on such a connection, from waiting for it to answering it.
 pub const DNS_EXCHANGE: Duration = Duration::from_secs(30);
+/// Servers taken from `resolv.conf`, as in the C library.
+pub const SERVERS: usize = 3;
 /// One name's lookup, with its retries.
 pub const LOOKUP: Duration = Duration::from_secs(10);
 
@@ -33,6 +35,10 @@ pub const CONNECTIONS: usize = 256;
 pub const DIAL_ATTEMPT: Duration = Duration::from_secs(10);
 /// Connecting to any address of a host.
 pub const DIAL: Duration = Duration::from_secs(30);
+/// Delivering what a server sent before it failed.
+pub const LAST_ANSWER: Duration = Duration::from_secs(30);
+/// Delivering what the step sent before it ended.
+pub const LAST_UPLOAD: Duration = Duration::from_secs(2);
 /// A ClientHello, an HTTP request's head, or a chunk's size line or trailers.
 pub const HELD_BYTES: usize = 64 << 10;
 /// Header fields of an HTTP request.

@@ -2,11 +2,13 @@
 
 use std::pin::pin;
 
+use futures_util::FutureExt;
 use rustix::net::{Shutdown, shutdown};
 use sandstep_policy::Dial;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::gate::{Gate, Stop};
 use super::pump::{Broken, Pump};
@@ -14,6 +16,7 @@ use super::sniff::{Protocol, sniff};
 use super::{http, tls};
 use crate::budget::Budget;
 use crate::ledger::Traffic;
+use crate::limits;
 use crate::refusal::Reason;
 
 /// Ports on which a server is likely to have many sites, so nothing unchecked may pass.
@@ -30,18 +33,24 @@ pub struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
-    /// `Ok` when both sides have closed in good order.
-    pub async fn run(&self) -> Result<(), Stop> {
+    /// `Ok` when both sides have closed in good order. Calls `uploaded` as soon as nothing more
+    /// will go to the server.
+    pub async fn run(&self, uploaded: impl FnOnce()) -> Result<(), Stop> {
         let (tell, opening) = watch::channel(Vec::new());
-        let (mut upload, mut download) = (pin!(self.upload(opening)), pin!(self.download(tell)));
+        let upload = self.upload(opening).inspect(|_| uploaded());
+        let (mut upload, mut download) = (pin!(upload), pin!(self.download(tell)));
         tokio::select! {
             sent = &mut upload => match sent {
                 Ok(()) => tokio::select! {
                     received = download => received,
                     _ = self.client.ready(Interest::ERROR) => Err(Stop::ClientGone),
                 },
-                // A server that stops reading has often said why.
-                Err(Stop::ServerGone) => download.await.and(Err(Stop::ServerGone)),
+                // A server that stops reading has often said why. But a step that is stuck in a
+                // write will not read that, and only the reset can wake it.
+                Err(Stop::ServerGone) => {
+                    let _ = timeout(limits::LAST_ANSWER, download).await;
+                    Err(Stop::ServerGone)
+                }
                 Err(stop) => Err(stop),
             },
             received = &mut download => {
@@ -86,7 +95,11 @@ impl Conversation<'_> {
             }
             pump.run(u64::MAX).await.map(drop)
         };
-        moved.await.map_err(|end| match end {
+        let moved = moved.await;
+        drop(tell);
+        // A reset may follow, and would take with it whatever the step has had no room for yet.
+        pump.flush().await;
+        moved.map_err(|end| match end {
             Broken::Source => Stop::ServerGone,
             Broken::Sink => Stop::ClientGone,
         })

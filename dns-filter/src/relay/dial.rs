@@ -62,6 +62,6 @@ async fn first_to_answer(vetted: Vec<Dial>) -> Option<(TcpStream, Dial)> {
 async fn attempt(dial: Dial) -> Option<(TcpStream, Dial)> {
     let server =
         timeout(limits::DIAL_ATTEMPT, TcpStream::connect(dial.address())).await.ok()?.ok()?;
-    server.set_nodelay(true).ok()?;
+    super::prepare(&server).ok()?;
     Some((server, dial))
 }

@@ -15,9 +15,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use nix::poll::PollFlags;
 use rustix::net::sockopt;
 use sandstep_policy::{EgressPermit, Host};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::budget::Lease;
 use crate::context::{Context, accept, lock};
@@ -27,7 +29,8 @@ use crate::pace::Pace;
 use crate::refusal::{Reason, Refusal};
 use conversation::Conversation;
 
-/// How soon a step's socket that was closed, not just shut for writing, is noticed.
+/// How soon a step's socket that was closed, not just shut for writing, is noticed. The
+/// step's own probes stop at the relay, so a server needs them too, or a NAT forgets it.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// A connection that the policy and the limits allow, if its host has an allowed address.
@@ -43,32 +46,53 @@ enum Target {
     Address(IpAddr),
 }
 
+/// Returns once the step has ended and every connection that it made has been taken.
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
     let mut pace = Pace::new();
     loop {
         pace.turn().await;
-        let client = accept(&listener).await;
-        let Ok(destination) = prepare(&client) else { continue };
+        let client = tokio::select! {
+            biased;
+            client = accept(&listener) => client,
+            () = context.ended.cancelled() => match pump::is_ready(&listener, PollFlags::POLLIN) {
+                true => accept(&listener).await,
+                false => return,
+            },
+        };
+        let Ok(destination) = prepare(&client).and_then(|()| sockopt::ip_original_dst(&client))
+        else {
+            continue;
+        };
         // Dialled directly, the listener would stand for the same port of the runner's loopback.
         if destination.ip().is_loopback() {
             continue;
         }
-        match admit(destination, &context) {
-            Ok(admitted) => context.spawn(relay(client, admitted, Arc::clone(&context))),
-            Err(refusal) => context.refuse(refusal),
-        }
+        start(client, destination, &context);
     }
 }
 
-/// Returns where the step meant to connect.
-fn prepare(client: &TcpStream) -> rustix::io::Result<SocketAddrV4> {
+/// Relays or refuses one connection.
+pub fn start(client: TcpStream, destination: SocketAddrV4, context: &Arc<Context>) {
+    match admit(destination, context) {
+        Ok(admitted) => {
+            context.spawn(relay(client, admitted, context.uploads.token(), Arc::clone(context)));
+        }
+        Err(refusal) => context.refuse(refusal),
+    }
+}
+
+/// Sets either end of a connection up.
+fn prepare(socket: &TcpStream) -> rustix::io::Result<()> {
     // From here on, any end but an orderly one is a reset, even the runner's death. A step must
-    // not take a cut download for a whole one.
-    sockopt::set_socket_linger(client, Some(Duration::ZERO))?;
-    sockopt::set_tcp_nodelay(client, true)?;
-    sockopt::set_tcp_keepidle(client, KEEPALIVE)?;
-    sockopt::set_socket_keepalive(client, true)?;
-    sockopt::ip_original_dst(client)
+    // not take a cut download for a whole one, nor a server a cut upload.
+    sockopt::set_socket_linger(socket, Some(Duration::ZERO))?;
+    sockopt::set_tcp_nodelay(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
+    sockopt::set_socket_keepalive(socket, true)
+}
+
+fn allow_orderly_close(socket: &TcpStream) {
+    let _ = sockopt::set_socket_linger(socket, None);
 }
 
 fn admit(destination: SocketAddrV4, context: &Context) -> Result<Admitted, Refusal> {
@@ -85,7 +109,12 @@ fn admit(destination: SocketAddrV4, context: &Context) -> Result<Admitted, Refus
 }
 
 /// A refusal is recorded before the step's socket closes, so the step cannot end ahead of it.
-async fn relay(client: TcpStream, admitted: Admitted, context: Arc<Context>) {
+async fn relay(
+    client: TcpStream,
+    admitted: Admitted,
+    upload: TaskTrackerToken,
+    context: Arc<Context>,
+) {
     let Admitted { permit, target, traffic, .. } = &admitted;
     let (server, dial) = match dial::connect(permit, target, &context).await {
         Ok(connected) => connected,
@@ -93,8 +122,14 @@ async fn relay(client: TcpStream, admitted: Admitted, context: Arc<Context>) {
     };
     traffic.connections.fetch_add(1, Relaxed);
     let (client, server, budget) = (&client, &server, &context.budget);
-    match (Conversation { client, server, dial: &dial, traffic, budget }).run().await {
-        Ok(()) => drop(sockopt::set_socket_linger(client, None)),
+    let uploaded = move || {
+        allow_orderly_close(server);
+        drop(upload);
+    };
+    let outcome = Conversation { client, server, dial: &dial, traffic, budget }.run(uploaded).await;
+    allow_orderly_close(server);
+    match outcome {
+        Ok(()) => allow_orderly_close(client),
         Err(gate::Stop::Policy(refusal)) => context.refuse(refusal),
         Err(gate::Stop::Refused(reason)) => context.refuse(reason.of(permit)),
         Err(gate::Stop::ClientGone | gate::Stop::ServerGone) => {}

@@ -1,12 +1,14 @@
 //! Moves bytes one way: by copying while they trickle, by `splice` while they pour.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::task::{coop, yield_now};
@@ -82,6 +84,18 @@ impl Pump<'_> {
         Ok(left)
     }
 
+    /// Waits until all that was written has left, or never can. Nothing may be written after it.
+    pub async fn flush(&self) {
+        // With this mark, a socket is writable only when it holds nothing unsent.
+        if SockRef::from(self.to).set_tcp_notsent_lowat(1).is_ok() {
+            let empty = || match is_ready(self.to, PollFlags::POLLOUT) {
+                true => Ok(()),
+                false => Err(io::ErrorKind::WouldBlock.into()),
+            };
+            let _ = self.to.async_io(Interest::WRITABLE, empty).await;
+        }
+    }
+
     /// Returns, with the pipe empty, once the source pauses or seems to have ended.
     async fn pour(&self, pipe: &Pipe, mut left: u64) -> Result<u64, Broken> {
         let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
@@ -124,6 +138,11 @@ impl Pipe {
         let _ = fcntl_setpipe_size(&writer, limits::PIPE_BYTES);
         Some(Self { reader, writer, _lease: lease })
     }
+}
+
+/// Asks the kernel, since Tokio knows only what it was last told. An error counts as ready.
+pub fn is_ready(socket: &impl AsFd, wanted: PollFlags) -> bool {
+    poll(&mut [PollFd::new(socket.as_fd(), wanted)], PollTimeout::ZERO) != Ok(0)
 }
 
 pub fn at_most(left: u64, most: usize) -> usize {

@@ -36,7 +36,7 @@ async fn talk(port: u16, pieces: &[&[u8]], answer: &[u8]) -> (Vec<u8>, &'static 
     let relay = async move {
         let (traffic, budget) = (&Traffic::default(), &Budget::new(Arc::new(Pool::new(1024))));
         let (client, server) = (&client, &server);
-        match (Conversation { client, server, dial: &dial, traffic, budget }).run().await {
+        match (Conversation { client, server, dial: &dial, traffic, budget }).run(|| ()).await {
             Ok(()) => "passed",
             Err(Stop::Policy(refusal)) => refusal.reason.code(),
             Err(Stop::Refused(reason)) => reason.code(),
@@ -218,4 +218,29 @@ async fn second_client_hello_is_checked_too() {
         ["a.example", "b.example"].map(|name| [first.clone(), hello(Some(name), 1000)].concat());
     expect(443, &good, &retry, &good, "passed").await;
     expect(443, &bad, &retry, &first, "name_mismatch").await;
+}
+
+#[tokio::test]
+async fn nothing_rides_in_the_record_that_ends_a_client_hello() {
+    let [good, bad] = ["a.example", "b.example"].map(|name| hello(Some(name), 1000).split_off(5));
+    for rider in [&bad[..], &bad[..2]] {
+        let length = (good.len() + rider.len()) as u16;
+        let record = [&[22, 3, 1], &length.to_be_bytes()[..], &good, rider].concat();
+        expect(443, &record, &[0; 43], b"", "bad_tls").await;
+    }
+}
+
+#[tokio::test]
+async fn odd_blanks_do_not_hide_a_request() {
+    for blank in ["\t", "\x0b", "\x0c", "\r"] {
+        for line in ["_GET / HTTP/1.1", "GET_/ HTTP/1.1", "GET /_HTTP/1.1", "GET_http://b.example/"]
+        {
+            let request = format!("{}\r\nHost: b.example\r\n\r\n", line.replace('_', blank));
+            for size in [1, 4, request.len()] {
+                let pieces: Vec<_> = request.as_bytes().chunks(size).collect();
+                let (seen, verdict) = talk(8080, &pieces, b"").await;
+                assert!(verdict != "passed" && !seen.contains(&b'\n'), "{request:?} by {size}");
+            }
+        }
+    }
 }

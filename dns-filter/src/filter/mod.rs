@@ -7,9 +7,10 @@ use std::sync::Arc;
 use sandstep_policy::EgressRules;
 use sandstep_protocol::Egress;
 use tokio::net::{TcpListener, UdpSocket};
+use tokio::time::timeout;
 
 use crate::context::{Context, lock};
-use crate::{Upstream, dns, relay};
+use crate::{Upstream, dns, limits, relay};
 
 /// The sockets that init bound in the sandbox's network namespace.
 #[derive(Debug)]
@@ -39,12 +40,18 @@ impl Filter {
         let context = Arc::new(Context::new(rules, upstream));
         context.spawn(dns::serve_udp(dns_udp, Arc::clone(&context)));
         context.spawn(dns::serve_tcp(dns_tcp, Arc::clone(&context)));
-        context.spawn(relay::serve(relay, Arc::clone(&context)));
+        context.spawn(context.uploads.track_future(relay::serve(relay, Arc::clone(&context))));
         Ok(Self(context))
     }
 
     /// Cuts every connection, and says what the step reached and what it was refused.
+    ///
+    /// Call it when the step's processes are gone. A `connect` succeeds before the server is even
+    /// dialled, so what they have sent is first given a moment to get there.
     pub async fn finish(self) -> Egress {
+        self.0.ended.cancel();
+        self.0.uploads.close();
+        let _ = timeout(limits::LAST_UPLOAD, self.0.uploads.wait()).await;
         self.0.stop.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
@@ -64,31 +71,4 @@ fn non_blocking(socket: OwnedFd) -> io::Result<OwnedFd> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::net;
-
-    use sandstep_policy::{EgressEntry, EgressMode};
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn dropping_a_filter_cuts_its_connections() {
-        let udp = || net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        let [dns_tcp, relay] = [(); 2].map(|()| net::TcpListener::bind("127.0.0.1:0").unwrap());
-        let (server, resolver) = (udp(), dns_tcp.local_addr().unwrap());
-        let sockets =
-            Sockets { dns_udp: udp().into(), dns_tcp: dns_tcp.into(), relay: relay.into() };
-        let entries = vec![EgressEntry::parse("example.com").unwrap()];
-        let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
-        let upstream = Upstream::new(server.local_addr().ok()).unwrap();
-        let filter = Filter::start(sockets, rules, &upstream).unwrap();
-
-        let mut step = tokio::net::TcpStream::connect(resolver).await.unwrap();
-        let query = b"\0\x13\0\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\0\0\x01\0\x01";
-        step.write_all(query).await.unwrap();
-        step.read_exact(&mut [0; 21]).await.unwrap();
-        drop(filter);
-        assert_eq!(step.read(&mut [0]).await.unwrap(), 0);
-    }
-}
+mod tests;

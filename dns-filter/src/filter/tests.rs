@@ -1,0 +1,133 @@
+//! How connections end: with the step, with the server, and with the filter.
+
+use std::net::{self, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::time::Duration;
+
+use rustix::net::sockopt;
+use sandstep_policy::{EgressEntry, EgressMode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::yield_now;
+use tokio::time::timeout;
+
+use super::*;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A filter that allows 127.0.0.1, and the address of its resolver.
+fn filter() -> (Filter, SocketAddr) {
+    let udp = || net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let [dns_tcp, relay] = [(); 2].map(|()| net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (server, resolver) = (udp(), dns_tcp.local_addr().unwrap());
+    let sockets = Sockets { dns_udp: udp().into(), dns_tcp: dns_tcp.into(), relay: relay.into() };
+    let entries = vec![EgressEntry::parse("127.0.0.1").unwrap()];
+    let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
+    let upstream = Upstream::new(server.local_addr().ok()).unwrap();
+    (Filter::start(sockets, rules, &upstream).unwrap(), resolver)
+}
+
+/// The step's end of a connection that the relay has just taken, and the server's listener.
+async fn dial(filter: &Filter) -> (TcpStream, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let step = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
+    let client = listener.accept().await.unwrap().0;
+    sockopt::set_socket_linger(&client, Some(Duration::ZERO)).unwrap();
+    relay::start(client, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), &filter.0);
+    (step, listener)
+}
+
+/// Writes until every buffer on the way is full.
+async fn fill(stream: &mut TcpStream) {
+    while timeout(Duration::from_millis(200), stream.write(&[0; 1 << 16])).await.is_ok() {}
+}
+
+#[tokio::test]
+async fn dropping_a_filter_cuts_its_connections() {
+    let (filter, resolver) = filter();
+    let mut step = TcpStream::connect(resolver).await.unwrap();
+    let query = b"\0\x13\0\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\0\0\x01\0\x01";
+    step.write_all(query).await.unwrap();
+    step.read_exact(&mut [0; 21]).await.unwrap();
+    drop(filter);
+    assert_eq!(step.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn message_sent_just_before_the_step_ends_is_delivered() {
+    let (filter, _) = filter();
+    let (step, listener) = dial(&filter).await;
+    rustix::io::write(&step, b"done").unwrap();
+    drop(step);
+    let sent: Vec<_> = filter.finish().await.reached.iter().map(|row| row.bytes_sent).collect();
+    assert_eq!(sent, [4]);
+
+    let mut seen = Vec::new();
+    listener.accept().await.unwrap().0.read_to_end(&mut seen).await.unwrap();
+    assert_eq!(seen, b"done");
+}
+
+#[tokio::test]
+async fn download_does_not_hold_the_end_up() {
+    let (filter, _) = filter();
+    let (mut step, listener) = dial(&filter).await;
+    let mut site = listener.accept().await.unwrap().0;
+    step.shutdown().await.unwrap();
+    fill(&mut site).await;
+    timeout(limits::LAST_UPLOAD / 2, filter.finish()).await.unwrap();
+}
+
+#[tokio::test]
+async fn stalled_upload_is_reset_and_does_not_hold_the_end_up() {
+    let (filter, _) = filter();
+    let (mut step, listener) = dial(&filter).await;
+    let mut site = listener.accept().await.unwrap().0;
+    fill(&mut step).await;
+    drop(step);
+    timeout(PATIENCE, filter.finish()).await.unwrap();
+    assert!(site.read_to_end(&mut Vec::new()).await.is_err(), "a cut upload looks whole");
+}
+
+#[tokio::test]
+async fn answer_that_reached_the_relay_survives_the_servers_reset() {
+    const BYTES: usize = 512 << 10;
+    for closes_first in [false, true] {
+        let (filter, _) = filter();
+        let (mut step, listener) = dial(&filter).await;
+        let mut site = listener.accept().await.unwrap().0;
+        site.write_all(&vec![0; BYTES]).await.unwrap();
+        let received = || lock(&filter.0.ledger).report().reached.pop().map(|r| r.bytes_received);
+        while received() != Some(BYTES as u64) {
+            yield_now().await;
+        }
+        if !closes_first {
+            sockopt::set_socket_linger(&site, Some(Duration::ZERO)).unwrap();
+        }
+        drop(site);
+        // Such as the window updates of a client that is still reading.
+        for _ in 0..100 {
+            let _ = step.write_all(b"more").await;
+            yield_now().await;
+        }
+        let mut seen = Vec::new();
+        let _ = timeout(PATIENCE, step.read_to_end(&mut seen)).await.unwrap();
+        assert_eq!(seen.len(), BYTES);
+    }
+}
+
+#[tokio::test]
+async fn step_that_only_writes_learns_that_the_server_is_gone() {
+    let (filter, _) = filter();
+    let (mut step, listener) = dial(&filter).await;
+    let mut site = listener.accept().await.unwrap().0;
+    fill(&mut site).await;
+    fill(&mut step).await;
+    drop(site);
+    tokio::time::pause();
+    for _ in 0..600 {
+        if let Ok(Err(_)) = timeout(Duration::from_secs(1), step.write(&[0; 1 << 16])).await {
+            return;
+        }
+    }
+    panic!("the step still waits");
+}

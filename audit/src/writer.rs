@@ -76,6 +76,13 @@ impl Writer {
         // would record nothing.
         let fresh = self.length == 0;
         let mut file = File::options().append(true).create(fresh).mode(0o600).open(&self.path)?;
+        let found = file.metadata()?.len();
+        if found < self.length || (found > self.length && !self.dirty) {
+            return Err(io::Error::other(format!(
+                "{} was changed by another program",
+                self.path.display()
+            )));
+        }
         if std::mem::replace(&mut self.dirty, true) {
             file.set_len(self.length)?;
         }

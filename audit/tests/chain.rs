@@ -84,6 +84,9 @@ fn the_chain_runs_across_files_and_old_ones_can_be_archived() {
     fs::remove_file(&paths[0]).unwrap();
     assert_eq!(Writer::open(directory.path()).unwrap().head(), writer.head());
 
+    writer.append(event("recorded")).unwrap();
+    fs::write(&paths[1], "").unwrap();
+    assert!(writer.append(event("unrecorded")).is_err());
     fs::remove_file(&paths[1]).unwrap();
     assert!(writer.append(event("unrecorded")).is_err());
 }

@@ -140,6 +140,12 @@ pub enum CollectError {
          .gitignore, or write it outside the checkout"
     )]
     TooManyBytes(u64),
+    /// The changed paths are too long together.
+    #[error(
+        "the names of the changed files are over the limit for one commit; list build output in \
+         .gitignore, or write it outside the checkout"
+    )]
+    LongNames,
     /// The walk ran out of time.
     #[error(
         "finding the step's changes took more than {} s; leave fewer files in the checkout, or \

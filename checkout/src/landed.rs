@@ -146,5 +146,6 @@ fn earlier(repo: &Repository, id: Oid, parent: Option<&Oid>) -> Result<Pushed, g
     // A file that became a link is listed as deleted and as added.
     paths.dedup();
     let paths = paths.iter().map(|path| path.to_str_lossy().into_owned()).collect();
-    Ok(Pushed { sha: id.to_string(), rebased: false, earlier: true, paths })
+    let message = repo.find_commit(id)?.message_bytes().to_str_lossy().into_owned();
+    Ok(Pushed { sha: id.to_string(), rebased: false, earlier: true, message, paths })
 }

@@ -11,6 +11,10 @@ pub const HISTORY_DEPTH: i32 = 50;
 pub const TREE_DEPTH: usize = 128;
 /// Bytes in a path, from the root of the checkout.
 pub const PATH_BYTES: usize = 4000;
+/// The changed paths of one commit together, unless its limit on files asks for more.
+pub const NAMES_BYTES: usize = 8 << 20;
+/// What each file of that limit is granted.
+pub(crate) const USUAL_NAME_BYTES: usize = 160;
 /// Files and directories in a checkout.
 pub const CHECKOUT_ENTRIES: usize = 2_000_000;
 /// Bytes in one changed file. libgit2 holds a whole file in memory to pack it or to diff it.
@@ -51,4 +55,19 @@ impl Default for CommitLimits {
 pub(crate) fn large_file_turn(size: u64) -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
     (size > LARGE_FILE_BYTES).then(|| lock(&TURN))
+}
+
+/// The most that a path can take when it is reported, with its odd bytes escaped or replaced.
+pub(crate) fn name_weight(path: &[u8]) -> usize {
+    path.iter()
+        .map(|byte| {
+            if byte.is_ascii_control() {
+                6
+            } else if byte.is_ascii_alphanumeric() {
+                1
+            } else {
+                3
+            }
+        })
+        .sum()
 }

@@ -18,6 +18,10 @@ pub struct ShellOutput {
     pub summary: String,
     /// False only when the changes could not be pushed or the image was refused.
     pub persisted: bool,
+    /// The step failed for a cause outside it that may pass: a pull, a lost container or a push.
+    /// A repeat under the same idempotency key is then another try.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retryable: bool,
     /// The paths that the step added, changed or deleted. Empty when the command failed.
     pub files_changed: Vec<String>,
     /// The commit that was pushed.
@@ -41,7 +45,7 @@ pub struct ShellOutput {
     /// The stored patch, when there were changes that were not pushed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch_artifact_id: Option<String>,
-    /// Submodules and LFS files whose content the checkout did not have.
+    /// Submodules and LFS files whose content the checkout did not have: 200, then a count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
     /// The job's record.
@@ -64,7 +68,7 @@ pub struct ContainerOutput {
     /// The stored log, when the step printed anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifact_id: Option<String>,
-    /// Submodules and LFS files whose content the checkout did not have.
+    /// Submodules and LFS files whose content the checkout did not have: 200, then a count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
     /// The job's record.

@@ -2,6 +2,7 @@
 //! An engine ignores settings that it does not know, so asking for them proves nothing.
 
 use std::fs;
+use std::path::Path;
 
 use crate::Shape;
 use crate::cgroup::Enforced;
@@ -45,6 +46,7 @@ impl Observed {
         self.check_process(shape)?;
         self.check_limits(shape)?;
         self.check_mounts()?;
+        self.check_kernel_files()?;
         let mut names =
             self.devices.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
         match names.find(|name| !INERT_DEVICES.contains(name)) {
@@ -97,6 +99,22 @@ impl Observed {
             return Err("it can use swap; boot with swapaccount=1, or turn swap off".into());
         }
         Ok(())
+    }
+
+    /// The runtime hides parts of `/proc` behind `/dev/null`, so the image must supply neither.
+    fn check_kernel_files(&self) -> Result<(), String> {
+        let covering = self.mounts.lines().find_map(|line| {
+            let [_, target, kind, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let kernels =
+                ["/dev", "/proc", "/sys"].iter().any(|top| Path::new(target).starts_with(top));
+            let known = VOLATILE.contains(&kind) || ["sysfs", "cgroup", "cgroup2"].contains(&kind);
+            (kernels && !known).then_some(target)
+        });
+        covering.map_or(Ok(()), |target| {
+            Err(format!("the image has put files of its own at {target:?}"))
+        })
     }
 
     /// The image's links decide where a mount lands, so the writable ones are counted, not named.
@@ -168,6 +186,7 @@ mod tests {
         let names = |weaken: fn(&mut Observed), named| verdict(weaken).unwrap_err().contains(named);
         assert!(names(|o| o.mounts = MOUNTS.replace("ro,relatime", "rw"), "disk"));
         assert!(names(|o| o.mounts += "/dev/vda /data ext4 rw 0 0\n", "/data"));
+        assert!(names(|o| o.mounts += "/dev/vda /dev ext4 ro 0 0\n", "of its own"));
         assert!(names(|o| o.devices += "  eth0: 0 0\n", "eth0"));
         assert!(names(|o| o.limits.memory = None, "memory"));
         assert!(names(|o| o.limits.millicpus = Some(2000), "CPU"));

@@ -16,6 +16,7 @@ use crate::{Engine, SandboxError};
 
 /// Each costs a mount and a copy of its content.
 const MAX_VOLUMES: usize = 32;
+const VOLUME_PATH_BYTES: usize = 255;
 
 /// An image on this host, known by its id: moving the tag later changes nothing.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -77,11 +78,16 @@ impl Image {
 /// so a path that has no plain absolute spelling cannot be made safe.
 fn volume_path(declared: &str) -> Result<PathBuf, SandboxError> {
     let path = Path::new(declared);
-    if path.is_absolute() && !path.components().any(|part| part == Component::ParentDir) {
+    if declared.len() <= VOLUME_PATH_BYTES
+        && path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+    {
         return Ok(path.components().collect());
     }
     let shown: String = declared.chars().take(200).collect();
-    Err(SandboxError::ImageUnfit(format!("its VOLUME {shown:?} is not a plain absolute path")))
+    Err(SandboxError::ImageUnfit(format!(
+        "its VOLUME {shown:?} is not a plain absolute path of up to 255 bytes"
+    )))
 }
 
 impl Engine {
@@ -172,7 +178,7 @@ mod tests {
     #[test]
     fn a_volume_has_one_spelling_or_is_refused() {
         assert_eq!(volume_path("//var/./data/").unwrap().as_os_str(), "/var/data");
-        for declared in ["data", "", "/var/../workspace", "../x"] {
+        for declared in ["data", "", "/var/../workspace", "../x", &"/a".repeat(128)] {
             assert!(volume_path(declared).is_err(), "{declared}");
         }
     }

@@ -21,7 +21,10 @@ fn log_says_who_ran_what_under_which_policy_and_what_came_of_it() {
     site.fails(&Step::shell("true"));
     site.run(&step("true").with("network", "egress")).error("EGRESS_NOT_ALLOWED");
 
-    let log = site.audit();
+    site.run(&step("true").with("env", "A=hunter2")).error("INVALID_REQUEST");
+
+    let mut log = site.audit();
+    assert!(!log.pop().unwrap().to_string().contains("hunter2"));
     let kinds: Vec<&str> = log.iter().map(|entry| text(&entry["event"])).collect();
     assert_eq!(kinds, ["policy", "started", "ended", "started", "ended", "ended", "refused"]);
     let hash = stdout_of(Command::new("sha256sum").arg(site.runner.policy_file()));

@@ -56,6 +56,13 @@ fn volumes_in_odd_places_neither_hide_the_checkout_nor_open_the_root() {
 }
 
 #[test]
+fn volume_cannot_stand_in_for_the_devices() {
+    let image = Image::busybox().file("/dev/null", "").file("/dev/kept", "").volume("/dev");
+    let output = Site::start().fails(&Step::shell("true").image(&image.build("own-devices")));
+    assert_eq!(output["exitCode"], 125, "{output}");
+}
+
+#[test]
 fn volume_behind_a_link_is_not_writable() {
     let image = Image::busybox()
         .directory("/real", 0o777)

@@ -157,5 +157,10 @@ fn flood_of_results_does_not_fill_the_runner() {
     let flood = Step::container("dd if=/dev/zero bs=1M count=300");
     site.run(&flood).error("RESULT_TOO_LARGE");
     site.run(&flood.ndjson()).error("RESULT_TOO_LARGE");
+    let grows_when_escaped = Step::container("head -c 16000000 /dev/zero").ndjson();
+    site.run(&grows_when_escaped).error("RESULT_TOO_LARGE");
+    let long_names = "d=$(printf %250s | tr ' ' '\\1'); p=$d/$d/$d/$d/$d/$d/$d/$d/$d/$d/$d/$d
+        mkdir -p $p; cd $p; seq 1000 | xargs touch";
+    assert_mentions(text(&site.fails(&Step::shell(long_names))["summary"]), "names");
     assert!(site.runner.peak_memory() < 100_000_000, "{} bytes", site.runner.peak_memory());
 }

@@ -12,6 +12,7 @@ mod confinement;
 mod daemon;
 mod egress;
 mod example_images;
+mod hostile_calls;
 mod hostile_images;
 mod hostile_trees;
 mod images;

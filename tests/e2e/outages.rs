@@ -129,7 +129,8 @@ fn stalled_git_server_is_given_up_on_and_no_work_is_lost() {
     let remote = repository();
     let server = GitDaemon::serve(&remote);
     let mut site = Setup::on(remote).url(server.url()).limits("git_timeout = \"3s\"").start();
-    let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
+    let step = Step::shell(&format!("touch new; {HOLD}"));
+    let call = site.keyed("key", &step);
     let held = site.runner.held();
     server.stall(true);
     held.release();
@@ -143,7 +144,9 @@ fn stalled_git_server_is_given_up_on_and_no_work_is_lost() {
 
     server.stall(false);
     site.reload("3s", "2m");
-    site.passes(&Step::shell("touch new"));
+    let retry = site.keyed("key", &step);
+    site.runner.held().release();
+    assert_eq!(retry.answer().ok()["committedSha"], site.remote.tip(BRANCH).unwrap());
 }
 
 #[test]

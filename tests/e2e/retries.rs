@@ -136,6 +136,8 @@ fn retry_on_another_runner_while_the_first_still_pushes_lands_once() {
         "Sandstep-Key",
     );
 
+    let stranger = Setup::new().url(server.url()).start();
+    stranger.keyed("key", &Step::shell("echo other >>log")).answer().error("IDEMPOTENCY_CONFLICT");
     assert_retry_lands_once(&first, "another key", &step, 2);
 }
 

@@ -32,6 +32,8 @@ pub struct Pushed {
     pub rebased: bool,
     /// Whether an earlier try under the same key made the commit, so that nothing was pushed now.
     pub earlier: bool,
+    /// The message of such an earlier commit, and otherwise empty.
+    pub message: String,
     /// The paths that the commit changed, as [`Changes::paths`] gives them.
     pub paths: Vec<String>,
 }
@@ -69,7 +71,7 @@ struct Attempt {
 impl Attempt {
     fn pushed(&self, changes: &Changes) -> Pushed {
         let (sha, paths) = (self.commit.to_string(), changes.paths());
-        Pushed { sha, rebased: self.rebased, earlier: false, paths }
+        Pushed { sha, rebased: self.rebased, earlier: false, message: String::new(), paths }
     }
 }
 

@@ -20,6 +20,7 @@ use rustix::io::Errno;
 pub(crate) use self::content::is_lfs_pointer;
 use self::open::Node;
 use crate::limits::COLLECT_TIME;
+use crate::limits::{NAMES_BYTES, USUAL_NAME_BYTES, name_weight};
 use crate::mirror::Store;
 use crate::task::Cancel;
 use crate::tree::{ATTRIBUTES, Entry, IGNORE, Listing, Record, Rules, check_path, join};
@@ -66,6 +67,7 @@ pub(crate) fn find(
         store,
         rules: Rules::default(),
         bytes: 0,
+        names: 0,
         found: Found::default(),
     };
     let place = Place { path: b"", depth: 0, ignored: false };
@@ -86,6 +88,8 @@ struct Walk<'a> {
     rules: Rules,
     /// Bytes of changed files so far.
     bytes: u64,
+    /// The weight of the changed paths so far.
+    names: usize,
     found: Found,
 }
 
@@ -231,6 +235,10 @@ impl Walk<'_> {
     ) -> Result<(), CollectError> {
         if self.found.edits.len() == self.limits.files {
             return Err(CollectError::TooManyFiles(self.limits.files));
+        }
+        self.names += name_weight(path);
+        if self.names > NAMES_BYTES.max(self.limits.files.saturating_mul(USUAL_NAME_BYTES)) {
+            return Err(CollectError::LongNames);
         }
         if let Some(Entry::Blob(old)) = old {
             self.found.largest = self.found.largest.max(old.stamp.size);

@@ -1,7 +1,7 @@
 //! Recording a request that never became a job.
 
 use sandstep_audit::{Event, Kind};
-use sandstep_protocol::ApiError;
+use sandstep_protocol::{ApiError, ErrorCode};
 use serde::Deserialize;
 
 use crate::peer::Peer;
@@ -27,7 +27,8 @@ pub async fn record(runner: &Runner, peer: &Peer, body: &[u8], error: &ApiError)
         connection: connection.map(|name| format!("{name:.64}")),
         image: image.map(|name| format!("{name:.512}")),
         code: Some(error.code),
-        reason: Some(error.message.clone()),
+        // A complaint about a field may quote its value, which may be a password.
+        reason: (error.code != ErrorCode::InvalidRequest).then(|| error.message.clone()),
         ..Event::default()
     };
     runner.metrics.count_error(error.code);

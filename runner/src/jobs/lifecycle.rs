@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use sandstep_protocol::{ApiError, ErrorCode, Job};
+use sandstep_protocol::{ApiError, ErrorCode, Job, ShellOutput};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -143,7 +143,10 @@ impl Runner {
 
 /// Whether a repeat of the request gets this outcome, and not another try.
 fn is_final(job: &Job) -> bool {
-    job.result.is_some() || job.error.as_ref().is_some_and(|error| !error.retryable)
+    match (&job.result, &job.error) {
+        (Some(result), _) => !result.read().is_ok_and(|output: ShellOutput| output.retryable),
+        (None, error) => error.as_ref().is_some_and(|error| !error.retryable),
+    }
 }
 
 fn fault() -> ApiError {

@@ -1,11 +1,11 @@
 //! A job that has not ended.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use sandstep_protocol::{ApiError, ErrorCode, Event, Job, JobState, Phase, PhaseTimes};
-use sandstep_sandbox::Image;
+use sandstep_sandbox::{Finished, Image};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -16,6 +16,8 @@ use crate::admit::Admitted;
 
 /// More callers may join a job, but they get only its outcome.
 const MAX_FOLLOWERS: usize = 8;
+/// Time for the answer to be sent.
+const HEAD_START: Duration = Duration::from_millis(3);
 
 pub struct LiveJob {
     pub id: Uuid,
@@ -26,6 +28,7 @@ pub struct LiveJob {
     stop: CancellationToken,
     cancelled: SetOnce<&'static str>,
     ended: SetOnce<Arc<Job>>,
+    spent: Mutex<Option<Finished>>,
 }
 
 struct Progress {
@@ -86,6 +89,7 @@ impl LiveJob {
             stop: interrupted.child_token(),
             cancelled: SetOnce::new(),
             ended: SetOnce::new(),
+            spent: Mutex::default(),
         }
     }
 
@@ -174,6 +178,12 @@ impl LiveJob {
         }
     }
 
+    /// Keeps the step's idle sandbox until the job has been answered. Its removal takes both
+    /// processor and disk, and would otherwise get ahead of the record and the answer.
+    pub fn leave(&self, sandbox: Finished) {
+        *lock(&self.spent) = Some(sandbox);
+    }
+
     pub(super) fn end(&self, whole: Arc<Job>) {
         let record = &mut lock(&self.progress).record;
         (record.state, record.phase, record.finished_at) = (whole.state, None, whole.finished_at);
@@ -181,6 +191,9 @@ impl LiveJob {
         record.patch_artifact_id = whole.patch_artifact_id.clone();
         let _ = self.ended.set(whole);
         *lock(&self.outlets) = None;
+        if let Some(sandbox) = lock(&self.spent).take() {
+            tokio::spawn(async { (tokio::time::sleep(HEAD_START).await, drop(sandbox)) });
+        }
     }
 
     /// Waits for the job's final record.

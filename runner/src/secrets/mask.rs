@@ -9,6 +9,8 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use sandstep_protocol::Json;
 
 const STARS: &str = "***";
+/// Masking takes a dozen bytes for each byte in hand.
+const PIECE_BYTES: usize = 64 << 10;
 /// Line breaks that may be held back inside what might be a secret, on top of one a byte.
 const HELD_BREAKS: usize = 4096;
 
@@ -48,12 +50,22 @@ impl Mask {
         Ok(Self(Some(Patterns { texts, matcher })))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn stream(&self) -> Masking<'_> {
         Masking { mask: self, held: Vec::new(), hiding: false }
     }
 
     pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
-        self.stream().pass(bytes, true)
+        if self.0.is_none() || bytes.len() <= PIECE_BYTES {
+            return self.stream().pass(bytes, true);
+        }
+        let (mut stream, mut masked) = (self.stream(), Vec::new());
+        bytes.chunks(PIECE_BYTES).for_each(|piece| masked.extend(&*stream.pass(piece, false)));
+        masked.extend(&*stream.pass(b"", true));
+        masked.into()
     }
 
     pub fn text(&self, text: &str) -> String {

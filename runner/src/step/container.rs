@@ -18,10 +18,10 @@ pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiErro
     let mask = &task.step.secrets.mask;
     let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.delivery, collector, mask);
     let (usage, egress) = (ran.usage(task), ran.egress);
+    task.job.leave(ran.finished);
     match outcome {
         Ok((result, events)) => {
-            let result = mask.json(result);
-            let events = events.map(|all| all.into_iter().map(|event| mask.json(event)).collect());
+            let (result, events) = masked(mask, result, events);
             let (artifact_id, _) = task.runner.artifacts.of(&task.job.id);
             let (left_out, job_id) = (left_out(checkout.as_ref()), task.job.id.to_string());
             let output =
@@ -32,6 +32,16 @@ pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiErro
             Err(ApiError { usage: Some(usage.into()), egress: Some(egress.into()), ..error })
         }
     }
+}
+
+fn masked(mask: &Mask, result: Json, events: Option<Vec<Json>>) -> (Json, Option<Vec<Json>>) {
+    if mask.is_empty() {
+        return (result, events);
+    }
+    // Megabytes of small tokens take long enough to hold up other jobs.
+    tokio::task::block_in_place(|| {
+        (mask.json(result), events.map(|all| all.into_iter().map(|one| mask.json(one)).collect()))
+    })
 }
 
 fn outcome(

@@ -82,7 +82,7 @@ pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {
 /// The outcome of a step whose image the policy does not allow.
 pub fn refused(job: &LiveJob, step: &Admitted, why: &ImageRefusal) -> Result<Answer, ApiError> {
     match step.work {
-        Work::Shell(_) => shell::never_ran(job, REFUSED, why),
+        Work::Shell(_) => shell::never_ran(job, REFUSED, why, false),
         Work::Container(_) => Err(ApiError {
             exit_code: Some(REFUSED),
             ..ApiError::new(ErrorCode::ImageNotAllowed, why)

@@ -61,10 +61,16 @@ impl Events {
             return Ok(());
         }
         self.check(line.len())?;
-        let event = Json::parse(line).or_else(|error| match error {
-            JsonError::TooDeep => Err(error),
-            _ => Ok(Json::of(&json!({"type": "log", "log": String::from_utf8_lossy(line)}))?),
-        });
+        let event = match Json::parse(line) {
+            Err(JsonError::Syntax(_)) => {
+                // Before it is escaped, which can make it six times the size.
+                let escaped = line.iter().filter(|byte| byte.is_ascii_control() && **byte != b'\t');
+                self.check(line.len() + 5 * escaped.count())?;
+                let log = String::from_utf8_lossy(line);
+                Json::of(&json!({"type": "log", "log": log})).map_err(JsonError::from)
+            }
+            parsed => parsed,
+        };
         let event = event.map_err(|cause| {
             let message = format!("event {} cannot be used: {cause}", self.events.len() + 1);
             ApiError::new(ErrorCode::InvalidResult, message)

@@ -5,13 +5,15 @@ use std::io;
 use sandstep_checkout::{Changes, Checkout, CollectError, CommitLimits, PushError, Pushed};
 use sandstep_policy::{PathRefusal, PushRefusal};
 use sandstep_protocol::{Phase, ShellOutput};
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::Task;
 use crate::admit::{Admitted, ShellWork};
-use crate::store::StoreError;
+use crate::store::{Key, StoreError};
 
+const REQUEST: &str = "Sandstep-Request:";
 const SUBJECT_CHARS: usize = 80;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,8 +40,23 @@ pub enum NotPushed {
     Secret(String),
     #[error("the push was not confirmed within {0} s (limits.git_timeout), and may still land")]
     TooSlow(u64),
+    #[error("the Idempotency-Key was used for commit {0}, with another request; use a new key")]
+    KeyReused(String),
     #[error(transparent)]
     Git(#[from] PushError),
+}
+
+impl NotKept {
+    /// Whether another try could go differently with nothing changed.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Unpushed(why) | Self::Lost(why, _) => match why {
+                NotPushed::Git(error) => error.retryable(),
+                other => matches!(other, NotPushed::TooSlow(_)),
+            },
+            other => matches!(other, Self::Patch(_) | Self::Collect(CollectError::Storage(_))),
+        }
+    }
 }
 
 /// Fills in what `output` says of files and commit.
@@ -105,12 +122,42 @@ async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pus
     let subject = subject(&secrets.mask.text(&work.command));
     let push = async {
         match task.key {
-            Some(key) => changes.push_once(&subject, &key.digest(team.name())).await,
+            Some(key) => {
+                changes
+                    .push_once(
+                        &format!("{subject}\n\n{}", request_line(task, work, key)),
+                        &key.digest(team.name()),
+                    )
+                    .await
+            }
             None => changes.push(&subject).await,
         }
     };
     let limit = policy.limits().git_timeout;
-    Ok(timeout(limit, push).await.map_err(|_| NotPushed::TooSlow(limit.as_secs()))??)
+    let pushed = timeout(limit, push).await.map_err(|_| NotPushed::TooSlow(limit.as_secs()))??;
+    check_same_request(task, work, &pushed).map(|()| pushed)
+}
+
+/// Lets a runner that has no record of a key tell a retry from another request. Anyone can read
+/// it, so it leaves out `env` and secrets, which could be guessed from a hash.
+fn request_line(Task { step, .. }: Task<'_>, work: &ShellWork, key: &Key) -> String {
+    let command = step.secrets.mask.text(&work.command);
+    let hash = Sha256::digest(format!("{}\n{}\n{command}", key.name, step.requested_image));
+    format!("{REQUEST} {}", hex::encode(&hash[..16]))
+}
+
+pub fn check_same_request(
+    task: Task<'_>,
+    work: &ShellWork,
+    pushed: &Pushed,
+) -> Result<(), NotPushed> {
+    let theirs = pushed.message.lines().skip(1).find(|line| line.starts_with(REQUEST));
+    match task.key.zip(theirs) {
+        Some((key, theirs)) if theirs != request_line(task, work, key) => {
+            Err(NotPushed::KeyReused(pushed.sha.clone()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn subject(command: &str) -> String {

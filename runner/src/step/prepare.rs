@@ -12,6 +12,7 @@ use super::verdict::NO_SANDBOX;
 use crate::admit::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const NAMED_LEFT_OUT: usize = 200;
 /// The checkout's name in the workspace.
 const CHECKOUT: &str = "repo";
 
@@ -167,6 +168,9 @@ fn no_checkout(error: CheckoutError) -> ApiError {
 
 /// The submodules and LFS files that the checkout lacks.
 pub fn left_out(checkout: Option<&Checkout>) -> Vec<String> {
-    let lacking = checkout.map(Checkout::left_out).into_iter();
-    lacking.flat_map(|lacking| lacking.submodules.iter().chain(&lacking.lfs)).cloned().collect()
+    let Some(lacking) = checkout.map(Checkout::left_out) else { return Vec::new() };
+    let mut paths = lacking.submodules.iter().chain(&lacking.lfs);
+    let mut named: Vec<String> = paths.by_ref().take(NAMED_LEFT_OUT).cloned().collect();
+    named.extend(Some(paths.count()).filter(|&more| more > 0).map(|more| format!("({more} more)")));
+    named
 }

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use sandstep_protocol::{ApiError, ShellOutput, Usage};
+use sandstep_protocol::{ApiError, ErrorCode, ShellOutput, Usage};
 
 use super::execute::{Stop, execute};
-use super::persist::persist;
+use super::persist::{NotKept, check_same_request, persist};
 use super::prepare::{Gathered, gather, left_out, within_git_timeout};
 use super::verdict::{NO_SANDBOX, Verdict};
 use super::{Answer, Facts, REFUSED, Task};
@@ -15,7 +15,7 @@ use crate::jobs::LiveJob;
 pub async fn run(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
     match attempt(task, work).await {
         Err(error) if error.exit_code == Some(NO_SANDBOX) => {
-            never_ran(task.job, NO_SANDBOX, &error)
+            never_ran(task.job, NO_SANDBOX, &error, error.retryable)
         }
         other => other,
     }
@@ -37,6 +37,7 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
         exit_code: verdict.exit_code,
         summary: failure(verdict.exit_code, &verdict.explanation),
         persisted: true,
+        retryable: verdict.code == ErrorCode::SandboxFailed,
         signal: verdict.signal,
         timed_out: verdict.timed_out,
         oom_killed: verdict.oom_killed,
@@ -50,6 +51,7 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
     if let (0, Some(checkout), Some(_)) = (verdict.exit_code, &checkout, ran.finished.workspace()) {
         let mask = &task.step.secrets.mask;
         let kept = persist(task, work, checkout, &mut output).await;
+        output.retryable = kept.as_ref().is_err_and(NotKept::may_pass);
         reason = kept.err().map(|reason| mask.text(&reason.to_string()));
         output.files_changed.iter_mut().for_each(|path| *path = mask.text(path));
         (output.passed, output.persisted) = (reason.is_none(), reason.is_none());
@@ -59,7 +61,9 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
         };
     }
     (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(&task.job.id);
-    answer(ShellOutput { usage: ran.usage(task), egress: ran.egress, ..output }, reason)
+    output.usage = ran.usage(task);
+    task.job.leave(ran.finished);
+    answer(ShellOutput { egress: ran.egress, ..output }, reason)
 }
 
 /// The answer of an earlier try under the same key, if its commit has landed. Run on top of its
@@ -72,6 +76,9 @@ async fn done_before(
     let (Some(key), Some(files), true) = (key, &gathered.files, work.push) else { return Ok(None) };
     let digest = key.digest(step.team.name());
     let landed = job.unless_stopped(within_git_timeout(task, files.landed(&digest))).await??;
+    if let Some(Err(other)) = landed.as_ref().map(|pushed| check_same_request(task, work, pushed)) {
+        return Err(ApiError::new(ErrorCode::IdempotencyConflict, other));
+    }
     Ok(landed.map(|pushed| ShellOutput {
         passed: true,
         persisted: true,
@@ -83,9 +90,17 @@ async fn done_before(
 }
 
 /// The answer to a step whose command could not be started.
-pub fn never_ran(job: &LiveJob, exit_code: i32, why: &dyn Display) -> Result<Answer, ApiError> {
+pub fn never_ran(
+    job: &LiveJob,
+    exit_code: i32,
+    why: &dyn Display,
+    retryable: bool,
+) -> Result<Answer, ApiError> {
     let (summary, persisted) = (failure(exit_code, why), exit_code != REFUSED);
-    answer(ShellOutput { exit_code, summary, persisted, ..unstarted(job) }, Some(why.to_string()))
+    answer(
+        ShellOutput { exit_code, summary, persisted, retryable, ..unstarted(job) },
+        Some(why.to_string()),
+    )
 }
 
 fn unstarted(job: &LiveJob) -> ShellOutput {

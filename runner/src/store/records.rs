@@ -44,7 +44,7 @@ impl Records {
         // shared-memory file, which it could not grow on a full disk.
         database.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-             PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
+             PRAGMA journal_size_limit = 8388608;",
         )?;
         match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => database.execute_batch(SCHEMA)?,
@@ -54,10 +54,12 @@ impl Records {
         Ok(Self(Arc::new(Mutex::new(database))))
     }
 
-    /// Records a job that has just arrived.
+    /// Records a job that has just arrived. That outlasts the process, but is not synced: after a
+    /// power cut a retry would run the job again in any case.
     pub async fn add(&self, job: Job, key: Option<Key>) -> Result<(), StoreError> {
         let (key, hash) = key.map(|key| (key.name, key.request_hash)).unzip();
         self.with(move |database| {
+            database.pragma_update(None, "synchronous", "NORMAL")?;
             let (state, brief) = (name(job.state), serde_json::to_string(&job)?);
             database
                 .prepare_cached("INSERT INTO jobs (id, team, connection, state, idempotency_key, request_hash, brief)
@@ -76,6 +78,7 @@ impl Records {
         sizes: Sizes,
     ) -> Result<(), StoreError> {
         self.with(move |database| {
+            database.pragma_update(None, "synchronous", "FULL")?;
             let (short, long) = (serde_json::to_string(&brief)?, serde_json::to_string(&whole)?);
             let mut update = database.prepare_cached(
                 "UPDATE jobs SET state = ?, ended = ?, record_bytes = ?, log_bytes = ?,

@@ -7,6 +7,7 @@ mod channel;
 mod network;
 mod privileges;
 mod step;
+mod syscalls;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,9 +18,6 @@ use nix::sys::signal::SigSet;
 use sandstep_init::{Account, Launch, Order, Report};
 
 use channel::Channel;
-
-/// Engines often allow a billion descriptors, and some programs loop over them all.
-const OPEN_FILES: u64 = 65_536;
 
 fn main() -> io::Result<()> {
     // `kill(-1)` anywhere else would end every process of the user.
@@ -67,6 +65,7 @@ fn confine() -> io::Result<()> {
     prctl::set_dumpable(false)?;
     // A core file would land in the checkout and be committed.
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    let open_files = getrlimit(Resource::RLIMIT_NOFILE)?.1.min(OPEN_FILES);
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?)
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    syscalls::restrict()
 }

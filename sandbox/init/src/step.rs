@@ -10,6 +10,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::Mode;
@@ -19,6 +20,8 @@ use sandstep_init::{Command, Exit, Order, Report};
 
 use crate::channel::Channel;
 
+/// Engines often allow a billion descriptors, and some programs loop over them all.
+const OPEN_FILES: u64 = 65_536;
 /// Loopback answers at once, unless the server's backlog is full.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -71,6 +74,10 @@ fn spawn(command: Command, stdout: PipeWriter, stderr: PipeWriter) -> io::Result
 fn detach() -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     setsid()?;
+    // Well under init's. This limit also caps the descriptors that a uid may have in flight, and a
+    // step that could reach init's would keep every other init from handing over its pipes.
+    let open_files = OPEN_FILES.min(getrlimit(Resource::RLIMIT_NOFILE)?.1 / 2);
+    setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
     // At the memory limit the kernel must pick the step, not init. Only a dumpable process owns
     // the file that says so.
     prctl::set_dumpable(true)?;

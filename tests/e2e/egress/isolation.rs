@@ -1,12 +1,15 @@
 //! A step with egress is as confined as one without, and its network ends with the runner.
 
 use std::io::Write;
+use std::process::Command;
 
-use sandstep_testkit::net::{Server, Web, isolated};
+use sandstep_testkit::net::{Dns, Server, Web, isolated};
 use sandstep_testkit::{HOLD, Launch, Signal};
 
 use super::world::{GOOD, Outcome, World, online};
+use crate::pool::wait_for_warm;
 use crate::site::Setup;
+use crate::step::{Step, busybox};
 
 #[test]
 fn step_with_egress_holds_no_capability() {
@@ -62,6 +65,50 @@ fn sandboxes_reach_neither_each_other_nor_the_host() {
         world.dns.set("good.example.com", &[]);
         world.run("no get good.example.com");
         assert_eq!(good.server.connections(), 1, "no answer is kept for the next sandbox");
+    });
+}
+
+#[test]
+fn waiting_sandbox_has_no_answer_and_no_right_of_an_earlier_step() {
+    isolated(|| {
+        let shop = "[teams.shop]\nimages = ['sandstep-test/*']\negress = ['bad.example.com']\n\
+            [connections.shop]\nteam = 'shop'\nurl = '/dev/null'";
+        let world =
+            World::with(Setup::new().team("egress = ['good.example.com']").pool("").tables(shop));
+        let good = Web::http(&format!("{GOOD}:80"));
+        let warm = |step: Step| {
+            wait_for_warm(&world.site, 2);
+            assert_eq!(world.site.run(&step).ok()["usage"]["warm"], true);
+        };
+        let stand_in = world.run("get good.example.com -o /dev/null -w '%{remote_ip}'").printed;
+        let reuse =
+            format!("no get -H 'Host: good.example.com' {stand_in}; no get good.example.com");
+
+        warm(online(&reuse).with("connection", "shop"));
+        warm(online("get good.example.com"));
+        world.dns.set("good.example.com", &[]);
+        warm(online(&reuse));
+        assert_eq!(good.server.connections(), 2);
+    });
+}
+
+#[test]
+fn private_runner_reaches_only_the_hosts_on_its_command_line() {
+    isolated(|| {
+        let (dns, server) = (Dns::serve("127.0.0.1:0"), Web::http("127.0.0.1:80"));
+        dns.set("good.example.com", &["127.0.0.1"]);
+        let passes = |flags: &str| {
+            let mut sandstep = Command::new(env!("CARGO_BIN_EXE_sandstep"));
+            sandstep.args(["container", "--image", busybox(), "--allow-image", busybox()]);
+            sandstep.args(["--network", "egress", "--dns-upstream", &dns.address().to_string()]);
+            sandstep.args(flags.split_whitespace()).args(["--", "wget -q good.example.com"]);
+            sandstep.output().unwrap().status.success()
+        };
+        assert!(!passes(""));
+        assert!(!passes("--allow-host good.example.com"));
+        assert!(!passes("--allow-host other.example.com --allow-range 127.0.0.1"));
+        assert_eq!(server.server.connections(), 0);
+        assert!(passes("--allow-host good.example.com --allow-range 127.0.0.1"));
     });
 }
 

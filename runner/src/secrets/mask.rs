@@ -164,8 +164,9 @@ mod tests {
     fn a_stream_is_masked_the_same_wherever_it_is_cut() {
         let (mask, mut rng) = (mask(&["abab", "abcd", "cdcb"]), fastrand::Rng::with_seed(9));
         for _ in 0..3000 {
-            let text: String =
-                (0..rng.usize(..40)).filter_map(|_| rng.choice("abcd\n".chars())).collect();
+            let text: String = (0..rng.usize(..40))
+                .filter_map(|_| rng.choice(['a', 'b', 'c', 'd', '\n']))
+                .collect();
             let (mut stream, mut passed) = (mask.stream(), Vec::new());
             for piece in text.as_bytes().chunks(rng.usize(1..7)) {
                 passed.extend(&*stream.pass(piece, false));

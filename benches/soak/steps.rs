@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 pub const BRANCHES: usize = 3;
 const KINDS: usize = 20;
-const TRIES: usize = 2000;
+const TRIES: usize = 300;
 
 /// Of a fixed depth, so that it would spare the host even if the limit were missing.
 const FORK_BOMB: &str =

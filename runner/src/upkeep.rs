@@ -10,12 +10,12 @@ use tokio::time::{sleep, timeout};
 use crate::runner::Runner;
 
 const ROUND: Duration = Duration::from_secs(10);
-const VOLUME_ROUND: Duration = Duration::from_secs(600);
+const SWEEP_ROUND: Duration = Duration::from_secs(600);
 const RETENTION_ROUND: Duration = Duration::from_secs(1);
 
 /// Never returns.
 pub async fn run(runner: Arc<Runner>) {
-    tokio::join!(retention(&runner), standing_shapes(&runner), volumes(&runner), anchor(&runner));
+    tokio::join!(retention(&runner), standing_shapes(&runner), sweep(&runner), anchor(&runner));
 }
 
 async fn retention(runner: &Runner) {
@@ -47,11 +47,14 @@ async fn standing_shapes(runner: &Runner) {
     }
 }
 
-async fn volumes(runner: &Runner) {
+/// Often at first, while Docker may still be acting on the requests of a runner that was killed.
+async fn sweep(runner: &Runner) {
+    let mut pause = Duration::from_secs(2);
     loop {
-        sleep(VOLUME_ROUND).await;
-        if let Err(error) = runner.engine.remove_unused_volumes().await {
-            tracing::warn!(%error, "cannot remove unused volumes");
+        sleep(pause).await;
+        pause = SWEEP_ROUND.min(pause * 4);
+        if let Err(error) = runner.engine.sweep().await {
+            tracing::warn!(%error, "cannot remove unused containers and volumes");
         }
     }
 }

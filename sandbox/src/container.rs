@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bollard::errors::Error::DockerResponseServerError;
+use bollard::errors::Error::{DockerContainerWaitError, DockerResponseServerError};
 use bollard::query_parameters::{RemoveContainerOptions, WaitContainerOptions};
 use futures_util::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,6 +15,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::directory::Directory;
 use crate::{Engine, SandboxError};
 
+/// A container's name is this and its directory's.
+pub const NAME_PREFIX: &str = "sandstep-";
 /// How long a container gets to go by itself once init's socket is closed.
 const GRACE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
@@ -45,7 +47,7 @@ impl Container {
 
     /// Chosen by us, so that the container can be found even if Docker's answer was lost.
     pub fn name(&self) -> String {
-        format!("sandstep-{}", self.directory.id)
+        format!("{NAME_PREFIX}{}", self.directory.id)
     }
 }
 
@@ -80,7 +82,7 @@ impl Engine {
     }
 
     /// Outlasts a restart of the engine. At shutdown it gives up; the next start finishes the job.
-    async fn remove_when_possible(&self, name: &str) {
+    pub(crate) async fn remove_when_possible(&self, name: &str) {
         let mut pause = RETRY;
         while let Err(error) = self.remove_container(name).await {
             tracing::warn!(container = name, %error, "cannot remove a container yet");
@@ -94,8 +96,12 @@ impl Engine {
 
     async fn has_gone(&self, name: &str) -> bool {
         let removed = WaitContainerOptions { condition: "removed".into() };
-        let answer = timeout(GRACE, self.0.docker.wait_container(name, Some(removed)).next()).await;
-        matches!(answer, Ok(Some(Ok(_) | Err(DockerResponseServerError { status_code: 404, .. }))))
+        // The client turns any exit code but 0 into an error, though the container has gone.
+        match timeout(GRACE, self.0.docker.wait_container(name, Some(removed)).next()).await {
+            Ok(Some(Ok(_) | Err(DockerResponseServerError { status_code: 404, .. }))) => true,
+            Ok(Some(Err(DockerContainerWaitError { error, .. }))) => error.is_empty(),
+            _ => false,
+        }
     }
 
     pub(crate) async fn remove_directory(&self, root: PathBuf) {

@@ -92,7 +92,7 @@ impl Engine {
     pub async fn close(&self) -> Result<(), SandboxError> {
         self.0.background.close();
         self.0.background.wait().await;
-        self.remove_unused_volumes().await
+        self.sweep().await
     }
 
     pub(crate) fn quick(&self) -> Docker {

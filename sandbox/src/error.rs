@@ -22,7 +22,7 @@ pub enum SandboxError {
     #[error("the image cannot be used: {0}")]
     ImageUnfit(String),
     /// The engine turned a request down.
-    #[error("Docker could not start the container: {0}")]
+    #[error("Docker refused: {0}")]
     Refused(String),
     /// Init did not report.
     #[error("the container's init did not get ready: {0}")]

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{DockerProxy, HOLD, Signal, wait_for};
+use sandstep_testkit::{DockerProxy, HOLD, Signal, docker, wait_for};
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions, repository, text};
-use crate::step::{BRANCH, CONTAINER_STEP, SHELL, Step};
+use crate::step::{BRANCH, CONTAINER_STEP, SHELL, Step, busybox};
 
 #[test]
 fn socket_is_for_its_group_and_the_state_for_its_owner() {
@@ -148,4 +148,32 @@ fn killed_runner_leaves_nothing_running_and_the_next_start_clears_the_rest() {
     site.runner.assert_nothing_left();
     assert_eq!(site.remote.tip(BRANCH), None);
     site.passes(&Step::shell("touch new"));
+}
+
+#[test]
+fn start_goes_ahead_while_docker_removes_leftovers_and_a_late_one_is_found() {
+    let mut site = Site::start();
+    let label = format!("dev.sandstep.runner={}", site.runner.id());
+    let _calls = [(); 6].map(|()| site.submit(&Step::container(HOLD)));
+    site.runner.all_held(6);
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+
+    // As if Docker had only now got to a request of the killed runner.
+    let name = format!("sandstep-late-{}", site.runner.id());
+    docker::run(&[
+        "create",
+        "--network=none",
+        "--name",
+        &name,
+        "--label",
+        &label,
+        busybox(),
+        "true",
+    ]);
+    let call = site.submit(&Step::container(&format!("{HOLD}; echo 1")));
+    wait_for(|| docker::inspect("container", &name).map_or(Ok(()), |_| Err("it is there".into())));
+    site.runner.held().release();
+    assert_eq!(call.answer().ok()["result"], 1);
+    site.runner.assert_nothing_left();
 }

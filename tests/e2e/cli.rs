@@ -14,3 +14,4 @@ mod suggest;
 mod terminal;
 mod usage;
 mod user;
+mod workflow;

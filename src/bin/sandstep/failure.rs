@@ -4,8 +4,10 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
+use sandstep_interpreter::{CatalogError, DriveError, RunId, StoreError};
 use sandstep_policy::{PolicyError, UnknownConnection};
 use sandstep_protocol::{ClientError, ErrorBody, ErrorCode};
+use sandstep_workflow::Refusal;
 
 use crate::terminal;
 
@@ -52,6 +54,22 @@ pub enum Failure {
     NoPatch(String),
     #[error("job {0} has not ended, so its log is not stored yet")]
     NoLogYet(String),
+    #[error("cannot read {}: {cause}", path.display())]
+    UnreadableSpec { path: PathBuf, cause: io::Error },
+    #[error("{} has errors", .0.display())]
+    InvalidSpec(PathBuf),
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Drive(#[from] DriveError),
+    #[error("the input cannot be used: {0}")]
+    Input(serde_json::Error),
+    #[error("run {0} is asking nobody anything")]
+    NothingAsked(RunId),
+    #[error("name one of the open questions, or give its number: {}", .0.join(", "))]
+    WhichQuestion(Vec<String>),
     #[error("interrupted")]
     Interrupted,
     #[error("cannot {action}: {cause}")]
@@ -91,7 +109,22 @@ impl Failure {
             | Self::Policy(_)
             | Self::PolicyFlags(_)
             | Self::PolicyText(_)
+            | Self::UnreadableSpec { .. }
+            | Self::InvalidSpec(_)
+            | Self::Catalog(_)
+            | Self::Input(_)
+            | Self::WhichQuestion(_)
             | Self::Client(ClientError::Request(_)) => BAD_USAGE,
+            Self::Store(
+                StoreError::NoSuchRun(..)
+                | StoreError::Ambiguous(_)
+                | StoreError::File(..)
+                | StoreError::Format(..)
+                | StoreError::Input(_)
+                | StoreError::Refused(
+                    Refusal::UnknownSignal(..) | Refusal::Payload(_) | Refusal::Answer(_),
+                ),
+            ) => BAD_USAGE,
             Self::RunnerEnded(status) if status.code() == Some(BAD_USAGE.into()) => BAD_USAGE,
             Self::Client(ClientError::Api(error)) => match error.code {
                 ErrorCode::InvalidRequest

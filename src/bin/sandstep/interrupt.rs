@@ -6,19 +6,28 @@ use tokio::sync::watch;
 use crate::failure::Failure;
 
 #[derive(Clone)]
-pub struct Interrupts(watch::Sender<u32>);
+pub struct Interrupts(watch::Sender<Heard>);
+
+#[derive(Default)]
+struct Heard {
+    count: u32,
+    first: Option<SignalKind>,
+}
 
 impl Interrupts {
     /// From now on SIGINT, SIGTERM and SIGHUP are counted, and do not end the process.
     pub fn listen() -> Result<Self, Failure> {
-        let count = watch::Sender::new(0_u32);
+        let count = watch::Sender::new(Heard::default());
         let hangup = (!hangup_is_ignored()).then_some(SignalKind::hangup());
         for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
             let mut signals = signal(kind).map_err(Failure::system("listen for signals"))?;
             let count = count.clone();
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
-                    count.send_modify(|count| *count = count.saturating_add(1));
+                    count.send_modify(|heard| {
+                        heard.count = heard.count.saturating_add(1);
+                        heard.first.get_or_insert(kind);
+                    });
                 }
             });
         }
@@ -27,7 +36,12 @@ impl Interrupts {
 
     pub async fn reached(&self, count: u32) {
         // This cannot fail while `self` holds a sender.
-        let _ = self.0.subscribe().wait_for(|seen| *seen >= count).await;
+        let _ = self.0.subscribe().wait_for(|heard| heard.count >= count).await;
+    }
+
+    /// Whether the first signal was Ctrl-C, and not a shutdown or a closed terminal.
+    pub fn began_with_ctrl_c(&self) -> bool {
+        self.0.borrow().first == Some(SignalKind::interrupt())
     }
 
     /// Gives `work` up once `count` signals have come.

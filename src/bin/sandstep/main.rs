@@ -1,4 +1,4 @@
-//! The `sandstep` command: arguments in, JSON and progress out. Every decision is the runner's.
+//! The `sandstep` command: arguments in, JSON and progress out. Every decision is made elsewhere.
 
 mod audit;
 mod completions;
@@ -18,6 +18,7 @@ mod table;
 mod target;
 mod terminal;
 mod values;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,8 @@ enum Command {
     Shell(shell::Args),
     /// Run an image that takes JSON and answers with JSON
     Container(container::Args),
+    #[command(flatten)]
+    Workflow(workflow::Command),
     /// List a runner's jobs, show one, or cancel one
     Jobs(jobs::Args),
     /// Print a job's stored log or patch
@@ -58,6 +61,7 @@ impl Command {
         match self {
             Self::Shell(args) => shell::run(args).await,
             Self::Container(args) => container::run(args).await,
+            Self::Workflow(command) => command.run().await,
             Self::Jobs(args) => jobs::run(args).await,
             Self::Logs(args) => logs::run(args).await,
             Self::Audit(args) => audit::run(args),

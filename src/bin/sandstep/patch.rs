@@ -78,14 +78,18 @@ async fn save(client: &Client, artifact: &str, path: &Path) -> bool {
     outcome.is_ok()
 }
 
+/// Where this user's patches and runs are kept.
+pub fn state_home() -> Option<PathBuf> {
+    let given =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("sandstep"))
+}
+
 /// Not the current directory, which is often the repository itself.
 fn patches_dir() -> io::Result<PathBuf> {
-    let state_home = std::env::var_os("XDG_STATE_HOME")
-        .map(PathBuf::from)
-        .filter(|dir| dir.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-        .ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
-    let dir = state_home.join("sandstep/patches");
+    let home =
+        state_home().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"));
+    let dir = home?.join("patches");
     DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
     Ok(dir)
 }

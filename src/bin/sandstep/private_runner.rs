@@ -2,7 +2,7 @@
 //!
 //! It stops when its stdin closes, so it cannot outlive this process, however that ends.
 
-use std::fs::Permissions;
+use std::fs::{File, Permissions, TryLockError};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use sandstep_protocol::Client;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
@@ -24,6 +25,8 @@ const PROGRAM: &str = "sandstep-runner";
 /// How long it may take to start, and to clean up.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum PolicySource {
     File(PathBuf),
     Text(String),
@@ -134,6 +137,18 @@ impl PrivateRunner {
             terminal::note(format_args!("cannot remove the private runner's state: {error}"));
         }
     }
+}
+
+/// The runner of a command that was killed takes a moment to clean up, and holds its state until then.
+pub async fn until_unused(state_dir: &Path) {
+    let Ok(marker) = File::open(state_dir.join("runner-id")) else { return };
+    let unused = async {
+        while matches!(marker.try_lock(), Err(TryLockError::WouldBlock)) {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    // If it is still there, the new runner says so.
+    let _ = timeout(PATIENCE, unused).await;
 }
 
 fn socket(scratch: &TempDir) -> PathBuf {

@@ -6,6 +6,7 @@ use std::process::{ExitCode, Stdio};
 
 use sandstep_policy::{MemoryLimit, Policy};
 use sandstep_protocol::Client;
+use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::generated_policy;
@@ -52,10 +53,21 @@ impl StepTarget {
 
     /// Reaches or starts the runner, and gives the connection's name.
     pub async fn open(&self, memory: Option<MemoryLimit>) -> Result<(Runner, String), Failure> {
+        let (choice, connection) = self.choose(memory)?;
+        Ok((choice.open(None).await?, connection))
+    }
+
+    /// The runner that the flags name, and the connection's name.
+    pub fn choose(&self, memory: Option<MemoryLimit>) -> Result<(Choice, String), Failure> {
+        let in_full =
+            |path: &Path| std::path::absolute(path).map_err(Failure::system("resolve a path"));
         let (policy, connection) = match (&self.socket, &self.policy, &self.connection) {
-            (Some(socket), _, Some(name)) => return Ok((Runner::standing(socket)?, name.clone())),
+            (Some(socket), _, Some(name)) => {
+                return Ok((Choice::Standing(in_full(socket)?), name.clone()));
+            }
             (_, Some(file), name) => {
-                (PolicySource::File(file.clone()), choose_connection(file, name.as_deref())?)
+                let connection = choose_connection(&Policy::load(file)?, name.as_deref())?;
+                (PolicySource::File(in_full(file)?), connection)
             }
             (_, None, Some(_)) => {
                 return Err(Failure::Usage("--connection needs --socket or --policy"));
@@ -64,15 +76,33 @@ impl StepTarget {
                 (PolicySource::Text(self.generated.policy(memory)?), generated_policy::NAME.into())
             }
         };
-        Ok((
-            Runner::private(policy, self.state_dir.as_deref(), self.dns_upstream).await?,
-            connection,
-        ))
+        let state_dir = self.state_dir.as_deref().map(in_full).transpose()?;
+        Ok((Choice::Private { policy, state_dir, dns_upstream: self.dns_upstream }, connection))
     }
 }
 
-fn choose_connection(file: &Path, name: Option<&str>) -> Result<String, Failure> {
-    let policy = Policy::load(file)?;
+/// A runner that can be reached or started from any directory. A stored run keeps one, as JSON.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Choice {
+    Standing(PathBuf),
+    Private { policy: PolicySource, state_dir: Option<PathBuf>, dns_upstream: Option<SocketAddr> },
+}
+
+impl Choice {
+    /// A private runner with no state directory of its own takes `usual_state`, or a temporary one.
+    pub async fn open(&self, usual_state: Option<&Path>) -> Result<Runner, Failure> {
+        match self {
+            Self::Standing(socket) => Runner::standing(socket),
+            Self::Private { policy, state_dir, dns_upstream } => {
+                Runner::private(policy.clone(), state_dir.as_deref().or(usual_state), *dns_upstream)
+                    .await
+            }
+        }
+    }
+}
+
+pub fn choose_connection(policy: &Policy, name: Option<&str>) -> Result<String, Failure> {
     let names: Vec<String> = policy.connections().map(|c| c.name.clone()).collect();
     match (name, names.as_slice()) {
         (Some(name), _) => Ok(policy.connection(name)?.0.name.clone()),

@@ -12,10 +12,10 @@ use super::user::{Run, User};
 use crate::site::{Site, assert_mentions, text};
 
 /// Sets the clipboard, clears the screen with the one-character form, and reverses the text.
-const TRICKS: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
+pub const TRICKS: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
 
 /// All that a command writes to a terminal.
-fn on_terminal(mut command: Command) -> String {
+pub fn on_terminal(mut command: Command) -> String {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     let mut master = posix_openpt(flags).expect("open a terminal");
     grantpt(&master).and_then(|()| unlockpt(&master)).expect("unlock the terminal");

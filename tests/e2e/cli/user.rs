@@ -39,6 +39,7 @@ impl User {
             .env("HOME", self.0.path())
             .env("TMPDIR", self.path("tmp"))
             .env_remove("XDG_STATE_HOME")
+            .env_remove("SANDSTEP_RUN_DIR")
             .env_remove("DOCKER_CONFIG")
             .env_remove("SSH_AUTH_SOCK")
             .stdin(Stdio::null());
@@ -107,7 +108,10 @@ pub trait Run {
     /// Runs to the end, which must have this exit status.
     fn exits(&mut self, status: i32) -> Printed;
 
-    /// Starts in its own process group, as a shell's job does, and waits for a line on stderr.
+    /// Starts in its own process group, as a shell's job does.
+    fn in_background(&mut self) -> Running;
+
+    /// The same, and waits for a line on stderr.
     fn until_it_says(&mut self, line: &str) -> Running;
 }
 
@@ -117,12 +121,16 @@ impl Run for Command {
         Printed::expect(&self.output().expect("run the command"), status)
     }
 
-    #[track_caller]
-    fn until_it_says(&mut self, line: &str) -> Running {
+    fn in_background(&mut self) -> Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("make a file"));
         let handle = |file: &NamedTempFile| file.reopen().expect("open the file");
         let child = self.stdout(handle(&stdout)).stderr(handle(&stderr)).process_group(0).spawn();
-        let mut running = Running { child: child.expect("start the command"), stdout, stderr };
+        Running { child: child.expect("start the command"), stdout, stderr }
+    }
+
+    #[track_caller]
+    fn until_it_says(&mut self, line: &str) -> Running {
+        let mut running = self.in_background();
         wait_for(|| {
             let said = fs::read_to_string(&running.stderr).expect("read stderr");
             assert_eq!(running.child.try_wait().expect("poll the command"), None, "{said}");
@@ -143,6 +151,15 @@ impl Running {
     pub fn signal(&self, signal: sandstep_testkit::Signal) {
         let group = nix::unistd::Pid::from_raw(self.child.id().cast_signed());
         nix::sys::signal::killpg(group, signal).expect("signal the command");
+    }
+
+    /// Waits until stderr has this text.
+    #[track_caller]
+    pub fn mentions(&self, part: &str) {
+        wait_for(|| match fs::read_to_string(&self.stderr).expect("read stderr") {
+            said if said.contains(part) => Ok(()),
+            said => Err(said),
+        });
     }
 
     #[track_caller]

@@ -1,0 +1,225 @@
+//! One attempt at a step, through whatever befalls the runner meanwhile.
+//!
+//! The runner's `retryable` is about sending the same key again, which is done here and costs the
+//! node nothing. A node's `onFail` is about running the step again, under a new key.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use sandstep_protocol::{ApiError, Call, ClientError, ErrorCode, Event, JobQuery, JobState, Json};
+use sandstep_workflow::{Outcome, Task, Thrown};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::request::{KEY_LABEL, Request};
+use super::{Observer, Workplace};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// How often a step is sent when it is a registry or a git server that fails.
+const UPSTREAM_TRIES: u32 = 3;
+/// The most jobs that the runner lists at once.
+const PAGE: usize = 1000;
+
+pub struct Attempt<'a> {
+    pub workplace: &'a Workplace,
+    pub request: Request,
+    pub task: &'a Task,
+    pub stop: &'a CancellationToken,
+    pub observer: &'a dyn Observer,
+}
+
+/// Why a call gave no output.
+#[derive(Debug, PartialEq, Eq)]
+enum Setback {
+    /// The runner's queue is full. It will have room again.
+    Busy,
+    /// The runner, or its Docker, is away.
+    Outage,
+    /// Something that the runner needs for this step may come back.
+    Upstream,
+    /// The step failed, and may pass another time.
+    Failed,
+    /// The step will never be run as it is.
+    Refused,
+}
+
+impl Setback {
+    fn of(error: &ClientError) -> Self {
+        use ErrorCode::*;
+        let ApiError { code, retryable, .. } = match error {
+            ClientError::Api(error) => error,
+            ClientError::Request(_) => return Self::Refused,
+            _ => return Self::Outage,
+        };
+        match code {
+            QueueFull => Self::Busy,
+            ShuttingDown | Interrupted | DockerUnavailable | StorageFailed | RequestTimeout => {
+                Self::Outage
+            }
+            _ if *retryable => Self::Upstream,
+            _ if matches!(code.status(), 400..=413) => Self::Refused,
+            _ => Self::Failed,
+        }
+    }
+}
+
+pub fn cancelled() -> Outcome {
+    Outcome::Thrown(Thrown::permanent("it was cancelled"))
+}
+
+fn outcome(output: &Json) -> Outcome {
+    output.read().map_or_else(
+        |error| {
+            Outcome::Thrown(Thrown::permanent(format!(
+                "a workflow cannot hold its result: {error}"
+            )))
+        },
+        Outcome::Output,
+    )
+}
+
+impl Attempt<'_> {
+    /// `sent` says that the runner may have the job already.
+    pub async fn see_through(&self, mut sent: bool) -> Result<Outcome, ClientError> {
+        let (mut pause, mut outage, mut tries) = (FIRST_PAUSE, Duration::ZERO, 1);
+        loop {
+            let answer = match self.stop.is_cancelled() {
+                true if sent => self.abandon().await,
+                true => Ok(cancelled()),
+                false => self.send().await.map(|output| outcome(&output)),
+            };
+            let error = match answer {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            match Setback::of(&error) {
+                Setback::Busy => {}
+                Setback::Outage if outage >= self.workplace.patience => return Err(error),
+                Setback::Outage => (outage, sent) = (outage + pause, true),
+                Setback::Upstream if tries < UPSTREAM_TRIES => tries += 1,
+                setback => {
+                    let job_id = if let ClientError::Api(error) = &error {
+                        error.job_id.clone()
+                    } else {
+                        None
+                    };
+                    let permanent = setback == Setback::Refused;
+                    return Ok(Outcome::Thrown(Thrown {
+                        message: error.to_string(),
+                        permanent,
+                        job_id,
+                    }));
+                }
+            }
+            if pause == FIRST_PAUSE {
+                self.observer.delay(&self.task.visit, &error);
+            }
+            match self.stop.is_cancelled() {
+                true => sleep(pause).await,
+                false => _ = timeout(pause, self.stop.cancelled()).await,
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Hanging up would not stop a job that has a key, so a stop is a cancel and then the answer.
+    async fn send(&self) -> Result<Json, ClientError> {
+        let job = watch::Sender::new(None);
+        let mut hear = |event| match event {
+            Event::Job { job_id } => _ = job.send_replace(Some(job_id)),
+            Event::Stdout { data } | Event::Stderr { data } => {
+                self.observer.output(&self.task.visit, &data)
+            }
+            _ => {}
+        };
+        let call = Call { idempotency_key: Some(&self.task.key), on_event: Some(&mut hear) };
+        let client = &self.workplace.client;
+        let answer = async {
+            Ok(match &self.request {
+                Request::Shell(request) => Json::of(&client.shell(request, call).await?)?,
+                Request::Container(request) => {
+                    Json::of(&client.container_step(request, call).await?)?
+                }
+            })
+        };
+        tokio::select! {
+            answer = answer => answer,
+            never = self.cancel_when_stopped(job.subscribe()) => match never {},
+        }
+    }
+
+    async fn cancel_when_stopped(&self, mut job: watch::Receiver<Option<String>>) -> Infallible {
+        self.stop.cancelled().await;
+        let id = job.wait_for(Option::is_some).await.ok().and_then(|id| id.clone());
+        while self.workplace.client.cancel(id.as_deref().unwrap_or_default()).await.is_err() {
+            sleep(LONGEST_PAUSE).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Stops a job that no call is following. Sending the request again could start it instead.
+    async fn abandon(&self) -> Result<Outcome, ClientError> {
+        let Workplace { client, connection, .. } = self.workplace;
+        // In the order that a job goes through them, so that it cannot slip between two lists.
+        for state in [Some(JobState::Queued), Some(JobState::Running), None] {
+            let query = JobQuery {
+                limit: Some(PAGE),
+                state,
+                connection: Some(connection.clone()),
+                before: None,
+            };
+            let jobs = match client.jobs(&query).await {
+                Ok(list) => list.jobs,
+                // A runner's containers end with it.
+                Err(ClientError::Connect { cause, .. })
+                    if matches!(
+                        cause.kind(),
+                        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+                    ) =>
+                {
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            if let Some(job) =
+                jobs.iter().find(|job| job.labels.get(KEY_LABEL) == Some(&self.task.key))
+            {
+                return Ok(client
+                    .cancel(&job.id)
+                    .await?
+                    .result
+                    .as_ref()
+                    .map_or_else(cancelled, outcome));
+            }
+        }
+        Ok(cancelled())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_steps_own_failures_are_left_to_on_fail() {
+        use ErrorCode::*;
+        for (code, expected) in [
+            (QueueFull, Setback::Busy),
+            (Interrupted, Setback::Outage),
+            (DockerUnavailable, Setback::Outage),
+            (RequestTimeout, Setback::Outage),
+            (ImageUnavailable, Setback::Upstream),
+            (StepFailed, Setback::Failed),
+            (InvalidResult, Setback::Failed),
+            (CheckoutFailed, Setback::Failed),
+            (ImageNotAllowed, Setback::Refused),
+            (InputTooLarge, Setback::Refused),
+            (Cancelled, Setback::Refused),
+        ] {
+            assert_eq!(Setback::of(&ApiError::new(code, "").into()), expected, "{code:?}");
+        }
+    }
+}

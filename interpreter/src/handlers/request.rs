@@ -1,0 +1,98 @@
+//! A node as a request to the runner.
+//!
+//! The runner refuses a key that comes back with another request, so nothing here may depend on
+//! the time or on the process.
+
+use std::collections::BTreeMap;
+
+use sandstep_protocol::{ContainerRequest, Json, Network, ShellRequest, Sidecar, Transport};
+use sandstep_workflow::spec::{self, ContainerStep, Sandbox, Shell};
+use sandstep_workflow::{Data, Task};
+
+use super::Workplace;
+
+/// The label that holds a task's key, by which its job can be found again.
+pub const KEY_LABEL: &str = "sandstep.step";
+const NODE_LABEL: &str = "sandstep.node";
+
+pub enum Request {
+    Shell(ShellRequest),
+    Container(ContainerRequest),
+}
+
+pub fn shell(shell: &Shell, sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> Request {
+    let input = |name, otherwise| {
+        task.inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned()
+    };
+    let ContainerRequest {
+        connection,
+        network,
+        memory,
+        cpus,
+        timeout_ms,
+        env,
+        secrets,
+        labels,
+        ..
+    } = common(sandbox, task, workplace);
+    Request::Shell(ShellRequest {
+        image: input("image", &sandbox.image),
+        command: input("command", &shell.command),
+        branch: input("branch", &workplace.branch),
+        push: shell.push,
+        connection,
+        network,
+        memory,
+        cpus,
+        timeout_ms,
+        env,
+        secrets,
+        labels,
+    })
+}
+
+pub fn container(
+    step: &ContainerStep,
+    sandbox: &Sandbox,
+    task: &Task,
+    workplace: &Workplace,
+) -> Result<Request, serde_json::Error> {
+    Ok(Request::Container(ContainerRequest {
+        command: step.command.as_deref().map(String::from),
+        inputs: Some(Json::of(&task.inputs)?),
+        input_file: step.input_file,
+        transport: step.transport.map(|transport| match transport {
+            spec::Transport::Stdout => Transport::Stdout,
+            spec::Transport::Ndjson => Transport::Ndjson,
+            spec::Transport::Sidecar => Transport::Sidecar,
+        }),
+        sidecar: step.sidecar.as_ref().map(|sidecar| Sidecar {
+            port: sidecar.port.get() as u16,
+            request_path: sidecar.request_path.as_deref().map(String::from),
+            readiness_path: sidecar.readiness_path.as_deref().map(String::from),
+            ready_timeout_ms: sidecar.ready_timeout_ms.map(|ms| ms.get().into()),
+        }),
+        ..common(sandbox, task, workplace)
+    }))
+}
+
+fn common(sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> ContainerRequest {
+    ContainerRequest {
+        connection: workplace.connection.clone(),
+        image: sandbox.image.to_string(),
+        network: sandbox.network.map(|network| match network {
+            spec::Network::None => Network::None,
+            spec::Network::Egress => Network::Egress,
+        }),
+        memory: sandbox.memory.as_ref().map(|memory| memory.as_str().to_owned()),
+        cpus: sandbox.cpus.map(spec::Cpus::get),
+        timeout_ms: sandbox.timeout_ms.map(|ms| ms.get().into()),
+        env: sandbox.env.clone().unwrap_or_default(),
+        secrets: sandbox.secrets.iter().map(|name| name.to_string()).collect(),
+        labels: BTreeMap::from([
+            (KEY_LABEL.into(), task.key.clone()),
+            (NODE_LABEL.into(), task.visit.node.clone()),
+        ]),
+        ..ContainerRequest::default()
+    }
+}

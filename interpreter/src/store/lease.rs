@@ -1,0 +1,64 @@
+//! The right to drive a run. The kernel takes it back when its process ends, however that happens.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use super::{RunId, Store, StoreError, at, private_directory};
+
+const FILE: &str = "lease";
+
+/// Unlike `flock`, this kind of lock can be looked at without being taken, so that listing runs
+/// never keeps one from being resumed.
+const WHOLE_FILE: libc::flock = libc::flock {
+    l_type: libc::F_WRLCK as _,
+    l_whence: libc::SEEK_SET as _,
+    l_start: 0,
+    l_len: 0,
+    l_pid: 0,
+};
+
+/// Held by the one process that does a run's work.
+#[derive(Debug)]
+pub struct Lease {
+    directory: PathBuf,
+    _file: File,
+}
+
+impl Lease {
+    /// The run's own directory, for whatever else its driver keeps.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Deletes that directory.
+    pub fn discard(self) -> Result<(), StoreError> {
+        std::fs::remove_dir_all(&self.directory).map_err(at(&self.directory))
+    }
+}
+
+impl Store {
+    /// Takes the lease of a run, which need not exist yet.
+    pub fn lease(&self, id: &RunId) -> Result<Lease, StoreError> {
+        let directory = self.directory.join(id.as_str());
+        private_directory(&directory)?;
+        let path = directory.join(FILE);
+        let file = File::options().append(true).create(true).open(&path).map_err(at(&path))?;
+        match fcntl(&file, FcntlArg::F_OFD_SETLK(&WHOLE_FILE)) {
+            Ok(_) => Ok(Lease { directory, _file: file }),
+            Err(Errno::EAGAIN | Errno::EACCES) => Err(StoreError::Driven(id.clone())),
+            Err(cause) => Err(at(&path)(cause.into())),
+        }
+    }
+
+    /// Whether a process holds the run's lease.
+    pub fn is_driven(&self, id: &RunId) -> bool {
+        let mut holder = WHOLE_FILE;
+        File::open(self.directory.join(id.as_str()).join(FILE))
+            .is_ok_and(|file| fcntl(&file, FcntlArg::F_OFD_GETLK(&mut holder)).is_ok())
+            && i32::from(holder.l_type) != libc::F_UNLCK
+    }
+}

@@ -1,0 +1,232 @@
+//! A run as a journal of events, and a state machine that has seen them.
+//!
+//! Each process has its own machine. To add an event it takes SQLite's write lock, catches up on
+//! the journal, and tries the event. So a signal or an answer is judged against the run as it
+//! really stands, with or without a driver, and an event costs one row however large the run is.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use sandstep_workflow::{Catalog, Command, Event, Machine, Refusal, Report, Spec, Start, Status};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{RunId, Store, StoreError, now};
+
+/// A stored run.
+#[derive(Debug)]
+pub struct Run {
+    store: Store,
+    setup: String,
+    replica: Replica,
+}
+
+#[derive(Debug)]
+struct Replica {
+    id: RunId,
+    machine: Machine,
+    /// How many events of the journal the machine has seen.
+    seen: i64,
+    /// What the machine has asked for since the driver last looked.
+    commands: Vec<Command>,
+}
+
+/// The catalog was consulted when the run was accepted, and may have changed since.
+fn parse(source: &[u8]) -> Option<Arc<Spec>> {
+    Report::new(source, &Catalog::default()).runnable().cloned()
+}
+
+/// Starts with the write lock: one that is asked for later fails at once if another process wrote.
+fn write(db: &Connection) -> rusqlite::Result<Transaction<'_>> {
+    Transaction::new_unchecked(db, TransactionBehavior::Immediate)
+}
+
+impl Run {
+    /// Begins a run of the spec in `source`. `setup` is whatever its drivers need to know.
+    pub fn create(
+        store: Store,
+        id: RunId,
+        source: &[u8],
+        start: Start,
+        setup: &impl Serialize,
+    ) -> Result<Self, StoreError> {
+        let (spec, now) = (parse(source).ok_or(StoreError::InvalidSpec)?, now());
+        let start = Start { id: id.to_string(), ..start };
+        let (start_json, setup) = (serde_json::to_string(&start)?, serde_json::to_string(setup)?);
+        let (machine, commands) = Machine::start(spec, start, now)?;
+        let mut replica = Replica { id, machine, seen: 0, commands: Vec::new() };
+        let (db, id) = (write(&store.db)?, replica.id.as_str());
+        db.execute(
+            "INSERT INTO runs VALUES (?1, ?2, '', ?3, ?3, NULL, NULL)",
+            params![id, replica.machine.spec().name(), now],
+        )?;
+        db.execute(
+            "INSERT INTO starts VALUES (?1, ?2, ?3, ?4)",
+            params![id, source, start_json, setup],
+        )?;
+        replica.publish(&db, commands, now)?;
+        db.commit()?;
+        Ok(Self { store, setup, replica })
+    }
+
+    /// Rebuilds a run from its journal.
+    pub fn load(store: Store, id: RunId) -> Result<Self, StoreError> {
+        let (source, start, setup, created): (Vec<u8>, String, String, i64) = store.db.query_row(
+            "SELECT spec, start, setup, created_ms FROM starts JOIN runs ON id = run WHERE id = ?1",
+            [id.as_str()],
+            |row| row.try_into(),
+        )?;
+        let spec = parse(&source)
+            .ok_or_else(|| StoreError::Journal(id.clone(), "its spec has errors".into()))?;
+        let (machine, _) = Machine::start(spec, serde_json::from_str(&start)?, created)?;
+        let mut replica = Replica { id, machine, seen: 0, commands: Vec::new() };
+        replica.catch_up(&store.db, false)?;
+        let waits = replica.machine.waits().map(|step| Command::Record(Box::new(step.clone())));
+        replica.commands = waits.chain(replica.machine.outstanding()).collect();
+        Ok(Self { store, setup, replica })
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &RunId {
+        &self.replica.id
+    }
+
+    /// The store that it is in.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Its state, as of the last [`advance`](Self::advance).
+    pub fn machine(&self) -> &Machine {
+        &self.replica.machine
+    }
+
+    /// What it was created with.
+    pub fn setup<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
+        Ok(serde_json::from_str(&self.setup)?)
+    }
+
+    /// Takes in other processes' events, then the deadlines that have passed, then `events`, up to
+    /// the first that is refused. After any error but a refusal, the run must be loaded again.
+    pub fn advance(&mut self, events: Vec<Event>) -> Result<(), StoreError> {
+        let (db, replica, now) = (write(&self.store.db)?, &mut self.replica, now());
+        replica.catch_up(&db, true)?;
+        while let Some(step) = replica.overdue(now) {
+            replica.append(&db, Event::TimerFired(step), now)??;
+        }
+        let mut verdict = Ok(());
+        for event in events {
+            if verdict.is_ok() {
+                verdict = replica.append(&db, event, now)?;
+            }
+        }
+        db.commit()?;
+        Ok(verdict?)
+    }
+
+    /// Whether there is anything for [`advance`](Self::advance) to take in.
+    pub(crate) fn is_behind(&self) -> Result<bool, StoreError> {
+        let Replica { id, seen, .. } = &self.replica;
+        let mut newer =
+            self.store.db.prepare_cached("SELECT 1 FROM events WHERE run = ?1 AND seq > ?2")?;
+        Ok(self.replica.overdue(now()).is_some() || newer.exists(params![id.as_str(), seen])?)
+    }
+
+    pub(crate) fn take_commands(&mut self) -> Vec<Command> {
+        std::mem::take(&mut self.replica.commands)
+    }
+}
+
+impl Store {
+    /// Fires the deadlines that have passed, so that a parked run is seen as it really stands.
+    /// Gives the errors of runs that could not be moved, which must not hide the others.
+    pub fn expire(&self) -> Result<Vec<StoreError>, StoreError> {
+        let mut query = self.db.prepare("SELECT id FROM runs WHERE due_ms <= ?1")?;
+        let due: Vec<RunId> =
+            query.query_map([now()], |row| row.get(0).map(RunId))?.collect::<Result<_, _>>()?;
+        let fire = |id| Run::load(Self::open(&self.directory)?, id)?.advance(Vec::new());
+        Ok(due.into_iter().filter_map(|id| fire(id).err()).collect())
+    }
+}
+
+impl Replica {
+    fn overdue(&self, now: i64) -> Option<u64> {
+        self.machine.next_timer().filter(|(deadline, _)| *deadline <= now).map(|(_, step)| step)
+    }
+
+    fn catch_up(&mut self, db: &Connection, keep_commands: bool) -> Result<(), StoreError> {
+        let mut query = db.prepare_cached(
+            "SELECT seq, at_ms, event FROM events WHERE run = ?1 AND seq > ?2 ORDER BY seq",
+        )?;
+        let mut rows = query.query(params![self.id.as_str(), self.seen])?;
+        while let Some(row) = rows.next()? {
+            let (seq, at, event): (i64, i64, String) = row.try_into()?;
+            self.seen += 1;
+            let broken = |cause: String| {
+                StoreError::Journal(self.id.clone(), format!("event {} {cause}", self.seen))
+            };
+            if seq != self.seen {
+                return Err(broken("is missing".into()));
+            }
+            let commands = self.machine.apply(serde_json::from_str(&event)?, at);
+            let commands = commands.map_err(|refusal| broken(format!("is refused: {refusal}")))?;
+            self.commands.extend(commands.into_iter().filter(|_| keep_commands));
+        }
+        Ok(())
+    }
+
+    fn append(
+        &mut self,
+        db: &Connection,
+        event: Event,
+        now: i64,
+    ) -> Result<Result<(), Refusal>, StoreError> {
+        let commands = match self.machine.apply(event.clone(), now) {
+            Ok(commands) => commands,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        self.seen += 1;
+        db.prepare_cached("INSERT INTO events VALUES (?1, ?2, ?3, ?4)")?.execute(params![
+            self.id.as_str(),
+            self.seen,
+            now,
+            serde_json::to_string(&event)?
+        ])?;
+        self.publish(db, commands, now).map(Ok)
+    }
+
+    /// Brings the tables that people read up to date.
+    fn publish(
+        &mut self,
+        db: &Connection,
+        commands: Vec<Command>,
+        now: i64,
+    ) -> Result<(), StoreError> {
+        let mut upsert = db.prepare_cached(
+            "INSERT INTO steps VALUES (?1, ?2, ?3, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET updated_ms = ?3, asks_until = ?4, record = ?5",
+        )?;
+        for command in &commands {
+            if let Command::Record(step) = command {
+                let asks = step.status == Status::Waiting && step.question.is_some();
+                let (until, record) =
+                    (step.deadline_ms.filter(|_| asks), serde_json::to_string(step)?);
+                upsert.execute(params![self.id.as_str(), step.visit.number, now, until, record])?;
+            }
+        }
+        let due = self.machine.next_timer().map(|(deadline, _)| deadline);
+        let ending = self.machine.ending().map(serde_json::to_string).transpose()?;
+        db.prepare_cached(
+            "UPDATE runs SET status = ?2, updated_ms = ?3, due_ms = ?4, ending = ?5 WHERE id = ?1",
+        )?
+        .execute(params![
+            self.id.as_str(),
+            self.machine.status().to_string(),
+            now,
+            due,
+            ending
+        ])?;
+        self.commands.extend(commands);
+        Ok(())
+    }
+}

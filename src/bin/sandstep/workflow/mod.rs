@@ -1,0 +1,73 @@
+//! The commands that check workflows and run them.
+
+mod answer;
+mod cancel;
+mod check;
+mod inbox;
+mod progress;
+mod run;
+mod run_dir;
+mod runs;
+mod session;
+mod signal;
+
+use std::process::ExitCode;
+
+use sandstep_protocol::Json;
+use sandstep_workflow::Data;
+
+use crate::failure::Failure;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a workflow
+    Run(Box<run::Args>),
+    /// Check a workflow without running it
+    Validate(check::ValidateArgs),
+    /// Print a workflow as a Mermaid flowchart
+    Graph(check::GraphArgs),
+    /// List runs, or show one step by step
+    Runs(runs::Args),
+    /// Go on with a run that was parked, or whose process ended
+    Resume(run::ResumeArgs),
+    /// End a run, and stop its containers
+    Cancel(cancel::Args),
+    /// Send a named signal to a run
+    Signal(signal::Args),
+    /// List the questions that runs have for people
+    Inbox(inbox::Args),
+    /// Answer a run's question
+    Answer(answer::Args),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Run(args) => run::start(*args).await,
+            Self::Validate(args) => check::validate(args),
+            Self::Graph(args) => check::graph(args),
+            Self::Runs(args) => runs::run(args),
+            Self::Resume(args) => run::resume(args).await,
+            Self::Cancel(args) => cancel::run(args).await,
+            Self::Signal(args) => signal::run(args),
+            Self::Inbox(args) => inbox::run(args),
+            Self::Answer(args) => answer::run(args),
+        }
+    }
+}
+
+/// A flag's JSON as a value of a run.
+fn data(json: Option<&Json>) -> Result<Option<Data>, Failure> {
+    let Some(json) = json else { return Ok(None) };
+    // Parsed, it can be many times the size of its text.
+    if json.as_str().len() > Data::MAX_BYTES {
+        return Err(Failure::Store(sandstep_workflow::Oversized::Bytes.into()));
+    }
+    json.read().map(Some).map_err(Failure::Input)
+}
+
+/// A deadline, to the second.
+fn moment(millis: Option<i64>) -> String {
+    let time = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+    time.map(|time| format!("{time:.0}")).unwrap_or_default()
+}

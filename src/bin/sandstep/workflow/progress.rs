@@ -1,0 +1,117 @@
+//! A run's progress on stderr: a line for each step, and the steps' own output between them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sandstep_interpreter::Observer;
+use sandstep_protocol::ClientError;
+use sandstep_workflow::spec::NodeType;
+use sandstep_workflow::{Status, Step, Visit};
+
+use crate::table::shortened;
+use crate::terminal;
+
+const DETAIL_WIDTH: usize = 200;
+const NOBODY: u64 = 0;
+
+pub struct Progress {
+    quiet: bool,
+    /// The command that shows this run's questions.
+    inbox: String,
+    /// The step whose line of output is unfinished.
+    mid_line: AtomicU64,
+}
+
+impl Progress {
+    pub fn new(quiet: bool, inbox: String) -> Self {
+        Self { quiet, inbox, mid_line: NOBODY.into() }
+    }
+
+    fn say(&self, visit: &Visit, what: &str) {
+        if !self.quiet {
+            self.mid_line.store(NOBODY, Ordering::Relaxed);
+            let attempt = if visit.attempt > 1 {
+                format!(", attempt {}", visit.attempt)
+            } else {
+                String::new()
+            };
+            terminal::note(format_args!("{}{attempt}: {what}", terminal::one_line(&visit.name())));
+        }
+    }
+}
+
+/// What there is to say of a step beyond its status, on one line.
+pub fn detail(step: &Step) -> String {
+    let output = |key| step.output.as_ref()?.get(key);
+    let text = match (&step.error, &step.signal, &step.question) {
+        (Some(error), ..) => error.clone(),
+        (_, Some(name), _) => format!("signal {name}"),
+        (.., Some(question)) => {
+            question.answers.iter().fold(question.title.clone(), |text, answer| {
+                format!("{text}; {}", super::inbox::said(answer))
+            })
+        }
+        _ if step.visit.node_type == NodeType::FanOut => {
+            let counts = ["succeeded", "failed", "skipped"]
+                .map(|key| Some(format!("{} {key}", output(key)?)));
+            counts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        }
+        _ => {
+            let pushed =
+                output("committedSha").and_then(|sha| Some(format!("; pushed {}", sha.as_str()?)));
+            let summary = output("summary").and_then(|summary| summary.as_str()).map(String::from);
+            summary
+                .into_iter()
+                .chain(pushed)
+                .chain(output("result").map(ToString::to_string))
+                .collect()
+        }
+    };
+    shortened(&text, DETAIL_WIDTH)
+}
+
+impl Observer for Progress {
+    fn step(&self, step: &Step) {
+        // These take no time, and a wide fan-out has thousands.
+        let is_instant =
+            matches!(step.visit.node_type, NodeType::Set | NodeType::Cond | NodeType::Terminate);
+        if self.quiet
+            || (is_instant && step.status == Status::Success && !step.visit.branch.is_empty())
+        {
+            return;
+        }
+        let mut line = step.status.to_string().to_lowercase().replace('_', " ");
+        if step.status == Status::Waiting {
+            line += &format!(" until {}", super::moment(step.deadline_ms));
+        }
+        line.extend(
+            Some(detail(step)).filter(|text| !text.is_empty()).map(|text| format!(": {text}")),
+        );
+        if step.status == Status::Waiting && step.question.is_some() {
+            line += &format!(" (see {})", self.inbox);
+        }
+        self.say(&step.visit, &line);
+    }
+
+    fn output(&self, visit: &Visit, text: &str) {
+        if self.quiet {
+            return;
+        }
+        let (name, mut shown) = (terminal::one_line(&visit.name()), String::new());
+        for piece in text.split_inclusive('\n') {
+            let writer = if piece.ends_with('\n') { NOBODY } else { visit.number };
+            match self.mid_line.swap(writer, Ordering::Relaxed) {
+                NOBODY => shown.extend([&name, " | ", piece]),
+                same if same == visit.number => shown.push_str(piece),
+                _ => shown.extend(["\n", &name, " | ", piece]),
+            }
+        }
+        terminal::echo(&shown);
+    }
+
+    fn delay(&self, visit: &Visit, cause: &ClientError) {
+        self.say(
+            visit,
+            &format!("will be sent again: {}", shortened(&cause.to_string(), DETAIL_WIDTH)),
+        );
+    }
+}

@@ -1,0 +1,172 @@
+//! Driving a run from this process: its runner, signals to the process, and the result.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use sandstep_interpreter::{Handlers, Lease, Run, RunId, Until, Workplace, drive};
+use sandstep_protocol::Client;
+use sandstep_workflow::{Data, Spec, Status};
+use serde::{Deserialize, Serialize};
+
+use super::progress::Progress;
+use super::run_dir::RunDir;
+use crate::failure::{Failure, status};
+use crate::interrupt::Interrupts;
+use crate::target::{Choice, Runner};
+use crate::{private_runner, terminal, values};
+
+/// What `resume` needs in order to go on as `run` began. The run store keeps it, as JSON.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub runner: Choice,
+    pub connection: String,
+    pub branch: String,
+}
+
+impl Setup {
+    pub fn handlers(&self, client: Option<Client>, patience: Duration) -> Handlers {
+        let (connection, branch) = (self.connection.clone(), self.branch.clone());
+        Handlers {
+            workplace: client.map(|client| Workplace { client, connection, branch, patience }),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Driving {
+    /// Once the run only waits, park it and exit
+    #[arg(long)]
+    detach: bool,
+    /// How long to wait for a runner that goes away, before leaving the run to be resumed
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::millis)]
+    runner_wait: u64,
+    /// Show neither progress nor the steps' output
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+pub struct Session {
+    runner: Option<Runner>,
+    interrupts: Interrupts,
+}
+
+impl Session {
+    /// Reaches or starts the runner, if the spec has a use for one.
+    pub async fn open(setup: &Setup, spec: &Spec, lease: &Lease) -> Result<Self, Failure> {
+        let interrupts = Interrupts::listen()?;
+        if spec.sandboxes().next().is_none() {
+            return Ok(Self { runner: None, interrupts });
+        }
+        let state = lease.directory().join("runner");
+        let unused = async {
+            private_runner::until_unused(&state).await;
+            Ok::<_, Failure>(())
+        };
+        interrupts.until(1, unused).await?;
+        let runner = setup.runner.open(Some(&state)).await?;
+        if runner.private.is_none() {
+            // A wrong --socket is a mistake to report at once, and not an outage to wait out.
+            interrupts.until(1, async { Ok::<_, Failure>(runner.client.policy().await?) }).await?;
+        }
+        Ok(Self { runner: Some(runner), interrupts })
+    }
+
+    pub async fn close(self) {
+        if let Some(runner) = self.runner {
+            runner.close().await;
+        }
+    }
+
+    pub async fn drive(
+        self,
+        mut run: Run,
+        lease: &Lease,
+        driving: &Driving,
+        runs: &RunDir,
+    ) -> Result<ExitCode, Failure> {
+        let progress = Progress::new(driving.quiet, runs.command("inbox", run.id()));
+        if !driving.quiet {
+            terminal::note(format_args!("run {}", run.id()));
+        }
+        let outcome = self.follow(&mut run, lease, driving, &progress).await;
+        terminal::end_line();
+        let concluded = conclude(&run);
+        self.close().await;
+        if !run.machine().status().is_final() {
+            terminal::note(format_args!("to go on: {}", runs.command("resume", run.id())));
+        }
+        match outcome {
+            Ok(()) => concluded,
+            Err(failure) => Ok(failure.report_plain()),
+        }
+    }
+
+    /// Ctrl-C cancels the run. A shutdown or a closed terminal only ends this process: a run that
+    /// waits for days must outlast those.
+    async fn follow(
+        &self,
+        run: &mut Run,
+        lease: &Lease,
+        driving: &Driving,
+        progress: &Progress,
+    ) -> Result<(), Failure> {
+        let interrupts = &self.interrupts;
+        let client = self.runner.as_ref().map(|runner| runner.client.clone());
+        let handlers =
+            run.setup::<Setup>()?.handlers(client, Duration::from_millis(driving.runner_wait));
+        let until = if driving.detach { Until::Waiting } else { Until::Ended };
+        let cancel = async {
+            interrupts.reached(1).await;
+            if !interrupts.began_with_ctrl_c() {
+                std::future::pending::<()>().await;
+            }
+            terminal::note("cancelling; interrupt again to leave without waiting");
+        };
+        let leave = async {
+            interrupts.reached(1).await;
+            interrupts.reached(if interrupts.began_with_ctrl_c() { 2 } else { 1 }).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = drive(run, lease, &handlers, progress, until, cancel) => Ok(outcome?),
+            () = leave => Err(Failure::Interrupted),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Standing<'a> {
+    id: &'a RunId,
+    status: Status,
+    /// Null until the run has ended.
+    result: Option<&'a Data>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+/// Prints where the run stands.
+pub fn print(run: &Run) -> Result<(), Failure> {
+    let ending = run.machine().ending();
+    terminal::print_json(&Standing {
+        id: run.id(),
+        status: run.machine().status(),
+        result: ending.map(|ending| &ending.result),
+        error: ending.and_then(|ending| ending.error.as_deref()),
+    })
+}
+
+/// The same, and whether that is a pass.
+pub fn conclude(run: &Run) -> Result<ExitCode, Failure> {
+    print(run).map(|()| status(matches!(run.machine().status(), Status::Success | Status::Waiting)))
+}
+
+/// The same after a signal or an answer, with a word if the run now has work and nobody to do it.
+pub fn acknowledge(run: &Run, runs: &RunDir) -> Result<ExitCode, Failure> {
+    if run.machine().status() == Status::Running && !run.store().is_driven(run.id()) {
+        terminal::note(format_args!(
+            "the run is parked; to go on: {}",
+            runs.command("resume", run.id())
+        ));
+    }
+    print(run).map(|()| ExitCode::SUCCESS)
+}

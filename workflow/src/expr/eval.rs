@@ -1,0 +1,85 @@
+//! From a tree to a value. `None` is a missing value.
+
+use super::{ExprError, Operator, Tree};
+use crate::{Data, path};
+
+type Found = Option<Data>;
+
+pub fn evaluate(tree: &Tree, context: &Data) -> Result<Found, ExprError> {
+    Ok(match tree {
+        Tree::Literal(value) => Some(value.clone()),
+        Tree::Path(keys) => path::lookup(context, keys),
+        Tree::Not(inner) => Some(Data::Bool(!is_true(&evaluate(inner, context)?))),
+        Tree::Negative(inner) => {
+            Some(Data::Number(-number(Operator::Subtract, &evaluate(inner, context)?)?))
+        }
+        Tree::Chain(first, rest) => {
+            let mut value = evaluate(first, context)?;
+            for (operator, next) in rest {
+                let against_null = [&**first, next].contains(&&Tree::Literal(Data::Null));
+                value = apply(*operator, value, || evaluate(next, context), against_null)?;
+            }
+            value
+        }
+    })
+}
+
+pub fn is_true(value: &Found) -> bool {
+    match value {
+        None | Some(Data::Null) => false,
+        Some(Data::Bool(value)) => *value,
+        Some(Data::Number(number)) => *number != 0.0,
+        Some(Data::Text(text)) => !text.is_empty(),
+        Some(Data::List(_) | Data::Object(_)) => true,
+    }
+}
+
+fn apply(
+    operator: Operator,
+    left: Found,
+    right: impl Fn() -> Result<Found, ExprError>,
+    against_null: bool,
+) -> Result<Found, ExprError> {
+    let numbers = || Ok::<_, ExprError>((number(operator, &left)?, number(operator, &right()?)?));
+    let compare = |holds: fn(&f64, &f64) -> bool| numbers().map(|(a, b)| Data::Bool(holds(&a, &b)));
+    let compute = |with: fn(f64, f64) -> f64| match numbers()? {
+        (_, 0.0) if operator == Operator::Divide => Err(ExprError::DivisionByZero),
+        (a, b) if with(a, b).is_finite() => Ok(Data::Number(with(a, b))),
+        _ => Err(ExprError::Overflow),
+    };
+    let equal = || {
+        right().map(|right| match against_null {
+            true => is_nothing(&left) && is_nothing(&right),
+            false => left == right,
+        })
+    };
+    Ok(Some(match operator {
+        Operator::Otherwise => return if is_nothing(&left) { right() } else { Ok(left) },
+        Operator::Or => Data::Bool(is_true(&left) || is_true(&right()?)),
+        Operator::And => Data::Bool(is_true(&left) && is_true(&right()?)),
+        Operator::Equal => Data::Bool(equal()?),
+        Operator::Unequal => Data::Bool(!equal()?),
+        Operator::AtMost => compare(f64::le)?,
+        Operator::AtLeast => compare(f64::ge)?,
+        Operator::Less => compare(f64::lt)?,
+        Operator::Greater => compare(f64::gt)?,
+        Operator::Add => compute(|a, b| a + b)?,
+        Operator::Subtract => compute(|a, b| a - b)?,
+        Operator::Multiply => compute(|a, b| a * b)?,
+        Operator::Divide => compute(|a, b| a / b)?,
+    }))
+}
+
+fn is_nothing(value: &Found) -> bool {
+    matches!(value, None | Some(Data::Null))
+}
+
+fn number(operator: Operator, value: &Found) -> Result<f64, ExprError> {
+    match value {
+        Some(Data::Number(number)) => Ok(*number),
+        other => Err(ExprError::NotANumber {
+            operator: operator.symbol(),
+            found: Data::kind(other.as_ref()),
+        }),
+    }
+}

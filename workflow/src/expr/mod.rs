@@ -1,0 +1,117 @@
+//! Expressions: paths, literals and operators, with no calls and no side effects.
+
+mod eval;
+mod parse;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::Data;
+use crate::cursor::SyntaxError;
+use crate::spec::Text;
+
+/// An expression over the run's context.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(from = "Text<1, 2000>")]
+#[schemars(with = "Text<1, 2000>")]
+pub struct Expression {
+    // A spec with a broken expression still has a graph to check and to draw.
+    tree: Result<Tree, SyntaxError>,
+}
+
+/// Why an expression has no value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ExprError {
+    /// It cannot be read.
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    /// An operator met something other than a number.
+    #[error("type error: {operator} needs numbers, and got {found}")]
+    NotANumber {
+        /// The operator.
+        operator: &'static str,
+        /// What it got.
+        found: &'static str,
+    },
+    /// A division by zero.
+    #[error("type error: division by zero")]
+    DivisionByZero,
+    /// A result that is not finite.
+    #[error("type error: the result is too large for a number")]
+    Overflow,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Tree {
+    Literal(Data),
+    Path(Vec<String>),
+    Not(Box<Tree>),
+    Negative(Box<Tree>),
+    /// Operators of one level, left to right. Flat, so that a long sum is not a deep tree.
+    Chain(Box<Tree>, Vec<(Operator, Tree)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operator {
+    Or,
+    And,
+    Otherwise,
+    Equal,
+    Unequal,
+    AtMost,
+    AtLeast,
+    Less,
+    Greater,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+impl Operator {
+    fn symbol(self) -> &'static str {
+        match self {
+            Self::Or => "||",
+            Self::And => "&&",
+            Self::Otherwise => "??",
+            Self::Equal => "==",
+            Self::Unequal => "!=",
+            Self::AtMost => "<=",
+            Self::AtLeast => ">=",
+            Self::Less => "<",
+            Self::Greater => ">",
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+        }
+    }
+}
+
+impl Expression {
+    /// Reads an expression. A syntax error is kept until it is asked for, or evaluated.
+    pub fn new(text: &str) -> Self {
+        Self { tree: parse::parse(text) }
+    }
+
+    /// What is wrong with its text, if anything.
+    pub fn syntax_error(&self) -> Option<&SyntaxError> {
+        self.tree.as_ref().err()
+    }
+
+    /// Its value, which is `None` for a missing one.
+    pub fn evaluate(&self, context: &Data) -> Result<Option<Data>, ExprError> {
+        eval::evaluate(self.tree.as_ref().map_err(Clone::clone)?, context)
+    }
+
+    /// Its value, read as true or false.
+    pub fn holds(&self, context: &Data) -> Result<bool, ExprError> {
+        Ok(eval::is_true(&self.evaluate(context)?))
+    }
+}
+
+impl From<Text<1, 2000>> for Expression {
+    fn from(text: Text<1, 2000>) -> Self {
+        Self::new(&text)
+    }
+}

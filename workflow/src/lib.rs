@@ -1,0 +1,29 @@
+//! Workflow specs, their validation, and a state machine that runs them.
+//!
+//! Nothing here does I/O, reads a clock or draws a random number. A [`Report`] reads and checks a
+//! spec; a [`Machine`] runs one, and leaves the work, the timers and the storage to its host.
+
+#![forbid(unsafe_code)]
+
+mod cursor;
+mod data;
+mod expr;
+mod machine;
+mod mermaid;
+mod path;
+mod question;
+pub mod spec;
+mod validate;
+
+pub use cursor::SyntaxError;
+pub use data::{Data, Fields, Measured, Oversized};
+pub use expr::{ExprError, Expression};
+pub use machine::{
+    Command, Ending, Event, Machine, Outcome, Refusal, Start, State, Status, Step, Task, Thrown,
+    Visit,
+};
+pub use mermaid::mermaid;
+pub use path::{ReadPath, WritePath};
+pub use question::{Answer, AnswerError, Ask, Question, Reply};
+pub use spec::Spec;
+pub use validate::{Catalog, Code, Finding, Place, Report, Severity, StepEntry};

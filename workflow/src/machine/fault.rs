@@ -1,0 +1,49 @@
+//! Failures that no `onFail` handles: they end the run, or the branch that they happen in.
+
+use crate::spec::{Binding, Bindings};
+use crate::{Data, ExprError, Oversized};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("{0}: {1}")]
+    Expression(String, ExprError),
+    #[error("the key {0:?} may not be written")]
+    Reserved(String),
+    #[error("the context cannot take this write: {0}")]
+    Context(Oversized),
+    #[error("{0}: {1}")]
+    Oversized(&'static str, Oversized),
+    #[error("over needs a list, and got {0}")]
+    NotAList(&'static str),
+    #[error("fan-outs are nested deeper than the limit of {0}")]
+    Nesting(usize),
+    #[error("the run has more than the limit of {0} branches under way")]
+    Branches(usize),
+    #[error("approverCount needs a whole number from 1 to {0}, and got {1}")]
+    Approvers(usize, String),
+    #[error("it has had the {0} visits that maxVisits allows")]
+    Exhausted(u32),
+}
+
+/// A binding's value. `field` says where it is, should it raise.
+pub(super) fn resolve(
+    binding: &Binding,
+    field: &str,
+    context: &Data,
+) -> Result<Option<Data>, Fault> {
+    binding.resolve(context).map_err(|error| Fault::Expression(field.to_owned(), error))
+}
+
+/// An object of the bindings that have a value.
+pub(super) fn resolve_all(
+    bindings: &Bindings,
+    field: &'static str,
+    context: &Data,
+) -> Result<Data, Fault> {
+    let entries = bindings.iter().map(|(key, binding)| match binding.resolve(context) {
+        Ok(value) => Ok((key.as_str(), value)),
+        Err(error) => Err(Fault::Expression(format!("{field}.{key}"), error)),
+    });
+    let object = Data::sparse(entries.collect::<Result<Vec<_>, _>>()?);
+    object.bounded().map_err(|limit| Fault::Oversized(field, limit))
+}

@@ -1,0 +1,209 @@
+//! The state machine: an event goes in, and commands come out.
+//!
+//! A run is a tree of threads. An event wakes one, which walks until it pauses or ends; an end
+//! wakes its parent. So an event costs only the nodes that it lets run, however wide the fan-out.
+//!
+//! A thread ends only after its children and its work have. When a fan-out or a run is over,
+//! nothing that it started is still running.
+//!
+//! The same spec, start, events and times always give the same commands. A host can therefore
+//! keep either the events or the [`State`].
+
+mod command;
+mod event;
+mod fan_out;
+mod fault;
+mod state;
+mod wait;
+mod walk;
+mod work;
+
+use std::sync::Arc;
+
+pub use command::{Command, Ending, Status, Step, Task, Visit};
+pub use event::{Event, Outcome, Refusal, Start, Thrown};
+pub use state::State;
+use state::{Doing, Next, ROOT, Thread};
+
+use crate::{Data, Oversized, Spec};
+
+/// One run of a spec.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    spec: Arc<Spec>,
+    state: State,
+}
+
+/// The handling of one event.
+struct Turn<'a> {
+    spec: &'a Spec,
+    state: &'a mut State,
+    now: i64,
+    commands: Vec<Command>,
+}
+
+impl Machine {
+    /// Begins a run. Times are in milliseconds since 1970.
+    pub fn start(
+        spec: Arc<Spec>,
+        start: Start,
+        now: i64,
+    ) -> Result<(Self, Vec<Command>), Oversized> {
+        let Start { id, request, workspace, max_transitions, fanout_concurrency } = start;
+        let context = Data::object([
+            ("request", request),
+            ("context", Data::object([("workspace", workspace)])),
+            ("nodes", Data::empty()),
+            ("workflow", Data::object([("id", id.as_str().into())])),
+        ])
+        .bounded()?;
+        let root = Thread {
+            id: ROOT,
+            parent: None,
+            branch: String::new(),
+            depth: 0,
+            context,
+            stopping: false,
+        };
+        let mut state = State { id, max_transitions, fanout_concurrency, ..State::default() };
+        let mut turn = Turn { spec: &spec, state: &mut state, now, commands: Vec::new() };
+        turn.proceed(root, Next::Enter(spec.entry().to_owned()));
+        let commands = turn.close();
+        Ok((Self { spec, state }, commands))
+    }
+
+    /// Takes a run up again. The spec must be the one that the state came from.
+    pub fn restore(spec: Arc<Spec>, state: State) -> Self {
+        Self { spec, state }
+    }
+
+    /// Takes an event that happened at `now`.
+    pub fn apply(&mut self, event: Event, now: i64) -> Result<Vec<Command>, Refusal> {
+        if let Some(ending) = self.ending() {
+            return Err(Refusal::Ended(ending.status));
+        }
+        let mut turn = Turn { spec: &self.spec, state: &mut self.state, now, commands: Vec::new() };
+        match event {
+            Event::Finished(step, outcome) => turn.finished(step, outcome)?,
+            Event::TimerFired(step) => turn.timed_out(step)?,
+            Event::Signal(name, payload) => turn.signalled(name, payload)?,
+            Event::Answer(step, answer) => turn.answered(step, answer)?,
+            Event::Cancel => _ = turn.state.halt.get_or_insert(Ending::empty(Status::Cancelled)),
+        }
+        Ok(turn.close())
+    }
+
+    /// The spec.
+    pub fn spec(&self) -> &Arc<Spec> {
+        &self.spec
+    }
+
+    /// All that must be kept to [`restore`](Self::restore) it.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// How it ended, if it has.
+    pub fn ending(&self) -> Option<&Ending> {
+        self.state.ending.as_ref()
+    }
+
+    /// Where it stands.
+    pub fn status(&self) -> Status {
+        match self.ending() {
+            Some(ending) => ending.status,
+            None if self.state.working.is_empty() => Status::Waiting,
+            None => Status::Running,
+        }
+    }
+
+    /// The deadline and the step of the timer that is due first.
+    pub fn next_timer(&self) -> Option<(i64, u64)> {
+        self.state.timers.first().copied()
+    }
+
+    /// The commands that are still in force, for a host that takes the run up again.
+    pub fn outstanding(&self) -> Vec<Command> {
+        let mut commands = Vec::new();
+        for (thread, doing) in self.state.threads.values() {
+            match doing {
+                Doing::Work(task) => {
+                    commands.push(Command::Dispatch(task.clone()));
+                    commands.extend(thread.stopping.then_some(Command::Stop(task.visit.number)));
+                }
+                Doing::Wait(step) => {
+                    commands.extend(
+                        step.deadline_ms.map(|at| Command::StartTimer(step.visit.number, at)),
+                    );
+                }
+                Doing::FanOut(_) => {}
+            }
+        }
+        commands
+    }
+
+    /// The steps that wait for a signal or a person, oldest first.
+    pub fn waits(&self) -> impl Iterator<Item = &Step> {
+        self.state.waiting.values().filter_map(|thread| match self.state.threads.get(thread)? {
+            (_, Doing::Wait(step)) => Some(&**step),
+            _ => None,
+        })
+    }
+}
+
+impl Turn<'_> {
+    fn record(&mut self, step: Step) {
+        self.commands.push(Command::Record(Box::new(step)));
+    }
+
+    /// Walks a thread, and then each ancestor that its end sets free.
+    fn proceed(&mut self, mut thread: Thread, mut next: Next) {
+        while let Some((ended, ending)) = self.walk(thread, next) {
+            let Some((parent, position)) = ended.parent else { return self.finish(ending) };
+            let Some((mut parent, Doing::FanOut(mut fan))) = self.state.threads.remove(&parent)
+            else {
+                return;
+            };
+            self.collect(&mut fan, position, ending, &ended.context);
+            next = self.spread(&mut parent, fan);
+            thread = parent;
+        }
+    }
+
+    /// Cancels a paused thread. True if it has ended; false if it has work that must stop first.
+    fn stop(&mut self, id: u64) -> bool {
+        let Some((mut thread, mut doing)) = self.state.threads.remove(&id) else { return true };
+        if !std::mem::replace(&mut thread.stopping, true) {
+            match &mut doing {
+                Doing::Work(task) => self.commands.push(Command::Stop(task.visit.number)),
+                Doing::Wait(step) => {
+                    self.end_wait(step);
+                    self.record(Step { status: Status::Cancelled, ..(**step).clone() });
+                    return true;
+                }
+                Doing::FanOut(fan) => {
+                    self.stop_branches(fan);
+                    if fan.live.is_empty() {
+                        self.record(Step::new(&fan.visit, Status::Cancelled));
+                        return true;
+                    }
+                }
+            }
+        }
+        self.state.threads.insert(id, (thread, doing));
+        false
+    }
+
+    fn finish(&mut self, ending: Ending) {
+        let ending = self.state.halt.take().unwrap_or(ending);
+        self.state.ending = Some(ending.clone());
+        self.commands.push(Command::Finish(ending));
+    }
+
+    fn close(mut self) -> Vec<Command> {
+        if self.state.halt.is_some() && self.stop(ROOT) {
+            self.finish(Ending::empty(Status::Cancelled));
+        }
+        self.commands
+    }
+}

@@ -1,0 +1,95 @@
+//! All that a run remembers between events.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::fault::Fault;
+use super::{Ending, Step, Task, Visit};
+use crate::{Data, WritePath};
+
+/// The thread that is the run itself.
+pub(super) const ROOT: u64 = 0;
+
+/// A run between two events. With its spec, it makes a [`Machine`](super::Machine) again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub(super) id: String,
+    pub(super) max_transitions: u32,
+    pub(super) fanout_concurrency: u32,
+    pub(super) transitions: u32,
+    pub(super) last_step: u64,
+    pub(super) last_thread: u64,
+    /// Every thread that has not ended, but for those that an event is moving.
+    pub(super) threads: BTreeMap<u64, (Thread, Doing)>,
+    /// The thread of each step whose work is under way.
+    pub(super) working: BTreeMap<u64, u64>,
+    /// The thread of each step that waits.
+    pub(super) waiting: BTreeMap<u64, u64>,
+    /// Deadline and step.
+    pub(super) timers: BTreeSet<(i64, u64)>,
+    /// The steps that wait for each signal. The lowest has waited longest.
+    pub(super) listeners: BTreeMap<String, BTreeSet<u64>>,
+    /// The last payload of each signal that came before its wait.
+    pub(super) early: BTreeMap<String, Data>,
+    /// How the run will end, once all its work has stopped.
+    pub(super) halt: Option<Ending>,
+    pub(super) ending: Option<Ending>,
+}
+
+/// The run, or one branch of a fan-out: a walk through the graph with a context of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Thread {
+    pub id: u64,
+    /// The thread that fanned out, and the position of this one's item.
+    pub parent: Option<(u64, usize)>,
+    pub branch: String,
+    pub depth: usize,
+    pub context: Data,
+    /// It has been cancelled, and ends when its work has.
+    pub stopping: bool,
+}
+
+/// Why a thread cannot go on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Doing {
+    Work(Task),
+    Wait(Box<Step>),
+    FanOut(Box<Fan>),
+}
+
+/// A fan-out under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Fan {
+    pub visit: Visit,
+    pub items: Data,
+    /// An entry for each branch that has started; null until it ends.
+    pub results: Vec<Data>,
+    pub result_bytes: usize,
+    pub succeeded: usize,
+    /// The thread of each branch that has not ended, by position.
+    pub live: BTreeMap<usize, u64>,
+    /// Why no more branches start.
+    pub failure: Option<String>,
+}
+
+/// What a thread does after a node.
+pub(super) enum Next {
+    Enter(String),
+    Pause(Doing),
+    End(Ending),
+}
+
+impl Thread {
+    pub fn write(&mut self, path: &WritePath, value: Option<Data>) -> Result<(), Fault> {
+        match path.reserved_key() {
+            Some(key) => Err(Fault::Reserved(key.to_owned())),
+            None => self.context.write(&path.keys(), value).map_err(Fault::Context),
+        }
+    }
+
+    /// Writes `nodes.NODE.KEY`.
+    pub fn note(&mut self, node: &str, key: &str, value: Option<Data>) -> Result<(), Fault> {
+        self.context.write(&["nodes", node, key], value).map_err(Fault::Context)
+    }
+}

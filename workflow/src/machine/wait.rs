@@ -1,0 +1,236 @@
+//! Waiting for signals and for people.
+
+use std::collections::BTreeSet;
+
+use super::fault::{Fault, resolve};
+use super::state::{Doing, Next, Thread};
+use super::{Command, Refusal, Status, Step, Turn, Visit};
+use crate::spec::{Approval, Heading, Human, Kind, NodeId, Patience, Signal};
+use crate::{Answer, AnswerError, Ask, Data, Question, Reply};
+
+const MAX_APPROVERS: usize = 100;
+
+impl Turn<'_> {
+    pub(super) fn listen(
+        &mut self,
+        thread: &mut Thread,
+        visit: &Visit,
+        signal: &Signal,
+        patience: &Patience,
+    ) -> Next {
+        let step =
+            Step { signal: Some(signal.name.to_string()), ..Step::new(visit, Status::Waiting) };
+        match self.state.early.remove(&*signal.name) {
+            Some(payload) => self.receive(thread, step, payload, Some(&signal.on_receive)),
+            None => self.begin_wait(thread, step, patience),
+        }
+    }
+
+    pub(super) fn ask(
+        &mut self,
+        thread: &Thread,
+        visit: &Visit,
+        human: &Human,
+        heading: &Heading,
+        patience: &Patience,
+    ) -> Result<Next, Fault> {
+        let (ask, shown) = match human {
+            Human::Approval(approval) => {
+                let approvers = approvers(approval, &thread.context)?;
+                let may_request_changes = approval.on_request_changes.is_some();
+                (Ask::Approval { approvers, may_request_changes }, approval.context_from.as_ref())
+            }
+            Human::Decision(decision) => (
+                Ask::Decision { options: decision.options.to_vec() },
+                decision.context_from.as_ref(),
+            ),
+            Human::Input(input) => (Ask::Input { fields: input.fields.to_vec() }, None),
+            Human::Review(review) => (Ask::Review, Some(&review.content_from)),
+        };
+        let question = Question {
+            title: heading.title.to_string(),
+            description: heading.description.as_deref().map(String::from),
+            content: shown.and_then(|path| path.read(&thread.context)),
+            ask,
+            answers: Vec::new(),
+        };
+        let step = Step { question: Some(question), ..Step::new(visit, Status::Waiting) };
+        Ok(self.begin_wait(thread, step, patience))
+    }
+
+    pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
+        let (thread, step) = self.wake(number)?;
+        let next = self.give_up(Step { status: Status::TimedOut, ..step });
+        self.proceed(thread, next);
+        Ok(())
+    }
+
+    pub(super) fn signalled(&mut self, name: String, payload: Data) -> Result<(), Refusal> {
+        let payload = payload.bounded()?;
+        let Some(&number) = self.state.listeners.get(&name).and_then(BTreeSet::first) else {
+            return self.keep(name, payload);
+        };
+        let (mut thread, step) = self.wake(number)?;
+        let edge = match &self.node(&step.visit.node).kind {
+            Kind::Signal(signal, _) => Some(&signal.on_receive),
+            _ => None,
+        };
+        let next = self.receive(&mut thread, step, payload, edge);
+        self.proceed(thread, next);
+        Ok(())
+    }
+
+    /// Only names that the spec has are kept, which bounds them and shows a sender's typo.
+    fn keep(&mut self, name: String, payload: Data) -> Result<(), Refusal> {
+        let known = self.spec.nodes().values().filter_map(|node| match &node.kind {
+            Kind::Signal(signal, _) => Some(&*signal.name),
+            _ => None,
+        });
+        let known: BTreeSet<&str> = known.collect();
+        if !known.contains(&*name) {
+            let list =
+                if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
+            return Err(Refusal::UnknownSignal(name, list));
+        }
+        self.state.early.insert(name, payload);
+        Ok(())
+    }
+
+    pub(super) fn answered(&mut self, number: u64, answer: Answer) -> Result<(), Refusal> {
+        let paused = self.state.waiting.get(&number).and_then(|id| self.state.threads.get_mut(id));
+        let Some((_, Doing::Wait(step))) = paused else { return Err(Refusal::NotWaiting(number)) };
+        let question = step.question.as_mut().ok_or(Refusal::NotWaiting(number))?;
+        let unmatched = match question.check(&answer) {
+            Ok(()) => None,
+            Err(error @ AnswerError::NoSuchOption(..)) => Some(error.to_string()),
+            Err(error) => return Err(error.into()),
+        };
+        question.answers.push(answer.clone());
+        if let (Ask::Approval { approvers, .. }, Reply::Approve) = (&question.ask, &answer.reply)
+            && question.answers.len() < *approvers
+        {
+            self.commands.push(Command::Record(step.clone()));
+            return Ok(());
+        }
+        let (mut thread, step) = self.wake(number)?;
+        let next = match (&self.node(&step.visit.node).kind, unmatched) {
+            (Kind::Human(human, ..), None) => {
+                self.receive(&mut thread, step, response(&answer), route(human, &answer.reply))
+            }
+            (_, error) => self.give_up(Step { status: Status::Failed, error, ..step }),
+        };
+        self.proceed(thread, next);
+        Ok(())
+    }
+
+    fn begin_wait(&mut self, thread: &Thread, step: Step, patience: &Patience) -> Next {
+        let (number, deadline) =
+            (step.visit.number, self.now.saturating_add(patience.timeout.millis()));
+        let step = Step { deadline_ms: Some(deadline), ..step };
+        self.state.waiting.insert(number, thread.id);
+        self.state.timers.insert((deadline, number));
+        if let Some(name) = &step.signal {
+            self.state.listeners.entry(name.clone()).or_default().insert(number);
+        }
+        self.record(step.clone());
+        self.commands.push(Command::StartTimer(number, deadline));
+        Next::Pause(Doing::Wait(Box::new(step)))
+    }
+
+    pub(super) fn end_wait(&mut self, step: &Step) {
+        let number = step.visit.number;
+        self.state.waiting.remove(&number);
+        self.state.timers.remove(&(step.deadline_ms.unwrap_or_default(), number));
+        if let Some(listeners) =
+            step.signal.as_ref().and_then(|name| self.state.listeners.get_mut(name))
+        {
+            listeners.remove(&number);
+        }
+        self.commands.push(Command::CancelTimer(number));
+    }
+
+    fn wake(&mut self, number: u64) -> Result<(Thread, Step), Refusal> {
+        let paused = self.state.waiting.get(&number).and_then(|id| self.state.threads.remove(id));
+        let Some((thread, Doing::Wait(step))) = paused else {
+            return Err(Refusal::NotWaiting(number));
+        };
+        self.end_wait(&step);
+        Ok((thread, *step))
+    }
+
+    fn receive(
+        &mut self,
+        thread: &mut Thread,
+        step: Step,
+        value: Data,
+        edge: Option<&NodeId>,
+    ) -> Next {
+        let store_as = self.node(&step.visit.node).store_as();
+        let written = thread
+            .note(&step.visit.node, "output", Some(value.clone()))
+            .and_then(|()| store_as.map_or(Ok(()), |path| thread.write(path, Some(value.clone()))));
+        if let Err(fault) = written {
+            return self.fail(&step.visit, fault);
+        }
+        self.record(Step { status: Status::Success, output: Some(value), ..step });
+        Next::along(edge)
+    }
+
+    fn give_up(&mut self, step: Step) -> Next {
+        let patience = self.node(&step.visit.node).patience();
+        self.record(step);
+        Next::along(patience.map(|patience| &patience.on_timeout))
+    }
+}
+
+/// A count that cannot be read is a failure: falling back to 1 would drop a second pair of eyes.
+fn approvers(approval: &Approval, context: &Data) -> Result<usize, Fault> {
+    let Some(binding) = &approval.approver_count else { return Ok(1) };
+    match resolve(binding, "approverCount", context)? {
+        Some(Data::Number(n))
+            if n.fract() == 0.0 && (1..=MAX_APPROVERS).contains(&(n as usize)) =>
+        {
+            Ok(n as usize)
+        }
+        Some(Data::Number(n)) => Err(Fault::Approvers(MAX_APPROVERS, n.to_string())),
+        other => Err(Fault::Approvers(MAX_APPROVERS, Data::kind(other.as_ref()).into())),
+    }
+}
+
+/// The edge of an answer that fits its question.
+fn route<'a>(human: &'a Human, reply: &Reply) -> Option<&'a NodeId> {
+    match (human, reply) {
+        (Human::Approval(approval), Reply::Approve) => Some(&approval.on_approve),
+        (Human::Approval(approval), Reply::RequestChanges) => approval.on_request_changes.as_ref(),
+        (Human::Approval(approval), _) => Some(&approval.on_reject),
+        (Human::Decision(decision), _) => {
+            let is_chosen = |value: &str| matches!(reply, Reply::Choose(chosen) if chosen == value);
+            decision
+                .options
+                .iter()
+                .find(|choice| is_chosen(&choice.value))
+                .map(|choice| &choice.next)
+        }
+        (Human::Input(input), _) => Some(&input.on_submit),
+        (Human::Review(review), _) => Some(&review.on_submit),
+    }
+}
+
+/// What the workflow sees of an answer. The comment on a yes or a no stays in the record.
+fn response(answer: &Answer) -> Data {
+    let note = answer.note().map(Data::from);
+    let (action, value, comment) = match &answer.reply {
+        Reply::Approve => (Some("approve"), None, None),
+        Reply::Reject => (Some("reject"), None, None),
+        Reply::RequestChanges => (Some("request_changes"), None, note),
+        Reply::Choose(value) => (None, Some(value.as_str().into()), None),
+        Reply::Form(answers) => (None, Some(answers.clone()), None),
+        Reply::Reviewed => (None, note, None),
+    };
+    Data::sparse([
+        ("action", action.map(Data::from)),
+        ("value", value),
+        ("comment", comment),
+        ("resolvedBy", Some(answer.by.as_str().into())),
+    ])
+}

@@ -1,0 +1,127 @@
+//! From node to node: the transition cap, visit counts, and the nodes that take no time.
+
+use super::fault::{Fault, resolve, resolve_all};
+use super::state::{Next, Thread};
+use super::{Ending, Status, Step, Turn, Visit};
+use crate::spec::{Detour, Kind, Node, NodeId};
+use crate::{Data, path};
+
+impl Next {
+    /// A node with no `next` ends its thread well.
+    pub(super) fn along(edge: Option<&NodeId>) -> Self {
+        edge.map_or(Self::End(Ending::empty(Status::Success)), |id| Self::Enter(id.to_string()))
+    }
+
+    pub(super) fn detour(detour: &Detour) -> Self {
+        match detour {
+            Detour::Node(id) => Self::along(Some(id)),
+            Detour::End(exit) => Self::End(Ending {
+                result: Data::sparse([("message", exit.message.as_deref().map(Data::from))]),
+                ..Ending::empty(exit.status.into())
+            }),
+        }
+    }
+}
+
+impl<'a> Turn<'a> {
+    /// Moves a thread until it pauses, or ends and is given back.
+    pub(super) fn walk(&mut self, mut thread: Thread, mut next: Next) -> Option<(Thread, Ending)> {
+        loop {
+            next = match next {
+                Next::Enter(id) => self.enter(&mut thread, id),
+                Next::End(ending) => return Some((thread, ending)),
+                Next::Pause(doing) => {
+                    self.state.threads.insert(thread.id, (thread, doing));
+                    return None;
+                }
+            }
+        }
+    }
+
+    pub(super) fn node(&self, id: &str) -> &'a Node {
+        &self.spec.nodes()[id]
+    }
+
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.state.last_step += 1;
+        self.state.last_step
+    }
+
+    /// Records a fault against its step, and ends the thread.
+    pub(super) fn fail(&mut self, visit: &Visit, fault: Fault) -> Next {
+        self.record(Step::failed(visit, &fault));
+        Next::End(Ending::failure(&visit.node, fault))
+    }
+
+    fn enter(&mut self, thread: &mut Thread, id: String) -> Next {
+        let cap = self.state.max_transitions;
+        if self.state.transitions >= cap {
+            let cause = format!(
+                "the run has made its limit of {cap} transitions, and may be in an endless loop"
+            );
+            return Next::End(self.state.halt.get_or_insert(Ending::failure(&id, cause)).clone());
+        }
+        self.state.transitions += 1;
+        let (node, number, branch) = (self.node(&id), self.next_number(), thread.branch.clone());
+        let visit = Visit { number, branch, node: id, node_type: node.node_type, attempt: 1 };
+        let next = match (count_visit(thread, &visit.node, node), &node.common.on_exhausted) {
+            (Ok(()), _) => self.run(thread, &visit, node),
+            (Err(fault @ Fault::Exhausted(_)), Some(detour)) => {
+                self.record(Step { status: Status::Skipped, ..Step::failed(&visit, fault) });
+                Ok(Next::detour(detour))
+            }
+            (Err(fault), _) => Err(fault),
+        };
+        next.unwrap_or_else(|fault| self.fail(&visit, fault))
+    }
+
+    fn run(&mut self, thread: &mut Thread, visit: &Visit, node: &Node) -> Result<Next, Fault> {
+        let next = match &node.kind {
+            Kind::Dispatch(action, handling) => {
+                return self.begin_work(thread, visit, action, handling);
+            }
+            Kind::FanOut(fan_out) => return self.fan_out(thread, visit, fan_out),
+            Kind::Signal(signal, patience) => {
+                return Ok(self.listen(thread, visit, signal, patience));
+            }
+            Kind::Human(human, heading, patience) => {
+                return self.ask(thread, visit, human, heading, patience);
+            }
+            Kind::Set(set) => {
+                for (path, binding) in set.values.iter() {
+                    let value = resolve(binding, path.as_ref(), &thread.context)?;
+                    thread.write(path, value)?;
+                }
+                Next::along(set.next.as_ref())
+            }
+            Kind::Cond(cond) => match cond.expr.holds(&thread.context) {
+                Ok(holds) => Next::along(Some(if holds { &cond.on_true } else { &cond.on_false })),
+                Err(error) => return Err(Fault::Expression("expr".into(), error)),
+            },
+            Kind::Terminate(end) => {
+                let result = resolve_all(&end.result, "result", &thread.context)?;
+                self.record(Step::new(visit, end.status.into()));
+                return Ok(Next::End(Ending { result, ..Ending::empty(end.status.into()) }));
+            }
+        };
+        self.record(Step::new(visit, Status::Success));
+        Ok(next)
+    }
+}
+
+fn count_visit(thread: &mut Thread, id: &str, node: &Node) -> Result<(), Fault> {
+    if let Some(most) = node.common.max_visits {
+        let visits = match path::lookup(&thread.context, &["nodes", id, "visits"]) {
+            Some(Data::Number(visits)) => visits,
+            _ => 0.0,
+        };
+        if visits >= most.get().into() {
+            return Err(Fault::Exhausted(most.get()));
+        }
+        thread.note(id, "visits", Some(Data::Number(visits + 1.0)))?;
+    }
+    node.common
+        .reset_visits
+        .iter()
+        .try_for_each(|other| thread.note(other, "visits", Some(0.into())))
+}

@@ -1,0 +1,125 @@
+//! Dispatch nodes: attempts, and what a failure leads to.
+
+use super::fault::{Fault, resolve, resolve_all};
+use super::state::{Doing, Next, Thread};
+use super::{Command, Ending, Outcome, Refusal, Status, Step, Task, Thrown, Turn, Visit};
+use crate::Data;
+use crate::spec::{Action, Handling, Kind, OnError, OnFail};
+
+impl Turn<'_> {
+    pub(super) fn begin_work(
+        &mut self,
+        thread: &Thread,
+        visit: &Visit,
+        action: &Action,
+        handling: &Handling,
+    ) -> Result<Next, Fault> {
+        let context = &thread.context;
+        let mut inputs = resolve_all(&handling.inputs, "inputs", context)?;
+        if let Action::Eval(eval) = action {
+            let branch = eval.candidate_ref.as_ref().map(|b| resolve(b, "candidateRef", context));
+            inputs = Data::sparse([
+                ("target", resolve(&eval.target, "target", context)?),
+                ("candidateRef", branch.transpose()?.flatten()),
+            ]);
+        }
+        Ok(self.dispatch(thread, visit.clone(), inputs))
+    }
+
+    fn dispatch(&mut self, thread: &Thread, visit: Visit, inputs: Data) -> Next {
+        self.record(Step::new(&visit, Status::Running));
+        self.state.working.insert(visit.number, thread.id);
+        let task = Task { key: format!("{}/{}", self.state.id, visit.number), visit, inputs };
+        self.commands.push(Command::Dispatch(task.clone()));
+        Next::Pause(Doing::Work(task))
+    }
+
+    pub(super) fn finished(&mut self, number: u64, outcome: Outcome) -> Result<(), Refusal> {
+        let paused =
+            self.state.working.remove(&number).and_then(|id| self.state.threads.remove(&id));
+        let Some((mut thread, Doing::Work(task))) = paused else {
+            return Err(Refusal::NotWaiting(number));
+        };
+        let (step, permanent) = judge(&task.visit, outcome);
+        let next = match &self.node(&task.visit.node).kind {
+            Kind::Dispatch(_, handling) if !thread.stopping => {
+                let visit = task.visit.clone();
+                let next = self.handle(&mut thread, task, handling, step, permanent);
+                next.unwrap_or_else(|fault| self.fail(&visit, fault))
+            }
+            _ => {
+                // Work that got to its end first, such as a push, is on record as what it was.
+                let status = if step.output.is_some() { step.status } else { Status::Cancelled };
+                self.record(Step { status, ..step });
+                Next::End(Ending::empty(Status::Cancelled))
+            }
+        };
+        self.proceed(thread, next);
+        Ok(())
+    }
+
+    fn handle(
+        &mut self,
+        thread: &mut Thread,
+        task: Task,
+        handling: &Handling,
+        step: Step,
+        permanent: bool,
+    ) -> Result<Next, Fault> {
+        let (output, error) = (step.output.clone(), step.error.clone());
+        let threw = output.is_none();
+        let skips =
+            threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
+        self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });
+
+        let Task { visit, inputs, .. } = task;
+        let has_retry = matches!(handling.on_fail, OnFail::Retry(most) if visit.attempt <= most);
+        if error.is_some() && has_retry && !permanent && !skips {
+            let retry = Visit { number: self.next_number(), attempt: visit.attempt + 1, ..visit };
+            return Ok(self.dispatch(thread, retry, inputs));
+        }
+
+        let output = output.unwrap_or_default();
+        thread.note(&visit.node, "output", Some(output.clone()))?;
+        // Also clears the error of an earlier visit, which would make this one look failed.
+        let kept = error.as_deref().filter(|_| threw || handling.on_failure.is_some());
+        thread.note(&visit.node, "error", kept.map(Data::from))?;
+        Ok(match (error, &handling.on_failure) {
+            (Some(_), Some(detour)) => Next::detour(detour),
+            (Some(error), None) if !skips && handling.on_fail != OnFail::Warn => {
+                Next::End(Ending::failure(&visit.node, error))
+            }
+            _ => {
+                if let Some(path) = &handling.store_as {
+                    thread.write(path, Some(output))?;
+                }
+                Next::along(handling.next.as_ref())
+            }
+        })
+    }
+}
+
+/// The attempt's record, and whether a retry would be pointless.
+fn judge(visit: &Visit, outcome: Outcome) -> (Step, bool) {
+    let output = match outcome {
+        Outcome::Output(output) => output
+            .bounded()
+            .map_err(|limit| Thrown::permanent(format!("its output cannot be kept: {limit}"))),
+        Outcome::Thrown(thrown) => Err(thrown),
+    };
+    match output {
+        Err(Thrown { message, permanent, job_id }) => {
+            (Step { job_id, ..Step::failed(visit, message) }, permanent)
+        }
+        Ok(output) => {
+            let text = |key| output.get(key).and_then(Data::as_str);
+            let step = match output.get("passed") {
+                Some(Data::Bool(false)) => {
+                    Step::failed(visit, text("summary").unwrap_or("it did not pass"))
+                }
+                _ => Step::new(visit, Status::Success),
+            };
+            (Step { job_id: text("jobId").map(String::from), output: Some(output), ..step }, false)
+        }
+    }
+}

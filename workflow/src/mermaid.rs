@@ -1,0 +1,75 @@
+//! A spec as a Mermaid flowchart.
+
+use indexmap::IndexMap;
+
+use crate::spec::{Detour, Kind, Node};
+use crate::{Spec, Status};
+
+/// Draws the spec. Its ids and titles appear only as quoted, escaped labels.
+pub fn mermaid(spec: &Spec) -> String {
+    let name = |id: &str| format!("n{}", spec.nodes().get_index_of(id).unwrap_or_default());
+    let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
+    let mut edges = vec![format!("start --> {}", name(spec.entry()))];
+    for (id, node) in spec.nodes() {
+        let from = name(id);
+        let group = groups.entry(node.common.group.as_deref().unwrap_or_default()).or_default();
+        group.push(format!("{from}{}", shape(id, node)));
+        for edge in node.edges() {
+            let arrow = match (edge.field, edge.option) {
+                ("next", _) => "-->".to_owned(),
+                ("subgraph", _) => r#"==>|"each item"|"#.to_owned(),
+                (field @ ("onTimeout" | "onFailure" | "onExhausted"), _) => {
+                    format!(r#"-.->|"{field}"|"#)
+                }
+                (_, Some((_, label))) | (label, None) => format!(r#"-->|"{}"|"#, escaped(label)),
+            };
+            edges.push(format!("{from} {arrow} {}", name(edge.to)));
+        }
+        for (field, detour) in node.detours() {
+            if let Detour::End(exit) = detour {
+                let status = Status::from(exit.status);
+                edges.push(format!(r#"{from} -.->|"{field}"| {from}{field}(["{status}"])"#));
+            }
+        }
+    }
+    let mut lines = vec![r#"start(("start"))"#.to_owned()];
+    for (position, (group, nodes)) in groups.into_iter().enumerate() {
+        if group.is_empty() {
+            lines.extend(nodes);
+            continue;
+        }
+        lines.push(format!(r#"subgraph g{position}["{}"]"#, escaped(group)));
+        lines.extend(nodes.iter().map(|node| format!("  {node}")));
+        lines.push("end".into());
+    }
+    lines
+        .iter()
+        .chain(&edges)
+        .fold("flowchart TD\n".into(), |chart, line| chart + "  " + line + "\n")
+}
+
+fn shape(id: &str, node: &Node) -> String {
+    let (open, close) = match node.kind {
+        Kind::Cond(_) => ("{", "}"),
+        Kind::Terminate(_) => ("([", "])"),
+        Kind::FanOut(_) => ("[[", "]]"),
+        Kind::Signal(..) | Kind::Human(..) => ("[/", "/]"),
+        Kind::Dispatch(..) | Kind::Set(_) => ("[", "]"),
+    };
+    let detail = match &node.kind {
+        Kind::Terminate(end) => Status::from(end.status).to_string(),
+        _ => node.node_type.to_string(),
+    };
+    let title = node.title.as_deref().filter(|title| !title.is_empty());
+    format!(r#"{open}"{}<br/>{detail}"{close}"#, escaped(title.unwrap_or(id)))
+}
+
+/// Mermaid reads HTML, Markdown and directives inside labels, so all but plain words become entities.
+fn escaped(text: &str) -> String {
+    let spell = |c: char| match c {
+        _ if c.is_alphanumeric() || " ,.?-".contains(c) => c.to_string(),
+        _ if c.is_control() => " ".to_owned(),
+        _ => format!("#{};", u32::from(c)),
+    };
+    text.chars().map(spell).collect()
+}

@@ -1,0 +1,91 @@
+//! The nodes that run in a sandbox.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Cpus, List, Memory, Text, Whole};
+use crate::Data;
+
+/// The container that a node runs in.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Sandbox {
+    /// An image that the connection's team may run.
+    pub image: Text<1, 512>,
+    /// What it can reach. `none` by default.
+    pub network: Option<Network>,
+    /// Its memory limit. `512m` by default.
+    pub memory: Option<Memory>,
+    /// Its CPU limit. 1 by default.
+    pub cpus: Option<Cpus>,
+    /// Its time limit. 10 minutes by default, and cut to 50.
+    pub timeout_ms: Option<Whole<1000, 3_600_000>>,
+    /// Variables for the command.
+    pub env: Option<BTreeMap<String, String>>,
+    /// The team's secrets to deliver, each as the variable of its name.
+    #[serde(default)]
+    pub secrets: List<Text<1, 256>, 0, 256>,
+    /// For an editor's own use. The container does not get it.
+    pub config: Option<Data>,
+}
+
+/// What a container can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    /// Nothing.
+    None,
+    /// The hosts on its team's allowlist.
+    Egress,
+}
+
+/// Runs a command on a checkout, then commits and pushes what it changed.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Shell {
+    /// Run by `sh -c` in `/workspace/repo`.
+    pub command: Text<1, 8000>,
+    /// With `false`, the changes are stored as a patch and nothing is pushed.
+    pub push: Option<bool>,
+}
+
+/// Runs an image that takes JSON and answers with JSON.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerStep {
+    /// Run by `sh -c`. Without it, the image's entrypoint runs.
+    pub command: Option<Text<1, 8000>>,
+    /// How the result comes back. `stdout` by default.
+    pub transport: Option<Transport>,
+    /// Required by the `sidecar` transport.
+    pub sidecar: Option<Sidecar>,
+    /// Deliver the inputs as the file `$CONTAINER_STEP_INPUT_FILE`. Needed past 128 KiB.
+    pub input_file: Option<bool>,
+}
+
+/// How a container step returns its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// It prints one JSON value.
+    Stdout,
+    /// It prints one JSON event a line.
+    Ndjson,
+    /// It serves HTTP, and the inputs are posted to it.
+    Sidecar,
+}
+
+/// Where a sidecar listens.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", expecting = "an object with a port")]
+pub struct Sidecar {
+    /// Its TCP port.
+    pub port: Whole<1, 65535>,
+    /// Where the inputs are posted. `/` by default.
+    pub request_path: Option<Text<1, 2048>>,
+    /// Polled until it answers 2xx. The request path by default.
+    pub readiness_path: Option<Text<1, 2048>>,
+    /// How long it may take to get ready. 30 seconds by default.
+    pub ready_timeout_ms: Option<Whole<1000, 300_000>>,
+}

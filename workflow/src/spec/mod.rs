@@ -1,0 +1,75 @@
+//! A workflow spec: a graph of nodes.
+//!
+//! A node is made of parts that are each read from the same JSON object. `#[serde(flatten)]` would
+//! do that too, but loses the place of an error. The doc comments of the parts' fields are also
+//! the descriptions in the JSON Schema.
+
+mod binding;
+mod bounded;
+mod container;
+mod dispatch;
+mod flow;
+mod named;
+mod node;
+mod quantity;
+pub(crate) mod read;
+mod schema;
+pub(crate) mod source;
+mod unknown;
+mod waits;
+
+use indexmap::IndexMap;
+
+pub use binding::{Binding, Bindings};
+pub use bounded::{List, Text, Whole};
+pub use container::{ContainerStep, Network, Sandbox, Shell, Sidecar, Transport};
+pub use dispatch::{Action, Handling, OnError, OnFail};
+pub use flow::{Cond, Detour, Exit, FanOut, OnBranchFail, Set, Terminate, Verdict};
+pub use named::{Agent, Assertion, Eval, Mcp, Scorer, Step};
+pub use node::{Common, Edge, Kind, Node, NodeType};
+pub use quantity::{Cpus, Memory, Timeout};
+pub use schema::json_schema;
+pub use waits::{
+    Approval, Choice, Decision, Field, FieldKind, Heading, Human, Input, Patience, Review, Signal,
+};
+
+/// The key of a node in `nodes`.
+pub type NodeId = Text<1, 64>;
+
+/// A spec that fits the schema. Its entry and all its edges lead to nodes that it has.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    name: String,
+    entry: String,
+    nodes: IndexMap<String, Node>,
+}
+
+impl Spec {
+    /// The size of the largest spec.
+    pub const MAX_BYTES: usize = 4 << 20;
+    /// The most nodes that one may have.
+    pub const MAX_NODES: usize = 2000;
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The id of its first node.
+    pub fn entry(&self) -> &str {
+        &self.entry
+    }
+
+    /// Its nodes by id, in the file's order.
+    pub fn nodes(&self) -> &IndexMap<String, Node> {
+        &self.nodes
+    }
+
+    /// The nodes that run in a container, each with its id.
+    pub fn sandboxes(&self) -> impl Iterator<Item = (&str, &Sandbox)> {
+        self.nodes.iter().filter_map(|(id, node)| match node.action()? {
+            Action::Shell(_, sandbox) | Action::Container(_, sandbox) => Some((&**id, sandbox)),
+            _ => None,
+        })
+    }
+}

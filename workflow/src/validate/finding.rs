@@ -1,0 +1,172 @@
+//! Something wrong with a spec, and where.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+/// A message may quote the spec, and a spec's strings can be long.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// The kinds of finding. A code keeps its meaning in every release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    /// It is not JSON, does not fit the schema, or has an edge to no node.
+    InvalidSpec,
+    /// An expression cannot be read.
+    ExprSyntax,
+    /// No terminate can be reached.
+    NoTerminal,
+    /// A write path has a key that may not be written.
+    ReservedPathSegment,
+    /// The catalog keeps this step from specs.
+    InternalStep,
+    /// The policy would refuse the image.
+    ImageNotAllowed,
+    /// The policy gives the team no egress.
+    EgressNotAllowed,
+    /// The policy gives the team no such secret.
+    SecretNotAllowed,
+    /// The policy would refuse the memory limit.
+    LimitNotAllowed,
+    /// No way leads to the node.
+    Unreachable,
+    /// No way leads from the node to a terminate.
+    NodeCantTerminate,
+    /// A path reads from a node that does not exist.
+    UnknownNodeRef,
+    /// The catalog has no such step.
+    UnknownStep,
+    /// A step lacks a setting that it requires.
+    MissingConfig,
+    /// A node type does what this step does.
+    StepHasTypedNode,
+    /// The field is known, and has no effect.
+    IgnoredField,
+    /// The field is not known.
+    UnknownField,
+    /// A branch can walk out of its fan-out.
+    FanoutLeak,
+    /// Branches that run together wait for one signal name.
+    SignalSharedAcrossBranches,
+    /// Only branches can reach a terminate.
+    TerminalInSubgraphOnly,
+    /// A group's nodes are not connected.
+    GroupNotContiguous,
+    /// A tool can be called before the run has declared what kind of action that is.
+    WriteWithoutPolicy,
+}
+
+/// As JSON spells it.
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The spec may not run.
+    Error,
+    /// It may, but probably not as it was meant to.
+    Warning,
+}
+
+/// The keys that lead to a value in a spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Place(Vec<Arc<str>>);
+
+impl Place {
+    /// A node's place.
+    pub fn node(id: &str) -> Self {
+        Self(vec!["nodes".into(), id.into()])
+    }
+
+    /// The place of a field or an item of this one.
+    pub fn at(&self, key: impl ToString) -> Self {
+        Self([&self.0[..], &[key.to_string().into()]].concat())
+    }
+
+    pub(crate) fn parent(&self) -> Option<Self> {
+        self.0.split_last().map(|(_, before)| Self(before.to_vec()))
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// In the notation of a path to read.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, key) in self.0.iter().enumerate() {
+            let is_plain = key.chars().all(|c| c.is_alphanumeric() || "_-$".contains(c));
+            match key.parse::<usize>() {
+                Ok(_) => write!(f, "[{key}]"),
+                Err(_) if key.is_empty() || !is_plain => write!(f, "[{key:?}]"),
+                Err(_) if position == 0 => f.write_str(key),
+                Err(_) => write!(f, ".{key}"),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+/// One thing that is wrong with a spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// How much it matters.
+    pub severity: Severity,
+    /// For programs.
+    pub code: Code,
+    /// The value that it is about.
+    pub path: Place,
+    /// That value's line, from 1.
+    pub line: usize,
+    /// Its column, from 1.
+    pub column: usize,
+    /// For people.
+    pub message: String,
+}
+
+impl Finding {
+    /// A finding that a [`Report`](super::Report) has yet to give a line and a column.
+    pub fn new(code: Code, path: Place, message: impl ToString) -> Self {
+        use Code::*;
+        let severity = match code {
+            InvalidSpec | ExprSyntax | NoTerminal | ReservedPathSegment | InternalStep
+            | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | LimitNotAllowed => {
+                Severity::Error
+            }
+            _ => Severity::Warning,
+        };
+        let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
+        Self { severity, code, path, line: 0, column: 0, message }
+    }
+
+    pub(crate) fn on(self, (line, column): (usize, usize)) -> Self {
+        Self { line, column, ..self }
+    }
+}
+
+/// As a compiler would print it after the file's name and a colon.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { severity, code, path, line, column, message } = self;
+        write!(f, "{line}:{column}: ")?;
+        severity.serialize(&mut *f)?;
+        match path.depth() {
+            0 => write!(f, " {code}: {message}"),
+            _ => write!(f, " {code}: {path}: {message}"),
+        }
+    }
+}

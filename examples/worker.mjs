@@ -23,8 +23,8 @@ const attempt = async (socketPath, kind, request, key) => {
   const [response] = await once(call.end(request), "response");
   for await (const line of createInterface({ input: response })) {
     const event = JSON.parse(line);
-    if (event.result || event.error) return event.result ?? { error: event.error };
-    process.stderr.write(event.data ?? "");
+    if (event.result || event.error) return event.result || { error: event.error };
+    process.stderr.write(event.data || "");
   }
   throw new Error("the runner hung up");
 };
@@ -39,13 +39,14 @@ const runStep = async (socketPath, kind, request) => {
     const answer = await attempt(socketPath, kind, request, key).catch((cause) => ({
       error: { message: String(cause), retryable: true },
     }));
-    if (!answer.error?.retryable || tries === TRIES) return answer;
+    if (!answer.error || !answer.error.retryable || tries === TRIES) return answer;
     await sleep(1000 * (2 ** tries - 1));
   }
 };
 
 const [socketPath, kind, request] = process.argv.slice(2);
 if (!request) throw new Error("usage: node worker.mjs SOCKET shell|container-step REQUEST_JSON");
-const answer = await runStep(socketPath, kind, request);
-console.log(JSON.stringify(answer));
-process.exitCode = answer.error || answer.passed === false ? 1 : 0;
+runStep(socketPath, kind, request).then((answer) => {
+  console.log(JSON.stringify(answer));
+  process.exitCode = answer.error || answer.passed === false ? 1 : 0;
+});

@@ -7,7 +7,12 @@ use sandstep_workflow::{Code, Finding, Place, Spec};
 /// The images, egress, secrets and memory limits that the spec asks for and the team may not have.
 /// An image that comes from a shell node's inputs is known only when the node runs.
 pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
-    spec.sandboxes().flat_map(|(id, sandbox)| of_node(&Place::node(id), sandbox, team)).collect()
+    let nodes = spec.sandboxes().flat_map(|(id, sandbox)| of_node(&Place::node(id), sandbox, team));
+    let steps = spec.step_images().filter_map(|(id, image)| {
+        let why = objection(ImageRef::parse(image), |image| team.admit_image(&image))?;
+        Some(Finding::new(Code::ImageNotAllowed, Place::node(id).at("config").at("image"), why))
+    });
+    nodes.chain(steps).collect()
 }
 
 fn of_node(place: &Place, sandbox: &Sandbox, team: &Team) -> Vec<Finding> {

@@ -104,7 +104,7 @@ fn commit_removed_during_the_step_is_not_brought_back() {
 fn server_that_dies_during_the_step_loses_no_work() {
     let (site, server) = behind_git_daemon("");
     let output = edit_while(&site, || drop(server));
-    assert_edit_kept_as_patch(&site, &output, "127.0.0.1");
+    assert_edit_kept_as_patch(&site, &output, "the git server cannot be reached");
 
     site.run(&Step::shell(EDIT)).error("CHECKOUT_FAILED");
     site.runner.assert_nothing_left();

@@ -4,6 +4,8 @@
 //! list and object knows its size and depth: sharing would otherwise let a short loop double a
 //! value until no machine could write it out.
 
+mod read;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -209,7 +211,7 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Value::deserialize(from).map(Self::from)
+        from.deserialize_any(read::Any)
     }
 }
 

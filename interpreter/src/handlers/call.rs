@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use sandstep_protocol::{ApiError, Call, ClientError, ErrorCode, Event, JobQuery, JobState, Json};
-use sandstep_workflow::{Outcome, Task, Thrown};
+use sandstep_workflow::{Data, Outcome, Task, Thrown};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -49,13 +49,15 @@ enum Setback {
 impl Setback {
     fn of(error: &ClientError) -> Self {
         use ErrorCode::*;
-        let ApiError { code, retryable, .. } = match error {
+        let ApiError { code, retryable, usage, .. } = match error {
             ClientError::Api(error) => error,
             ClientError::Request(_) => return Self::Refused,
             _ => return Self::Outage,
         };
         match code {
             QueueFull => Self::Busy,
+            // The command had begun, so it may be what filled the disk.
+            StorageFailed if usage.is_some() => Self::Failed,
             ShuttingDown | Interrupted | DockerUnavailable | StorageFailed | RequestTimeout => {
                 Self::Outage
             }
@@ -81,10 +83,16 @@ fn outcome(output: &Json) -> Outcome {
     )
 }
 
+fn may_pass(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Output(output) if output.get("retryable") == Some(&Data::Bool(true)))
+}
+
 impl Attempt<'_> {
     /// `sent` says that the runner may have the job already.
     pub async fn see_through(&self, mut sent: bool) -> Result<Outcome, ClientError> {
         let (mut pause, mut outage, mut tries) = (FIRST_PAUSE, Duration::ZERO, 1);
+        // The gate failure of a shell step whose pull or push may go better the next time.
+        let mut unsettled = None;
         loop {
             let answer = match self.stop.is_cancelled() {
                 true if sent => self.abandon().await,
@@ -92,6 +100,15 @@ impl Attempt<'_> {
                 false => self.send().await.map(|output| outcome(&output)),
             };
             let error = match answer {
+                Ok(outcome)
+                    if tries < UPSTREAM_TRIES
+                        && may_pass(&outcome)
+                        && !self.stop.is_cancelled() =>
+                {
+                    (tries, sent, unsettled) = (tries + 1, true, Some(outcome));
+                    _ = timeout(pause, self.stop.cancelled()).await;
+                    continue;
+                }
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
@@ -100,6 +117,7 @@ impl Attempt<'_> {
                 Setback::Outage if outage >= self.workplace.patience => return Err(error),
                 Setback::Outage => (outage, sent) = (outage + pause, true),
                 Setback::Upstream if tries < UPSTREAM_TRIES => tries += 1,
+                Setback::Upstream if let Some(outcome) = unsettled.take() => return Ok(outcome),
                 setback => {
                     let job_id = if let ClientError::Api(error) = &error {
                         error.job_id.clone()
@@ -221,5 +239,11 @@ mod tests {
         ] {
             assert_eq!(Setback::of(&ApiError::new(code, "").into()), expected, "{code:?}");
         }
+        let full = ApiError::new(StorageFailed, "");
+        let filled = ApiError { usage: Some(Box::default()), ..full.clone() };
+        assert_eq!(
+            [full, filled].map(|e| Setback::of(&e.into())),
+            [Setback::Outage, Setback::Failed]
+        );
     }
 }

@@ -111,8 +111,9 @@ impl Run {
     pub fn advance(&mut self, events: Vec<Event>) -> Result<(), StoreError> {
         let (db, replica, now) = (write(&self.store.db)?, &mut self.replica, now());
         replica.catch_up(&db, true)?;
-        while let Some(step) = replica.overdue(now) {
-            replica.append(&db, Event::TimerFired(step), now)??;
+        // Each at its own time, so that the next wait begins when it would have with a driver.
+        while let Some((deadline, step)) = replica.overdue(now) {
+            replica.append(&db, Event::TimerFired(step), deadline)??;
         }
         let mut verdict = Ok(());
         for event in events {
@@ -150,8 +151,8 @@ impl Store {
 }
 
 impl Replica {
-    fn overdue(&self, now: i64) -> Option<u64> {
-        self.machine.next_timer().filter(|(deadline, _)| *deadline <= now).map(|(_, step)| step)
+    fn overdue(&self, now: i64) -> Option<(i64, u64)> {
+        self.machine.next_timer().filter(|(deadline, _)| *deadline <= now)
     }
 
     fn catch_up(&mut self, db: &Connection, keep_commands: bool) -> Result<(), StoreError> {

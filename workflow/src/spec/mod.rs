@@ -72,4 +72,14 @@ impl Spec {
             _ => None,
         })
     }
+
+    /// The images that `runContainerStep` steps name in their `config`, by node.
+    pub fn step_images(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.nodes.iter().filter_map(|(id, node)| match node.action()? {
+            Action::Step(call) if &*call.step == "runContainerStep" => {
+                Some((&**id, call.config.as_ref()?.get("image")?.as_str()?))
+            }
+            _ => None,
+        })
+    }
 }

@@ -8,7 +8,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Spec;
+use crate::Data;
 use crate::validate::{Code, Finding, Place};
+
+const RESERVED: &str = "$serde_json::private";
 
 /// No finding points deeper than a binding's field.
 const INDEXED_DEPTH: usize = 5;
@@ -37,7 +40,12 @@ impl Source {
                 return refuse("it is not UTF-8; save it in that encoding".into(), end_of(&valid));
             }
         };
-        let document = match serde_json::from_str(text) {
+        // `Value` would parse the string under such a key as JSON, to any depth.
+        let plain = serde_json::from_str::<Data>(text);
+        if plain.as_ref().is_ok_and(|data| data.to_string().contains(RESERVED)) {
+            return refuse(format!("it holds {RESERVED:?}, which is reserved"), (1, 1));
+        }
+        let document = match plain.and_then(|_| serde_json::from_str(text)) {
             Ok(document) => document,
             Err(error) => {
                 let message = error.to_string();

@@ -60,6 +60,10 @@ struct ReplyArgs {
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let mut run = args.runs.load(&args.id)?;
+    // Without a name, the answer could land on a question that a deadline has only just opened.
+    if args.question.is_some() {
+        run.advance(Vec::new())?;
+    }
     let (number, question) = open_question(&run, args.question.as_deref())?;
     let by = args.by.unwrap_or_else(user_name);
     let answer = Answer { by, reply: args.reply.read(question)?, comment: args.comment };

@@ -33,6 +33,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             Ok(lease) => {
                 // Afresh, or work that has ended since the first reading would be taken up.
                 run = args.runs.load(run.id().as_str())?;
+                run.setup::<Setup>()?.until_runner_has_gone(&lease).await;
                 let handlers = handlers(&run)?;
                 drive(&mut run, &lease, &handlers, &(), Until::Ended, pending()).await?;
             }

@@ -1,9 +1,10 @@
 //! Driving a run from this process: its runner, signals to the process, and the result.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use sandstep_interpreter::{Handlers, Lease, Run, RunId, Until, Workplace, drive};
+use sandstep_interpreter::{DriveError, Handlers, Lease, Run, RunId, Until, Workplace, drive};
 use sandstep_protocol::Client;
 use sandstep_workflow::{Data, Spec, Status};
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,18 @@ pub struct Setup {
     pub branch: String,
 }
 
+fn usual_state(lease: &Lease) -> PathBuf {
+    lease.directory().join("runner")
+}
+
 impl Setup {
+    /// The private runner of a driver that was killed takes a moment to stop its containers.
+    pub async fn until_runner_has_gone(&self, lease: &Lease) {
+        if let Choice::Private { state_dir, .. } = &self.runner {
+            private_runner::until_unused(&state_dir.clone().unwrap_or(usual_state(lease))).await;
+        }
+    }
+
     pub fn handlers(&self, client: Option<Client>, patience: Duration) -> Handlers {
         let (connection, branch) = (self.connection.clone(), self.branch.clone());
         Handlers {
@@ -57,9 +69,9 @@ impl Session {
         if spec.sandboxes().next().is_none() {
             return Ok(Self { runner: None, interrupts });
         }
-        let state = lease.directory().join("runner");
+        let state = usual_state(lease);
         let unused = async {
-            private_runner::until_unused(&state).await;
+            setup.until_runner_has_gone(lease).await;
             Ok::<_, Failure>(())
         };
         interrupts.until(1, unused).await?;
@@ -90,9 +102,11 @@ impl Session {
         }
         let outcome = self.follow(&mut run, lease, driving, &progress).await;
         terminal::end_line();
-        let concluded = conclude(&run);
+        // What is in memory may then be ahead of what a resume will find.
+        let unstored = matches!(outcome, Err(Failure::Drive(DriveError::Store(_))));
+        let concluded = if unstored { Ok(ExitCode::FAILURE) } else { conclude(&run) };
         self.close().await;
-        if !run.machine().status().is_final() {
+        if unstored || !run.machine().status().is_final() {
             terminal::note(format_args!("to go on: {}", runs.command("resume", run.id())));
         }
         match outcome {

@@ -81,6 +81,11 @@ fn a_policy_says_what_it_would_refuse_also_from_files_that_windows_saved() {
     for code in ["IMAGE", "EGRESS", "SECRET", "LIMIT"] {
         assert_mentions(&refused, &format!("error {code}_NOT_ALLOWED: nodes.a."));
     }
+
+    let step = json!({"type": "step", "step": "runContainerStep", "config": {"image": "tools:1"}, "next": "end"});
+    user.write(SPEC, json!({"schemaVersion": 1, "name": "s", "entry": "a", "nodes": {"a": step, "end": end("a")}}).to_string());
+    on("all").exits(0);
+    assert_mentions(&on("few").exits(1).stdout, "IMAGE_NOT_ALLOWED: nodes.a.config.image");
 }
 
 #[test]
@@ -135,4 +140,17 @@ fn a_run_that_cannot_begin_is_not_recorded() {
         "--run-dir absent",
     );
     assert_mentions(&user.sandstep(&["resume", "abc"]).exits(2).stderr, "there is no run \"abc\"");
+}
+
+#[test]
+fn a_key_that_the_json_library_would_obey_is_refused() {
+    let with_key = |key: &str| {
+        let set = json!({"type": "set", "values": {"context.a": {"literal": {key: "[]"}}}, "next": "end"});
+        User::with_spec(json!({"a": set, "end": end("context.a")}))
+    };
+    with_key("$other").sandstep(&["validate", SPEC]).exits(0);
+    let user = with_key("$serde_json::private::RawValue");
+    let printed = user.sandstep(&["validate", SPEC]).output().unwrap();
+    assert!(!printed.status.success());
+    assert_mentions(&String::from_utf8_lossy(&printed.stdout), "reserved");
 }

@@ -1,6 +1,6 @@
 //! Container nodes, on a real runner.
 
-use sandstep_testkit::git::Remote;
+use sandstep_testkit::git::{GitDaemon, Remote};
 use sandstep_testkit::{HOLD, Signal};
 use serde_json::json;
 
@@ -150,4 +150,20 @@ fn with_no_policy_file_a_refusal_names_the_flag_that_lifts_it() {
         user.sandstep(&["run", SPEC, "--quiet", "--allow-image", busybox()]).exits(0).stderr,
         ""
     );
+}
+
+#[test]
+fn a_push_that_is_never_confirmed_is_sent_again_under_its_key_and_lands_once() {
+    let remote = crate::site::repository();
+    let server = GitDaemon::serve(&remote);
+    let site = Setup::on(remote).url(server.url()).limits("git_timeout = \"4s\"").start();
+    site.remote.set_hook("post-receive", "for i in $(seq 12); do echo busy; sleep 0.5; done");
+    let retrying = json!({"onFail": {"retry": 1}});
+    let user = User::with_spec(
+        json!({"a": node("shell", "echo once >>log", retrying), "end": end("nodes.a.output")}),
+    );
+    let run = user.run_on(&site, &["--branch", "work"]).exits(0).json();
+    assert_eq!(run["result"]["value"]["committedSha"], site.remote.tip("work").unwrap());
+    assert_eq!(site.remote.read("work", "log"), "once\n");
+    assert_eq!((user.attempts("a").len(), site.jobs().len()), (1, 2));
 }

@@ -142,3 +142,20 @@ fn a_parked_run_escalates_when_its_question_expires() {
         "SUCCESS"
     );
 }
+
+#[test]
+fn waits_of_a_parked_run_follow_one_another_as_if_it_were_driven() {
+    let expiring = |next: &str| {
+        let mut node = approval("Now?");
+        (node["timeout"], node["onTimeout"]) = (json!("500ms"), json!(next));
+        node
+    };
+    let nodes =
+        json!({"a": expiring("b"), "b": expiring("c"), "c": approval("Last?"), "end": end("a")});
+    let user = User::with_spec(nodes);
+    let id = user.sandstep(&["run", SPEC, "--detach"]).exits(0).json()["id"].take();
+    // Nothing may look at the run until both deadlines have passed.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    let answered = user.sandstep(&["answer", text(&id), "c", "--approve"]).exits(0).json();
+    assert_eq!(answered["status"], "SUCCESS");
+}

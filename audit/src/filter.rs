@@ -4,14 +4,12 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use sandstep_policy::{EgressEntry, Host, ImageError, ImageRef};
-use sandstep_protocol::{Reached, Refused};
+use sandstep_protocol::{IMAGE_REFUSED, Reached, Refused};
 
 use crate::{Entry, Event, Kind};
 
 /// As many digits as `docker images` shows.
 const SHORT_ID: usize = 12;
-/// The exit code of a step whose image is not allowed.
-const IMAGE_REFUSED: i32 = 126;
 
 /// What an entry must have. Every field that is set must match.
 #[derive(Clone, Debug, Default)]

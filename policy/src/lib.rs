@@ -41,7 +41,7 @@ pub use policy::Policy;
 pub use pool::{PoolRules, WarmShape};
 pub use remote::RemoteError;
 pub use retention::Retention;
-pub use secret::{Secret, SecretError, read_secret};
+pub use secret::{SHORTEST_SECRET, Secret, SecretError, read_secret};
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use source::ReadError;
 pub use team::{MemoryRefusal, PathRefusal, PushRefusal, Rights, Team};

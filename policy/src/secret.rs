@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::size::KIB;
 use crate::source::{ReadError, read_text};
 
+/// The fewest bytes in a step's secret. Masking anything shorter would wreck the output, and give
+/// the value away by what is missing.
+pub const SHORTEST_SECRET: usize = 4;
 const MAX_FILE_BYTES: u64 = 64 * KIB;
 
 /// A token, key or password. It has no `Display`, and its `Debug` hides the value.

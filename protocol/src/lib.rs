@@ -21,7 +21,9 @@ pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, LastLine, Phase};
 pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
 pub use json::{Json, JsonError};
-pub use output::{ContainerOutput, Egress, PhaseTimes, Reached, Refused, ShellOutput, Usage};
+pub use output::{
+    ContainerOutput, Egress, IMAGE_REFUSED, PhaseTimes, Reached, Refused, ShellOutput, Usage,
+};
 pub use request::{ContainerRequest, Network, ShellRequest, Sidecar, Transport};
 pub use socket::SocketAddress;
 pub use status::{ConnectionView, Health, PolicyView, TeamView};

@@ -5,6 +5,9 @@ use utoipa::ToSchema;
 
 use crate::Json;
 
+/// The exit code of a step whose image is not allowed.
+pub const IMAGE_REFUSED: i32 = 126;
+
 /// The answer to a shell step, whether it passed or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -29,6 +29,7 @@ mod sweep;
 mod trial;
 
 pub use cgroup::Counters;
+pub use directory::HOSTNAME;
 pub use disk::{Gauge, Overflow, RESERVE};
 pub use engine::{Engine, RUNNER_LABEL, Settings};
 pub use error::{SandboxError, UnfitHost};

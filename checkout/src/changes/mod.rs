@@ -66,11 +66,6 @@ impl Changes {
         blocking(move |cancel| Needles::new(&needles)?.first_path(&staged, cancel)).await
     }
 
-    /// Writes a patch that `git apply` takes at the commit that was checked out. This blocks.
-    pub fn write_patch(&self, out: &mut impl Write) -> Result<(), StorageError> {
-        patch::write(&self.0, &Needles::new(&[])?, out, &Default::default())
-    }
-
     /// Writes the patch to a file.
     pub async fn save_patch(&self, path: &Path) -> Result<(), StorageError> {
         self.save_patch_masked(path, &[]).await

@@ -108,11 +108,6 @@ impl AddressRange {
         self.0.contains(&unwrapped(address))
     }
 
-    /// Whether the range holds all of another.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.0.contains(&other.0)
-    }
-
     pub(crate) fn net(&self) -> IpNet {
         self.0
     }

@@ -5,10 +5,7 @@ use std::path::Path;
 
 use super::RiskCode::{FileMissing, FileWorldReadable, SecretTooShort};
 use super::{Risk, RiskCode, Scope};
-use crate::{Credentials, Policy, SecretError, read_secret};
-
-/// The runner refuses a shorter secret, which it could not mask.
-const SHORTEST: usize = 4;
+use crate::{Credentials, Policy, SHORTEST_SECRET, SecretError, read_secret};
 
 /// Looks at each secret, token, key and certificate file, as this user and on this host.
 pub fn file_risks(policy: &Policy) -> Vec<Risk> {
@@ -55,9 +52,12 @@ fn of_secret(what: &str, file: &Path) -> Vec<(RiskCode, String)> {
         Ok(_) => vec![(FileWorldReadable, format!("{what}: anyone may read {path}; chmod o-r it"))],
     };
     match read_secret(file) {
-        Ok(secret) if secret.expose().len() >= SHORTEST => {}
+        Ok(secret) if secret.expose().len() >= SHORTEST_SECRET => {}
         Ok(_) | Err(SecretError::Empty(_)) => {
-            found.push((SecretTooShort, format!("{what}: {path} holds under {SHORTEST} bytes")));
+            found.push((
+                SecretTooShort,
+                format!("{what}: {path} holds under {SHORTEST_SECRET} bytes"),
+            ));
         }
         Err(SecretError::Read { cause, .. }) => {
             found.push((FileMissing, format!("{what}: {path}: {cause}")));

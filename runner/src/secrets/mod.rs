@@ -6,14 +6,12 @@
 mod mask;
 mod spellings;
 
-use sandstep_policy::{Secret, Team, read_secret};
+use sandstep_policy::{SHORTEST_SECRET, Secret, Team, read_secret};
 use sandstep_protocol::{ApiError, ErrorCode};
 
 pub use mask::{Mask, Masking};
 
 const MAX_SECRETS: usize = 32;
-/// Masking anything shorter would wreck the output, and give the value away by what is missing.
-const SHORTEST: usize = 4;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -35,8 +33,11 @@ impl Secrets {
             let file = (team.admit_secret(name))
                 .map_err(|refusal| ApiError::new(ErrorCode::SecretNotAllowed, refusal))?;
             let value = read_secret(file).map_err(|cause| unavailable(name, cause))?;
-            if value.expose().len() < SHORTEST {
-                return Err(unavailable(name, format!("it needs {SHORTEST} bytes to be masked")));
+            if value.expose().len() < SHORTEST_SECRET {
+                return Err(unavailable(
+                    name,
+                    format!("it needs {SHORTEST_SECRET} bytes to be masked"),
+                ));
             }
             secrets.spellings.extend(spellings::of(value.expose()));
             secrets.values.push((name.clone(), value));

@@ -13,16 +13,13 @@ mod sidecar;
 mod verdict;
 
 use sandstep_policy::{AllowedImage, ImageRefusal};
-use sandstep_protocol::{ApiError, Egress, ErrorCode, Json};
+use sandstep_protocol::{ApiError, Egress, ErrorCode, IMAGE_REFUSED, Json};
 use serde::Serialize;
 
 use crate::admit::{Admitted, Work};
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
 use crate::store::Key;
-
-/// The exit code of a step whose image is not allowed.
-const REFUSED: i32 = 126;
 
 /// What a step that did not throw gives back.
 pub struct Answer {
@@ -82,9 +79,9 @@ pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {
 /// The outcome of a step whose image the policy does not allow.
 pub fn refused(job: &LiveJob, step: &Admitted, why: &ImageRefusal) -> Result<Answer, ApiError> {
     match step.work {
-        Work::Shell(_) => shell::never_ran(job, REFUSED, why, false),
+        Work::Shell(_) => shell::never_ran(job, IMAGE_REFUSED, why, false),
         Work::Container(_) => Err(ApiError {
-            exit_code: Some(REFUSED),
+            exit_code: Some(IMAGE_REFUSED),
             ..ApiError::new(ErrorCode::ImageNotAllowed, why)
         }),
     }

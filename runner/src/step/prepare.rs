@@ -5,7 +5,7 @@ use std::io;
 use futures_util::future::OptionFuture;
 use sandstep_checkout::{Checkout, CheckoutError, Prepared};
 use sandstep_protocol::{ApiError, ErrorCode, Phase};
-use sandstep_sandbox::{Command, Image, Sandbox, SandboxError, Shape, User, WORKSPACE};
+use sandstep_sandbox::{Command, HOSTNAME, Image, Sandbox, SandboxError, Shape, User, WORKSPACE};
 
 use super::Task;
 use super::verdict::NO_SANDBOX;
@@ -87,7 +87,7 @@ fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, Ap
     let own = own.map_err(|cause| no_sandbox(SandboxError::Storage(cause)))?;
 
     let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-    let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", "sandbox")].map(pair));
+    let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", HOSTNAME)].map(pair));
     env.extend_from_slice(image.env());
     env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
     env.extend(step.env.clone());

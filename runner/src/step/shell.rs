@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 
-use sandstep_protocol::{ApiError, ErrorCode, ShellOutput, Usage};
+use sandstep_protocol::{ApiError, ErrorCode, IMAGE_REFUSED, ShellOutput, Usage};
 
 use super::execute::{Stop, execute};
 use super::persist::{NotKept, check_same_request, persist};
 use super::prepare::{Gathered, gather, left_out, within_git_timeout};
 use super::verdict::{NO_SANDBOX, Verdict};
-use super::{Answer, Facts, REFUSED, Task};
+use super::{Answer, Facts, Task};
 use crate::admit::ShellWork;
 use crate::jobs::LiveJob;
 
@@ -96,7 +96,7 @@ pub fn never_ran(
     why: &dyn Display,
     retryable: bool,
 ) -> Result<Answer, ApiError> {
-    let (summary, persisted) = (failure(exit_code, why), exit_code != REFUSED);
+    let (summary, persisted) = (failure(exit_code, why), exit_code != IMAGE_REFUSED);
     answer(
         ShellOutput { exit_code, summary, persisted, retryable, ..unstarted(job) },
         Some(why.to_string()),

@@ -4,16 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_policy::Branch;
-use sandstep_protocol::{ClientError, ShellOutput, ShellRequest};
+use sandstep_protocol::{ClientError, IMAGE_REFUSED, ShellOutput, ShellRequest};
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::failure::Failure;
 use crate::target::{Runner, StepTarget};
 use crate::{patch, step, terminal};
-
-/// With `persisted: false`, this exit code means that the policy refused the image.
-const IMAGE_REFUSED: i32 = 126;
 
 #[derive(clap::Args)]
 #[group(id = "shell")]

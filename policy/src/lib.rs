@@ -8,6 +8,7 @@
 
 mod access;
 mod branch;
+mod cache;
 mod connection;
 mod egress;
 mod error;
@@ -27,6 +28,7 @@ mod team;
 
 pub use access::{CallerRefusal, Callers, SecretRefusal};
 pub use branch::{Branch, BranchError};
+pub use cache::{AllowedCache, CacheName, CacheNameError, CacheRefusal};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
     AddressRange, Dial, EgressEntry, EgressError, EgressMode, EgressPermit, EgressReason,

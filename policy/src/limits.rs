@@ -28,6 +28,10 @@ pub struct Limits {
     pub workspace_bytes: u64,
     /// All git mirrors on disk together.
     pub mirrors_bytes: u64,
+    /// One dependency cache on disk.
+    pub cache_bytes: u64,
+    /// All dependency caches on disk together.
+    pub all_caches_bytes: u64,
     /// The ndjson events of a step.
     pub ndjson_lines: u64,
     /// The changed files of one commit.
@@ -54,6 +58,8 @@ impl Default for Limits {
             commit_bytes: 512 * MIB,
             workspace_bytes: 10 * GIB,
             mirrors_bytes: 20 * GIB,
+            cache_bytes: 4 * GIB,
+            all_caches_bytes: 20 * GIB,
             ndjson_lines: 100_000,
             commit_files: 50_000,
             pids: 512,
@@ -78,6 +84,8 @@ pub(crate) struct LimitsTable {
     commit_bytes: Setting,
     workspace_bytes: Setting,
     mirrors_bytes: Setting,
+    cache_bytes: Setting,
+    all_caches_bytes: Setting,
     ndjson_lines: Setting,
     commit_files: Setting,
     pids: Setting,
@@ -106,6 +114,9 @@ impl Limits {
                 .unwrap_or(default.workspace_bytes),
             mirrors_bytes: size(&table.mirrors_bytes, MIB..=1024 * TIB)?
                 .unwrap_or(default.mirrors_bytes),
+            cache_bytes: size(&table.cache_bytes, MIB..=1024 * TIB)?.unwrap_or(default.cache_bytes),
+            all_caches_bytes: size(&table.all_caches_bytes, MIB..=1024 * TIB)?
+                .unwrap_or(default.all_caches_bytes),
             ndjson_lines: count(&table.ndjson_lines, 1..=10_000_000)?
                 .unwrap_or(default.ndjson_lines),
             commit_files: count(&table.commit_files, 1..=10_000_000)?

@@ -13,8 +13,8 @@ use crate::image_rules::{ImageRules, Pins};
 use crate::patterns::Pattern;
 use crate::source::{Source, Text};
 use crate::{
-    AllowedImage, BUILTIN_IMAGES, Branch, EgressRights, EgressRules, ImageRef, ImageRefusal,
-    MemoryLimit,
+    AllowedCache, AllowedImage, BUILTIN_IMAGES, Branch, CacheName, CacheRefusal, EgressRights,
+    EgressRules, ImageRef, ImageRefusal, MemoryLimit,
 };
 
 /// A `[teams.NAME]` table, as written.
@@ -34,6 +34,7 @@ pub(crate) struct TeamTable {
     secrets: BTreeMap<Text, SecretTable>,
     caller_uids: Option<Vec<u32>>,
     caller_gids: Option<Vec<u32>>,
+    caches: bool,
 }
 
 /// What the steps of one team may do.
@@ -49,6 +50,7 @@ pub struct Team {
     tunes_egress: bool,
     secrets: BTreeMap<String, PathBuf>,
     callers: Option<Callers>,
+    caches: bool,
 }
 
 /// A team's effective rights, for display.
@@ -75,6 +77,8 @@ pub struct Rights {
     pub secrets: BTreeMap<String, PathBuf>,
     /// Who may act for the team; `None` is everyone who can open the socket.
     pub callers: Option<Callers>,
+    /// Whether shell steps may keep their `HOME` in a cache.
+    pub caches: bool,
 }
 
 /// A step asked for more memory than its team may have.
@@ -150,6 +154,7 @@ impl Team {
             secrets: read_secrets(source, &table.secrets)?,
             callers: Callers::read(&table.caller_uids, &table.caller_gids),
             egress: egress.map(Arc::new),
+            caches: table.caches,
             tunes_egress: mode.is_some() || !table.private_ranges.is_empty(),
         })
     }
@@ -171,6 +176,11 @@ impl Team {
     pub fn admit_secret(&self, name: &str) -> Result<&Path, SecretRefusal> {
         let refusal = || SecretRefusal { team: self.name.clone(), name: excerpt(name) };
         self.secrets.get(name).map(PathBuf::as_path).ok_or_else(refusal)
+    }
+
+    /// Decides whether a step may use a cache.
+    pub fn admit_cache(&self, name: CacheName) -> Result<AllowedCache, CacheRefusal> {
+        self.caches.then_some(AllowedCache(name)).ok_or_else(|| CacheRefusal(self.name.clone()))
     }
 
     /// Decides whether the team may run an image, and what runs in its place.
@@ -246,6 +256,7 @@ impl Team {
             push_branches: self.push_branches.as_deref().map(written),
             secrets: self.secrets.clone(),
             callers: self.callers.clone(),
+            caches: self.caches,
             egress: self.egress.as_deref().map(EgressRules::rights),
         }
     }

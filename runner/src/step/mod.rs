@@ -1,6 +1,7 @@
 //! One step, from its sandbox to its answer.
 
 mod container;
+mod environment;
 mod excerpt;
 mod execute;
 mod ndjson;

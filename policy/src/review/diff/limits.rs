@@ -50,6 +50,8 @@ fn limits(limits: &Limits) -> Vec<Setting> {
         ("commit_bytes", limits.commit_bytes, format_size),
         ("workspace_bytes", limits.workspace_bytes, format_size),
         ("mirrors_bytes", limits.mirrors_bytes, format_size),
+        ("cache_bytes", limits.cache_bytes, format_size),
+        ("all_caches_bytes", limits.all_caches_bytes, format_size),
         ("ndjson_lines", limits.ndjson_lines, count),
         ("commit_files", limits.commit_files, count),
         ("pids", limits.pids, count),

@@ -20,6 +20,9 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         }
     }
     gains.extend(of_callers(before.callers, after.callers));
+    if after.caches && !before.caches {
+        gains.push(("caches", "may pass files from one step to the next".into()));
+    }
     if MemoryLimit::parse(&after.max_memory).is_ok_and(|most| old.admit_memory(most).is_err()) {
         let message = format!("rises from {} to {}", before.max_memory, after.max_memory);
         gains.push(("max_memory", message));

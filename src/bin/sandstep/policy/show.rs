@@ -68,7 +68,7 @@ impl<'a> TeamReport<'a> {
         let one = |text: &str| vec![text.to_owned()];
         let secrets = rights.secrets.iter().map(|(k, file)| format!("{k} from {}", file.display()));
         let ranges = rights.egress.as_ref().map(|egress| egress.private_ranges.clone());
-        let fields: [(&str, Vec<String>); 13] = [
+        let fields: [(&str, Vec<String>); 14] = [
             ("team", one(name)),
             ("connections", connections.iter().map(|(k, url)| format!("{k} at {url}")).collect()),
             ("callers", rights.callers.map_or(one("anyone who can open the socket"), callers)),
@@ -82,6 +82,7 @@ impl<'a> TeamReport<'a> {
             ("protected paths", rights.protected_paths),
             ("secrets", secrets.collect()),
             ("max memory", one(&rights.max_memory)),
+            ("caches", one(if rights.caches { "allowed" } else { "not allowed" })),
         ];
         let rows = fields.into_iter().flat_map(|(name, values)| {
             let values = if values.is_empty() { one("none") } else { values };

@@ -1,0 +1,60 @@
+//! A step's program, variables and working directory.
+
+use std::io;
+
+use sandstep_protocol::ApiError;
+use sandstep_sandbox::{Command, HOSTNAME, Image, Sandbox, SandboxError, WORKSPACE};
+
+use super::Task;
+use super::prepare::{CHECKOUT, no_sandbox};
+use crate::admit::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, ApiError> {
+    let image = &sandbox.shape().image;
+    let (program, args) = program(step.work.command(), image).map_err(no_sandbox)?;
+    let own = own_variables(&step.work, sandbox);
+    let own = own.map_err(|cause| no_sandbox(SandboxError::Storage(cause)))?;
+
+    let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+    let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", HOSTNAME)].map(pair));
+    env.extend_from_slice(image.env());
+    env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    env.extend(step.env.clone());
+    env.extend(step.secrets.variables());
+    let directory = match step.work {
+        Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT}"),
+        Work::Container(_) => WORKSPACE.to_owned(),
+    };
+    Ok(Command { program, args, env, directory })
+}
+
+fn program(script: Option<&str>, image: &Image) -> Result<(String, Vec<String>), SandboxError> {
+    match (script, image.entrypoint()) {
+        // Without `--`, the shell would take a script that starts with a dash for its own option.
+        (Some(script), _) => Ok(("sh".into(), ["-c", "--", script].map(Into::into).into())),
+        (None, [program, args @ ..]) => Ok((program.clone(), args.to_vec())),
+        (None, []) => {
+            Err(SandboxError::ImageUnfit("it has no ENTRYPOINT or CMD; give a command".into()))
+        }
+    }
+}
+
+/// The variables that the runner sets, after making what they name.
+fn own_variables(work: &Work, sandbox: &Sandbox) -> io::Result<Vec<(&'static str, String)>> {
+    let Work::Container(work) = work else {
+        let home = sandbox.add_directory("home")?;
+        sandbox.set_home(&home)?;
+        return Ok(vec![("HOME", home), ("TMPDIR", sandbox.add_directory("tmp")?)]);
+    };
+    let mut variables = vec![("HOME", "/tmp".into()), ("TMPDIR", "/tmp".into())];
+    let inputs = work.inputs.as_str();
+    if fits_in_a_variable(INPUT_VARIABLE, inputs) {
+        variables.push((INPUT_VARIABLE, inputs.to_owned()));
+    }
+    if work.input_file {
+        variables.push((INPUT_FILE_VARIABLE, sandbox.add_file("input.json", inputs.as_bytes())?));
+    }
+    Ok(variables)
+}

@@ -27,7 +27,7 @@ impl Authority {
     }
 
     /// The server side of TLS, with a certificate for `names` (`DNS:localhost,IP:127.0.0.1`).
-    pub(super) fn acceptor(&self, names: &str) -> SslAcceptor {
+    pub fn acceptor(&self, names: &str) -> SslAcceptor {
         run(self
             .request("server")
             .args(["-CA", "ca.pem", "-CAkey", "ca.key"])

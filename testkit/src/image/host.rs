@@ -1,7 +1,7 @@
 //! Putting this machine's programs into an image.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -20,12 +20,25 @@ impl Image {
 
     /// Adds a host directory or file at its own path, with the libraries of the programs and
     /// plug-ins in it. Links are followed, since their targets may lie outside it.
-    pub fn host_tree(mut self, root: impl AsRef<Path>) -> Self {
+    pub fn host_tree(self, root: impl AsRef<Path>) -> Self {
+        self.host_tree_at(&root, &root, &[])
+    }
+
+    /// As [`Self::host_tree`], but at `place`, and without what has one of the `unwanted` names.
+    pub fn host_tree_at(
+        mut self,
+        root: impl AsRef<Path>,
+        place: impl AsRef<Path>,
+        unwanted: &[&str],
+    ) -> Self {
         let root = root.as_ref();
         assert!(root.exists(), "{} is not on this machine", root.display());
-        let found = walkdir::WalkDir::new(root).follow_links(true).into_iter().flatten();
-        for file in found.filter(|found| found.file_type().is_file()) {
-            self.layer.insert(file.path(), Entry::from_host(file.path()));
+        let found = walkdir::WalkDir::new(root).follow_links(true).into_iter();
+        let found = found.filter_entry(|found| !unwanted.iter().any(|u| found.file_name() == *u));
+        for file in found.flatten().filter(|found| found.file_type().is_file()) {
+            let inside = file.path().components().skip(root.components().count());
+            let path: PathBuf = place.as_ref().components().chain(inside).collect();
+            self.layer.insert(path, Entry::from_host(file.path()));
             if is_elf(file.path()) {
                 self = self.libraries("ldd", file.path());
             }
@@ -52,7 +65,8 @@ impl Image {
         // `ldd` fails on a static program, which needs no library.
         let listing = Command::new(ldd).arg(program).output().expect("run ldd").stdout;
         for word in String::from_utf8_lossy(&listing).split_whitespace() {
-            if word.starts_with('/') {
+            // With `..`, it was found from the program's own place, and moves with its tree.
+            if word.starts_with('/') && !word.contains("/../") {
                 self.layer.insert(word, Entry::from_host(Path::new(word)));
             }
         }

@@ -5,6 +5,7 @@
 
 mod host;
 mod layer;
+mod toolchains;
 
 use std::collections::BTreeSet;
 use std::fs::File;

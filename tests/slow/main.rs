@@ -1,0 +1,12 @@
+//! Real toolchains, PostgreSQL and Compose, run by `scripts/test-slow`.
+//!
+//! The images are packed from this machine's programs, and the registries are local.
+
+#[path = "../e2e/site.rs"]
+#[allow(dead_code, reason = "the other suite uses the rest")]
+mod site;
+#[path = "../e2e/step.rs"]
+#[allow(dead_code, reason = "the other suite uses the rest")]
+mod step;
+
+mod images;

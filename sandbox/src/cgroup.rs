@@ -5,11 +5,14 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cgroups_rs::fs::cgroup::get_cgroups_relative_paths_by_pid;
 use cgroups_rs::fs::hierarchies::{self, Mountinfo};
+
+/// How far down the host's tree the engine may keep its containers.
+const NAMESPACE_DEPTH: usize = 8;
 
 /// Where the host has its cgroups mounted.
 pub enum Hierarchy {
@@ -33,17 +36,39 @@ impl Hierarchy {
     fn locate(&self, paths: &HashMap<String, String>, container: &str) -> Option<Cgroup> {
         let path = |key: &str| paths.get(key).filter(|p| p.contains(container)).map(Path::new);
         match self {
-            Self::V2(root) => Some(Cgroup::V2(root.join(path("")?.strip_prefix("/").ok()?))),
+            Self::V2(root) => Some(Cgroup::V2(directory(root, Path::new("/"), path("")?)?)),
             Self::V1(mounts) => {
                 let of = |name: &str| {
                     let mount = mounts.iter().find(|m| m.super_opts.iter().any(|o| o == name))?;
-                    Some(mount.mount_point.join(path(name)?.strip_prefix(&mount.mount_root).ok()?))
+                    directory(&mount.mount_point, &mount.mount_root, path(name)?)
                 };
                 let (memory, cpu) = (of("memory")?, of("cpu")?);
                 Some(Cgroup::V1 { memory, cpu, cpuacct: of("cpuacct"), pids: of("pids")? })
             }
         }
     }
+}
+
+/// The directory of the cgroup `path`, where the cgroup `root` is mounted at `mount`.
+///
+/// A runner in a cgroup namespace of its own, as Docker gives it on cgroup v2, is told a path such
+/// as `/../docker-ID.scope`, and not the names that the dots stand for. The rest has the
+/// container's id in it, so only one directory of the host's tree ends that way.
+fn directory(mount: &Path, root: &Path, path: &Path) -> Option<PathBuf> {
+    if !path.starts_with("/..") {
+        return Some(mount.join(path.strip_prefix(root).ok()?));
+    }
+    let named = path.components().filter(|part| matches!(part, Component::Normal(_)));
+    let (rest, mut level) = (named.collect::<PathBuf>(), vec![mount.to_owned()]);
+    for _ in 0..=NAMESPACE_DEPTH {
+        if let Some(found) = level.iter().map(|top| top.join(&rest)).find(|found| found.is_dir()) {
+            return Some(found);
+        }
+        let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        level = children.map(|entry| entry.path()).collect();
+    }
+    None
 }
 
 #[derive(Debug, PartialEq)]
@@ -184,6 +209,20 @@ mod tests {
         };
         assert_eq!(cgroup.counters(), counters);
         assert!(cgroup.holds_only(42) && !cgroup.holds_only(4));
+    }
+
+    #[test]
+    fn cgroup_is_found_from_inside_a_namespace() {
+        let (root, cgroup) = v2(&[]);
+        fs::create_dir_all(root.path().join("other.slice/docker-beef.scope")).unwrap();
+        let find = |path: &str| {
+            let paths = HashMap::from([("".into(), path.into())]);
+            Hierarchy::V2(root.path().into()).locate(&paths, "c0ffee")
+        };
+        for path in ["/../docker-c0ffee.scope", "/../../system.slice/docker-c0ffee.scope"] {
+            assert_eq!(find(path).as_ref(), Some(&cgroup), "{path}");
+        }
+        assert_eq!(find("/../../other.slice/docker-c0ffee.scope"), None);
     }
 
     #[test]

@@ -73,7 +73,8 @@ async fn start(mut container: Container, shape: Shape) -> Result<Sandbox, Sandbo
     })?;
     let located = init_pid.and_then(|pid| Some((pid, engine.0.cgroups.find(pid, &id)?)));
     let (init_pid, cgroup) = located.ok_or_else(|| {
-        let cause = "its cgroup is not visible; the runner needs the host's /proc and cgroup tree";
+        let cause = "its cgroup is not visible; the runner needs the host's /proc and cgroup tree \
+                     (in a container, --pid host and a mount of /sys/fs/cgroup)";
         SandboxError::Unconfined(cause.into())
     })?;
     Observed::read(init_pid, cgroup.limits())

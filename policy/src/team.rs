@@ -188,6 +188,11 @@ impl Team {
         self.images.admit(&self.name, image)
     }
 
+    /// The most memory that a step may ask for.
+    pub fn max_memory(&self) -> MemoryLimit {
+        self.max_memory
+    }
+
     /// The limit of a step that names none: 512m, or `max_memory` if that is lower.
     pub fn default_memory(&self) -> MemoryLimit {
         MemoryLimit::default().min(self.max_memory)

@@ -35,8 +35,9 @@ pub use engine::{Engine, RUNNER_LABEL, Settings};
 pub use error::{SandboxError, UnfitHost};
 pub use image::Image;
 pub use pool::{Pool, Standing};
+pub use request::{SHM_BYTES, TMP_BYTES};
 pub use running::{Dial, End, Finished, Network, Output, Running};
-pub use sandstep_init::{Command, Exit};
+pub use sandstep_init::{Command, Exit, Full, Relocation};
 pub use shape::{Shape, User};
 pub use start::Sandbox;
 

@@ -9,16 +9,20 @@ use bollard::models::{
     Mount, MountType, MountVolumeOptions,
 };
 use sandstep_init::{Account, Launch};
+use sandstep_policy::format_size;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::directory::{Directory, ETC_FILES, HOSTNAME};
-use crate::{RUNNER_LABEL, Shape, WORKSPACE};
+use crate::{RUNNER_LABEL, Shape, User, WORKSPACE};
 
 const CPU_PERIOD_US: i64 = 100_000;
 /// For init alone, which gives them up before it reports. The runner checks that it has.
 const SET_UP_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"];
-const SHM_BYTES: i64 = 16 << 20;
+/// The size of a sandbox's `/tmp`.
+pub const TMP_BYTES: u64 = 64 << 20;
+/// The size of its `/dev/shm`.
+pub const SHM_BYTES: u64 = 16 << 20;
 
 pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> ContainerCreateBody {
     let control = directory.control_target();
@@ -47,8 +51,8 @@ pub fn create(runner_id: &str, shape: &Shape, directory: &Directory) -> Containe
 fn host_config(runner_id: &str, shape: &Shape, directory: &Directory) -> HostConfig {
     let memory = i64::try_from(shape.memory.bytes()).unwrap_or(i64::MAX);
     // A tmpfs takes the mode of the image's own /tmp, so the step must own it to be sure to write.
-    let tmp =
-        format!("rw,exec,nosuid,nodev,size=64m,uid={},gid={}", shape.user.uid, shape.user.gid);
+    let (size, User { uid, gid }) = (format_size(TMP_BYTES), shape.user);
+    let tmp = format!("rw,exec,nosuid,nodev,size={size},uid={uid},gid={gid}");
     HostConfig {
         auto_remove: Some(true),
         init: Some(false),
@@ -66,7 +70,7 @@ fn host_config(runner_id: &str, shape: &Shape, directory: &Directory) -> HostCon
         cpu_period: Some(CPU_PERIOD_US),
         cpu_quota: Some(CPU_PERIOD_US * i64::from(shape.millicpus) / 1000),
         pids_limit: Some(i64::try_from(shape.pids).unwrap_or(i64::MAX)),
-        shm_size: Some(SHM_BYTES),
+        shm_size: Some(SHM_BYTES.cast_signed()),
         tmpfs: Some(one("/tmp", &tmp)),
         mounts: Some(mounts(runner_id, shape, directory)),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
@@ -126,7 +130,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{Image, User};
+    use crate::Image;
 
     #[test]
     fn the_committed_request_is_current() {

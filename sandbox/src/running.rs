@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::net::{ipproto, sockopt};
-use sandstep_init::{Exit, Order, Report};
+use sandstep_init::{Exit, Full, Order, Report};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 use tokio::time::timeout;
@@ -42,6 +42,7 @@ pub struct Running {
     live: Live,
     before: Counters,
     end: Option<End>,
+    full: Full,
 }
 
 /// How a step came to its end.
@@ -69,12 +70,14 @@ pub struct Finished {
     pub end: End,
     /// What it used.
     pub counters: Counters,
+    /// What it filled, as init tells it.
+    pub full: Full,
     live: Option<Live>,
 }
 
 impl Running {
     pub(crate) fn new(live: Live, before: Counters) -> Self {
-        Self { live, before, end: None }
+        Self { live, before, end: None, full: Full::default() }
     }
 
     /// What measures the step's use of the disk.
@@ -120,14 +123,14 @@ impl Running {
         let spent = counters.cpu_time.zip(self.before.cpu_time);
         counters.cpu_time = spent.map(|(after, before)| after.saturating_sub(before));
 
-        let mut live = self.live;
+        let (mut live, full) = (self.live, self.full);
         match self.end {
             Some(end @ End::Exited(_)) if live.cgroup.holds_only(live.init_pid) => {
                 live.container.idle = true;
-                Finished { end, counters, live: Some(live) }
+                Finished { end, counters, full, live: Some(live) }
             }
             // Dropping a container that is not idle has Docker kill it.
-            _ => Finished { end: End::Lost, counters, live: None },
+            _ => Finished { end: End::Lost, counters, full, live: None },
         }
     }
 
@@ -135,7 +138,9 @@ impl Running {
     async fn next_report(&mut self) -> Option<OwnedFd> {
         match self.live.channel.receive().await {
             Ok((Report::Dialled, mut descriptors)) => return descriptors.pop(),
-            Ok((Report::Ended(exit), _)) => self.end = Some(End::Exited(exit)),
+            Ok((Report::Ended(exit, full), _)) => {
+                (self.end, self.full) = (Some(End::Exited(exit)), full)
+            }
             Ok(_) | Err(_) => self.end = Some(End::Lost),
         }
         None

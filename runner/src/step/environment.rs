@@ -20,6 +20,7 @@ pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command
     let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
     let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", HOSTNAME)].map(pair));
     env.extend_from_slice(image.env());
+    let inherited = env.len();
     env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
     env.extend(step.env.clone());
     env.extend(step.secrets.variables());
@@ -27,7 +28,8 @@ pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command
         Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT}"),
         Work::Container(_) => WORKSPACE.to_owned(),
     };
-    Ok(Command { program, args, env, directory })
+    let relocations = super::toolchains::relocations(&env, inherited);
+    Ok(Command { program, args, env, directory, relocations })
 }
 
 fn program(script: Option<&str>, image: &Image) -> Result<(String, Vec<String>), SandboxError> {

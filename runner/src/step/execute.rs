@@ -53,6 +53,8 @@ pub struct Ran {
     pub stop: Option<Stop>,
     /// The ends of stderr, or of stdout when stderr is empty.
     pub quote: String,
+    /// The ends of both.
+    pub excerpts: String,
     pub egress: Egress,
     warm: bool,
 }
@@ -120,6 +122,7 @@ pub async fn execute(
         // The alarm may also go off over the last output, after the command has ended.
         stop: stop.or(alarm.into_inner().map(Stop::from)),
         quote: Excerpt::text(if stderr.is_empty() { &stdout } else { &stderr }),
+        excerpts: [stdout.text(), stderr.text()].join("\n"),
         egress,
         warm,
     })

@@ -8,9 +8,11 @@ mod ndjson;
 mod output;
 mod persist;
 mod prepare;
+mod remedies;
 mod result;
 mod shell;
 mod sidecar;
+mod toolchains;
 mod verdict;
 
 use sandstep_policy::{AllowedImage, ImageRefusal};

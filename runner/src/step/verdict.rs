@@ -8,6 +8,7 @@ use sandstep_protocol::{Egress, ErrorCode};
 use sandstep_sandbox::{End, Exit};
 
 use super::execute::{Ran, Stop};
+use super::remedies;
 use crate::admit::Admitted;
 
 const TIMED_OUT: i32 = 124;
@@ -63,15 +64,11 @@ impl Verdict {
         if oom_killed && !timed_out {
             code = ErrorCode::OutOfMemory;
         }
-        let causes = [
-            cause,
-            oom_killed.then(|| format!("out of memory: killed at the limit of {}", step.memory)),
-            (counters.refused_forks.is_some_and(|forks| forks > 0))
-                .then(|| format!("reached the limit of {} processes", step.policy.limits().pids)),
-            refused_hosts(&ran.egress),
-            Some(ran.quote.clone()).filter(|quote| !quote.is_empty()),
-        ];
-        let explanation = causes.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        let causes = (cause.into_iter())
+            .chain(remedies::of(ran, step))
+            .chain(refused_hosts(&ran.egress))
+            .chain(Some(ran.quote.clone()).filter(|quote| !quote.is_empty()));
+        let explanation = causes.collect::<Vec<_>>().join("; ");
         Self { exit_code, signal, timed_out, oom_killed, code, explanation }
     }
 }

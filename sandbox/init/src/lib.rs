@@ -53,6 +53,19 @@ pub struct Command {
     pub env: Vec<(String, String)>,
     /// Where it starts.
     pub directory: String,
+    /// Changes to `env` that depend on the image's files, which only init can see.
+    pub relocations: Vec<Relocation>,
+}
+
+/// A new value for a variable that names directories.
+#[derive(Serialize, Deserialize)]
+pub struct Relocation {
+    /// Its name.
+    pub variable: String,
+    /// What it becomes.
+    pub value: String,
+    /// It stays as it is if any of these paths exists.
+    pub unless: Vec<String>,
 }
 
 /// From init to the runner.
@@ -66,7 +79,16 @@ pub enum Report {
     /// The answer to [`Order::Dial`]. Carries the connection, if the port took it.
     Dialled,
     /// The step is over, and init is the only process left.
-    Ended(Exit),
+    Ended(Exit, Full),
+}
+
+/// Which of the file systems in memory had no room left when the step ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Full {
+    /// `/tmp`.
+    pub tmp: bool,
+    /// `/dev/shm`.
+    pub shm: bool,
 }
 
 /// How a command ended.

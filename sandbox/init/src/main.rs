@@ -1,6 +1,6 @@
 //! PID 1 of a sandbox: starts one command, reaps, and says how it ended.
 //!
-//! It is static, and reads no file and no variable of the image. When it exits, for any reason,
+//! It is static, and opens no file and reads no variable of the image. When it exits, for any reason,
 //! the kernel kills every other process of the sandbox.
 
 mod channel;
@@ -41,7 +41,7 @@ fn main() -> io::Result<()> {
 
     let Some(Order::Run(command)) = channel.receive()? else { return Ok(()) };
     let exit = step::run(command, stdout.1, stderr.1, &mut channel)?;
-    channel.send(&Report::Ended(exit), &[])?;
+    channel.send(&Report::Ended(exit, step::full()), &[])?;
 
     // The runner reads the cgroup now, and the cgroup goes when init does.
     while channel.receive()?.is_some() {}

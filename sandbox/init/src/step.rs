@@ -4,6 +4,7 @@ use std::io::{self, PipeWriter};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{self, Child, ExitStatus};
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::Mode;
+use nix::sys::statvfs::statvfs;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, setsid, write};
-use sandstep_init::{Command, Exit, Order, Report};
+use sandstep_init::{Command, Exit, Full, Order, Relocation, Report};
 
 use crate::channel::Channel;
 
@@ -60,10 +62,21 @@ pub fn run(
     Ok(exit(status))
 }
 
+/// Which of the step's small file systems it has filled.
+pub fn full() -> Full {
+    let is_full = |path: &str| statvfs(path).is_ok_and(|found| found.blocks_available() == 0);
+    Full { tmp: is_full("/tmp"), shm: is_full("/dev/shm") }
+}
+
 #[allow(unsafe_code, reason = "there is no safe way to act between fork and exec")]
 fn spawn(command: Command, stdout: PipeWriter, stderr: PipeWriter) -> io::Result<Child> {
     let mut process = process::Command::new(command.program);
     process.args(command.args).env_clear().envs(command.env).current_dir(command.directory);
+    for Relocation { variable, value, unless } in command.relocations {
+        if !unless.iter().any(|path| Path::new(path).exists()) {
+            process.env(variable, value);
+        }
+    }
     process.stdout(stdout).stderr(stderr);
     // SAFETY: init has one thread, so no lock can be held at the fork.
     unsafe { process.pre_exec(detach) };

@@ -1,0 +1,97 @@
+//! The limits that a failed step ran into, each with what to do about it.
+//!
+//! The kernel counts OOM kills and refused forks. It keeps no count of refused writes, and programs
+//! tidy up as they fail, so for those the step's own words are the evidence, and the text says so.
+//! Nothing but the explanation depends on them.
+
+use sandstep_policy::format_size;
+use sandstep_sandbox::{SHM_BYTES, TMP_BYTES, WORKSPACE};
+
+use super::execute::Ran;
+use crate::admit::{Admitted, Work};
+
+/// How the C library, Node, Go, the JVM and common clients put it, in lower case.
+const NO_SPACE: &[&str] = &["no space left on device", "enospc"];
+const READ_ONLY: &[&str] = &["read-only file system", "erofs"];
+const NO_HEAP: &[&str] = &["javascript heap out of memory", "outofmemoryerror: java heap space"];
+const NO_NETWORK: &[&str] = &[
+    "eai_again",
+    "temporary failure in name resolution",
+    "could not resolve host",
+    "couldn't resolve host",
+    "could not translate host name",
+    "dial tcp: lookup",
+    "bad address '",
+    "network is unreachable",
+    "network unreachable",
+];
+
+pub fn of(ran: &Ran, step: &Admitted) -> Vec<String> {
+    let said = ran.excerpts.to_ascii_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+    [
+        memory(ran, step, says(NO_HEAP)),
+        processes(ran, step),
+        scratch(ran, step, says(NO_SPACE)),
+        says(READ_ONLY).then(|| {
+            format!(
+                "the output reports a read-only file system: the image's files cannot be changed \
+                 (point the tool at $HOME or {WORKSPACE}, or put what it needs in the image)"
+            )
+        }),
+        (step.egress.is_none() && says(NO_NETWORK)).then(|| {
+            "the output reports a network failure: the step has no network (set \"network\" to \
+             \"egress\", with the host in the team's egress list)"
+                .to_owned()
+        }),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn memory(ran: &Ran, step: &Admitted, heap_is_full: bool) -> Option<String> {
+    let (limit, most) = (step.memory, step.team.max_memory());
+    let remedy = match limit < most {
+        true => format!("raise \"memory\", which may be up to {most}"),
+        false => "raise the team's max_memory, and then \"memory\"".to_owned(),
+    };
+    if ran.finished.counters.oom_kills.is_some_and(|kills| kills > 0) {
+        return Some(format!("out of memory: killed at the limit of {limit} ({remedy})"));
+    }
+    heap_is_full.then(|| {
+        format!(
+            "the output reports a full heap, whose default size follows the memory limit of \
+             {limit} ({remedy})"
+        )
+    })
+}
+
+fn processes(ran: &Ran, step: &Admitted) -> Option<String> {
+    ran.finished.counters.refused_forks.is_some_and(|forks| forks > 0).then(|| {
+        format!(
+            "reached the limit of {} processes and threads (run fewer at once, or raise \
+             limits.pids in the policy)",
+            step.policy.limits().pids
+        )
+    })
+}
+
+fn scratch(ran: &Ran, step: &Admitted, no_space: bool) -> Option<String> {
+    let (tmp, shm) = (format_size(TMP_BYTES), format_size(SHM_BYTES));
+    let cause = match ran.finished.full {
+        full if full.tmp => format!("/tmp is full at its limit of {tmp}"),
+        full if full.shm => format!("/dev/shm is full at its limit of {shm}"),
+        _ if no_space => {
+            format!("the output reports a lack of space: /tmp holds {tmp}, and /dev/shm {shm}")
+        }
+        _ => return None,
+    };
+    Some(match step.work {
+        Work::Shell(_) => format!("{cause} (write under $TMPDIR, which is on disk)"),
+        Work::Container(_) => format!(
+            "{cause} (write under {WORKSPACE}, which is on disk, and set HOME and TMPDIR to it in \
+             \"env\")"
+        ),
+    })
+}

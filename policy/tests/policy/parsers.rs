@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use fastrand::Rng;
+use oci_spec::distribution::Reference;
 use sandstep_policy::{Branch, ImageRef, MemoryLimit};
 
 use crate::{assert_mentions, parse};
@@ -44,6 +45,27 @@ fn branch_cannot_be_an_option_or_another_ref() {
     }
     assert_eq!(Branch::parse(&"a".repeat(250)).unwrap().as_str().len(), 250);
     assert!(Branch::parse(&"a".repeat(1 << 20)).unwrap_err().to_string().len() < 400);
+}
+
+#[test]
+fn image_names_agree_with_oci_spec() {
+    let default = Reference::try_from("a").unwrap();
+    let hosts = [default.registry(), default.resolve_registry()].map(|host| format!("{host}/"));
+    let digests = [(256, 64), (256, 63), (384, 96), (512, 128), (512, 64), (1, 40)]
+        .map(|(bits, digits)| format!("@sha{bits}:{}", "c".repeat(digits)));
+    let long = [123, 124, 127].map(|length| "z".repeat(length));
+    let mut pieces = vec!["a", "a", "b2", "7", "a/", "library/", "a.b/", "localhost", ":80", ":"];
+    pieces.extend(["/", ".", "-", "--", "_", "__", "@", "+", "a_b", "a.b", "a-b"]);
+    pieces.extend(hosts.iter().chain(&digests).chain(&long).map(String::as_str));
+    let mut rng = Rng::with_seed(7);
+    let mut valid = 0;
+    for _ in 0..30_000 {
+        let name = jumble(&mut rng, &pieces, 6);
+        let expected = Reference::try_from(name.as_str()).ok().map(|image| image.whole());
+        assert_eq!(ImageRef::parse(&name).ok().map(|image| image.canonical()), expected, "{name}");
+        valid += usize::from(expected.is_some());
+    }
+    assert!((5_000..25_000).contains(&valid), "the sample is lopsided: {valid}");
 }
 
 #[test]

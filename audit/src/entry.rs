@@ -45,6 +45,8 @@ pub enum Kind {
     Ended,
     /// Half a line, which a crash had left, was dropped.
     Recovered,
+    /// A caller cleared caches.
+    CacheCleared,
     /// A kind of a later release.
     #[default]
     #[serde(other)]
@@ -90,6 +92,9 @@ pub struct Event {
     /// The branch that was checked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// The cache that the step named, or the name of those that were cleared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<String>,
     /// The names of the secrets that the step was given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,

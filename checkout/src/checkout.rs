@@ -82,6 +82,11 @@ impl Checkout {
         self.origin.snapshot.tip.map(|id| id.to_string())
     }
 
+    /// The branch that new branches start from, if the connection or the remote names one.
+    pub fn base_branch(&self) -> Option<&str> {
+        self.origin.snapshot.base.as_deref()
+    }
+
     /// The submodules and LFS files whose content is absent.
     pub fn left_out(&self) -> &LeftOut {
         &self.left_out

@@ -1,10 +1,10 @@
 //! What a policy would refuse of a spec, decided by the rules that the runner uses.
 
-use sandstep_policy::{ImageRef, MemoryLimit, Team};
+use sandstep_policy::{CacheName, ImageRef, MemoryLimit, Team};
 use sandstep_workflow::spec::{Network, Sandbox};
 use sandstep_workflow::{Code, Finding, Place, Spec};
 
-/// The images, egress, secrets and memory limits that the spec asks for and the team may not have.
+/// The images, egress, secrets, caches and memory limits that the spec asks for and the team may not have.
 /// An image that comes from a shell node's inputs is known only when the node runs.
 pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
     let nodes = spec.sandboxes().flat_map(|(id, sandbox)| of_node(&Place::node(id), sandbox, team));
@@ -12,7 +12,11 @@ pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
         let why = objection(ImageRef::parse(image), |image| team.admit_image(&image))?;
         Some(Finding::new(Code::ImageNotAllowed, Place::node(id).at("config").at("image"), why))
     });
-    nodes.chain(steps).collect()
+    let caches = spec.caches().filter_map(|(id, name)| {
+        let why = objection(CacheName::parse(name), |name| team.admit_cache(name))?;
+        Some(Finding::new(Code::CacheNotAllowed, Place::node(id).at("cache"), why))
+    });
+    nodes.chain(steps).chain(caches).collect()
 }
 
 fn of_node(place: &Place, sandbox: &Sandbox, team: &Team) -> Vec<Finding> {

@@ -18,8 +18,8 @@ use tokio::net::UnixStream;
 use tokio_util::io::StreamReader;
 
 use crate::{
-    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, Health, Job, JobList, JobQuery,
-    NDJSON, PolicyView, ShellOutput, ShellRequest, SocketAddress, Stream,
+    ApiError, CacheList, CacheQuery, ContainerOutput, ContainerRequest, ErrorBody, Event, Health,
+    Job, JobList, JobQuery, NDJSON, PolicyView, ShellOutput, ShellRequest, SocketAddress, Stream,
 };
 
 /// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
@@ -92,8 +92,17 @@ impl Client {
 
     /// Lists jobs, newest first.
     pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
-        let query = serde_urlencoded::to_string(query).map_err(unsendable)?;
-        self.ask(Method::GET, &format!("/v1/jobs?{query}")).await
+        self.ask(Method::GET, &queried("jobs", query)?).await
+    }
+
+    /// Lists the copies of caches.
+    pub async fn caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
+        self.ask(Method::GET, &queried("caches", query)?).await
+    }
+
+    /// Clears caches, and returns the copies that are gone.
+    pub async fn clear_caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
+        self.ask(Method::DELETE, &queried("caches", query)?).await
     }
 
     /// Looks up one job, with its result.
@@ -209,4 +218,8 @@ fn lost(cause: hyper::Error) -> ClientError {
 
 fn unsendable(cause: impl ToString) -> ClientError {
     ClientError::Request(cause.to_string())
+}
+
+fn queried(collection: &str, query: &impl Serialize) -> Result<String, ClientError> {
+    Ok(format!("/v1/{collection}?{}", serde_urlencoded::to_string(query).map_err(unsendable)?))
 }

@@ -95,6 +95,8 @@ pub enum ErrorCode {
     EgressNotAllowed,
     /// The step names a secret that its team does not have.
     SecretNotAllowed,
+    /// The step names a cache, and its team may keep none.
+    CacheNotAllowed,
     /// The step asks for more memory than its team may have.
     LimitNotAllowed,
     /// The idempotency key was used with another request.
@@ -147,7 +149,7 @@ impl ErrorCode {
         match self {
             MalformedJson | InvalidRequest | UnknownConnection => 400,
             CallerNotAllowed | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed
-            | LimitNotAllowed => 403,
+            | CacheNotAllowed | LimitNotAllowed => 403,
             NotFound => 404,
             MethodNotAllowed => 405,
             RequestTimeout => 408,

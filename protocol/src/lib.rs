@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod client;
 mod error;
 mod event;
@@ -16,6 +17,7 @@ mod request;
 mod socket;
 mod status;
 
+pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, LastLine, Phase};

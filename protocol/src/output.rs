@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Json;
+use crate::{CacheUse, Json};
 
 /// The exit code of a step whose image is not allowed.
 pub const IMAGE_REFUSED: i32 = 126;
@@ -51,6 +51,9 @@ pub struct ShellOutput {
     /// Submodules and LFS files whose content the checkout did not have: 200, then a count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
+    /// What became of the cache, if the step named one and ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheUse>,
     /// The job's record.
     pub job_id: String,
     /// What the step consumed.

@@ -59,6 +59,10 @@ step_request! {
         /// With `false`, the changes are stored as a patch and nothing is pushed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub push: Option<bool>,
+    /// Keeps `HOME` under this name for later steps of the connection. The team needs
+    /// `caches = true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<String>,
     }
 }
 

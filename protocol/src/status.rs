@@ -64,6 +64,9 @@ pub struct TeamView {
     pub private_ranges: Vec<String>,
     /// The names of its secrets.
     pub secrets: Vec<String>,
+    /// Its shell steps may name a cache.
+    #[serde(default)]
+    pub caches: bool,
 }
 
 /// A repository that steps can name.

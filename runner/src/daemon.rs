@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Server, Socket, SocketError};
+use crate::caches::Caches;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::runner::Runner;
@@ -85,6 +86,7 @@ impl Daemon {
         let state = StateDir::open(&config.state_dir)?;
         let records = Records::open(&state.records())?;
         let artifacts = Artifacts::open(state.artifacts())?;
+        let caches = Caches::open(state.caches()).map_err(StoreError::Io)?;
         let audit = Audit::open(&sandstep_audit::directory(state.root()))?;
         let upstream = Upstream::new(config.dns_upstream)?;
         let pool_size = if config.private { 0 } else { config.policy.pool().size };
@@ -121,6 +123,7 @@ impl Daemon {
             engine,
             upstream,
             repos,
+            caches,
             jobs,
             records,
             artifacts,

@@ -2,10 +2,11 @@
 //!
 //! A request passes through `api`, which reads it; `admit`, which checks it against the policy;
 //! `jobs`, which queues and records it; and `step`, which runs it. `store` has everything that
-//! outlives the process.
+//! outlives the process, but for the dependency `caches`.
 
 mod admit;
 mod api;
+mod caches;
 mod daemon;
 mod jobs;
 mod metrics;

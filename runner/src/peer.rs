@@ -21,6 +21,7 @@ pub struct Peer {
 }
 
 /// The teams whose jobs a caller may see.
+#[derive(Clone)]
 pub enum Scope {
     Only(Vec<String>),
     AllBut(Vec<String>),

@@ -9,6 +9,7 @@ use sandstep_policy::{Policy, PolicyError};
 use sandstep_sandbox::{Engine, Pool};
 use tokio::sync::Notify;
 
+use crate::caches::Caches;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::store::{Artifacts, Audit, Records, StoreError};
@@ -21,6 +22,7 @@ pub struct Runner {
     pub pool: Pool,
     pub upstream: Upstream,
     pub repos: Repos,
+    pub caches: Caches,
     pub jobs: Jobs,
     pub records: Records,
     pub artifacts: Artifacts,

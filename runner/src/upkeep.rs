@@ -15,7 +15,13 @@ const RETENTION_ROUND: Duration = Duration::from_secs(1);
 
 /// Never returns.
 pub async fn run(runner: Arc<Runner>) {
-    tokio::join!(retention(&runner), standing_shapes(&runner), sweep(&runner), anchor(&runner));
+    tokio::join!(
+        retention(&runner),
+        caches(&runner),
+        standing_shapes(&runner),
+        sweep(&runner),
+        anchor(&runner)
+    );
 }
 
 async fn retention(runner: &Runner) {
@@ -24,6 +30,16 @@ async fn retention(runner: &Runner) {
         let policy = runner.policy();
         if let Err(error) = runner.records.retire(&runner.artifacts, policy.retention()).await {
             tracing::warn!(%error, "cannot apply the retention limits");
+            sleep(ROUND).await;
+        }
+    }
+}
+
+async fn caches(runner: &Runner) {
+    loop {
+        sleep(RETENTION_ROUND).await;
+        if let Err(error) = runner.caches.trim(runner.policy().as_ref().into()).await {
+            tracing::warn!(%error, "cannot apply the limits on caches");
             sleep(ROUND).await;
         }
     }

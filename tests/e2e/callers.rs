@@ -21,7 +21,7 @@ fn site() -> Site {
          [connections.shop]\nteam = \"shop\"\nurl = \"/dev/null\"",
         busybox()
     );
-    Setup::new().team(&format!("caller_uids = [61001, {own}]")).tables(&shop).start()
+    Setup::new().team(&format!("caches = true\ncaller_uids = [61001, {own}]")).tables(&shop).start()
 }
 
 fn curl(site: &Site, (uid, gid, group): User, path: &str, more: &[&str]) -> String {
@@ -93,4 +93,17 @@ fn caller_cannot_see_or_cancel_another_teams_jobs() {
     site.reload("[teams.web]", "[teams.renamed]");
     assert_eq!(ask(&site, SHOP, &job, &[])["error"]["code"], "NOT_FOUND");
     assert_eq!(site.job(&ended["jobId"])["team"], "web");
+}
+
+#[test]
+fn caller_cannot_see_or_clear_another_teams_caches() {
+    let site = site();
+    site.passes(&Step::shell("touch ~/a").with("cache", "deps"));
+    for method in ["GET", "DELETE"] {
+        assert_eq!(ask(&site, SHOP, "/v1/caches", &["-X", method])["caches"], json!([]));
+        let named = ask(&site, SHOP, "/v1/caches?connection=site", &["-X", method]);
+        assert_eq!(named["error"]["code"], "CALLER_NOT_ALLOWED");
+        assert_eq!(ask(&site, WEB, "/v1/caches", &["-X", method])["caches"][0]["name"], "deps");
+    }
+    assert_eq!(ask(&site, WEB, "/v1/caches", &[])["caches"], json!([]));
 }

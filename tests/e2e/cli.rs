@@ -1,6 +1,7 @@
 //! The `sandstep` command, run as a user runs it.
 
 mod audit;
+mod caches;
 mod container;
 mod doctor;
 mod policy_check;

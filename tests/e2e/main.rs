@@ -6,6 +6,7 @@
 mod allowlist;
 mod auditing;
 mod bad_input;
+mod caches;
 mod callers;
 mod cli;
 mod confinement;

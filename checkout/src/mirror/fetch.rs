@@ -143,6 +143,7 @@ impl Fetch<'_> {
             store: store.clone(),
             tip,
             source: source.map(str::to_owned),
+            base: base.or(refs.head_branch.as_deref()).map(str::to_owned),
             branch_exists,
             remote_is_empty: refs.branches.is_empty(),
             depth: self.depth,

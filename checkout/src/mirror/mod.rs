@@ -39,6 +39,8 @@ pub(crate) struct Snapshot {
     pub(crate) tip: Option<Oid>,
     /// The short name of the branch that `tip` came from.
     pub(crate) source: Option<String>,
+    /// The connection's base branch, or else the one that the remote's `HEAD` names.
+    pub(crate) base: Option<String>,
     pub(crate) branch_exists: bool,
     pub(crate) remote_is_empty: bool,
     /// How many commits deep the server was asked to go. `history` stops at what a step sees.

@@ -40,6 +40,7 @@ pub fn shell(shell: &Shell, sandbox: &Sandbox, task: &Task, workplace: &Workplac
         command: input("command", &shell.command),
         branch: input("branch", &workplace.branch),
         push: shell.push,
+        cache: shell.cache.as_deref().map(str::to_owned),
         connection,
         network,
         memory,

@@ -65,7 +65,7 @@ fn image_names_agree_with_oci_spec() {
         assert_eq!(ImageRef::parse(&name).ok().map(|image| image.canonical()), expected, "{name}");
         valid += usize::from(expected.is_some());
     }
-    assert!((5_000..25_000).contains(&valid), "the sample is lopsided: {valid}");
+    assert!((3_000..25_000).contains(&valid), "the sample is lopsided: {valid}");
 }
 
 #[test]

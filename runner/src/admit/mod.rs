@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use hyper::http::uri::PathAndQuery;
 use sandstep_policy::{
-    AllowedImage, Branch, Connection, EgressRules, ImageRef, ImageRefusal, MemoryLimit, Policy,
-    Team,
+    AllowedCache, AllowedImage, Branch, CacheName, Connection, EgressRules, ImageRef, ImageRefusal,
+    MemoryLimit, Policy, Team,
 };
 use sandstep_protocol::{
     ApiError, Caller, ContainerRequest, ErrorCode, JobKind, Json, Network, ShellRequest,
@@ -34,6 +34,7 @@ pub struct Admitted {
     /// `None` is no way out.
     pub egress: Option<Arc<EgressRules>>,
     pub secrets: Secrets,
+    pub cache: Option<AllowedCache>,
     pub memory: MemoryLimit,
     pub millicpus: u32,
     pub timeout: Duration,
@@ -138,7 +139,12 @@ pub fn shell(
         command: fields::command(request.command)?,
         push: request.push.unwrap_or(true),
     };
-    admit(policy, peer, common!(request), Work::Shell(work))
+    let cache =
+        fields::parsed("cache", request.cache.as_deref().map(CacheName::parse).transpose())?;
+    let step = admit(policy, peer, common!(request), Work::Shell(work))?;
+    let cache = cache.map(|name| step.team.admit_cache(name)).transpose();
+    let cache = cache.map_err(|refusal| ApiError::new(ErrorCode::CacheNotAllowed, refusal))?;
+    Ok(Admitted { cache, ..step })
 }
 
 pub fn container(
@@ -184,6 +190,7 @@ fn admit(
     Ok(Admitted {
         secrets: Secrets::read(team, &request.secrets)?,
         caller: peer.caller,
+        cache: None,
         egress,
         image: team.admit_image(&image),
         requested_image: request.image,

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod body;
+mod caches;
 mod jobs;
 mod openapi;
 mod refusal;
@@ -33,6 +34,7 @@ fn routes(runner: Arc<Runner>) -> Router {
         .route("/v1/jobs", get(jobs::list_jobs))
         .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
         .route("/v1/artifacts/{id}", get(artifacts::get_artifact))
+        .route("/v1/caches", get(caches::list_caches).delete(caches::clear_caches))
         .route("/v1/policy", get(status::policy))
         .route("/v1/health", get(status::health))
         .route("/v1/openapi.json", get(openapi::description))

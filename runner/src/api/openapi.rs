@@ -4,7 +4,7 @@ use axum::Json;
 use sandstep_protocol::{JobState, LastLine, Stream};
 use utoipa::OpenApi;
 
-use super::{artifacts, jobs, status, steps};
+use super::{artifacts, caches, jobs, status, steps};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -16,6 +16,8 @@ use super::{artifacts, jobs, status, steps};
         jobs::get_job,
         jobs::cancel_job,
         artifacts::get_artifact,
+        caches::list_caches,
+        caches::clear_caches,
         status::policy,
         status::health,
         status::metrics,

@@ -67,6 +67,7 @@ fn view(team: &Team) -> TeamView {
         private_ranges: rights.egress.iter().flat_map(|e| e.private_ranges.clone()).collect(),
         egress: rights.egress.map(|egress| egress.entries),
         secrets: rights.secrets.into_keys().collect(),
+        caches: rights.caches,
     }
 }
 

@@ -69,6 +69,7 @@ impl LiveJob {
             image_digests: Vec::new(),
             secrets: step.secrets.names(),
             command: step.work.command().map(|command| mask.text(command)),
+            cache: step.cache.as_ref().map(|cache| cache.name().to_string()),
             branch: step.work.branch().map(ToString::to_string),
             labels: step.labels.iter().map(|(k, v)| (mask.text(k), mask.text(v))).collect(),
             created_at: Timestamp::now(),

@@ -2,16 +2,20 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sandstep_protocol::Json;
 
 /// A line of this length in a longer secret is secret by itself.
 const LINE_BYTES: usize = 32;
 /// Where `base64` and `openssl` break their lines.
 const WRAPS: [usize; 2] = [76, 64];
+/// What is escaped in a password that is part of a URL.
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub fn of(value: &str) -> Vec<Vec<u8>> {
     let quoted = serde_json::Value::from(value).to_string();
     let mut forms = vec![value.to_owned(), quoted[1..quoted.len() - 1].to_owned()];
+    forms.push(utf8_percent_encode(value, IN_URL).to_string());
     let lines = value.lines().map(str::trim).filter(|line| line.len() >= LINE_BYTES);
     forms.extend(lines.filter(|line| !line.starts_with("-----")).map(str::to_owned));
     // A secret that is a JSON document loses its layout in a result.

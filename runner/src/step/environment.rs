@@ -6,7 +6,7 @@ use sandstep_protocol::ApiError;
 use sandstep_sandbox::{Command, HOSTNAME, Image, Sandbox, SandboxError, WORKSPACE};
 
 use super::Task;
-use super::prepare::{CHECKOUT, no_sandbox};
+use super::prepare::{CHECKOUT, HOME, no_sandbox};
 use crate::admit::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -46,7 +46,7 @@ fn program(script: Option<&str>, image: &Image) -> Result<(String, Vec<String>),
 /// The variables that the runner sets, after making what they name.
 fn own_variables(work: &Work, sandbox: &Sandbox) -> io::Result<Vec<(&'static str, String)>> {
     let Work::Container(work) = work else {
-        let home = sandbox.add_directory("home")?;
+        let home = sandbox.add_directory(HOME)?;
         sandbox.set_home(&home)?;
         return Ok(vec![("HOME", home), ("TMPDIR", sandbox.add_directory("tmp")?)]);
     };

@@ -1,5 +1,6 @@
 //! One step, from its sandbox to its answer.
 
+mod cache;
 mod container;
 mod environment;
 mod excerpt;

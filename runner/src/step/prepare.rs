@@ -12,6 +12,8 @@ use super::verdict::NO_SANDBOX;
 const NAMED_LEFT_OUT: usize = 200;
 /// The checkout's name in the workspace.
 pub const CHECKOUT: &str = "repo";
+/// A shell step's home directory in the workspace.
+pub const HOME: &str = "home";
 
 /// A step that only needs starting.
 pub struct Ready {

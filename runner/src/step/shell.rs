@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use sandstep_protocol::{ApiError, ErrorCode, IMAGE_REFUSED, ShellOutput, Usage};
 
+use super::cache::StepCache;
 use super::execute::{Stop, execute};
 use super::persist::{NotKept, check_same_request, persist};
 use super::prepare::{Gathered, gather, left_out, within_git_timeout};
@@ -27,6 +28,7 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
         return answer(output, None);
     }
     let (ready, checkout) = gathered.assemble(task).await?;
+    let cache = StepCache::restore(task, work, &ready.sandbox, checkout.as_ref()).await?;
     let ran = execute(task, ready, None).await?;
     if let Some(Stop::Error(error)) = &ran.stop {
         let (usage, egress) = (Some(ran.usage(task).into()), Some(ran.egress.into()));
@@ -59,6 +61,10 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
             None => success(&output.files_changed),
             Some(reason) => failure(0, reason),
         };
+    }
+    if let Some(cache) = cache {
+        let workspace = ran.finished.workspace().filter(|_| output.passed);
+        output.cache = Some(cache.close(task, workspace.as_deref()).await);
     }
     (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(&task.job.id);
     output.usage = ran.usage(task);

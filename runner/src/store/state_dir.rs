@@ -89,6 +89,10 @@ impl StateDir {
         self.root.join("artifacts")
     }
 
+    pub fn caches(&self) -> PathBuf {
+        self.root.join("caches")
+    }
+
     pub fn git(&self) -> PathBuf {
         self.root.join("git")
     }

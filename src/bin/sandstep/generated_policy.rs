@@ -64,6 +64,7 @@ struct Document<'a> {
 struct Team<'a> {
     images: &'a [String],
     max_memory: Option<String>,
+    caches: bool,
     /// Left out when there is no host: an empty list would allow them all.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     egress: &'a [String],
@@ -103,6 +104,7 @@ impl Args {
         let known_hosts = known_hosts.filter(|_| self.ssh_key_file.is_some());
         let team = Team {
             images: &self.allow_image,
+            caches: true,
             egress: &self.allow_host,
             private_ranges: &self.allow_range,
             max_memory: memory.map(|m| m.to_string()),

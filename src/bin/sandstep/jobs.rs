@@ -101,6 +101,7 @@ fn details(job: &Job) -> String {
         ("team", Some(job.team.clone())),
         ("connection", Some(job.connection.clone())),
         ("branch", job.branch.clone()),
+        ("cache", job.cache.clone()),
         ("image", Some(job.image.clone())),
         ("image id", job.image_id.clone()),
         ("command", job.command.clone()),

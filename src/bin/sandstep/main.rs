@@ -1,6 +1,7 @@
 //! The `sandstep` command: arguments in, JSON and progress out. Every decision is made elsewhere.
 
 mod audit;
+mod caches;
 mod completions;
 mod container;
 mod doctor;
@@ -43,6 +44,8 @@ enum Command {
     Workflow(workflow::Command),
     /// List a runner's jobs, show one, or cancel one
     Jobs(jobs::Args),
+    /// List or clear a runner's dependency caches
+    Caches(caches::Args),
     /// Print a job's stored log or patch
     Logs(logs::Args),
     /// Search the audit log, or verify its hash chain
@@ -63,6 +66,7 @@ impl Command {
             Self::Container(args) => container::run(args).await,
             Self::Workflow(command) => command.run().await,
             Self::Jobs(args) => jobs::run(args).await,
+            Self::Caches(args) => caches::run(args).await,
             Self::Logs(args) => logs::run(args).await,
             Self::Audit(args) => audit::run(args),
             Self::Policy(command) => policy::run(command),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_policy::Branch;
+use sandstep_policy::{Branch, CacheName};
 use sandstep_protocol::{ClientError, IMAGE_REFUSED, ShellOutput, ShellRequest};
 use serde::Serialize;
 use uuid::Uuid;
@@ -21,6 +21,9 @@ pub struct Args {
     /// Store the changes as a patch, and push nothing
     #[arg(long)]
     no_push: bool,
+    /// Keep HOME under this name for later steps
+    #[arg(long, value_name = "NAME", value_parser = CacheName::parse)]
+    cache: Option<CacheName>,
     /// Write changes that were not pushed to this file
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
@@ -48,6 +51,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     args.target.require_repository()?;
     if args.step.idempotency_key.is_some() && args.branch.is_none() {
         return Err(Failure::Usage("--idempotency-key needs --branch, or no two requests match"));
+    }
+    if args.cache.is_some() && !args.target.keeps_state() {
+        return Err(Failure::Usage("--cache needs --state-dir or --socket, or nothing is kept"));
     }
     args.patch.as_deref().map(patch::check_destination).transpose()?;
     let command = step::script(&args.command)?.unwrap_or_default();
@@ -97,6 +103,7 @@ impl Args {
             branch: self.branch.as_ref().map_or_else(new_branch, Branch::to_string),
             command,
             push: self.no_push.then_some(false),
+            cache: self.cache.as_ref().map(CacheName::to_string),
             network: self.step.network,
             memory: self.step.memory.map(|memory| memory.to_string()),
             cpus: self.step.cpus,
@@ -112,6 +119,9 @@ impl Args {
         terminal::note(output.summary.lines().next().unwrap_or_default());
         if let Some(commit) = &output.committed_sha {
             terminal::note(format_args!("pushed {commit} to {branch}"));
+        }
+        if let Some(reason) = output.cache.as_ref().and_then(|cache| cache.reason.as_ref()) {
+            terminal::note(format_args!("the cache was {reason}"));
         }
         if output.exit_code == IMAGE_REFUSED && !output.persisted && self.target.generates_policy()
         {

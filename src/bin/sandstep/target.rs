@@ -42,6 +42,11 @@ impl StepTarget {
         self.socket.is_none() && self.policy.is_none()
     }
 
+    /// Whether the runner's state outlives the command.
+    pub fn keeps_state(&self) -> bool {
+        self.socket.is_some() || self.state_dir.is_some()
+    }
+
     pub fn require_repository(&self) -> Result<(), Failure> {
         if self.generates_policy() && self.generated.repo.is_none() {
             return Err(Failure::Usage(

@@ -92,6 +92,9 @@ fn dropped_protections_count_and_covered_ones_do_not() {
         ("secrets.A.file = 'a'", "secrets.A.file = 'b'", "secrets"),
         ("", "max_memory = '4096m'", ""),
         ("", "max_memory = '8g'", "max_memory"),
+        ("", "caches = true", "caches"),
+        ("caches = true", "caches = false", ""),
+        ("", "[limits]; cache_bytes = '5g'; all_caches_bytes = '1g'", "cache_bytes"),
         ("", "[limits]; pids = 513; log_bytes = '1m'; git_timeout = '1h'", "pids git_timeout"),
         ("", "[retention]; age = '1d'", "age"),
     ]);

@@ -48,6 +48,8 @@ pub struct Shell {
     pub command: Text<1, 8000>,
     /// With `false`, the changes are stored as a patch and nothing is pushed.
     pub push: Option<bool>,
+    /// Keeps `HOME` under this name for later steps. The team needs `caches = true`.
+    pub cache: Option<Text<1, 64>>,
 }
 
 /// Runs an image that takes JSON and answers with JSON.

@@ -73,6 +73,14 @@ impl Spec {
         })
     }
 
+    /// The caches that shell nodes name, by node.
+    pub fn caches(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.nodes.iter().filter_map(|(id, node)| match node.action()? {
+            Action::Shell(shell, _) => Some((&**id, shell.cache.as_deref()?)),
+            _ => None,
+        })
+    }
+
     /// The images that `runContainerStep` steps name in their `config`, by node.
     pub fn step_images(&self) -> impl Iterator<Item = (&str, &str)> {
         self.nodes.iter().filter_map(|(id, node)| match node.action()? {

@@ -28,6 +28,8 @@ pub enum Code {
     EgressNotAllowed,
     /// The policy gives the team no such secret.
     SecretNotAllowed,
+    /// The policy gives the team no caches, or the name is not one of a cache.
+    CacheNotAllowed,
     /// The policy would refuse the memory limit.
     LimitNotAllowed,
     /// No way leads to the node.
@@ -144,9 +146,8 @@ impl Finding {
         use Code::*;
         let severity = match code {
             InvalidSpec | ExprSyntax | NoTerminal | ReservedPathSegment | InternalStep
-            | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | LimitNotAllowed => {
-                Severity::Error
-            }
+            | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CacheNotAllowed
+            | LimitNotAllowed => Severity::Error,
             _ => Severity::Warning,
         };
         let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();

@@ -14,7 +14,8 @@ use crate::failure::{Failure, status};
 use crate::{terminal, values};
 use source::{Period, Source};
 
-const EVENTS: &[&str] = &["policy", "policyRefused", "refused", "started", "ended", "recovered"];
+const EVENTS: &[&str] =
+    &["policy", "policyRefused", "refused", "started", "ended", "recovered", "cacheCleared"];
 
 #[derive(clap::Args)]
 pub struct Args {

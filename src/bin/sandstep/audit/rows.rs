@@ -37,6 +37,8 @@ fn detail(event: &Event, filter: &Filter) -> String {
     let parts = [
         when(&[Kind::Policy, Kind::PolicyRefused], &event.policy).map(|h| format!("policy {h}")),
         when(&[Kind::Started], &event.command).map(|command| shortened(&command, TEXT_WIDTH)),
+        when(&[Kind::Started, Kind::CacheCleared], &event.cache)
+            .map(|name| format!("cache {name}")),
         event.state.map(wire_name),
         event.exit_code.map(|code| format!("exit {code}")),
         event.code.map(wire_name),

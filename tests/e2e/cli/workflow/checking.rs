@@ -64,21 +64,20 @@ fn a_warning_lets_a_spec_run_and_an_error_does_not() {
 
 #[test]
 fn a_policy_says_what_it_would_refuse_also_from_files_that_windows_saved() {
-    let wants =
-        json!({"image": "tools:1", "network": "egress", "secrets": ["KEY"], "memory": "8g"});
+    let wants = json!({"image": "tools:1", "network": "egress", "secrets": ["KEY"], "memory": "8g", "cache": "deps"});
     let user = User::with_spec(json!({"a": node("shell", "true", wants), "end": end("a")}));
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     user.write(SPEC, windows(&fs::read_to_string(user.path(SPEC)).unwrap()));
     user.write("policy.toml", windows(
         "version = 1\n[teams.few]\n[teams.all]\nimages = ['tools:1']\negress = ['example.com']\n\
-         max_memory = '8g'\nsecrets = { KEY = { file = 'key' } }\n\
+         max_memory = '8g'\ncaches = true\nsecrets = { KEY = { file = 'key' } }\n\
          [connections.few]\nteam = 'few'\nurl = '/dev/null'\n[connections.all]\nteam = 'all'\nurl = '/dev/null'\n",
     ));
     let on =
         |name| user.sandstep(&["validate", SPEC, "--policy", "policy.toml", "--connection", name]);
     assert_eq!(on("all").exits(0).stdout, "No errors and no warnings.\n");
     let refused = on("few").exits(1).stdout;
-    for code in ["IMAGE", "EGRESS", "SECRET", "LIMIT"] {
+    for code in ["IMAGE", "EGRESS", "SECRET", "LIMIT", "CACHE"] {
         assert_mentions(&refused, &format!("error {code}_NOT_ALLOWED: nodes.a."));
     }
 

@@ -1,0 +1,182 @@
+//! Dependency caches: a shell step's `HOME`, kept for later steps.
+//!
+//! Each branch has its own copy, which is one file that no step ever sees. A step works on an
+//! unpacked twin, and its own replaces the file whole. `copy` decides which copy a step may read,
+//! `shelf` holds them, and `archive` packs the hostile tree.
+
+mod archive;
+mod copy;
+mod shelf;
+
+use std::io::{self, BufReader, BufWriter};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nix::sys::statvfs::statvfs;
+use sandstep_policy::Policy;
+use sandstep_protocol::{CacheCopy, CacheOrigin};
+use sandstep_sandbox::RESERVE;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::Semaphore;
+
+use archive::{Owner, Unfit};
+use copy::Header;
+pub use copy::{Filter, Key};
+pub use shelf::Lease;
+use shelf::Shelf;
+
+/// Copies that are packed or unpacked at once.
+const TRANSFERS: usize = 4;
+
+/// The policy's limits on caches.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    each: u64,
+    all: u64,
+    age: Duration,
+}
+
+impl From<&Policy> for Bounds {
+    fn from(policy: &Policy) -> Self {
+        let limits = policy.limits();
+        let all = limits.all_caches_bytes;
+        let each = limits.cache_bytes.min(all).min(limits.workspace_bytes);
+        Self { each, all, age: policy.retention().age }
+    }
+}
+
+/// Why a copy was not restored or not saved. The step's own outcome does not depend on it.
+#[derive(Debug, thiserror::Error)]
+pub enum CacheError {
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error("the state directory's disk has no room for its {} MiB", .0.div_ceil(1 << 20))]
+    NoRoom(u64),
+    #[error("the cache was cleared while the step ran")]
+    Cleared,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Caches {
+    shelf: Arc<Mutex<Shelf>>,
+    /// Where a copy is while it is packed or unpacked.
+    partial: PathBuf,
+    transfers: Arc<Semaphore>,
+}
+
+impl Caches {
+    pub fn open(directory: PathBuf) -> io::Result<Self> {
+        let partial = directory.join("partial");
+        sandstep_checkout::remove_tree(&partial)?;
+        std::fs::create_dir_all(&partial)?;
+        let shelf = Arc::new(Mutex::new(Shelf::open(directory.join("copies"))?));
+        Ok(Self { shelf, partial, transfers: Arc::new(Semaphore::new(TRANSFERS)) })
+    }
+
+    /// A step's claim on a cache, from before it restores until after it saves.
+    pub async fn lease(&self, key: Key) -> io::Result<Arc<Lease>> {
+        self.on_shelf(|shelf| Ok(shelf.lease(key))).await
+    }
+
+    /// Replaces the empty directory `home` with the best copy that the step may read, if there is
+    /// one. After an error, `home` is as it was.
+    pub async fn restore(
+        &self,
+        lease: Arc<Lease>,
+        home: &Path,
+        owner: Owner,
+        bounds: Bounds,
+    ) -> Result<Option<CacheOrigin>, CacheError> {
+        let unpacked = self.transfer(move |shelf, partial| {
+            let Some((copy, file)) = lock(shelf).read(&lease.key, bounds.each)? else {
+                return Ok(None);
+            };
+            check_room(partial, copy.header.unpacked_bytes)?;
+            let (tree, mut file) = (TempDir::new_in(partial)?, BufReader::new(file));
+            Header::read(&mut file)?;
+            archive::unpack(file, tree.path(), owner)?;
+            Ok(Some((tree, copy.header)))
+        });
+        let Some((tree, header)) = unpacked.await? else { return Ok(None) };
+        std::fs::rename(tree.path(), home)?;
+        let _ = tree.keep();
+        Ok(Some(CacheOrigin { branch: header.key.branch, job_id: header.job_id }))
+    }
+
+    /// Makes `home`, in which nothing runs any more, its branch's copy, and returns the size.
+    /// After an error, the branch keeps the copy that it had.
+    pub async fn save(
+        &self,
+        lease: Arc<Lease>,
+        home: PathBuf,
+        job_id: String,
+        secrets: Vec<Vec<u8>>,
+        bounds: Bounds,
+    ) -> Result<u64, CacheError> {
+        self.transfer(move |shelf, partial| {
+            let unpacked_bytes = archive::inspect(&home, bounds.each, &secrets)?;
+            check_room(partial, unpacked_bytes)?;
+            let header = Header::new(lease.key.clone(), job_id, unpacked_bytes);
+            let file = NamedTempFile::new_in(partial)?;
+            let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
+            header.write(&mut writer)?;
+            archive::pack(&home, &mut writer)?;
+            writer.into_inner().map_err(io::Error::from)?.sync_all()?;
+
+            let mut shelf = lock(shelf);
+            if lease.is_void() {
+                return Err(CacheError::Cleared);
+            }
+            Ok(shelf.put(header, file, bounds)?)
+        })
+        .await
+    }
+
+    pub async fn list(&self, filter: Filter) -> io::Result<Vec<CacheCopy>> {
+        self.on_shelf(move |shelf| Ok(shelf.list(&filter))).await
+    }
+
+    pub async fn clear(&self, filter: Filter) -> io::Result<Vec<CacheCopy>> {
+        self.on_shelf(move |shelf| shelf.clear(&filter)).await
+    }
+
+    pub async fn trim(&self, bounds: Bounds) -> io::Result<()> {
+        self.on_shelf(move |shelf| shelf.trim(bounds, None)).await
+    }
+
+    /// Off the runtime, since the lock is held while large files are removed.
+    async fn on_shelf<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Shelf) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let shelf = self.shelf.clone();
+        tokio::task::spawn_blocking(move || work(&mut lock(&shelf))).await?
+    }
+
+    /// The work keeps its turn even if its job is cancelled.
+    async fn transfer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Mutex<Shelf>, &Path) -> Result<T, CacheError> + Send + 'static,
+    ) -> Result<T, CacheError> {
+        let turn = self.transfers.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let (shelf, partial) = (self.shelf.clone(), self.partial.clone());
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&shelf, &partial)
+        });
+        done.await.map_err(io::Error::from)?
+    }
+}
+
+fn lock(shelf: &Mutex<Shelf>) -> MutexGuard<'_, Shelf> {
+    shelf.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Running steps are stopped when less than [`RESERVE`] is free, so stay well clear of that.
+fn check_room(directory: &Path, bytes: u64) -> Result<(), CacheError> {
+    let disk = statvfs(directory).map_err(io::Error::from)?;
+    let free = disk.blocks_available().saturating_mul(disk.fragment_size());
+    (free >= bytes.saturating_add(2 * RESERVE)).then_some(()).ok_or(CacheError::NoRoom(bytes))
+}

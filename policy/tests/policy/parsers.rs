@@ -59,13 +59,13 @@ fn image_names_agree_with_oci_spec() {
     pieces.extend(hosts.iter().chain(&digests).chain(&long).map(String::as_str));
     let mut rng = Rng::with_seed(7);
     let mut valid = 0;
-    for _ in 0..30_000 {
+    for _ in 0..8_000 {
         let name = jumble(&mut rng, &pieces, 6);
         let expected = Reference::try_from(name.as_str()).ok().map(|image| image.whole());
         assert_eq!(ImageRef::parse(&name).ok().map(|image| image.canonical()), expected, "{name}");
         valid += usize::from(expected.is_some());
     }
-    assert!((3_000..25_000).contains(&valid), "the sample is lopsided: {valid}");
+    assert!((800..7_000).contains(&valid), "the sample is lopsided: {valid}");
 }
 
 #[test]

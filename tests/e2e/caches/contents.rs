@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use sandstep_testkit::git::GitDaemon;
 use serde_json::json;
 
 use super::{assert_not_saved, cached, copies, seen, setup, write};
-use crate::site::{Setup, Site};
+use crate::site::{Setup, Site, repository};
 
 const TREE: &str = r#"cd ~; long=$(printf 'd%.0s' $(seq 120)); mkdir -p bin empty mod/v1 $long/$long
     printf '#!/bin/sh\necho ran' >bin/tool; chmod 755 bin/tool; echo text >mod/v1/file
@@ -20,7 +21,10 @@ const DESCRIBE: &str = r#"cd ~; find . -type f -exec stat -c '%n %a %s %Y %u' {}
 
 #[test]
 fn tree_comes_back_as_it_was_and_can_be_changed() {
-    for site in [setup().start(), setup().start_with(|launch| launch.ordinary_user())] {
+    let remote = repository();
+    let server = GitDaemon::serve(&remote);
+    let ordinary = Setup::on(remote).url(server.url()).team("caches = true");
+    for site in [setup().start(), ordinary.start_with(|launch| launch.ordinary_user())] {
         let before = site.printed(&cached("main", &format!("set -e; {TREE}\n{DESCRIBE}")));
         assert!(before.ends_with("odd\ntext\nran"), "{before}");
         assert_eq!(site.printed(&cached("main", DESCRIBE)), before);

@@ -9,4 +9,7 @@ mod site;
 #[allow(dead_code, reason = "the other suite uses the rest")]
 mod step;
 
+mod compose;
 mod images;
+mod limits;
+mod page;

@@ -82,7 +82,8 @@ impl Checkout {
         self.origin.snapshot.tip.map(|id| id.to_string())
     }
 
-    /// The branch that new branches start from, if the connection or the remote names one.
+    /// The branch that new branches start from, if the remote has it. A checkout of the remote's
+    /// own default branch has no other as its base.
     pub fn base_branch(&self) -> Option<&str> {
         self.origin.snapshot.base.as_deref()
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use bstr::ByteSlice;
 use git2::{ObjectType, Odb, Oid};
 
@@ -19,7 +19,10 @@ pub(super) struct Needles(AhoCorasick);
 impl Needles {
     pub(super) fn new(needles: &[Vec<u8>]) -> io::Result<Self> {
         let needles = needles.iter().filter(|needle| !needle.is_empty());
-        AhoCorasick::new(needles).map(Self).map_err(io::Error::other)
+        // The default kind would take hundreds of megabytes for a long key.
+        let search =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(needles);
+        search.map(Self).map_err(io::Error::other)
     }
 
     pub(super) fn first_path(

@@ -139,11 +139,16 @@ impl Fetch<'_> {
             .filter(|(_, tag)| history.contains(tag.target))
             .map(|(name, tag)| (name.clone(), tag.id))
             .partition(|(_, id)| odb.exists(*id));
+        // A stale `base_branch` must not make the real trunk pass for a branch off it.
+        let head = refs.head_branch.as_deref();
+        let base = (base.or(head))
+            .filter(|base| refs.branches.contains_key(*base))
+            .filter(|base| *base == branch || head != Some(branch));
         let snapshot = Snapshot {
             store: store.clone(),
             tip,
             source: source.map(str::to_owned),
-            base: base.or(refs.head_branch.as_deref()).map(str::to_owned),
+            base: base.map(str::to_owned),
             branch_exists,
             remote_is_empty: refs.branches.is_empty(),
             depth: self.depth,

@@ -1,5 +1,7 @@
 //! The routes that list and clear dependency caches.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
@@ -43,7 +45,11 @@ pub async fn clear_caches(runner: State, peer: Who, query: Asked) -> Reply<Json<
         cache: filter.name.as_ref().map(CacheName::to_string),
         ..Event::default()
     };
-    runner.audit.record(event).await.map_err(ApiError::from)?;
+    let copies = runner.caches.list(filter.clone()).await.map_err(failed)?;
+    for team in BTreeSet::from_iter(copies.into_iter().map(|copy| copy.team)) {
+        let event = Event { team: Some(team), ..event.clone() };
+        runner.audit.record(event).await.map_err(ApiError::from)?;
+    }
     Ok(Json(CacheList { caches: runner.caches.clear(filter).await.map_err(failed)? }))
 }
 

@@ -9,12 +9,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use aho_corasick::AhoCorasick;
 use sandstep_policy::format_size;
 use tar::EntryType;
 use walkdir::WalkDir;
 
 use super::CacheError;
+use super::transfer::Transfer;
+use crate::secrets::Mask;
 
 const MAX_DEPTH: usize = 64;
 const MAX_PATH_BYTES: usize = 2048;
@@ -78,20 +79,26 @@ fn items(home: &Path) -> impl Iterator<Item = Result<Item, Unfit>> {
 
 /// Checks that `home` may be kept, and returns the room that it takes. Holes and hard links count
 /// in full, as they do once restored.
-pub fn inspect(home: &Path, limit: u64, secrets: &[Vec<u8>]) -> Result<u64, CacheError> {
+pub fn inspect(
+    home: &Path,
+    limit: u64,
+    secrets: &Mask,
+    transfer: &Transfer,
+) -> Result<u64, CacheError> {
     if !fs::symlink_metadata(home).is_ok_and(|found| found.is_dir()) {
         return Err(Unfit::Replaced.into());
     }
-    let search = (!secrets.is_empty()).then(|| AhoCorasick::new(secrets));
-    let search = search.transpose().map_err(io::Error::other)?;
     let mut bytes = BLOCK;
     for item in items(home) {
         let item = item?;
+        transfer.go_on()?;
         bytes = bytes.saturating_add(room_for(&item));
         if bytes > limit {
             return Err(Unfit::TooLarge(limit).into());
         }
-        search.as_ref().map(|search| check_secrets(&item, search)).transpose()?;
+        if !secrets.is_empty() {
+            check_secrets(&item, secrets, transfer)?;
+        }
     }
     Ok(bytes)
 }
@@ -105,25 +112,26 @@ fn room_for(item: &Item) -> u64 {
     content.saturating_add(framing).div_ceil(BLOCK).saturating_mul(BLOCK)
 }
 
-fn check_secrets(item: &Item, search: &AhoCorasick) -> Result<(), Unfit> {
-    let holds = |path: &PathBuf| search.is_match(path.as_os_str().as_bytes());
+fn check_secrets(item: &Item, secrets: &Mask, transfer: &Transfer) -> Result<(), Unfit> {
+    let holds = |path: &PathBuf| secrets.finds(path.as_os_str().as_bytes()).unwrap_or(true);
     if holds(&item.name) {
         return Err(Unfit::SecretName);
     }
-    let in_content = || search.stream_find_iter(File::open(&item.path)?).next().transpose();
-    let in_content = if item.found.is_file() { in_content() } else { Ok(None) };
+    let in_content = || secrets.finds(transfer.watching(File::open(&item.path)?));
+    let in_content = if item.found.is_file() { in_content() } else { Ok(false) };
     let in_content = in_content.map_err(|cause| Unfit::Unreadable(item.name.clone(), cause))?;
-    if in_content.is_some() || item.target.as_ref().is_some_and(holds) {
+    if in_content || item.target.as_ref().is_some_and(holds) {
         return Err(Unfit::Secret(item.name.clone()));
     }
     Ok(())
 }
 
 /// Packs a tree that has passed [`inspect`].
-pub fn pack(home: &Path, to: impl Write) -> Result<(), CacheError> {
+pub fn pack(home: &Path, to: impl Write, transfer: &Transfer) -> Result<(), CacheError> {
     let mut archive = tar::Builder::new(to);
     for item in items(home) {
         let Item { path, name, found, target } = item?;
+        transfer.go_on()?;
         let mut header = tar::Header::new_gnu();
         header.set_mode(found.mode() & 0o777);
         header.set_mtime(found.mtime().try_into().unwrap_or(0));
@@ -139,7 +147,7 @@ pub fn pack(home: &Path, to: impl Write) -> Result<(), CacheError> {
         } else {
             let file = File::open(path).map_err(|cause| Unfit::Unreadable(name.clone(), cause))?;
             header.set_size(found.len());
-            archive.append_data(&mut header, name, file)?;
+            archive.append_data(&mut header, name, transfer.watching(file))?;
         }
     }
     Ok(archive.finish()?)

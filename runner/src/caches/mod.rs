@@ -7,27 +7,25 @@
 mod archive;
 mod copy;
 mod shelf;
+mod transfer;
 
 use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use nix::sys::statvfs::statvfs;
 use sandstep_policy::Policy;
 use sandstep_protocol::{CacheCopy, CacheOrigin};
-use sandstep_sandbox::RESERVE;
 use tempfile::{NamedTempFile, TempDir};
-use tokio::sync::Semaphore;
 
 use archive::{Owner, Unfit};
 use copy::Header;
 pub use copy::{Filter, Key};
 pub use shelf::Lease;
 use shelf::Shelf;
+use transfer::Transfers;
 
-/// Copies that are packed or unpacked at once.
-const TRANSFERS: usize = 4;
+use crate::secrets::Mask;
 
 /// The policy's limits on caches.
 #[derive(Clone, Copy)]
@@ -53,6 +51,8 @@ pub enum CacheError {
     Unfit(#[from] Unfit),
     #[error("the state directory's disk has no room for its {} MiB", .0.div_ceil(1 << 20))]
     NoRoom(u64),
+    #[error("its job was stopped, or it took more than {} seconds", transfer::LONGEST.as_secs())]
+    Stopped,
     #[error("the cache was cleared while the step ran")]
     Cleared,
     #[error(transparent)]
@@ -61,9 +61,7 @@ pub enum CacheError {
 
 pub struct Caches {
     shelf: Arc<Mutex<Shelf>>,
-    /// Where a copy is while it is packed or unpacked.
-    partial: PathBuf,
-    transfers: Arc<Semaphore>,
+    transfers: Transfers,
 }
 
 impl Caches {
@@ -72,7 +70,7 @@ impl Caches {
         sandstep_checkout::remove_tree(&partial)?;
         std::fs::create_dir_all(&partial)?;
         let shelf = Arc::new(Mutex::new(Shelf::open(directory.join("copies"))?));
-        Ok(Self { shelf, partial, transfers: Arc::new(Semaphore::new(TRANSFERS)) })
+        Ok(Self { shelf, transfers: Transfers::new(partial) })
     }
 
     /// A step's claim on a cache, from before it restores until after it saves.
@@ -89,14 +87,15 @@ impl Caches {
         owner: Owner,
         bounds: Bounds,
     ) -> Result<Option<CacheOrigin>, CacheError> {
-        let unpacked = self.transfer(move |shelf, partial| {
-            let Some((copy, file)) = lock(shelf).read(&lease.key, bounds.each)? else {
+        let shelf = self.shelf.clone();
+        let unpacked = self.transfers.run(std::future::pending::<()>(), move |transfer| {
+            let Some((copy, file)) = lock(&shelf).read(&lease.key, bounds.each)? else {
                 return Ok(None);
             };
-            check_room(partial, copy.header.unpacked_bytes)?;
+            let partial = transfer.claim_room(copy.header.unpacked_bytes)?;
             let (tree, mut file) = (TempDir::new_in(partial)?, BufReader::new(file));
             Header::read(&mut file)?;
-            archive::unpack(file, tree.path(), owner)?;
+            archive::unpack(transfer.watching(file), tree.path(), owner)?;
             Ok(Some((tree, copy.header)))
         });
         let Some((tree, header)) = unpacked.await? else { return Ok(None) };
@@ -112,26 +111,28 @@ impl Caches {
         lease: Arc<Lease>,
         home: PathBuf,
         job_id: String,
-        secrets: Vec<Vec<u8>>,
+        secrets: Mask,
         bounds: Bounds,
+        until: impl Future,
     ) -> Result<u64, CacheError> {
-        self.transfer(move |shelf, partial| {
-            let unpacked_bytes = archive::inspect(&home, bounds.each, &secrets)?;
-            check_room(partial, unpacked_bytes)?;
+        let shelf = self.shelf.clone();
+        let saving = self.transfers.run(until, move |transfer| {
+            let unpacked_bytes = archive::inspect(&home, bounds.each, &secrets, transfer)?;
+            let partial = transfer.claim_room(unpacked_bytes)?;
             let header = Header::new(lease.key.clone(), job_id, unpacked_bytes);
             let file = NamedTempFile::new_in(partial)?;
             let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
             header.write(&mut writer)?;
-            archive::pack(&home, &mut writer)?;
+            archive::pack(&home, &mut writer, transfer)?;
             writer.into_inner().map_err(io::Error::from)?.sync_all()?;
 
-            let mut shelf = lock(shelf);
+            let mut shelf = lock(&shelf);
             if lease.is_void() {
                 return Err(CacheError::Cleared);
             }
             Ok(shelf.put(header, file, bounds)?)
-        })
-        .await
+        });
+        saving.await
     }
 
     pub async fn list(&self, filter: Filter) -> io::Result<Vec<CacheCopy>> {
@@ -154,29 +155,8 @@ impl Caches {
         let shelf = self.shelf.clone();
         tokio::task::spawn_blocking(move || work(&mut lock(&shelf))).await?
     }
-
-    /// The work keeps its turn even if its job is cancelled.
-    async fn transfer<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Mutex<Shelf>, &Path) -> Result<T, CacheError> + Send + 'static,
-    ) -> Result<T, CacheError> {
-        let turn = self.transfers.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let (shelf, partial) = (self.shelf.clone(), self.partial.clone());
-        let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            work(&shelf, &partial)
-        });
-        done.await.map_err(io::Error::from)?
-    }
 }
 
 fn lock(shelf: &Mutex<Shelf>) -> MutexGuard<'_, Shelf> {
     shelf.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Running steps are stopped when less than [`RESERVE`] is free, so stay well clear of that.
-fn check_room(directory: &Path, bytes: u64) -> Result<(), CacheError> {
-    let disk = statvfs(directory).map_err(io::Error::from)?;
-    let free = disk.blocks_available().saturating_mul(disk.fragment_size());
-    (free >= bytes.saturating_add(2 * RESERVE)).then_some(()).ok_or(CacheError::NoRoom(bytes))
 }

@@ -4,6 +4,7 @@
 //! was used in a host name are all found.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use sandstep_protocol::Json;
@@ -14,9 +15,10 @@ const PIECE_BYTES: usize = 64 << 10;
 /// Line breaks that may be held back inside what might be a secret, on top of one a byte.
 const HELD_BREAKS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mask(Option<Patterns>);
 
+#[derive(Clone)]
 struct Patterns {
     texts: Vec<Vec<u8>>,
     matcher: AhoCorasick,
@@ -54,6 +56,12 @@ impl Mask {
         self.0.is_none()
     }
 
+    /// Whether there is anything to mask in what `source` gives.
+    pub fn finds(&self, source: impl Read) -> io::Result<bool> {
+        let Some(patterns) = &self.0 else { return Ok(false) };
+        Ok(patterns.matcher.stream_find_iter(Flat(source)).next().transpose()?.is_some())
+    }
+
     pub fn stream(&self) -> Masking<'_> {
         Masking { mask: self, held: Vec::new(), hiding: false }
     }
@@ -89,6 +97,25 @@ impl Mask {
         }
         let clean = Json::parse(masked.as_bytes()).ok().filter(|_| self.text(&masked) == masked);
         clean.or_else(|| Json::of(&STARS).ok()).unwrap_or_else(Json::null)
+    }
+}
+
+/// A reader's bytes in lower case, without their line breaks.
+struct Flat<R>(R);
+
+impl<R: Read> Read for Flat<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (read, mut kept) = (self.0.read(buffer)?, 0);
+            for at in 0..read {
+                buffer[kept] = buffer[at].to_ascii_lowercase();
+                kept += usize::from(!is_break(buffer[kept]));
+            }
+            // Giving nothing would say that the source has ended.
+            if kept > 0 || read == 0 {
+                return Ok(kept);
+            }
+        }
     }
 }
 

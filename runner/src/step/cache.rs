@@ -54,10 +54,10 @@ impl StepCache {
         let saved = match workspace {
             None => Err("the step did not pass".to_owned()),
             Some(workspace) => {
-                let (home, secrets) = (workspace.join(HOME), step.secrets.spellings.clone());
-                let bounds = step.policy.as_ref().into();
+                let (home, secrets) = (workspace.join(HOME), step.secrets.mask.clone());
+                let (id, bounds) = (job.id.to_string(), step.policy.as_ref().into());
                 let saving =
-                    runner.caches.save(self.lease, home, job.id.to_string(), secrets, bounds);
+                    runner.caches.save(self.lease, home, id, secrets, bounds, job.stopped());
                 saving.await.map_err(|cause| cause.to_string())
             }
         };

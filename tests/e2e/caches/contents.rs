@@ -93,6 +93,8 @@ fn home_that_holds_a_secret_is_not_kept() {
     for (command, why) in [
         ("echo \"_authToken=$TOKEN\" >.npmrc", "~/.npmrc holds one of the step's secrets"),
         ("printf \"me:$TOKEN\" | base64 >auth", "~/auth holds"),
+        ("printf \"me:$TOKEN\" | base64 -w 7 >wrapped", "~/wrapped holds"),
+        ("{ yes '' | head -n 200000; echo $TOKEN | tr a-z A-Z; } >late", "~/late holds"),
         ("echo \"https://me:$TOKEN@example.com\" | sed 's/+/%2B/; s/=/%3D/g' >url", "~/url holds"),
         ("{ head -c 65530 /dev/zero; echo $TOKEN; } >across", "~/across holds"),
         ("ln -s $TOKEN link", "~/link holds"),

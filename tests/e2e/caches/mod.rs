@@ -111,6 +111,17 @@ fn branch_that_becomes_the_base_leaves_its_work_copy_behind() {
 }
 
 #[test]
+fn wrong_base_branch_does_not_open_the_trunk_to_work_branches() {
+    let mut site = setup().connection("base_branch = \"next\"").start();
+    site.remote.commit("next", &[("x", "")]);
+    site.remote.commit("release", &[("y", "")]);
+    write(&site, "auto/a", "work");
+    assert_eq!([seen(&site, "main"), seen(&site, "release")], ["", "work"]);
+    site.reload("base_branch = \"next\"", "base_branch = \"Next\"");
+    assert_eq!([seen(&site, "next"), seen(&site, "release")], ["", ""]);
+}
+
+#[test]
 fn connection_that_is_pointed_elsewhere_starts_afresh() {
     let (mut site, other) = (setup().start(), crate::site::repository());
     write(&site, "main", "one");

@@ -119,5 +119,6 @@ fn cleared_cache_is_not_put_back_by_a_step_that_was_running() {
     let audit = site.audit();
     let clears: Vec<_> = audit.iter().filter(|entry| entry["event"] == "cacheCleared").collect();
     assert_eq!((clears.len(), &clears[0]["cache"]), (1, &json!("deps")));
+    assert_eq!(clears[0]["team"], "web");
     write(&site, "main", "clean");
 }

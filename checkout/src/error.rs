@@ -2,6 +2,8 @@
 
 use std::io;
 
+use sandstep_network::TunnelError;
+
 use crate::Refusal;
 use crate::limits::{COLLECT_TIME, KEY_COMMITS, KEY_LIFETIME, PUSH_ATTEMPTS};
 
@@ -34,7 +36,7 @@ pub enum RemoteError {
     /// The TLS certificate did not verify.
     #[error(
         "the server's certificate is not trusted ({0}); for a private authority, put its \
-         certificate and any intermediates in the connection's ca_file"
+         certificate in ca_file: the connection's if it has one, or else the network's"
     )]
     Certificate(String),
     /// The SSH host key is unknown, changed or revoked.
@@ -52,12 +54,23 @@ pub enum RemoteError {
     /// The server is down, stalled or broken.
     #[error("the git server cannot be reached ({0}); check that it is up, then try again")]
     Unreachable(String),
+    /// The proxy gave no tunnel to the server.
+    #[error("there is no tunnel to {server}: {cause}")]
+    Proxy {
+        /// The server's host and port.
+        server: String,
+        /// Why not.
+        cause: TunnelError,
+    },
 }
 
 impl RemoteError {
     /// Whether the same request could succeed later with nothing changed on our side.
     pub fn retryable(&self) -> bool {
-        matches!(self, Self::Unreachable(_))
+        match self {
+            Self::Proxy { cause, .. } => cause.retryable(),
+            other => matches!(other, Self::Unreachable(_)),
+        }
     }
 }
 

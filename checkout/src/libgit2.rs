@@ -5,12 +5,11 @@
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 use std::{fs, io};
 
 use git2::{ConfigLevel, Repository, RepositoryOpenFlags, opts};
 
-use crate::remote::pipe;
+use crate::remote::{pipe, wire};
 
 /// The `pack` settings bound a push's memory: libgit2 also skips deltas for any file larger than
 /// the delta cache.
@@ -19,13 +18,13 @@ const CONFIG: &str = "\
 [http]\n\tfollowRedirects = false\n\
 [pack]\n\twindowMemory = 16m\n\tdeltaCacheSize = 8m\n";
 
-/// Applies the settings, once. The first caller's timeout holds for the whole process.
-pub(crate) fn configure(timeout: Duration) -> Result<(), git2::Error> {
+/// Applies the settings, once.
+pub(crate) fn configure() -> Result<(), git2::Error> {
     static OUTCOME: OnceLock<Result<(), String>> = OnceLock::new();
     let outcome = OUTCOME.get_or_init(|| {
         // SAFETY: every use of libgit2 in the process is reached through a `Repos`, and
         // `Repos::open` waits here first, so no other thread is inside the library.
-        unsafe { set_globals(timeout) }.map_err(|error| error.message().to_owned())
+        unsafe { set_globals() }.map_err(|error| error.message().to_owned())
     });
     outcome.clone().map_err(|message| git2::Error::from_str(&message))
 }
@@ -33,22 +32,21 @@ pub(crate) fn configure(timeout: Duration) -> Result<(), git2::Error> {
 /// # Safety
 ///
 /// No other thread may be using libgit2.
-unsafe fn set_globals(timeout: Duration) -> Result<(), git2::Error> {
+unsafe fn set_globals() -> Result<(), git2::Error> {
     // Objects are hashed as they arrive, and zlib's checksum catches damage on disk.
     opts::strict_hash_verification(false);
-    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX).max(1);
-    // SAFETY: these write unsynchronised globals, which the caller has to itself.
+    // SAFETY: these write unsynchronised globals, which the caller has to itself. The first of
+    // them initialises the library.
     unsafe {
         // The host's configuration and attributes would change what is committed.
         for level in [ConfigLevel::System, ConfigLevel::XDG, ConfigLevel::Global] {
             opts::set_search_path(level, "")?;
         }
-        opts::set_server_connect_timeout_in_milliseconds(millis)?;
-        opts::set_server_timeout_in_milliseconds(millis)?;
         opts::set_cache_max_size(16 << 20)?;
         opts::set_mwindow_size(4 << 20)?;
         opts::set_mwindow_mapped_limit(32 << 20)?;
         opts::set_mwindow_file_limit(256)?;
+        wire::register()?;
         git2::transport::register(pipe::SCHEME, pipe::transport)
     }
 }

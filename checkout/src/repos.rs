@@ -24,8 +24,7 @@ pub struct Settings {
     pub owner: Option<Owner>,
     /// Checkouts kept ready for each recently used connection.
     pub spares: usize,
-    /// The longest that a server may stay silent. For `http` and `https` URLs, the first value
-    /// given in a process holds for all of it.
+    /// The longest that a server may stay silent.
     pub network_timeout: Duration,
     /// Disk space for mirrors and spares. Past it, the least recently used go; the connection in
     /// use keeps its mirror whatever its size.
@@ -78,7 +77,7 @@ impl Repos {
     /// No other runner may be using `dir`, and it must be on the same mount as the places where
     /// checkouts are put.
     pub fn open(dir: &Path, settings: Settings) -> Result<Self, StorageError> {
-        libgit2::configure(settings.network_timeout)?;
+        libgit2::configure()?;
         fs::create_dir_all(dir)?;
         // Spares already belong to the steps' user, who must not reach them from the host.
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;

@@ -15,12 +15,14 @@ use crate::names::Names;
 use crate::own_addresses::OwnAddresses;
 use crate::pace::Pace;
 use crate::refusal::Refusal;
+use crate::relay::KnownGateway;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Context {
     pub rules: Arc<EgressRules>,
     pub names: Names,
+    pub gateway: KnownGateway,
     pub budget: Budget,
     pub own: Arc<OwnAddresses>,
     pub ledger: Mutex<Ledger>,
@@ -39,6 +41,7 @@ impl Context {
         Self {
             rules,
             names: Names::new(upstream.server),
+            gateway: KnownGateway::default(),
             budget: Budget::new(Arc::clone(&upstream.pool)),
             own: Arc::clone(&upstream.own),
             ledger: Mutex::default(),

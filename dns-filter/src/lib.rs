@@ -5,7 +5,8 @@
 //!
 //! 1. The resolver answers an allowed name with a stand-in address. No other name leaves.
 //! 2. The relay takes a connection, finds the name behind its original destination, resolves that
-//!    name itself and dials an address that the policy has vetted.
+//!    name itself and dials an address that the policy has vetted. Behind a proxy, it asks that
+//!    for the name, and nothing is resolved here.
 //! 3. The server's bytes flow at once. The step's are held until they are classified, and TLS and
 //!    HTTP must name the host that was dialled.
 //!

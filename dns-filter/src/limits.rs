@@ -35,6 +35,8 @@ pub const CONNECTIONS: usize = 256;
 pub const DIAL_ATTEMPT: Duration = Duration::from_secs(10);
 /// Connecting to any address of a host.
 pub const DIAL: Duration = Duration::from_secs(30);
+/// How long the proxy's own addresses and its credentials are used before they are fetched again.
+pub const PROXY_FRESH: Duration = Duration::from_secs(5);
 /// Delivering what a server sent before it failed.
 pub const LAST_ANSWER: Duration = Duration::from_secs(30);
 /// Delivering what the step sent before it ended.

@@ -11,6 +11,8 @@ pub enum Reason {
     UncheckedProtocol,
     LookupFailed,
     Unreachable,
+    /// The code of a [`sandstep_network::TunnelError`].
+    Proxy(&'static str),
     TooManyNames,
     TooManyConnections,
     TooManyDestinations,
@@ -26,6 +28,7 @@ impl Reason {
             Self::UncheckedProtocol => "unchecked_protocol",
             Self::LookupFailed => "lookup_failed",
             Self::Unreachable => "unreachable",
+            Self::Proxy(code) => code,
             Self::TooManyNames => "too_many_names",
             Self::TooManyConnections => "too_many_connections",
             Self::TooManyDestinations => "too_many_destinations",

@@ -1,13 +1,14 @@
 //! A repository that steps may work on, and how the runner reaches it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::Branch;
 use crate::error::{PolicyError, Problem, excerpt};
-use crate::remote::{Remote, RemoteError, Transport};
+use crate::remote::{Remote, RemoteError, Transport, server_of};
 use crate::source::{Source, Text, parse_name};
+use crate::{Branch, Endpoint, Network, Proxy};
 
 /// Most git hosts read only the token; those that read the name expect this one.
 const DEFAULT_TOKEN_USERNAME: &str = "x-access-token";
@@ -40,8 +41,10 @@ pub struct Connection {
     pub base_branch: Option<Branch>,
     /// How the runner proves itself to the server.
     pub credentials: Credentials,
-    /// The certificates of a private authority, in PEM.
+    /// The only authorities that may vouch for the server.
     pub ca_file: Option<PathBuf>,
+    /// Its team's proxy, and the authorities that apply when it has no `ca_file` of its own.
+    pub network: Network,
     /// The author and committer of every commit.
     pub author: Author,
 }
@@ -113,7 +116,21 @@ impl Connection {
             ca_file: table.ca_file.as_ref().map(|file| source.path(file)).transpose()?,
             author: source.optional(&table.author, Author::parse)?.unwrap_or_default(),
             url: remote.url,
+            network: Network::default(),
         })
+    }
+
+    /// The git server. `None` for a local path, and for a host that no resolver could be asked for.
+    pub fn server(&self) -> Option<Endpoint> {
+        server_of(&self.url)
+    }
+
+    /// The proxy through which the server is reached, if any is.
+    pub fn proxy(&self) -> Option<&Arc<Proxy>> {
+        let proxy = self.network.proxy.as_ref().filter(|_| !self.url.starts_with('/'))?;
+        // What is not understood is not known to be exempt.
+        let direct = self.server().and_then(|at| proxy.direct(&at.host, Some(at.port)));
+        direct.is_none().then_some(proxy)
     }
 }
 

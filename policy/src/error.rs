@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::{
-    BranchError, EgressError, ImageError, MemoryError, PatternError, ReadError, RemoteError,
+    BranchError, EgressError, ImageError, MemoryError, PatternError, ProxyError, ReadError,
+    RemoteError,
 };
 
 const EXCERPT_CHARS: usize = 200;
@@ -102,6 +103,9 @@ pub enum Problem {
     /// A bad `url`.
     #[error(transparent)]
     Remote(#[from] RemoteError),
+    /// A bad `proxy` or `no_proxy`.
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
     /// A bad file name.
     #[error("{0:?} is not a usable path; write it in full, or relative to the policy file")]
     Path(String),
@@ -122,6 +126,14 @@ pub enum Problem {
     /// A bad key of `secrets`.
     #[error("{0:?} cannot name a secret; use a variable's name, of letters, digits and \"_\"")]
     SecretName(String),
+    /// A bad entry of a team's `env`.
+    #[error("env: {name:?} {cause}")]
+    Env {
+        /// The variable.
+        name: String,
+        /// What is wrong with it.
+        cause: &'static str,
+    },
     /// A bad `[[pool.warm]]` entry.
     #[error("this sandbox cannot be kept warm: {0}")]
     Warm(String),

@@ -11,10 +11,12 @@ mod branch;
 mod cache;
 mod connection;
 mod egress;
+mod env;
 mod error;
 mod image;
 mod image_rules;
 mod limits;
+mod network;
 mod patterns;
 mod policy;
 mod pool;
@@ -32,12 +34,14 @@ pub use cache::{AllowedCache, CacheName, CacheNameError, CacheRefusal};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
     AddressRange, Dial, EgressEntry, EgressError, EgressMode, EgressPermit, EgressReason,
-    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, is_public,
+    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, Tunnel,
+    is_public,
 };
 pub use error::{PolicyError, Problem, UnknownConnection};
 pub use image::{ImageError, ImageRef};
 pub use image_rules::{AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageRefusal, ImageRule};
 pub use limits::Limits;
+pub use network::{Direct, Endpoint, Network, Proxy, ProxyError, ProxySettings};
 pub use patterns::PatternError;
 pub use policy::Policy;
 pub use pool::{PoolRules, WarmShape};

@@ -13,12 +13,14 @@ use crate::connection::ConnectionTable;
 use crate::error::{PolicyError, Problem, UnknownConnection, excerpt};
 use crate::image_rules::Pins;
 use crate::limits::LimitsTable;
+use crate::network::NetworkTable;
 use crate::pool::PoolTable;
 use crate::retention::RetentionTable;
+use crate::review::Scope;
 use crate::size::MIB;
 use crate::source::{Source, Text, parse_name, read_text};
 use crate::team::TeamTable;
-use crate::{Connection, ImageRef, Limits, PoolRules, Retention, Team};
+use crate::{Connection, ImageRef, Limits, Network, PoolRules, Retention, Team};
 
 const MAX_FILE_BYTES: u64 = 4 * MIB;
 
@@ -35,6 +37,7 @@ struct Document {
     pins: BTreeMap<Text, Text>,
     teams: BTreeMap<Text, TeamTable>,
     connections: BTreeMap<Text, ConnectionTable>,
+    network: NetworkTable,
     limits: LimitsTable,
     pool: PoolTable,
     retention: RetentionTable,
@@ -48,6 +51,7 @@ pub struct Policy {
     /// The teams that only a connection names.
     pub(crate) undeclared: Vec<String>,
     connections: BTreeMap<String, (Arc<Connection>, Arc<Team>)>,
+    network: Network,
     limits: Limits,
     pool: PoolRules,
     retention: Retention,
@@ -82,6 +86,7 @@ impl Policy {
             teams: BTreeMap::new(),
             undeclared: Vec::new(),
             connections: BTreeMap::new(),
+            network: Network::read(source, &document.network)?,
             limits: Limits::read(source, &document.limits)?,
             // Read again below, once there are teams for its entries to name.
             pool: PoolRules::read(source, &PoolTable::default(), &BTreeMap::new())?,
@@ -89,13 +94,14 @@ impl Policy {
         };
         for (key, table) in &document.teams {
             let name = new_name(source, key, &policy.teams)?;
-            let team = Team::read(source, &name, table, &pins)?;
+            let team = Team::read(source, &name, table, &pins, &policy.network)?;
             policy.teams.insert(name, Arc::new(team));
         }
         for (key, table) in &document.connections {
             let name = new_name(source, key, &policy.connections)?;
-            let connection = Connection::read(source, &name, table)?;
+            let mut connection = Connection::read(source, &name, table)?;
             let team = policy.team_or_default(source, &table.team, &pins)?;
+            connection.network = team.network().clone();
             policy.connections.insert(name, (Arc::new(connection), team));
         }
         policy.pool = PoolRules::read(source, &document.pool, &policy.teams)?;
@@ -116,7 +122,8 @@ impl Policy {
                 Err(source.error(key, Problem::TeamCase { written: name, known: known.clone() }))
             }
             None => {
-                let team = Arc::new(Team::read(source, &name, &TeamTable::default(), pins)?);
+                let table = TeamTable::default();
+                let team = Arc::new(Team::read(source, &name, &table, pins, &self.network)?);
                 self.undeclared.push(name.clone());
                 self.teams.insert(name, Arc::clone(&team));
                 Ok(team)
@@ -157,6 +164,25 @@ impl Policy {
     /// A team by its name.
     pub fn team(&self, name: &str) -> Option<&Arc<Team>> {
         self.teams.get(name)
+    }
+
+    /// The `[network]` table. [`Team::network`] adds a team's own authorities to it.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Every `ca_file`, with the table that names it.
+    pub fn ca_files(&self) -> impl Iterator<Item = (Scope, &Path)> {
+        let shared = &self.network.ca_files;
+        let of_teams = self.teams().flat_map(|team| {
+            let own = team.network().ca_files.iter().skip(shared.len());
+            own.map(|file| (Scope::Team(team.name().to_owned()), file))
+        });
+        let of_connections = self.connections().filter_map(|connection| {
+            Some((Scope::Connection(connection.name.clone()), connection.ca_file.as_ref()?))
+        });
+        let all = shared.iter().map(|file| (Scope::Table("network"), file));
+        all.chain(of_teams).chain(of_connections).map(|(scope, file)| (scope, file.as_path()))
     }
 
     /// The sandboxes to start ahead of need.

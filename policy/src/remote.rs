@@ -4,8 +4,12 @@ use std::path::Path;
 
 use url::{Host, Url};
 
+use crate::Endpoint;
 use crate::error::{Problem, excerpt};
 use crate::source::local_path;
+
+const SSH_PORT: u16 = 22;
+const GIT_PORT: u16 = 9418;
 
 /// Why a connection's `url` is refused. No message repeats the URL, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,4 +115,20 @@ impl Remote {
         }
         Ok(Self { url: url.into(), transport, user })
     }
+}
+
+/// The host and port of a [`Remote::url`].
+pub(crate) fn server_of(url: &str) -> Option<Endpoint> {
+    let (host, port) = match Url::parse(url) {
+        _ if url.starts_with('/') => return None,
+        Ok(parsed) if url.contains("://") => {
+            let usual = if parsed.scheme() == "git" { GIT_PORT } else { SSH_PORT };
+            (parsed.host_str()?.to_owned(), parsed.port_or_known_default().unwrap_or(usual))
+        }
+        _ => {
+            let (front, _) = url.split_once("]:").or_else(|| url.split_once(':'))?;
+            (front.rsplit('@').next()?.replace('[', ""), SSH_PORT)
+        }
+    };
+    Some(Endpoint { host: crate::Host::parse(&host).ok()?, port })
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{CallerRefusal, Callers, SecretRefusal, SecretTable, read_secrets};
+use crate::env::read_env;
 use crate::error::{PolicyError, Problem, excerpt, list};
 use crate::image::ImagePattern;
 use crate::image_rules::{ImageRules, Pins};
@@ -14,7 +15,7 @@ use crate::patterns::Pattern;
 use crate::source::{Source, Text};
 use crate::{
     AllowedCache, AllowedImage, BUILTIN_IMAGES, Branch, CacheName, CacheRefusal, EgressRights,
-    EgressRules, ImageRef, ImageRefusal, MemoryLimit,
+    EgressRules, ImageRef, ImageRefusal, MemoryLimit, Network,
 };
 
 /// A `[teams.NAME]` table, as written.
@@ -34,6 +35,8 @@ pub(crate) struct TeamTable {
     secrets: BTreeMap<Text, SecretTable>,
     caller_uids: Option<Vec<u32>>,
     caller_gids: Option<Vec<u32>>,
+    env: BTreeMap<Text, Text>,
+    ca_file: Option<Text>,
     caches: bool,
 }
 
@@ -50,6 +53,8 @@ pub struct Team {
     tunes_egress: bool,
     secrets: BTreeMap<String, PathBuf>,
     callers: Option<Callers>,
+    env: BTreeMap<String, String>,
+    network: Network,
     caches: bool,
 }
 
@@ -79,6 +84,10 @@ pub struct Rights {
     pub callers: Option<Callers>,
     /// Whether shell steps may keep their `HOME` in a cache.
     pub caches: bool,
+    /// The variables that its steps start with.
+    pub env: BTreeMap<String, String>,
+    /// The authorities that its steps and its connections trust beside the public ones.
+    pub ca_files: Vec<PathBuf>,
 }
 
 /// A step asked for more memory than its team may have.
@@ -123,6 +132,7 @@ impl Team {
         name: &str,
         table: &TeamTable,
         pins: &Arc<Pins>,
+        network: &Network,
     ) -> Result<Self, PolicyError> {
         let builtins = BUILTIN_IMAGES.iter().filter(|_| table.builtin_images.unwrap_or(true));
         let mut images = ImageRules {
@@ -145,6 +155,7 @@ impl Team {
         let push_branches = table.push_branches.as_ref();
         let (entries, mode) = (table.egress.as_deref(), &table.egress_mode);
         let egress = EgressRules::read(source, entries, mode, &table.private_ranges)?;
+        let egress = egress.map(|rules| rules.behind(network.proxy.clone()));
         Ok(Self {
             name: name.to_owned(),
             images,
@@ -155,6 +166,8 @@ impl Team {
             callers: Callers::read(&table.caller_uids, &table.caller_gids),
             egress: egress.map(Arc::new),
             caches: table.caches,
+            env: read_env(source, &table.env)?,
+            network: network.trusting(source, &table.ca_file)?,
             tunes_egress: mode.is_some() || !table.private_ranges.is_empty(),
         })
     }
@@ -234,6 +247,16 @@ impl Team {
         self.egress.as_ref()
     }
 
+    /// The variables that the team's steps start with. A request's own win over them.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    /// The runner's network, with the team's own authorities added.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
     pub(crate) fn idle_egress(&self) -> Option<&'static str> {
         let idle =
             "with no egress key it has no egress, whatever egress_mode and private_ranges say";
@@ -262,6 +285,8 @@ impl Team {
             secrets: self.secrets.clone(),
             callers: self.callers.clone(),
             caches: self.caches,
+            env: self.env.clone(),
+            ca_files: self.network.ca_files.clone(),
             egress: self.egress.as_deref().map(EgressRules::rights),
         }
     }

@@ -127,7 +127,7 @@ pub enum ErrorCode {
     SandboxFailed,
     /// The repository could not be fetched or checked out.
     CheckoutFailed,
-    /// A secret's file could not be read, or its value is too short to mask.
+    /// A secret's file or a `ca_file` could not be read, or a secret is too short to mask.
     SecretUnavailable,
     /// The Docker engine does not answer.
     DockerUnavailable,

@@ -2,6 +2,7 @@
 //!
 //! Each test runs, with its runner and its servers, in a network namespace of its own.
 
+mod authorities;
 mod bypasses;
 mod clients;
 mod floods;
@@ -9,4 +10,5 @@ mod honest_work;
 mod isolation;
 mod modes;
 mod names;
+mod proxy;
 mod world;

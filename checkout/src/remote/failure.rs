@@ -14,9 +14,7 @@ pub(super) fn is_network(error: &git2::Error) -> bool {
 pub(super) fn classify(code: ErrorCode, text: String) -> RemoteError {
     let lower = text.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-    if code == ErrorCode::Certificate {
-        RemoteError::Certificate(text)
-    } else if says(&["host key verification failed"]) {
+    if says(&["host key verification failed"]) {
         // Before its last sentences OpenSSH prints a banner, and advice that does not apply here.
         let cause = if says(&["revoked"]) {
             "it is revoked"

@@ -1,14 +1,18 @@
 //! Talking to a connection's remote: list, download, push.
 //!
-//! libgit2 speaks git's protocol throughout. It also carries `http` and `https` itself; `git`,
-//! `ssh` and local paths go through a socket of ours (see [`pipe`]).
+//! libgit2 speaks git's protocol throughout. It also speaks HTTP, over a socket of ours (see
+//! [`wire`]); `git`, `ssh` and local paths go through [`pipe`].
 
 mod address;
+mod bridge;
+mod dial;
 mod failure;
 mod https;
 pub(crate) mod pipe;
 mod refs;
 mod stream;
+mod tls;
+pub(crate) mod wire;
 
 use std::cell::{Cell, RefCell};
 
@@ -19,6 +23,7 @@ use git2::{
 use sandstep_policy::{Branch, Connection};
 
 use self::address::Address;
+use self::dial::Dialler;
 use self::https::Http;
 use self::pipe::Pipe;
 pub(crate) use self::refs::Refs;
@@ -34,8 +39,6 @@ pub(crate) struct Link<'a> {
     url: &'a str,
     carrier: Carrier,
     cancel: &'a Cancel,
-    /// Why one of our callbacks stopped the library, which would report it less exactly.
-    verdict: RefCell<Option<RemoteError>>,
 }
 
 enum Carrier {
@@ -69,14 +72,18 @@ impl<'a> Link<'a> {
         connection: &'a Connection,
         cancel: &'a Cancel,
     ) -> Result<Self, RemoteError> {
+        let dialler = || Dialler::new(home, connection);
         let carrier = match Address::parse(&connection.url)? {
-            Address::Git(url) => Carrier::Pipe(Pipe::daemon(home, url)),
-            Address::Http(url) => Carrier::Http(Http::new(url, connection)?),
-            Address::Ssh(ssh) => Carrier::Pipe(Pipe::ssh(home, ssh, &connection.credentials)?),
+            Address::Git(url) => Carrier::Pipe(Pipe::daemon(home, url, dialler()?)),
+            Address::Http(url) => Carrier::Http(Http::new(url, dialler()?, connection)?),
+            Address::Ssh(ssh) => {
+                let proxied = connection.proxy().map(|_| dialler()).transpose()?;
+                Carrier::Pipe(Pipe::ssh(home, ssh, proxied, &connection.credentials)?)
+            }
             Address::Local(path) => Carrier::Pipe(Pipe::local(home, path)?),
         };
         let url = if matches!(carrier, Carrier::Pipe(_)) { pipe::URL } else { &connection.url };
-        Ok(Self { url, carrier, cancel, verdict: RefCell::default() })
+        Ok(Self { url, carrier, cancel })
     }
 
     /// Connects, and keeps the connection for a download.
@@ -148,13 +155,20 @@ impl<'a> Link<'a> {
     fn callbacks(&self) -> RemoteCallbacks<'_> {
         let mut callbacks = RemoteCallbacks::new();
         if let Carrier::Http(http) = &self.carrier {
-            http.install(&mut callbacks, &self.verdict);
+            http.install(&mut callbacks);
         }
         callbacks
     }
 
+    fn verdict(&self) -> Option<RemoteError> {
+        match &self.carrier {
+            Carrier::Http(http) => http.verdict(),
+            Carrier::Pipe(_) => None,
+        }
+    }
+
     fn explain(&self, error: &git2::Error) -> RemoteError {
-        if let Some(verdict) = self.verdict.take() {
+        if let Some(verdict) = self.verdict() {
             return verdict;
         }
         let complaint = match &self.carrier {
@@ -216,7 +230,9 @@ impl Listed<'_, '_> {
         self.connection.remote().download(names, Some(&mut options)).map_err(|error| {
             if too_large.get() {
                 DownloadError::TooLarge
-            } else if link.verdict.borrow().is_some() || failure::is_network(&error) {
+            } else if let Some(verdict) = link.verdict() {
+                DownloadError::Remote(verdict)
+            } else if failure::is_network(&error) {
                 DownloadError::Remote(link.explain(&error))
             } else {
                 DownloadError::Other(git2::Error::from_str(&link.tidy(error.message())))

@@ -21,9 +21,10 @@ use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Trans
 use sandstep_policy::Credentials;
 use url::Url;
 
-use super::MESSAGE_BYTES;
 use super::address::SshAddress;
+use super::dial::{self, Dialler};
 use super::stream::Stream;
+use super::{MESSAGE_BYTES, bridge};
 use crate::RemoteError;
 use crate::repos::Home;
 use crate::scratch::Scratch;
@@ -58,7 +59,7 @@ struct Route {
 }
 
 enum End {
-    Daemon(Url),
+    Daemon(Url, Dialler),
     Program(Program),
 }
 
@@ -69,13 +70,17 @@ struct Program {
 }
 
 enum Peer {
-    Ssh(SshAddress),
-    Local { path: PathBuf, user: Option<(u32, u32)> },
+    /// With a dialler, `ssh` does not connect by itself.
+    Ssh(SshAddress, Option<Dialler>),
+    Local {
+        path: PathBuf,
+        user: Option<(u32, u32)>,
+    },
 }
 
 impl Pipe {
-    pub(super) fn daemon(home: &Home, url: Url) -> Self {
-        Self::new(home, End::Daemon(url))
+    pub(super) fn daemon(home: &Home, url: Url, dialler: Dialler) -> Self {
+        Self::new(home, End::Daemon(url, dialler))
     }
 
     pub(super) fn local(home: &Home, path: PathBuf) -> Result<Self, RemoteError> {
@@ -90,13 +95,14 @@ impl Pipe {
     pub(super) fn ssh(
         home: &Home,
         address: SshAddress,
+        proxied: Option<Dialler>,
         credentials: &Credentials,
     ) -> Result<Self, RemoteError> {
         let Credentials::Ssh { key_file, known_hosts_file } = credentials else {
             let need = "an ssh url needs the connection's ssh_key_file and known_hosts_file";
             return Err(RemoteError::Setup(need.into()));
         };
-        let program = Program::new(home, Peer::Ssh(address))?;
+        let program = Program::new(home, Peer::Ssh(address, proxied))?;
         // Copied, because `ssh` expands `%` and `~` in a path, and refuses a key that a group can
         // read or that lacks its last newline.
         for (source, name) in [(key_file, "key"), (known_hosts_file, "known_hosts")] {
@@ -113,7 +119,7 @@ impl Pipe {
     }
 
     fn new(home: &Home, end: End) -> Self {
-        let timeout = home.settings.network_timeout.max(Duration::from_millis(1));
+        let timeout = dial::timeout(home);
         let route = Rc::new(Route { end, timeout, not_started: RefCell::default() });
         CURRENT.set(Rc::downgrade(&route));
         Self(route)
@@ -141,14 +147,20 @@ impl Program {
         Ok(Self { peer, dir })
     }
 
-    fn command(&self, service: &str) -> Command {
+    fn command(&self, service: &str, timeout: Duration) -> Result<Command, RemoteError> {
         let mut command = Command::new(self.name());
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         match &self.peer {
-            Peer::Ssh(SshAddress { destination, port, path }) => {
+            Peer::Ssh(SshAddress { destination, port, path }, proxied) => {
                 command.current_dir(self.dir.path()).args(["-F", "/dev/null", "-T"]);
                 command.args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option]));
-                command.args(port.map(|port| format!("-p{port}")));
+                command.args(match proxied {
+                    None => Vec::from_iter(port.map(|port| format!("-p{port}"))),
+                    Some(dialler) => bridge::offer(dialler.dial()?, dialler.server(), timeout)
+                        .map_err(|e| {
+                            RemoteError::Setup(format!("cannot listen on loopback: {e}"))
+                        })?,
+                });
                 let quoted = path.replace('\'', r"'\''").replace('!', r"'\!'");
                 command.args(["--", destination, &format!("git-{service} '{quoted}'")]);
             }
@@ -160,20 +172,20 @@ impl Program {
                 };
             }
         }
-        command
+        Ok(command)
     }
 
     fn name(&self) -> &'static str {
         match self.peer {
-            Peer::Ssh(_) => "ssh",
+            Peer::Ssh(..) => "ssh",
             Peer::Local { .. } => "git",
         }
     }
 
     fn start(&self, service: &str, timeout: Duration) -> Result<Stream, RemoteError> {
+        let mut command = self.command(service, timeout)?;
         let stderr = File::create(self.dir.path().join("stderr"));
-        let started =
-            stderr.and_then(|file| Stream::spawn(self.command(service).stderr(file), timeout));
+        let started = stderr.and_then(|file| Stream::spawn(command.stderr(file), timeout));
         started.map_err(|error| {
             let name = self.name();
             RemoteError::Setup(format!(
@@ -203,8 +215,10 @@ impl SmartSubtransport for Launcher {
             Service::ReceivePackLs | Service::ReceivePack => "receive-pack",
         };
         let started = match &route.end {
-            End::Daemon(url) => Stream::dial(url, service, route.timeout)
-                .map_err(|error| RemoteError::Unreachable(error.to_string())),
+            End::Daemon(url, dialler) => dialler.dial().and_then(|socket| {
+                Stream::ask(socket, url, service, route.timeout)
+                    .map_err(|error| RemoteError::Unreachable(error.to_string()))
+            }),
             End::Program(program) => program.start(service, route.timeout),
         };
         match started {

@@ -16,8 +16,6 @@ use url::Url;
 /// How long a program may outlive its conversation.
 const GRACE: Duration = Duration::from_secs(2);
 
-const DAEMON_PORT: u16 = 9418;
-
 pub(super) struct Stream {
     socket: Socket,
     child: Option<Child>,
@@ -27,13 +25,12 @@ pub(super) struct Stream {
 
 impl Stream {
     /// Asks the `git daemon` at `url` for `service`.
-    pub(super) fn dial(url: &Url, service: &str, timeout: Duration) -> io::Result<Self> {
-        let mut connected = Err(io::Error::other("the host has no address"));
-        for address in url.socket_addrs(|| Some(DAEMON_PORT))? {
-            connected = connected.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-        }
-        let socket = connected?;
-        socket.set_nodelay(true)?;
+    pub(super) fn ask(
+        socket: TcpStream,
+        url: &Url,
+        service: &str,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let mut stream = Self::new(socket.into(), timeout)?;
         let path = percent_decode_str(url.path()).decode_utf8_lossy();
         let path = path.strip_prefix('/').filter(|rest| rest.starts_with('~')).unwrap_or(&path);
@@ -134,7 +131,7 @@ impl Read for Socket {
 }
 
 /// Retries an interrupted call, and gives a socket's timeout its proper name.
-fn patiently(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+pub(super) fn patiently(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
     loop {
         match call() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Once};
-use std::time::Duration;
 
 use sandstep_checkout::{
     Changes, Checkout, CheckoutError, CommitLimits, Pushed, Reason, Repos, Settings,
 };
-use sandstep_policy::{Author, Branch, Connection, Credentials};
+use sandstep_policy::{Author, Branch, Connection, Credentials, Network};
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
 use tempfile::TempDir;
 
@@ -22,15 +21,9 @@ pub fn connection(url: &str) -> Connection {
         base_branch: None,
         credentials: Credentials::None,
         ca_file: None,
+        network: Network::default(),
         author: Author::default(),
     }
-}
-
-/// libgit2 has one timeout for HTTP in a process, which the first `Repos` sets.
-fn set_http_timeout() {
-    static ONCE: Once = Once::new();
-    let settings = Settings { network_timeout: Duration::from_secs(8), ..Settings::default() };
-    ONCE.call_once(|| drop(Repos::open(tempfile::tempdir().unwrap().path(), settings).unwrap()));
 }
 
 pub fn no_spares() -> Settings {
@@ -62,7 +55,6 @@ impl Runner {
     }
 
     pub fn with(connection: Connection, settings: Settings) -> Self {
-        set_http_timeout();
         let dir = tempfile::tempdir().unwrap();
         let repos = Repos::open(&dir.path().join("state"), settings).unwrap();
         Self { repos, connection: Arc::new(connection), steps: AtomicUsize::new(0), dir }

@@ -7,6 +7,7 @@ mod fixture;
 mod hostile;
 mod keys;
 mod mirrors;
+mod networks;
 mod property;
 mod pushes;
 mod remotes;

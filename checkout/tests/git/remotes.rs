@@ -15,17 +15,17 @@ pub fn over_http(server: &HttpServer) -> Connection {
     Connection { credentials, ca_file, ..connection(&server.url()) }
 }
 
-fn over_ssh(server: &SshServer) -> Connection {
+pub fn over_ssh(server: &SshServer) -> Connection {
     let (key_file, known_hosts_file) = (server.key_file(), server.known_hosts_file());
     let credentials = Credentials::Ssh { key_file, known_hosts_file };
     Connection { credentials, ..connection(&server.url()) }
 }
 
-fn remote() -> Remote {
+pub fn remote() -> Remote {
     Remote::with_files(&[("a.txt", "one\n")])
 }
 
-async fn cause(runner: &Runner) -> RemoteError {
+pub async fn cause(runner: &Runner) -> RemoteError {
     match runner.failure().await {
         CheckoutError::Remote { cause, .. } => cause,
         other => panic!("{other}"),
@@ -139,7 +139,7 @@ async fn missing_repository_and_dead_server_are_told_apart() {
 }
 
 /// A runner that waits a moment for a server.
-fn impatient(connection: Connection) -> Runner {
+pub fn impatient(connection: Connection) -> Runner {
     let mut settings = crate::fixture::no_spares();
     settings.network_timeout = Duration::from_secs(2);
     Runner::with(connection, settings)
@@ -159,9 +159,8 @@ async fn server_that_stalls_in_a_push_loses_no_work() {
 #[tokio::test]
 async fn silent_http_server_is_given_up_on() {
     let silent = Listener::silent();
-    let [plain, tls] = ["http", "https"].map(|scheme| {
-        Runner::new(connection(&format!("{scheme}://127.0.0.1:{}/r", silent.port())))
-    });
+    let [plain, tls] = ["http", "https"]
+        .map(|scheme| impatient(connection(&format!("{scheme}://127.0.0.1:{}/r", silent.port()))));
     let (plain, tls) = tokio::join!(cause(&plain), cause(&tls));
     assert!(plain.retryable() && tls.retryable(), "{plain}; {tls}");
 }

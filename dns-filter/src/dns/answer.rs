@@ -7,7 +7,7 @@ use hickory_resolver::proto::op::{
 };
 use hickory_resolver::proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
-use sandstep_policy::HostName;
+use sandstep_policy::{Host, HostName};
 
 use crate::context::Context;
 use crate::refusal::{Reason, Refusal};
@@ -62,6 +62,9 @@ async fn look_up(query: &Query, context: &Context) -> Result<Ipv4Addr, ResponseC
 
     let failure = |reason: Reason| refuse(reason.of_lookup(&name), ResponseCode::ServFail);
     let entry = context.names.enter(&name).ok_or_else(|| failure(Reason::TooManyNames))?;
+    if context.rules.proxy_for(&Host::Name(name.clone()), None).is_some() {
+        return Ok(entry.stand_in);
+    }
     match context.names.addresses(&entry, &context.budget).await {
         Ok(_) => Ok(entry.stand_in),
         Err(Missing::NoSuchName) => Err(ResponseCode::NXDomain),

@@ -68,7 +68,7 @@ impl Conversation<'_> {
         if dial.required_name().is_none() {
             gate.open().await?;
         } else {
-            let web = WEB_PORTS.contains(&dial.address().port());
+            let web = WEB_PORTS.contains(&dial.port());
             match sniff(&mut gate, web).await? {
                 Protocol::Tls => tls::check(&mut gate, dial).await?,
                 Protocol::Http => http::check(&mut gate, dial).await?,

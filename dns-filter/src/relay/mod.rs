@@ -9,6 +9,7 @@ mod sniff;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tunnel;
 
 use std::net::{IpAddr, SocketAddrV4};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use crate::names::Entry;
 use crate::pace::Pace;
 use crate::refusal::{Reason, Refusal};
 use conversation::Conversation;
+pub use tunnel::KnownGateway;
 
 /// How soon a step's socket that was closed, not just shut for writing, is noticed. The
 /// step's own probes stop at the relay, so a server needs them too, or a NAT forgets it.
@@ -116,7 +118,11 @@ async fn relay(
     context: Arc<Context>,
 ) {
     let Admitted { permit, target, traffic, .. } = &admitted;
-    let (server, dial) = match dial::connect(permit, target, &context).await {
+    let connected = match context.rules.proxy_for(permit.host(), Some(permit.port())) {
+        Some(proxy) => tunnel::connect(permit, proxy, &context).await,
+        None => dial::connect(permit, target, &context).await,
+    };
+    let (server, dial) = match connected {
         Ok(connected) => connected,
         Err(refusal) => return context.refuse(refusal),
     };

@@ -3,7 +3,8 @@
 //! A connection passes three questions, and each answer is the ticket to the next:
 //! [`EgressRules::admit_connection`] for the host and port that the step asked for,
 //! [`EgressRules::admit_address`] for each address that the host turns out to have, and
-//! [`Dial::admit_name`] for each name that the step then puts on the wire.
+//! [`Dial::admit_name`] for each name that the step then puts on the wire. Behind a proxy,
+//! [`EgressRules::admit_tunnel`] takes the place of the second.
 
 mod address;
 mod entry;
@@ -19,4 +20,4 @@ pub use error::EgressError;
 pub use host::{Host, HostName};
 pub use mode::EgressMode;
 pub use rules::{EgressRights, EgressRules};
-pub use verdict::{Dial, EgressPermit, EgressReason, EgressRefusal, EgressRule};
+pub use verdict::{Dial, EgressPermit, EgressReason, EgressRefusal, EgressRule, Tunnel};

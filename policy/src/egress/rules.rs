@@ -1,16 +1,18 @@
 //! A team's allowlist, and the decisions on it.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::address::guarded_block;
 use super::{
     AddressRange, Dial, EgressEntry, EgressMode, EgressPermit, EgressReason, EgressRefusal,
-    EgressRule, EgressTarget, Host, HostName,
+    EgressRule, EgressTarget, Host, HostName, Tunnel,
 };
 use crate::error::PolicyError;
 use crate::source::{Source, Text};
+use crate::{Endpoint, Proxy};
 
 /// The `egress`, `egress_mode` and `private_ranges` of a team that has egress.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +20,7 @@ pub struct EgressRules {
     entries: Vec<EgressEntry>,
     mode: EgressMode,
     private_ranges: Vec<AddressRange>,
+    proxy: Option<Arc<Proxy>>,
 }
 
 /// A team's egress, for display.
@@ -39,7 +42,11 @@ impl EgressRules {
         mode: EgressMode,
         private_ranges: Vec<AddressRange>,
     ) -> Self {
-        Self { entries, mode, private_ranges }
+        Self { entries, mode, private_ranges, proxy: None }
+    }
+
+    pub(crate) fn behind(self, proxy: Option<Arc<Proxy>>) -> Self {
+        Self { proxy, ..self }
     }
 
     /// The other two keys are checked even when there is no list for them to apply to.
@@ -108,7 +115,37 @@ impl EgressRules {
             Host::Address(_) => None,
         };
         let address = SocketAddr::new(address.to_canonical(), permit.port);
-        Ok(Dial { address, opened_by, required_name })
+        Ok(Dial { address, port: permit.port, opened_by, required_name })
+    }
+
+    /// The proxy through which a host is reached, if any is. With no `port`, on any of its ports.
+    pub fn proxy_for(&self, host: &Host, port: Option<u16>) -> Option<&Proxy> {
+        self.proxy.as_deref().filter(|proxy| proxy.direct(host, port).is_none())
+    }
+
+    /// Decides whether the proxy may be asked for a permitted host. A literal address is vetted as
+    /// ever, but only the proxy sees a name's addresses.
+    pub fn admit_tunnel(
+        &self,
+        permit: &EgressPermit,
+        own: &[IpAddr],
+    ) -> Result<Tunnel, EgressRefusal> {
+        let EgressPermit { host, port, rule } = permit;
+        let (opened_by, required_name) = match host {
+            Host::Address(address) => (self.admit_address(permit, *address, own)?.opened_by, None),
+            Host::Name(name) if matches!(rule, EgressRule::Entry(_)) || may_be_public(name) => {
+                (None, (self.mode != EgressMode::Off).then(|| name.clone()))
+            }
+            Host::Name(_) => {
+                let reason = EgressReason::NonPublicAddress;
+                return Err(EgressRefusal { host: host.clone(), port: Some(*port), reason });
+            }
+        };
+        Ok(Tunnel {
+            target: Endpoint { host: host.clone(), port: *port },
+            opened_by,
+            required_name,
+        })
     }
 
     /// Every mode asks the list the same question. They differ only in what a "no" leads to.
@@ -183,4 +220,11 @@ fn may_use_private_ranges(permit: &EgressPermit) -> bool {
         EgressRule::EmptyList => true,
         EgressRule::Waived(..) => false,
     }
+}
+
+/// Names such as `metadata` and `db.internal` mean something only inside the proxy's network.
+fn may_be_public(name: &HostName) -> bool {
+    let name = name.as_str();
+    let known = psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known());
+    known && name.contains('.') && !name.ends_with(".arpa")
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use super::{AddressRange, EgressEntry, EgressMode, Host, HostName};
+use crate::Endpoint;
 
 /// Why a host is allowed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +29,15 @@ pub struct EgressPermit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dial {
     pub(super) address: SocketAddr,
+    pub(super) port: u16,
+    pub(super) opened_by: Option<AddressRange>,
+    pub(super) required_name: Option<HostName>,
+}
+
+/// A host and port that the proxy may be asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tunnel {
+    pub(super) target: Endpoint,
     pub(super) opened_by: Option<AddressRange>,
     pub(super) required_name: Option<HostName>,
 }
@@ -78,10 +88,33 @@ impl EgressPermit {
     }
 }
 
+impl Tunnel {
+    /// What to ask the proxy for.
+    pub fn target(&self) -> &Endpoint {
+        &self.target
+    }
+
+    /// For a literal address that is not public, the entry or the private range that opens it.
+    pub fn opened_by(&self) -> Option<AddressRange> {
+        self.opened_by
+    }
+
+    /// The connection that the proxy at this address has granted.
+    pub fn through(self, proxy: SocketAddr) -> Dial {
+        let Self { target, opened_by, required_name } = self;
+        Dial { address: proxy, port: target.port, opened_by, required_name }
+    }
+}
+
 impl Dial {
     /// The address that was vetted. Dial this, and never the name.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The server's port. Behind a proxy, that is not the port of [`Self::address`].
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// For a non-public address, the address entry or the private range that opens it.
@@ -102,7 +135,7 @@ impl Dial {
             Some(other) => (other.clone(), EgressReason::NameMismatch),
             None => (Host::Name(required.clone()), EgressReason::NameMissing),
         };
-        Err(EgressRefusal { host, port: Some(self.address.port()), reason })
+        Err(EgressRefusal { host, port: Some(self.port), reason })
     }
 }
 

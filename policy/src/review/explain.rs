@@ -82,7 +82,7 @@ pub fn explain(team: &Team, question: &Question) -> Explanation {
     let verdict = match question {
         Question::Image(image) => of_image(team, image, &mut notes),
         Question::Host(destination, address) => match team.egress() {
-            Some(rules) => of_host(rules, destination, *address, &mut notes),
+            Some(rules) => of_host(team, rules, destination, *address, &mut notes),
             None => Err(format!("team {:?} has no egress key, so it reaches nothing", team.name())),
         },
         Question::Branch(branch) => of_branch(team, branch),
@@ -112,6 +112,7 @@ fn of_image(team: &Team, image: &ImageRef, notes: &mut Vec<String>) -> Result<St
 }
 
 fn of_host(
+    team: &Team,
     rules: &EgressRules,
     Destination { host, port }: &Destination,
     resolved: Option<IpAddr>,
@@ -123,6 +124,10 @@ fn of_host(
     };
     let attempt = |port| -> Result<_, EgressRefusal> {
         let permit = rules.admit_connection(host, port)?;
+        if rules.proxy_for(host, Some(port)).is_some() {
+            let tunnel = rules.admit_tunnel(&permit, &[])?;
+            return Ok((permit, tunnel.opened_by()));
+        }
         let dial = address.map(|at| rules.admit_address(&permit, at, &[])).transpose()?;
         Ok((permit, dial.and_then(|dial| dial.opened_by())))
     };
@@ -130,7 +135,15 @@ fn of_host(
     let mut listed = listed.map(|entry| entry.port.unwrap_or(USUAL_PORT));
     let port = port.or_else(|| listed.find(|port| attempt(*port).is_ok()));
     let (permit, opened_by) = attempt(port.unwrap_or(USUAL_PORT)).map_err(said)?;
+    let proxy = team.network().proxy.as_ref();
+    notes.extend(proxy.map(|proxy| match proxy.direct(host, Some(permit.port())) {
+        Some(why) => format!("it is dialled directly: {why}"),
+        None => format!("it goes through the proxy {proxy}, whose own rules apply too"),
+    }));
+    let unseen =
+        matches!(host, Host::Name(_)) && rules.proxy_for(host, Some(permit.port())).is_some();
     notes.push(match (address, opened_by) {
+        _ if unseen => "the proxy resolves the name, so the runner vets no address".into(),
         (None, _) => "a non-public address needs private_ranges or an address entry too".into(),
         (Some(address), Some(range)) => format!("{address} is not public; \"{range}\" opens it"),
         (Some(address), None) => {

@@ -27,9 +27,15 @@ pub fn file_risks(policy: &Policy) -> Vec<Risk> {
                 found.extend(mode("known_hosts_file", known_hosts_file).err());
             }
         }
-        found.extend(connection.ca_file.as_ref().and_then(|file| mode("ca_file", file).err()));
         let scope = Scope::Connection(connection.name.clone());
         all.extend(found.into_iter().map(|finding| scope.risk(finding)));
+    }
+    for (scope, file) in policy.ca_files() {
+        all.extend(mode("ca_file", file).err().map(|finding| scope.risk(finding)));
+    }
+    if let Some(file) = policy.network().proxy.as_ref().and_then(|proxy| proxy.auth_file()) {
+        let found = of_secret("proxy_auth_file", file).into_iter();
+        all.extend(found.map(|finding| Scope::Table("network").risk(finding)));
     }
     all
 }

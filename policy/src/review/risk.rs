@@ -64,6 +64,18 @@ pub enum RiskCode {
     FileWorldReadable,
     /// A secret is too short to be one.
     SecretTooShort,
+    /// Behind a proxy, steps can choose names, and the runner cannot see where they lead.
+    ProxyGuardsAddresses,
+    /// A team's `env` names a proxy, which steps cannot use.
+    ProxyInEnv,
+    /// A team's `env` holds a URL with a password.
+    PasswordInEnv,
+    /// A `ca_file` or `proxy_auth_file` does not hold what it should.
+    FileMalformed,
+    /// A `ca_file` also holds a private key.
+    KeyInCaFile,
+    /// Every certificate of a `ca_file` has expired.
+    CaExpired,
 }
 
 /// A setting that is valid, and allows more than may be meant.

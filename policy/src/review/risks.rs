@@ -12,12 +12,14 @@ type Finding = (RiskCode, String);
 /// Not public suffixes themselves, but most names below them are under one.
 const SHARED_DOMAINS: [&str; 3] = ["amazonaws.com", "core.windows.net", "windows.net"];
 
+const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
+
 /// The risks of every team, then those of every connection.
 pub fn risks(policy: &Policy) -> Vec<Risk> {
     let mut all = Vec::new();
     for team in policy.teams() {
         let scope = Scope::Team(team.name().to_owned());
-        let found = [of_identity(policy, team), of_images(team), of_egress(team)];
+        let found = [of_identity(policy, team), of_images(team), of_egress(team), of_env(team)];
         all.extend(found.into_iter().flatten().map(|finding| scope.risk(finding)));
     }
     for connection in policy.connections() {
@@ -72,9 +74,32 @@ fn of_egress(team: &Team) -> Vec<Finding> {
     let mut found = Vec::new();
     found.extend(rules.list_warning().map(|why| (EmptyAllowlist, why.into())));
     found.extend(rules.mode_warning().map(|why| (EgressNotEnforced, why.into())));
+    let open = rules.list_warning().or(rules.mode_warning()).is_some();
+    let shared = |target: &_| matches!(target, EgressTarget::Below(domain) if is_shared(domain));
+    if team.network().proxy.is_some() && (open || rules.entries().iter().any(|e| shared(&e.target)))
+    {
+        let message = "a step can use a name that it has pointed at a private address, and only \
+                       the proxy sees that; have the proxy refuse those, or list the hosts";
+        found.push((ProxyGuardsAddresses, message.into()));
+    }
     found.extend(of_entries(rules));
     for range in rules.private_ranges() {
         found.extend(of_range(&format!("private_ranges entry \"{range}\""), range, true));
+    }
+    found
+}
+
+fn of_env(team: &Team) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for (name, value) in team.env().iter().filter(|(_, value)| !value.is_empty()) {
+        if PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+            let message = format!("env sets {name}, but steps need no proxy; set network.proxy");
+            found.push((ProxyInEnv, message));
+        }
+        if Url::parse(value).is_ok_and(|url| url.password().is_some()) {
+            let message = format!("env: {name} holds a password, which is not masked; use secrets");
+            found.push((PasswordInEnv, message));
+        }
     }
     found
 }

@@ -7,6 +7,7 @@ mod egress;
 mod egress_parsers;
 mod file;
 mod images;
+mod network;
 mod parsers;
 mod rules;
 

@@ -5,8 +5,8 @@ use std::io;
 use sandstep_protocol::ApiError;
 use sandstep_sandbox::{Command, HOSTNAME, Image, Sandbox, SandboxError, WORKSPACE};
 
-use super::Task;
 use super::prepare::{CHECKOUT, HOME, no_sandbox};
+use super::{Task, trust};
 use crate::admit::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -21,7 +21,9 @@ pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command
     let mut env = Vec::from([("PATH", DEFAULT_PATH), ("HOSTNAME", HOSTNAME)].map(pair));
     env.extend_from_slice(image.env());
     let inherited = env.len();
-    env.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    let own = own.into_iter().chain(trust::variables(step, sandbox)?);
+    env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+    env.extend(step.team.env().clone());
     env.extend(step.env.clone());
     env.extend(step.secrets.variables());
     let directory = match step.work {

@@ -14,6 +14,7 @@ mod result;
 mod shell;
 mod sidecar;
 mod toolchains;
+mod trust;
 mod verdict;
 
 use sandstep_policy::{AllowedImage, ImageRefusal};

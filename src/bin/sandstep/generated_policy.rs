@@ -39,7 +39,7 @@ pub struct Args {
     /// The user name to send with the token
     #[arg(long, value_name = "NAME", requires = "token_file")]
     token_username: Option<String>,
-    /// PEM certificates of a private authority
+    /// The only authorities that may vouch for an https repository
     #[arg(long, value_name = "FILE", requires = "repo")]
     ca_file: Option<PathBuf>,
     /// The private key for an ssh repository
@@ -51,13 +51,34 @@ pub struct Args {
     /// The commit's author, as "Name <address>"
     #[arg(long, requires = "repo")]
     author: Option<String>,
+    /// Send git and egress through this HTTP proxy
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// Hosts to dial directly, as in NO_PROXY
+    #[arg(long, value_name = "LIST", requires = "proxy")]
+    no_proxy: Option<String>,
+    /// A file that holds USER:PASSWORD for the proxy
+    #[arg(long, value_name = "FILE", requires = "proxy")]
+    proxy_auth_file: Option<PathBuf>,
+    /// Authorities for git and the step to trust beside the public ones
+    #[arg(long, value_name = "FILE")]
+    extra_ca_file: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
 struct Document<'a> {
     version: u32,
+    network: Network<'a>,
     teams: BTreeMap<&'a str, Team<'a>>,
     connections: BTreeMap<&'a str, Connection<'a>>,
+}
+
+#[derive(Serialize)]
+struct Network<'a> {
+    proxy: Option<&'a str>,
+    no_proxy: Option<&'a str>,
+    proxy_auth_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -120,8 +141,15 @@ impl Args {
             known_hosts_file: existing("--known-hosts-file", known_hosts.as_deref())?,
             author: self.author.as_deref(),
         };
+        let network = Network {
+            proxy: self.proxy.as_deref(),
+            no_proxy: self.no_proxy.as_deref(),
+            proxy_auth_file: existing("--proxy-auth-file", self.proxy_auth_file.as_deref())?,
+            ca_file: existing("--extra-ca-file", self.extra_ca_file.as_deref())?,
+        };
         Ok(toml::to_string(&Document {
             version: 1,
+            network,
             teams: [(NAME, team)].into(),
             connections: [(NAME, connection)].into(),
         })?)

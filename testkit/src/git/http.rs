@@ -42,10 +42,15 @@ impl HttpServer {
 
     /// As [`HttpServer::https`], with a certificate for other names (`DNS:git.example.com`).
     pub fn https_named(remote: &Remote, names: &str) -> Self {
-        Self::start(remote, Some(names))
+        Self::https_under(remote, Authority::generate(), names)
     }
 
-    fn start(remote: &Remote, names: Option<&str>) -> Self {
+    /// As [`HttpServer::https_named`], with a certificate from `authority`.
+    pub fn https_under(remote: &Remote, authority: Authority, names: &str) -> Self {
+        Self::start(remote, Some((authority, names)))
+    }
+
+    fn start(remote: &Remote, secured: Option<(Authority, &str)>) -> Self {
         let site = Arc::new(Site {
             root: remote.root().to_owned(),
             token: Mutex::new(Self::TOKEN.to_owned()),
@@ -53,7 +58,7 @@ impl HttpServer {
             tokens_seen: Mutex::default(),
             lose_answer: AtomicBool::default(),
         });
-        let authority = names.map(|_| Authority::generate());
+        let (authority, names) = secured.unzip();
         let tls = authority.as_ref().zip(names).map(|(ca, names)| ca.acceptor(names));
         let served = site.clone();
         let listener = Listener::start(move |stream| match &tls {

@@ -5,9 +5,11 @@
 mod dns;
 mod namespace;
 mod server;
+mod tinyproxy;
 mod web;
 
 pub use dns::Dns;
 pub use namespace::{OWN_ADDRESS, isolated};
 pub use server::Server;
+pub use tinyproxy::Tinyproxy;
 pub use web::Web;

@@ -10,13 +10,14 @@ use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 use tempfile::TempDir;
 
 use super::Server;
+use crate::git::Authority;
 use crate::process::stdout_of;
 
 /// Answers `hello HOST`, unless a page has been put at the path.
 pub struct Web {
     /// The listener, with its counts.
     pub server: Server,
-    /// For HTTPS, the self-signed certificate of `*.example.com`, in PEM.
+    /// For HTTPS, the certificate that vouches for `*.example.com`, in PEM.
     pub certificate: String,
     site: Arc<Site>,
 }
@@ -49,12 +50,23 @@ impl Web {
         tls.set_certificate_chain_file(&certificate).expect("use the certificate");
         tls.set_groups_list("P-384").expect("choose the key exchange");
 
-        let (tls, site) = (tls.build(), Arc::new(Site::default()));
+        let certificate = fs::read_to_string(certificate).expect("read it");
+        Self::tls(address, tls.build(), certificate)
+    }
+
+    /// Serves HTTPS on `IP:PORT`, with a certificate for `*.example.com` from `authority`.
+    pub fn https_under(address: &str, authority: &Authority) -> Self {
+        let certificate = fs::read_to_string(authority.ca_file()).expect("read the authority");
+        Self::tls(address, authority.acceptor("DNS:*.example.com"), certificate)
+    }
+
+    fn tls(address: &str, tls: SslAcceptor, certificate: String) -> Self {
+        let site = Arc::new(Site::default());
         let served = site.clone();
         let server = Server::patient(address, move |stream| {
             drop(tls.accept(stream).map(|stream| served.converse(stream)));
         });
-        Self { server, certificate: fs::read_to_string(certificate).expect("read it"), site }
+        Self { server, certificate, site }
     }
 
     /// Puts a page at a path.

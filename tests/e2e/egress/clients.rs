@@ -47,6 +47,34 @@ fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = (String, PathBuf
     entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
 }
 
+/// Makes `index` a package index that has `demo`.
+pub fn serve_wheel(index: &Web) {
+    index.put("/simple/demo/", format!("<!DOCTYPE html><a href='/{WHEEL}'>{WHEEL}</a>"));
+    index.put(&format!("/{WHEEL}"), python(MAKE_WHEEL));
+}
+
+/// Python with pip, and the start of a command that installs.
+pub fn pip_image() -> (Image, String) {
+    let library = python("import os; print(os.path.dirname(os.__file__), end='')");
+    let unneeded = ["config-", "test", "site", "EXTERNALLY", "lib2to3", "pydoc_data"];
+    let modules = entries(String::from_utf8_lossy(&library).into_owned())
+        .filter(|(name, _)| name == "site.py" || !unneeded.iter().any(|u| name.starts_with(u)));
+    let pip = entries("/usr/share/python-wheels").find(|(name, _)| name.starts_with("pip-"));
+    let (_, pip) = pip.expect("pip's wheel (try `scripts/setup --tests`)");
+    let image = Image::busybox().program("python3").host_tree(&pip);
+    let image = modules.fold(image, |image, (_, path)| image.host_tree(path));
+    let options = "-q --disable-pip-version-check --retries 0";
+    (image, format!("python3 {}/pip install {options}", pip.display()))
+}
+
+pub fn node_image() -> Image {
+    // Debian's Node keeps some of its built-in modules in files.
+    let built_in = ["acorn", "acorn-walk", "cjs-module-lexer", "minimatch", "undici"];
+    let modules = entries("/usr/share/nodejs").filter(|(name, _)| built_in.contains(&&**name));
+    let image = Image::busybox().program("node");
+    modules.fold(image, |image, (_, path)| image.host_tree(path))
+}
+
 #[test]
 fn curl_wget_and_musl_reach_an_allowed_name_and_no_other() {
     isolated(|| {
@@ -109,25 +137,14 @@ fn pip_installs_from_an_allowed_index_and_no_other() {
     isolated(|| {
         let world = World::start("egress = ['good.example.com']");
         let index = Web::https(&format!("{GOOD}:443"));
-        index.put("/simple/demo/", format!("<!DOCTYPE html><a href='/{WHEEL}'>{WHEEL}</a>"));
-        index.put(&format!("/{WHEEL}"), python(MAKE_WHEEL));
-
-        let library = python("import os; print(os.path.dirname(os.__file__), end='')");
-        let unneeded = ["config-", "test", "site", "EXTERNALLY", "lib2to3", "pydoc_data"];
-        let modules = entries(String::from_utf8_lossy(&library).into_owned())
-            .filter(|(name, _)| name == "site.py" || !unneeded.iter().any(|u| name.starts_with(u)));
-        let pip = entries("/usr/share/python-wheels").find(|(name, _)| name.starts_with("pip-"));
-        let (_, pip) = pip.expect("pip's wheel (try `scripts/setup --tests`)");
-        let image = Image::busybox().program("python3").host_tree(&pip);
-        let image = modules.fold(image, |image, (_, path)| image.host_tree(path));
-
+        serve_wheel(&index);
+        let (image, install) = pip_image();
         let script = format!(
             "{}fetch() {{
-                python3 {}/pip install -q --disable-pip-version-check --retries 0 --cert /tmp/ca \
+                {install} --cert /tmp/ca \
                     --index-url https://$1/simple --target $1 demo && python3 $1/demo.py
             }}",
             save("/tmp/ca", &index.certificate),
-            pip.display(),
         );
         both_ways(&world, &image, "pip", &script, "installed");
         assert_eq!(index.hosts(), ["good.example.com"; 2]);
@@ -140,11 +157,6 @@ fn node_fetches_from_an_allowed_name_and_no_other() {
         let world = World::start("egress = ['good.example.com']");
         let http = Web::http(&format!("{GOOD}:80"));
         let https = Web::https(&format!("{GOOD}:443"));
-        // Debian's Node keeps some of its built-in modules in files.
-        let built_in = ["acorn", "acorn-walk", "cjs-module-lexer", "minimatch", "undici"];
-        let modules = entries("/usr/share/nodejs").filter(|(name, _)| built_in.contains(&&**name));
-        let image = Image::busybox().program("node");
-        let image = modules.fold(image, |image, (_, path)| image.host_tree(path));
         let script = format!(
             "{}fetch() {{
                 NODE_EXTRA_CA_CERTS=/tmp/ca node --input-type=module -e \"
@@ -153,7 +165,7 @@ fn node_fetches_from_an_allowed_name_and_no_other() {
             }}",
             save("/tmp/ca", &https.certificate),
         );
-        both_ways(&world, &image, "node", &script, "hello good.example.com");
+        both_ways(&world, &node_image(), "node", &script, "hello good.example.com");
         assert_eq!([http.hosts(), https.hosts()].concat(), ["good.example.com"; 2]);
     });
 }

@@ -52,7 +52,7 @@ impl World {
         Self::launched(setup, |launch| launch)
     }
 
-    pub fn launched(setup: Setup, adjust: fn(Launch) -> Launch) -> Self {
+    pub fn launched(setup: Setup, adjust: impl FnOnce(Launch) -> Launch) -> Self {
         let dns = Dns::serve("127.0.0.1:0");
         dns.set("good.example.com", &[GOOD]);
         dns.set("neighbour.example.com", &[GOOD]);

@@ -3,6 +3,7 @@
 mod egress;
 mod images;
 mod limits;
+mod network;
 mod team;
 #[cfg(test)]
 mod tests;
@@ -53,6 +54,7 @@ pub fn widenings(old: &Policy, new: &Policy) -> Vec<Widening> {
         };
         add(Scope::Connection(connection.name.clone()), gains);
     }
+    add(Scope::Table("network"), network::gains(old.network(), new.network()));
     add(Scope::Table("limits"), limits::raised(old.limits(), new.limits()));
     add(Scope::Table("retention"), limits::shortened(old.retention(), new.retention()));
     all

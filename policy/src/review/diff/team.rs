@@ -19,6 +19,14 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
             gains.push(("secrets", format!("may read {} as {name}", file.display())));
         }
     }
+    let trusted = after.ca_files.iter().filter(|file| !before.ca_files.contains(file));
+    gains
+        .extend(trusted.map(|f| ("ca_file", format!("trusts the authorities in {}", f.display()))));
+    // Either way, a variable can send a step to another registry, or load code into it.
+    let set = after.env.iter().filter(|(name, value)| before.env.get(*name) != Some(value));
+    gains.extend(set.map(|(name, _)| ("env", format!("gives steps a new value of {name}"))));
+    let unset = before.env.keys().filter(|name| !after.env.contains_key(*name));
+    gains.extend(unset.map(|name| ("env", format!("no longer sets {name}"))));
     gains.extend(of_callers(before.callers, after.callers));
     if after.caches && !before.caches {
         gains.push(("caches", "may pass files from one step to the next".into()));

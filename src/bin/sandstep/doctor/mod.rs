@@ -1,7 +1,7 @@
 //! `sandstep doctor`: runs probes as real steps, and judges what they saw.
 //!
 //! A promise is held only if every one of its checks was made and passed. The probes connect to
-//! nothing but the doctor's own servers.
+//! nothing but the doctor's own servers. Only with `--policy` is anything else dialled: its proxy.
 
 mod confinement;
 mod docker;
@@ -13,11 +13,13 @@ mod removal;
 mod report;
 mod servers;
 mod steps;
+mod way_out;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandstep_policy::Policy;
 use sandstep_protocol::{Client, ClientError};
 
 use crate::failure::{Failure, status};
@@ -45,6 +47,9 @@ pub struct Args {
     /// The runner's state directory [default for a private runner: one under TMPDIR]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Also read this policy's ca_files, and ask its proxy for tunnels to its hosts
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
     /// Print JSON, in place of a table
     #[arg(long)]
     json: bool,
@@ -82,6 +87,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(Inside::Probe(args)) = args.inside {
         return probe::run(args);
     }
+    let network = match args.policy.as_deref().map(Policy::load).transpose()? {
+        Some(policy) => way_out::check(&policy).await,
+        None => Vec::new(),
+    };
     let (interrupts, state, mut found) = (Interrupts::listen()?, args.state_dir, Found::new());
     let outcome = match (args.socket, &args.connection, &args.image) {
         (Some(socket), Some(connection), Some(image)) => {
@@ -91,7 +100,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         }
         _ => examine_host(state.as_deref(), &interrupts, &mut found).await,
     };
-    let report = Report::new(found, outcome.err().map(|trouble| trouble.to_string()));
+    let report = Report::new(found, network, outcome.err().map(|trouble| trouble.to_string()));
     if args.json { terminal::print_json(&report) } else { terminal::print(&report.table()) }?;
     Ok(status(report.passed))
 }

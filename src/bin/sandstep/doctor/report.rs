@@ -84,12 +84,15 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<String>,
     promises: Vec<Promise>,
+    /// The proxy and the authorities of the policy, if one was given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    network: Vec<Check>,
     note: &'static str,
 }
 
 impl Report {
     /// `found` has the checks of the first promises, in order. The rest were not reached.
-    pub fn new(found: Vec<Vec<Check>>, problem: Option<String>) -> Self {
+    pub fn new(found: Vec<Vec<Check>>, network: Vec<Check>, problem: Option<String>) -> Self {
         let mut found = found.into_iter();
         let promises = PROMISES.into_iter().zip(1..).map(|((promise, remedy), number)| {
             let checks = found.next().unwrap_or_default();
@@ -99,8 +102,9 @@ impl Report {
             Promise { number, promise, status, checks, remedy }
         });
         let promises: Vec<Promise> = promises.collect();
-        let passed = problem.is_none() && promises.iter().all(|p| p.status != Status::Failed);
-        Self { passed, problem, promises, note: LATER }
+        let statuses = promises.iter().map(|p| p.status).chain(network.iter().map(|c| c.status));
+        let passed = problem.is_none() && statuses.max() != Some(Status::Failed);
+        Self { passed, problem, promises, network, note: LATER }
     }
 
     pub fn table(&self) -> String {
@@ -118,7 +122,9 @@ impl Report {
             let lines = checks.chain(found.remedy.map(|remedy| format!("Remedy: {remedy}")));
             [head].into_iter().chain(lines.map(|line| [String::new(), String::new(), line]))
         });
+        let network = self.network.iter();
+        let network = network.map(|c| ["net".into(), word(c.status).into(), c.detail.clone()]);
         let problem = self.problem.iter().map(|why| [format!("Could not finish: {why}")]);
-        format!("{}\n{}\n{}", table(rows), self.note, table(problem))
+        format!("{}\n{}\n{}", table(rows.chain(network)), self.note, table(problem))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use sandstep_policy::{Callers, EgressMode, EgressRights, Policy, Rights, Team};
+use sandstep_policy::{Callers, EgressMode, EgressRights, Policy, ProxySettings, Rights, Team};
 use serde::Serialize;
 
 use super::{File, choose_team};
@@ -26,6 +26,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report<'a> {
     hash: &'a str,
+    proxy: Option<ProxySettings>,
     teams: BTreeMap<&'a str, TeamReport<'a>>,
 }
 
@@ -44,12 +45,14 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         None => policy.teams().map(|team| &**team).collect(),
     };
     let teams = teams.into_iter().map(|team| (team.name(), TeamReport::of(&policy, team)));
-    let report = Report { hash: policy.hash(), teams: teams.collect() };
+    let proxy = policy.network().proxy.as_ref().map(|proxy| proxy.settings());
+    let report = Report { hash: policy.hash(), proxy, teams: teams.collect() };
     if args.json {
         terminal::print_json(&report)?;
     } else {
         let tables = report.teams.into_iter().map(|(name, team)| team.table(name));
-        terminal::print(&format!("policy {}\n{}", report.hash, tables.collect::<String>()))?;
+        let tables: String = report.proxy.map(proxy_table).into_iter().chain(tables).collect();
+        terminal::print(&format!("policy {}\n{tables}", report.hash))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -68,7 +71,7 @@ impl<'a> TeamReport<'a> {
         let one = |text: &str| vec![text.to_owned()];
         let secrets = rights.secrets.iter().map(|(k, file)| format!("{k} from {}", file.display()));
         let ranges = rights.egress.as_ref().map(|egress| egress.private_ranges.clone());
-        let fields: [(&str, Vec<String>); 14] = [
+        let fields: [(&str, Vec<String>); _] = [
             ("team", one(name)),
             ("connections", connections.iter().map(|(k, url)| format!("{k} at {url}")).collect()),
             ("callers", rights.callers.map_or(one("anyone who can open the socket"), callers)),
@@ -78,6 +81,8 @@ impl<'a> TeamReport<'a> {
             ("digests", one(if rights.require_digest { "required" } else { "not required" })),
             ("egress", rights.egress.map(hosts).unwrap_or_default()),
             ("private ranges", ranges.unwrap_or_default()),
+            ("ca files", rights.ca_files.iter().map(|file| file.display().to_string()).collect()),
+            ("env", pairs(rights.env, "=")),
             ("push branches", rights.push_branches.unwrap_or(one("any"))),
             ("protected paths", rights.protected_paths),
             ("secrets", secrets.collect()),
@@ -91,6 +96,16 @@ impl<'a> TeamReport<'a> {
         });
         format!("\n{}", table(rows))
     }
+}
+
+fn proxy_table(ProxySettings { address, no_proxy, auth_file }: ProxySettings) -> String {
+    let no_proxy = Some(no_proxy.join(", ")).filter(|list| !list.is_empty());
+    let login = auth_file.map(|file| format!("from {}", file.display()));
+    let rows = [("proxy", Some(address)), ("no proxy", no_proxy), ("proxy login", login)];
+    format!(
+        "\n{}",
+        table(rows.into_iter().map(|(name, value)| [name.into(), value.unwrap_or("none".into())]))
+    )
 }
 
 fn callers(Callers { uids, gids }: Callers) -> Vec<String> {

@@ -1,0 +1,59 @@
+//! A TCP connection to a git server: through the proxy, if there is one for that host.
+
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandstep_policy::{Connection, Endpoint, Proxy};
+
+use crate::RemoteError;
+use crate::repos::Home;
+
+/// The way to one connection's server, which is the only place that it leads.
+pub(super) struct Dialler {
+    server: Endpoint,
+    proxy: Option<Arc<Proxy>>,
+    timeout: Duration,
+}
+
+impl Dialler {
+    pub(super) fn new(home: &Home, connection: &Connection) -> Result<Self, RemoteError> {
+        let server = connection.server().ok_or_else(|| {
+            RemoteError::Setup("the url's host is neither a host name nor an address".into())
+        })?;
+        Ok(Self { server, proxy: connection.proxy().cloned(), timeout: timeout(home) })
+    }
+
+    pub(super) fn server(&self) -> &Endpoint {
+        &self.server
+    }
+
+    /// Every read and write on the socket has the timeout.
+    pub(super) fn dial(&self) -> Result<TcpStream, RemoteError> {
+        let unreachable =
+            |error: io::Error| RemoteError::Unreachable(format!("{}: {error}", self.server));
+        let socket = match &self.proxy {
+            None => self.directly().map_err(unreachable)?,
+            Some(proxy) => sandstep_network::open_blocking(proxy, &self.server, self.timeout)
+                .map_err(|cause| RemoteError::Proxy { server: self.server.to_string(), cause })?,
+        };
+        socket.set_nodelay(true).map_err(unreachable)?;
+        socket.set_read_timeout(Some(self.timeout)).map_err(unreachable)?;
+        socket.set_write_timeout(Some(self.timeout)).map_err(unreachable)?;
+        Ok(socket)
+    }
+
+    fn directly(&self) -> io::Result<TcpStream> {
+        let mut connected = Err(io::Error::other("the host has no address"));
+        for address in self.server.to_string().to_socket_addrs()? {
+            connected = connected.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
+        }
+        connected
+    }
+}
+
+/// How long a server may be silent. To a socket, zero would mean for ever.
+pub(super) fn timeout(home: &Home) -> Duration {
+    home.settings.network_timeout.max(Duration::from_millis(1))
+}

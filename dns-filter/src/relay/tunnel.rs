@@ -1,0 +1,48 @@
+//! Reaches a permitted host through the upstream proxy.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use sandstep_network::{Gateway, TunnelError};
+use sandstep_policy::{Dial, EgressPermit, Proxy};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+
+use crate::context::Context;
+use crate::limits;
+use crate::refusal::{Reason, Refusal};
+
+type Found = Result<Arc<Gateway>, TunnelError>;
+
+/// The proxy's addresses and credentials, kept so that a step cannot have them fetched at will.
+#[derive(Default)]
+pub struct KnownGateway(Mutex<Option<(Instant, Found)>>);
+
+impl KnownGateway {
+    async fn get(&self, proxy: &Proxy) -> Found {
+        let mut known = self.0.lock().await;
+        if let Some((_, found)) = known.as_ref().filter(|(until, _)| Instant::now() < *until) {
+            return found.clone();
+        }
+        let found = Gateway::find(proxy).await.map(Arc::new);
+        if let Err(error) = &found {
+            tracing::warn!(%proxy, %error, "a step cannot use the proxy");
+        }
+        *known = Some((Instant::now() + limits::PROXY_FRESH, found.clone()));
+        found
+    }
+}
+
+pub async fn connect(
+    permit: &EgressPermit,
+    proxy: &Proxy,
+    context: &Context,
+) -> Result<(TcpStream, Dial), Refusal> {
+    let unreachable = || Reason::Unreachable.of(permit);
+    let own = context.own.current().map_err(|_| unreachable())?;
+    let tunnel = context.rules.admit_tunnel(permit, &own)?;
+    let opened = async { context.gateway.get(proxy).await?.open(tunnel.target()).await };
+    let (server, address) = opened.await.map_err(|error| Reason::Proxy(error.code()).of(permit))?;
+    super::prepare(&server).map_err(|_| unreachable())?;
+    Ok((server, tunnel.through(address)))
+}

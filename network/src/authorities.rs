@@ -100,7 +100,7 @@ impl Authorities {
         self.beside_a_key |= text.contains("PRIVATE KEY-----");
         let mut found: Vec<_> = text.split(BEGIN).skip(1).map(decode).collect();
         if found.is_empty() {
-            found.push(Some(X509::from_der(bytes).map_err(|_| Fault::Empty)?));
+            found.push(Some(whole(bytes).ok_or(Fault::Empty)?));
         }
         for (certificate, number) in found.into_iter().zip(1..) {
             let certificate = certificate.ok_or(Fault::Damaged(number))?;
@@ -129,7 +129,13 @@ impl Authorities {
 /// OpenSSL's own reader passes over a block that is indented, or joined to the one before it.
 fn decode(block: &str) -> Option<X509> {
     let body: String = block.split_once(END)?.0.split_whitespace().collect();
-    X509::from_der(&openssl::base64::decode_block(&body).ok()?).ok()
+    whole(&openssl::base64::decode_block(&body).ok()?)
+}
+
+/// OpenSSL ignores bytes that are left over, so it would take a stray line for the signature.
+fn whole(der: &[u8]) -> Option<X509> {
+    let certificate = X509::from_der(der).ok()?;
+    (certificate.to_der().ok()?.len() == der.len()).then_some(certificate)
 }
 
 #[cfg(test)]
@@ -185,17 +191,19 @@ mod tests {
     #[test]
     fn no_splice_of_a_certificate_and_its_key_lets_the_key_through() {
         let (certificate, key) = certificate_and_key();
-        let lines: Vec<&str> = certificate.lines().chain(key.lines()).collect();
-        let mut random = fastrand::Rng::with_seed(7);
+        let key: Vec<&str> = key.lines().collect();
+        let (mut random, mut accepted) = (fastrand::Rng::with_seed(7), 0);
         for _ in 0..500 {
-            let mut spliced = lines.clone();
-            for _ in 0..random.usize(..3) {
-                let line = spliced.remove(random.usize(..spliced.len()));
-                spliced.insert(random.usize(..=spliced.len()), line);
+            let mut spliced: Vec<&str> = certificate.lines().collect();
+            for _ in 0..random.usize(1..3) {
+                spliced.insert(random.usize(..=spliced.len()), key[random.usize(..key.len())]);
             }
-            let pem = pem_of(spliced.join("\n")).unwrap_or_default();
-            assert!(!pem.contains("KEY-") && !pem.contains(key.lines().nth(1).unwrap()));
+            if let Ok(pem) = pem_of(spliced.join("\n")) {
+                assert_eq!(pem, certificate);
+                accepted += 1;
+            }
         }
+        assert!(accepted > 0);
     }
 
     #[test]

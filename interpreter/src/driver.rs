@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use sandstep_workflow::{Command, Event, Outcome, Refusal, Spec, Status, Task, Thrown};
+use sandstep_workflow::spec::{Node, NodeType};
+use sandstep_workflow::{Command, Event, Outcome, Refusal, Spec, Status};
 use tokio::sync::Semaphore;
 use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Handlers, Lease, Observer, Run, RunnerLost, StoreError};
+use crate::{Call, Handlers, Lease, Observer, Run, RunnerLost, StoreError};
 
 /// Nested fan-outs can have thousands of steps ready. The runner's queue is for all its callers.
 const MAX_CALLS: usize = 64;
@@ -42,14 +43,14 @@ pub enum DriveError {
 /// run as a crash would: on a standing runner its jobs go on, and the next driver joins them.
 pub async fn drive(
     run: &mut Run,
-    _lease: &Lease,
+    lease: &Lease,
     handlers: &Handlers,
     observer: &dyn Observer,
     until: Until,
     cancel: impl Future<Output = ()>,
 ) -> Result<(), DriveError> {
     let spec = run.machine().spec().clone();
-    let crew = Crew { spec: &spec, handlers, observer, calls: Semaphore::new(MAX_CALLS) };
+    let crew = Crew { spec: &spec, lease, handlers, observer, calls: Semaphore::new(MAX_CALLS) };
     let (mut working, mut stops) = (FuturesUnordered::new(), HashMap::new());
     let (mut cancel, mut poll) = (pin!(cancel.fuse()), interval(POLL));
     poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -61,7 +62,7 @@ pub async fn drive(
                 Command::Dispatch(task) => {
                     let stop = CancellationToken::new();
                     stops.insert(task.visit.number, stop.clone());
-                    working.push(crew.work(task, inherited, stop));
+                    working.push(crew.work(run.ledger().call(&spec, task), inherited, stop));
                 }
                 Command::Stop(number) => {
                     stops.get(&number).into_iter().for_each(CancellationToken::cancel)
@@ -104,6 +105,7 @@ pub async fn drive(
 
 struct Crew<'a> {
     spec: &'a Spec,
+    lease: &'a Lease,
     handlers: &'a Handlers,
     observer: &'a dyn Observer,
     calls: Semaphore,
@@ -112,19 +114,24 @@ struct Crew<'a> {
 impl Crew<'_> {
     async fn work(
         &self,
-        task: Task,
+        call: Call,
         inherited: bool,
         stop: CancellationToken,
-    ) -> (u64, Result<Outcome, RunnerLost>) {
+    ) -> (u64, Result<Outcome, DriveError>) {
         let _turn = tokio::select! {
             turn = self.calls.acquire() => turn.ok(),
             // Only a job that may exist needs a call to stop it.
             () = stop.cancelled(), if !inherited => None,
         };
-        let outcome = match self.spec.nodes().get(&task.visit.node).and_then(|node| node.action()) {
-            Some(action) => self.handlers.run(action, &task, inherited, &stop, self.observer).await,
-            None => Ok(Outcome::Thrown(Thrown::permanent("the node has no work to do"))),
+        let visit = &call.task.visit;
+        let outcome = async {
+            // A runner knows a job by its key. Only this host knows whether a tool was called.
+            let begun = match self.spec.nodes().get(&visit.node).map(Node::acts_as) {
+                Some(NodeType::Mcp) => self.lease.begin(visit.number)?,
+                _ => inherited,
+            };
+            Ok(self.handlers.call(&call, begun, &stop, self.observer).await?)
         };
-        (task.visit.number, outcome)
+        (visit.number, outcome.await)
     }
 }

@@ -1,27 +1,29 @@
 //! What a policy would refuse of a spec, decided by the rules that the runner uses.
 
 use sandstep_policy::{CacheName, ImageRef, MemoryLimit, Team};
-use sandstep_workflow::spec::{Network, Sandbox};
+use sandstep_workflow::spec::Network;
 use sandstep_workflow::{Code, Finding, Place, Spec};
 
-/// The images, egress, secrets, caches and memory limits that the spec asks for and the team may not have.
-/// An image that comes from a shell node's inputs is known only when the node runs.
+use crate::{Catalog, Container, Survey};
+
+/// The images, egress, secrets, caches and memory limits that the spec itself asks for and the team
+/// may not have. An image that comes from a node's inputs is known only when the node runs.
 pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
-    let nodes = spec.sandboxes().flat_map(|(id, sandbox)| of_node(&Place::node(id), sandbox, team));
-    let steps = spec.step_images().filter_map(|(id, image)| {
-        let why = objection(ImageRef::parse(image), |image| team.admit_image(&image))?;
-        Some(Finding::new(Code::ImageNotAllowed, Place::node(id).at("config").at("image"), why))
-    });
-    let caches = spec.caches().filter_map(|(id, name)| {
-        let why = objection(CacheName::parse(name), |name| team.admit_cache(name))?;
-        Some(Finding::new(Code::CacheNotAllowed, Place::node(id).at("cache"), why))
-    });
-    nodes.chain(steps).chain(caches).collect()
+    Survey::of(spec, &Catalog::default()).refusals(team)
 }
 
-fn of_node(place: &Place, sandbox: &Sandbox, team: &Team) -> Vec<Finding> {
+impl Survey {
+    /// As [`refusals`], and also for the steps and agents that the spec uses of the catalog.
+    pub fn refusals(&self, team: &Team) -> Vec<Finding> {
+        self.containers.iter().flat_map(|container| of_container(container, team)).collect()
+    }
+}
+
+fn of_container(container: &Container, team: &Team) -> Vec<Finding> {
+    let Container { place, in_catalog, sandbox, cache, .. } = container;
     let mut findings = Vec::new();
-    let mut report = |code, place, why: Option<String>| {
+    let mut report = |code, field: Place, why: Option<String>| {
+        let place = if *in_catalog { place.clone() } else { field };
         findings.extend(why.map(|why| Finding::new(code, place, why)));
     };
     let image = objection(ImageRef::parse(&sandbox.image), |image| team.admit_image(&image));
@@ -34,6 +36,10 @@ fn of_node(place: &Place, sandbox: &Sandbox, team: &Team) -> Vec<Finding> {
     for (position, name) in sandbox.secrets.iter().enumerate() {
         let secret = team.admit_secret(name).err().map(|refusal| refusal.to_string());
         report(Code::SecretNotAllowed, place.at("secrets").at(position), secret);
+    }
+    if let Some(name) = cache {
+        let cache = objection(CacheName::parse(name), |name| team.admit_cache(name));
+        report(Code::CacheNotAllowed, place.at("cache"), cache);
     }
     let lacks_egress = sandbox.network == Some(Network::Egress) && team.egress().is_none();
     let egress = lacks_egress.then(|| format!("team {:?} has no egress", team.name()));

@@ -26,4 +26,4 @@ pub use mermaid::mermaid;
 pub use path::{ReadPath, WritePath};
 pub use question::{Answer, AnswerError, Ask, Question, Reply};
 pub use spec::Spec;
-pub use validate::{Catalog, Code, Finding, Place, Report, Severity, StepEntry};
+pub use validate::{BuiltIn, Catalog, Code, Finding, Place, Report, Severity, StepEntry};

@@ -22,10 +22,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const UPSTREAM_TRIES: u32 = 3;
 /// The most jobs that the runner lists at once.
 const PAGE: usize = 1000;
+pub const CANCELLED: &str = "it was cancelled";
 
 pub struct Attempt<'a> {
     pub workplace: &'a Workplace,
     pub request: Request,
+    /// The task's key, or one under it.
+    pub key: String,
     pub task: &'a Task,
     pub stop: &'a CancellationToken,
     pub observer: &'a dyn Observer,
@@ -68,8 +71,8 @@ impl Setback {
     }
 }
 
-pub fn cancelled() -> Outcome {
-    Outcome::Thrown(Thrown::permanent("it was cancelled"))
+fn cancelled() -> Outcome {
+    Outcome::Thrown(Thrown::permanent(CANCELLED))
 }
 
 fn outcome(output: &Json) -> Outcome {
@@ -95,7 +98,7 @@ impl Attempt<'_> {
         let mut unsettled = None;
         loop {
             let answer = match self.stop.is_cancelled() {
-                true if sent => self.abandon().await,
+                true if sent => abandon(self.workplace, self.task).await,
                 true => Ok(cancelled()),
                 false => self.send().await.map(|output| outcome(&output)),
             };
@@ -153,7 +156,7 @@ impl Attempt<'_> {
             }
             _ => {}
         };
-        let call = Call { idempotency_key: Some(&self.task.key), on_event: Some(&mut hear) };
+        let call = Call { idempotency_key: Some(&self.key), on_event: Some(&mut hear) };
         let client = &self.workplace.client;
         let answer = async {
             Ok(match &self.request {
@@ -177,44 +180,54 @@ impl Attempt<'_> {
         }
         std::future::pending().await
     }
+}
 
-    /// Stops a job that no call is following. Sending the request again could start it instead.
-    async fn abandon(&self) -> Result<Outcome, ClientError> {
-        let Workplace { client, connection, .. } = self.workplace;
-        // In the order that a job goes through them, so that it cannot slip between two lists.
-        for state in [Some(JobState::Queued), Some(JobState::Running), None] {
-            let query = JobQuery {
-                limit: Some(PAGE),
-                state,
-                connection: Some(connection.clone()),
-                before: None,
-            };
-            let jobs = match client.jobs(&query).await {
-                Ok(list) => list.jobs,
-                // A runner's containers end with it.
-                Err(ClientError::Connect { cause, .. })
-                    if matches!(
-                        cause.kind(),
-                        ErrorKind::NotFound | ErrorKind::ConnectionRefused
-                    ) =>
-                {
-                    break;
-                }
-                Err(error) => return Err(error),
-            };
-            if let Some(job) =
-                jobs.iter().find(|job| job.labels.get(KEY_LABEL) == Some(&self.task.key))
-            {
-                return Ok(client
-                    .cancel(&job.id)
-                    .await?
-                    .result
-                    .as_ref()
-                    .map_or_else(cancelled, outcome));
+/// Stops a task's job, and waits for a runner that is away to do it.
+pub async fn abandon_patiently(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientError> {
+    let (mut pause, mut outage) = (FIRST_PAUSE, Duration::ZERO);
+    loop {
+        match abandon(workplace, task).await {
+            Err(error) if Setback::of(&error) != Setback::Outage => {
+                return Ok(Outcome::Thrown(Thrown::permanent(error)));
             }
+            Err(_) if outage < workplace.patience => sleep(pause).await,
+            outcome => return outcome,
         }
-        Ok(cancelled())
+        (outage, pause) = (outage + pause, (pause * 2).min(LONGEST_PAUSE));
     }
+}
+
+/// Stops a job that no call is following. Sending the request again could start it instead.
+async fn abandon(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientError> {
+    let Workplace { client, connection, .. } = workplace;
+    // In the order that a job goes through them, so that it cannot slip between two lists.
+    for state in [Some(JobState::Queued), Some(JobState::Running), None] {
+        let query = JobQuery {
+            limit: Some(PAGE),
+            state,
+            connection: Some(connection.clone()),
+            before: None,
+        };
+        let jobs = match client.jobs(&query).await {
+            Ok(list) => list.jobs,
+            // A runner's containers end with it.
+            Err(ClientError::Connect { cause, .. })
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+            {
+                break;
+            }
+            Err(error) => return Err(error),
+        };
+        if let Some(job) = jobs.iter().find(|job| job.labels.get(KEY_LABEL) == Some(&task.key)) {
+            return Ok(client
+                .cancel(&job.id)
+                .await?
+                .result
+                .as_ref()
+                .map_or_else(cancelled, outcome));
+        }
+    }
+    Ok(cancelled())
 }
 
 #[cfg(test)]

@@ -1,16 +1,32 @@
 //! Doing the work of a dispatch node. Any host can use these.
+//!
+//! A [`Call`] goes in and an [`Outcome`] comes out. Both are JSON, and a handler keeps nothing.
 
+mod agent;
 mod call;
+mod chat;
+mod eval;
+mod gate;
+mod judge;
+mod key;
+mod mcp;
 mod request;
+mod sandboxed;
+mod step;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_protocol::{Client, ClientError};
 use sandstep_workflow::spec::Action;
-use sandstep_workflow::{Outcome, Step, Task, Thrown, Visit};
+use sandstep_workflow::{Data, Outcome, Place, Step, Task, Thrown, Visit};
 use tokio_util::sync::CancellationToken;
 
-use call::Attempt;
+pub(crate) use judge::AGENT as JUDGE;
+pub(crate) use step::unfold;
+
+use crate::catalog::Unknown;
+use crate::{Call, Catalog, Facts};
 
 /// Where a run's containers run. A spec cannot change it by writing to its context.
 #[derive(Clone, Debug)]
@@ -28,8 +44,12 @@ pub struct Workplace {
 /// The handlers of one run.
 #[derive(Clone, Debug, Default)]
 pub struct Handlers {
-    /// A run with no container node needs none.
+    /// A run with no container needs none.
     pub workplace: Option<Workplace>,
+    /// What its nodes may name.
+    pub catalog: Arc<Catalog>,
+    /// Its connection has no repository behind it.
+    pub lacks_repository: bool,
 }
 
 /// Hears what a run does, as it does it.
@@ -40,6 +60,8 @@ pub trait Observer: Sync {
     fn output(&self, _visit: &Visit, _text: &str) {}
     /// A step is held up by the runner, and will be sent again.
     fn delay(&self, _visit: &Visit, _cause: &ClientError) {}
+    /// A model's endpoint failed, and will be asked again after a pause.
+    fn retry(&self, _visit: &Visit, _cause: &str, _pause: Duration) {}
 }
 
 /// Hears nothing.
@@ -55,13 +77,29 @@ pub struct RunnerLost {
 }
 
 impl Handlers {
-    /// Whether [`run`](Self::run) can do this kind of work.
-    pub fn supports(action: &Action) -> bool {
-        matches!(action, Action::Shell(..) | Action::Container(..))
+    /// Does a call's work. Once `stop` is cancelled, it returns when the work has stopped.
+    ///
+    /// `inherited` says that an earlier process may have begun this very call. Its job is then
+    /// joined, and a tool that writes is not called: so say it of no call that surely never began.
+    pub async fn call(
+        &self,
+        call: &Call,
+        inherited: bool,
+        stop: &CancellationToken,
+        observer: &dyn Observer,
+    ) -> Result<Outcome, RunnerLost> {
+        let Call { task, node, facts } = call;
+        match Action::read(task.visit.node_type, node, &Place::node(&task.visit.node)) {
+            Ok(action) => {
+                Work { handlers: self, task, facts, inherited, stop, observer }.all(&action).await
+            }
+            Err(found) => {
+                Ok(Outcome::Thrown(Thrown::permanent(format!("{}: {}", found.path, found.message))))
+            }
+        }
     }
 
-    /// Does a task's work. Once `stop` is cancelled, it returns when the work has stopped.
-    /// `inherited` says that an earlier process may have begun the task.
+    /// As [`call`](Self::call), for a host with no [`Ledger`](crate::Ledger). No tool may write.
     pub async fn run(
         &self,
         action: &Action,
@@ -70,25 +108,96 @@ impl Handlers {
         stop: &CancellationToken,
         observer: &dyn Observer,
     ) -> Result<Outcome, RunnerLost> {
-        let refuse = |why: String| Ok(Outcome::Thrown(Thrown::permanent(why)));
-        let (workplace, request) = match (action, &self.workplace) {
-            (Action::Shell(shell, sandbox), Some(workplace)) => {
-                (workplace, request::shell(shell, sandbox, task, workplace))
+        let owed = Some("this host keeps no record of approvals".into());
+        let facts = &Facts { owed, ..Facts::default() };
+        Work { handlers: self, task, facts, inherited, stop, observer }.all(action).await
+    }
+
+    /// Whether this kind of work can be done.
+    #[deprecated = "every kind can"]
+    pub fn supports(_action: &Action) -> bool {
+        true
+    }
+}
+
+/// Why a handler has no output.
+enum Halt {
+    Thrown(Thrown),
+    Lost(RunnerLost),
+}
+
+impl Halt {
+    /// Another attempt would end the same way.
+    fn permanent(cause: impl ToString) -> Self {
+        Self::Thrown(Thrown::permanent(cause))
+    }
+
+    /// Another attempt may go better.
+    fn passing(cause: impl ToString) -> Self {
+        Self::Thrown(Thrown { permanent: false, ..Thrown::permanent(cause) })
+    }
+
+    fn cancelled() -> Self {
+        Self::permanent(call::CANCELLED)
+    }
+
+    /// Says what it is about.
+    fn about(self, subject: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Thrown(thrown) => {
+                Self::Thrown(Thrown { message: format!("{subject}: {}", thrown.message), ..thrown })
             }
-            (Action::Container(step, sandbox), Some(workplace)) => {
-                match request::container(step, sandbox, task, workplace) {
-                    Ok(request) => (workplace, request),
-                    Err(error) => return refuse(format!("its inputs cannot be sent: {error}")),
-                }
-            }
-            _ if stop.is_cancelled() => return Ok(call::cancelled()),
-            _ if Self::supports(action) => return refuse("the run has no runner".into()),
-            _ => return refuse(format!("this release cannot run {} nodes", task.visit.node_type)),
+            lost => lost,
+        }
+    }
+}
+
+impl From<Unknown> for Halt {
+    fn from(unknown: Unknown) -> Self {
+        Self::permanent(unknown)
+    }
+}
+
+/// One call under way. Each file here gives it the methods for one node type.
+struct Work<'a> {
+    handlers: &'a Handlers,
+    task: &'a Task,
+    facts: &'a Facts,
+    inherited: bool,
+    stop: &'a CancellationToken,
+    observer: &'a dyn Observer,
+}
+
+impl Work<'_> {
+    async fn all(&self, action: &Action) -> Result<Outcome, RunnerLost> {
+        let output = match action {
+            _ if self.stop.is_cancelled() => self.abandon().await,
+            Action::Step(step) => self.step(step).await,
+            typed => self.typed(typed, &self.task.inputs).await,
         };
-        let attempt = Attempt { workplace, request, task, stop, observer };
-        attempt
-            .see_through(inherited)
-            .await
-            .map_err(|cause| RunnerLost { step: task.visit.name(), cause: cause.into() })
+        match output {
+            Ok(output) => Ok(Outcome::Output(output)),
+            Err(Halt::Thrown(thrown)) => Ok(Outcome::Thrown(thrown)),
+            Err(Halt::Lost(lost)) => Err(lost),
+        }
+    }
+
+    /// A typed node's work, however the spec spells it.
+    async fn typed(&self, action: &Action, inputs: &Data) -> Result<Data, Halt> {
+        match action {
+            Action::Agent(agent) => self.agent(agent, inputs).await,
+            Action::Mcp(tool) => self.mcp(tool, inputs).await,
+            Action::Eval(eval) => self.eval(eval, inputs).await,
+            other => self.sandboxed(sandboxed::Job::new(other, inputs)).await,
+        }
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.handlers.catalog
+    }
+
+    /// Drops `work` when the step is stopped.
+    async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        self.stop.run_until_cancelled(work).await.ok_or_else(Halt::cancelled)
     }
 }

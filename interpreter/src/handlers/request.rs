@@ -20,10 +20,15 @@ pub enum Request {
     Container(ContainerRequest),
 }
 
-pub fn shell(shell: &Shell, sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> Request {
-    let input = |name, otherwise| {
-        task.inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned()
-    };
+pub fn shell(
+    shell: &Shell,
+    sandbox: &Sandbox,
+    inputs: &Data,
+    task: &Task,
+    workplace: &Workplace,
+) -> Request {
+    let input =
+        |name, otherwise| inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned();
     let ContainerRequest {
         connection,
         network,
@@ -55,12 +60,15 @@ pub fn shell(shell: &Shell, sandbox: &Sandbox, task: &Task, workplace: &Workplac
 pub fn container(
     step: &ContainerStep,
     sandbox: &Sandbox,
+    inputs: &Data,
+    checkout: Option<&str>,
     task: &Task,
     workplace: &Workplace,
 ) -> Result<Request, serde_json::Error> {
     Ok(Request::Container(ContainerRequest {
         command: step.command.as_deref().map(String::from),
-        inputs: Some(Json::of(&task.inputs)?),
+        inputs: Some(Json::of(inputs)?),
+        checkout: checkout.map(String::from),
         input_file: step.input_file,
         transport: step.transport.map(|transport| match transport {
             spec::Transport::Stdout => Transport::Stdout,

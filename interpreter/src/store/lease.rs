@@ -1,6 +1,7 @@
 //! The right to drive a run. The kernel takes it back when its process ends, however that happens.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -32,6 +33,19 @@ impl Lease {
     /// The run's own directory, for whatever else its driver keeps.
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    /// Notes on disk that a step is about to begin, and says whether any driver had noted it before.
+    /// The journal cannot tell: an answer to a parked run dispatches a step that nobody begins.
+    pub(crate) fn begin(&self, step: u64) -> Result<bool, StoreError> {
+        let path = self.directory.join(format!("began-{step}"));
+        match File::create_new(&path) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(true),
+            made => made
+                .and_then(|_| File::open(&self.directory)?.sync_all())
+                .map(|()| false)
+                .map_err(at(&path)),
+        }
     }
 
     /// Deletes that directory.

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{RunId, Store, StoreError, now};
+use crate::Ledger;
 
 /// A stored run.
 #[derive(Debug)]
@@ -25,6 +26,7 @@ pub struct Run {
 struct Replica {
     id: RunId,
     machine: Machine,
+    ledger: Ledger,
     /// How many events of the journal the machine has seen.
     seen: i64,
     /// What the machine has asked for since the driver last looked.
@@ -54,7 +56,7 @@ impl Run {
         let start = Start { id: id.to_string(), ..start };
         let (start_json, setup) = (serde_json::to_string(&start)?, serde_json::to_string(setup)?);
         let (machine, commands) = Machine::start(spec, start, now)?;
-        let mut replica = Replica { id, machine, seen: 0, commands: Vec::new() };
+        let mut replica = Replica::new(id, machine);
         let (db, id) = (write(&store.db)?, replica.id.as_str());
         db.execute(
             "INSERT INTO runs VALUES (?1, ?2, '', ?3, ?3, NULL, NULL)",
@@ -78,8 +80,9 @@ impl Run {
         )?;
         let spec = parse(&source)
             .ok_or_else(|| StoreError::Journal(id.clone(), "its spec has errors".into()))?;
-        let (machine, _) = Machine::start(spec, serde_json::from_str(&start)?, created)?;
-        let mut replica = Replica { id, machine, seen: 0, commands: Vec::new() };
+        let (machine, commands) = Machine::start(spec, serde_json::from_str(&start)?, created)?;
+        let mut replica = Replica::new(id, machine);
+        replica.observe(&commands);
         replica.catch_up(&store.db, false)?;
         let waits = replica.machine.waits().map(|step| Command::Record(Box::new(step.clone())));
         replica.commands = waits.chain(replica.machine.outstanding()).collect();
@@ -133,6 +136,10 @@ impl Run {
         Ok(self.replica.overdue(now()).is_some() || newer.exists(params![id.as_str(), seen])?)
     }
 
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.replica.ledger
+    }
+
     pub(crate) fn take_commands(&mut self) -> Vec<Command> {
         std::mem::take(&mut self.replica.commands)
     }
@@ -151,6 +158,14 @@ impl Store {
 }
 
 impl Replica {
+    fn new(id: RunId, machine: Machine) -> Self {
+        Self { id, machine, ledger: Ledger::default(), seen: 0, commands: Vec::new() }
+    }
+
+    fn observe(&mut self, commands: &[Command]) {
+        commands.iter().for_each(|command| self.ledger.observe(self.machine.spec(), command));
+    }
+
     fn overdue(&self, now: i64) -> Option<(i64, u64)> {
         self.machine.next_timer().filter(|(deadline, _)| *deadline <= now)
     }
@@ -171,6 +186,7 @@ impl Replica {
             }
             let commands = self.machine.apply(serde_json::from_str(&event)?, at);
             let commands = commands.map_err(|refusal| broken(format!("is refused: {refusal}")))?;
+            self.observe(&commands);
             self.commands.extend(commands.into_iter().filter(|_| keep_commands));
         }
         Ok(())
@@ -227,6 +243,7 @@ impl Replica {
             due,
             ending
         ])?;
+        self.observe(&commands);
         self.commands.extend(commands);
         Ok(())
     }

@@ -18,7 +18,10 @@ pub(crate) mod source;
 mod unknown;
 mod waits;
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
+use serde_json::Value;
 
 pub use binding::{Binding, Bindings};
 pub use bounded::{List, Text, Whole};
@@ -42,6 +45,7 @@ pub struct Spec {
     name: String,
     entry: String,
     nodes: IndexMap<String, Node>,
+    written: HashMap<String, Value>,
 }
 
 impl Spec {
@@ -63,6 +67,12 @@ impl Spec {
     /// Its nodes by id, in the file's order.
     pub fn nodes(&self) -> &IndexMap<String, Node> {
         &self.nodes
+    }
+
+    /// A dispatch node's fields but for its `inputs`, from which [`Action::read`] gives its work
+    /// again in another process.
+    pub fn written(&self, id: &str) -> Option<&Value> {
+        self.written.get(id)
     }
 
     /// The nodes that run in a container, each with its id.

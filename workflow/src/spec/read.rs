@@ -1,6 +1,6 @@
 //! From a JSON document to a [`Spec`], or to the reasons why it is not one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -52,7 +52,7 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
         return None;
     }
     let mut errors = Vec::from_iter(dangling(&head.nodes, top.at("entry"), &head.entry));
-    let mut nodes = IndexMap::new();
+    let (mut nodes, mut written) = (IndexMap::new(), HashMap::new());
     for (id, value) in &head.nodes {
         if errors.len() >= Report::MAX_FINDINGS {
             break;
@@ -65,6 +65,9 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
                     references(&node, &place).filter_map(|(at, to)| dangling(&head.nodes, at, to)),
                 );
                 errors.extend(inconsistency(&node, &place));
+                if node.action().is_some() {
+                    written.insert(id.clone(), without_inputs(value));
+                }
                 nodes.insert(id.clone(), node);
             }
             Err(error) => errors.push(error),
@@ -72,7 +75,38 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
     }
     let sound = errors.is_empty();
     findings.extend(errors);
-    sound.then(|| Spec { name: head.name.to_string(), entry: head.entry.to_string(), nodes })
+    let (name, entry) = (head.name.to_string(), head.entry.to_string());
+    sound.then_some(Spec { name, entry, nodes, written })
+}
+
+fn without_inputs(node: &Value) -> Value {
+    let fields = node.as_object().into_iter().flatten().filter(|(key, _)| *key != "inputs");
+    fields.map(|(key, value)| (key, value.clone())).collect()
+}
+
+impl Action {
+    /// Reads the work of a node of this type from its fields. An error's place starts at `place`.
+    pub fn read(node_type: NodeType, fields: &Value, place: &Place) -> Result<Self, Finding> {
+        let node = Object(fields, place);
+        let action = match node_type {
+            NodeType::Shell => Self::Shell(node.part()?, node.part()?),
+            NodeType::ContainerStep => Self::Container(node.part()?, node.part()?),
+            NodeType::Step => Self::Step(node.part()?),
+            NodeType::Agent => Self::Agent(node.part()?),
+            NodeType::Mcp => Self::Mcp(node.part()?),
+            NodeType::Eval => Self::Eval(node.part()?),
+            other => return Err(invalid(place.at("type"), format!("a {other} node does no work"))),
+        };
+        match &action {
+            Self::Container(step, _)
+                if step.transport == Some(Transport::Sidecar) && step.sidecar.is_none() =>
+            {
+                let message = "the sidecar transport needs a sidecar field, with a port";
+                Err(invalid(place.at("transport"), message))
+            }
+            _ => Ok(action),
+        }
+    }
 }
 
 fn invalid(place: Place, message: impl ToString) -> Finding {
@@ -103,15 +137,16 @@ impl Object<'_> {
 
     fn node(&self) -> Result<Node, Finding> {
         let Typed { node_type } = self.part()?;
-        let work = |action| Ok::<_, Finding>(Kind::Dispatch(Box::new(action), self.part()?));
         let ask = |human| Ok::<_, Finding>(Kind::Human(human, self.part()?, self.part()?));
         let kind = match node_type {
-            NodeType::Shell => work(Action::Shell(self.part()?, self.part()?))?,
-            NodeType::ContainerStep => work(Action::Container(self.part()?, self.part()?))?,
-            NodeType::Step => work(Action::Step(self.part()?))?,
-            NodeType::Agent => work(Action::Agent(self.part()?))?,
-            NodeType::Mcp => work(Action::Mcp(self.part()?))?,
-            NodeType::Eval => work(Action::Eval(self.part()?))?,
+            NodeType::Shell
+            | NodeType::ContainerStep
+            | NodeType::Step
+            | NodeType::Agent
+            | NodeType::Mcp
+            | NodeType::Eval => {
+                Kind::Dispatch(Box::new(Action::read(node_type, self.0, self.1)?), self.part()?)
+            }
             NodeType::Set => Kind::Set(self.part()?),
             NodeType::Cond => Kind::Cond(self.part()?),
             NodeType::FanOut => Kind::FanOut(self.part()?),
@@ -148,17 +183,12 @@ fn dangling(nodes: &Map<String, Value>, place: Place, id: &str) -> Option<Findin
 /// What is wrong between fields that are each right.
 fn inconsistency(node: &Node, place: &Place) -> Option<Finding> {
     let mut seen = HashSet::new();
-    let (place, message) = match (&node.kind, node.action()) {
-        (_, Some(Action::Container(step, _)))
-            if step.transport == Some(Transport::Sidecar) && step.sidecar.is_none() =>
-        {
-            (place.at("transport"), "the sidecar transport needs a sidecar field, with a port")
-        }
-        (Kind::Human(Human::Decision(decision), ..), _) => {
+    let (place, message) = match &node.kind {
+        Kind::Human(Human::Decision(decision), ..) => {
             let repeat = decision.options.iter().position(|choice| !seen.insert(&*choice.value))?;
             (place.at("options").at(repeat).at("value"), "an earlier option has the same value")
         }
-        (Kind::Human(Human::Input(Input { fields, .. }), ..), _) => {
+        Kind::Human(Human::Input(Input { fields, .. }), ..) => {
             let is_bare =
                 |field: &Field| field.kind == FieldKind::Select && field.options.is_empty();
             match fields.iter().position(|field| !seen.insert(&*field.key)) {

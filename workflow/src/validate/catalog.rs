@@ -6,20 +6,60 @@ use serde::Deserialize;
 
 use super::{Code, Finding, Place};
 use crate::Spec;
-use crate::spec::{Action, Kind, NodeType};
+use crate::spec::{Action, Kind, Node, NodeType};
 
-/// The step that declares what kind of action follows it.
-pub(super) const PUBLISH_OUTCOME: &str = "publishOutcome";
+/// A step that needs no entry in the catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BuiltIn {
+    /// `updateDomainState`, which gives a status label.
+    UpdateDomainState,
+    /// `publishOutcome`, which declares what kind of action follows it.
+    PublishOutcome,
+    /// The step spelling of a node of this type.
+    Executor(NodeType),
+}
 
-/// Each with the settings that it requires, and the node type that it is the executor of.
-const BUILT_IN: [(&str, &[&str], Option<NodeType>); 6] = [
-    ("updateDomainState", &["status"], None),
-    (PUBLISH_OUTCOME, &["action"], None),
-    ("runAgentNode", &["agentRef"], Some(NodeType::Agent)),
-    ("mcpCallTool", &["connectionRef", "tool"], Some(NodeType::Mcp)),
-    ("runEvalNode", &["scorers"], Some(NodeType::Eval)),
-    ("runContainerStep", &["image"], Some(NodeType::ContainerStep)),
-];
+impl BuiltIn {
+    /// The one of this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "updateDomainState" => Self::UpdateDomainState,
+            "publishOutcome" => Self::PublishOutcome,
+            "runAgentNode" => Self::Executor(NodeType::Agent),
+            "mcpCallTool" => Self::Executor(NodeType::Mcp),
+            "runEvalNode" => Self::Executor(NodeType::Eval),
+            "runContainerStep" => Self::Executor(NodeType::ContainerStep),
+            _ => return None,
+        })
+    }
+
+    /// The one that a node names.
+    pub fn of(node: &Node) -> Option<Self> {
+        if let Action::Step(step) = node.action()? { Self::named(&step.step) } else { None }
+    }
+
+    /// The settings that a node must give it, in `config` or in `inputs`.
+    pub fn required_config(self) -> &'static [&'static str] {
+        match self {
+            Self::UpdateDomainState => &["status"],
+            Self::PublishOutcome => &["action"],
+            Self::Executor(NodeType::Agent) => &["agentRef"],
+            Self::Executor(NodeType::Mcp) => &["connectionRef", "tool"],
+            Self::Executor(NodeType::Eval) => &["scorers"],
+            Self::Executor(_) => &["image"],
+        }
+    }
+}
+
+impl Node {
+    /// Its type, or the type that it is the step spelling of.
+    pub fn acts_as(&self) -> NodeType {
+        match BuiltIn::of(self) {
+            Some(BuiltIn::Executor(typed)) => typed,
+            _ => self.node_type,
+        }
+    }
+}
 
 /// What validation knows of the world outside a spec. The built-in steps need no entry.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +87,7 @@ impl Catalog {
                 findings.push(Finding::new(code, Place::node(id).at(field), message));
             };
             let name = &*step.step;
-            let built_in = BUILT_IN.iter().find(|(built_in, ..)| *built_in == name);
+            let built_in = BuiltIn::named(name);
             let entry = self.steps.get(name);
             if built_in.is_none() && entry.is_none() {
                 report(Code::UnknownStep, "step", format!("the catalog has no step {name:?}"));
@@ -59,7 +99,7 @@ impl Catalog {
                     format!("{name:?} is internal, and no spec may name it"),
                 );
             }
-            if let Some((.., Some(typed))) = built_in {
+            if let Some(BuiltIn::Executor(typed)) = built_in {
                 report(
                     Code::StepHasTypedNode,
                     "step",
@@ -67,7 +107,9 @@ impl Catalog {
                 );
             }
             let listed = entry.iter().flat_map(|entry| &entry.required_config).map(String::as_str);
-            for key in built_in.iter().flat_map(|step| step.1).copied().chain(listed) {
+            for key in
+                built_in.iter().flat_map(|step| step.required_config()).copied().chain(listed)
+            {
                 let configured = step.config.as_ref().and_then(|config| config.get(key));
                 if configured.is_none_or(|value| value.is_null())
                     && handling.inputs.iter().all(|(input, _)| input != key)

@@ -58,6 +58,10 @@ pub enum Code {
     GroupNotContiguous,
     /// A tool can be called before the run has declared what kind of action that is.
     WriteWithoutPolicy,
+    /// The catalog has no such agent, MCP server, gate, risk class or rubric.
+    UnknownName,
+    /// The settings of a built-in step are not what it takes.
+    InvalidConfig,
 }
 
 /// As JSON spells it.

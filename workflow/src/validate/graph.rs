@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::PUBLISH_OUTCOME;
-use super::{Code, Finding, Place};
+use super::{BuiltIn, Code, Finding, Place};
 use crate::Spec;
-use crate::spec::{Action, Detour, Kind, Node, NodeType};
+use crate::spec::{Detour, Kind, Node, NodeType};
 
 pub fn check(spec: &Spec, findings: &mut Vec<Finding>) {
     let mut graph = Graph::new(spec, findings);
@@ -185,15 +184,14 @@ impl<'a> Graph<'a> {
 
     fn tools(&mut self) {
         let undeclared =
-            reach(self.nodes.len(), self.entry, |node| match self.nodes[node].action() {
-                Some(Action::Step(step)) if &*step.step == PUBLISH_OUTCOME => Vec::new(),
+            reach(self.nodes.len(), self.entry, |node| match BuiltIn::of(self.nodes[node]) {
+                Some(BuiltIn::PublishOutcome) => Vec::new(),
                 _ => self.after[node].clone(),
             });
-        for tool in self.all(|node| node.node_type == NodeType::Mcp) {
+        for tool in self.all(|node| node.acts_as() == NodeType::Mcp) {
             if undeclared[tool] {
-                let message = format!(
-                    "the tool may write, and can be reached with no {PUBLISH_OUTCOME} step before it"
-                );
+                let message =
+                    "the tool may write, and can be reached with no publishOutcome step before it";
                 self.report(Code::WriteWithoutPolicy, tool, message);
             }
         }

@@ -7,7 +7,7 @@ mod graph;
 
 use std::sync::Arc;
 
-pub use catalog::{Catalog, StepEntry};
+pub use catalog::{BuiltIn, Catalog, StepEntry};
 pub use finding::{Code, Finding, Place, Severity};
 
 use crate::Spec;

@@ -54,5 +54,5 @@ fn handlers(run: &Run) -> Result<Handlers, Failure> {
         // It ended with the driver, and its containers with it.
         Choice::Private { .. } => None,
     };
-    Ok(setup.handlers(client, RUNNER_WAIT))
+    Ok(setup.handlers(client, Default::default(), RUNNER_WAIT))
 }

@@ -1,6 +1,7 @@
 //! A run's progress on stderr: a line for each step, and the steps' own output between them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use sandstep_interpreter::Observer;
 use sandstep_protocol::ClientError;
@@ -58,7 +59,8 @@ pub fn detail(step: &Step) -> String {
         _ => {
             let pushed =
                 output("committedSha").and_then(|sha| Some(format!("; pushed {}", sha.as_str()?)));
-            let summary = output("summary").and_then(|summary| summary.as_str()).map(String::from);
+            let said = ["summary", "text", "reason", "status"].map(|key| output(key)?.as_str());
+            let summary = said.into_iter().flatten().next().map(String::from);
             summary
                 .into_iter()
                 .chain(pushed)
@@ -106,6 +108,11 @@ impl Observer for Progress {
             }
         }
         terminal::echo(&shown);
+    }
+
+    fn retry(&self, visit: &Visit, cause: &str, pause: Duration) {
+        let cause = shortened(cause, DETAIL_WIDTH);
+        self.say(visit, &format!("will ask again in {:.1} s: {cause}", pause.as_secs_f64()));
     }
 
     fn delay(&self, visit: &Visit, cause: &ClientError) {

@@ -1,15 +1,15 @@
 //! `sandstep run` and `sandstep resume`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use sandstep_interpreter::{Handlers, Run, RunId, refusals};
+use sandstep_interpreter::{Run, RunId, Survey};
 use sandstep_policy::{Branch, MemoryLimit, Policy};
 use sandstep_protocol::Json;
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Code, Data, Spec, Start};
 
-use super::check::SpecFile;
+use super::check::{Checked, SpecFile, catalog_at, in_full};
 use super::run_dir::RunDir;
 use super::session::{self, Driving, Session, Setup};
 use crate::failure::Failure;
@@ -51,19 +51,19 @@ pub struct Args {
 }
 
 pub async fn start(args: Args) -> Result<ExitCode, Failure> {
-    let (text, report) = args.file.read()?;
+    let Checked { text, mut report, catalog, survey } = args.file.read()?;
+    report.add(survey.findings.clone());
     terminal::echo(&args.file.findings(&report));
     let spec = report.runnable().ok_or_else(|| args.file.invalid())?;
-    warn_of_unsupported_nodes(spec);
     let id = RunId::random();
-    let setup = args.setup(spec, &id)?;
-    suggest_flags(spec, &setup);
+    let setup = args.setup(spec, &survey, &id)?;
+    suggest_flags(&survey, &setup);
     let start = args.start(&setup)?;
 
     // The runner comes first, so that a run that could never begin is not left on the list.
     let store = args.runs.create()?;
     let lease = store.lease(&id)?;
-    let session = match Session::open(&setup, spec, &lease).await {
+    let session = match Session::open(&setup, spec, catalog, &lease).await {
         Ok(session) => session,
         Err(failure) => return lease.discard().map_err(Failure::from).and(Err(failure)),
     };
@@ -77,7 +77,7 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl Args {
-    fn setup(&self, spec: &Spec, id: &RunId) -> Result<Setup, Failure> {
+    fn setup(&self, spec: &Spec, survey: &Survey, id: &RunId) -> Result<Setup, Failure> {
         let has_shell = spec.nodes().values().any(|node| node.node_type == NodeType::Shell);
         if has_shell {
             self.target.require_repository()?;
@@ -86,15 +86,18 @@ impl Args {
             Some(branch) => branch.to_string(),
             None => format!("auto/{}", self.ticket.as_deref().unwrap_or(id.as_str())),
         };
-        if has_shell && Branch::parse(&branch).is_err() {
+        let checks_out = survey.containers.iter().any(|container| container.checks_out);
+        if checks_out && Branch::parse(&branch).is_err() {
             return Err(Failure::Usage(
                 "that --ticket cannot be part of a branch's name; give --branch too",
             ));
         }
-        let asked = spec.sandboxes().filter_map(|(_, sandbox)| sandbox.memory.as_ref());
+        let asked = survey.containers.iter().filter_map(|used| used.sandbox.memory.as_ref());
         let most = asked.filter_map(|memory| MemoryLimit::parse(memory.as_str()).ok()).max();
         let (runner, connection) = self.target.choose(most.max(Some(MemoryLimit::default())))?;
-        Ok(Setup { runner, connection, branch })
+        let catalog = in_full(self.file.catalog_path())?;
+        let lacks_repository = self.target.require_repository().is_err();
+        Ok(Setup { runner, connection, branch, catalog, lacks_repository })
     }
 
     fn start(&self, setup: &Setup) -> Result<Start, Failure> {
@@ -120,24 +123,16 @@ impl Args {
     }
 }
 
-fn warn_of_unsupported_nodes(spec: &Spec) {
-    for (id, node) in spec.nodes() {
-        if node.action().is_some_and(|action| !Handlers::supports(action)) {
-            terminal::note(format_args!(
-                "this release cannot run {} nodes, so {id:?} will throw",
-                node.node_type
-            ));
-        }
-    }
-}
-
 /// A refusal speaks of teams, which a user with no policy file has never heard of.
-fn suggest_flags(spec: &Spec, setup: &Setup) {
+fn suggest_flags(survey: &Survey, setup: &Setup) {
+    for used in survey.containers.iter().filter(|used| used.checks_out && setup.lacks_repository) {
+        terminal::note(format_args!("{} will be refused; it needs --repo", used.place));
+    }
     if let Choice::Private { policy: PolicySource::Text(text), .. } = &setup.runner
         && let Ok(policy) = Policy::parse(text, Path::new("."))
         && let Ok((_, team)) = policy.connection(&setup.connection)
     {
-        for refusal in refusals(spec, team) {
+        for refusal in survey.refusals(team) {
             let remedy = match refusal.code {
                 Code::ImageNotAllowed => "--allow-image",
                 Code::EgressNotAllowed => "--allow-host",
@@ -153,6 +148,9 @@ fn suggest_flags(spec: &Spec, setup: &Setup) {
 pub struct ResumeArgs {
     /// The run's id, or its first digits
     id: String,
+    /// The catalog to use this time [default: the file that the run began with, read afresh]
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     #[command(flatten)]
     driving: Driving,
     #[command(flatten)]
@@ -168,6 +166,8 @@ pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
     if run.machine().status().is_final() {
         return session::conclude(&run);
     }
-    let session = Session::open(&run.setup()?, run.machine().spec(), &lease).await?;
+    let setup: Setup = run.setup()?;
+    let catalog = catalog_at(args.catalog.as_deref().or(setup.catalog.as_deref()))?;
+    let session = Session::open(&setup, run.machine().spec(), catalog, &lease).await?;
     session.drive(run, &lease, &args.driving, &args.runs).await
 }

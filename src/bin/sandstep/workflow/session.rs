@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_interpreter::{DriveError, Handlers, Lease, Run, RunId, Until, Workplace, drive};
+use sandstep_interpreter::{
+    Catalog, DriveError, Handlers, Lease, Run, RunId, Survey, Until, Workplace, drive,
+};
 use sandstep_protocol::Client;
 use sandstep_workflow::{Data, Spec, Status};
 use serde::{Deserialize, Serialize};
@@ -22,6 +25,11 @@ pub struct Setup {
     pub runner: Choice,
     pub connection: String,
     pub branch: String,
+    /// Only its path: a URL or a variable in it may be a credential.
+    #[serde(default)]
+    pub catalog: Option<PathBuf>,
+    #[serde(default)]
+    pub lacks_repository: bool,
 }
 
 fn usual_state(lease: &Lease) -> PathBuf {
@@ -36,10 +44,17 @@ impl Setup {
         }
     }
 
-    pub fn handlers(&self, client: Option<Client>, patience: Duration) -> Handlers {
+    pub fn handlers(
+        &self,
+        client: Option<Client>,
+        catalog: Arc<Catalog>,
+        patience: Duration,
+    ) -> Handlers {
         let (connection, branch) = (self.connection.clone(), self.branch.clone());
         Handlers {
             workplace: client.map(|client| Workplace { client, connection, branch, patience }),
+            catalog,
+            lacks_repository: self.lacks_repository,
         }
     }
 }
@@ -59,15 +74,21 @@ pub struct Driving {
 
 pub struct Session {
     runner: Option<Runner>,
+    catalog: Arc<Catalog>,
     interrupts: Interrupts,
 }
 
 impl Session {
     /// Reaches or starts the runner, if the spec has a use for one.
-    pub async fn open(setup: &Setup, spec: &Spec, lease: &Lease) -> Result<Self, Failure> {
-        let interrupts = Interrupts::listen()?;
-        if spec.sandboxes().next().is_none() {
-            return Ok(Self { runner: None, interrupts });
+    pub async fn open(
+        setup: &Setup,
+        spec: &Spec,
+        catalog: Catalog,
+        lease: &Lease,
+    ) -> Result<Self, Failure> {
+        let (interrupts, catalog) = (Interrupts::listen()?, Arc::new(catalog));
+        if !Survey::of(spec, &catalog).needs_runner() {
+            return Ok(Self { runner: None, catalog, interrupts });
         }
         let state = usual_state(lease);
         let unused = async {
@@ -80,7 +101,7 @@ impl Session {
             // A wrong --socket is a mistake to report at once, and not an outage to wait out.
             interrupts.until(1, async { Ok::<_, Failure>(runner.client.policy().await?) }).await?;
         }
-        Ok(Self { runner: Some(runner), interrupts })
+        Ok(Self { runner: Some(runner), catalog, interrupts })
     }
 
     pub async fn close(self) {
@@ -126,8 +147,8 @@ impl Session {
     ) -> Result<(), Failure> {
         let interrupts = &self.interrupts;
         let client = self.runner.as_ref().map(|runner| runner.client.clone());
-        let handlers =
-            run.setup::<Setup>()?.handlers(client, Duration::from_millis(driving.runner_wait));
+        let patience = Duration::from_millis(driving.runner_wait);
+        let handlers = run.setup::<Setup>()?.handlers(client, self.catalog.clone(), patience);
         let until = if driving.detach { Until::Waiting } else { Until::Ended };
         let cancel = async {
             interrupts.reached(1).await;

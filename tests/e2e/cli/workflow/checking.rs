@@ -88,7 +88,7 @@ fn a_policy_says_what_it_would_refuse_also_from_files_that_windows_saved() {
 }
 
 #[test]
-fn a_catalog_says_which_steps_exist_and_a_step_throws_until_it_has_a_handler() {
+fn a_catalog_says_which_steps_exist_and_one_with_no_image_throws() {
     let user = User::with_spec(
         json!({"a": {"type": "step", "step": "ship", "next": "end"}, "end": end("a")}),
     );
@@ -102,8 +102,9 @@ fn a_catalog_says_which_steps_exist_and_a_step_throws_until_it_has_a_handler() {
     assert_mentions(&with("steps.ship.required_config = ['to']", 0), "MISSING_CONFIG");
     assert_mentions(&with("steps.ship.internal = true", 1), "INTERNAL_STEP");
     assert_mentions(&with("steps.ship.hidden = true", 2), "line 2");
-    let run = user.sandstep(&["run", SPEC]).exits(1).json();
-    assert_eq!(run["error"], "node \"a\": this release cannot run step nodes");
+    with("[steps.ship]", 0);
+    let run = user.sandstep(&["run", SPEC, "--catalog", "catalog.toml"]).exits(1).json();
+    assert_eq!(run["error"], "node \"a\": the catalog gives the step \"ship\" no image to run");
 }
 
 #[test]

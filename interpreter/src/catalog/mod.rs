@@ -1,0 +1,191 @@
+//! The catalog file: all that a spec may name outside itself.
+//!
+//! A spec chooses among the catalog's entries, and can neither add a URL nor name a key.
+
+mod agents;
+mod container;
+mod endpoint;
+mod pii;
+mod scoring;
+mod steps;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use sandstep_workflow::BuiltIn;
+use sandstep_workflow::spec::Action;
+use serde::Deserialize;
+
+pub(crate) use agents::{Agent, Backend, Model};
+pub(crate) use container::Binding;
+pub(crate) use endpoint::{Endpoint, Server};
+pub(crate) use pii::Scanner;
+pub(crate) use scoring::{RiskClass, Rubric};
+
+const MAX_BYTES: u64 = 4 << 20;
+/// How many names a message lists.
+const LISTED: usize = 20;
+
+/// Why a catalog cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("catalog {}: {problem}", path.display())]
+pub struct CatalogError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("it is larger than the limit of {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    /// The line is not quoted, since it may be where someone pasted a key.
+    #[error("line {0}: {1}")]
+    Line(usize, String),
+    #[error("it has version {0}, and this release reads version 1")]
+    Version(i64),
+    #[error("the step {0:?} is built in, so it cannot be given an image")]
+    BuiltIn(String),
+}
+
+/// A name that the catalog cannot serve.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unknown {
+    #[error("the catalog has no {kind} {name:?}; it has {known}")]
+    Name { kind: &'static str, name: String, known: String },
+    #[error("the catalog gives the step {0:?} no image to run")]
+    Unbound(String),
+    #[error("the step {0:?} is internal, and no spec may name it")]
+    Internal(String),
+}
+
+/// Names for a message.
+pub(crate) fn listing<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+    let more = names.len().saturating_sub(LISTED);
+    let mut listed: Vec<String> = names.take(LISTED).map(|name| format!("{name:?}")).collect();
+    listed.extend((more > 0).then(|| format!("and {more} more")));
+    if listed.is_empty() { "none".into() } else { listed.join(", ") }
+}
+
+fn find<'a, T>(
+    table: &'a BTreeMap<String, T>,
+    kind: &'static str,
+    name: &str,
+) -> Result<&'a T, Unknown> {
+    let unknown = || Unknown::Name { kind, name: name.to_owned(), known: listing(table.keys()) };
+    table.get(name).ok_or_else(unknown)
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    version: i64,
+    steps: BTreeMap<String, steps::Step>,
+    agents: agents::Agents,
+    mcp: BTreeMap<String, Server>,
+    risk_classes: BTreeMap<String, RiskClass>,
+    rubrics: BTreeMap<String, Rubric>,
+    pii: Scanner,
+}
+
+/// A catalog file's content. It derefs to the part that a [`Report`](sandstep_workflow::Report) needs.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    names: sandstep_workflow::Catalog,
+    bindings: BTreeMap<String, Binding>,
+    agents: agents::Agents,
+    servers: BTreeMap<String, Server>,
+    risk_classes: BTreeMap<String, RiskClass>,
+    rubrics: BTreeMap<String, Rubric>,
+    pub(crate) pii: Scanner,
+}
+
+impl Deref for Catalog {
+    type Target = sandstep_workflow::Catalog;
+
+    fn deref(&self) -> &Self::Target {
+        &self.names
+    }
+}
+
+impl Catalog {
+    pub(crate) fn step(&self, name: &str) -> Result<&Binding, Unknown> {
+        if find(&self.steps, "step", name)?.internal {
+            return Err(Unknown::Internal(name.to_owned()));
+        }
+        self.bindings.get(name).ok_or_else(|| Unknown::Unbound(name.to_owned()))
+    }
+
+    /// `KEY` or `KEY@VERSION`.
+    pub(crate) fn agent(&self, reference: &str) -> Result<&Agent, Unknown> {
+        find(&self.agents.0, "agent", reference).map(Deref::deref)
+    }
+
+    pub(crate) fn server(&self, id: &str) -> Result<&Endpoint, Unknown> {
+        find(&self.servers, "MCP server", id).map(|server| &server.0)
+    }
+
+    pub(crate) fn risk_class(&self, name: &str) -> Result<RiskClass, Unknown> {
+        find(&self.risk_classes, "risk class", name).copied()
+    }
+
+    pub(crate) fn rubric(&self, name: &str) -> Result<&Rubric, Unknown> {
+        find(&self.rubrics, "rubric", name)
+    }
+
+    pub(crate) fn agent_names(&self) -> impl Iterator<Item = &String> {
+        self.agents.0.keys()
+    }
+
+    pub(crate) fn server_names(&self) -> impl Iterator<Item = &String> {
+        self.servers.keys()
+    }
+}
+
+impl Binding {
+    /// Whether it needs the run's repository.
+    pub(crate) fn checks_out(&self) -> bool {
+        self.checkout || matches!(self.action, Action::Shell(..))
+    }
+}
+
+/// Reads a catalog file.
+pub fn load_catalog(path: &Path) -> Result<Catalog, CatalogError> {
+    read(path).map_err(|problem| CatalogError { path: path.to_owned(), problem })
+}
+
+fn read(path: &Path) -> Result<Catalog, Problem> {
+    let mut text = String::new();
+    if File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_BYTES {
+        return Err(Problem::TooLarge);
+    }
+    let located = |error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        Problem::Line(before.filter(|byte| *byte == b'\n').count() + 1, error.message().to_owned())
+    };
+    // First, or a later version's tables would be reported as misspelt.
+    match toml::from_str(&text).map_err(located)? {
+        Versioned { version: 1 } => {}
+        Versioned { version } => return Err(Problem::Version(version)),
+    }
+    let Document { steps, agents, mcp: servers, risk_classes, rubrics, pii, .. } =
+        toml::from_str(&text).map_err(located)?;
+    let mut catalog = Catalog { agents, servers, risk_classes, rubrics, pii, ..Catalog::default() };
+    for (name, steps::Step { entry, binding }) in steps {
+        if binding.is_some() && BuiltIn::named(&name).is_some() {
+            return Err(Problem::BuiltIn(name));
+        }
+        catalog.bindings.extend(binding.map(|binding| (name.clone(), binding)));
+        catalog.names.steps.insert(name, entry);
+    }
+    Ok(catalog)
+}

@@ -1,0 +1,60 @@
+//! `[steps.NAME]`.
+
+use sandstep_workflow::StepEntry;
+use sandstep_workflow::spec::NodeType;
+use serde::Deserialize;
+
+use super::container::{Binding, Given, container_table};
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Kind {
+    Shell,
+    ContainerStep,
+}
+
+container_table!(Table {
+    push: Option<bool>,
+    cache: Option<String>,
+    checkout: Option<bool>,
+    #[serde(skip_serializing, rename = "type")]
+    kind: Option<Kind>,
+    #[serde(skip_serializing)]
+    required_config: Vec<String>,
+    #[serde(skip_serializing)]
+    internal: bool,
+});
+
+/// One with no binding can be validated, and not run.
+#[derive(Deserialize)]
+#[serde(try_from = "Table")]
+pub struct Step {
+    pub entry: StepEntry,
+    pub binding: Option<Binding>,
+}
+
+impl TryFrom<Table> for Step {
+    type Error = String;
+
+    fn try_from(table: Table) -> Result<Self, String> {
+        let given = Given::of(&table)?;
+        let binding = match table.kind {
+            None => {
+                given.without(|_| true, r#"needs type = "shell" or type = "containerStep""#)?;
+                None
+            }
+            Some(Kind::Shell) => {
+                let idle = ["transport", "sidecar", "input_file", "checkout"];
+                given.without(|key| idle.contains(&key), "is only for a containerStep")?;
+                Some(given.bind(NodeType::Shell, false)?)
+            }
+            Some(Kind::ContainerStep) => {
+                given
+                    .without(|key| ["push", "cache"].contains(&key), "is only for a shell step")?;
+                Some(given.bind(NodeType::ContainerStep, table.checkout.unwrap_or(false))?)
+            }
+        };
+        let Table { required_config, internal, .. } = table;
+        Ok(Self { entry: StepEntry { required_config, internal }, binding })
+    }
+}

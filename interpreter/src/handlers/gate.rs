@@ -1,0 +1,73 @@
+//! The `gate` scorer: a catalog's step, run on a branch, with nothing pushed.
+
+use sandstep_workflow::Data;
+use sandstep_workflow::spec::{Action, Text};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::eval::Score;
+use super::step::Use;
+use super::{Halt, Work};
+
+const BRANCH_VARIABLE: &str = "CANDIDATE_REF";
+
+/// Goes before the command when a spec names the candidate. For a branch that does not exist the
+/// runner checks out the base, so a misspelt name would pass on code that nobody meant to test.
+const BRANCH_EXISTS: &str = r#"(while read -r _ ref; do [ "$ref" = "refs/remotes/origin/$CANDIDATE_REF" ] && exit; done </workspace/repo/.git/packed-refs; printf 'there is no branch %s\n' "$CANDIDATE_REF" >&2; exit 1) || exit
+"#;
+
+impl Work<'_> {
+    pub(super) async fn gate(
+        &self,
+        name: &str,
+        command: Option<&str>,
+        position: usize,
+        inputs: &Data,
+    ) -> Result<Score, Halt> {
+        let branch = match inputs.get("candidateRef") {
+            None | Some(Data::Null) => None,
+            Some(Data::Text(branch)) => Some(&**branch),
+            Some(_) => return Err(Halt::permanent("candidateRef must be a branch's name")),
+        };
+        let mut binding = self.catalog().step(name)?.clone();
+        if let Some(key) = self.catalog().steps[name].required_config.first() {
+            return Err(Halt::permanent(format!("it needs {key:?}, and a gate gets no config")));
+        }
+        binding.checkout = true;
+        as_gate(&mut binding.action, command, branch)?;
+        let (config, inputs) = (Data::empty(), Data::empty());
+        let output =
+            self.bound(binding, Use { config, inputs, branch, part: Some(position) }).await?;
+        let Some(&Data::Bool(passed)) = output.get("passed") else {
+            return Err(Halt::permanent("its result has no passed that is true or false"));
+        };
+        let summary = output.get("summary").and_then(Data::as_str);
+        Ok(Score::verdict(passed, summary.unwrap_or("it gave no summary")))
+    }
+}
+
+fn as_gate(action: &mut Action, command: Option<&str>, branch: Option<&str>) -> Result<(), Halt> {
+    let script = |own: &str| {
+        let guard = if branch.is_some() { BRANCH_EXISTS } else { "" };
+        Text::deserialize(Value::from([guard, own].concat()))
+            .map_err(|error| Halt::permanent(error).about("its command, with the branch's check"))
+    };
+    let sandbox = match action {
+        Action::Shell(shell, sandbox) => {
+            shell.command = script(command.unwrap_or(&shell.command))?;
+            shell.push = Some(false);
+            sandbox
+        }
+        Action::Container(step, sandbox) => {
+            step.command = command.or(step.command.as_deref()).map(script).transpose()?;
+            if branch.is_some() && step.command.is_none() {
+                return Err(Halt::permanent("a gate needs a command to be given a candidateRef"));
+            }
+            sandbox
+        }
+        _ => return Ok(()),
+    };
+    let variable = branch.map(|branch| (BRANCH_VARIABLE.into(), branch.into()));
+    sandbox.env.get_or_insert_default().extend(variable);
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! An endpoint's key, and keeping it out of whatever the endpoint says.
+
+use std::error::Error;
+
+use sandstep_policy::{SHORTEST_SECRET, Secret};
+use sandstep_workflow::Data;
+
+use super::Halt;
+use crate::catalog::Endpoint;
+
+/// The most that a model or a tool may answer.
+pub const MAX_ANSWER_BYTES: usize = 8 << 20;
+const MAX_MESSAGE_CHARS: usize = 1000;
+const STARS: &str = "***";
+
+/// All text that comes from an endpoint passes through here on its way to a run.
+pub struct Access<'a> {
+    pub endpoint: &'a Endpoint,
+    key: Option<Secret>,
+}
+
+impl<'a> Access<'a> {
+    pub fn to(endpoint: &'a Endpoint) -> Result<Self, Halt> {
+        let Some(variable) = &endpoint.key else { return Ok(Self { endpoint, key: None }) };
+        let value = std::env::var_os(&variable.0).unwrap_or_default();
+        let problem = match value.to_string_lossy().trim() {
+            "" => "is not set",
+            key if key.len() < SHORTEST_SECRET => "is too short to be masked",
+            key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                "holds a space, or a character that no header can carry"
+            }
+            key => return Ok(Self { endpoint, key: Some(Secret::new(key)) }),
+        };
+        Err(Halt::permanent(format!("its key, ${}, {problem}", variable.0)))
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_ref().map(Secret::expose)
+    }
+
+    pub fn client(&self) -> Result<&'a reqwest::Client, Halt> {
+        self.endpoint.client().map_err(|error| Halt::permanent(self.message(&causes(&error))))
+    }
+
+    /// Also as JSON and `{:?}` spell it, for an error that quotes a body as it came.
+    fn masked(&self, text: &str) -> String {
+        let Some(key) = self.key() else { return text.to_owned() };
+        let quoted = key.replace('\\', r"\\").replace('"', "\\\"");
+        let spellings = [key, &quoted, &quoted.replace('/', r"\/")];
+        spellings.iter().fold(text.to_owned(), |text, spelling| text.replace(spelling, STARS))
+    }
+
+    pub fn data(&self, value: &Data) -> Data {
+        match (value, value.items(), value.fields()) {
+            _ if self.key.is_none() => value.clone(),
+            (Data::Text(text), ..) => self.masked(text).as_str().into(),
+            (_, Some(items), _) => Data::list(items.iter().map(|item| self.data(item))),
+            (.., Some(fields)) => {
+                Data::object(fields.iter().map(|(key, item)| (self.masked(key), self.data(item))))
+            }
+            _ => value.clone(),
+        }
+    }
+
+    /// Masked before it is cut, or the cut could leave half a key.
+    pub fn message(&self, text: &str) -> String {
+        let text = self.masked(&text.replace(self.endpoint.url().as_str(), &self.endpoint.host()));
+        let mut rest = text.trim().chars();
+        let mut kept: String = rest.by_ref().take(MAX_MESSAGE_CHARS).collect();
+        kept.extend(rest.next().map(|_| '…'));
+        kept
+    }
+}
+
+/// The deepest cause is the one that says what to do, such as "Connection refused".
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}

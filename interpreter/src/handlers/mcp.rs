@@ -1,0 +1,167 @@
+//! `mcp` nodes: one tool call, in a session of its own, over Streamable HTTP.
+//!
+//! A write is sent at most once for a visit. Whatever comes of it is final, so `onFail` does not
+//! send it again, and neither does a process that takes the step over.
+
+use std::error::Error;
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation,
+    PaginatedRequestParams, ProtocolVersion, Tool,
+};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError,
+};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use rmcp::{Peer, RoleClient};
+use sandstep_workflow::Data;
+use sandstep_workflow::spec::Mcp;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::key::{Access, MAX_ANSWER_BYTES, causes};
+use super::{Halt, Work};
+use crate::catalog::listing;
+
+const MAX_PAGES: usize = 100;
+/// How many of the server's tools are remembered, to name them when one is not found.
+const MAX_NAMES: usize = 1000;
+const MAX_NAME_BYTES: usize = 200;
+const CLOSING: Duration = Duration::from_secs(2);
+
+impl Work<'_> {
+    pub(super) async fn mcp(&self, node: &Mcp, inputs: &Data) -> Result<Data, Halt> {
+        let endpoint = self.catalog().server(&node.connection_ref)?;
+        let call = async {
+            let access = Access::to(endpoint)?;
+            let opened = self.until_stopped(in_time(&access, open(&access))).await?;
+            let mut session = opened?;
+            let output = self.call_tool(&access, session.peer(), &node.tool, inputs).await;
+            // The outcome is known, and a server drops a forgotten session by itself.
+            _ = session.close_with_timeout(CLOSING).await;
+            output
+        };
+        let subject = format!("tool {:?} of MCP server {:?}", &*node.tool, &*node.connection_ref);
+        call.await.map_err(|halt: Halt| halt.about(subject))
+    }
+
+    async fn call_tool(
+        &self,
+        access: &Access<'_>,
+        peer: &Peer<RoleClient>,
+        name: &str,
+        inputs: &Data,
+    ) -> Result<Data, Halt> {
+        let tool = self.until_stopped(in_time(access, find(access, peer, name))).await??;
+        let arguments = json!(inputs).as_object().cloned().unwrap_or_default();
+        let request = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
+        let call = in_time(access, async {
+            output(access, peer.call_tool(request).await.map_err(|error| failed(access, &error))?)
+        });
+        if tool.annotations.and_then(|hints| hints.read_only_hint) == Some(true) {
+            return self.until_stopped(call).await?;
+        }
+        if self.inherited {
+            return Err(Halt::permanent(
+                "it may write, and the process that was calling it ended before its answer was \
+                 recorded, so it is not called again; check on the server whether it took effect",
+            ));
+        }
+        if let Some(owed) = &self.facts.owed {
+            return Err(Halt::permanent(format!("it is not marked read-only, and {owed}")));
+        }
+        // Not dropped on a stop: like a push that has begun, it is seen to its end and recorded.
+        call.await.map_err(|halt| match halt {
+            Halt::Thrown(thrown) => Halt::permanent(format!(
+                "{}; it may have written, so it is not called again",
+                thrown.message
+            )),
+            lost => lost,
+        })
+    }
+}
+
+async fn in_time<T>(
+    access: &Access<'_>,
+    work: impl Future<Output = Result<T, Halt>>,
+) -> Result<T, Halt> {
+    let (host, limit) = (access.endpoint.host(), access.endpoint.timeout);
+    let late = |_| Halt::passing(format!("{host} did not answer within {limit:?}"));
+    timeout(limit, work).await.map_err(late)?
+}
+
+async fn open(access: &Access<'_>) -> Result<RunningService<RoleClient, ClientConfig>, Halt> {
+    let mut config = StreamableHttpClientTransportConfig::with_uri(access.endpoint.url().as_str())
+        .max_sse_event_size(MAX_ANSWER_BYTES)
+        .max_json_response_size(MAX_ANSWER_BYTES)
+        .reinit_on_expired_session(false);
+    config.auth_header = access.key().map(String::from);
+    let transport = StreamableHttpClientTransport::with_client(access.client()?.clone(), config);
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    };
+    // With no capability, a server can ask for neither a completion, a file nor a person.
+    let us = Implementation::new("sandstep", env!("CARGO_PKG_VERSION"));
+    let client = ClientConfig::new(ClientCapabilities::default(), us);
+    client.serve_with_lifecycle(transport, lifecycle).await.map_err(|error| failed(access, &error))
+}
+
+async fn find(access: &Access<'_>, peer: &Peer<RoleClient>, name: &str) -> Result<Tool, Halt> {
+    let (mut others, mut cursor) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let page = PaginatedRequestParams::default().with_cursor(cursor);
+        let page = peer.list_tools(Some(page)).await.map_err(|error| failed(access, &error))?;
+        for tool in page.tools {
+            if tool.name == name {
+                return Ok(tool);
+            }
+            if others.len() < MAX_NAMES && tool.name.len() <= MAX_NAME_BYTES {
+                others.push(tool.name.into_owned());
+            }
+        }
+        cursor = page.next_cursor;
+        if cursor.is_none() {
+            let message = format!("the server does not list it; it has {}", listing(others.iter()));
+            return Err(Halt::permanent(access.message(&message)));
+        }
+    }
+    Err(Halt::permanent(format!("the server's list of tools goes on past {MAX_PAGES} pages")))
+}
+
+fn output(access: &Access<'_>, answer: CallToolResult) -> Result<Data, Halt> {
+    let blocks: Vec<Value> = answer.content.iter().map(|block| json!(block)).collect();
+    let texts: Vec<&str> = blocks.iter().filter_map(|block| block["text"].as_str()).collect();
+    if answer.is_error == Some(true) {
+        return Err(Halt::passing(access.message(&format!("it failed: {}", texts.join("\n")))));
+    }
+    let result = answer.structured_content.unwrap_or_else(|| match (&blocks[..], &texts[..]) {
+        ([_], [text]) => json!(text),
+        _ => json!(blocks),
+    });
+    Ok(access.data(&json!({"result": result, "content": blocks}).into()))
+}
+
+fn failed(access: &Access<'_>, error: &(dyn Error + 'static)) -> Halt {
+    Halt::passing(access.message(&format!("{}: {}", access.endpoint.host(), cause(error))))
+}
+
+/// The library's own messages name its types, and several of its errors hide their source.
+fn cause(error: &(dyn Error + 'static)) -> String {
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientInitializeError::LegacyFallbackFailed { fallback, .. }), ..) => {
+            cause(&**fallback)
+        }
+        (Some(ClientInitializeError::TransportError { error, .. }), ..)
+        | (_, Some(ServiceError::TransportSend(error)), _) => cause(&*error.error),
+        (_, Some(ServiceError::TransportClosed), _) => {
+            format!("its answer broke off, or was over the limit of {} MiB", MAX_ANSWER_BYTES >> 20)
+        }
+        (.., Some(StreamableHttpError::<reqwest::Error>::Client(error))) => causes(error),
+        _ => error.to_string(),
+    }
+}

@@ -1,0 +1,79 @@
+//! The part of any node's work that runs in a container.
+
+use sandstep_protocol::ClientError;
+use sandstep_workflow::spec::{Action, NodeType};
+use sandstep_workflow::{Data, Outcome};
+
+use super::call::{self, Attempt};
+use super::{Halt, RunnerLost, Work, request};
+
+/// One container to run.
+pub struct Job<'a> {
+    /// A shell or a container step.
+    pub action: &'a Action,
+    pub inputs: &'a Data,
+    /// A container step gets a checkout.
+    pub checkout: bool,
+    /// The branch of that checkout, if not the run's.
+    pub branch: Option<&'a str>,
+    /// Which of its task's jobs it is, when there are several.
+    pub part: Option<usize>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(action: &'a Action, inputs: &'a Data) -> Self {
+        Self { action, inputs, checkout: false, branch: None, part: None }
+    }
+}
+
+impl Work<'_> {
+    /// Gives the runner's answer.
+    pub(super) async fn sandboxed(&self, job: Job<'_>) -> Result<Data, Halt> {
+        let Self { handlers, task, stop, observer, .. } = *self;
+        if handlers.lacks_repository && (job.checkout || matches!(job.action, Action::Shell(..))) {
+            return Err(Halt::permanent("it needs a checkout, and the run has no repository"));
+        }
+        let Some(workplace) = &handlers.workplace else {
+            return Err(Halt::permanent("the run has no runner"));
+        };
+        let request = match job.action {
+            Action::Shell(shell, sandbox) => {
+                request::shell(shell, sandbox, job.inputs, task, workplace)
+            }
+            Action::Container(step, sandbox) => {
+                let branch = job.checkout.then(|| job.branch.unwrap_or(&workplace.branch));
+                request::container(step, sandbox, job.inputs, branch, task, workplace).map_err(
+                    |error| Halt::permanent(format!("its inputs cannot be sent: {error}")),
+                )?
+            }
+            _ => return Err(Halt::permanent("it has no container to run")),
+        };
+        let key = job.part.map_or_else(|| task.key.clone(), |part| format!("{}/{part}", task.key));
+        let attempt = Attempt { workplace, request, key, task, stop, observer };
+        self.settle(attempt.see_through(self.inherited).await)
+    }
+
+    /// Stops the job that an earlier process may have left. It needs no catalog, so that a run can
+    /// be cancelled when its catalog has changed or gone.
+    pub(super) async fn abandon(&self) -> Result<Data, Halt> {
+        let Some(workplace) = self.handlers.workplace.as_ref().filter(|_| self.inherited) else {
+            return Err(Halt::cancelled());
+        };
+        let answer = self.settle(call::abandon_patiently(workplace, self.task).await)?;
+        match self.task.visit.node_type {
+            NodeType::Shell | NodeType::ContainerStep => Ok(answer),
+            NodeType::Step if answer.get("committedSha").is_some() => Ok(answer),
+            _ => Err(Halt::cancelled()),
+        }
+    }
+
+    fn settle(&self, outcome: Result<Outcome, ClientError>) -> Result<Data, Halt> {
+        match outcome {
+            Ok(Outcome::Output(output)) => Ok(output),
+            Ok(Outcome::Thrown(thrown)) => Err(Halt::Thrown(thrown)),
+            Err(cause) => {
+                Err(Halt::Lost(RunnerLost { step: self.task.visit.name(), cause: cause.into() }))
+            }
+        }
+    }
+}

@@ -3,11 +3,13 @@
 //! Everything here is real (Docker, git, sshd, a registry) and stays on loopback. A fixture that
 //! cannot be set up panics with the reason, and cleans up after itself when it is dropped.
 
+mod chat;
 pub mod docker;
 mod docker_proxy;
 pub mod git;
 mod http;
 mod image;
+mod mcp;
 pub mod net;
 mod packages;
 mod postgres;
@@ -16,9 +18,11 @@ mod registry;
 mod runner;
 mod wait;
 
+pub use chat::{ChatServer, Reply};
 pub use docker_proxy::DockerProxy;
 pub use http::{Answer, Call, Events};
 pub use image::{Image, TEST_LABEL};
+pub use mcp::McpServer;
 pub use nix::sys::signal::Signal;
 pub use packages::Packages;
 pub use postgres::Postgres;

@@ -1,20 +1,28 @@
 //! Workflows, from `validate` to their results.
 
+mod agents;
+mod approvals;
+mod catalog;
 mod checking;
 mod containers;
 mod durability;
+mod evals;
+mod examples;
 mod people;
+mod steps;
+mod tools;
 
 use std::process::Command;
 
-use sandstep_testkit::wait_for;
+use sandstep_testkit::{ChatServer, McpServer, wait_for};
 use serde_json::{Value, json};
 
-use super::user::{Run, User};
+use super::user::{Printed, Run, User};
 use crate::site::{Site, text};
 use crate::step::busybox;
 
 const SPEC: &str = "spec.json";
+const CATALOG: &str = "catalog.toml";
 
 fn example(name: &str) -> String {
     format!("{}/examples/workflows/{name}.json", env!("CARGO_MANIFEST_DIR"))
@@ -32,7 +40,53 @@ fn end(path: &str) -> Value {
     json!({"type": "terminate", "status": "SUCCESS", "result": {"value": {"from": path}}})
 }
 
+/// Runs these nodes in their order, whatever fails, and ends with `nodes` as `result.value`.
+fn in_turn(mut nodes: Value) -> Value {
+    let all = nodes.as_object_mut().expect("nodes");
+    let later: Vec<String> = all.keys().skip(1).cloned().chain(["end".into()]).collect();
+    for (node, next) in all.values_mut().zip(later) {
+        (node["next"], node["onFailure"]) = (json!(next), json!(next));
+    }
+    nodes["end"] = end("nodes");
+    nodes
+}
+
+/// A catalog's table for an agent on this server.
+fn model(name: &str, server: &ChatServer) -> String {
+    let url = server.base_url();
+    format!("[agents.{name}]\nbase_url = {url:?}\nmodel = 'small'\napi_key_env = 'CHAT_KEY'\n")
+}
+
+/// What [`in_turn`] ended with.
+#[track_caller]
+fn nodes_of(command: &mut Command) -> Value {
+    command.exits(0).json()["result"]["value"].take()
+}
+
 impl User {
+    fn with_catalog(self, tables: &str) -> Self {
+        self.write(CATALOG, format!("version = 1\n{tables}\n"));
+        self
+    }
+
+    /// `run` with the catalog, and with the fixtures' keys in `CHAT_KEY` and `MCP_KEY`.
+    fn run_catalog(&self, args: &[&str]) -> Command {
+        let mut command = self.sandstep(&[&["run", SPEC, "--catalog", CATALOG], args].concat());
+        command.env("CHAT_KEY", ChatServer::KEY).env("MCP_KEY", McpServer::KEY);
+        command
+    }
+
+    /// Neither what a run printed nor any file of its state has this text. Both have its mask.
+    #[track_caller]
+    fn assert_masked(&self, printed: &Printed, key: &str) {
+        let stored = |text| self.command("grep").args(["-raqF", text, ".local"]).status().ok();
+        let found = ["***", key].map(|text| stored(text).and_then(|status| status.code()));
+        assert_eq!(found, [Some(0), Some(1)]);
+        for stream in [&printed.stdout, &printed.stderr] {
+            assert!(stream.contains("***") && !stream.contains(key), "{stream}");
+        }
+    }
+
     /// One whose `spec.json` has these nodes, and starts at the first.
     fn with_spec(nodes: Value) -> Self {
         let (user, entry) = (Self::new(), nodes.as_object().and_then(|nodes| nodes.keys().next()));

@@ -22,10 +22,23 @@ fn sandstep_holds_neither_libgit2_nor_bollard() {
 }
 
 #[test]
+fn the_runner_holds_no_client_for_models_or_tools() {
+    for marker in ["tools/call", "reqwest", "finish_reason"] {
+        let holds = |program: &str| {
+            let mut grep = std::process::Command::new("grep");
+            grep.args(["-aqF", marker, program]).status().expect("run grep").code()
+        };
+        let programs = [SANDSTEP, env!("CARGO_BIN_EXE_sandstep-runner")];
+        assert_eq!(programs.map(holds), [Some(0), Some(1)], "{marker}");
+    }
+}
+
+#[test]
 fn every_example_is_clean_and_can_be_drawn() {
     let user = User::new();
-    for name in ["invoice", "tidy-and-publish"] {
-        user.sandstep(&["validate", "--strict", &example(name)]).exits(0);
+    let catalog = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/workflows/catalog.toml");
+    for name in ["invoice", "release-note", "script-review", "tidy-and-publish"] {
+        user.sandstep(&["validate", "--strict", &example(name), "--catalog", catalog]).exits(0);
         assert!(
             user.sandstep(&["graph", &example(name)]).exits(0).stdout.starts_with("flowchart TD\n")
         );

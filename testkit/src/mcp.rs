@@ -1,0 +1,68 @@
+//! A real MCP server: `mcp/server.py`, on the official Python SDK.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::process::{Server, stdout_of};
+use crate::wait_for;
+
+/// It has the read-only tools `find`, `repeat` and `blab`, and `post`, which writes. A `text` that
+/// starts with `fail` makes `find` or `post` fail, and one with `hold` makes it wait.
+pub struct McpServer {
+    _process: Server,
+    directory: TempDir,
+    port: u16,
+}
+
+impl McpServer {
+    /// What the `locked` address wants.
+    pub const KEY: &str = "fixture-key-mcp-40d1c7";
+
+    /// Returns once it listens.
+    pub fn start() -> Self {
+        let here = env!("CARGO_MANIFEST_DIR");
+        let python = stdout_of(&mut Command::new(format!("{here}/../scripts/mcp-venv")));
+        let directory = TempDir::new().expect("make a directory");
+        let script = format!("{here}/mcp/server.py");
+        let process =
+            Server::spawn(Command::new(python).arg(script).arg(directory.path()).arg(Self::KEY));
+        let port = wait_for(|| {
+            let text = fs::read_to_string(directory.path().join("port")).unwrap_or_default();
+            text.parse().map_err(|_| "the MCP server has no port".into())
+        });
+        Self { _process: process, directory, port }
+    }
+
+    /// Its address in one manner: `events`, `json`, `handshake` or `locked`.
+    pub fn url(&self, manner: &str) -> String {
+        format!("http://127.0.0.1:{}/{manner}/mcp", self.port)
+    }
+
+    /// `TOOL TEXT` for each call of `find` or `post` since this was last asked.
+    pub fn take_calls(&self) -> Vec<String> {
+        let lines = self.calls();
+        fs::write(self.directory.path().join("calls"), "").expect("forget the calls");
+        lines.lines().map(|line| serde_json::from_str(line).expect("a call")).collect()
+    }
+
+    /// The same, once this call is among them.
+    #[track_caller]
+    pub fn wait_for_call(&self, call: &str) -> Vec<String> {
+        wait_for(|| match self.calls() {
+            calls if calls.contains(&format!("{call:?}\n")) => Ok(()),
+            calls => Err(calls),
+        });
+        self.take_calls()
+    }
+
+    /// Lets every held call go on, now and later.
+    pub fn release(&self) {
+        fs::write(self.directory.path().join("released"), "").expect("release the calls");
+    }
+
+    fn calls(&self) -> String {
+        fs::read_to_string(self.directory.path().join("calls")).unwrap_or_default()
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use regex::{Regex, RegexBuilder};
+use regex_lite::{Regex, RegexBuilder};
 use sandstep_workflow::Data;
 use serde::Deserialize;
 
@@ -12,24 +12,20 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 type Check = fn(&str) -> bool;
 
-/// Each with a test of what it matched. Boundaries are ASCII, or a number would be missed in a
+/// Each with a test of what it matched. Boundaries are ASCII, so a number is found also in a
 /// script that puts no space before it.
 const DEFAULTS: [(&str, &str, Check); 5] = [
-    ("email", r"[\w.%+-]@[\w-]+(?:\.[\w-]+)*\.\p{L}{2,}", |_| true),
+    ("email", r"[\w.%+À-\x{D7FF}-]@(?:[\wÀ-\x{D7FF}-]+\.)+[A-Za-zÀ-\x{D7FF}]{2}", |_| true),
     (
         "phone",
-        r"(?-u)\B\+[1-9](?:[ .()-]{0,2}\d){7,14}\b|(?:\([2-9]\d\d\) ?|\b[2-9]\d\d[ .-])\d{3}[.-]\d{4}\b",
+        r"\B\+[1-9](?:[ .()-]{0,2}\d){7,14}\b|(?:\([2-9]\d\d\) ?|\b[2-9]\d\d[ .-])\d{3}[.-]\d{4}\b",
         |_| true,
     ),
-    ("ssn", r"(?-u)\b\d{3}-\d\d-\d{4}\b", |_| true),
-    (
-        "card",
-        r"(?-u)\b[2-6]\d{3}(?:\d{10,15}|[ -]\d{6}[ -]\d{4,5}|(?:[ -]\d{4}){3,})\b",
-        holds_a_card,
-    ),
+    ("ssn", r"\b\d{3}-\d\d-\d{4}\b", |_| true),
+    ("card", r"\b[2-6]\d{3}(?:\d{10,15}|[ -]\d{6}[ -]\d{4,5}|(?:[ -]\d{4}){3,})\b", holds_a_card),
     (
         "iban",
-        r"(?-u)\b[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)\b",
+        r"\b[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)\b",
         holds_an_iban,
     ),
 ];

@@ -76,9 +76,9 @@ fn a_mistake_in_the_catalog_is_named_with_its_line_and_no_key_is_quoted() {
         ("[steps.publishOutcome]\ntype = 'containerStep'\nimage = 'i'", "is built in"),
         ("risk_classes.a = 1", "a table such as { approvals = 1 }"),
         ("[rubrics.a]\ntext = 't'\nthreshold = 70", "from 0 to 1"),
-        ("pii.patterns.a = '('", "unclosed group"),
+        ("pii.patterns.a = '('", "open group"),
         ("pii.patterns.a = 'x*'", "matches an empty text"),
-        ("pii.patterns.a = '(\\w{99}){99}'", "exceeds size limit"),
+        ("pii.patterns.a = '(\\w{999}){999}'", "size limit"),
         ("pii.disable = ['mail']", "not a default pattern"),
     ] {
         let message = validate(tables, 2);

@@ -9,7 +9,13 @@ mod site;
 #[allow(dead_code, reason = "the other suite uses the rest")]
 mod step;
 
+mod caches;
+mod company;
 mod compose;
+mod database;
 mod images;
 mod limits;
+mod network;
 mod page;
+mod projects;
+mod toolchains;

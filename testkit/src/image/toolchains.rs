@@ -103,6 +103,11 @@ impl Image {
             .volume("/var/lib/postgresql/data")
     }
 
+    /// curl.
+    pub fn curl() -> Self {
+        Self::toolchain("").program("curl")
+    }
+
     /// What all of them have: a shell, `env` where scripts look for it, and the public roots.
     fn toolchain(path: &str) -> Self {
         Self::busybox()

@@ -59,6 +59,13 @@ fn read_only_root_and_missing_network_are_named_and_other_failures_get_no_advice
     assert_mentions(&told, "the image's files cannot be changed (point the tool at $HOME");
     site.passes(&Step::shell("mkdir $HOME/tool"));
 
+    let as_node = |path: &str| {
+        let words = format!("ENOENT: no such file or directory, mkdir '{path}'");
+        summary(&site, &Step::shell(&format!("echo \"{words}\"; exit 1")))
+    };
+    assert_mentions(&as_node("/usr/local/lib/tool"), "the image's files cannot be changed");
+    assert!(!as_node("/workspace/repo/a/b").contains("the image's"));
+
     let told = summary(&site, &Step::shell("wget -q http://packages.example.com/"));
     assert_mentions(&told, "the step has no network (set \"network\" to \"egress\"");
 

@@ -25,6 +25,8 @@ const NO_NETWORK: &[&str] = &[
     "network is unreachable",
     "network unreachable",
 ];
+/// Node's recursive `mkdir` says this, and then the path, on a read-only file system too.
+const NO_DIRECTORY: &str = "no such file or directory, mkdir '";
 
 pub fn of(ran: &Ran, step: &Admitted) -> Vec<String> {
     let said = ran.excerpts.to_ascii_lowercase();
@@ -33,12 +35,7 @@ pub fn of(ran: &Ran, step: &Admitted) -> Vec<String> {
         memory(ran, step, says(NO_HEAP)),
         processes(ran, step),
         scratch(ran, step, says(NO_SPACE)),
-        says(READ_ONLY).then(|| {
-            format!(
-                "the output reports a read-only file system: the image's files cannot be changed \
-                 (point the tool at $HOME or {WORKSPACE}, or put what it needs in the image)"
-            )
-        }),
+        read_only(&said, says(READ_ONLY)),
         (step.egress.is_none() && says(NO_NETWORK)).then(|| {
             "the output reports a network failure: the step has no network (set \"network\" to \
              \"egress\", with the host in the team's egress list)"
@@ -94,4 +91,21 @@ fn scratch(ran: &Ran, step: &Admitted, no_space: bool) -> Option<String> {
              \"env\")"
         ),
     })
+}
+
+fn read_only(said: &str, in_so_many_words: bool) -> Option<String> {
+    let in_the_image = |path: &str| {
+        path.starts_with('/') && ![WORKSPACE, "/tmp", "/dev"].iter().any(|it| path.starts_with(it))
+    };
+    let report = if in_so_many_words {
+        "a read-only file system"
+    } else if said.split(NO_DIRECTORY).skip(1).any(in_the_image) {
+        "a directory that could not be made"
+    } else {
+        return None;
+    };
+    Some(format!(
+        "the output reports {report}: the image's files cannot be changed (point the tool at $HOME \
+         or {WORKSPACE}, or put what it needs in the image)"
+    ))
 }

@@ -57,7 +57,7 @@ fn links_pipes_and_special_modes_do_nothing_to_the_host() {
 fn assert_not_stored(site: &Site, text: &str) {
     let caches = site.runner.state_dir().join("caches");
     let grep = Command::new("grep").args(["-rlF", text]).arg(caches).status();
-    assert_eq!(grep.unwrap().code(), Some(1));
+    assert_eq!(grep.expect("run grep").code(), Some(1));
 }
 
 #[test]

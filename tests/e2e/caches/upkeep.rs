@@ -14,8 +14,8 @@ fn branches(copies: &[Value]) -> Vec<&str> {
 }
 
 fn files(site: &Site) -> Vec<PathBuf> {
-    let entries = fs::read_dir(site.runner.state_dir().join("caches/copies")).unwrap();
-    entries.map(|entry| entry.unwrap().path()).collect()
+    let entries = fs::read_dir(site.runner.state_dir().join("caches/copies")).expect("list them");
+    entries.map(|entry| entry.expect("an entry").path()).collect()
 }
 
 fn wait_until_one_is_left(site: &Site) {

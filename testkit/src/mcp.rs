@@ -26,8 +26,10 @@ impl McpServer {
         let python = stdout_of(&mut Command::new(format!("{here}/../scripts/mcp-venv")));
         let directory = TempDir::new().expect("make a directory");
         let script = format!("{here}/mcp/server.py");
+        // Isolated, since a variable that forbids cached bytecode would slow every start.
+        let mut command = Command::new(python);
         let process =
-            Server::spawn(Command::new(python).arg(script).arg(directory.path()).arg(Self::KEY));
+            Server::spawn(command.args(["-I", &script]).arg(directory.path()).arg(Self::KEY));
         let port = wait_for(|| {
             let text = fs::read_to_string(directory.path().join("port")).unwrap_or_default();
             text.parse().map_err(|_| "the MCP server has no port".into())

@@ -98,6 +98,8 @@ impl Authorities {
     fn add(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         let text = String::from_utf8_lossy(bytes);
         self.beside_a_key |= text.contains("PRIVATE KEY-----");
+        let text: String =
+            text.split_inclusive(['\n', '\r']).filter(|line| !is_remark(line)).collect();
         let mut found: Vec<_> = text.split(BEGIN).skip(1).map(decode).collect();
         if found.is_empty() {
             found.push(Some(whole(bytes).ok_or(Fault::Empty)?));
@@ -124,6 +126,12 @@ impl Authorities {
     pub fn were_beside_a_key(&self) -> bool {
         self.beside_a_key
     }
+}
+
+/// A block opens only on a line that starts with dashes, so `#` before them retires it.
+fn is_remark(line: &str) -> bool {
+    let unindented = line.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    line.contains(BEGIN) && !unindented.starts_with("-----")
 }
 
 /// OpenSSL's own reader passes over a block that is indented, or joined to the one before it.
@@ -171,6 +179,17 @@ mod tests {
             assert_eq!(pem_of(&saved), Ok(both.clone()), "{saved}");
         }
         assert_eq!(pem_of(X509::from_pem(one.as_bytes()).unwrap().to_der().unwrap()), Ok(one));
+    }
+
+    #[test]
+    fn certificate_that_is_commented_out_is_not_trusted() {
+        let ((kept, _), (retired, _)) = (certificate_and_key(), certificate_and_key());
+        let each_line: String = retired.lines().map(|line| format!("# {line}\n")).collect();
+        for remark in [format!("#{retired}"), format!(" ; {retired}"), each_line] {
+            assert_eq!(pem_of(format!("{remark}{kept}{remark}")), Ok(kept.clone()), "{remark}");
+            assert!(pem_of(remark).unwrap_err().starts_with("it holds no certificate"));
+        }
+        assert_eq!(pem_of(format!("#\n{retired}{kept}")), Ok(format!("{retired}{kept}")));
     }
 
     #[test]

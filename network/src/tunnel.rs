@@ -3,7 +3,7 @@
 //! Of the proxy's reply only the status is ever passed on. Its words may repeat the credentials.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -80,8 +80,13 @@ impl Gateway {
     /// Reads the credentials, and looks the proxy's own name up as the host's programs do.
     pub async fn find(proxy: &Proxy) -> Result<Self, TunnelError> {
         let login = proxy.auth_file().map(read_login).transpose()?;
-        let found = timeout(ATTEMPT, lookup_host(proxy.to_string())).await;
+        let found = timeout(ATTEMPT, lookup_host(proxy.for_lookup())).await;
         Ok(Self { addresses: found.map_err(io::Error::from)??.collect(), login })
+    }
+
+    /// What the proxy's name resolved to.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.addresses.iter().map(SocketAddr::ip).collect()
     }
 
     /// A connection on which the next byte either way is the target's, and the proxy's address.

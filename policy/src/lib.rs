@@ -34,8 +34,8 @@ pub use cache::{AllowedCache, CacheName, CacheNameError, CacheRefusal};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
     AddressRange, Dial, EgressEntry, EgressError, EgressMode, EgressPermit, EgressReason,
-    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, Tunnel,
-    is_public,
+    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, ProxyGuard,
+    Tunnel, is_public,
 };
 pub use error::{PolicyError, Problem, UnknownConnection};
 pub use image::{ImageError, ImageRef};

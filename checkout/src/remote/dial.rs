@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_policy::{Connection, Endpoint, Proxy};
+use url::Url;
 
 use crate::RemoteError;
 use crate::repos::Home;
@@ -13,6 +14,8 @@ use crate::repos::Home;
 /// The way to one connection's server, which is the only place that it leads.
 pub(super) struct Dialler {
     server: Endpoint,
+    /// What a direct dial gives the resolver.
+    lookup: String,
     proxy: Option<Arc<Proxy>>,
     timeout: Duration,
 }
@@ -22,7 +25,8 @@ impl Dialler {
         let server = connection.server().ok_or_else(|| {
             RemoteError::Setup("the url's host is neither a host name nor an address".into())
         })?;
-        Ok(Self { server, proxy: connection.proxy().cloned(), timeout: timeout(home) })
+        let lookup = server.for_lookup(is_rooted(&connection.url));
+        Ok(Self { server, lookup, proxy: connection.proxy().cloned(), timeout: timeout(home) })
     }
 
     pub(super) fn server(&self) -> &Endpoint {
@@ -46,14 +50,38 @@ impl Dialler {
 
     fn directly(&self) -> io::Result<TcpStream> {
         let mut connected = Err(io::Error::other("the host has no address"));
-        for address in self.server.to_string().to_socket_addrs()? {
+        for address in self.lookup.to_socket_addrs()? {
             connected = connected.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
         }
         connected
     }
 }
 
+/// Whether the host ends in a dot, which an [`Endpoint`] does not keep.
+fn is_rooted(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(|host| host.ends_with('.')))
+}
+
 /// How long a server may be silent. To a socket, zero would mean for ever.
 pub(super) fn timeout(home: &Home) -> Duration {
     home.settings.network_timeout.max(Duration::from_millis(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use sandstep_policy::Host;
+
+    use super::*;
+
+    #[test]
+    fn trailing_dot_reaches_the_resolver() {
+        let server = Endpoint { host: Host::parse("git.example.com.").unwrap(), port: 81 };
+        for (url, looked_up) in [
+            ("https://git.example.com.:81/a", "git.example.com.:81"),
+            ("git://git.example.com.:81/a", "git.example.com.:81"),
+            ("https://git.example.com:81/a.", "git.example.com:81"),
+        ] {
+            assert_eq!(server.for_lookup(is_rooted(url)), looked_up);
+        }
+    }
 }

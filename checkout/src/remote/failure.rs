@@ -24,7 +24,7 @@ pub(super) fn classify(code: ErrorCode, text: String) -> RemoteError {
             "it is not known"
         };
         RemoteError::HostKey(cause.into())
-    } else if says(&["cannot redirect"]) {
+    } else if says(&["cannot redirect", "too many redirects", "unexpected redirect"]) {
         RemoteError::Redirected
     } else if says(&[
         "status code: 404",

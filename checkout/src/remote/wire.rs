@@ -7,18 +7,20 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::io::{self, Read, Write};
 use std::rc::{Rc, Weak};
 use std::{ptr, slice};
+
+use sandstep_policy::Host;
 
 use super::dial::Dialler;
 use super::stream::patiently;
 use super::tls::Tls;
 use crate::RemoteError;
 
-/// `GIT_STREAM_STANDARD | GIT_STREAM_TLS`.
-const BOTH_KINDS: c_uint = 3;
+const GIT_STREAM_STANDARD: c_uint = 1;
+const GIT_STREAM_TLS: c_uint = 2;
 const VERSION: c_int = 1;
 
 thread_local! {
@@ -26,8 +28,8 @@ thread_local! {
     static CURRENT: RefCell<Weak<Wire>> = RefCell::default();
 }
 
-/// Where every HTTP request of this thread goes, for as long as this value lives. A redirect can
-/// change neither the server nor whether there is TLS.
+/// Where every HTTP request of this thread goes, for as long as this value lives. A redirect that
+/// would change the server, or whether there is TLS, fails.
 pub(super) struct Wire {
     dialler: Dialler,
     tls: Option<Tls>,
@@ -44,6 +46,13 @@ impl Wire {
         let wire = Rc::new(Self { dialler, tls, failure: RefCell::default() });
         CURRENT.set(Rc::downgrade(&wire));
         wire
+    }
+
+    fn leads_to(&self, host: &str, port: &str, tls: bool) -> bool {
+        let server = self.dialler.server();
+        Host::parse(host).is_ok_and(|host| host == server.host)
+            && port.parse() == Ok(server.port)
+            && tls == self.tls.is_some()
     }
 
     fn open(&self) -> Result<Box<dyn Socket>, RemoteError> {
@@ -91,16 +100,37 @@ unsafe extern "C" {
 ///
 /// libgit2 must be initialised.
 pub(crate) unsafe fn register() -> Result<(), git2::Error> {
-    let registration = Registration { version: VERSION, init, wrap: ptr::null() };
-    // SAFETY: the layout is the header's, and libgit2 copies the value.
-    match unsafe { git_stream_register(BOTH_KINDS, &registration) } {
-        0 => Ok(()),
-        code => Err(git2::Error::last_error(code)),
+    for (kind, registration) in [
+        (
+            GIT_STREAM_STANDARD,
+            Registration { version: VERSION, init: init::<false>, wrap: ptr::null() },
+        ),
+        (GIT_STREAM_TLS, Registration { version: VERSION, init: init::<true>, wrap: ptr::null() }),
+    ] {
+        // SAFETY: the layout is the header's, and libgit2 copies the value.
+        let code = unsafe { git_stream_register(kind, &registration) };
+        if code != 0 {
+            return Err(git2::Error::last_error(code));
+        }
     }
+    Ok(())
 }
 
-unsafe extern "C" fn init(out: *mut *mut c_void, _: *const c_char, _: *const c_char) -> c_int {
+unsafe extern "C" fn init<const TLS: bool>(
+    out: *mut *mut c_void,
+    host: *const c_char,
+    port: *const c_char,
+) -> c_int {
     let Some(wire) = CURRENT.with_borrow(Weak::upgrade) else { return -1 };
+    // libgit2 follows a redirect within a host even when it is told to follow none.
+    let [host, port] = [host, port].map(|text| {
+        // SAFETY: it is checked for null, and otherwise a C string that libgit2 lends for the call.
+        (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
+    });
+    if !host.zip(port).is_some_and(|(host, port)| wire.leads_to(&host, &port, TLS)) {
+        wire.failure.replace(Some(RemoteError::Redirected));
+        return -1;
+    }
     let stream = Box::new(Stream {
         version: VERSION,
         flags: 0,
@@ -123,6 +153,8 @@ unsafe extern "C" fn init(out: *mut *mut c_void, _: *const c_char, _: *const c_c
 }
 
 extern "C" fn connect(stream: &mut Stream) -> c_int {
+    // libgit2 gets over some failed reads by connecting again.
+    stream.wire.failure.take();
     let opened = stream.wire.open();
     stream.socket = opened.map_err(|error| stream.wire.failure.replace(Some(error))).ok();
     if stream.socket.is_some() { 0 } else { -1 }

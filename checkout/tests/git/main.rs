@@ -10,5 +10,6 @@ mod mirrors;
 mod networks;
 mod property;
 mod pushes;
+mod redirects;
 mod remotes;
 mod secrets;

@@ -31,15 +31,30 @@ pub async fn connect(
     let unreachable = || Reason::Unreachable.of(permit);
     let own = context.own.current().map_err(|_| unreachable())?;
 
+    let guard = match context.rules.proxy_guard(permit) {
+        Some((proxy, guard)) => {
+            let resolved = context.gateway.addresses(proxy).await;
+            Some((guard, resolved.map_err(|error| Reason::Proxy(error.code()).of(permit))?))
+        }
+        None => None,
+    };
+    let vet = |address| {
+        let dial = context.rules.admit_address(permit, address, &own)?;
+        if let Some((guard, resolved)) = &guard {
+            guard.admit(Some(address), resolved, &own)?;
+        }
+        Ok::<_, Refusal>(dial)
+    };
+
     let (mut vetted, mut refusal) = (Vec::new(), None);
     for address in addresses {
-        match context.rules.admit_address(permit, address, &own) {
+        match vet(address) {
             Ok(dial) => vetted.push(dial),
             Err(refused) => refusal = Some(refused),
         }
     }
     if let Some(refusal) = refusal.filter(|_| vetted.is_empty()) {
-        return Err(refusal.into());
+        return Err(refusal);
     }
     timeout(limits::DIAL, first_to_answer(vetted)).await.ok().flatten().ok_or_else(unreachable)
 }

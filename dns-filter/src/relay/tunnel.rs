@@ -1,5 +1,6 @@
 //! Reaches a permitted host through the upstream proxy.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,6 +20,11 @@ type Found = Result<Arc<Gateway>, TunnelError>;
 pub struct KnownGateway(Mutex<Option<(Instant, Found)>>);
 
 impl KnownGateway {
+    /// The proxy's addresses. Without them, no connection to its port can be told from one to it.
+    pub async fn addresses(&self, proxy: &Proxy) -> Result<Vec<IpAddr>, TunnelError> {
+        Ok(self.get(proxy).await?.addresses())
+    }
+
     async fn get(&self, proxy: &Proxy) -> Found {
         let mut known = self.0.lock().await;
         if let Some((_, found)) = known.as_ref().filter(|(until, _)| Instant::now() < *until) {
@@ -41,8 +47,12 @@ pub async fn connect(
     let unreachable = || Reason::Unreachable.of(permit);
     let own = context.own.current().map_err(|_| unreachable())?;
     let tunnel = context.rules.admit_tunnel(permit, &own)?;
-    let opened = async { context.gateway.get(proxy).await?.open(tunnel.target()).await };
-    let (server, address) = opened.await.map_err(|error| Reason::Proxy(error.code()).of(permit))?;
+    let no_tunnel = |error: TunnelError| Reason::Proxy(error.code()).of(permit);
+    let gateway = context.gateway.get(proxy).await.map_err(no_tunnel)?;
+    if let Some((_, guard)) = context.rules.proxy_guard(permit) {
+        guard.admit(None, &gateway.addresses(), &own)?;
+    }
+    let (server, address) = gateway.open(tunnel.target()).await.map_err(no_tunnel)?;
     super::prepare(&server).map_err(|_| unreachable())?;
     Ok((server, tunnel.through(address)))
 }

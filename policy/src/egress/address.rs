@@ -66,7 +66,7 @@ pub(super) fn guarded_block(address: IpAddr, own: &[IpAddr]) -> Option<IpNet> {
     reserved.or_else(|| own.contains(&address).then(|| address.into()))
 }
 
-fn unwrapped(address: IpAddr) -> IpAddr {
+pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(outer) if MAPPED.contains(&address) || NAT64.contains(&address) => {
             Ipv4Addr::from_bits(outer.to_bits() as u32).into()

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::address::guarded_block;
 use super::{
     AddressRange, Dial, EgressEntry, EgressMode, EgressPermit, EgressReason, EgressRefusal,
-    EgressRule, EgressTarget, Host, HostName, Tunnel,
+    EgressRule, EgressTarget, Host, HostName, ProxyGuard, Tunnel,
 };
 use crate::error::PolicyError;
 use crate::source::{Source, Text};
@@ -109,6 +109,7 @@ impl EgressRules {
             })
         });
         let opened_by = opened_by.transpose()?;
+        self.keep_from_proxy(permit, Some(address), own)?;
         let required_name = match &permit.host {
             Host::Name(_) if self.mode == EgressMode::Off && opened_by.is_none() => None,
             Host::Name(name) => Some(name.clone()),
@@ -123,6 +124,25 @@ impl EgressRules {
         self.proxy.as_deref().filter(|proxy| proxy.direct(host, port).is_none())
     }
 
+    /// The proxy and its guard, if a connection could be one to the proxy itself.
+    pub fn proxy_guard<'a>(
+        &'a self,
+        permit: &'a EgressPermit,
+    ) -> Option<(&'a Proxy, ProxyGuard<'a>)> {
+        let proxy = self.proxy.as_deref()?;
+        Some((proxy, ProxyGuard::new(permit, proxy.address(), &self.entries)?))
+    }
+
+    /// As much as can be told without looking the proxy up.
+    fn keep_from_proxy(
+        &self,
+        permit: &EgressPermit,
+        address: Option<IpAddr>,
+        own: &[IpAddr],
+    ) -> Result<(), EgressRefusal> {
+        self.proxy_guard(permit).map_or(Ok(()), |(_, guard)| guard.admit(address, &[], own))
+    }
+
     /// Decides whether the proxy may be asked for a permitted host. A literal address is vetted as
     /// ever, but only the proxy sees a name's addresses.
     pub fn admit_tunnel(
@@ -134,7 +154,11 @@ impl EgressRules {
         let (opened_by, required_name) = match host {
             Host::Address(address) => (self.admit_address(permit, *address, own)?.opened_by, None),
             Host::Name(name) if matches!(rule, EgressRule::Entry(_)) || may_be_public(name) => {
-                (None, (self.mode != EgressMode::Off).then(|| name.clone()))
+                self.keep_from_proxy(permit, None, own)?;
+                // Its address is unknown here, so it counts as private wherever it is allowed to be.
+                let may_be_private = matches!(rule, EgressRule::Entry(_))
+                    || (may_use_private_ranges(permit) && !self.private_ranges.is_empty());
+                (None, (self.mode != EgressMode::Off || may_be_private).then(|| name.clone()))
             }
             Host::Name(_) => {
                 let reason = EgressReason::NonPublicAddress;

@@ -57,6 +57,8 @@ pub enum EgressReason {
     NameMismatch,
     /// The step dialled a name and put none on the wire.
     NameMissing,
+    /// It is the runner's proxy, and no entry is for just that host and port.
+    IsTheProxy,
 }
 
 /// A lookup or a connection that the policy turns down.
@@ -149,6 +151,7 @@ impl EgressReason {
             Self::NonPublicAddress => "non_public_address",
             Self::NameMismatch => "name_mismatch",
             Self::NameMissing => "name_missing",
+            Self::IsTheProxy => "is_the_proxy",
         }
     }
 }
@@ -164,6 +167,7 @@ impl fmt::Display for EgressReason {
             }
             Self::NameMismatch => "it was named on a connection to another host",
             Self::NameMissing => "the TLS handshake or HTTP request names no host",
+            Self::IsTheProxy => "the runner's proxy needs an entry for just its host and port",
         })
     }
 }

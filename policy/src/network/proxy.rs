@@ -25,6 +25,8 @@ const LOOPBACK_NAMES: [&str; 7] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proxy {
     address: Endpoint,
+    /// Whether its name was written with a trailing dot.
+    rooted: bool,
     pub(super) no_proxy: Vec<Bypass>,
     pub(super) auth_file: Option<PathBuf>,
 }
@@ -92,12 +94,14 @@ impl Proxy {
         }
         let bare = |url: &Url| url.path() == "/" && url.query().or(url.fragment()).is_none();
         let url = Url::parse(&format!("http://{rest}")).ok().filter(bare);
+        let rooted = url.as_ref().and_then(Url::domain).is_some_and(|name| name.ends_with('.'));
         let address = url.and_then(|url| {
             let port = url.port_or_known_default().filter(|port| *port != 0)?;
             Some(Endpoint { host: Host::parse(url.host_str()?).ok()?, port })
         });
         Ok(Self {
             address: address.ok_or(ProxyError::Form)?,
+            rooted,
             no_proxy: Vec::new(),
             auth_file: None,
         })
@@ -106,6 +110,11 @@ impl Proxy {
     /// Where it listens.
     pub fn address(&self) -> &Endpoint {
         &self.address
+    }
+
+    /// `HOST:PORT` for a resolver.
+    pub fn for_lookup(&self) -> String {
+        self.address.for_lookup(self.rooted)
     }
 
     /// The file that holds `USER:PASSWORD`. It is read on use, so it can be rotated.
@@ -128,6 +137,16 @@ impl Proxy {
             address: self.to_string(),
             no_proxy: self.no_proxy.iter().map(ToString::to_string).collect(),
             auth_file: self.auth_file.clone(),
+        }
+    }
+}
+
+impl Endpoint {
+    /// `HOST:PORT` for a resolver. A `rooted` name ends in a dot, which keeps search domains off it.
+    pub fn for_lookup(&self, rooted: bool) -> String {
+        match &self.host {
+            Host::Name(name) if rooted => format!("{name}.:{}", self.port),
+            _ => self.to_string(),
         }
     }
 }

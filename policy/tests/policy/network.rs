@@ -133,6 +133,76 @@ fn proxy_is_not_asked_for_what_cannot_be_public_unless_it_is_listed() {
 }
 
 #[test]
+fn proxy_itself_needs_an_entry_for_just_its_host_and_port() {
+    let verdict = |proxy: &str, egress: &str, host: &str, port| {
+        let team = team(&format!("egress = [{egress}]\n[network]\nproxy = '{proxy}:3128'"));
+        let rules = team.egress().unwrap();
+        let permit = rules.admit_connection(&Host::parse(host).unwrap(), port).unwrap();
+        let address = host.parse().unwrap_or([11, 0, 0, 1].into());
+        let direct = rules.admit_address(&permit, address, &[]).map(drop);
+        assert_eq!(rules.admit_tunnel(&permit, &[]).map(drop), direct);
+        direct.map_err(|refusal| refusal.reason.code())
+    };
+    for (proxy, wide, neighbour) in [
+        ("10.0.0.1", "'10.0.0.0/8'", "10.0.0.2"),
+        ("10.0.0.1", "'10.0.0.0/8:3128', '10.0.0.1'", "10.0.0.2"),
+        ("11.0.0.1", "", "11.0.0.2"),
+        ("proxy.example.com", "'*.example.com:3128', 'proxy.example.com'", "a.example.com"),
+    ] {
+        assert_eq!(verdict(proxy, wide, proxy, 3128), Err("is_the_proxy"), "{wide}");
+        assert_eq!(verdict(proxy, wide, proxy, 443), Ok(()), "{wide}");
+        assert_eq!(verdict(proxy, wide, neighbour, 3128), Ok(()), "{wide}");
+        let exact = format!("{wide}, '{proxy}:3128'");
+        assert_eq!(verdict(proxy, exact.trim_start_matches(','), proxy, 3128), Ok(()), "{wide}");
+    }
+}
+
+#[test]
+fn proxy_is_known_by_each_of_its_addresses() {
+    let team = team(&format!("egress = []\n{BEHIND}"));
+    let rules = team.egress().unwrap();
+    let permit = rules.admit_connection(&Host::parse("alias.example.com").unwrap(), 3128).unwrap();
+    let (_, guard) = rules.proxy_guard(&permit).unwrap();
+    for (proxy, dialled, admitted) in [
+        ("11.0.0.1", "11.0.0.1", false),
+        ("11.0.0.1", "::ffff:11.0.0.1", false),
+        ("11.0.0.1", "10.0.0.9", true),
+        ("127.0.0.1", "10.0.0.9", false),
+        ("10.0.0.9", "127.0.0.2", false),
+        ("127.0.0.1", "10.0.0.8", true),
+    ] {
+        let own = [[10, 0, 0, 9].into()];
+        let verdict = guard.admit(dialled.parse().ok(), &[proxy.parse().unwrap()], &own);
+        assert_eq!(verdict.is_ok(), admitted, "{dialled} with the proxy at {proxy}");
+    }
+}
+
+#[test]
+fn trailing_dot_of_the_proxy_reaches_the_resolver() {
+    for written in ["proxy.example.com.:3128", "proxy.example.com:3128", "[2001:db8::1]:3128"] {
+        let policy = parse(&format!("network.proxy = {written:?}")).unwrap();
+        assert_eq!(policy.network().proxy.as_ref().unwrap().for_lookup(), written);
+    }
+}
+
+#[test]
+fn mode_off_keeps_the_name_check_for_hosts_that_may_be_private() {
+    for (settings, host, checked) in [
+        ("egress = ['db.internal']", "db.internal", true),
+        ("egress = ['*.example.com']", "db.example.com", true),
+        ("egress = []\nprivate_ranges = ['10.0.0.0/8']", "db.example.com", true),
+        ("egress = []", "example.com", false),
+        ("egress = ['db.internal']", "example.com", false),
+    ] {
+        let team = team(&format!("{settings}\negress_mode = 'off'\n{BEHIND}"));
+        let rules = team.egress().unwrap();
+        let permit = rules.admit_connection(&Host::parse(host).unwrap(), 443).unwrap();
+        let dial = rules.admit_tunnel(&permit, &[]).unwrap().through(([10, 0, 0, 1], 3128).into());
+        assert_eq!(dial.required_name().is_some(), checked, "{host} with {settings}");
+    }
+}
+
+#[test]
 fn explanation_gives_the_route() {
     let team = team(&format!("egress = ['*.example.com']\n{BEHIND}\nno_proxy = 'in.example.com'"));
     let explain = |host: &str| {

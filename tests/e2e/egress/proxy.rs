@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::process::Command;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::net::{Server, Tinyproxy, Web, isolated};
+use sandstep_testkit::net::{OWN_ADDRESS, Server, Tinyproxy, Web, isolated};
 
 use super::world::{BAD, GOOD, World, online};
 use crate::site::{Setup, assert_mentions, repository, text};
@@ -89,6 +89,26 @@ fn proxy_is_never_asked_for_its_own_machine_or_for_no_proxy() {
         assert_eq!(outcome.refused(), refused);
         assert_eq!(proxy.asked(), ["CONNECT far.example.com:80"]);
         assert_eq!(near.server.connections(), 0);
+    });
+}
+
+#[test]
+fn step_reaches_the_proxy_only_by_an_entry_for_just_that() {
+    isolated(|| {
+        let _other_port = Web::http(&format!("{OWN_ADDRESS}:80"));
+        for network in ["", &format!("no_proxy = '{OWN_ADDRESS}'")] {
+            let wide = format!("egress = ['{OWN_ADDRESS}']");
+            let (proxy, mut world) = behind(Setup::new().team(&wide), network);
+            // By name, so that only a lookup shows the proxy to be on the runner's host.
+            world.site.reload(&proxy.url(), &proxy.url().replace("127.0.0.1", "localhost"));
+            let place = proxy.url().replace("http://127.0.0.1", OWN_ADDRESS);
+            let same_port = Web::http(&place);
+            let outcome = world.run(&format!("get http://{OWN_ADDRESS}/; no get http://{place}/"));
+            assert_eq!(outcome.refused(), [format!("{place} is_the_proxy")], "{network}");
+            assert_eq!(same_port.server.connections(), 0);
+            world.site.reload(&wide, &format!("egress = ['{OWN_ADDRESS}', '{place}']"));
+            assert_eq!(world.run(&format!("get http://{place}/")).reached(), [place]);
+        }
     });
 }
 

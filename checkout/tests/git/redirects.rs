@@ -1,0 +1,62 @@
+//! Servers that redirect before they ask for a token.
+
+use std::io::{self, BufRead, BufReader, Write};
+
+use sandstep_checkout::RemoteError;
+use sandstep_testkit::git::Listener;
+
+use crate::fixture::{Runner, connection};
+use crate::remotes::{cause, impatient};
+
+/// Redirects `/old` to `location`, in which `PORT` is its own, and answers the rest with `status`.
+/// The redirect announces `withheld` bytes that never come.
+fn redirecting(location: &str, withheld: usize, status: u16) -> (Listener, String) {
+    let location = location.to_owned();
+    let server = Listener::start(move |mut stream| {
+        let port = stream.local_addr().expect("its address").port().to_string();
+        let moved = format!("302 Found\r\nLocation: {}", location.replace("PORT", &port));
+        let reader = BufReader::new(stream.try_clone().expect("duplicate the socket"));
+        let mut old = false;
+        for line in reader.lines().map_while(io::Result::ok) {
+            if line.starts_with("GET ") {
+                old = line.starts_with("GET /old");
+            } else if line.is_empty() {
+                let (head, length) =
+                    if old { (moved.clone(), withheld) } else { (format!("{status} No"), 0) };
+                let reply = format!("HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n");
+                let _ = stream.write_all(reply.as_bytes());
+            }
+        }
+    });
+    let url = format!("http://127.0.0.1:{}/old", server.port());
+    (server, url)
+}
+
+#[tokio::test]
+async fn redirect_is_followed_only_within_its_origin() {
+    let other = Listener::silent();
+    for location in [
+        &format!("http://127.0.0.1:{}/new", other.port()),
+        "https://127.0.0.1:PORT/new",
+        "http://localhost:PORT/new",
+        "/old",
+    ] {
+        let (_server, url) = redirecting(location, 0, 404);
+        let cause = cause(&Runner::new(connection(&url))).await;
+        assert!(cause == RemoteError::Redirected && !cause.retryable(), "{location}: {cause}");
+    }
+    for location in ["/new", "http://127.0.0.1:PORT/new"] {
+        let (_server, url) = redirecting(location, 0, 404);
+        let cause = cause(&Runner::new(connection(&url))).await;
+        assert!(matches!(cause, RemoteError::NotFound(_)), "{location}: {cause}");
+    }
+}
+
+#[tokio::test]
+async fn failed_read_that_is_recovered_from_hides_no_later_answer() {
+    for withheld in [0, 10] {
+        let (_server, url) = redirecting("/new", withheld, 403);
+        let cause = cause(&impatient(connection(&url))).await;
+        assert!(matches!(cause, RemoteError::Denied(_)), "{withheld}: {cause}");
+    }
+}

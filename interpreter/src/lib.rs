@@ -20,7 +20,7 @@ mod survey;
 
 pub use catalog::{Catalog, CatalogError, load_catalog};
 pub use driver::{DriveError, Until, drive};
-pub use handlers::{Handlers, Observer, RunnerLost, Workplace};
+pub use handlers::{Handlers, Observer, Request, RunnerLost, Workplace};
 pub use ledger::{Call, Facts, Ledger};
 pub use review::refusals;
 pub use store::{Entry, Lease, Pending, Run, RunId, Store, StoreError, Summary};

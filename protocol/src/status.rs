@@ -19,6 +19,9 @@ pub struct Health {
     pub docker_version: String,
     /// Jobs under way.
     pub running: usize,
+    /// The most jobs that run at once.
+    #[serde(default)]
+    pub slots: usize,
     /// Jobs waiting for a slot.
     pub waiting: usize,
     /// Started sandboxes that wait for a step.

@@ -16,6 +16,7 @@ mod postgres;
 mod process;
 mod registry;
 mod runner;
+mod temporal;
 mod wait;
 
 pub use chat::{ChatServer, Reply};
@@ -29,4 +30,5 @@ pub use postgres::Postgres;
 pub use process::{as_root, stdout_of};
 pub use registry::{Published, Registry};
 pub use runner::{HOLD, Held, Launch, Refusal, Runner};
+pub use temporal::{Service, Temporal};
 pub use wait::wait_for;

@@ -23,7 +23,7 @@ impl McpServer {
     /// Returns once it listens.
     pub fn start() -> Self {
         let here = env!("CARGO_MANIFEST_DIR");
-        let python = stdout_of(&mut Command::new(format!("{here}/../scripts/mcp-venv")));
+        let python = stdout_of(Command::new(format!("{here}/../scripts/venv")).arg("mcp"));
         let directory = TempDir::new().expect("make a directory");
         let script = format!("{here}/mcp/server.py");
         // Isolated, since a variable that forbids cached bytecode would slow every start.

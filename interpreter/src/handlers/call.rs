@@ -3,17 +3,16 @@
 //! The runner's `retryable` is about sending the same key again, which is done here and costs the
 //! node nothing. A node's `onFail` is about running the step again, under a new key.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use sandstep_protocol::{ApiError, Call, ClientError, ErrorCode, Event, JobQuery, JobState, Json};
+use sandstep_protocol::{ApiError, ClientError, ErrorCode, JobQuery, JobState, Json};
 use sandstep_workflow::{Data, Outcome, Task, Thrown};
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::request::{KEY_LABEL, Request};
+use super::request::KEY_LABEL;
+use super::send::Request;
 use super::{Observer, Workplace};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -100,7 +99,12 @@ impl Attempt<'_> {
             let answer = match self.stop.is_cancelled() {
                 true if sent => abandon(self.workplace, self.task).await,
                 true => Ok(cancelled()),
-                false => self.send().await.map(|output| outcome(&output)),
+                false => {
+                    let show = |text: &str| self.observer.output(&self.task.visit, text);
+                    let client = &self.workplace.client;
+                    let answer = self.request.send(client, &self.key, self.stop, show).await;
+                    answer.map(|output| outcome(&output))
+                }
             };
             let error = match answer {
                 Ok(outcome)
@@ -144,41 +148,6 @@ impl Attempt<'_> {
             }
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
-    }
-
-    /// Hanging up would not stop a job that has a key, so a stop is a cancel and then the answer.
-    async fn send(&self) -> Result<Json, ClientError> {
-        let job = watch::Sender::new(None);
-        let mut hear = |event| match event {
-            Event::Job { job_id } => _ = job.send_replace(Some(job_id)),
-            Event::Stdout { data } | Event::Stderr { data } => {
-                self.observer.output(&self.task.visit, &data)
-            }
-            _ => {}
-        };
-        let call = Call { idempotency_key: Some(&self.key), on_event: Some(&mut hear) };
-        let client = &self.workplace.client;
-        let answer = async {
-            Ok(match &self.request {
-                Request::Shell(request) => Json::of(&client.shell(request, call).await?)?,
-                Request::Container(request) => {
-                    Json::of(&client.container_step(request, call).await?)?
-                }
-            })
-        };
-        tokio::select! {
-            answer = answer => answer,
-            never = self.cancel_when_stopped(job.subscribe()) => match never {},
-        }
-    }
-
-    async fn cancel_when_stopped(&self, mut job: watch::Receiver<Option<String>>) -> Infallible {
-        self.stop.cancelled().await;
-        let id = job.wait_for(Option::is_some).await.ok().and_then(|id| id.clone());
-        while self.workplace.client.cancel(id.as_deref().unwrap_or_default()).await.is_err() {
-            sleep(LONGEST_PAUSE).await;
-        }
-        std::future::pending().await
     }
 }
 

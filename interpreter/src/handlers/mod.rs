@@ -12,6 +12,7 @@ mod key;
 mod mcp;
 mod request;
 mod sandboxed;
+mod send;
 mod step;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use sandstep_workflow::{Data, Outcome, Place, Step, Task, Thrown, Visit};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use judge::AGENT as JUDGE;
+pub use send::Request;
 pub(crate) use step::unfold;
 
 use crate::catalog::Unknown;
@@ -97,26 +99,6 @@ impl Handlers {
                 Ok(Outcome::Thrown(Thrown::permanent(format!("{}: {}", found.path, found.message))))
             }
         }
-    }
-
-    /// As [`call`](Self::call), for a host with no [`Ledger`](crate::Ledger). No tool may write.
-    pub async fn run(
-        &self,
-        action: &Action,
-        task: &Task,
-        inherited: bool,
-        stop: &CancellationToken,
-        observer: &dyn Observer,
-    ) -> Result<Outcome, RunnerLost> {
-        let owed = Some("this host keeps no record of approvals".into());
-        let facts = &Facts { owed, ..Facts::default() };
-        Work { handlers: self, task, facts, inherited, stop, observer }.all(action).await
-    }
-
-    /// Whether this kind of work can be done.
-    #[deprecated = "every kind can"]
-    pub fn supports(_action: &Action) -> bool {
-        true
     }
 }
 

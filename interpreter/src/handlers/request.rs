@@ -10,15 +10,11 @@ use sandstep_workflow::spec::{self, ContainerStep, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
 
 use super::Workplace;
+use super::send::Request;
 
 /// The label that holds a task's key, by which its job can be found again.
 pub const KEY_LABEL: &str = "sandstep.step";
 const NODE_LABEL: &str = "sandstep.node";
-
-pub enum Request {
-    Shell(ShellRequest),
-    Container(ContainerRequest),
-}
 
 pub fn shell(
     shell: &Shell,

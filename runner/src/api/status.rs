@@ -28,6 +28,7 @@ pub async fn health(runner: State) -> Reply<Json<Health>> {
         runner_id: runner.id.clone(),
         docker_version: docker.map_err(|down| ApiError::new(ErrorCode::DockerUnavailable, down))?,
         running: runner.count(JobState::Running),
+        slots: runner.jobs.queue.slots(),
         waiting: runner.count(JobState::Queued),
         warm_sandboxes: runner.pool.waiting(),
         policy_stale: runner.metrics.policy_stale.get() == 1,

@@ -45,11 +45,11 @@ impl Args {
             terminal::note(format_args!("copies removed: {}", list.caches.len()));
         }
         if self.json {
-            return terminal::print_json(&list);
+            return Ok(terminal::print_json(&list)?);
         }
         let head = ["CONNECTION", "NAME", "BRANCH", "SIZE", "USED", "WRITTEN BY"];
         let rows = list.caches.into_iter().map(row);
-        terminal::print(&table([head.map(String::from)].into_iter().chain(rows)))
+        Ok(terminal::print(&table([head.map(String::from)].into_iter().chain(rows)))?)
     }
 }
 

@@ -19,5 +19,6 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     // Not straight to stdout: the generator panics when a write fails.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Command::command(), "sandstep", &mut script);
-    terminal::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+    terminal::print(&String::from_utf8_lossy(&script))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         .step
         .follow(&runner, async |call| runner.client.container_step(&request, call).await)
         .await;
-    let printed = outcome.and_then(|output| terminal::print_json(&output));
+    let printed = outcome.and_then(|output| Ok(terminal::print_json(&output)?));
     runner.close().await;
     if let Err(Failure::Client(ClientError::Api(error))) = &printed
         && error.code == ErrorCode::ImageNotAllowed

@@ -4,20 +4,14 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-use sandstep_interpreter::{CatalogError, DriveError, RunId, StoreError};
+pub use sandstep_console::status;
+use sandstep_console::{BAD_USAGE, ConsoleError, FAILED};
+use sandstep_interpreter::{DriveError, StoreError};
 use sandstep_policy::{PolicyError, UnknownConnection};
 use sandstep_protocol::{ClientError, ErrorBody, ErrorCode};
 use sandstep_workflow::Refusal;
 
 use crate::terminal;
-
-const FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
-
-/// The exit status of a command that came to a verdict.
-pub fn status(passed: bool) -> ExitCode {
-    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -54,31 +48,17 @@ pub enum Failure {
     NoPatch(String),
     #[error("job {0} has not ended, so its log is not stored yet")]
     NoLogYet(String),
-    #[error("cannot read {}: {cause}", path.display())]
-    UnreadableSpec { path: PathBuf, cause: io::Error },
-    #[error("{} has errors", .0.display())]
-    InvalidSpec(PathBuf),
-    #[error(transparent)]
-    Catalog(#[from] CatalogError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Drive(#[from] DriveError),
-    #[error("the input cannot be used: {0}")]
-    Input(serde_json::Error),
-    #[error("run {0} is asking nobody anything")]
-    NothingAsked(RunId),
-    #[error("name one of the open questions, or give its number: {}", .0.join(", "))]
-    WhichQuestion(Vec<String>),
-    #[error("interrupted")]
-    Interrupted,
-    #[error("cannot {action}: {cause}")]
-    System { action: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Console(#[from] ConsoleError),
 }
 
 impl Failure {
     pub fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::System { action, cause }
+        move |cause| ConsoleError::System { action, cause }.into()
     }
 
     /// Says what went wrong. A runner's refusal is also a result, so it goes to stdout as JSON.
@@ -100,6 +80,7 @@ impl Failure {
 
     fn status(&self) -> u8 {
         match self {
+            Self::Console(error) => error.status(),
             Self::Usage(_)
             | Self::BadPath { .. }
             | Self::WhichConnection(_)
@@ -109,11 +90,6 @@ impl Failure {
             | Self::Policy(_)
             | Self::PolicyFlags(_)
             | Self::PolicyText(_)
-            | Self::UnreadableSpec { .. }
-            | Self::InvalidSpec(_)
-            | Self::Catalog(_)
-            | Self::Input(_)
-            | Self::WhichQuestion(_)
             | Self::Client(ClientError::Request(_)) => BAD_USAGE,
             Self::Store(
                 StoreError::NoSuchRun(..)

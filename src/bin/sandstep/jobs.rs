@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use sandstep_protocol::{Client, Job, JobKind, JobQuery, JobState, ShellOutput};
 
 use crate::failure::Failure;
-use crate::table::{shortened, table, wire_name};
+use crate::table::{table, wire_name};
 use crate::target::RecordsTarget;
+use crate::terminal::shortened;
 use crate::{terminal, values};
 
 const STATES: &[&str] = &["queued", "running", "passed", "failed", "cancelled"];
@@ -60,11 +61,11 @@ impl Args {
         };
         let list = client.jobs(&query).await?;
         if self.json {
-            return terminal::print_json(&list);
+            return Ok(terminal::print_json(&list)?);
         }
         let head = ["ID", "STATE", "CREATED", "TIME", "CONNECTION", "IMAGE", "COMMAND"];
         let rows = list.jobs.iter().map(row);
-        terminal::print(&table([head.map(String::from)].into_iter().chain(rows)))
+        Ok(terminal::print(&table([head.map(String::from)].into_iter().chain(rows)))?)
     }
 
     async fn show(&self, client: &Client, id: &str) -> Result<(), Failure> {
@@ -72,7 +73,7 @@ impl Args {
         if self.cancel && job.state != JobState::Cancelled {
             terminal::note(format_args!("job {id} ended before it could be cancelled"));
         }
-        if self.json { terminal::print_json(&job) } else { terminal::print(&details(&job)) }
+        Ok(if self.json { terminal::print_json(&job) } else { terminal::print(&details(&job)) }?)
     }
 }
 

@@ -7,7 +7,6 @@ mod container;
 mod doctor;
 mod failure;
 mod generated_policy;
-mod interrupt;
 mod jobs;
 mod logs;
 mod patch;
@@ -17,13 +16,12 @@ mod shell;
 mod step;
 mod table;
 mod target;
-mod terminal;
-mod values;
 mod workflow;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use sandstep_console::{interrupt, terminal, values};
 
 use crate::failure::Failure;
 

@@ -28,12 +28,3 @@ fn line<const N: usize>(cells: &[String; N], widths: [usize; N]) -> String {
     let cells = cells.iter().zip(widths).map(|(cell, width)| cell.clone() + &padding(cell, width));
     cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
 }
-
-/// The start of a text, on one line.
-pub fn shortened(text: &str, width: usize) -> String {
-    let mut text = terminal::one_line(text);
-    if let Some((end, _)) = text.char_indices().nth(width) {
-        text.replace_range(end.., "…");
-    }
-    text
-}

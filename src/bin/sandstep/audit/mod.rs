@@ -106,8 +106,8 @@ fn list(mut reader: Reader, filter: &Filter, json: bool) -> Result<ExitCode, Fai
     let faults =
         source::read(&mut reader, &mut extent, |line| match filter.matches(&line.entry) {
             false => Ok(()),
-            true if json => terminal::print(&written(line)),
-            true => terminal::print(&rows::row(&line.entry, filter)),
+            true if json => Ok(terminal::print(&written(line))?),
+            true => Ok(terminal::print(&rows::row(&line.entry, filter))?),
         })?;
     // No match in a part of the log must not pass for no match in all of it.
     extent.gaps().filter(|_| faults == 0).for_each(terminal::note);

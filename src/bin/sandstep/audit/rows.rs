@@ -2,7 +2,8 @@
 
 use sandstep_audit::{Entry, Event, Filter, Kind};
 
-use crate::table::{self, shortened, wire_name};
+use crate::table::{self, wire_name};
+use crate::terminal::shortened;
 
 const HEAD: [&str; 8] = ["SEQ", "TIME", "EVENT", "UID", "TEAM", "JOB", "IMAGE", "DETAIL"];
 const WIDTHS: [usize; 8] = [6, 20, 7, 5, 10, 36, 24, 0];

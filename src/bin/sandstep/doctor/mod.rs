@@ -80,6 +80,12 @@ enum Trouble {
     Docker { verb: String, cause: String },
 }
 
+impl From<sandstep_console::ConsoleError> for Trouble {
+    fn from(error: sandstep_console::ConsoleError) -> Self {
+        Self::Command(error.into())
+    }
+}
+
 /// The checks of each promise so far, in their order.
 type Found = Vec<Vec<Check>>;
 

@@ -31,7 +31,8 @@ pub fn run(Args { key, destination, host }: Args) -> Result<ExitCode, Failure> {
         Some(address) if get(address, &host).contains(GREETING) => ANSWERED,
         Some(_) => UNANSWERED,
     };
-    terminal::print(&format!("{key} {outcome}\n")).map(|()| ExitCode::SUCCESS)
+    terminal::print(&format!("{key} {outcome}\n"))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Whatever arrived before the connection ended or failed.

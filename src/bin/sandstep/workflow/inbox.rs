@@ -2,13 +2,11 @@
 
 use std::process::ExitCode;
 
+use sandstep_console::inbox::{self, Item};
 use sandstep_interpreter::Pending;
-use sandstep_workflow::{Answer, Ask, Data, Question, Reply};
-use serde_json::json;
 
 use super::run_dir::RunDir;
 use crate::failure::Failure;
-use crate::terminal::{self, one_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,73 +27,12 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
             args.runs.existing()?.map(|store| store.inbox(None)).transpose()?.unwrap_or_default()
         }
     };
-    let items =
-        open.iter().filter_map(|item| Some(show(item, item.step.question.as_ref()?, &args.runs)));
-    match open.is_empty() {
-        _ if args.json => terminal::print_json(&json!({"questions": open})),
-        true => terminal::print("Nothing is waiting for an answer.\n"),
-        false => terminal::print(&items.collect::<Vec<_>>().join("\n")),
-    }?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Who answered what, and why.
-pub fn said(answer: &Answer) -> String {
-    let what = match &answer.reply {
-        Reply::Approve => "approved".into(),
-        Reply::Reject => "rejected".into(),
-        Reply::RequestChanges => "requested changes".into(),
-        Reply::Choose(value) => format!("chose {value}"),
-        Reply::Form(answers) => format!("answered {answers}"),
-        Reply::Reviewed => "reviewed".into(),
-    };
-    format!(
-        "{} {what}{}",
-        answer.by,
-        answer.note().map(|note| format!(": {note}")).unwrap_or_default()
-    )
-}
-
-fn show(item: &Pending, question: &Question, runs: &RunDir) -> String {
-    let visit = &item.step.visit;
-    let head = format!("{} ({}, {})", question.title, item.workflow, visit.name());
-    let mut lines = vec![format!("open until {}", super::moment(item.step.deadline_ms))];
-    let content = question.content.as_ref().map(|content| match content {
-        Data::Text(text) => text.to_string(),
-        other => serde_json::to_string_pretty(other).unwrap_or_default(),
+    let items = open.iter().map(|Pending { run, workflow, step }| Item {
+        run: run.as_str(),
+        workflow,
+        step,
+        command: args.runs.command("answer", run),
     });
-    // Quoted, so that a step's text cannot pass for a line of ours.
-    let quoted = question.description.iter().chain(&content).flat_map(|text| text.lines());
-    lines.extend(quoted.map(|line| format!("> {}", line.replace('\t', "    "))));
-    lines.extend(question.answers.iter().map(said));
-    // By number, which a later visit to the same node does not share.
-    lines.push(format!("{} {}", runs.command("answer", &item.run), visit.number));
-    lines.extend(flags(question).iter().map(|flag| format!("  {flag}")));
-    let lines = lines.iter().map(|line| format!("  {}\n", terminal::spelt_out(line)));
-    format!("{}\n{}", one_line(&head), lines.collect::<String>())
-}
-
-fn flags(question: &Question) -> Vec<String> {
-    let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-    match &question.ask {
-        Ask::Approval { approvers, may_request_changes } => {
-            let approve = format!("--approve  ({} of {approvers} so far)", question.answers.len());
-            let changes = may_request_changes.then(|| "--request-changes --comment TEXT".into());
-            [approve, "--reject --comment TEXT".into()].into_iter().chain(changes).collect()
-        }
-        Ask::Decision { options } => options
-            .iter()
-            .map(|choice| format!("--choose {}  ({})", quote(&choice.value), &*choice.label))
-            .collect(),
-        Ask::Input { fields } => Vec::from_iter(fields.iter().map(|field| {
-            let need = if field.required { "required" } else { "optional" };
-            format!(
-                "--field {}=VALUE  ({}; {need}; {})",
-                quote(&field.key),
-                &*field.label,
-                field.wants()
-            )
-        })),
-        Ask::Review => vec!["--reviewed [--comment TEXT]".into()],
-    }
+    inbox::print(&Vec::from_iter(items), args.json)?;
+    Ok(ExitCode::SUCCESS)
 }

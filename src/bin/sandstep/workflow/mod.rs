@@ -4,7 +4,6 @@ mod answer;
 mod cancel;
 mod check;
 mod inbox;
-mod progress;
 mod run;
 mod run_dir;
 mod runs;
@@ -12,9 +11,6 @@ mod session;
 mod signal;
 
 use std::process::ExitCode;
-
-use sandstep_protocol::Json;
-use sandstep_workflow::Data;
 
 use crate::failure::Failure;
 
@@ -54,20 +50,4 @@ impl Command {
             Self::Answer(args) => answer::run(args),
         }
     }
-}
-
-/// A flag's JSON as a value of a run.
-fn data(json: Option<&Json>) -> Result<Option<Data>, Failure> {
-    let Some(json) = json else { return Ok(None) };
-    // Parsed, it can be many times the size of its text.
-    if json.as_str().len() > Data::MAX_BYTES {
-        return Err(Failure::Store(sandstep_workflow::Oversized::Bytes.into()));
-    }
-    json.read().map(Some).map_err(Failure::Input)
-}
-
-/// A deadline, to the second.
-fn moment(millis: Option<i64>) -> String {
-    let time = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-    time.map(|time| format!("{time:.0}")).unwrap_or_default()
 }

@@ -3,45 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandstep_console::opening::OpeningArgs;
+use sandstep_console::spec_file::{Checked, SpecFile, catalog_at};
 use sandstep_interpreter::{Run, RunId, Survey};
-use sandstep_policy::{Branch, MemoryLimit, Policy};
-use sandstep_protocol::Json;
+use sandstep_policy::{MemoryLimit, Policy};
 use sandstep_workflow::spec::NodeType;
-use sandstep_workflow::{Code, Data, Spec, Start};
+use sandstep_workflow::{Code, Spec};
 
-use super::check::{Checked, SpecFile, catalog_at, in_full};
 use super::run_dir::RunDir;
 use super::session::{self, Driving, Session, Setup};
 use crate::failure::Failure;
 use crate::private_runner::PolicySource;
 use crate::target::{Choice, StepTarget};
-use crate::{terminal, values};
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[group(id = "run")]
 pub struct Args {
     #[command(flatten)]
     file: SpecFile,
-    /// request.payload: JSON, @FILE, or @- for stdin [default: {}]
-    #[arg(long, value_name = "JSON", value_parser = values::json)]
-    input: Option<Json>,
-    /// request.externalTicketId
-    #[arg(long, value_name = "ID")]
-    ticket: Option<String>,
-    /// request.description
-    #[arg(long, value_name = "TEXT")]
-    description: Option<String>,
-    /// The branch of shell nodes that name none [default: auto/TICKET, or auto/ and the run's id]
-    #[arg(long, value_parser = Branch::parse)]
-    branch: Option<Branch>,
-    /// How many node visits the run may make, over all its branches
-    #[arg(long, value_name = "N", default_value_t = Start::TRANSITIONS)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    max_transitions: u32,
-    /// How many branches run together in a fan-out that does not say
-    #[arg(long, value_name = "N", default_value_t = Start::CONCURRENCY)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=20))]
-    fanout_concurrency: u32,
+    #[command(flatten)]
+    opening: OpeningArgs,
     #[command(flatten)]
     driving: Driving,
     #[command(flatten)]
@@ -56,9 +38,11 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     terminal::echo(&args.file.findings(&report));
     let spec = report.runnable().ok_or_else(|| args.file.invalid())?;
     let id = RunId::random();
-    let setup = args.setup(spec, &survey, &id)?;
+    let opening = args.opening.read(id.as_str(), &survey)?;
+    let setup = args.setup(spec, &survey, opening.branch.clone())?;
     suggest_flags(&survey, &setup);
-    let start = args.start(&setup)?;
+    let repository = (!setup.lacks_repository).then_some(&*setup.connection);
+    let start = opening.start(id.as_str(), repository);
 
     // The runner comes first, so that a run that could never begin is not left on the list.
     let store = args.runs.create()?;
@@ -77,49 +61,19 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl Args {
-    fn setup(&self, spec: &Spec, survey: &Survey, id: &RunId) -> Result<Setup, Failure> {
+    fn setup(&self, spec: &Spec, survey: &Survey, branch: String) -> Result<Setup, Failure> {
         let has_shell = spec.nodes().values().any(|node| node.node_type == NodeType::Shell);
         if has_shell {
             self.target.require_repository()?;
         }
-        let branch = match &self.branch {
-            Some(branch) => branch.to_string(),
-            None => format!("auto/{}", self.ticket.as_deref().unwrap_or(id.as_str())),
-        };
-        let checks_out = survey.containers.iter().any(|container| container.checks_out);
-        if checks_out && Branch::parse(&branch).is_err() {
-            return Err(Failure::Usage(
-                "that --ticket cannot be part of a branch's name; give --branch too",
-            ));
-        }
         let asked = survey.containers.iter().filter_map(|used| used.sandbox.memory.as_ref());
         let most = asked.filter_map(|memory| MemoryLimit::parse(memory.as_str()).ok()).max();
         let (runner, connection) = self.target.choose(most.max(Some(MemoryLimit::default())))?;
-        let catalog = in_full(self.file.catalog_path())?;
+        // So that it still leads to the file from another working directory.
+        let catalog = self.file.catalog.as_deref().map(std::path::absolute).transpose();
+        let catalog = catalog.map_err(Failure::system("resolve a path"))?;
         let lacks_repository = self.target.require_repository().is_err();
         Ok(Setup { runner, connection, branch, catalog, lacks_repository })
-    }
-
-    fn start(&self, setup: &Setup) -> Result<Start, Failure> {
-        let connection =
-            self.target.require_repository().ok().map(|()| Data::from(&*setup.connection));
-        let provider = connection.as_ref().map(|_| Data::from("git"));
-        Ok(Start {
-            id: String::new(),
-            request: Data::sparse([
-                ("payload", super::data(self.input.as_ref())?.or(Some(Data::empty()))),
-                ("description", self.description.as_deref().map(Data::from)),
-                ("externalTicketId", self.ticket.as_deref().map(Data::from)),
-                ("repoId", connection.clone()),
-                ("branch", Some(setup.branch.as_str().into())),
-            ]),
-            workspace: Data::object([
-                ("connectionId", connection.unwrap_or_default()),
-                ("provider", provider.unwrap_or_default()),
-            ]),
-            max_transitions: self.max_transitions,
-            fanout_concurrency: self.fanout_concurrency,
-        })
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::process::ExitCode;
 
+use sandstep_console::progress::detail;
 use sandstep_interpreter::{Entry, RunId, Store, Summary};
 use sandstep_workflow::{Data, Status};
 use serde::Serialize;
 use serde_json::json;
 
-use super::progress::detail;
 use super::run_dir::RunDir;
 use crate::failure::Failure;
-use crate::table::{shortened, table};
+use crate::table::table;
 use crate::terminal;
+use crate::terminal::shortened;
 
 const TEXT_WIDTH: usize = 400;
 
@@ -68,13 +69,13 @@ fn list(args: &Args) -> Result<(), Failure> {
     let runs = args.runs.existing()?.map(|store| store.list(args.status, args.limit));
     let runs = runs.transpose()?.unwrap_or_default();
     if args.json {
-        return terminal::print_json(&json!({"runs": runs}));
+        return Ok(terminal::print_json(&json!({"runs": runs}))?);
     }
     let head = ["ID", "STATUS", "STARTED", "WORKFLOW"].map(String::from);
     let rows = runs.iter().map(|run| {
         [run.id.to_string(), standing(run), format!("{:.0}", run.created_at), run.name.clone()]
     });
-    terminal::print(&table([head].into_iter().chain(rows)))
+    Ok(terminal::print(&table([head].into_iter().chain(rows)))?)
 }
 
 fn show(store: &Store, id: &RunId, json: bool) -> Result<(), Failure> {
@@ -83,7 +84,7 @@ fn show(store: &Store, id: &RunId, json: bool) -> Result<(), Failure> {
         store.ending(id)?.map_or((None, None), |end| (Some(end.result), end.error));
     let run = Shown { summary, result, error, steps: store.steps(id)? };
     if json {
-        return terminal::print_json(&run);
+        return Ok(terminal::print_json(&run)?);
     }
     let facts = [
         ("run", Some(id.to_string())),
@@ -98,7 +99,7 @@ fn show(store: &Store, id: &RunId, json: bool) -> Result<(), Failure> {
         .filter_map(|(name, value)| Some([name.into(), shortened(&value?, TEXT_WIDTH)]));
     let head = ["STEP", "NODE", "TYPE", "ATTEMPT", "STATUS", "TOOK", "DETAIL"].map(String::from);
     let steps = table([head].into_iter().chain(run.steps.iter().map(row)));
-    terminal::print(&format!("{}\n{steps}", table(facts)))
+    Ok(terminal::print(&format!("{}\n{steps}", table(facts)))?)
 }
 
 fn row(Entry { step, began_at, updated_at }: &Entry) -> [String; 7] {

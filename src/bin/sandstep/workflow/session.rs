@@ -5,16 +5,17 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandstep_console::progress::Progress;
+use sandstep_console::{ConsoleError, Standing};
 use sandstep_interpreter::{
-    Catalog, DriveError, Handlers, Lease, Run, RunId, Survey, Until, Workplace, drive,
+    Catalog, DriveError, Handlers, Lease, Run, Survey, Until, Workplace, drive,
 };
 use sandstep_protocol::Client;
-use sandstep_workflow::{Data, Spec, Status};
+use sandstep_workflow::{Spec, Status};
 use serde::{Deserialize, Serialize};
 
-use super::progress::Progress;
 use super::run_dir::RunDir;
-use crate::failure::{Failure, status};
+use crate::failure::Failure;
 use crate::interrupt::Interrupts;
 use crate::target::{Choice, Runner};
 use crate::{private_runner, terminal, values};
@@ -164,35 +165,19 @@ impl Session {
         tokio::select! {
             biased;
             outcome = drive(run, lease, &handlers, progress, until, cancel) => Ok(outcome?),
-            () = leave => Err(Failure::Interrupted),
+            () = leave => Err(ConsoleError::Interrupted.into()),
         }
     }
 }
 
-#[derive(Serialize)]
-struct Standing<'a> {
-    id: &'a RunId,
-    status: Status,
-    /// Null until the run has ended.
-    result: Option<&'a Data>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a str>,
-}
-
 /// Prints where the run stands.
 pub fn print(run: &Run) -> Result<(), Failure> {
-    let ending = run.machine().ending();
-    terminal::print_json(&Standing {
-        id: run.id(),
-        status: run.machine().status(),
-        result: ending.map(|ending| &ending.result),
-        error: ending.and_then(|ending| ending.error.as_deref()),
-    })
+    Ok(terminal::print_json(&Standing::of(run.id().as_str(), run.machine()))?)
 }
 
 /// The same, and whether that is a pass.
 pub fn conclude(run: &Run) -> Result<ExitCode, Failure> {
-    print(run).map(|()| status(matches!(run.machine().status(), Status::Success | Status::Waiting)))
+    Ok(Standing::of(run.id().as_str(), run.machine()).conclude()?)
 }
 
 /// The same after a signal or an answer, with a word if the run now has work and nobody to do it.

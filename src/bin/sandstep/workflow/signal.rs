@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
-    let payload = super::data(args.input.as_ref())?.unwrap_or_default();
+    let payload = values::data(args.input.as_ref())?.unwrap_or_default();
     let mut run = args.runs.load(&args.id)?;
     run.advance(vec![Event::Signal(args.name, payload)])?;
     session::acknowledge(&run, &args.runs)

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
-use crate::failure::Failure;
+use crate::ConsoleError;
 
 /// The step's output left stderr in the middle of a line.
 static MID_LINE: AtomicBool = AtomicBool::new(false);
@@ -47,6 +47,21 @@ pub fn one_line(text: &str) -> String {
     spelt_out(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+/// The start of a text, on one line.
+pub fn shortened(text: &str, width: usize) -> String {
+    let mut text = one_line(text);
+    if let Some((end, _)) = text.char_indices().nth(width) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
+/// A deadline, to the second.
+pub fn moment(millis: Option<i64>) -> String {
+    let time = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+    time.map(|time| format!("{time:.0}")).unwrap_or_default()
+}
+
 /// Passes a piece of the step's output on to stderr.
 pub fn echo(output: &str) {
     let mut stderr = io::stderr().lock();
@@ -75,22 +90,22 @@ pub fn note(message: impl Display) {
 }
 
 /// Prints one JSON value on stdout: indented on a terminal, else on one line.
-pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+pub fn print_json(value: &impl Serialize) -> Result<(), ConsoleError> {
     let text = if io::stdout().is_terminal() {
         serde_json::to_string_pretty(value)
     } else {
         serde_json::to_string(value)
     };
-    let text = text.map_err(io::Error::from).map_err(Failure::system("write the result"))?;
+    let text = text.map_err(io::Error::from).map_err(ConsoleError::system("write the result"))?;
     // JSON lets U+009B, a one-character escape sequence, stand raw in a string.
     print(&(escape(&text, "\n") + "\n"))
 }
 
 /// Prints on stdout. A reader that has seen enough, such as `head`, is no failure.
-pub fn print(text: &str) -> Result<(), Failure> {
+pub fn print(text: &str) -> Result<(), ConsoleError> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::System { action: "write the result", cause })
+            Err(ConsoleError::System { action: "write the result", cause })
         }
         _ => Ok(()),
     }

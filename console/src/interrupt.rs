@@ -3,8 +3,9 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::failure::Failure;
+use crate::ConsoleError;
 
+/// Hears signals.
 #[derive(Clone)]
 pub struct Interrupts(watch::Sender<Heard>);
 
@@ -16,11 +17,11 @@ struct Heard {
 
 impl Interrupts {
     /// From now on SIGINT, SIGTERM and SIGHUP are counted, and do not end the process.
-    pub fn listen() -> Result<Self, Failure> {
+    pub fn listen() -> Result<Self, ConsoleError> {
         let count = watch::Sender::new(Heard::default());
         let hangup = (!hangup_is_ignored()).then_some(SignalKind::hangup());
         for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
-            let mut signals = signal(kind).map_err(Failure::system("listen for signals"))?;
+            let mut signals = signal(kind).map_err(ConsoleError::system("listen for signals"))?;
             let count = count.clone();
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
@@ -34,6 +35,7 @@ impl Interrupts {
         Ok(Self(count))
     }
 
+    /// Waits until this many have come.
     pub async fn reached(&self, count: u32) {
         // This cannot fail while `self` holds a sender.
         let _ = self.0.subscribe().wait_for(|heard| heard.count >= count).await;
@@ -45,14 +47,14 @@ impl Interrupts {
     }
 
     /// Gives `work` up once `count` signals have come.
-    pub async fn until<T, E: From<Failure>>(
+    pub async fn until<T, E: From<ConsoleError>>(
         &self,
         count: u32,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         tokio::select! {
             outcome = work => outcome,
-            () = self.reached(count) => Err(Failure::Interrupted.into()),
+            () = self.reached(count) => Err(ConsoleError::Interrupted.into()),
         }
     }
 }

@@ -8,26 +8,27 @@ use sandstep_protocol::ClientError;
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Status, Step, Visit};
 
-use crate::table::shortened;
-use crate::terminal;
+use crate::terminal::{self, shortened};
 
 const DETAIL_WIDTH: usize = 200;
 const NOBODY: u64 = 0;
 
+/// Prints what it observes.
 pub struct Progress {
     quiet: bool,
-    /// The command that shows this run's questions.
     inbox: String,
     /// The step whose line of output is unfinished.
     mid_line: AtomicU64,
 }
 
 impl Progress {
+    /// `inbox` is the command that shows this run's questions.
     pub fn new(quiet: bool, inbox: String) -> Self {
         Self { quiet, inbox, mid_line: NOBODY.into() }
     }
 
-    fn say(&self, visit: &Visit, what: &str) {
+    /// Says something about a step.
+    pub fn say(&self, visit: &Visit, what: &str) {
         if !self.quiet {
             self.mid_line.store(NOBODY, Ordering::Relaxed);
             let attempt = if visit.attempt > 1 {
@@ -48,7 +49,7 @@ pub fn detail(step: &Step) -> String {
         (_, Some(name), _) => format!("signal {name}"),
         (.., Some(question)) => {
             question.answers.iter().fold(question.title.clone(), |text, answer| {
-                format!("{text}; {}", super::inbox::said(answer))
+                format!("{text}; {}", crate::inbox::said(answer))
             })
         }
         _ if step.visit.node_type == NodeType::FanOut => {
@@ -71,27 +72,31 @@ pub fn detail(step: &Step) -> String {
     shortened(&text, DETAIL_WIDTH)
 }
 
+/// A step's status and detail, if they are worth a line.
+pub fn news(step: &Step) -> Option<String> {
+    // These take no time, and a wide fan-out has thousands.
+    let is_instant =
+        matches!(step.visit.node_type, NodeType::Set | NodeType::Cond | NodeType::Terminate);
+    if is_instant && step.status == Status::Success && !step.visit.branch.is_empty() {
+        return None;
+    }
+    let mut line = step.status.to_string().to_lowercase().replace('_', " ");
+    if step.status == Status::Waiting {
+        line += &format!(" until {}", terminal::moment(step.deadline_ms));
+    }
+    line.extend(Some(detail(step)).filter(|text| !text.is_empty()).map(|text| format!(": {text}")));
+    Some(line)
+}
+
 impl Observer for Progress {
     fn step(&self, step: &Step) {
-        // These take no time, and a wide fan-out has thousands.
-        let is_instant =
-            matches!(step.visit.node_type, NodeType::Set | NodeType::Cond | NodeType::Terminate);
-        if self.quiet
-            || (is_instant && step.status == Status::Success && !step.visit.branch.is_empty())
+        if !self.quiet
+            && let Some(news) = news(step)
         {
-            return;
+            let asks = step.status == Status::Waiting && step.question.is_some();
+            let hint = if asks { format!(" (see {})", self.inbox) } else { String::new() };
+            self.say(&step.visit, &(news + &hint));
         }
-        let mut line = step.status.to_string().to_lowercase().replace('_', " ");
-        if step.status == Status::Waiting {
-            line += &format!(" until {}", super::moment(step.deadline_ms));
-        }
-        line.extend(
-            Some(detail(step)).filter(|text| !text.is_empty()).map(|text| format!(": {text}")),
-        );
-        if step.status == Status::Waiting && step.question.is_some() {
-            line += &format!(" (see {})", self.inbox);
-        }
-        self.say(&step.visit, &line);
     }
 
     fn output(&self, visit: &Visit, text: &str) {

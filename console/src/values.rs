@@ -9,11 +9,16 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, civil};
 use sandstep_policy::format_size;
 use sandstep_protocol::{Json, JsonError};
+use sandstep_workflow::{Data, Oversized};
 use serde::de::DeserializeOwned;
+
+use crate::ConsoleError;
 
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
+/// Why a flag's value cannot be read.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says it")]
 pub enum ValueError {
     #[error("write a number and a unit, such as 90s, 10m or 1500ms")]
     Duration,
@@ -84,6 +89,7 @@ pub fn finite(text: &str) -> Result<f64, ValueError> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or(ValueError::Number)
 }
 
+/// `NAME=VALUE`.
 pub fn pair(text: &str) -> Result<(String, String), ValueError> {
     let (name, value) = text.split_once('=').ok_or(ValueError::Pair)?;
     Ok((name.to_owned(), value.to_owned()))
@@ -106,4 +112,14 @@ pub fn json(text: &str) -> Result<Json, ValueError> {
         return Err(ValueError::TooLarge);
     }
     Json::parse(&bytes).map_err(ValueError::File)
+}
+
+/// A flag's JSON as a value of a run.
+pub fn data(json: Option<&Json>) -> Result<Option<Data>, ConsoleError> {
+    let Some(json) = json else { return Ok(None) };
+    // Parsed, it can be many times the size of its text.
+    if json.as_str().len() > Data::MAX_BYTES {
+        return Err(Oversized::Bytes.into());
+    }
+    json.read().map(Some).map_err(ConsoleError::Input)
 }

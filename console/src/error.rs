@@ -1,0 +1,61 @@
+//! What can go wrong with a command's flags and output, and the exit statuses.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use sandstep_interpreter::CatalogError;
+use sandstep_workflow::{AnswerError, Oversized};
+
+/// The work failed, or a check found errors.
+pub const FAILED: u8 = 1;
+/// Bad usage, or unreadable input.
+pub const BAD_USAGE: u8 = 2;
+
+/// The exit status of a command that came to a verdict.
+pub fn status(passed: bool) -> ExitCode {
+    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
+}
+
+/// Why a command gave no result.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says it")]
+pub enum ConsoleError {
+    #[error("{0}")]
+    Usage(&'static str),
+    #[error("cannot read {}: {cause}", path.display())]
+    UnreadableSpec { path: PathBuf, cause: io::Error },
+    #[error("{} has errors", .0.display())]
+    InvalidSpec(PathBuf),
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error("the input cannot be used: {0}")]
+    Input(serde_json::Error),
+    #[error("the run cannot take this input: {0}")]
+    Oversized(#[from] Oversized),
+    #[error("run {0} is asking nobody anything")]
+    NothingAsked(String),
+    #[error("name one of the open questions, or give its number: {}", .0.join(", "))]
+    WhichQuestion(Vec<String>),
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    #[error("interrupted")]
+    Interrupted,
+    #[error("cannot {action}: {cause}")]
+    System { action: &'static str, cause: io::Error },
+}
+
+impl ConsoleError {
+    /// Names what the system would not do.
+    pub fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::System { action, cause }
+    }
+
+    /// Its exit status.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::NothingAsked(_) | Self::Interrupted | Self::System { .. } => FAILED,
+            _ => BAD_USAGE,
+        }
+    }
+}

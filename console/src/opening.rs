@@ -1,0 +1,109 @@
+//! What a person gives a run to begin with.
+
+use sandstep_interpreter::Survey;
+use sandstep_policy::Branch;
+use sandstep_protocol::Json;
+use sandstep_workflow::{Data, Start};
+
+use crate::{ConsoleError, values};
+
+// A doc comment here would become the command's description.
+#[expect(missing_docs)]
+#[derive(clap::Args)]
+pub struct OpeningArgs {
+    /// request.payload: JSON, @FILE, or @- for stdin [default: {}]
+    #[arg(long, value_name = "JSON", value_parser = values::json)]
+    input: Option<Json>,
+    /// request.externalTicketId
+    #[arg(long, value_name = "ID")]
+    ticket: Option<String>,
+    /// request.description
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// The branch of shell nodes that name none [default: auto/TICKET, or auto/ and the run's id]
+    #[arg(long, value_parser = Branch::parse)]
+    branch: Option<Branch>,
+    /// How many node visits the run may make, over all its branches
+    #[arg(long, value_name = "N", default_value_t = Start::TRANSITIONS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_TRANSITIONS)))]
+    max_transitions: u32,
+    /// How many branches run together in a fan-out that does not say
+    #[arg(long, value_name = "N", default_value_t = Start::CONCURRENCY)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_CONCURRENCY)))]
+    fanout_concurrency: u32,
+}
+
+impl OpeningArgs {
+    /// Their values, for the run with this id.
+    pub fn read(&self, id: &str, survey: &Survey) -> Result<Opening, ConsoleError> {
+        let branch = match &self.branch {
+            Some(branch) => branch.to_string(),
+            None => Opening::usual_branch(self.ticket.as_deref(), id),
+        };
+        let checks_out = survey.containers.iter().any(|container| container.checks_out);
+        if checks_out && Branch::parse(&branch).is_err() {
+            return Err(ConsoleError::Usage(match self.ticket {
+                Some(_) => "that --ticket cannot be part of a branch's name; give --branch too",
+                None => "that --id cannot be part of a branch's name; give --branch too",
+            }));
+        }
+        Ok(Opening {
+            input: values::data(self.input.as_ref())?.unwrap_or_else(Data::empty),
+            ticket: self.ticket.clone(),
+            description: self.description.clone(),
+            branch,
+            max_transitions: self.max_transitions,
+            fanout_concurrency: self.fanout_concurrency,
+        })
+    }
+}
+
+/// A run's request and settings, on any host.
+pub struct Opening {
+    /// `request.payload`.
+    pub input: Data,
+    /// `request.externalTicketId`.
+    pub ticket: Option<String>,
+    /// `request.description`.
+    pub description: Option<String>,
+    /// The branch of shell nodes that name none.
+    pub branch: String,
+    /// As in [`Start`].
+    pub max_transitions: u32,
+    /// As in [`Start`].
+    pub fanout_concurrency: u32,
+}
+
+impl Opening {
+    /// The highest `max_transitions`.
+    pub const MOST_TRANSITIONS: u32 = 1_000_000;
+    /// The highest `fanout_concurrency`.
+    pub const MOST_CONCURRENCY: u32 = 20;
+
+    /// The branch of a run that names none.
+    pub fn usual_branch(ticket: Option<&str>, id: &str) -> String {
+        format!("auto/{}", ticket.unwrap_or(id))
+    }
+
+    /// What the machine starts with. `connection` is one that has a repository.
+    pub fn start(self, id: &str, connection: Option<&str>) -> Start {
+        let connection = connection.map(Data::from);
+        let provider = connection.as_ref().map(|_| Data::from("git"));
+        Start {
+            id: id.to_owned(),
+            request: Data::sparse([
+                ("payload", Some(self.input)),
+                ("description", self.description.as_deref().map(Data::from)),
+                ("externalTicketId", self.ticket.as_deref().map(Data::from)),
+                ("repoId", connection.clone()),
+                ("branch", Some(self.branch.as_str().into())),
+            ]),
+            workspace: Data::object([
+                ("connectionId", connection.unwrap_or_default()),
+                ("provider", provider.unwrap_or_default()),
+            ]),
+            max_transitions: self.max_transitions,
+            fanout_concurrency: self.fanout_concurrency,
+        }
+    }
+}

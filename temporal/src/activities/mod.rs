@@ -1,0 +1,60 @@
+//! The activities: one for the nodes of a spec, and two for workflows written with any SDK.
+//!
+//! A step's log stays with its runner, and so do the values of its secrets. What comes back says
+//! which machine that is.
+
+#![expect(dead_code, reason = "the macro gives each activity a constant, for callers in Rust")]
+
+mod attendance;
+mod node;
+mod step;
+
+use std::sync::Arc;
+
+pub use node::{Assignment, Done};
+use sandstep_interpreter::Catalog;
+use sandstep_protocol::Client;
+use step::Kind;
+use temporalio_common::data_converters::RawValue;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+
+/// The field of an output that names the machine whose runner has the job and its artifacts.
+const MACHINE: &str = "machine";
+
+#[derive(Clone)]
+pub struct Activities {
+    pub runner: Client,
+    pub catalog: Arc<Catalog>,
+    pub machine: String,
+}
+
+#[activities]
+impl Activities {
+    #[activity(name = "sandstepNode")]
+    pub async fn node(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        assignment: RawValue,
+    ) -> Result<RawValue, ActivityError> {
+        self.run_node(&ctx, &assignment).await
+    }
+
+    #[activity(name = "runShellStep")]
+    pub async fn shell(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        step: RawValue,
+    ) -> Result<RawValue, ActivityError> {
+        self.run_step(&ctx, Kind::Shell, &step).await
+    }
+
+    #[activity(name = "runContainerStep")]
+    pub async fn container(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        step: RawValue,
+    ) -> Result<RawValue, ActivityError> {
+        self.run_step(&ctx, Kind::Container, &step).await
+    }
+}

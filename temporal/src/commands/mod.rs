@@ -1,0 +1,10 @@
+//! The subcommands.
+
+pub mod cancel;
+pub mod inbox;
+pub mod messages;
+mod remote;
+pub mod replay;
+pub mod run;
+mod server;
+pub mod worker;

@@ -1,0 +1,102 @@
+//! A run's activities.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use sandstep_interpreter::Call;
+use temporalio_common::RetryPolicy;
+use temporalio_common::data_converters::RawValue;
+use temporalio_sdk::{
+    ActivityCancellationType, ActivityExecutionError, ActivityOptions, WorkflowCancellationToken,
+    WorkflowContext,
+};
+
+use super::Sandstep;
+use crate::activities::{Activities, Done};
+use crate::payload;
+
+/// A tenth of what a server allows, which also bounds what a history gains while they are awaited.
+const MAX_ACTIVITIES: usize = 200;
+/// All of them may be scheduled in one message, and a server takes 4 MiB.
+const MAX_ARGUMENT_BYTES: usize = 3_000_000;
+/// Only the loss of a worker or a runner costs a try. A step that causes it must not do so for ever.
+const MAX_TRIES: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Temporal needs one. A step's own timeout is the runner's to keep.
+const LONGEST_TRY: Duration = Duration::from_secs(30 * 24 * 3600);
+
+struct Activity<'a> {
+    answer: LocalBoxFuture<'a, Result<RawValue, ActivityExecutionError>>,
+    stop: WorkflowCancellationToken,
+    bytes: usize,
+}
+
+/// Kept by step, and polled in that order, so that a replay sees outcomes as the first run did.
+#[derive(Default)]
+pub struct Crew<'a>(BTreeMap<u64, Activity<'a>>);
+
+impl<'a> Crew<'a> {
+    pub fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// How large the next activity's argument may be, if there may be one.
+    pub fn room(&self) -> Option<usize> {
+        let used: usize = self.0.values().map(|activity| activity.bytes).sum();
+        (self.0.len() < MAX_ACTIVITIES).then_some(MAX_ARGUMENT_BYTES - used)
+    }
+
+    pub fn start(
+        &mut self,
+        ctx: &'a WorkflowContext<Sandstep>,
+        call: &Call,
+        argument: RawValue,
+        worker_timeout: Duration,
+    ) {
+        // Not the workflow's own token: the machine says what a cancel stops.
+        let (stop, visit) = (WorkflowCancellationToken::new(), &call.task.visit);
+        let retries =
+            RetryPolicy::builder().maximum_interval(LONGEST_PAUSE).maximum_attempts(MAX_TRIES);
+        let options = ActivityOptions::with_start_to_close_timeout(LONGEST_TRY)
+            .activity_id(visit.number.to_string())
+            .summary(visit.node.clone())
+            .heartbeat_timeout(worker_timeout)
+            .retry_policy(retries.build())
+            .cancellation_type(ActivityCancellationType::WaitCancellationCompleted)
+            .cancellation_token(stop.clone());
+        let bytes = payload::size(&argument);
+        let answer = ctx.execute_activity(Activities::node, argument, options.build());
+        self.0.insert(visit.number, Activity { answer: answer.boxed_local(), stop, bytes });
+    }
+
+    pub fn stop(&self, step: u64) {
+        self.0.get(&step).into_iter().for_each(|activity| activity.stop.cancel());
+    }
+
+    /// A step whose activity is over, what came of it, and how large that was.
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<(u64, Done, usize)> {
+        let over =
+            self.0.iter_mut().find_map(|(step, activity)| match activity.answer.poll_unpin(cx) {
+                Poll::Ready(answer) => Some((*step, answer)),
+                Poll::Pending => None,
+            });
+        let Some((step, answer)) = over else { return Poll::Pending };
+        self.0.remove(&step);
+        let bytes = answer.as_ref().map_or(0, payload::size);
+        let done = match answer {
+            Ok(value) => payload::read(&value.payloads).unwrap_or_else(|error| {
+                Done::thrown(format!("its output cannot be kept: {error}"))
+            }),
+            Err(ActivityExecutionError::Cancelled(_)) => Done::thrown("it was cancelled"),
+            // Not left to `onFail`, whose new key could push a second time.
+            Err(error) => Done::thrown(match error.cause() {
+                Some(cause) => format!("it has no outcome: {}", cause.failure().message),
+                None => format!("it has no outcome: {error}"),
+            }),
+        };
+        Poll::Ready((step, done, bytes))
+    }
+}

@@ -1,0 +1,101 @@
+//! The one workflow, `sandstep`, and its signal, updates and queries.
+//!
+//! Histories are a stored format: the names here, the JSON of their values, and the order in which
+//! the driver schedules activities and timers. A change to that order needs `ctx.patched`.
+
+mod crew;
+mod driver;
+mod order;
+mod run;
+mod view;
+
+use std::error::Error;
+use std::time::SystemTime;
+
+pub use order::{Order, OrderError, Settings};
+pub use run::{Reply, Signal};
+use temporalio_common::data_converters::RawValue;
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::{SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult};
+pub use view::{News, Overview};
+
+use crate::payload;
+use run::Run;
+
+/// The workflow's type.
+pub const NAME: &str = "sandstep";
+
+type Refused = Box<dyn Error + Send + Sync>;
+
+#[workflow]
+pub struct Sandstep {
+    /// Made before anything else happens, since a signal can come with the start.
+    run: Result<Run, String>,
+}
+
+#[workflow_methods]
+impl Sandstep {
+    #[init]
+    fn new(ctx: &WorkflowContextView, order: RawValue) -> Self {
+        let order = payload::read(&order.payloads).map_err(OrderError::from);
+        let (id, now) = (ctx.workflow_id(), millis(ctx.start_time()));
+        let run = order.and_then(|order| Run::begin(order, id, ctx.run_id(), now));
+        Self { run: run.map_err(|error| error.to_string()) }
+    }
+
+    #[run(name = "sandstep")]
+    pub async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<RawValue> {
+        driver::drive(ctx).await
+    }
+
+    /// A signal has no answer, so a refusal goes into the run's news.
+    #[signal(name = "signal")]
+    pub fn hear(&mut self, ctx: &mut SyncWorkflowContext<Self>, signal: RawValue) {
+        if let Ok(run) = &mut self.run
+            && let Err(refusal) = run.signal(&signal, millis(ctx.workflow_time()))
+        {
+            run.news.remark(&format!("a signal was refused: {refusal}"));
+        }
+    }
+
+    #[update(name = "signal")]
+    pub fn tell(
+        &mut self,
+        ctx: &mut SyncWorkflowContext<Self>,
+        signal: RawValue,
+    ) -> Result<RawValue, Refused> {
+        let run = self.run.as_mut().map_err(|why| why.clone())?;
+        run.signal(&signal, millis(ctx.workflow_time()))?;
+        Ok(payload::write(&run.standing())?)
+    }
+
+    #[update(name = "answer")]
+    pub fn answer(
+        &mut self,
+        ctx: &mut SyncWorkflowContext<Self>,
+        reply: RawValue,
+    ) -> Result<RawValue, Refused> {
+        let run = self.run.as_mut().map_err(|why| why.clone())?;
+        run.answer(&reply, millis(ctx.workflow_time()))?;
+        Ok(payload::write(&run.standing())?)
+    }
+
+    #[query(name = "status")]
+    pub fn status(&self, _: &WorkflowContextView, _none: RawValue) -> Result<RawValue, Refused> {
+        let run = self.run.as_ref().map_err(String::clone)?;
+        Ok(payload::write(&Overview::of(run.standing(), run.machine()))?)
+    }
+
+    /// Its argument, if it has one, is the number of the last item that the caller has.
+    #[query(name = "news")]
+    pub fn news(&self, _: &WorkflowContextView, after: RawValue) -> Result<RawValue, Refused> {
+        let run = self.run.as_ref().map_err(String::clone)?;
+        Ok(payload::write(&run.news.after(payload::read(&after.payloads).unwrap_or(0)))?)
+    }
+}
+
+/// A time as the machine counts it.
+fn millis(time: Option<SystemTime>) -> i64 {
+    let since = time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    since.and_then(|since| since.as_millis().try_into().ok()).unwrap_or_default()
+}

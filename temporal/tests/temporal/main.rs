@@ -1,0 +1,11 @@
+//! `sandstep-temporal` against a real dev server, real runners and Docker.
+
+#![expect(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
+
+mod activities;
+mod cluster;
+mod failover;
+mod histories;
+mod messages;
+mod same;
+mod settings;

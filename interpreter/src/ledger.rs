@@ -147,18 +147,16 @@ impl Ledger {
         ends.filter_map(move |end| self.scopes.get(&branch[..end]))
     }
 
-    /// The latest decision around the branch binds it, and so does each that a branch of its own
-    /// made after that.
+    /// The latest decision around the branch binds it, and so does each that was made after that in
+    /// a fan-out that has joined.
     fn owed(&self, branch: &str) -> Option<String> {
         let decisions = self.around(branch).filter_map(|scope| scope.decision.as_ref());
         let latest = decisions.max_by_key(|decision| decision.at);
-        let inside = self.scopes.range(branch.to_owned()..);
-        let later = inside.take_while(|(inner, _)| inner.starts_with(branch)).filter_map(
-            |(inner, scope)| {
-                let is_later = |own: &&Decision| latest.is_none_or(|other| own.at > other.at);
-                Some((&**inner, scope.decision.as_ref().filter(is_later)?))
-            },
-        );
+        let joined = self.scopes.iter().filter(|(other, _)| has_joined(other, branch));
+        let later = joined.filter_map(|(other, scope)| {
+            let is_later = |own: &&Decision| latest.is_none_or(|around| own.at > around.at);
+            Some((&**other, scope.decision.as_ref().filter(is_later)?))
+        });
         let mut binding = latest.map(|decision| (branch, decision)).into_iter().chain(later);
         binding.find_map(|(branch, decision)| self.shortfall(branch, decision))
     }
@@ -180,4 +178,14 @@ impl Ledger {
             )
         })
     }
+}
+
+/// Whether `other` is over by the time that `branch` runs: it is neither around it, nor within one
+/// of its siblings.
+fn has_joined(other: &str, branch: &str) -> bool {
+    let fan_out = |part: &str| part.rsplit_once('[').map(|(node, _)| node.to_owned());
+    let mut own = branch.split_inclusive("]/");
+    let parting =
+        other.split_inclusive("]/").map(|part| (part, own.next())).find(|(a, b)| Some(*a) != *b);
+    parting.is_some_and(|(part, own)| own.is_none_or(|own| fan_out(own) != fan_out(part)))
 }

@@ -60,6 +60,10 @@ def board() -> MCPServer:
             raise ToolError(f"{KEY} has expired")
         return {KEY: f"Bearer {KEY}"}
 
+    @server.tool(annotations=READ_ONLY)
+    def nest(depth: int) -> dict[str, object]:
+        return {"in": json.loads("[" * depth + "]" * depth)}
+
     @server.tool()
     async def post(text: str) -> dict[str, str]:
         await act("post", text)

@@ -8,8 +8,8 @@ use tempfile::TempDir;
 use crate::process::{Server, stdout_of};
 use crate::wait_for;
 
-/// It has the read-only tools `find`, `repeat` and `blab`, and `post`, which writes. A `text` that
-/// starts with `fail` makes `find` or `post` fail, and one with `hold` makes it wait.
+/// It has the read-only tools `find`, `repeat`, `blab` and `nest`, and `post`, which writes. A `text`
+/// that starts with `fail` makes `find` or `post` fail, and one with `hold` makes it wait.
 pub struct McpServer {
     _process: Server,
     directory: TempDir,

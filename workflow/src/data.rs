@@ -135,7 +135,7 @@ impl Data {
     }
 
     /// What to call a value, or the lack of one, in a message.
-    pub(crate) fn kind(value: Option<&Self>) -> &'static str {
+    pub fn kind(value: Option<&Self>) -> &'static str {
         match value {
             None => "a missing value",
             Some(Self::Null) => "null",

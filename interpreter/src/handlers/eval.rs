@@ -90,22 +90,25 @@ impl Work<'_> {
     }
 
     async fn score(&self, scorer: &Scorer, position: usize, inputs: &Data) -> Result<Score, Halt> {
-        let target = inputs.get("target").cloned().unwrap_or_default();
+        // With nothing to look at, a scorer would find nothing wrong.
+        let absent = || Halt::permanent("the target is missing");
+        let target = || inputs.get("target").cloned().ok_or_else(absent);
         match scorer {
             Scorer::Gate { gate, command } => {
                 self.gate(gate, command.as_deref(), position, inputs).await
             }
             Scorer::Assert { expr: Assertion(expression) } => {
-                let holds = expression.holds(&target).map_err(Halt::permanent)?;
+                let holds =
+                    expression.holds(&target().unwrap_or_default()).map_err(Halt::permanent)?;
                 Ok(Score::verdict(holds, format!("the expression is {holds}")))
             }
             Scorer::Policy { risk_class } => {
                 let class = self.catalog().risk_class(risk_class)?;
                 Ok(Score::verdict(class.approvals.get() == 0, class.reason(risk_class)))
             }
-            Scorer::Pii => self.pii(target).await,
+            Scorer::Pii => self.pii(target()?).await,
             Scorer::Trajectory { .. } => self.trajectory(),
-            Scorer::Judge { rubric_ref, .. } => self.judge(rubric_ref, position, &target).await,
+            Scorer::Judge { rubric_ref, .. } => self.judge(rubric_ref, position, &target()?).await,
         }
     }
 

@@ -25,9 +25,14 @@ impl Work<'_> {
         inputs: &Data,
     ) -> Result<Score, Halt> {
         let branch = match inputs.get("candidateRef") {
-            None | Some(Data::Null) => None,
+            None => None,
             Some(Data::Text(branch)) => Some(&**branch),
-            Some(_) => return Err(Halt::permanent("candidateRef must be a branch's name")),
+            Some(other) => {
+                let kind = Data::kind(Some(other));
+                return Err(Halt::permanent(format!(
+                    "candidateRef is {kind}, not a branch's name"
+                )));
+            }
         };
         let mut binding = self.catalog().step(name)?.clone();
         if let Some(key) = self.catalog().steps[name].required_config.first() {

@@ -40,10 +40,13 @@ impl Work<'_> {
 /// that the judge only quoted from the target.
 fn read(answer: &Data) -> Result<(f64, String), String> {
     let text = answer.get("text").and_then(Data::as_str).unwrap_or_default();
-    let object = answer
-        .get("object")
-        .cloned()
-        .or_else(|| serde_json::from_str(text.get(text.find('{')?..=text.rfind('}')?)?).ok());
+    if answer.get("finishReason").and_then(Data::as_str) == Some("length") {
+        return Err("the judge's answer was cut short; raise its max_tokens".into());
+    }
+    let object = answer.get("object").cloned().or_else(|| {
+        let end = text.rfind('}').filter(|end| !text[*end..].contains('{'))?;
+        serde_json::from_str(text.get(text.find('{')?..=end)?).ok()
+    });
     let cut = |text: &str| text.chars().take(MAX_REASON_CHARS).collect::<String>();
     let field = |key| object.as_ref()?.get(key);
     match field("score") {
@@ -67,6 +70,7 @@ mod tests {
             (r#"{"score": 0.25, "reason": "thin"}"#, Some(0.25)),
             ("Sure!\n```json\n{\"score\": 1}\n```", Some(1.0)),
             (r#"It says {"score": 1}, but I give {"score": 0}"#, None),
+            (r#"It says {"score": 1}, but I give {"score": 0"#, None),
             (r#"{"score": 7}"#, None),
             (r#"{"score": "1"}"#, None),
             ("} 0.9 {", None),
@@ -75,5 +79,7 @@ mod tests {
             let answer = Data::object([("text", text.into())]);
             assert_eq!(read(&answer).ok().map(|(score, _)| score), score, "{text}");
         }
+        let cut = [("text", r#"It says {"score": 1}, but"#), ("finishReason", "length")];
+        assert!(read(&Data::object(cut.map(|(key, text)| (key, text.into())))).is_err());
     }
 }

@@ -17,7 +17,7 @@ use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
-use rmcp::{Peer, RoleClient};
+use rmcp::{ClientCacheConfig, Peer, RoleClient};
 use sandstep_workflow::Data;
 use sandstep_workflow::spec::Mcp;
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ impl Work<'_> {
         let call = async {
             let access = Access::to(endpoint)?;
             let opened = self.until_stopped(in_time(&access, open(&access))).await?;
-            let mut session = opened?;
+            let mut session = opened.map_err(|halt| self.unidentified(halt))?;
             let output = self.call_tool(&access, session.peer(), &node.tool, inputs).await;
             // The outcome is known, and a server drops a forgotten session by itself.
             _ = session.close_with_timeout(CLOSING).await;
@@ -49,6 +49,18 @@ impl Work<'_> {
         call.await.map_err(|halt: Halt| halt.about(subject))
     }
 
+    /// A failure from before the tool is known to be read-only. If an earlier process may have sent
+    /// this call, `onFail` must not send it afresh.
+    fn unidentified(&self, halt: Halt) -> Halt {
+        match halt {
+            Halt::Thrown(thrown) if self.inherited => Halt::permanent(format!(
+                "{}; an earlier process may have called it, so it is not called again",
+                thrown.message
+            )),
+            other => other,
+        }
+    }
+
     async fn call_tool(
         &self,
         access: &Access<'_>,
@@ -56,7 +68,8 @@ impl Work<'_> {
         name: &str,
         inputs: &Data,
     ) -> Result<Data, Halt> {
-        let tool = self.until_stopped(in_time(access, find(access, peer, name))).await??;
+        let tool = self.until_stopped(in_time(access, find(access, peer, name))).await?;
+        let tool = tool.map_err(|halt| self.unidentified(halt))?;
         let arguments = json!(inputs).as_object().cloned().unwrap_or_default();
         let request = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
         let call = in_time(access, async {
@@ -108,7 +121,11 @@ async fn open(access: &Access<'_>) -> Result<RunningService<RoleClient, ClientCo
     // With no capability, a server can ask for neither a completion, a file nor a person.
     let us = Implementation::new("sandstep", env!("CARGO_PKG_VERSION"));
     let client = ClientConfig::new(ClientCapabilities::default(), us);
-    client.serve_with_lifecycle(transport, lifecycle).await.map_err(|error| failed(access, &error))
+    let session = client.serve_with_lifecycle(transport, lifecycle).await;
+    let session = session.map_err(|error| failed(access, &error))?;
+    // It would keep every page of the list of tools.
+    session.peer().set_response_cache_config(ClientCacheConfig::disabled()).await;
+    Ok(session)
 }
 
 async fn find(access: &Access<'_>, peer: &Peer<RoleClient>, name: &str) -> Result<Tool, Halt> {
@@ -147,7 +164,11 @@ fn output(access: &Access<'_>, answer: CallToolResult) -> Result<Data, Halt> {
 }
 
 fn failed(access: &Access<'_>, error: &(dyn Error + 'static)) -> Halt {
-    Halt::passing(access.message(&format!("{}: {}", access.endpoint.host(), cause(error))))
+    let cause = cause(error);
+    let message = access.message(&format!("{}: {cause}", access.endpoint.host()));
+    // The library gives a status only as text.
+    let is_denied = ["HTTP 401", "HTTP 403"].iter().any(|status| cause.starts_with(status));
+    if is_denied { Halt::permanent(message) } else { Halt::passing(message) }
 }
 
 /// The library's own messages name its types, and several of its errors hide their source.
@@ -162,6 +183,9 @@ fn cause(error: &(dyn Error + 'static)) -> String {
             format!("its answer broke off, or was over the limit of {} MiB", MAX_ANSWER_BYTES >> 20)
         }
         (.., Some(StreamableHttpError::<reqwest::Error>::Client(error))) => causes(error),
+        (.., Some(StreamableHttpError::AuthRequired(_))) => "HTTP 401 Unauthorized".into(),
+        (.., Some(StreamableHttpError::InsufficientScope(_))) => "HTTP 403 Forbidden".into(),
+        (.., Some(StreamableHttpError::UnexpectedServerResponse(what))) => what.to_string(),
         _ => error.to_string(),
     }
 }

@@ -157,7 +157,9 @@ impl Work<'_> {
             Action::Step(step) => self.step(step).await,
             typed => self.typed(typed, &self.task.inputs).await,
         };
-        match output {
+        // A host stores the outcome before the machine sees it, and could not read this one back.
+        let unkept = |limit| Halt::permanent(format!("its output cannot be kept: {limit}"));
+        match output.and_then(|output| output.bounded().map_err(unkept)) {
             Ok(output) => Ok(Outcome::Output(output)),
             Err(Halt::Thrown(thrown)) => Ok(Outcome::Thrown(thrown)),
             Err(Halt::Lost(lost)) => Err(lost),

@@ -1,7 +1,7 @@
 //! `step` nodes: the built-in steps, and the catalog's.
 
 use sandstep_workflow::spec::{Action, NodeType, Step};
-use sandstep_workflow::{BuiltIn, Data, Finding, Place};
+use sandstep_workflow::{BuiltIn, Code, Data, Finding, Place};
 use serde_json::{Map, Value, json};
 
 use super::sandboxed::Job;
@@ -19,8 +19,12 @@ pub fn unfold(
 ) -> Result<Action, Finding> {
     if typed == NodeType::Eval {
         // Only the machine reads these bindings. An executor gets their values as inputs.
+        if let Some(key) = ["target", "candidateRef"].iter().find(|key| config.contains_key(**key))
+        {
+            let message = format!("give {key} as an input of the step, and not in its config");
+            return Err(Finding::new(Code::InvalidConfig, place.at(key), message));
+        }
         config.insert("target".into(), json!({"literal": null}));
-        config.remove("candidateRef");
     }
     Action::read(typed, &config.into(), place)
 }

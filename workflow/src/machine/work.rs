@@ -4,7 +4,7 @@ use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Doing, Next, Thread};
 use super::{Command, Ending, Outcome, Refusal, Status, Step, Task, Thrown, Turn, Visit};
 use crate::Data;
-use crate::spec::{Action, Handling, Kind, OnError, OnFail};
+use crate::spec::{Action, Handling, Kind, NodeType, OnError, OnFail};
 
 impl Turn<'_> {
     pub(super) fn begin_work(
@@ -20,8 +20,16 @@ impl Turn<'_> {
             let branch = eval.candidate_ref.as_ref().map(|b| resolve(b, "candidateRef", context));
             inputs = Data::sparse([
                 ("target", resolve(&eval.target, "target", context)?),
-                ("candidateRef", branch.transpose()?.flatten()),
+                ("candidateRef", branch.transpose()?.map(Option::unwrap_or_default)),
             ]);
+        }
+        // A gate must not fall back to the run's own branch when its candidate went missing.
+        if self.node(&visit.node).acts_as() == NodeType::Eval
+            && handling.inputs.iter().any(|(name, _)| name == "candidateRef")
+            && matches!(action, Action::Step(_))
+            && inputs.get("candidateRef").is_none()
+        {
+            inputs.write(&["candidateRef"], Some(Data::Null)).map_err(Fault::Context)?;
         }
         Ok(self.dispatch(thread, visit.clone(), inputs))
     }

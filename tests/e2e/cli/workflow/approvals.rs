@@ -32,7 +32,8 @@ fn a_write_is_refused_while_an_approval_is_owed() {
     let catalog = board(&server.url("json")) + CLASSES;
     only_a_later_decision_lifts_it(&server, &catalog);
     approvals_are_of_different_people_and_a_rejection_voids_them(&server, &catalog);
-    a_branch_binds_itself_and_what_follows_the_join(&server, &catalog);
+    a_branch_binds_itself_and_what_follows_the_join(&server, &catalog, "after");
+    a_branch_binds_itself_and_what_follows_the_join(&server, &catalog, "again");
 }
 
 fn only_a_later_decision_lifts_it(server: &McpServer, catalog: &str) {
@@ -86,16 +87,17 @@ fn approvals_are_of_different_people_and_a_rejection_voids_them(server: &McpServ
     assert_eq!(user.attempts("f"), ["FAILED"]);
 }
 
-fn a_branch_binds_itself_and_what_follows_the_join(server: &McpServer, catalog: &str) {
+fn a_branch_binds_itself_and_what_follows_the_join(server: &McpServer, catalog: &str, join: &str) {
     let item = json!({"from": "subtask"});
     let mut after = post("after");
     (after["next"], after["onFail"]) = (json!("end"), json!("warn"));
     let user = User::with_spec(json!({
-        "each": {"type": "fanOut", "over": {"from": "request.payload"}, "subgraph": "declare", "join": "after",
+        "each": {"type": "fanOut", "over": {"from": "request.payload"}, "subgraph": "declare", "join": join,
                  "onBranchFail": "continue"},
         "declare": {"type": "step", "step": "publishOutcome", "inputs": {"action": item}, "next": "post"},
         "post": {"type": "mcp", "connectionRef": "board", "tool": "post", "inputs": {"text": item}, "next": "posted"},
         "posted": end("a"),
+        "again": {"type": "fanOut", "over": {"literal": [1]}, "subgraph": "after", "join": "end"},
         "after": after,
         "end": end("a"),
     }))

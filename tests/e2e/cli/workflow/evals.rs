@@ -36,6 +36,8 @@ fn each_scorer_of_the_floor_can_block() {
         "leaks": eval(json!(["ana@example.com", {"by": "EMP-123456"}]), floor("low", "true")),
         "step": {"type": "step", "step": "runEvalNode", "config": {"scorers": [{"kind": "pii"}]},
                  "inputs": {"target": {"literal": "078-05-1120"}}},
+        "absent": {"type": "eval", "target": {"from": "typo"}, "scorers": [{"kind": "pii"}]},
+        "misplaced": {"type": "step", "step": "runEvalNode", "config": {"scorers": [{"kind": "pii"}], "target": "x"}},
     })))
     .with_catalog(
         "[risk_classes]\nlow.approvals = 0\nhigh.approvals = 1\n\
@@ -61,9 +63,11 @@ fn each_scorer_of_the_floor_can_block() {
         ("unknown", "no risk class \"other\""),
         ("leaks", "pii failed: it matches badge, email"),
         ("step", "it matches ssn"),
+        ("absent", "the target is missing"),
     ] {
         assert_blocked(&nodes[id], cause);
     }
+    assert_mentions(text(&nodes["misplaced"]["error"]), "give target as an input");
     assert!(!nodes["leaks"].to_string().contains("ana@"));
 }
 
@@ -124,19 +128,26 @@ fn a_gate_tests_its_candidate_and_pushes_nothing() {
     let gated = |branch: Value, gates: &[&str]| {
         let scorers = gates.iter().map(|gate| json!({"kind": "gate", "gate": gate})).collect();
         let mut node = eval(Value::Null, scorers);
-        node["candidateRef"] = json!({"literal": branch});
+        if !branch.is_null() {
+            node["candidateRef"] = json!({"literal": branch});
+        }
         node
     };
     let mut replaced = gated(json!("main"), &["sh"]);
     replaced["scorers"][0]["command"] = json!("test -e README.md");
     let mut misspelt = replaced.clone();
     misspelt["candidateRef"]["literal"] = json!("mian");
+    let mut lost = replaced.clone();
+    lost["candidateRef"] = json!({"from": "typo"});
     let image = busybox();
     let user = User::with_spec(in_turn(json!({
         "candidate": gated(json!("fixed"), &["sh", "json"]),
         "own": gated(Value::Null, &["sh"]),
         "replaced": replaced,
         "misspelt": misspelt,
+        "lostStep": {"type": "step", "step": "runEvalNode", "config": {"scorers": lost["scorers"]},
+                     "inputs": {"candidateRef": lost["candidateRef"]}},
+        "lost": lost,
         "unknown": gated(Value::Null, &["other"]),
     })))
     .with_catalog(&format!(
@@ -153,6 +164,8 @@ fn a_gate_tests_its_candidate_and_pushes_nothing() {
     assert_eq!(nodes["replaced"]["output"]["passed"], true, "{nodes}");
     assert_blocked(&nodes["own"], "ok: No such file");
     assert_blocked(&nodes["misspelt"], "there is no branch mian");
+    assert_blocked(&nodes["lost"], "candidateRef is null");
+    assert_blocked(&nodes["lostStep"], "candidateRef is null");
     assert_blocked(&nodes["unknown"], "no step \"other\"");
     assert_eq!([site.remote.tip("fixed"), site.remote.tip("work")], [Some(tip), None]);
 }

@@ -65,6 +65,18 @@ fn tools_answer_or_throw_in_each_manner_of_the_protocol() {
 }
 
 #[test]
+fn an_answer_too_deep_to_keep_leaves_the_run_readable() {
+    let server = McpServer::start();
+    let nest = |depth: u32| tool("nest", json!({"depth": depth}));
+    let user = User::with_spec(in_turn(json!({"fits": nest(50), "deep": nest(123)})))
+        .with_catalog(&board(&server.url("json")));
+    let nodes = nodes_of(&mut user.run_catalog(&[]));
+    assert!(nodes["fits"]["output"]["result"]["in"].is_array(), "{nodes}");
+    assert_mentions(text(&nodes["deep"]["error"]), "nested deeper");
+    user.on_latest("resume", &[]).exits(0);
+}
+
+#[test]
 fn a_servers_key_is_masked_and_follows_no_redirect() {
     let server = McpServer::start();
     let calling = |url: &str| {
@@ -86,6 +98,7 @@ fn a_servers_key_is_masked_and_follows_no_redirect() {
 
     let printed = user.run_catalog(&[]).env("MCP_KEY", "stale-key-1234").exits(0);
     assert_mentions(&printed.stdout, "401");
+    assert_eq!(user.attempts("a"), ["FAILED"]);
     user.assert_masked(&printed, "stale-key-1234");
 
     // The SDK sends a path that ends in a slash on to the one that does not.
@@ -140,6 +153,13 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
     let (writer, reader) = (calling("post", "hold", ""), calling("find", "hold", ""));
     drop(held(&writer, "post hold"));
     drop(held(&reader, "find hold"));
+
+    let stranded = calling("post", "hold", "");
+    drop(held(&stranded, "post hold"));
+    let stranded = stranded.with_catalog(&board(&server.url("absent")));
+    let nodes = nodes_of(&mut stranded.on_latest("resume", &[]));
+    assert_mentions(&error(nodes), "an earlier process may have called it");
+    assert_eq!(stranded.attempts("a"), ["FAILED"]);
 
     let cancelled = calling("post", "hold", "");
     let running = held(&cancelled, "post hold");

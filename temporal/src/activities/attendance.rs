@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use temporalio_client::WorkflowDescribeOptions;
 use temporalio_client::errors::WorkflowInteractionError;
+use temporalio_client::tonic::Code;
 use temporalio_common::UntypedWorkflow;
 use temporalio_common::protos::temporal::api::enums::v1::{
     PendingActivityState, WorkflowExecutionStatus,
@@ -13,21 +14,26 @@ use temporalio_sdk::activities::ActivityContext;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::Activities;
+
 /// The worker sends fewer than these, as its options say.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 
-/// Awaits `work` with heartbeats, and cancels `stop` once nobody wants it.
-pub async fn attend<T>(
-    ctx: &ActivityContext,
-    machine: &str,
-    stop: &CancellationToken,
-    work: impl Future<Output = T>,
-) -> T {
-    tokio::select! {
-        outcome = work => outcome,
-        never = beat(ctx, machine) => match never {},
-        never = stop_when_unwanted(ctx, stop) => match never {},
+impl Activities {
+    /// Awaits `work` with heartbeats, and cancels `stop` once nobody wants it.
+    pub(super) async fn attend<T>(
+        &self,
+        ctx: &ActivityContext,
+        stop: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let _counted = self.load.enter();
+        tokio::select! {
+            outcome = work => outcome,
+            never = beat(ctx, &self.machine) => match never {},
+            never = stop_when_unwanted(ctx, stop) => match never {},
+        }
     }
 }
 
@@ -51,10 +57,18 @@ async fn stop_when_unwanted(ctx: &ActivityContext, stop: &CancellationToken) -> 
     std::future::pending().await
 }
 
-/// If the server will not say, the step is stopped: a cancel must not depend on a second call.
+/// A server that is away is asked again. One that refuses to say must not make a cancel fail.
 async fn is_wanted(ctx: &ActivityContext) -> bool {
     let Some(workflow) = ctx.workflow_handle::<UntypedWorkflow>() else { return false };
     let described = workflow.describe(WorkflowDescribeOptions::default()).await;
+    if let Err(WorkflowInteractionError::Rpc(status)) = &described
+        && !matches!(
+            status.code(),
+            Code::PermissionDenied | Code::Unauthenticated | Code::Unimplemented
+        )
+    {
+        return true;
+    }
     let unknown = |error: &WorkflowInteractionError| tracing::warn!(%error, "cannot tell whether a step is still wanted, so it is stopped");
     described.inspect_err(unknown).is_ok_and(|described| {
         let described = described.raw();

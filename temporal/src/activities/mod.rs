@@ -6,11 +6,13 @@
 #![expect(dead_code, reason = "the macro gives each activity a constant, for callers in Rust")]
 
 mod attendance;
+mod load;
 mod node;
 mod step;
 
 use std::sync::Arc;
 
+pub use load::Load;
 pub use node::{Assignment, Done};
 use sandstep_interpreter::Catalog;
 use sandstep_protocol::Client;
@@ -27,6 +29,7 @@ pub struct Activities {
     pub runner: Client,
     pub catalog: Arc<Catalog>,
     pub machine: String,
+    pub load: Load,
 }
 
 #[activities]

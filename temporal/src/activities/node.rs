@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use sandstep_interpreter::{Call, Handlers, Workplace};
+use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Data, Outcome, Thrown};
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
@@ -13,7 +14,6 @@ use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio_util::sync::CancellationToken;
 
-use super::attendance::attend;
 use super::{Activities, MACHINE};
 use crate::payload;
 use crate::workflow::Settings;
@@ -56,10 +56,13 @@ impl Activities {
         let handlers = Handlers { workplace, catalog: self.catalog.clone(), ..Handlers::default() };
         let (stop, inherited) = (CancellationToken::new(), ctx.info().attempt > 1);
         let work = handlers.call(&call, inherited, &stop, &());
-        let outcome = attend(ctx, &self.machine, &stop, work).await.map_err(|lost| {
+        let outcome = self.attend(ctx, &stop, work).await;
+        self.load.report(outcome.is_ok());
+        let outcome = outcome.map_err(|lost| {
             tracing::warn!(run = ?ctx.info().workflow_id, "{lost}");
             ApplicationFailure::new(format!("on {}, {lost}", self.machine))
         })?;
+        let outcome = if inherited { not_again(&call, outcome) } else { outcome };
         Ok(self.sendable(outcome).map_err(ApplicationFailure::non_retryable)?)
     }
 
@@ -87,6 +90,23 @@ impl Activities {
         let fields = fields.map(|(key, value)| (key.clone(), value.clone()));
         Data::object(fields.chain([(MACHINE.into(), self.machine.as_str().into())]))
     }
+}
+
+/// An earlier try may be alive on another machine, and may yet push. An `onFail` retry has a new key,
+/// so it would land a second commit.
+fn not_again(call: &Call, outcome: Outcome) -> Outcome {
+    let may_push = matches!(call.task.visit.node_type, NodeType::Shell | NodeType::Step)
+        && call.node["push"] != false;
+    let (cause, job_id) = match &outcome {
+        _ if !(may_push && call.facts.has_retry) => return outcome,
+        Outcome::Thrown(thrown) => (&*thrown.message, thrown.job_id.as_deref()),
+        Outcome::Output(output) if output.get("passed") == Some(&Data::Bool(false)) => {
+            (output.get("summary").and_then(Data::as_str).unwrap_or_default(), job_of(output))
+        }
+        Outcome::Output(_) => return outcome,
+    };
+    let message = format!("{cause}; it is not retried, since an earlier try may still push");
+    Outcome::Thrown(Thrown { job_id: job_id.map(String::from), ..Thrown::permanent(message) })
 }
 
 /// The job of an output that is a runner's answer.

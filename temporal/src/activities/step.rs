@@ -13,7 +13,6 @@ use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError, ActivityInfo};
 use tokio_util::sync::CancellationToken;
 
-use super::attendance::attend;
 use super::{Activities, MACHINE};
 use crate::payload::{self, PayloadError};
 
@@ -68,7 +67,7 @@ impl Activities {
         })?;
         let (key, stop) = (key(ctx.info()), CancellationToken::new());
         let work = request.send(&self.runner, &key, &stop, |_| {});
-        match attend(ctx, &self.machine, &stop, work).await {
+        match self.attend(ctx, &stop, work).await {
             Ok(output) => self.answer(&output, ctx.info(), stop.is_cancelled()),
             Err(_) if stop.is_cancelled() => Err(ActivityError::cancelled()),
             Err(ClientError::Api(error)) => Err(self.refusal(&error)),

@@ -2,6 +2,7 @@
 
 pub mod cancel;
 pub mod inbox;
+mod intake;
 pub mod messages;
 mod remote;
 pub mod replay;

@@ -20,8 +20,9 @@ use crate::payload;
 
 /// A tenth of what a server allows, which also bounds what a history gains while they are awaited.
 const MAX_ACTIVITIES: usize = 200;
-/// All of them may be scheduled in one message, and a server takes 4 MiB.
-const MAX_ARGUMENT_BYTES: usize = 3_000_000;
+/// All of them may be scheduled in one message with the update that led to them, and a server takes
+/// 4 MiB.
+const MAX_ARGUMENT_BYTES: usize = payload::MAX_BYTES;
 /// Only the loss of a worker or a runner costs a try. A step that causes it must not do so for ever.
 const MAX_TRIES: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

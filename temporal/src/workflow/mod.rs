@@ -39,7 +39,13 @@ impl Sandstep {
     fn new(ctx: &WorkflowContextView, order: RawValue) -> Self {
         let order = payload::read(&order.payloads).map_err(OrderError::from);
         let (id, now) = (ctx.workflow_id(), millis(ctx.start_time()));
-        let run = order.and_then(|order| Run::begin(order, id, ctx.run_id(), now));
+        let run = order.and_then(|order| {
+            // A copy of an earlier history's argument would be given that run's recorded answers.
+            if order.is_carrying() && ctx.continued_from_run_id().is_none() {
+                return Err(OrderError::Copied);
+            }
+            Run::begin(order, id, ctx.run_id(), now)
+        });
         Self { run: run.map_err(|error| error.to_string()) }
     }
 
@@ -65,6 +71,8 @@ impl Sandstep {
         signal: RawValue,
     ) -> Result<RawValue, Refused> {
         let run = self.run.as_mut().map_err(|why| why.clone())?;
+        // As with an answer, one that comes after a deadline is known to be late.
+        run.expire(millis(ctx.workflow_time()));
         run.signal(&signal, millis(ctx.workflow_time()))?;
         Ok(payload::write(&run.standing())?)
     }

@@ -16,6 +16,7 @@ use sandstep_protocol::Json;
 use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State};
 use serde::{Deserialize, Serialize};
 
+use super::News;
 use crate::payload::PayloadError;
 
 /// Covers this argument, [`Carried`], and what the state machine makes of a history.
@@ -41,6 +42,8 @@ pub enum OrderError {
     Input(#[from] Oversized),
     #[error("the run's state cannot be carried to a new history: {0}")]
     Carried(#[from] io::Error),
+    #[error("this is the argument of a run that had begun; start from its first history's")]
+    Copied,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,6 +79,9 @@ pub struct Carried {
     pub state: State,
     pub ledger: Ledger,
     pub news: u64,
+    /// The end of the news, so that a follower misses none.
+    #[serde(default)]
+    pub latest: Vec<News>,
 }
 
 fn within(
@@ -160,6 +166,10 @@ impl Order {
                 .unwrap_or(Start::CONCURRENCY),
         };
         Ok(opening.start(id, self.connection.as_deref()))
+    }
+
+    pub fn is_carrying(&self) -> bool {
+        self.carried.is_some()
     }
 
     pub fn carried(&self) -> Result<Option<Carried>, OrderError> {

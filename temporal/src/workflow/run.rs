@@ -65,14 +65,14 @@ impl Run {
     pub fn begin(order: Order, id: &str, execution: &str, now: i64) -> Result<Self, OrderError> {
         let spec = order.spec()?;
         let (machine, commands, key, ledger, news) = match order.carried()? {
-            Some(Carried { key, state, ledger, news }) => {
+            Some(Carried { key, state, ledger, news, latest }) => {
                 let machine = Machine::restore(spec, state);
                 let commands = machine.outstanding();
-                (machine, commands, key, ledger, news)
+                (machine, commands, key, ledger, Bulletin::resume(news, latest))
             }
             None => {
                 let (machine, commands) = Machine::start(spec, order.start(id)?, now)?;
-                (machine, commands, execution.to_owned(), Ledger::default(), 0)
+                (machine, commands, execution.to_owned(), Ledger::default(), Bulletin::default())
             }
         };
         let mut run = Self {
@@ -84,7 +84,7 @@ impl Run {
             ledger,
             ready: BTreeMap::new(),
             stops: Vec::new(),
-            news: Bulletin::from(news),
+            news,
             events: 0,
             recorded_bytes: 0,
             failure: None,
@@ -180,6 +180,7 @@ impl Run {
             state: self.machine.state().clone(),
             ledger: self.ledger.clone(),
             news: self.news.count(),
+            latest: self.news.after(0).into_iter().cloned().collect(),
         })?;
         payload::write(&order).map_err(|error| std::io::Error::other(error).into())
     }

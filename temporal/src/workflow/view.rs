@@ -46,7 +46,7 @@ fn size(step: &Step) -> usize {
 }
 
 /// An item of the answer to `news`: a line of the run's progress.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct News {
     pub number: u64,
@@ -60,19 +60,18 @@ pub struct News {
     pub machine: Option<String>,
 }
 
-/// The latest news. It is rebuilt by a replay, and takes no room in the history.
+/// The latest news. It is rebuilt by a replay, and stored only when a new history begins.
+#[derive(Default)]
 pub struct Bulletin {
     count: u64,
     latest: VecDeque<News>,
 }
 
-impl From<u64> for Bulletin {
-    fn from(count: u64) -> Self {
-        Self { count, latest: VecDeque::new() }
-    }
-}
-
 impl Bulletin {
+    pub fn resume(count: u64, latest: Vec<News>) -> Self {
+        Self { count, latest: latest.into() }
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }

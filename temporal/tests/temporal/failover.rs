@@ -115,6 +115,25 @@ fn worker_takes_what_its_runner_has_room_for_and_nothing_while_that_is_away() {
 }
 
 #[test]
+fn restarted_worker_leaves_room_for_its_orphan_and_does_not_retry_past_it() {
+    let cluster = Cluster::new();
+    let Machine { worker, runner } = cluster.machine("a", 1);
+    let mut add = cluster.node("shell", &format!("{HOLD}; exit 1"), "end");
+    add["onFail"] = json!({"retry": 1});
+    let run = cluster.begin(json!({"add": add, "end": end("request")}), &QUICK);
+    let orphan = runner.held();
+    worker.signal(Signal::SIGKILL);
+    let _worker = cluster.worker("a", &runner, &[]);
+    until_second_try(&cluster);
+    let state = cluster.ask("describe", &[])["pendingActivities"][0]["state"].to_string();
+    assert_mentions(&state, "SCHEDULED");
+
+    orphan.release();
+    assert_mentions(&finish(run).exits(1).stdout, "an earlier try may still push");
+    assert_eq!(jobs(&runner).len(), 1);
+}
+
+#[test]
 fn worker_that_is_told_to_stop_finishes_its_step() {
     let cluster = Cluster::new();
     let Machine { worker, runner } = cluster.machine("a", 1);

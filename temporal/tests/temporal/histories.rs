@@ -13,7 +13,10 @@ fn log_and_secret_stay_on_the_machine_that_the_output_names() {
     let a = cluster.machine("a", 1);
     let mut step = cluster.node("shell", "echo early$((1+1)); seq 5000; echo is $TOKEN", "end");
     step["secrets"] = json!(["TOKEN"]);
-    let printed = cluster.run(json!({"a": step, "end": end("nodes.a.output")}), &[]).exits(0);
+    let mut fails = cluster.node("containerStep", "echo quoted $TOKEN >&2; exit 1", "a");
+    (fails["secrets"], fails["onFail"]) = (json!(["TOKEN"]), json!("warn"));
+    let nodes = json!({"fails": fails, "a": step, "end": end("nodes.a.output")});
+    let printed = cluster.run(nodes, &[]).exits(0);
     let output = &printed.json()["result"]["value"];
     assert_eq!(output["machine"], "a");
     let log = a.runner.get(&format!("/v1/artifacts/{}", output["artifactId"].as_str().unwrap()));
@@ -21,6 +24,7 @@ fn log_and_secret_stay_on_the_machine_that_the_output_names() {
 
     let history = cluster.history().to_string();
     assert_mentions(&history, output["jobId"].as_str().unwrap());
+    assert_mentions(&history, "quoted ***");
     assert!(!history.contains("early2") && !history.contains(SECRET), "{history}");
 }
 
@@ -123,6 +127,7 @@ fn long_run_goes_on_in_new_histories_with_its_early_signal_and_its_deadline() {
     let events = history["events"].as_array().unwrap();
     let begun = &events[0]["workflowExecutionStartedEventAttributes"];
     assert!(begun["continuedExecutionRunId"].is_string() && events.len() < 250, "{begun}");
+    assert_eq!(cluster.query("news")[0]["number"], 1);
     cluster.assert_replays();
 }
 

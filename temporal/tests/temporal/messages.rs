@@ -145,7 +145,7 @@ fn stock_command_starts_a_run_and_a_bad_argument_fails_it_with_the_cause() {
         (json!({"spec": good, "inptu": 1}), "inptu"),
         (json!({"spec": good, "version": 2}), "has version 2"),
         (json!({"spec": good, "fanoutConcurrency": 0}), "fanoutConcurrency must be from 1 to 20"),
-        (json!({"spec": good, "carried": "AAAA"}), "cannot be carried"),
+        (json!({"spec": good, "carried": "AAAA"}), "a run that had begun"),
         (json!({"spec": {"schemaVersion": 1}}), "the spec has errors"),
         (json!({"spec": shell}), "needs a connection"),
     ] {

@@ -39,7 +39,7 @@ impl Sandstep {
     fn new(ctx: &WorkflowContextView, order: RawValue) -> Self {
         let order = payload::read(&order.payloads).map_err(OrderError::from);
         let (id, now) = (ctx.workflow_id(), millis(ctx.start_time()));
-        let run = order.and_then(|order| {
+        let run = order.and_then(|order: Order| {
             // A copy of an earlier history's argument would be given that run's recorded answers.
             if order.is_carrying() && ctx.continued_from_run_id().is_none() {
                 return Err(OrderError::Copied);

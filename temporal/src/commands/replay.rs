@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use prost::Message;
 use sandstep_console::{ConsoleError, terminal};
+use temporalio_common::protos::temporal::api::enums::v1::EventType;
 use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 
@@ -41,6 +42,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(file) = args.save {
         fs::write(file, history.encode_to_vec())
             .map_err(ConsoleError::system("save the history"))?;
+    }
+    // The SDK would wait for one for ever.
+    if !history.events.iter().any(|event| event.event_type() == EventType::WorkflowTaskStarted) {
+        return Err(ConsoleError::Usage("no worker has had a task of this history").into());
     }
     let options = WorkflowReplayerOptions::new().register_workflow::<Sandstep>();
     let options = options.map_err(Failure::temporal("register the workflow"))?.build();

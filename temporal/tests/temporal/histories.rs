@@ -145,7 +145,7 @@ fn histories_of_version_1_replay_and_a_changed_one_does_not() {
     replay(&first).exits(0);
     replay(&continued).exits(0);
     assert_mentions(&replay(&first[..100]).exits(2).stderr, "not a history");
-    replay(b"").exits(1);
+    assert_mentions(&replay(b"").exits(2).stderr, "no worker has had a task");
     let name = first.windows(12).position(|bytes| bytes == b"sandstepNode").unwrap();
     first[name] = b'h';
     assert_mentions(&replay(&first).exits(1).stderr, "handstepNode");

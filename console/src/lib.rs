@@ -15,4 +15,4 @@ pub mod terminal;
 pub mod values;
 
 pub use error::{BAD_USAGE, ConsoleError, FAILED, status};
-pub use standing::Standing;
+pub use standing::{Cause, Standing};

@@ -3,7 +3,7 @@
 use sandstep_interpreter::Survey;
 use sandstep_policy::Branch;
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, Start};
+use sandstep_workflow::{Data, Spec, Start};
 
 use crate::{ConsoleError, values};
 
@@ -11,7 +11,7 @@ use crate::{ConsoleError, values};
 #[expect(missing_docs)]
 #[derive(clap::Args)]
 pub struct OpeningArgs {
-    /// request.payload: JSON, @FILE, or @- for stdin [default: {}]
+    /// request.payload, or a flow's trigger: JSON, @FILE, or @- for stdin [default: {}]
     #[arg(long, value_name = "JSON", value_parser = values::json)]
     input: Option<Json>,
     /// request.externalTicketId
@@ -23,10 +23,10 @@ pub struct OpeningArgs {
     /// The branch of shell nodes that name none [default: auto/TICKET, or auto/ and the run's id]
     #[arg(long, value_parser = Branch::parse)]
     branch: Option<Branch>,
-    /// How many node visits the run may make, over all its branches
-    #[arg(long, value_name = "N", default_value_t = Start::TRANSITIONS)]
+    /// How many node visits the run may make, over all its branches [default: 500, or 100000 for a flow]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_TRANSITIONS)))]
-    max_transitions: u32,
+    max_transitions: Option<u32>,
     /// How many branches run together in a fan-out that does not say
     #[arg(long, value_name = "N", default_value_t = Start::CONCURRENCY)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_CONCURRENCY)))]
@@ -35,7 +35,7 @@ pub struct OpeningArgs {
 
 impl OpeningArgs {
     /// Their values, for the run with this id.
-    pub fn read(&self, id: &str, survey: &Survey) -> Result<Opening, ConsoleError> {
+    pub fn read(&self, id: &str, spec: &Spec, survey: &Survey) -> Result<Opening, ConsoleError> {
         let branch = match &self.branch {
             Some(branch) => branch.to_string(),
             None => Opening::usual_branch(self.ticket.as_deref(), id),
@@ -52,7 +52,7 @@ impl OpeningArgs {
             ticket: self.ticket.clone(),
             description: self.description.clone(),
             branch,
-            max_transitions: self.max_transitions,
+            max_transitions: self.max_transitions.unwrap_or(spec.usual_transitions()),
             fanout_concurrency: self.fanout_concurrency,
         })
     }

@@ -77,7 +77,7 @@ pub fn news(step: &Step) -> Option<String> {
     // These take no time, and a wide fan-out has thousands.
     let is_instant =
         matches!(step.visit.node_type, NodeType::Set | NodeType::Cond | NodeType::Terminate);
-    if is_instant && step.status == Status::Success && !step.visit.branch.is_empty() {
+    if is_instant && step.status.is_success() && !step.visit.branch.is_empty() {
         return None;
     }
     let mut line = step.status.to_string().to_lowercase().replace('_', " ");

@@ -1,11 +1,12 @@
 //! Reading a spec and its catalog.
 
-use std::fs::File;
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use sandstep_interpreter::{Catalog, Survey, load_catalog};
-use sandstep_workflow::{Code, Finding, Report, Spec};
+use sandstep_interpreter::{Catalog, Folder, Survey, load_catalog, read_file};
+use sandstep_workflow::{Code, Finding, Report, Spec, flow};
 
 use crate::{ConsoleError, terminal};
 
@@ -13,16 +14,19 @@ use crate::{ConsoleError, terminal};
 #[expect(missing_docs)]
 #[derive(clap::Args)]
 pub struct SpecFile {
-    /// The workflow, in JSON
+    /// The workflow: JSON, or a flow in a .yaml file
     pub spec: PathBuf,
     /// The steps, agents, MCP servers, risk classes and rubrics that it may name
     #[arg(long, value_name = "FILE")]
     pub catalog: Option<PathBuf>,
+    /// The folder of a flow's services.yaml and resources.yaml [default: the flow's, or the one above]
+    #[arg(long, value_name = "DIR")]
+    pub services: Option<PathBuf>,
 }
 
 /// A spec file, read and checked.
 pub struct Checked {
-    /// The file.
+    /// The file, or a flow's bundle.
     pub text: Vec<u8>,
     /// What is wrong with it.
     pub report: Report,
@@ -32,22 +36,62 @@ pub struct Checked {
     pub survey: Survey,
 }
 
-/// The catalog in a file, or an empty one.
-pub fn catalog_at(path: Option<&Path>) -> Result<Catalog, ConsoleError> {
-    Ok(path.map(load_catalog).transpose()?.unwrap_or_default())
+/// How many files beside a flow are searched for its children.
+const MAX_SIBLINGS: usize = 1000;
+
+/// The catalog in a file, or an empty one, with the services of a folder.
+pub fn catalog_at(path: Option<&Path>, services: Option<&Path>) -> Result<Catalog, ConsoleError> {
+    let mut catalog = path.map(load_catalog).transpose()?.unwrap_or_default();
+    catalog.folder = services.map(Folder::load).transpose()?.unwrap_or_default();
+    Ok(catalog)
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|own| ["yaml", "yml"].iter().any(|other| own.eq_ignore_ascii_case(other)))
 }
 
 impl SpecFile {
-    /// Reads both files.
+    /// Reads the spec, and all that it may name.
     pub fn read(&self) -> Result<Checked, ConsoleError> {
-        let catalog = catalog_at(self.catalog.as_deref())?;
-        let mut text = Vec::new();
-        File::open(&self.spec)
-            .and_then(|file| file.take(Spec::MAX_BYTES as u64 + 1).read_to_end(&mut text))
-            .map_err(|cause| ConsoleError::UnreadableSpec { path: self.spec.clone(), cause })?;
-        let report = Report::new(&text, &catalog);
+        let found = || is_yaml(&self.spec).then(|| Folder::of_flow(&self.spec)).flatten();
+        let catalog =
+            catalog_at(self.catalog.as_deref(), self.services.clone().or_else(found).as_deref())?;
+        let unreadable = |cause| ConsoleError::UnreadableSpec { path: self.spec.clone(), cause };
+        let (mut text, report);
+        if is_yaml(&self.spec) {
+            let (flow, folder) = (read_file(&self.spec).map_err(unreadable)?, &catalog.folder);
+            report =
+                Report::of_flow(&flow, folder.services.as_ref(), || self.siblings(folder.path()));
+            text = report.bundle().unwrap_or_default().to_vec();
+        } else {
+            text = Vec::new();
+            File::open(&self.spec)
+                .and_then(|file| file.take(Spec::MAX_BYTES as u64 + 1).read_to_end(&mut text))
+                .map_err(unreadable)?;
+            report = Report::new(&text, &catalog);
+        }
         let survey = report.spec().map(|spec| Survey::of(spec, &catalog)).unwrap_or_default();
         Ok(Checked { text, report, catalog, survey })
+    }
+
+    /// The other YAML files beside a flow, and in `workflows` beside its services.
+    fn siblings(&self, folder: Option<&Path>) -> Vec<flow::File> {
+        let own =
+            self.spec.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let directories =
+            [own.to_owned()].into_iter().chain(folder.map(|top| top.join("workflows")));
+        let entries =
+            directories.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let mut paths: Vec<PathBuf> =
+            entries.filter(|path| is_yaml(path) && path.is_file()).collect();
+        paths.sort();
+        let mut seen = HashSet::from([self.spec.canonicalize().ok()]);
+        let others = paths.iter().filter(|path| seen.insert(path.canonicalize().ok()));
+        others
+            .take(MAX_SIBLINGS)
+            .flat_map(|path| read_file(path.strip_prefix(".").unwrap_or(path)))
+            .collect()
     }
 
     /// The survey's findings, for a spec that may run with a catalog that is not at hand.
@@ -58,8 +102,11 @@ impl SpecFile {
 
     /// A line for each finding.
     pub fn findings(&self, report: &Report) -> String {
-        let lines =
-            report.findings().iter().map(|finding| format!("{}:{finding}", self.spec.display()));
+        let own = self.spec.display().to_string();
+        let lines = report
+            .findings()
+            .iter()
+            .map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
         lines.map(|line| terminal::spelt_out(&line) + "\n").collect()
     }
 

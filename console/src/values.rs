@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp, civil};
 use sandstep_policy::format_size;
 use sandstep_protocol::{Json, JsonError};
-use sandstep_workflow::{Data, Oversized};
+use sandstep_workflow::{Data, Oversized, Strict};
 use serde::de::DeserializeOwned;
 
 use crate::ConsoleError;
@@ -121,5 +121,5 @@ pub fn data(json: Option<&Json>) -> Result<Option<Data>, ConsoleError> {
     if json.as_str().len() > Data::MAX_BYTES {
         return Err(Oversized::Bytes.into());
     }
-    json.read().map(Some).map_err(ConsoleError::Input)
+    json.read().map(|Strict(data)| Some(data)).map_err(ConsoleError::Input)
 }

@@ -14,14 +14,16 @@ mod catalog;
 mod driver;
 mod handlers;
 mod ledger;
+mod resources;
 mod review;
 mod store;
 mod survey;
 
-pub use catalog::{Catalog, CatalogError, load_catalog};
+pub use catalog::{Catalog, CatalogError, Folder, load_catalog, read_file};
 pub use driver::{DriveError, Until, drive};
 pub use handlers::{Handlers, Observer, Request, RunnerLost, Workplace};
 pub use ledger::{Call, Facts, Ledger};
+pub use resources::ResourceError;
 pub use review::refusals;
 pub use store::{Entry, Lease, Pending, Run, RunId, Store, StoreError, Summary};
 pub use survey::{Container, Host, Survey};

@@ -1,12 +1,12 @@
 //! What a spec will use of a catalog: its containers, its hosts, and the names that lead nowhere.
 
-use sandstep_workflow::spec::{Action, Eval, Kind, NodeType, Sandbox, Scorer, Step};
+use sandstep_workflow::spec::{Action, Eval, Invocation, Kind, NodeType, Sandbox, Scorer, Step};
 use sandstep_workflow::{BuiltIn, Code, Finding, Place, Spec};
 use serde::Serialize;
 
 use crate::Catalog;
 use crate::catalog::{Backend, Binding, Endpoint, Unknown};
-use crate::handlers::{JUDGE, unfold};
+use crate::handlers::{JUDGE, destination, unfold};
 
 /// A container that a spec may run.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ fn cache_of(action: &Action) -> Option<String> {
 pub struct Host {
     /// `HOST:PORT`.
     pub host: String,
-    /// `agent` or `mcp`.
+    /// `agent`, `mcp` or `service`.
     pub kind: &'static str,
     /// Its name in the catalog.
     pub name: String,
@@ -49,7 +49,7 @@ pub struct Survey {
     pub containers: Vec<Container>,
     /// Sorted. A name that comes from a node's inputs counts as every name of its kind.
     pub hosts: Vec<Host>,
-    /// Warnings, besides those of a [`Report`](sandstep_workflow::Report).
+    /// Findings, besides those of a [`Report`](sandstep_workflow::Report).
     pub findings: Vec<Finding>,
     /// There is a container that only the run's values will show.
     has_unknown_container: bool,
@@ -61,7 +61,7 @@ impl Survey {
         let mut walk = Walk { catalog, survey: Self::default() };
         for (id, node) in spec.nodes() {
             if let Kind::Dispatch(action, _) = &node.kind {
-                walk.action(action, &Place::node(id));
+                walk.action(action, &spec.place(id));
             }
         }
         walk.survey.hosts.sort();
@@ -98,7 +98,31 @@ impl Walk<'_> {
             }
             Action::Mcp(node) => self.server(&node.connection_ref, place.at("connectionRef")),
             Action::Eval(eval) => self.eval(eval, place),
+            Action::Invoke(call, container) => self.invocation(call, container.as_deref(), place),
+            Action::Archive(archive) => {
+                self.survey.findings.extend(destination(archive, self.catalog, place).err());
+            }
         }
+    }
+
+    fn invocation(&mut self, call: &Invocation, container: Option<&Action>, place: &Place) {
+        let folder = &self.catalog.folder;
+        match container {
+            Some(action) => self.binding(
+                &Binding { action: action.clone(), checkout: false },
+                false,
+                place.clone(),
+            ),
+            None => match folder.service(&call.service, place) {
+                Ok(service) => self.host(&service.endpoint, "service", &call.service),
+                Err(found) => self.survey.findings.push(found),
+            },
+        }
+        let cache = call
+            .cache
+            .as_ref()
+            .map(|cache| folder.resource(&cache.resource, &place.at("cache").at("resource")));
+        self.survey.findings.extend(cache.and_then(Result::err));
     }
 
     fn step(&mut self, step: &Step, place: &Place) {

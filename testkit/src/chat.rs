@@ -44,7 +44,8 @@ impl Reply {
     }
 }
 
-/// It serves `POST /v1/chat/completions` to those who have [`KEY`](Self::KEY).
+/// It serves `POST /v1/chat/completions` to those who have [`KEY`](Self::KEY). Under `/v1/echo`
+/// it answers any request with its `request` line, its idempotency `key` and its `body`.
 pub struct ChatServer {
     listener: Listener,
     scheme: &'static str,
@@ -117,6 +118,11 @@ fn serve(script: &Mutex<Script>, stream: impl Read + Write) -> io::Result<()> {
     script.requests.push((Instant::now(), body.clone()));
     let key = field("authorization").strip_prefix("Bearer ").unwrap_or_default();
     let reply = match question(&body).filter(|_| field("content-type") == "application/json") {
+        _ if start.contains(" /v1/echo") && key == ChatServer::KEY => {
+            let heard = json!({"request": start, "key": field("idempotency-key"), "body": body});
+            script.requests.last_mut().expect("this request").1 = heard.clone();
+            script.replies.pop_front().unwrap_or(Reply::Raw(200, String::new(), heard.to_string()))
+        }
         _ if !start.starts_with("POST /v1/chat/completions ") => Reply::error(404, "no such route"),
         _ if key != ChatServer::KEY => Reply::error(401, &format!("the key {key} is not known")),
         None => Reply::error(400, "give a model and messages, as JSON"),

@@ -13,6 +13,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+pub use read::Strict;
+
 /// A JSON value whose numbers are doubles. Cloning one copies nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Data {
@@ -104,6 +106,11 @@ impl Data {
     /// The value of an object's key.
     pub fn get(&self, key: &str) -> Option<&Data> {
         self.fields()?.get(key)
+    }
+
+    /// This object with one more entry, however large that makes it.
+    pub fn with(&self, key: &str, value: Data) -> Self {
+        replaced(Some(self), &[key], Some(value)).unwrap_or_default()
     }
 
     /// This value, if it is within the limits.
@@ -211,7 +218,7 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(read::Any)
+        from.deserialize_any(read::Any { strict: false })
     }
 }
 

@@ -1,13 +1,16 @@
 //! Workflow specs, their validation, and a state machine that runs them.
 //!
 //! Nothing here does I/O, reads a clock or draws a random number. A [`Report`] reads and checks a
-//! spec; a [`Machine`] runs one, and leaves the work, the timers and the storage to its host.
+//! spec, or lowers a YAML [`flow`] to one. A [`Machine`] runs it, and leaves the work, the timers and
+//! the storage to its host.
 
 #![forbid(unsafe_code)]
 
+mod contract;
 mod cursor;
 mod data;
 mod expr;
+pub mod flow;
 mod machine;
 mod mermaid;
 mod path;
@@ -15,12 +18,13 @@ mod question;
 pub mod spec;
 mod validate;
 
+pub use contract::{Contract, Violation};
 pub use cursor::SyntaxError;
-pub use data::{Data, Fields, Measured, Oversized};
+pub use data::{Data, Fields, Measured, Oversized, Strict};
 pub use expr::{ExprError, Expression};
 pub use machine::{
-    Command, Ending, Event, Machine, Outcome, Refusal, Start, State, Status, Step, Task, Thrown,
-    Visit,
+    Command, Ending, Event, Failure, FailureCode, Machine, Outcome, Refusal, Start, State, Status,
+    Step, Task, Thrown, Visit,
 };
 pub use mermaid::mermaid;
 pub use path::{ReadPath, WritePath};

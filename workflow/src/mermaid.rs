@@ -2,11 +2,15 @@
 
 use indexmap::IndexMap;
 
-use crate::spec::{Detour, Kind, Node};
+use crate::flow::Outline;
+use crate::spec::{Detour, Kind, Node, NodeType};
 use crate::{Spec, Status};
 
 /// Draws the spec. Its ids and titles appear only as quoted, escaped labels.
 pub fn mermaid(spec: &Spec) -> String {
+    if let Some(outline) = &spec.outline {
+        return of_flow(outline);
+    }
     let name = |id: &str| format!("n{}", spec.nodes().get_index_of(id).unwrap_or_default());
     let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
     let mut edges = vec![format!("start --> {}", name(spec.entry()))];
@@ -32,6 +36,32 @@ pub fn mermaid(spec: &Spec) -> String {
             }
         }
     }
+    chart(groups, &edges)
+}
+
+/// A flow is drawn as its author wrote it, with each child in a box.
+fn of_flow(outline: &Outline) -> String {
+    let name = |id: &str| format!("n{}", outline.states.get_index_of(id).unwrap_or_default());
+    let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
+    let mut edges = vec!["start --> n0".to_owned()];
+    for (id, state) in &outline.states {
+        let (from, (open, close)) = (name(id), brackets(state.node_type));
+        let label = format!("{}<br/>{}", escaped(&state.name), escaped(&state.detail));
+        groups.entry(&state.group).or_default().push(format!(r#"{from}{open}"{label}"{close}"#));
+        for (label, to) in &state.edges {
+            let arrow = match label.as_str() {
+                "then" => "-->".to_owned(),
+                "calls" => "==>".to_owned(),
+                route if route.starts_with("on_") => format!(r#"-.->|"{}"|"#, escaped(route)),
+                other => format!(r#"-->|"{}"|"#, escaped(other)),
+            };
+            edges.push(format!("{from} {arrow} {}", name(to)));
+        }
+    }
+    chart(groups, &edges)
+}
+
+fn chart(groups: IndexMap<&str, Vec<String>>, edges: &[String]) -> String {
     let mut lines = vec![r#"start(("start"))"#.to_owned()];
     for (position, (group, nodes)) in groups.into_iter().enumerate() {
         if group.is_empty() {
@@ -44,18 +74,23 @@ pub fn mermaid(spec: &Spec) -> String {
     }
     lines
         .iter()
-        .chain(&edges)
+        .chain(edges)
         .fold("flowchart TD\n".into(), |chart, line| chart + "  " + line + "\n")
 }
 
+fn brackets(node_type: NodeType) -> (&'static str, &'static str) {
+    use NodeType::*;
+    match node_type {
+        Cond => ("{", "}"),
+        Terminate => ("([", "])"),
+        FanOut | Workflow => ("[[", "]]"),
+        Signal | Sleep | HumanApproval | HumanDecision | HumanInput | HumanReview => ("[/", "/]"),
+        Shell | ContainerStep | Step | Agent | Mcp | Eval | Set | Action | Archive => ("[", "]"),
+    }
+}
+
 fn shape(id: &str, node: &Node) -> String {
-    let (open, close) = match node.kind {
-        Kind::Cond(_) => ("{", "}"),
-        Kind::Terminate(_) => ("([", "])"),
-        Kind::FanOut(_) => ("[[", "]]"),
-        Kind::Signal(..) | Kind::Human(..) => ("[/", "/]"),
-        Kind::Dispatch(..) | Kind::Set(_) => ("[", "]"),
-    };
+    let (open, close) = brackets(node.node_type);
     let detail = match &node.kind {
         Kind::Terminate(end) => Status::from(end.status).to_string(),
         _ => node.node_type.to_string(),

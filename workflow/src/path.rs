@@ -104,6 +104,10 @@ pub(crate) fn lookup(root: &Data, keys: &[impl AsRef<str>]) -> Option<Data> {
 pub struct WritePath(Text<1, 2000>);
 
 impl WritePath {
+    pub(crate) fn made(keys: &[&str]) -> Self {
+        Self(Text::made(keys.join(".")))
+    }
+
     pub(crate) fn keys(&self) -> Vec<&str> {
         self.0.split('.').collect()
     }

@@ -44,6 +44,10 @@ impl Address {
         self
     }
 
+    pub fn has_query(&self) -> bool {
+        self.0.query().is_some() || self.0.fragment().is_some()
+    }
+
     fn is_loopback(&self) -> bool {
         let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())

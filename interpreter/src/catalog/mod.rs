@@ -5,6 +5,7 @@
 mod agents;
 mod container;
 mod endpoint;
+mod folder;
 mod pii;
 mod scoring;
 mod steps;
@@ -22,6 +23,8 @@ use serde::Deserialize;
 pub(crate) use agents::{Agent, Backend, Model};
 pub(crate) use container::Binding;
 pub(crate) use endpoint::{Endpoint, Server};
+pub(crate) use folder::HttpService;
+pub use folder::{Folder, read_file};
 pub(crate) use pii::Scanner;
 pub(crate) use scoring::{RiskClass, Rubric};
 
@@ -29,9 +32,9 @@ const MAX_BYTES: u64 = 4 << 20;
 /// How many names a message lists.
 const LISTED: usize = 20;
 
-/// Why a catalog cannot be used.
+/// Why a catalog, or a folder of services, cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("catalog {}: {problem}", path.display())]
+#[error("cannot use {}: {problem}", path.display())]
 pub struct CatalogError {
     path: PathBuf,
     problem: Problem,
@@ -50,6 +53,8 @@ enum Problem {
     Version(i64),
     #[error("the step {0:?} is built in, so it cannot be given an image")]
     BuiltIn(String),
+    #[error("it has neither a services.yaml nor a resources.yaml")]
+    EmptyFolder,
 }
 
 /// A name that the catalog cannot serve.
@@ -107,6 +112,8 @@ pub struct Catalog {
     risk_classes: BTreeMap<String, RiskClass>,
     rubrics: BTreeMap<String, Rubric>,
     pub(crate) pii: Scanner,
+    /// What a flow may name.
+    pub folder: Folder,
 }
 
 impl Deref for Catalog {

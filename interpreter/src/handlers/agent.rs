@@ -66,6 +66,7 @@ impl Work<'_> {
             return Err(Halt::Thrown(Thrown {
                 message: "its result must be a string, or an object whose text is one".into(),
                 permanent: false,
+                code: None,
                 job_id: job_id.and_then(Data::as_str).map(String::from),
             }));
         };

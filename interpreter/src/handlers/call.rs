@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use sandstep_protocol::{ApiError, ClientError, ErrorCode, JobQuery, JobState, Json};
-use sandstep_workflow::{Data, Outcome, Task, Thrown};
+use sandstep_workflow::{Data, Outcome, Strict, Task, Thrown};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +21,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const UPSTREAM_TRIES: u32 = 3;
 /// The most jobs that the runner lists at once.
 const PAGE: usize = 1000;
+pub const MALFORMED: &str = "MALFORMED_RESPONSE";
+pub const TIMED_OUT: &str = "DISPATCH_TIMEOUT";
 pub const CANCELLED: &str = "it was cancelled";
 
 pub struct Attempt<'a> {
@@ -29,6 +31,8 @@ pub struct Attempt<'a> {
     /// The task's key, or one under it.
     pub key: String,
     pub task: &'a Task,
+    /// A result with a key twice is refused.
+    pub strict: bool,
     pub stop: &'a CancellationToken,
     pub observer: &'a dyn Observer,
 }
@@ -74,15 +78,25 @@ fn cancelled() -> Outcome {
     Outcome::Thrown(Thrown::permanent(CANCELLED))
 }
 
-fn outcome(output: &Json) -> Outcome {
-    output.read().map_or_else(
+fn outcome(output: &Json, strict: bool) -> Outcome {
+    let read = if strict { output.read().map(|Strict(data)| data) } else { output.read() };
+    read.map_or_else(
         |error| {
-            Outcome::Thrown(Thrown::permanent(format!(
-                "a workflow cannot hold its result: {error}"
-            )))
+            let thrown = Thrown::permanent(format!("a workflow cannot hold its result: {error}"));
+            Outcome::Thrown(Thrown { code: Some(MALFORMED.into()), ..thrown })
         },
         Outcome::Output,
     )
+}
+
+/// A flow's name for a runner's error.
+fn cause_code(code: ErrorCode) -> Option<String> {
+    match code {
+        ErrorCode::StepFailed => Some("CONTAINER_FAILED".into()),
+        ErrorCode::StepTimedOut => Some(TIMED_OUT.into()),
+        ErrorCode::InvalidResult => Some(MALFORMED.into()),
+        other => Json::of(&other).and_then(|code| code.read()).ok(),
+    }
 }
 
 fn may_pass(outcome: &Outcome) -> bool {
@@ -103,7 +117,7 @@ impl Attempt<'_> {
                     let show = |text: &str| self.observer.output(&self.task.visit, text);
                     let client = &self.workplace.client;
                     let answer = self.request.send(client, &self.key, self.stop, show).await;
-                    answer.map(|output| outcome(&output))
+                    answer.map(|output| outcome(&output, self.strict))
                 }
             };
             let error = match answer {
@@ -126,16 +140,16 @@ impl Attempt<'_> {
                 Setback::Upstream if tries < UPSTREAM_TRIES => tries += 1,
                 Setback::Upstream if let Some(outcome) = unsettled.take() => return Ok(outcome),
                 setback => {
-                    let job_id = if let ClientError::Api(error) = &error {
-                        error.job_id.clone()
-                    } else {
-                        None
+                    let (job_id, code) = match &error {
+                        ClientError::Api(error) => (error.job_id.clone(), cause_code(error.code)),
+                        _ => (None, None),
                     };
                     let permanent = setback == Setback::Refused;
                     return Ok(Outcome::Thrown(Thrown {
                         message: error.to_string(),
                         permanent,
                         job_id,
+                        code,
                     }));
                 }
             }
@@ -193,7 +207,7 @@ async fn abandon(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientEr
                 .await?
                 .result
                 .as_ref()
-                .map_or_else(cancelled, outcome));
+                .map_or_else(cancelled, |result| outcome(result, false)));
         }
     }
     Ok(cancelled())

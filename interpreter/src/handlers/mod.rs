@@ -3,10 +3,13 @@
 //! A [`Call`] goes in and an [`Outcome`] comes out. Both are JSON, and a handler keeps nothing.
 
 mod agent;
+mod archive;
 mod call;
 mod chat;
 mod eval;
 mod gate;
+mod http;
+mod invoke;
 mod judge;
 mod key;
 mod mcp;
@@ -20,14 +23,18 @@ use std::time::Duration;
 
 use sandstep_protocol::{Client, ClientError};
 use sandstep_workflow::spec::Action;
-use sandstep_workflow::{Data, Outcome, Place, Step, Task, Thrown, Visit};
+use sandstep_workflow::{
+    Contract, Data, Finding, Outcome, Place, Step, Task, Thrown, Violation, Visit,
+};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use archive::destination;
 pub(crate) use judge::AGENT as JUDGE;
 pub use send::Request;
 pub(crate) use step::unfold;
 
 use crate::catalog::Unknown;
+use crate::resources::{Resource, ResourceError};
 use crate::{Call, Catalog, Facts};
 
 /// Where a run's containers run. A spec cannot change it by writing to its context.
@@ -50,6 +57,8 @@ pub struct Handlers {
     pub workplace: Option<Workplace>,
     /// What its nodes may name.
     pub catalog: Arc<Catalog>,
+    /// The connection whose cached results it shares.
+    pub connection: Option<String>,
     /// Its connection has no repository behind it.
     pub lacks_repository: bool,
 }
@@ -62,7 +71,7 @@ pub trait Observer: Sync {
     fn output(&self, _visit: &Visit, _text: &str) {}
     /// A step is held up by the runner, and will be sent again.
     fn delay(&self, _visit: &Visit, _cause: &ClientError) {}
-    /// A model's endpoint failed, and will be asked again after a pause.
+    /// A model or a service failed, and will be asked again after a pause.
     fn retry(&self, _visit: &Visit, _cause: &str, _pause: Duration) {}
 }
 
@@ -123,6 +132,14 @@ impl Halt {
         Self::permanent(call::CANCELLED)
     }
 
+    /// Gives it a flow's `cause_code`.
+    fn coded(self, code: &str) -> Self {
+        match self {
+            Self::Thrown(thrown) => Self::Thrown(Thrown { code: Some(code.into()), ..thrown }),
+            lost => lost,
+        }
+    }
+
     /// Says what it is about.
     fn about(self, subject: impl std::fmt::Display) -> Self {
         match self {
@@ -138,6 +155,30 @@ impl From<Unknown> for Halt {
     fn from(unknown: Unknown) -> Self {
         Self::permanent(unknown)
     }
+}
+
+impl From<Finding> for Halt {
+    fn from(found: Finding) -> Self {
+        let place = found.file.map(|file| format!("{file}:{}: ", found.line));
+        Self::permanent(place.unwrap_or_default() + &found.message).coded("NOT_CONFIGURED")
+    }
+}
+
+/// Refuses a value that does not fit. `what` names both.
+fn honour(contract: Option<&Contract>, value: &Data, what: &str) -> Result<(), Halt> {
+    let checked = contract.map_or(Ok(()), |contract| contract.check(value));
+    checked.map_err(|violation| Halt::permanent(violation).about(what).coded(Violation::CODE))
+}
+
+/// Does what may wait on a disk, or on another process.
+async fn on_disk<T: Send + 'static>(
+    resource: &Resource,
+    work: impl FnOnce(&Resource) -> Result<T, ResourceError> + Send + 'static,
+) -> Result<T, Halt> {
+    let resource = resource.clone();
+    let done =
+        tokio::task::spawn_blocking(move || work(&resource)).await.map_err(Halt::permanent)?;
+    done.map_err(|error| Halt::permanent(error).coded("RESOURCE_FAILED"))
 }
 
 /// One call under way. Each file here gives it the methods for one node type.
@@ -158,7 +199,9 @@ impl Work<'_> {
             typed => self.typed(typed, &self.task.inputs).await,
         };
         // A host stores the outcome before the machine sees it, and could not read this one back.
-        let unkept = |limit| Halt::permanent(format!("its output cannot be kept: {limit}"));
+        let unkept = |limit| {
+            Halt::permanent(format!("its output cannot be kept: {limit}")).coded("RESULT_TOO_LARGE")
+        };
         match output.and_then(|output| output.bounded().map_err(unkept)) {
             Ok(output) => Ok(Outcome::Output(output)),
             Err(Halt::Thrown(thrown)) => Ok(Outcome::Thrown(thrown)),
@@ -172,6 +215,10 @@ impl Work<'_> {
             Action::Agent(agent) => self.agent(agent, inputs).await,
             Action::Mcp(tool) => self.mcp(tool, inputs).await,
             Action::Eval(eval) => self.eval(eval, inputs).await,
+            Action::Invoke(call, container) => {
+                self.invoke(call, container.as_deref(), inputs).await
+            }
+            Action::Archive(archive) => self.archive(archive, inputs).await,
             other => self.sandboxed(sandboxed::Job::new(other, inputs)).await,
         }
     }

@@ -2,10 +2,10 @@
 
 use sandstep_protocol::ClientError;
 use sandstep_workflow::spec::{Action, NodeType};
-use sandstep_workflow::{Data, Outcome};
+use sandstep_workflow::{Contract, Data, Outcome, Thrown};
 
 use super::call::{self, Attempt};
-use super::{Halt, RunnerLost, Work, request};
+use super::{Halt, RunnerLost, Work, honour, request};
 
 /// One container to run.
 pub struct Job<'a> {
@@ -18,11 +18,24 @@ pub struct Job<'a> {
     pub branch: Option<&'a str>,
     /// Which of its task's jobs it is, when there are several.
     pub part: Option<usize>,
+    /// Its result may have no key twice.
+    pub strict: bool,
 }
 
 impl<'a> Job<'a> {
     pub fn new(action: &'a Action, inputs: &'a Data) -> Self {
-        Self { action, inputs, checkout: false, branch: None, part: None }
+        Self { action, inputs, checkout: false, branch: None, part: None, strict: false }
+    }
+}
+
+/// An answer whose `result` fits the contract. A refusal names the job that has the result.
+pub(super) fn fitting(answer: Data, contract: Option<&Contract>, what: &str) -> Result<Data, Halt> {
+    match honour(contract, answer.get("result").unwrap_or(&Data::Null), what) {
+        Err(Halt::Thrown(thrown)) => {
+            let job_id = answer.get("jobId").and_then(Data::as_str).map(String::from);
+            Err(Halt::Thrown(Thrown { job_id, ..thrown }))
+        }
+        other => other.map(|()| answer),
     }
 }
 
@@ -41,6 +54,11 @@ impl Work<'_> {
                 request::shell(shell, sandbox, job.inputs, task, workplace)
             }
             Action::Container(step, sandbox) => {
+                honour(
+                    step.input_schema.as_ref(),
+                    job.inputs,
+                    "its inputs do not fit inputSchema",
+                )?;
                 let branch = job.checkout.then(|| job.branch.unwrap_or(&workplace.branch));
                 request::container(step, sandbox, job.inputs, branch, task, workplace).map_err(
                     |error| Halt::permanent(format!("its inputs cannot be sent: {error}")),
@@ -49,8 +67,14 @@ impl Work<'_> {
             _ => return Err(Halt::permanent("it has no container to run")),
         };
         let key = job.part.map_or_else(|| task.key.clone(), |part| format!("{}/{part}", task.key));
-        let attempt = Attempt { workplace, request, key, task, stop, observer };
-        self.settle(attempt.see_through(self.inherited).await)
+        let contract = match job.action {
+            Action::Container(step, _) => step.output_schema.as_ref(),
+            _ => None,
+        };
+        let strict = job.strict || contract.is_some();
+        let attempt = Attempt { workplace, request, key, task, strict, stop, observer };
+        let answer = self.settle(attempt.see_through(self.inherited).await)?;
+        fitting(answer, contract, "its result does not fit outputSchema")
     }
 
     /// Stops the job that an earlier process may have left. It needs no catalog, so that a run can

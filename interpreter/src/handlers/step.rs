@@ -115,7 +115,7 @@ impl Work<'_> {
             return self.sandboxed(Job { part, ..Job::new(&binding.action, &inputs) }).await;
         }
         let Binding { action, checkout } = &binding;
-        let job = Job { action, inputs: &input, checkout: *checkout, branch, part };
+        let job = Job { checkout: *checkout, branch, part, ..Job::new(action, &input) };
         Ok(self.sandboxed(job).await?.get("result").cloned().unwrap_or_default())
     }
 }

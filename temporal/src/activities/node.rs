@@ -46,14 +46,19 @@ impl Activities {
     ) -> Result<RawValue, ActivityError> {
         let Assignment { call, settings: Settings { connection, branch } } =
             payload::read(&assignment.payloads).map_err(ApplicationFailure::non_retryable)?;
-        let workplace = connection.map(|connection| Workplace {
+        let workplace = connection.clone().map(|connection| Workplace {
             client: self.runner.clone(),
             connection,
             branch,
             // Another machine may be ready now.
             patience: Duration::ZERO,
         });
-        let handlers = Handlers { workplace, catalog: self.catalog.clone(), ..Handlers::default() };
+        let handlers = Handlers {
+            workplace,
+            catalog: self.catalog.clone(),
+            connection,
+            lacks_repository: false,
+        };
         let (stop, inherited) = (CancellationToken::new(), ctx.info().attempt > 1);
         let work = handlers.call(&call, inherited, &stop, &());
         let outcome = self.attend(ctx, &stop, work).await;

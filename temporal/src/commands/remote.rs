@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandstep_console::Standing;
+use sandstep_console::{Cause, Standing};
 use sandstep_workflow::{Data, Refusal, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -93,8 +93,8 @@ impl Remote {
     /// Waits for the run's end, however it comes.
     pub async fn result(&self) -> Result<Standing, Failure> {
         let without_result = |status, error: &str| {
-            let (id, error) = (self.id.clone(), Some(error.to_owned()));
-            Ok(Standing { id, status, result: Data::empty(), error })
+            let error = Some(Cause::Text(error.to_owned()));
+            Ok(Standing { result: Data::empty(), error, ..Standing::new(&self.id, status, false) })
         };
         match self.handle.get_result(Default::default()).await {
             Ok(standing) => read(&standing.payloads),

@@ -10,7 +10,7 @@ use sandstep_console::progress::Progress;
 use sandstep_console::spec_file::{Checked, SpecFile};
 use sandstep_console::{ConsoleError, Standing, terminal, values};
 use sandstep_interpreter::RunId;
-use sandstep_workflow::{Data, Status};
+use sandstep_workflow::Status;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::{Client, WorkflowStartOptions};
 use temporalio_common::data_converters::RawValue;
@@ -54,14 +54,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let id = args.id.clone().unwrap_or_else(|| RunId::random().to_string());
-    let order = args.order(&id)?;
+    let (order, is_flow) = args.order(&id)?;
     let client = server::connect().await?;
     // Before the start, so that no Ctrl-C leaves a run going that its user thinks is not.
     let interrupts = Interrupts::listen()?;
     start(&client, &id, order, &args.queue).await?;
     if args.detach {
-        let standing = Standing { id, status: Status::Running, result: Data::Null, error: None };
-        terminal::print_json(&standing)?;
+        terminal::print_json(&Standing::new(&id, Status::Running, is_flow))?;
         return Ok(ExitCode::SUCCESS);
     }
     let run = Remote::new(&client, &id);
@@ -77,24 +76,25 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(reporter) = &mut reporter {
         _ = timeout(LAST_NEWS, reporter.catch_up(&run)).await;
     }
-    Ok(standing.conclude()?)
+    Ok(Standing { is_flow, ..standing }.conclude()?)
 }
 
 impl Args {
-    fn order(&self, id: &str) -> Result<RawValue, Failure> {
+    /// The workflow's argument, and whether it is a flow.
+    fn order(&self, id: &str) -> Result<(RawValue, bool), Failure> {
         let Checked { text, mut report, survey, .. } = self.file.read()?;
         report.add(self.file.warnings(&survey));
         terminal::echo(&self.file.findings(&report));
-        report.runnable().ok_or_else(|| self.file.invalid())?;
+        let spec = report.runnable().ok_or_else(|| self.file.invalid())?;
         if self.connection.is_none() && !survey.containers.is_empty() {
             return Err(
                 ConsoleError::Usage("the spec has container steps; give --connection").into()
             );
         }
         let timeout = self.worker_timeout.map(|millis| millis.try_into().unwrap_or(u32::MAX));
-        let opening = self.opening.read(id, &survey)?;
+        let opening = self.opening.read(id, spec, &survey)?;
         let order = Order::new(&text, self.connection.clone(), opening, timeout)?;
-        Ok(payload::write(&order).map_err(OrderError::from)?)
+        Ok((payload::write(&order).map_err(OrderError::from)?, spec.is_flow()))
     }
 }
 

@@ -8,10 +8,12 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandstep_console::interrupt::Interrupts;
 use sandstep_console::spec_file::catalog_at;
 use sandstep_console::{ConsoleError, terminal};
+use sandstep_interpreter::Folder;
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tracing_subscriber::EnvFilter;
 
@@ -21,6 +23,8 @@ use crate::activities::{Activities, Load};
 use crate::failure::Failure;
 use crate::workflow::Sandstep;
 
+const BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// This machine's runner
@@ -29,6 +33,9 @@ pub struct Args {
     /// The steps, agents, MCP servers, risk classes and rubrics that specs may name
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
+    /// The folder whose services.yaml and resources.yaml give flows their http services and resources
+    #[arg(long, value_name = "DIR")]
+    services: Option<PathBuf>,
     /// Take at most this many steps at once, to leave room for the runner's other callers
     #[arg(long, value_name = "N")]
     slots: Option<NonZero<usize>>,
@@ -50,7 +57,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         .init();
     let activities = Activities {
         runner: sandstep_protocol::Client::new(&args.socket),
-        catalog: Arc::new(catalog_at(args.catalog.as_deref())?),
+        catalog: Arc::new(catalog_at(args.catalog.as_deref(), args.services.as_deref())?),
         machine: args.machine.clone().map_or_else(host_name, Ok)?,
         load: Load::default(),
     };
@@ -62,12 +69,24 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let (interrupts, queue) = (Interrupts::listen()?, &*args.queue.name);
     let workflows = WorkerOptions::new(queue).register_workflow::<Sandstep>();
     let workflows = workflows.map_err(Failure::temporal("register the workflow"))?.build();
+    let catalog = activities.catalog.clone();
+    std::thread::spawn(move || keep_expiring(&catalog.folder));
     let intake = Intake { runtime: &runtime, queue, activities, most: args.slots };
     terminal::print("ready\n")?;
     let workflows = server::serve(&runtime, client, workflows, interrupts.reached(1));
     let both = async { tokio::try_join!(workflows, intake.run(interrupts.reached(1))) };
     interrupts.until(2, both).await?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps to retention policies while no flow runs.
+fn keep_expiring(folder: &Folder) {
+    loop {
+        for (resource, deleted) in folder.expire() {
+            _ = deleted.inspect_err(|error| tracing::warn!(resource, "{error}"));
+        }
+        std::thread::sleep(BETWEEN_EXPIRIES);
+    }
 }
 
 fn host_name() -> Result<String, ConsoleError> {

@@ -169,9 +169,9 @@ fn conclude(standing: &Standing) -> WorkflowResult<RawValue> {
     let value =
         payload::write(standing).map_err(|error| failure(&kind, &error.to_string(), None))?;
     match (standing.status, &standing.error) {
-        (Status::Success | Status::Skipped, _) => Ok(value),
+        (status, _) if status.is_success() || status == Status::Skipped => Ok(value),
         (Status::Cancelled, _) => Err(WorkflowTermination::cancelled_with_details(value)),
-        (_, Some(error)) => Err(failure(&kind, error, Some(value))),
+        (_, Some(error)) => Err(failure(&kind, &error.to_string(), Some(value))),
         (_, None) => Err(failure(&kind, &format!("the run ended as {kind}"), Some(value))),
     }
 }

@@ -13,7 +13,7 @@ use flate2::write::GzEncoder;
 use sandstep_console::opening::Opening;
 use sandstep_interpreter::{Catalog, Ledger, Survey};
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State};
+use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State, Strict};
 use serde::{Deserialize, Serialize};
 
 use super::News;
@@ -50,10 +50,10 @@ pub enum OrderError {
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object with a spec")]
 pub struct Order {
     version: Option<u32>,
-    /// The spec, or the text of its file.
+    /// The spec or a flow's bundle, or the text of either.
     spec: Json,
     connection: Option<String>,
-    #[serde(default = "Data::empty")]
+    #[serde(default = "Data::empty", deserialize_with = "Strict::read")]
     input: Data,
     ticket: Option<String>,
     description: Option<String>,
@@ -152,7 +152,7 @@ impl Order {
         Ok(Duration::from_millis(millis.unwrap_or(USUAL_WORKER_TIMEOUT_MS).into()))
     }
 
-    pub fn start(&self, id: &str) -> Result<Start, OrderError> {
+    pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, OrderError> {
         let transitions = 1..=Opening::MOST_TRANSITIONS;
         let concurrency = 1..=Opening::MOST_CONCURRENCY;
         let opening = Opening {
@@ -161,7 +161,7 @@ impl Order {
             description: self.description.clone(),
             branch: self.settings(id).branch,
             max_transitions: within("maxTransitions", self.max_transitions, transitions)?
-                .unwrap_or(Start::TRANSITIONS),
+                .unwrap_or(spec.usual_transitions()),
             fanout_concurrency: within("fanoutConcurrency", self.fanout_concurrency, concurrency)?
                 .unwrap_or(Start::CONCURRENCY),
         };

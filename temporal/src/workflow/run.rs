@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sandstep_console::Standing;
 use sandstep_interpreter::{Call, Ledger};
-use sandstep_workflow::{Answer, Command, Data, Event, Machine, Outcome, Refusal, Status, Thrown};
+use sandstep_workflow::{Answer, Command, Data, Event, Machine, Outcome, Refusal, Strict, Thrown};
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 
@@ -19,7 +19,7 @@ use crate::payload::{self, PayloadError};
 #[serde(deny_unknown_fields, expecting = "an object with a name, and perhaps a payload")]
 pub struct Signal {
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "Strict::read")]
     pub payload: Data,
 }
 
@@ -71,7 +71,8 @@ impl Run {
                 (machine, commands, key, ledger, Bulletin::resume(news, latest))
             }
             None => {
-                let (machine, commands) = Machine::start(spec, order.start(id)?, now)?;
+                let start = order.start(id, &spec)?;
+                let (machine, commands) = Machine::start(spec, start, now)?;
                 (machine, commands, execution.to_owned(), Ledger::default(), Bulletin::default())
             }
         };
@@ -106,7 +107,7 @@ impl Run {
         };
         match self.failure.clone().or_else(unsendable) {
             None => standing,
-            error => Standing { status: Status::Failed, result: Data::empty(), error, ..standing },
+            Some(error) => standing.over_limit(error),
         }
     }
 

@@ -146,7 +146,11 @@ impl Cluster {
             let mut answer: Value =
                 serde_json::from_str(&printed.stdout).map_err(|_| printed.stderr)?;
             let status = answer["queryResult"][0].take();
-            if status["status"] == "WAITING" { Ok(status) } else { Err(status.to_string()) }
+            if status["status"] == "WAITING" || status["status"] == "waiting" {
+                Ok(status)
+            } else {
+                Err(status.to_string())
+            }
         })
     }
 

@@ -5,6 +5,7 @@
 mod activities;
 mod cluster;
 mod failover;
+mod flows;
 mod histories;
 mod messages;
 mod same;

@@ -8,6 +8,7 @@ mod containers;
 mod durability;
 mod evals;
 mod examples;
+mod flows;
 mod people;
 mod steps;
 mod tools;

@@ -2,12 +2,42 @@
 //! as JSON, with a fresh allowance of depth. A step could use that to overflow the stack.
 
 use std::fmt;
+use std::sync::Arc;
 
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::{Data, Fields};
 
-pub struct Any;
+/// A value in which no object has a key twice. Two readers could disagree on which one counts.
+#[derive(Clone, Debug, Default)]
+pub struct Strict(pub Data);
+
+impl Strict {
+    /// For `#[serde(deserialize_with)]`.
+    pub fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Data, D::Error> {
+        from.deserialize_any(Any { strict: true })
+    }
+}
+
+impl<'de> Deserialize<'de> for Strict {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::read(from).map(Self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Any {
+    pub strict: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Any {
+    type Value = Data;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Data, D::Error> {
+        from.deserialize_any(self)
+    }
+}
 
 impl<'de> Visitor<'de> for Any {
     type Value = Data;
@@ -41,13 +71,22 @@ impl<'de> Visitor<'de> for Any {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Data, A::Error> {
-        let items = std::iter::from_fn(|| items.next_element().transpose());
+        let items = std::iter::from_fn(|| items.next_element_seed(self).transpose());
         items.collect::<Result<Vec<Data>, _>>().map(Data::list)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Data, A::Error> {
-        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
-        entries.collect::<Result<Fields, _>>().map(Data::of_fields)
+        let mut fields = Fields::new();
+        while let Some(key) = entries.next_key::<Arc<str>>()? {
+            if self.strict && fields.contains_key(&key) {
+                return Err(A::Error::custom(format!(
+                    "the key {:?} is given twice",
+                    format!("{key:.64}")
+                )));
+            }
+            fields.insert(key, entries.next_value_seed(self)?);
+        }
+        Ok(Data::of_fields(fields))
     }
 }
 

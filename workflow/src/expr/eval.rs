@@ -8,6 +8,7 @@ type Found = Option<Data>;
 pub fn evaluate(tree: &Tree, context: &Data) -> Result<Found, ExprError> {
     Ok(match tree {
         Tree::Literal(value) => Some(value.clone()),
+        Tree::Term(term) => Some(term.value(context)?),
         Tree::Path(keys) => path::lookup(context, keys),
         Tree::Not(inner) => Some(Data::Bool(!is_true(&evaluate(inner, context)?))),
         Tree::Negative(inner) => {

@@ -2,13 +2,16 @@
 
 mod eval;
 mod parse;
+mod term;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Data;
+pub(crate) use term::{ITEM, Relation, Term};
+
 use crate::cursor::SyntaxError;
 use crate::spec::Text;
+use crate::{Data, Oversized};
 
 /// An expression over the run's context.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -39,6 +42,18 @@ pub enum ExprError {
     /// A result that is not finite.
     #[error("type error: the result is too large for a number")]
     Overflow,
+    /// A flow's reference leads to nothing.
+    #[error("{0} has no value")]
+    Missing(String),
+    /// A flow's operator met a value that it does not take.
+    #[error("{0}")]
+    Mismatch(String),
+    /// A flow's `for_each` has too many items.
+    #[error("it has {0} items, and the limit is {limit}", limit = term::MAX_ITEMS)]
+    TooMany(usize),
+    /// The value is over the limits.
+    #[error(transparent)]
+    Oversized(#[from] Oversized),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +64,7 @@ enum Tree {
     Negative(Box<Tree>),
     /// Operators of one level, left to right. Flat, so that a long sum is not a deep tree.
     Chain(Box<Tree>, Vec<(Operator, Tree)>),
+    Term(Term),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,5 +129,11 @@ impl Expression {
 impl From<Text<1, 2000>> for Expression {
     fn from(text: Text<1, 2000>) -> Self {
         Self::new(&text)
+    }
+}
+
+impl From<Term> for Expression {
+    fn from(term: Term) -> Self {
+        Self { tree: Ok(Tree::Term(term)) }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Failure;
 use crate::data::present;
 use crate::spec::{NodeType, Verdict};
 use crate::{Data, Question};
@@ -54,6 +55,9 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// The number of a visit that is no step.
+    pub(super) const GLUE: u64 = 0;
+
     /// The branch and the node, such as `each[2]/test`.
     pub fn name(&self) -> String {
         format!("{}{}", self.branch, self.node)
@@ -78,9 +82,20 @@ pub enum Status {
     Skipped,
     /// It was stopped from outside.
     Cancelled,
+    /// A flow ended well.
+    Completed,
+    /// A flow ended well, after handling a failure.
+    Recovered,
+    /// A flow ended itself, and gave a reason.
+    Terminated,
 }
 
 impl Status {
+    /// Whether the work was done.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Success | Self::Completed | Self::Recovered)
+    }
+
     /// Whether it can no longer change.
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Running | Self::Waiting)
@@ -163,11 +178,17 @@ pub struct Ending {
     /// The cause, when it was a failure that ended it and not the spec's own choice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// For a flow, the same with its code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Failure>>,
+    /// Why a flow terminated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 impl Ending {
     pub(super) fn empty(status: Status) -> Self {
-        Self { status, result: Data::empty(), error: None }
+        Self { status, result: Data::empty(), error: None, failure: None, reason: None }
     }
 
     pub(super) fn failure(node: &str, cause: impl fmt::Display) -> Self {

@@ -75,12 +75,15 @@ pub struct Thrown {
     /// The runner's job, if it got as far as one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_id: Option<String>,
+    /// The cause, for programs: a flow's `cause_code`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
 }
 
 impl Thrown {
     /// An error that is not retried.
     pub fn permanent(message: impl ToString) -> Self {
-        Self { message: message.to_string(), permanent: true, job_id: None }
+        Self { message: message.to_string(), permanent: true, job_id: None, code: None }
     }
 }
 
@@ -96,6 +99,12 @@ pub enum Refusal {
     /// No node of the spec could ever take the signal.
     #[error("the workflow waits for no signal {0:?}; its signals are: {1}")]
     UnknownSignal(String, String),
+    /// A flow cannot take the signal.
+    #[error("INVALID_SIGNAL: {0}")]
+    InvalidSignal(Box<Refusal>),
+    /// Too many signals wait for their turn.
+    #[error("the run already holds its limit of {0} early signals, or {mib} MiB of them", mib = Data::MAX_BYTES >> 20)]
+    QueueFull(usize),
     /// A payload is over the limits.
     #[error("the payload cannot be kept: {0}")]
     Payload(#[from] Oversized),

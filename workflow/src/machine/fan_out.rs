@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fault::{Fault, resolve};
 use super::state::{Doing, Fan, Next, Thread};
-use super::{Ending, Status, Step, Turn, Visit};
+use super::{Ending, Status, Step, Turn, Visit, gather};
 use crate::spec::{FanOut, Kind, OnBranchFail};
 use crate::{Data, Oversized};
 
@@ -21,6 +21,7 @@ impl<'a> Turn<'a> {
     ) -> Result<Next, Fault> {
         let items = match resolve(&node.over, "over", &thread.context)? {
             Some(items @ Data::List(_)) => items,
+            Some(items @ Data::Object(_)) if node.gather.is_some() => items,
             other => return Err(Fault::NotAList(Data::kind(other.as_ref()))),
         };
         if thread.depth == MAX_NESTING {
@@ -38,6 +39,7 @@ impl<'a> Turn<'a> {
             succeeded: 0,
             live: BTreeMap::new(),
             failure: None,
+            cause_code: None,
         };
         Ok(self.spread(thread, Box::new(fan)))
     }
@@ -60,7 +62,10 @@ impl<'a> Turn<'a> {
                 break;
             }
             let position = fan.results.len();
-            let item = items.items().and_then(|items| items.get(position));
+            let item = match items.fields() {
+                Some(fields) => fields.get_index(position).map(|(_, item)| item),
+                None => items.items().and_then(|items| items.get(position)),
+            };
             let Some(item) = item.filter(|_| fan.live.len() < room as usize) else { break };
             let branch = self.branch(thread, &fan.visit, node, position, item);
             fan.results.push(Data::Null);
@@ -76,7 +81,7 @@ impl<'a> Turn<'a> {
             self.record(Step::new(&fan.visit, Status::Cancelled));
             return Next::End(Ending::empty(Status::Cancelled));
         }
-        self.join(thread, &fan, node).unwrap_or_else(|fault| self.fail(&fan.visit, fault))
+        self.join(thread, &fan, node).unwrap_or_else(|fault| self.fail(thread, &fan.visit, fault))
     }
 
     fn branch(
@@ -89,56 +94,43 @@ impl<'a> Turn<'a> {
     ) -> Thread {
         let key = node.item_key.as_deref().unwrap_or("subtask");
         let inherited = |root| (root, parent.context.get(root).cloned());
-        let context = Data::sparse([
-            inherited("request"),
-            inherited("workflow"),
-            inherited("context"),
-            ("nodes", Some(Data::empty())),
-            (key, Some(item.clone())),
-            (&format!("{key}Index"), Some(position.into())),
-            ("fanOut", Some(Data::object([("index", position.into()), ("itemKey", key.into())]))),
-        ]);
+        let inheriting = || {
+            Data::sparse([
+                inherited("request"),
+                inherited("workflow"),
+                inherited("context"),
+                ("nodes", Some(Data::empty())),
+                (key, Some(item.clone())),
+                (&format!("{key}Index"), Some(position.into())),
+                (
+                    "fanOut",
+                    Some(Data::object([("index", position.into()), ("itemKey", key.into())])),
+                ),
+            ])
+        };
         self.state.last_thread += 1;
         Thread {
             id: self.state.last_thread,
             parent: Some((parent.id, position)),
             branch: format!("{}[{position}]/", visit.name()),
             depth: parent.depth + 1,
-            context,
-            stopping: false,
+            context: match node.gather {
+                Some(_) => gather::context(&self.state.id, self.state.last_thread, item),
+                None => inheriting(),
+            },
+            ..Thread::default()
         }
     }
 
     /// Takes in a branch's end. `context` is the branch's own, as it left it.
     pub(super) fn collect(&self, fan: &mut Fan, position: usize, ending: Ending, context: &Data) {
         let node = self.settings(fan);
-        let Ending { status, result, error } = match ending.status {
-            Status::Cancelled => Ending {
-                error: Some("the branch was cancelled".into()),
-                ..Ending::empty(Status::Failed)
-            },
-            _ => ending,
+        let entry = match node.gather {
+            Some(_) => fan.entry_of_call(position, ending, node.on_branch_fail),
+            None => entry_of_branch(fan, node, position, ending, context),
         };
-        let exports = node.exports.as_ref().filter(|_| error.is_none());
-        let exports = exports.map(|paths| {
-            Data::sparse(paths.iter().map(|path| (path.as_str(), path.read(context))))
-        });
-        let entry = Data::sparse([
-            ("status", Some(status.to_string().as_str().into())),
-            ("result", Some(result)),
-            ("exports", exports),
-            ("error", error.as_deref().map(Data::from)),
-        ]);
         fan.live.remove(&position);
         fan.result_bytes = fan.result_bytes.saturating_add(entry.extent().0);
-        if status == Status::Success {
-            fan.succeeded += 1;
-        } else if node.on_branch_fail == OnBranchFail::Block {
-            fan.failure.get_or_insert_with(|| match error {
-                Some(error) => format!("branch {position} failed: {error}"),
-                None => format!("branch {position} ended as {status}"),
-            });
-        }
         // Checked as they come, so that the state stays small enough to store.
         match if fan.result_bytes > Data::MAX_BYTES {
             Err(Oversized::Bytes)
@@ -154,13 +146,22 @@ impl<'a> Turn<'a> {
 
     pub(super) fn stop_branches(&mut self, fan: &mut Fan) {
         for (position, thread) in fan.live.clone() {
-            if self.stop(thread) {
-                self.collect(fan, position, Ending::empty(Status::Cancelled), &Data::Null);
+            if let Some(ending) = self.stop(thread) {
+                self.collect(fan, position, ending, &Data::Null);
             }
         }
     }
 
     fn join(&mut self, thread: &mut Thread, fan: &Fan, node: &FanOut) -> Result<Next, Fault> {
+        if let Some(gather) = node.gather {
+            let output = match fan.gathered(gather) {
+                Ok(output) => output,
+                Err(failure) => return Ok(self.raise(thread, &fan.visit, failure)),
+            };
+            thread.note(&fan.visit.node, "output", Some(output.clone()))?;
+            self.record(Step { output: Some(output), ..Step::new(&fan.visit, Status::Success) });
+            return Ok(Next::along(Some(&node.join)));
+        }
         let (count, started) = (fan.items.items().map_or(0, <[_]>::len), fan.results.len());
         let plucked = node.pluck.as_ref().map(|path| {
             Data::list(fan.results.iter().map(|entry| path.read(entry).unwrap_or_default()))
@@ -184,4 +185,37 @@ impl<'a> Turn<'a> {
         self.record(Step { output: Some(output), ..step });
         Ok(next)
     }
+}
+
+fn entry_of_branch(
+    fan: &mut Fan,
+    node: &FanOut,
+    position: usize,
+    ending: Ending,
+    context: &Data,
+) -> Data {
+    let Ending { status, result, error, .. } = match ending.status {
+        Status::Cancelled => Ending {
+            error: Some("the branch was cancelled".into()),
+            ..Ending::empty(Status::Failed)
+        },
+        _ => ending,
+    };
+    if status == Status::Success {
+        fan.succeeded += 1;
+    } else if node.on_branch_fail == OnBranchFail::Block {
+        fan.failure.get_or_insert_with(|| match &error {
+            Some(error) => format!("branch {position} failed: {error}"),
+            None => format!("branch {position} ended as {status}"),
+        });
+    }
+    let exports = node.exports.as_ref().filter(|_| error.is_none());
+    let exports = exports
+        .map(|paths| Data::sparse(paths.iter().map(|path| (path.as_str(), path.read(context)))));
+    Data::sparse([
+        ("status", Some(status.to_string().as_str().into())),
+        ("result", Some(result)),
+        ("exports", exports),
+        ("error", error.as_deref().map(Data::from)),
+    ])
 }

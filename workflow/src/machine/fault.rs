@@ -1,7 +1,7 @@
 //! Failures that no `onFail` handles: they end the run, or the branch that they happen in.
 
 use crate::spec::{Binding, Bindings};
-use crate::{Data, ExprError, Oversized};
+use crate::{Data, ExprError, FailureCode, Oversized};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -23,6 +23,35 @@ pub(super) enum Fault {
     Approvers(usize, String),
     #[error("it has had the {0} visits that maxVisits allows")]
     Exhausted(u32),
+    #[error(
+        "timeout_until needs seconds since 1970, or a timestamp with Z or an offset, and got {0:.100}"
+    )]
+    Deadline(String),
+}
+
+impl Fault {
+    pub fn code(&self) -> FailureCode {
+        match self {
+            Self::Expression(_, ExprError::TooMany(_) | ExprError::Oversized(_)) => {
+                FailureCode::LimitExceeded
+            }
+            Self::Expression(..)
+            | Self::Reserved(_)
+            | Self::NotAList(_)
+            | Self::Approvers(..)
+            | Self::Deadline(_) => FailureCode::ResolutionError,
+            Self::Context(_)
+            | Self::Oversized(..)
+            | Self::Nesting(_)
+            | Self::Branches(_)
+            | Self::Exhausted(_) => FailureCode::LimitExceeded,
+        }
+    }
+
+    /// Without the field, which in a lowered flow is not one that its author wrote.
+    pub fn cause(&self) -> String {
+        if let Self::Expression(_, error) = self { error.to_string() } else { self.to_string() }
+    }
 }
 
 /// A binding's value. `field` says where it is, should it raise.

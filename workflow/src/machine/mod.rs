@@ -9,10 +9,13 @@
 //! The same spec, start, events and times always give the same commands. A host can therefore
 //! keep either the events or the [`State`].
 
+mod call;
 mod command;
 mod event;
+mod failure;
 mod fan_out;
 mod fault;
+mod gather;
 mod state;
 mod wait;
 mod walk;
@@ -20,8 +23,10 @@ mod work;
 
 use std::sync::Arc;
 
+pub(crate) use call::root;
 pub use command::{Command, Ending, Status, Step, Task, Visit};
 pub use event::{Event, Outcome, Refusal, Start, Thrown};
+pub use failure::{Failure, FailureCode};
 pub use state::State;
 use state::{Doing, Next, ROOT, Thread};
 
@@ -57,14 +62,7 @@ impl Machine {
             ("workflow", Data::object([("id", id.as_str().into())])),
         ])
         .bounded()?;
-        let root = Thread {
-            id: ROOT,
-            parent: None,
-            branch: String::new(),
-            depth: 0,
-            context,
-            stopping: false,
-        };
+        let root = Thread { id: ROOT, context, ..Thread::default() };
         let mut state = State { id, max_transitions, fanout_concurrency, ..State::default() };
         let mut turn = Turn { spec: &spec, state: &mut state, now, commands: Vec::new() };
         turn.proceed(root, Next::Enter(spec.entry().to_owned()));
@@ -86,7 +84,9 @@ impl Machine {
         match event {
             Event::Finished(step, outcome) => turn.finished(step, outcome)?,
             Event::TimerFired(step) => turn.timed_out(step)?,
-            Event::Signal(name, payload) => turn.signalled(name, payload)?,
+            Event::Signal(name, payload) => turn.signalled(name, payload).map_err(|why| {
+                if turn.spec.is_flow() { Refusal::InvalidSignal(why.into()) } else { why }
+            })?,
             Event::Answer(step, answer) => turn.answered(step, answer)?,
             Event::Cancel => _ = turn.state.halt.get_or_insert(Ending::empty(Status::Cancelled)),
         }
@@ -153,7 +153,9 @@ impl Machine {
 
 impl Turn<'_> {
     fn record(&mut self, step: Step) {
-        self.commands.push(Command::Record(Box::new(step)));
+        if step.visit.number != Visit::GLUE {
+            self.commands.push(Command::Record(Box::new(step)));
+        }
     }
 
     /// Walks a thread, and then each ancestor that its end sets free.
@@ -170,28 +172,33 @@ impl Turn<'_> {
         }
     }
 
-    /// Cancels a paused thread. True if it has ended; false if it has work that must stop first.
-    fn stop(&mut self, id: u64) -> bool {
-        let Some((mut thread, mut doing)) = self.state.threads.remove(&id) else { return true };
-        if !std::mem::replace(&mut thread.stopping, true) {
-            match &mut doing {
-                Doing::Work(task) => self.commands.push(Command::Stop(task.visit.number)),
-                Doing::Wait(step) => {
-                    self.end_wait(step);
-                    self.record(Step { status: Status::Cancelled, ..(**step).clone() });
-                    return true;
-                }
-                Doing::FanOut(fan) => {
-                    self.stop_branches(fan);
-                    if fan.live.is_empty() {
-                        self.record(Step::new(&fan.visit, Status::Cancelled));
-                        return true;
-                    }
-                }
+    /// Cancels a paused thread. Gives its end, unless it has work that must stop or be done first.
+    fn stop(&mut self, id: u64) -> Option<Ending> {
+        let cancelled = Ending::empty(Status::Cancelled);
+        let Some((mut thread, mut doing)) = self.state.threads.remove(&id) else {
+            return Some(cancelled);
+        };
+        let is_idle = match &mut doing {
+            _ if thread.ended.is_some() || std::mem::replace(&mut thread.stopping, true) => false,
+            Doing::Work(task) => {
+                self.commands.push(Command::Stop(task.visit.number));
+                false
             }
-        }
-        self.state.threads.insert(id, (thread, doing));
-        false
+            Doing::Wait(step) => {
+                self.end_wait(step);
+                self.record(Step { status: Status::Cancelled, ..(**step).clone() });
+                true
+            }
+            Doing::FanOut(fan) => {
+                self.stop_branches(fan);
+                if fan.live.is_empty() {
+                    self.record(Step::new(&fan.visit, Status::Cancelled));
+                }
+                fan.live.is_empty()
+            }
+        };
+        let next = if is_idle { Next::End(cancelled) } else { Next::Pause(doing) };
+        self.walk(thread, next).map(|(_, ending)| ending)
     }
 
     fn finish(&mut self, ending: Ending) {
@@ -201,8 +208,10 @@ impl Turn<'_> {
     }
 
     fn close(mut self) -> Vec<Command> {
-        if self.state.halt.is_some() && self.stop(ROOT) {
-            self.finish(Ending::empty(Status::Cancelled));
+        if self.state.halt.is_some()
+            && let Some(ending) = self.stop(ROOT)
+        {
+            self.finish(ending);
         }
         self.commands
     }

@@ -1,6 +1,6 @@
 //! All that a run remembers between events.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,13 +32,16 @@ pub struct State {
     pub(super) listeners: BTreeMap<String, BTreeSet<u64>>,
     /// The last payload of each signal that came before its wait.
     pub(super) early: BTreeMap<String, Data>,
+    /// All of them, oldest first, for waits that queue.
+    #[serde(default)]
+    pub(super) queued: BTreeMap<String, VecDeque<Data>>,
     /// How the run will end, once all its work has stopped.
     pub(super) halt: Option<Ending>,
     pub(super) ending: Option<Ending>,
 }
 
 /// The run, or one branch of a fan-out: a walk through the graph with a context of its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Thread {
     pub id: u64,
     /// The thread that fanned out, and the position of this one's item.
@@ -48,6 +51,10 @@ pub(super) struct Thread {
     pub context: Data,
     /// It has been cancelled, and ends when its work has.
     pub stopping: bool,
+    /// The node that runs when it ends.
+    pub epilogue: Option<String>,
+    /// How it ended, while that node runs.
+    pub ended: Option<Box<Ending>>,
 }
 
 /// Why a thread cannot go on.
@@ -71,6 +78,8 @@ pub(super) struct Fan {
     pub live: BTreeMap<usize, u64>,
     /// Why no more branches start.
     pub failure: Option<String>,
+    /// The code of that, when it is a call that failed.
+    pub cause_code: Option<String>,
 }
 
 /// What a thread does after a node.

@@ -1,6 +1,8 @@
 //! Waiting for signals and for people.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+
+use jiff::Timestamp;
 
 use super::fault::{Fault, resolve};
 use super::state::{Doing, Next, Thread};
@@ -9,6 +11,7 @@ use crate::spec::{Approval, Heading, Human, Kind, NodeId, Patience, Signal};
 use crate::{Answer, AnswerError, Ask, Data, Question, Reply};
 
 const MAX_APPROVERS: usize = 100;
+const MAX_QUEUED: usize = 1000;
 
 impl Turn<'_> {
     pub(super) fn listen(
@@ -17,13 +20,39 @@ impl Turn<'_> {
         visit: &Visit,
         signal: &Signal,
         patience: &Patience,
-    ) -> Next {
-        let step =
-            Step { signal: Some(signal.name.to_string()), ..Step::new(visit, Status::Waiting) };
-        match self.state.early.remove(&*signal.name) {
-            Some(payload) => self.receive(thread, step, payload, Some(&signal.on_receive)),
-            None => self.begin_wait(thread, step, patience),
+    ) -> Result<Next, Fault> {
+        let (name, deadline) = (&*signal.name, self.deadline(thread, patience)?);
+        let step = Step { signal: Some(name.into()), ..Step::new(visit, Status::Waiting) };
+        if deadline <= self.now {
+            return Ok(self.give_up(Step {
+                status: Status::TimedOut,
+                deadline_ms: Some(deadline),
+                ..step
+            }));
         }
+        let queued = self.state.queued.get_mut(name).and_then(VecDeque::pop_front);
+        Ok(match queued.or_else(|| self.state.early.remove(name)) {
+            Some(payload) => self.receive(thread, step, payload, Some(&signal.on_receive)),
+            None => self.begin_wait(thread, step, deadline),
+        })
+    }
+
+    pub(super) fn deadline(&self, thread: &Thread, patience: &Patience) -> Result<i64, Fault> {
+        let relative = self.now.saturating_add(patience.timeout.millis());
+        let Some(until) = &patience.until else { return Ok(relative) };
+        let value = until
+            .evaluate(&thread.context)
+            .map_err(|error| Fault::Expression("until".into(), error))?;
+        let moment = match &value {
+            Some(Data::Number(seconds)) => {
+                Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()
+            }
+            Some(Data::Text(text)) => text.trim().parse().ok(),
+            _ => None,
+        };
+        let moment =
+            moment.ok_or_else(|| Fault::Deadline(value.unwrap_or_default().to_string()))?;
+        Ok(relative.min(moment.as_millisecond()))
     }
 
     pub(super) fn ask(
@@ -55,12 +84,14 @@ impl Turn<'_> {
             answers: Vec::new(),
         };
         let step = Step { question: Some(question), ..Step::new(visit, Status::Waiting) };
-        Ok(self.begin_wait(thread, step, patience))
+        Ok(self.begin_wait(thread, step, self.deadline(thread, patience)?))
     }
 
     pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
         let (thread, step) = self.wake(number)?;
-        let next = self.give_up(Step { status: Status::TimedOut, ..step });
+        let slept = matches!(self.node(&step.visit.node).kind, Kind::Sleep(_));
+        let status = if slept { Status::Success } else { Status::TimedOut };
+        let next = self.give_up(Step { status, ..step });
         self.proceed(thread, next);
         Ok(())
     }
@@ -83,16 +114,26 @@ impl Turn<'_> {
     /// Only names that the spec has are kept, which bounds them and shows a sender's typo.
     fn keep(&mut self, name: String, payload: Data) -> Result<(), Refusal> {
         let known = self.spec.nodes().values().filter_map(|node| match &node.kind {
-            Kind::Signal(signal, _) => Some(&*signal.name),
+            Kind::Signal(signal, _) => Some(signal),
             _ => None,
         });
-        let known: BTreeSet<&str> = known.collect();
+        let queues = known.clone().any(|signal| signal.queues);
+        let known: BTreeSet<&str> = known.map(|signal| &*signal.name).collect();
         if !known.contains(&*name) {
             let list =
                 if known.is_empty() { "none".into() } else { Vec::from_iter(known).join(", ") };
             return Err(Refusal::UnknownSignal(name, list));
         }
-        self.state.early.insert(name, payload);
+        if !queues {
+            self.state.early.insert(name, payload);
+            return Ok(());
+        }
+        let held = self.state.queued.values().flatten().chain([&payload]);
+        let bytes: usize = held.clone().map(|payload| payload.extent().0).sum();
+        if held.count() > MAX_QUEUED || bytes > Data::MAX_BYTES {
+            return Err(Refusal::QueueFull(MAX_QUEUED));
+        }
+        self.state.queued.entry(name).or_default().push_back(payload);
         Ok(())
     }
 
@@ -123,9 +164,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn begin_wait(&mut self, thread: &Thread, step: Step, patience: &Patience) -> Next {
-        let (number, deadline) =
-            (step.visit.number, self.now.saturating_add(patience.timeout.millis()));
+    pub(super) fn begin_wait(&mut self, thread: &Thread, step: Step, deadline: i64) -> Next {
+        let number = step.visit.number;
         let step = Step { deadline_ms: Some(deadline), ..step };
         self.state.waiting.insert(number, thread.id);
         self.state.timers.insert((deadline, number));
@@ -170,7 +210,7 @@ impl Turn<'_> {
             .note(&step.visit.node, "output", Some(value.clone()))
             .and_then(|()| store_as.map_or(Ok(()), |path| thread.write(path, Some(value.clone()))));
         if let Err(fault) = written {
-            return self.fail(&step.visit, fault);
+            return self.fail(thread, &step.visit, fault);
         }
         self.record(Step { status: Status::Success, output: Some(value), ..step });
         Next::along(edge)

@@ -1,8 +1,10 @@
 //! From node to node: the transition cap, visit counts, and the nodes that take no time.
 
+use std::ops::ControlFlow;
+
 use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Next, Thread};
-use super::{Ending, Status, Step, Turn, Visit};
+use super::{Ending, Failure, FailureCode, Status, Step, Turn, Visit};
 use crate::spec::{Detour, Kind, Node, NodeId};
 use crate::{Data, path};
 
@@ -29,7 +31,10 @@ impl<'a> Turn<'a> {
         loop {
             next = match next {
                 Next::Enter(id) => self.enter(&mut thread, id),
-                Next::End(ending) => return Some((thread, ending)),
+                Next::End(ending) => match self.unwind(&mut thread, ending) {
+                    ControlFlow::Continue(next) => next,
+                    ControlFlow::Break(ending) => return Some((thread, ending)),
+                },
                 Next::Pause(doing) => {
                     self.state.threads.insert(thread.id, (thread, doing));
                     return None;
@@ -47,22 +52,37 @@ impl<'a> Turn<'a> {
         self.state.last_step
     }
 
-    /// Records a fault against its step, and ends the thread.
-    pub(super) fn fail(&mut self, visit: &Visit, fault: Fault) -> Next {
+    /// Records a fault against its step. It ends the thread, unless the node catches it.
+    pub(super) fn fail(&mut self, thread: &mut Thread, visit: &Visit, fault: Fault) -> Next {
+        if self.node(&visit.node).catch.is_some() {
+            return self.raise(thread, visit, Failure::new(fault.code(), fault.cause()));
+        }
         self.record(Step::failed(visit, &fault));
         Next::End(Ending::failure(&visit.node, fault))
     }
 
+    /// The same for a failure that has a code.
+    pub(super) fn raise(&mut self, thread: &mut Thread, visit: &Visit, failure: Failure) -> Next {
+        let number = if visit.number == Visit::GLUE { self.next_number() } else { visit.number };
+        self.record(Step::failed(&Visit { number, ..visit.clone() }, &failure));
+        self.node(&visit.node).catch.clone().unwrap_or_default().raise(thread, failure)
+    }
+
     fn enter(&mut self, thread: &mut Thread, id: String) -> Next {
-        let cap = self.state.max_transitions;
-        if self.state.transitions >= cap {
-            let cause = format!(
-                "the run has made its limit of {cap} transitions, and may be in an endless loop"
-            );
-            return Next::End(self.state.halt.get_or_insert(Ending::failure(&id, cause)).clone());
+        let (node, cap) = (self.node(&id), self.state.max_transitions);
+        if !node.is_glue && thread.ended.is_none() {
+            if self.state.transitions >= cap {
+                let made = format!("the run has made its limit of {cap} transitions");
+                let ending = match node.catch {
+                    Some(_) => Failure::new(FailureCode::LimitExceeded, made).into(),
+                    None => Ending::failure(&id, made + ", and may be in an endless loop"),
+                };
+                return Next::End(self.state.halt.get_or_insert(ending).clone());
+            }
+            self.state.transitions += 1;
         }
-        self.state.transitions += 1;
-        let (node, number, branch) = (self.node(&id), self.next_number(), thread.branch.clone());
+        let number = if node.is_glue { Visit::GLUE } else { self.next_number() };
+        let branch = thread.branch.clone();
         let visit = Visit { number, branch, node: id, node_type: node.node_type, attempt: 1 };
         let next = match (count_visit(thread, &visit.node, node), &node.common.on_exhausted) {
             (Ok(()), _) => self.run(thread, &visit, node),
@@ -72,7 +92,7 @@ impl<'a> Turn<'a> {
             }
             (Err(fault), _) => Err(fault),
         };
-        next.unwrap_or_else(|fault| self.fail(&visit, fault))
+        next.unwrap_or_else(|fault| self.fail(thread, &visit, fault))
     }
 
     fn run(&mut self, thread: &mut Thread, visit: &Visit, node: &Node) -> Result<Next, Fault> {
@@ -82,7 +102,16 @@ impl<'a> Turn<'a> {
             }
             Kind::FanOut(fan_out) => return self.fan_out(thread, visit, fan_out),
             Kind::Signal(signal, patience) => {
-                return Ok(self.listen(thread, visit, signal, patience));
+                return self.listen(thread, visit, signal, patience);
+            }
+            Kind::Sleep(patience) => {
+                let deadline = self.deadline(thread, patience)?;
+                return Ok(self.begin_wait(thread, Step::new(visit, Status::Waiting), deadline));
+            }
+            Kind::Open(open) => self.open(thread, open),
+            Kind::Return(end) => return Ok(self.give(thread, visit, end)),
+            Kind::Raise(raise) => {
+                return Ok(self.raise(thread, visit, Failure::new(raise.code, &raise.message)));
             }
             Kind::Human(human, heading, patience) => {
                 return self.ask(thread, visit, human, heading, patience);

@@ -2,7 +2,10 @@
 
 use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Doing, Next, Thread};
-use super::{Command, Ending, Outcome, Refusal, Status, Step, Task, Thrown, Turn, Visit};
+use super::{
+    Command, Ending, Failure, FailureCode, Outcome, Refusal, Status, Step, Task, Thrown, Turn,
+    Visit,
+};
 use crate::Data;
 use crate::spec::{Action, Handling, Kind, NodeType, OnError, OnFail};
 
@@ -48,12 +51,17 @@ impl Turn<'_> {
         let Some((mut thread, Doing::Work(task))) = paused else {
             return Err(Refusal::NotWaiting(number));
         };
-        let (step, permanent) = judge(&task.visit, outcome);
+        let (step, thrown) = judge(&task.visit, outcome);
         let next = match &self.node(&task.visit.node).kind {
+            // An epilogue, whose output nothing reads.
+            _ if thread.ended.is_some() => {
+                self.record(step);
+                Next::End(thrown.map_or(Ending::empty(Status::Success), |why| why.failure().into()))
+            }
             Kind::Dispatch(_, handling) if !thread.stopping => {
                 let visit = task.visit.clone();
-                let next = self.handle(&mut thread, task, handling, step, permanent);
-                next.unwrap_or_else(|fault| self.fail(&visit, fault))
+                let next = self.handle(&mut thread, task, handling, step, thrown);
+                next.unwrap_or_else(|fault| self.fail(&mut thread, &visit, fault))
             }
             _ => {
                 // Work that got to its end first, such as a push, is on record as what it was.
@@ -72,10 +80,11 @@ impl Turn<'_> {
         task: Task,
         handling: &Handling,
         step: Step,
-        permanent: bool,
+        thrown: Option<Thrown>,
     ) -> Result<Next, Fault> {
         let (output, error) = (step.output.clone(), step.error.clone());
-        let threw = output.is_none();
+        let (threw, permanent) =
+            (thrown.is_some(), thrown.as_ref().is_some_and(|why| why.permanent));
         let skips =
             threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
         self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });
@@ -85,6 +94,10 @@ impl Turn<'_> {
         if error.is_some() && has_retry && !permanent && !skips {
             let retry = Visit { number: self.next_number(), attempt: visit.attempt + 1, ..visit };
             return Ok(self.dispatch(thread, retry, inputs));
+        }
+
+        if let (Some(thrown), Some(catch)) = (thrown, &self.node(&visit.node).catch) {
+            return Ok(catch.raise(thread, thrown.failure()));
         }
 
         let output = output.unwrap_or_default();
@@ -107,8 +120,15 @@ impl Turn<'_> {
     }
 }
 
-/// The attempt's record, and whether a retry would be pointless.
-fn judge(visit: &Visit, outcome: Outcome) -> (Step, bool) {
+impl Thrown {
+    fn failure(self) -> Failure {
+        let code = self.code.as_deref().unwrap_or("DISPATCH_FAILED");
+        Failure::new(FailureCode::StepFailed, &self.message).caused_by(code)
+    }
+}
+
+/// The attempt's record, and why it has no output, if so.
+fn judge(visit: &Visit, outcome: Outcome) -> (Step, Option<Thrown>) {
     let output = match outcome {
         Outcome::Output(output) => output
             .bounded()
@@ -116,9 +136,10 @@ fn judge(visit: &Visit, outcome: Outcome) -> (Step, bool) {
         Outcome::Thrown(thrown) => Err(thrown),
     };
     match output {
-        Err(Thrown { message, permanent, job_id }) => {
-            (Step { job_id, ..Step::failed(visit, message) }, permanent)
-        }
+        Err(thrown) => (
+            Step { job_id: thrown.job_id.clone(), ..Step::failed(visit, &thrown.message) },
+            Some(thrown),
+        ),
         Ok(output) => {
             let text = |key| output.get(key).and_then(Data::as_str);
             let step = match output.get("passed") {
@@ -127,7 +148,7 @@ fn judge(visit: &Visit, outcome: Outcome) -> (Step, bool) {
                 }
                 _ => Step::new(visit, Status::Success),
             };
-            (Step { job_id: text("jobId").map(String::from), output: Some(output), ..step }, false)
+            (Step { job_id: text("jobId").map(String::from), output: Some(output), ..step }, None)
         }
     }
 }

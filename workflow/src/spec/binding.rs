@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::bounded::{counted, inline_schema};
 use crate::data::present;
+use crate::expr::Term;
 use crate::{Data, ExprError, Expression, ReadPath};
 
 const MAX_BINDINGS: usize = 1000;
@@ -84,6 +85,12 @@ impl<K> Bindings<K> {
     /// Each name with its binding.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &Binding)> {
         self.0.iter()
+    }
+}
+
+impl<K: Eq + Hash> FromIterator<(K, Term)> for Bindings<K> {
+    fn from_iter<I: IntoIterator<Item = (K, Term)>>(terms: I) -> Self {
+        Self(terms.into_iter().map(|(key, term)| (key, Binding::Expr(term.into()))).collect())
     }
 }
 

@@ -25,7 +25,7 @@ macro_rules! inline_schema {
         }
     };
 }
-pub(super) use inline_schema;
+pub(crate) use inline_schema;
 
 pub(super) fn counted<E: Error>(count: usize, what: &str, min: usize, max: usize) -> Result<(), E> {
     match count {
@@ -38,6 +38,13 @@ pub(super) fn counted<E: Error>(count: usize, what: &str, min: usize, max: usize
 /// A string of `MIN` to `MAX` characters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Text<const MIN: usize, const MAX: usize>(String);
+
+impl<const MIN: usize, const MAX: usize> Text<MIN, MAX> {
+    /// One that this crate made, and no user wrote.
+    pub(crate) fn made(text: impl ToString) -> Self {
+        Self(text.to_string())
+    }
+}
 
 impl<const MIN: usize, const MAX: usize> Deref for Text<MIN, MAX> {
     type Target = str;
@@ -59,10 +66,15 @@ inline_schema!([const MIN: usize, const MAX: usize] Text<MIN, MAX>, |_| {
 });
 
 /// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Whole<const MIN: u32, const MAX: u32>(u32);
 
 impl<const MIN: u32, const MAX: u32> Whole<MIN, MAX> {
+    /// One that this crate made, and no user wrote.
+    pub(crate) fn made(number: u32) -> Self {
+        Self(number)
+    }
+
     /// The number.
     pub fn get(self) -> u32 {
         self.0

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Cpus, List, Memory, Text, Whole};
-use crate::Data;
+use crate::{Contract, Data};
 
 /// The container that a node runs in.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -64,6 +64,10 @@ pub struct ContainerStep {
     pub sidecar: Option<Sidecar>,
     /// Deliver the inputs as the file `$CONTAINER_STEP_INPUT_FILE`. Needed past 128 KiB.
     pub input_file: Option<bool>,
+    /// A JSON Schema, of draft 2020-12, that the inputs must fit.
+    pub input_schema: Option<Contract>,
+    /// One that the result must fit. The result may then have no key twice.
+    pub output_schema: Option<Contract>,
 }
 
 /// How a container step returns its result.

@@ -6,7 +6,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::bounded::inline_schema;
-use super::{Agent, Bindings, ContainerStep, Detour, Eval, Mcp, NodeId, Shell, Step, Whole};
+use super::{
+    Agent, Archive, Bindings, ContainerStep, Detour, Eval, Invocation, Mcp, NodeId, Shell, Step,
+    Whole,
+};
 use crate::{Data, WritePath};
 
 /// The work. The state machine does not look inside, except for an eval's bindings.
@@ -24,10 +27,14 @@ pub enum Action {
     Mcp(Mcp),
     /// Scorers.
     Eval(Eval),
+    /// A flow's call to a service, and the container step that it is, if any.
+    Invoke(Invocation, Option<Box<Action>>),
+    /// A flow's `on_complete`.
+    Archive(Archive),
 }
 
 /// The inputs of a piece of work, and what is done with its outcome.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Handling {
     /// Resolved once a visit. One that resolves to nothing is left out.

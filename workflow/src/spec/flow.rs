@@ -5,7 +5,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Binding, Bindings, List, NodeId, Text, Whole};
+use super::{Binding, Bindings, Gather, List, NodeId, Text, Whole};
 use crate::{Expression, ReadPath, WritePath};
 
 /// Writes values into the context.
@@ -60,6 +60,9 @@ pub struct FanOut {
     pub exports: Option<List<ReadPath, 0, 20>>,
     /// A path within one entry of `results`. Its values are gathered in `plucked`.
     pub pluck: Option<ReadPath>,
+    /// Its branches are calls. `over` may then be an object too.
+    #[serde(skip)]
+    pub gather: Option<Gather>,
 }
 
 /// What a failed branch does to the others.

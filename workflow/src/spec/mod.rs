@@ -6,6 +6,7 @@
 
 mod binding;
 mod bounded;
+mod calls;
 mod container;
 mod dispatch;
 mod flow;
@@ -14,8 +15,9 @@ mod node;
 mod quantity;
 pub(crate) mod read;
 mod schema;
+mod service;
 pub(crate) mod source;
-mod unknown;
+pub(crate) mod unknown;
 mod waits;
 
 use std::collections::HashMap;
@@ -23,15 +25,22 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::flow::Outline;
+use crate::{Place, Start};
+
 pub use binding::{Binding, Bindings};
+pub(crate) use bounded::inline_schema;
 pub use bounded::{List, Text, Whole};
+pub use calls::{Catch, Gather, Open, Raise, Return};
 pub use container::{ContainerStep, Network, Sandbox, Shell, Sidecar, Transport};
 pub use dispatch::{Action, Handling, OnError, OnFail};
 pub use flow::{Cond, Detour, Exit, FanOut, OnBranchFail, Set, Terminate, Verdict};
 pub use named::{Agent, Assertion, Eval, Mcp, Scorer, Step};
 pub use node::{Common, Edge, Kind, Node, NodeType};
 pub use quantity::{Cpus, Memory, Timeout};
+pub(crate) use schema::container_schema;
 pub use schema::json_schema;
+pub use service::{Archive, Caching, Capture, CaptureMode, Invocation};
 pub use waits::{
     Approval, Choice, Decision, Field, FieldKind, Heading, Human, Input, Patience, Review, Signal,
 };
@@ -42,10 +51,12 @@ pub type NodeId = Text<1, 64>;
 /// A spec that fits the schema. Its entry and all its edges lead to nodes that it has.
 #[derive(Clone, Debug)]
 pub struct Spec {
-    name: String,
-    entry: String,
-    nodes: IndexMap<String, Node>,
-    written: HashMap<String, Value>,
+    pub(crate) name: String,
+    pub(crate) entry: String,
+    pub(crate) nodes: IndexMap<String, Node>,
+    pub(crate) written: HashMap<String, Value>,
+    /// What its author wrote, if it was lowered from a flow.
+    pub(crate) outline: Option<Outline>,
 }
 
 impl Spec {
@@ -57,6 +68,22 @@ impl Spec {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it was written as a YAML flow.
+    pub fn is_flow(&self) -> bool {
+        self.outline.is_some()
+    }
+
+    /// The `max_transitions` of a run that does not say. A flow cannot loop for ever.
+    pub fn usual_transitions(&self) -> u32 {
+        if self.is_flow() { 100_000 } else { Start::TRANSITIONS }
+    }
+
+    /// Where a dispatch node's work is written.
+    pub fn place(&self, id: &str) -> Place {
+        let lowered = self.outline.as_ref().and_then(|outline| outline.places.get(id));
+        lowered.cloned().unwrap_or_else(|| Place::node(id))
     }
 
     /// The id of its first node.

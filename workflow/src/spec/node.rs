@@ -1,11 +1,13 @@
 //! A node of any type, and its edges.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Cond, Detour, FanOut, Handling, Heading, Human, List, NodeId, Patience, Set, Signal,
-    Terminate, Text, Whole,
+    Action, Catch, Cond, Detour, FanOut, Handling, Heading, Human, List, NodeId, Open, Patience,
+    Raise, Return, Set, Signal, Terminate, Text, Whole,
 };
 use crate::{Data, WritePath};
 
@@ -20,6 +22,10 @@ pub struct Node {
     pub common: Common,
     /// What it does.
     pub kind: Kind,
+    /// Where its failures lead, if they have codes.
+    pub catch: Option<Arc<Catch>>,
+    /// It only joins others: it is no transition, and no step unless it fails.
+    pub is_glue: bool,
 }
 
 /// The values of a node's `type`.
@@ -42,6 +48,11 @@ pub enum NodeType {
     HumanDecision,
     HumanInput,
     HumanReview,
+    // Only a flow has these.
+    Action,
+    Workflow,
+    Sleep,
+    Archive,
 }
 
 /// As a spec spells it.
@@ -68,10 +79,18 @@ pub enum Kind {
     Signal(Signal, Patience),
     /// Waits for a person.
     Human(Human, Heading, Patience),
+    /// Waits for time alone.
+    Sleep(Patience),
+    /// Begins a call.
+    Open(Open),
+    /// Ends one.
+    Return(Return),
+    /// Fails.
+    Raise(Raise),
 }
 
 /// The fields that every node has.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Common {
     /// A phase that the node is drawn in.
@@ -131,7 +150,12 @@ impl Node {
             ],
             Kind::Human(Human::Input(input), ..) => vec![("onSubmit", Some(&input.on_submit))],
             Kind::Human(Human::Review(review), ..) => vec![("onSubmit", Some(&review.on_submit))],
-            Kind::Human(Human::Decision(_), ..) | Kind::Terminate(_) => Vec::new(),
+            Kind::Open(open) => vec![("next", Some(&open.next))],
+            Kind::Human(Human::Decision(_), ..)
+            | Kind::Terminate(_)
+            | Kind::Sleep(_)
+            | Kind::Return(_)
+            | Kind::Raise(_) => Vec::new(),
         };
         named.push(("onTimeout", self.patience().map(|patience| &patience.on_timeout)));
         named.extend(self.detours().map(|(field, detour)| match detour {
@@ -165,7 +189,9 @@ impl Node {
 
     pub(crate) fn patience(&self) -> Option<&Patience> {
         match &self.kind {
-            Kind::Signal(_, patience) | Kind::Human(_, _, patience) => Some(patience),
+            Kind::Signal(_, patience) | Kind::Human(_, _, patience) | Kind::Sleep(patience) => {
+                Some(patience)
+            }
             _ => None,
         }
     }

@@ -46,6 +46,15 @@ fn amount(text: &str) -> Option<(f64, String)> {
 pub struct Timeout(i64);
 
 impl Timeout {
+    /// The longest.
+    pub const LONGEST: Self = Self((100.0 * YEAR) as i64);
+
+    /// One of this many seconds, unless that is negative or over the limit.
+    pub fn of_seconds(seconds: f64) -> Option<Self> {
+        let millis = seconds * 1000.0;
+        (0.0..=100.0 * YEAR).contains(&millis).then(|| Self((millis.round() as i64).max(1)))
+    }
+
     /// In milliseconds, at least 1.
     pub fn millis(self) -> i64 {
         self.0

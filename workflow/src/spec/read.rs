@@ -37,7 +37,19 @@ pub(super) struct Head {
 #[derive(Deserialize)]
 struct Typed {
     #[serde(rename = "type")]
-    node_type: NodeType,
+    name: String,
+}
+
+impl Typed {
+    fn known(&self) -> Result<NodeType, String> {
+        let types = schema::TYPES.map(|(node_type, ..)| node_type);
+        let names = types.map(|node_type| node_type.to_string());
+        let found =
+            names.iter().position(|name| *name == self.name).map(|position| types[position]);
+        found.ok_or_else(|| {
+            format!("unknown type {:?}; expected one of {}", self.name, names.join(", "))
+        })
+    }
 }
 
 /// Every node is read, so that one pass shows an error in each that has one.
@@ -76,7 +88,7 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
     let sound = errors.is_empty();
     findings.extend(errors);
     let (name, entry) = (head.name.to_string(), head.entry.to_string());
-    sound.then_some(Spec { name, entry, nodes, written })
+    sound.then_some(Spec { name, entry, nodes, written, outline: None })
 }
 
 fn without_inputs(node: &Value) -> Value {
@@ -95,6 +107,14 @@ impl Action {
             NodeType::Agent => Self::Agent(node.part()?),
             NodeType::Mcp => Self::Mcp(node.part()?),
             NodeType::Eval => Self::Eval(node.part()?),
+            NodeType::Archive => Self::Archive(node.part()?),
+            NodeType::Action => {
+                let call: Invocation = node.part()?;
+                let read =
+                    |fields| Self::read(NodeType::ContainerStep, fields, place).map(Box::new);
+                let container = call.container.as_ref().map(read).transpose()?;
+                Self::Invoke(call, container)
+            }
             other => return Err(invalid(place.at("type"), format!("a {other} node does no work"))),
         };
         match &action {
@@ -109,11 +129,12 @@ impl Action {
     }
 }
 
-fn invalid(place: Place, message: impl ToString) -> Finding {
+pub(crate) fn invalid(place: Place, message: impl ToString) -> Finding {
     Finding::new(Code::InvalidSpec, place, message)
 }
 
-struct Object<'a>(&'a Value, &'a Place);
+/// A value, and where it is.
+pub(crate) struct Object<'a>(pub &'a Value, pub &'a Place);
 
 impl Object<'_> {
     fn part<T: DeserializeOwned>(&self) -> Result<T, Finding> {
@@ -124,7 +145,7 @@ impl Object<'_> {
         }
     }
 
-    fn read<T: DeserializeOwned>(&self) -> Result<T, Finding> {
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Finding> {
         serde_path_to_error::deserialize(self.0).map_err(|error| {
             let place = error.path().iter().fold(self.1.clone(), |place, segment| match segment {
                 Segment::Seq { index } => place.at(index),
@@ -136,17 +157,10 @@ impl Object<'_> {
     }
 
     fn node(&self) -> Result<Node, Finding> {
-        let Typed { node_type } = self.part()?;
+        let node_type =
+            self.part::<Typed>()?.known().map_err(|why| invalid(self.1.at("type"), why))?;
         let ask = |human| Ok::<_, Finding>(Kind::Human(human, self.part()?, self.part()?));
         let kind = match node_type {
-            NodeType::Shell
-            | NodeType::ContainerStep
-            | NodeType::Step
-            | NodeType::Agent
-            | NodeType::Mcp
-            | NodeType::Eval => {
-                Kind::Dispatch(Box::new(Action::read(node_type, self.0, self.1)?), self.part()?)
-            }
             NodeType::Set => Kind::Set(self.part()?),
             NodeType::Cond => Kind::Cond(self.part()?),
             NodeType::FanOut => Kind::FanOut(self.part()?),
@@ -156,12 +170,13 @@ impl Object<'_> {
             NodeType::HumanDecision => ask(Human::Decision(self.part()?))?,
             NodeType::HumanInput => ask(Human::Input(self.part()?))?,
             NodeType::HumanReview => ask(Human::Review(self.part()?))?,
+            _ => Kind::Dispatch(Box::new(Action::read(node_type, self.0, self.1)?), self.part()?),
         };
         let title = match &kind {
             Kind::Human(_, heading, _) => Some(heading.title.to_string()),
             _ => self.part::<Caption>()?.title.map(|title| title.to_string()),
         };
-        Ok(Node { node_type, title, common: self.part()?, kind })
+        Ok(Node { node_type, title, common: self.part()?, kind, catch: None, is_glue: false })
     }
 }
 

@@ -17,7 +17,7 @@ const FLOW: &[Part] = &[Caption::json_schema];
 const SIGNAL: &[Part] = &[Caption::json_schema, Patience::json_schema];
 const HUMAN: &[Part] = &[Heading::json_schema, Patience::json_schema];
 
-const TYPES: [(NodeType, Part, &[Part]); 15] = [
+pub(super) const TYPES: [(NodeType, Part, &[Part]); 15] = [
     (NodeType::Shell, Shell::json_schema, CONTAINER),
     (NodeType::ContainerStep, ContainerStep::json_schema, CONTAINER),
     (NodeType::Step, Step::json_schema, WORK),
@@ -38,6 +38,17 @@ const TYPES: [(NodeType, Part, &[Part]); 15] = [
 /// The schema, in JSON Schema 2020-12.
 pub fn json_schema() -> &'static Value {
     static SCHEMA: LazyLock<Value> = LazyLock::new(generate);
+    &SCHEMA
+}
+
+/// The part of it for a container step's own fields.
+pub fn container_schema() -> &'static Value {
+    static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+        let mut generator = SchemaGenerator::default();
+        let parts = [ContainerStep::json_schema as Part, Sandbox::json_schema];
+        let parts = parts.map(|part| part(&mut generator).to_value()["properties"].take());
+        json!({"properties": Map::from_iter(parts.iter().filter_map(Value::as_object).cloned().flatten())})
+    });
     &SCHEMA
 }
 

@@ -11,7 +11,7 @@ use super::Spec;
 use crate::Data;
 use crate::validate::{Code, Finding, Place};
 
-const RESERVED: &str = "$serde_json::private";
+pub const RESERVED: &str = "$serde_json::private";
 
 /// No finding points deeper than a binding's field.
 const INDEXED_DEPTH: usize = 5;
@@ -29,16 +29,9 @@ impl Source {
             findings.push(Finding::new(Code::InvalidSpec, Place::default(), message).on(position));
             (Self::default(), None)
         };
-        if bytes.len() > Spec::MAX_BYTES {
-            let limit = Spec::MAX_BYTES >> 20;
-            return refuse(format!("it is larger than the limit of {limit} MiB"), (1, 1));
-        }
-        let text = match str::from_utf8(bytes) {
-            Ok(text) => text.trim_start_matches('\u{feff}'),
-            Err(error) => {
-                let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
-                return refuse("it is not UTF-8; save it in that encoding".into(), end_of(&valid));
-            }
+        let text = match text(bytes, Spec::MAX_BYTES) {
+            Ok(text) => text,
+            Err((message, position)) => return refuse(message, position),
         };
         // `Value` would parse the string under such a key as JSON, to any depth.
         let plain = serde_json::from_str::<Data>(text);
@@ -89,6 +82,17 @@ impl Source {
             self.index(whole, child.get(), place.at(key), findings);
         }
     }
+}
+
+/// A file's text, or why it has none and where.
+pub fn text(bytes: &[u8], most: usize) -> Result<&str, (String, (usize, usize))> {
+    if bytes.len() > most {
+        return Err((format!("it is larger than the limit of {} MiB", most >> 20), (1, 1)));
+    }
+    str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}')).map_err(|error| {
+        let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
+        ("it is not UTF-8; save it in that encoding".into(), end_of(&valid))
+    })
 }
 
 fn end_of(text: &str) -> (usize, usize) {

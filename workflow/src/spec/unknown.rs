@@ -18,7 +18,7 @@ pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> St
     best.map(|(_, other)| format!("; did you mean {other:?}?")).unwrap_or_default()
 }
 
-fn walk(value: &Value, schema: &Value, place: &Place, findings: &mut Vec<Finding>) {
+pub fn walk(value: &Value, schema: &Value, place: &Place, findings: &mut Vec<Finding>) {
     let Some(schema) = form_of(value, schema) else { return };
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         walk(item, &schema["items"], &place.at(index), findings);

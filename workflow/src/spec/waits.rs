@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, List, NodeId, Text, Timeout};
-use crate::{ReadPath, WritePath};
+use crate::{Expression, ReadPath, WritePath};
 
 /// How long any of them waits.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -14,6 +14,9 @@ pub struct Patience {
     pub timeout: Timeout,
     /// Where to go when the time is up.
     pub on_timeout: NodeId,
+    /// A moment at which it is up, if that comes first.
+    #[serde(skip)]
+    pub until: Option<Expression>,
 }
 
 /// Waits for a named signal from outside.
@@ -26,6 +29,9 @@ pub struct Signal {
     pub on_receive: NodeId,
     /// A second place for its payload.
     pub store_as: Option<WritePath>,
+    /// All that come early are kept, and not only the last.
+    #[serde(skip)]
+    pub queues: bool,
 }
 
 /// What a person reads first.

@@ -59,6 +59,7 @@ impl Check<'_> {
                 self.read(Some(&review.content_from), place.at("contentFrom"));
             }
             Kind::Human(Human::Input(_), ..) | Kind::Signal(..) => {}
+            Kind::Sleep(_) | Kind::Open(_) | Kind::Return(_) | Kind::Raise(_) => {}
         }
     }
 
@@ -93,6 +94,7 @@ impl Check<'_> {
                 self.eval(eval, place);
             }
             Action::Container(..) | Action::Step(_) | Action::Agent(_) => {}
+            Action::Invoke(..) | Action::Archive(_) => {}
         }
     }
 

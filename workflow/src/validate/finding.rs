@@ -62,6 +62,16 @@ pub enum Code {
     UnknownName,
     /// The settings of a built-in step are not what it takes.
     InvalidConfig,
+    /// A flow refers to a value that is not there on every path.
+    UnknownReference,
+    /// A flow can come back to an item, or call itself.
+    Cycle,
+    /// No way leads to a flow's item.
+    UnreachableState,
+    /// A flow has keys that do not go together, or lacks one that another needs.
+    IllegalCombination,
+    /// A flow needs a transport or a provider that Sandstep does not have.
+    Unsupported,
 }
 
 /// As JSON spells it.
@@ -83,32 +93,50 @@ pub enum Severity {
 
 /// The keys that lead to a value in a spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Place(Vec<Arc<str>>);
+pub struct Place {
+    /// A flow is spread over several.
+    file: Option<Arc<str>>,
+    keys: Vec<Arc<str>>,
+}
 
 impl Place {
     /// A node's place.
     pub fn node(id: &str) -> Self {
-        Self(vec!["nodes".into(), id.into()])
+        Self::default().at("nodes").at(id)
+    }
+
+    pub(crate) fn top_of(file: &str) -> Self {
+        Self { file: Some(file.into()), keys: Vec::new() }
+    }
+
+    pub(crate) fn file(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
+    pub(crate) fn keys(&self) -> &[Arc<str>] {
+        &self.keys
     }
 
     /// The place of a field or an item of this one.
     pub fn at(&self, key: impl ToString) -> Self {
-        Self([&self.0[..], &[key.to_string().into()]].concat())
+        Self { file: self.file.clone(), keys: [&self.keys[..], &[key.to_string().into()]].concat() }
     }
 
     pub(crate) fn parent(&self) -> Option<Self> {
-        self.0.split_last().map(|(_, before)| Self(before.to_vec()))
+        self.keys
+            .split_last()
+            .map(|(_, before)| Self { file: self.file.clone(), keys: before.to_vec() })
     }
 
     pub(crate) fn depth(&self) -> usize {
-        self.0.len()
+        self.keys.len()
     }
 }
 
 /// In the notation of a path to read.
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, key) in self.0.iter().enumerate() {
+        for (position, key) in self.keys.iter().enumerate() {
             let is_plain = key.chars().all(|c| c.is_alphanumeric() || "_-$".contains(c));
             match key.parse::<usize>() {
                 Ok(_) => write!(f, "[{key}]"),
@@ -136,6 +164,9 @@ pub struct Finding {
     pub code: Code,
     /// The value that it is about.
     pub path: Place,
+    /// For a flow, the file that has that value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// That value's line, from 1.
     pub line: usize,
     /// Its column, from 1.
@@ -151,11 +182,20 @@ impl Finding {
         let severity = match code {
             InvalidSpec | ExprSyntax | NoTerminal | ReservedPathSegment | InternalStep
             | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CacheNotAllowed
-            | LimitNotAllowed => Severity::Error,
+            | LimitNotAllowed | UnknownReference | Cycle | UnreachableState
+            | IllegalCombination | Unsupported => Severity::Error,
             _ => Severity::Warning,
         };
         let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
-        Self { severity, code, path, line: 0, column: 0, message }
+        Self {
+            severity,
+            code,
+            file: path.file().map(String::from),
+            path,
+            line: 0,
+            column: 0,
+            message,
+        }
     }
 
     pub(crate) fn on(self, (line, column): (usize, usize)) -> Self {
@@ -166,7 +206,7 @@ impl Finding {
 /// As a compiler would print it after the file's name and a colon.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { severity, code, path, line, column, message } = self;
+        let Self { severity, code, path, line, column, message, .. } = self;
         write!(f, "{line}:{column}: ")?;
         severity.serialize(&mut *f)?;
         match path.depth() {

@@ -5,31 +5,40 @@ mod fields;
 mod finding;
 mod graph;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use catalog::{BuiltIn, Catalog, StepEntry};
 pub use finding::{Code, Finding, Place, Severity};
 
 use crate::Spec;
+use crate::flow::{self, Document, File};
 use crate::spec::read;
 use crate::spec::source::Source;
 
 /// A spec's text, read and checked.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Report {
     spec: Option<Arc<Spec>>,
     findings: Vec<Finding>,
     source: Source,
+    documents: Vec<Document>,
+    bundle: Option<Vec<u8>>,
 }
 
 impl Report {
     /// The most findings that are listed. Errors come first, so none hides behind warnings.
     pub const MAX_FINDINGS: usize = 500;
 
-    /// Reads JSON in UTF-8, with or without a byte order mark, and makes every check.
+    /// Reads JSON in UTF-8, with or without a byte order mark, and makes every check. It is a spec, or
+    /// a flow's [`bundle`](Self::bundle).
     pub fn new(text: &[u8], catalog: &Catalog) -> Self {
         let mut findings = Vec::new();
         let (source, document) = Source::read(text, &mut findings);
+        if let Some(bundle) = document.as_ref().filter(|document| flow::is_bundle(document)) {
+            let spec = flow::from_bundle(bundle, &mut findings);
+            return Self { source, ..Self::default() }.with(spec, findings);
+        }
         let spec = document.and_then(|document| read::spec(&document, &mut findings));
         let spec = spec.filter(|_| findings.iter().all(|found| found.code != Code::InvalidSpec));
         if let Some(spec) = &spec {
@@ -37,20 +46,52 @@ impl Report {
             catalog.check(spec, &mut findings);
             graph::check(spec, &mut findings);
         }
-        let mut report = Self { spec: spec.map(Arc::new), findings: Vec::new(), source };
-        report.add(findings);
-        report
+        Self { source, ..Self::default() }.with(spec, findings)
+    }
+
+    /// Reads a YAML flow, and makes every check. `others` gives the files in which its children may
+    /// be, and is called only if it has any.
+    pub fn of_flow(
+        flow: &File,
+        services: Option<&File>,
+        others: impl FnOnce() -> Vec<File>,
+    ) -> Self {
+        let (mut documents, mut findings) = (Vec::new(), Vec::new());
+        let (spec, bundle) =
+            flow::from_files(flow, services, others, &mut documents, &mut findings).unzip();
+        Self { documents, bundle, ..Self::default() }.with(spec, findings)
+    }
+
+    fn with(mut self, spec: Option<Spec>, findings: Vec<Finding>) -> Self {
+        self.spec = spec.map(Arc::new);
+        self.add(findings);
+        self
+    }
+
+    /// A flow, its children and its services as one text, which a host keeps in place of the files.
+    /// It has no service's address.
+    pub fn bundle(&self) -> Option<&[u8]> {
+        self.bundle.as_deref()
     }
 
     /// Adds the findings of other checks.
     pub fn add(&mut self, findings: Vec<Finding>) {
         self.findings.extend(findings);
+        // Many items of a flow can share one faulty step or service.
+        let mut seen = HashSet::new();
+        self.findings.retain(|found| seen.insert((found.path.clone(), found.message.clone())));
         self.findings.sort_by_key(|finding| finding.severity);
         self.findings.truncate(Self::MAX_FINDINGS);
         for finding in self.findings.iter_mut().filter(|finding| finding.line == 0) {
-            (finding.line, finding.column) = self.source.position(&finding.path);
+            (finding.line, finding.column) = self
+                .documents
+                .iter()
+                .find_map(|document| document.position(&finding.path))
+                .unwrap_or_else(|| self.source.position(&finding.path));
         }
-        self.findings.sort_by_key(|finding| (finding.severity, finding.line, finding.column));
+        self.findings.sort_by_cached_key(|found| {
+            (found.severity, found.file.clone(), found.line, found.column)
+        });
     }
 
     /// Errors and then warnings, each in the file's order.

@@ -1,6 +1,7 @@
 //! A host whose work ends when, and as, a test says.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use sandstep_workflow::*;
 use serde_json::{Value, json};
@@ -39,7 +40,7 @@ pub fn gate_failure() -> Outcome {
 }
 
 pub fn thrown() -> Outcome {
-    Outcome::Thrown(Thrown { message: "no disk".into(), permanent: false, job_id: None })
+    Outcome::Thrown(Thrown { permanent: false, ..Thrown::permanent("no disk") })
 }
 
 pub struct Host {
@@ -65,6 +66,10 @@ impl Host {
     pub fn start_with(nodes: Value, start: Start) -> Self {
         let report = report(nodes);
         let spec = report.spec().unwrap_or_else(|| panic!("{:?}", report.findings())).clone();
+        Self::of(spec, start)
+    }
+
+    pub fn of(spec: Arc<Spec>, start: Start) -> Self {
         let (machine, commands) = Machine::start(spec, start, 0).expect("a small input");
         let mut host =
             Self { machine, tasks: vec![], stops: vec![], steps: BTreeMap::new(), now: 0 };

@@ -5,6 +5,7 @@ mod expressions;
 mod failures;
 mod fan_out;
 mod findings;
+mod flows;
 mod host;
 mod properties;
 mod schema;

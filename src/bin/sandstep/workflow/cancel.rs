@@ -4,6 +4,7 @@ use std::future::pending;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use sandstep_console::spec_file::catalog_at;
 use sandstep_interpreter::{Handlers, Run, StoreError, Until, drive};
 use sandstep_protocol::Client;
 use sandstep_workflow::Event;
@@ -12,6 +13,7 @@ use super::run_dir::RunDir;
 use super::session::{self, Setup};
 use crate::failure::Failure;
 use crate::target::Choice;
+use crate::terminal;
 
 const POLL: Duration = Duration::from_millis(50);
 const RUNNER_WAIT: Duration = Duration::from_secs(10);
@@ -54,5 +56,8 @@ fn handlers(run: &Run) -> Result<Handlers, Failure> {
         // It ended with the driver, and its containers with it.
         Choice::Private { .. } => None,
     };
-    Ok(setup.handlers(client, Default::default(), RUNNER_WAIT))
+    // A flow's archive needs its folder. If that is gone, the run must still end.
+    let catalog =
+        catalog_at(None, setup.services.as_deref()).inspect_err(|why| terminal::note(why));
+    Ok(setup.handlers(client, catalog.unwrap_or_default().into(), RUNNER_WAIT))
 }

@@ -70,12 +70,15 @@ fn host_lines(hosts: &[Host]) -> String {
 
 #[derive(clap::Args)]
 pub struct GraphArgs {
-    /// The workflow, in JSON
+    /// The workflow: JSON, or a flow in a .yaml file
     spec: PathBuf,
+    /// The folder of a flow's services.yaml [default: the flow's, or the one above]
+    #[arg(long, value_name = "DIR")]
+    services: Option<PathBuf>,
 }
 
 pub fn graph(args: GraphArgs) -> Result<ExitCode, Failure> {
-    let file = SpecFile { spec: args.spec, catalog: None };
+    let file = SpecFile { spec: args.spec, catalog: None, services: args.services };
     let report = file.read()?.report;
     let Some(spec) = report.spec() else {
         terminal::echo(&file.findings(&report));

@@ -3,6 +3,7 @@
 mod answer;
 mod cancel;
 mod check;
+mod expire;
 mod inbox;
 mod run;
 mod run_dir;
@@ -34,6 +35,8 @@ pub enum Command {
     Inbox(inbox::Args),
     /// Answer a run's question
     Answer(answer::Args),
+    /// Delete the archived records and cached results of flows whose time is up
+    Expire(expire::Args),
 }
 
 impl Command {
@@ -48,6 +51,7 @@ impl Command {
             Self::Signal(args) => signal::run(args),
             Self::Inbox(args) => inbox::run(args),
             Self::Answer(args) => answer::run(args),
+            Self::Expire(args) => expire::run(args),
         }
     }
 }

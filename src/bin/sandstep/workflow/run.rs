@@ -38,8 +38,8 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     terminal::echo(&args.file.findings(&report));
     let spec = report.runnable().ok_or_else(|| args.file.invalid())?;
     let id = RunId::random();
-    let opening = args.opening.read(id.as_str(), &survey)?;
-    let setup = args.setup(spec, &survey, opening.branch.clone())?;
+    let opening = args.opening.read(id.as_str(), spec, &survey)?;
+    let setup = args.setup(spec, &survey, catalog.folder.path(), opening.branch.clone())?;
     suggest_flags(&survey, &setup);
     let repository = (!setup.lacks_repository).then_some(&*setup.connection);
     let start = opening.start(id.as_str(), repository);
@@ -61,7 +61,13 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl Args {
-    fn setup(&self, spec: &Spec, survey: &Survey, branch: String) -> Result<Setup, Failure> {
+    fn setup(
+        &self,
+        spec: &Spec,
+        survey: &Survey,
+        services: Option<&Path>,
+        branch: String,
+    ) -> Result<Setup, Failure> {
         let has_shell = spec.nodes().values().any(|node| node.node_type == NodeType::Shell);
         if has_shell {
             self.target.require_repository()?;
@@ -70,10 +76,12 @@ impl Args {
         let most = asked.filter_map(|memory| MemoryLimit::parse(memory.as_str()).ok()).max();
         let (runner, connection) = self.target.choose(most.max(Some(MemoryLimit::default())))?;
         // So that it still leads to the file from another working directory.
-        let catalog = self.file.catalog.as_deref().map(std::path::absolute).transpose();
-        let catalog = catalog.map_err(Failure::system("resolve a path"))?;
+        let in_full = |path: Option<&Path>| {
+            path.map(std::path::absolute).transpose().map_err(Failure::system("resolve a path"))
+        };
+        let (catalog, services) = (in_full(self.file.catalog.as_deref())?, in_full(services)?);
         let lacks_repository = self.target.require_repository().is_err();
-        Ok(Setup { runner, connection, branch, catalog, lacks_repository })
+        Ok(Setup { runner, connection, branch, catalog, services, lacks_repository })
     }
 }
 
@@ -105,6 +113,9 @@ pub struct ResumeArgs {
     /// The catalog to use this time [default: the file that the run began with, read afresh]
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
+    /// The same for the folder of a flow's services.yaml and resources.yaml
+    #[arg(long, value_name = "DIR")]
+    services: Option<PathBuf>,
     #[command(flatten)]
     driving: Driving,
     #[command(flatten)]
@@ -121,7 +132,10 @@ pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
         return session::conclude(&run);
     }
     let setup: Setup = run.setup()?;
-    let catalog = catalog_at(args.catalog.as_deref().or(setup.catalog.as_deref()))?;
+    let catalog = catalog_at(
+        args.catalog.as_deref().or(setup.catalog.as_deref()),
+        args.services.as_deref().or(setup.services.as_deref()),
+    )?;
     let session = Session::open(&setup, run.machine().spec(), catalog, &lease).await?;
     session.drive(run, &lease, &args.driving, &args.runs).await
 }

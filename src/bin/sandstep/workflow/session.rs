@@ -29,6 +29,9 @@ pub struct Setup {
     /// Only its path: a URL or a variable in it may be a credential.
     #[serde(default)]
     pub catalog: Option<PathBuf>,
+    /// The same for a flow's folder.
+    #[serde(default)]
+    pub services: Option<PathBuf>,
     #[serde(default)]
     pub lacks_repository: bool,
 }
@@ -55,6 +58,7 @@ impl Setup {
         Handlers {
             workplace: client.map(|client| Workplace { client, connection, branch, patience }),
             catalog,
+            connection: Some(self.connection.clone()),
             lacks_repository: self.lacks_repository,
         }
     }

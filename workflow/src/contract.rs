@@ -1,0 +1,128 @@
+//! JSON Schemas that values must fit.
+
+use std::fmt;
+use std::sync::Arc;
+
+use boon::{CompileError, Compiler, Draft, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use schemars::json_schema;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::Data;
+use crate::spec::inline_schema;
+
+const DRAFT: &str = "https://json-schema.org/draft/2020-12/schema";
+const OWN: &str = "contract://own/";
+const QUICK: &str = "contract://quick/";
+const MAX_BYTES: usize = 256 << 10;
+/// Every fault of a value is collected before one is shown, so a larger value gets only a verdict.
+const EXPLAINED_BYTES: usize = 256 << 10;
+const SHOWN_FAULTS: usize = 3;
+const FAULT_CHARS: usize = 200;
+
+/// A schema of draft 2020-12 whose references all lead into itself.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Contract(Arc<Compiled>);
+
+struct Compiled {
+    source: Value,
+    schemas: Schemas,
+    own: SchemaIndex,
+    /// The same under `not`, twice, which stops at the first fault.
+    quick: SchemaIndex,
+}
+
+/// How a value differs from its contract.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Violation(String);
+
+impl Violation {
+    /// The cause code of a failure that this leads to.
+    pub const CODE: &str = "CONTRACT_VIOLATION";
+}
+
+impl Contract {
+    /// Nothing is coerced.
+    pub fn check(&self, value: &Data) -> Result<(), Violation> {
+        let Compiled { schemas, own, quick, .. } = &*self.0;
+        let json = json!(value);
+        if schemas.validate(&json, *quick).is_ok() {
+            return Ok(());
+        }
+        let is_small = value.extent().0 <= EXPLAINED_BYTES;
+        let error = is_small.then(|| schemas.validate(&json, *own).err()).flatten();
+        Err(Violation(error.as_ref().map_or("it is too large to say where".into(), faults)))
+    }
+}
+
+fn faults(error: &ValidationError) -> String {
+    let (mut pending, mut found) = (vec![error], Vec::new());
+    while let Some(error) = pending.pop().filter(|_| found.len() < SHOWN_FAULTS) {
+        pending.extend(error.causes.iter().rev());
+        if error.causes.is_empty() {
+            let fault = match error.instance_location.to_string() {
+                place if place.is_empty() => error.kind.to_string(),
+                place => format!("at {place}, {}", error.kind),
+            };
+            found.push(format!("{fault:.FAULT_CHARS$}"));
+        }
+    }
+    found.join("; ")
+}
+
+impl TryFrom<Value> for Contract {
+    type Error = String;
+
+    fn try_from(source: Value) -> Result<Self, String> {
+        if let Some(path) = source.as_str() {
+            return Err(format!(
+                "{path:?} is a Pydantic path, and no Python is loaded; write the JSON Schema here, \
+                 as the model's model_json_schema() gives it"
+            ));
+        }
+        if source["$schema"].as_str().is_some_and(|draft| draft.trim_end_matches('#') != DRAFT) {
+            return Err(format!("its $schema must be {DRAFT}"));
+        }
+        if source.to_string().len() > MAX_BYTES {
+            return Err(format!("it is larger than the limit of {} KiB", MAX_BYTES >> 10));
+        }
+        compile(source).map(|compiled| Self(Arc::new(compiled))).map_err(|error| match *error {
+            CompileError::UnsupportedUrlScheme { url } | CompileError::LoadUrlError { url, .. } => {
+                let url = url.trim_start_matches(OWN);
+                format!("it refers to {url:?}, and a reference must lead into the schema itself")
+            }
+            CompileError::ValidationError { src, .. } => {
+                format!("it is not a JSON Schema: {}", faults(&src))
+            }
+            other => format!("{other:#}").replace(OWN, ""),
+        })
+    }
+}
+
+fn compile(source: Value) -> Result<Compiled, Box<CompileError>> {
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    compiler.set_default_draft(Draft::V2020_12);
+    // It knows no scheme. The usual one reads files.
+    compiler.use_loader(Box::new(SchemeUrlLoader::new()));
+    compiler.add_resource(OWN, source.clone())?;
+    let own = compiler.compile(OWN, &mut schemas)?;
+    compiler.add_resource(QUICK, json!({"not": {"not": {"$ref": OWN}}}))?;
+    let quick = compiler.compile(QUICK, &mut schemas)?;
+    Ok(Compiled { source, schemas, own, quick })
+}
+
+impl Serialize for Contract {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.source.serialize(to)
+    }
+}
+
+impl fmt::Debug for Contract {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.source.fmt(f)
+    }
+}
+
+inline_schema!([] Contract, |_| json_schema!({"type": ["object", "boolean"]}));

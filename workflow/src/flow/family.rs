@@ -1,0 +1,160 @@
+//! A flow, the children that it can reach, and the services that they use.
+
+use indexmap::IndexMap;
+
+use super::services::{Listed, Service, Transport};
+use super::syntax::{Definition, Target, is_in_name};
+use super::{Document, paths};
+use crate::spec::read::invalid;
+use crate::spec::unknown::suggestion;
+use crate::{Code, Finding, Place, Spec};
+
+const MAX_WORKFLOWS: usize = 100;
+
+pub struct Member<'a> {
+    pub document: &'a Document,
+    pub flow: Definition,
+}
+
+pub struct Used {
+    pub place: Place,
+    pub transport: Transport,
+    pub service: Service,
+}
+
+#[derive(Default)]
+pub struct Family<'a> {
+    /// By name. The first is the one that is run.
+    pub members: IndexMap<String, Member<'a>>,
+    pub services: IndexMap<String, Used>,
+}
+
+impl Document {
+    pub(super) fn workflow(&self) -> Option<&str> {
+        self.value["workflow"].as_str()
+    }
+}
+
+impl<'a> Family<'a> {
+    /// Gathers it, unless it has errors. The first of `workflows` is the flow.
+    pub fn of(
+        workflows: &'a [Document],
+        services: Option<&Document>,
+        findings: &mut Vec<Finding>,
+    ) -> Option<Self> {
+        let (mut family, before) = (Self::default(), findings.len());
+        let listed = services.map(Service::all).transpose().map_err(|found| findings.push(found));
+        let mut listed = listed.ok()?;
+        family.admit(workflows.first()?).map_err(|found| findings.push(found)).ok()?;
+        let mut calls = Vec::new();
+        while let Some((_, Member { document, flow })) = family.members.get_index(calls.len()) {
+            let targets = flow.operations().filter_map(|(name, operation)| {
+                Some((document.top.at("steps").at(&**name), operation.target()?))
+            });
+            let mut children = Vec::new();
+            for (place, target) in targets.collect::<Vec<_>>() {
+                let taken = match target {
+                    Target::Service { service, .. } => {
+                        family.take(&service, &place, listed.as_mut())
+                    }
+                    Target::Workflow { workflow } => {
+                        family.child(&workflow, &place, workflows).map(|child| children.push(child))
+                    }
+                };
+                findings.extend(taken.err());
+            }
+            calls.push(children);
+        }
+        if let Some(ring) = paths::cycle(&calls) {
+            let names: Vec<&str> =
+                ring.iter().map(|member| &*family.members[*member].flow.workflow).collect();
+            let place = family.members[ring[0]].document.top.at("workflow");
+            findings.push(Finding::new(
+                Code::Cycle,
+                place,
+                format!("it calls itself: {}", names.join(" → ")),
+            ));
+        }
+        (findings.len() == before).then_some(family)
+    }
+
+    fn admit(&mut self, document: &'a Document) -> Result<usize, Finding> {
+        let flow: Definition = crate::spec::read::Object(&document.value, &document.top).read()?;
+        let items = self.members.values().map(|member| member.flow.flow.len()).sum::<usize>();
+        if !flow.workflow.chars().all(|c| is_in_name(c) || c == '.') {
+            return Err(invalid(
+                document.top.at("workflow"),
+                "use only letters, digits, _, - and .",
+            ));
+        }
+        if self.members.len() == MAX_WORKFLOWS || items + flow.flow.len() > Spec::MAX_NODES {
+            let message = format!(
+                "a flow and its children are limited to {MAX_WORKFLOWS} workflows and {} items",
+                Spec::MAX_NODES
+            );
+            return Err(invalid(document.top.clone(), message));
+        }
+        Ok(self.members.insert_full(flow.workflow.to_string(), Member { document, flow }).0)
+    }
+
+    fn child(
+        &mut self,
+        name: &str,
+        place: &Place,
+        workflows: &'a [Document],
+    ) -> Result<usize, Finding> {
+        if let Some(known) = self.members.get_index_of(name) {
+            return Ok(known);
+        }
+        let named: Vec<&Document> =
+            workflows.iter().filter(|one| one.workflow() == Some(name)).collect();
+        match named[..] {
+            [only] => self.admit(only),
+            [] => {
+                let known: Vec<String> =
+                    workflows.iter().filter_map(|one| one.workflow().map(String::from)).collect();
+                let hint = suggestion(name, known.iter());
+                Err(invalid(
+                    place.clone(),
+                    format!("no file beside the flow has workflow: {name}{hint}"),
+                ))
+            }
+            [first, second, ..] => {
+                let [first, second] =
+                    [first, second].map(|one| one.top.file().unwrap_or("the bundle"));
+                Err(invalid(
+                    place.clone(),
+                    format!("both {first} and {second} have workflow: {name}"),
+                ))
+            }
+        }
+    }
+
+    fn take(
+        &mut self,
+        name: &str,
+        place: &Place,
+        listed: Option<&mut Vec<Listed>>,
+    ) -> Result<(), Finding> {
+        if self.services.contains_key(name) {
+            return Ok(());
+        }
+        let Some(listed) = listed else {
+            let message = "there is no services.yaml beside the flow, or in the folder above";
+            return Err(invalid(place.clone(), message));
+        };
+        let Some(position) = listed.iter().position(|(own, ..)| *own == name) else {
+            let known: Vec<String> = listed.iter().map(|(own, ..)| own.to_string()).collect();
+            let hint = suggestion(name, known.iter());
+            return Err(invalid(
+                place.clone(),
+                format!("services.yaml has no service {name:?}{hint}"),
+            ));
+        };
+        listed[position].2.as_ref().map_err(Finding::clone)?;
+        let (_, place, read) = listed.remove(position);
+        let (transport, service) = read?;
+        self.services.insert(name.to_owned(), Used { place, transport, service });
+        Ok(())
+    }
+}

@@ -1,0 +1,248 @@
+//! The nodes of one flow item: its condition, its wait or its loop, and its ways out.
+
+use std::sync::Arc;
+
+use super::State;
+use super::lower::Lowering;
+use super::paths::Fact;
+use super::scope::Scope;
+use super::syntax::{Item, Route, Seconds, Target, WaitFor};
+use crate::expr::Term;
+use crate::machine::root;
+use crate::spec::*;
+use crate::{Data, FailureCode, Place, WritePath};
+
+/// An item on its way into the graph.
+pub struct Site<'a> {
+    pub item: &'a Item,
+    pub id: NodeId,
+    pub place: Place,
+    pub scope: Scope<'a>,
+    pub catch: Arc<Catch>,
+}
+
+impl Site<'_> {
+    pub fn part(&self, what: &str) -> NodeId {
+        NodeId::made(format!("{}:{what}", &*self.id))
+    }
+
+    /// What its operation or its wait has just given.
+    fn outcome(&self) -> Term {
+        let keys = ["nodes", &self.id, "output", "result"];
+        Term::root(&keys[..if self.item.op.is_some() { 4 } else { 3 }])
+    }
+}
+
+fn patience(timeout: Timeout, on_timeout: NodeId) -> Patience {
+    Patience { timeout, on_timeout, until: None }
+}
+
+impl<'a> Lowering<'a> {
+    /// The first node of an item.
+    pub fn entrance(&self, name: &str) -> NodeId {
+        let item = self.flow.flow.iter().find(|item| &*item.name == name);
+        let has_condition = item.is_some_and(|item| item.condition.is_some());
+        self.id(&if has_condition { format!("{name}:condition") } else { name.to_owned() })
+    }
+
+    pub fn item(&mut self, position: usize, scope: Scope<'a>) {
+        let item = &self.flow.flow[position];
+        let catch = Arc::new(Catch {
+            step: Some(item.name.to_string()),
+            on_failure: item.on_failure.as_ref().map(|route| self.entrance(&route.0)),
+            on_error: self.flow.on_error.as_ref().map(|route| self.entrance(&route.0)),
+            is_handler: scope.facts.contains(&Fact::Error),
+        });
+        let (id, place) = (self.id(&item.name), self.top.at("flow").at(position));
+        let mut site = Site { item, id, place, scope, catch };
+        self.draw(&site);
+        if item.terminal {
+            let kind = Kind::Return(self.ending(item.reason.as_deref(), &site.scope));
+            self.step(site.id, NodeType::Terminate, kind, &site.catch);
+            return;
+        }
+        let input = self.condition(&mut site);
+        let done = self.done(position, &site);
+        if let Some(wait) = &item.wait_for {
+            self.wait(&site, wait, done);
+        } else if let Some(Seconds(timeout)) = item.sleep_sec {
+            self.step(site.id, NodeType::Sleep, Kind::Sleep(patience(timeout, done)), &site.catch);
+        } else {
+            let next = self.until(&site, done);
+            self.operation(&site, input, next);
+        }
+    }
+
+    /// Gives the item's input, which may use what its condition has tested.
+    fn condition(&mut self, site: &mut Site) -> Option<Term> {
+        let input = |lowering: &mut Self, scope: &Scope| {
+            Some(scope.input(
+                site.item.input.as_ref()?,
+                &site.place.at("input"),
+                &mut lowering.names,
+            ))
+        };
+        let (Some(text), Some(then)) = (&site.item.condition, &site.item.then) else {
+            return input(self, &site.scope);
+        };
+        // A first reading learns what it tests, on which its own `input` depends.
+        let (known, place) = (self.names.findings.len(), site.place.at("condition"));
+        let mut first = site.scope.with("input", Term::Literal(Data::Null));
+        first.condition(text, &place, &mut self.names);
+        self.names.findings.truncate(known);
+        let tested = Scope { tested: first.tested, ..site.scope.clone() };
+        let input = input(self, &tested);
+        let mut scope =
+            site.scope.with("input", input.clone().unwrap_or(Term::Literal(Data::Null)));
+        let expr = scope.condition(text, &place, &mut self.names).into();
+        site.scope = tested;
+        let on_false = self.leave(site, "skipped", Vec::new(), self.entrance(then));
+        let kind = Kind::Cond(Cond { expr, on_true: site.id.clone(), on_false });
+        self.glue(site.part("condition"), kind, &site.catch);
+        input
+    }
+
+    /// Notes how the item went, drops what its nodes kept, and goes on.
+    fn leave(
+        &mut self,
+        site: &Site,
+        status: &str,
+        writes: Vec<(WritePath, Term)>,
+        next: NodeId,
+    ) -> NodeId {
+        let (nodes, own) =
+            (WritePath::made(&["nodes"]), WritePath::made(&[root::STATUSES, &site.item.name]));
+        let last = [(nodes, Term::Literal(Data::empty())), (own, Term::text(status))];
+        let set = Set { values: writes.into_iter().chain(last).collect(), next: Some(next) };
+        self.glue(site.part(status), Kind::Set(set), &site.catch)
+    }
+
+    /// Keeps the output, and chooses the next item.
+    fn done(&mut self, position: usize, site: &Site<'a>) -> NodeId {
+        let (item, mut writes) = (site.item, Vec::new());
+        let own = [root::STEPS, &item.name];
+        if item.sleep_sec.is_none() {
+            writes.push((WritePath::made(&own), site.outcome()));
+        }
+        let mut scope = site.scope.with("input", Term::root(&own)).with("output", Term::root(&own));
+        if let Some(output) = item.output.as_deref() {
+            scope.facts.extend([Fact::Item(position), Fact::Output(output)]);
+            if self.names.producers(output).len() > 1 {
+                writes.push((WritePath::made(&[root::SHARED, output]), site.outcome()));
+            }
+        }
+        let choices = item.on_result.as_deref().unwrap_or_default();
+        let last = item.then.as_deref().or(choices.last().and_then(|last| last.default.as_deref()));
+        let mut next = self.entrance(last.unwrap_or_default());
+        for (position, choice) in choices.iter().enumerate().rev() {
+            let (Some(when), Some(then)) = (&choice.when, &choice.then) else { continue };
+            let place = site.place.at("on_result").at(position).at("when");
+            let expr = scope.clone().condition(when, &place, &mut self.names).into();
+            let kind = Kind::Cond(Cond { expr, on_true: self.entrance(then), on_false: next });
+            next = self.glue(site.part(&format!("on_result.{position}")), kind, &site.catch);
+        }
+        self.leave(site, "completed", writes, next)
+    }
+
+    /// Goes where the flow says when time or tries run out, or fails if it does not say.
+    fn give_up(
+        &mut self,
+        site: &Site,
+        status: &str,
+        route: Option<&Route>,
+        raise: Raise,
+    ) -> NodeId {
+        match route {
+            Some(Route(name)) => self.leave(site, status, Vec::new(), self.entrance(name)),
+            None => self.glue(site.part(status), Kind::Raise(raise), &site.catch),
+        }
+    }
+
+    fn wait(&mut self, site: &Site, wait: &WaitFor, on_receive: NodeId) {
+        let message = format!("the signal {:?} did not come in time", &*wait.signal);
+        let raise = Raise { code: FailureCode::WaitTimeout, message };
+        let place = site.place.at("wait_for").at("timeout_until");
+        let patience = Patience {
+            timeout: wait.timeout_sec.map_or(Timeout::LONGEST, |seconds| seconds.0),
+            on_timeout: self.give_up(site, "timed_out", wait.on_timeout.as_ref(), raise),
+            until: wait.timeout_until.as_ref().map(|text| match text.contains("${") {
+                true => site.scope.text(text, &place, &mut self.names).into(),
+                false => site.scope.reference(text, &place, &mut self.names).into(),
+            }),
+        };
+        let signal = Signal { name: wait.signal.clone(), on_receive, store_as: None, queues: true };
+        self.step(site.id.clone(), NodeType::Signal, Kind::Signal(signal, patience), &site.catch);
+    }
+
+    /// The node that follows the operation.
+    fn until(&mut self, site: &Site, done: NodeId) -> NodeId {
+        let item = site.item;
+        let (Some(until), Some(most)) = (&item.until, item.max_iterations) else { return done };
+        let mut scope = site.scope.with("input", site.outcome()).with("output", site.outcome());
+        if let Some(output) = item.output.as_deref() {
+            scope = scope
+                .with(&item.name, Term::object([(output, site.outcome())]))
+                .with(output, site.outcome());
+        }
+        let expr = scope.condition(until, &site.place.at("until"), &mut self.names).into();
+        let pause = item.interval_sec.map(|Seconds(timeout)| {
+            let kind = Kind::Sleep(patience(timeout, site.id.clone()));
+            self.step(site.part("interval"), NodeType::Sleep, kind, &site.catch)
+        });
+        let again = Set { values: Bindings::default(), next: pause.or(Some(site.id.clone())) };
+        let again = self.glue(site.part("again"), Kind::Set(again), &site.catch);
+        let message = format!("until did not hold in {} tries", most.get());
+        let raise = Raise { code: FailureCode::LoopExhausted, message };
+        let exhausted = self.give_up(site, "exhausted", item.on_exhausted.as_ref(), raise);
+        self.spec.nodes[&*again].common = Common {
+            max_visits: Some(Whole::made(most.get() - 1)),
+            on_exhausted: Some(Detour::Node(exhausted)),
+            ..Common::default()
+        };
+        self.glue(
+            site.part("until"),
+            Kind::Cond(Cond { expr, on_true: done, on_false: again }),
+            &site.catch,
+        )
+    }
+
+    fn draw(&mut self, site: &Site) {
+        let item = site.item;
+        let when = |choice: usize| item.on_result.as_ref()?[choice].when.as_deref();
+        let mut edges = Vec::new();
+        for exit in item.exits() {
+            let label = exit.choice.map_or(exit.key, |choice| when(choice).unwrap_or("default"));
+            edges.push((label.to_owned(), self.id(exit.to).to_string()));
+        }
+        if let Some(route) =
+            self.flow.on_error.as_ref().filter(|_| item.name == self.flow.flow[0].name)
+        {
+            edges.push(("on_error, of any item".into(), self.id(&route.0).to_string()));
+        }
+        let (node_type, mut detail) =
+            match (self.flow.operation(item).and_then(|op| op.target()), &item.wait_for) {
+                (Some(Target::Service { service, action }), _) => {
+                    (NodeType::Action, format!("{} {}", &*service, &*action))
+                }
+                (Some(Target::Workflow { workflow }), _) => {
+                    let first = &self.family.members[&*workflow].flow.flow[0];
+                    edges.push(("calls".into(), format!("{}.{}", &*workflow, &*first.name)));
+                    (NodeType::Workflow, workflow.to_string())
+                }
+                (_, Some(wait)) => (NodeType::Signal, format!("wait for {}", &*wait.signal)),
+                _ if item.terminal => {
+                    (NodeType::Terminate, item.reason.as_deref().unwrap_or("end").into())
+                }
+                _ => (NodeType::Sleep, "sleep".into()),
+            };
+        for (word, phrase) in
+            [("for each", &item.for_each), ("until", &item.until), ("if", &item.condition)]
+        {
+            detail.extend(phrase.as_deref().map(|phrase| format!(", {word} {phrase}")));
+        }
+        let (name, group) = (item.name.to_string(), self.prefix.trim_end_matches('.').into());
+        self.outline
+            .states
+            .insert(site.id.to_string(), State { name, group, node_type, detail, edges });
+    }
+}

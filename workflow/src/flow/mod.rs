@@ -1,0 +1,50 @@
+//! YAML flows: a second way to write a [`Spec`].
+//!
+//! A flow and its children are read, checked, and lowered to one graph of the nodes that the
+//! machine runs. A stored run is lowered again from its bundle, so the graph that comes of a given
+//! bundle is a stored format, down to the ids of its nodes.
+
+mod bundle;
+mod capture;
+mod combinations;
+mod condition;
+mod family;
+mod item;
+mod lower;
+mod operation;
+mod paths;
+mod scope;
+mod services;
+mod syntax;
+mod yaml;
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+pub(crate) use bundle::{from_bundle, from_files, is_bundle};
+pub use services::{Service, Transport};
+pub use yaml::{Document, File};
+
+use crate::Place;
+use crate::spec::NodeType;
+
+/// The flow that a [`Spec`](crate::Spec) was lowered from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outline {
+    /// Its items and its children's, by id. The first is the entry.
+    pub states: IndexMap<String, State>,
+    /// Where each dispatch node's work is written.
+    pub places: HashMap<String, Place>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub name: String,
+    /// The child that it belongs to, or nothing.
+    pub group: String,
+    pub node_type: NodeType,
+    pub detail: String,
+    /// A label, and the id that it leads to.
+    pub edges: Vec<(String, String)>,
+}

@@ -1,0 +1,195 @@
+//! The nodes that do an item's operation: a service's action or a child, once or for each item.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::json;
+
+use super::item::Site;
+use super::lower::Lowering;
+use super::scope::Scope;
+use super::services::Transport;
+use super::syntax::{OnIterationFail, Operation, Params, Target};
+use crate::expr::{ITEM, Term};
+use crate::machine::root;
+use crate::spec::read::invalid;
+use crate::spec::*;
+use crate::{Data, Place};
+
+/// What a call is given.
+struct Arguments<'a> {
+    scope: Scope<'a>,
+    input: Option<Term>,
+    /// What `for_each` goes over.
+    over: Option<Term>,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn operation(&mut self, site: &Site<'a>, input: Option<Term>, next: NodeId) {
+        let Some((operation, target)) =
+            self.flow.operation(site.item).and_then(|op| Some((op, op.target()?)))
+        else {
+            return;
+        };
+        let mut arguments = Arguments { scope: site.scope.clone(), input, over: None };
+        if let Some(over) = &site.item.for_each {
+            let scope = match arguments.input.replace(Term::root(&[ITEM])) {
+                Some(input) => site.scope.with("input", input),
+                None => site.scope.clone(),
+            };
+            arguments.over =
+                Some(scope.reference(over, &site.place.at("for_each"), &mut self.names));
+            if let Some(alias) = &site.item.alias {
+                arguments.scope = site.scope.with(alias, Term::root(&[ITEM]));
+            }
+        }
+        match target {
+            Target::Service { service, action } => {
+                self.action(site, operation, (&service, &action), arguments, next)
+            }
+            Target::Workflow { workflow } => {
+                let mut trigger = self.globals(site, operation, None, &arguments.scope);
+                trigger.extend(arguments.input.map(|input| ("input".into(), input)));
+                let call = Term::Object(trigger.into_iter().collect());
+                let entry = NodeId::made(format!("{}.:open", &*workflow));
+                self.calls(site, arguments.over, call, entry, next);
+            }
+        }
+    }
+
+    fn place_of_step(&self, site: &Site) -> Place {
+        self.top.at("steps").at(site.item.op.as_deref().unwrap_or_default())
+    }
+
+    /// The service's `params`, the step's, the item's, and its alias. The last of a name counts.
+    fn globals(
+        &mut self,
+        site: &Site,
+        operation: &Operation,
+        service: Option<(&Option<Params>, Place)>,
+        scope: &Scope,
+    ) -> IndexMap<String, Term> {
+        let own = [
+            (&operation.params, self.place_of_step(site)),
+            (&site.item.params, site.place.clone()),
+        ];
+        let mut merged = IndexMap::new();
+        for (params, place) in service.into_iter().chain(own) {
+            let params = params.iter().flatten();
+            merged.extend(params.map(|(name, value)| (name, (value, place.at("params").at(name)))));
+        }
+        let mut globals = IndexMap::new();
+        for (name, (value, place)) in merged {
+            globals.insert(name.clone(), scope.template(value, &place, &mut self.names));
+        }
+        globals.extend(site.item.alias.as_deref().map(|alias| (alias.into(), Term::root(&[ITEM]))));
+        globals
+    }
+
+    fn action(
+        &mut self,
+        site: &Site,
+        operation: &Operation,
+        (service, action): (&str, &str),
+        arguments: Arguments,
+        next: NodeId,
+    ) {
+        let (used, place) = (&self.family.services[service], self.place_of_step(site));
+        let globals = self.globals(
+            site,
+            operation,
+            Some((&used.service.params, used.place.clone())),
+            &arguments.scope,
+        );
+        let key = operation.cache.as_ref().map(|cache| {
+            let scope =
+                Scope { locals: globals.clone().into_iter().collect(), ..arguments.scope.clone() };
+            (
+                "cacheKey",
+                Term::Text(vec![scope.text(
+                    &cache.key,
+                    &place.at("cache").at("key"),
+                    &mut self.names,
+                )]),
+            )
+        });
+        let input = arguments.input.unwrap_or(Term::Literal(Data::Null));
+        let mut inputs =
+            vec![("globals", Term::Object(globals.into_iter().collect())), ("input", input)];
+        inputs.extend(key);
+
+        let is_container = used.transport == Transport::Container;
+        let container = is_container.then(|| used.service.container(&used.place)).transpose();
+        let written = container.map(|container| {
+            json!(Invocation {
+                service: service.into(),
+                action: action.into(),
+                container,
+                input_schema: operation.input_schema.clone(),
+                output_schema: operation.output_schema.clone(),
+                cache: operation.cache.as_ref().map(|cache| Caching {
+                    resource: cache.resource.to_string(),
+                    ttl_sec: cache.ttl_sec.get()
+                }),
+            })
+        });
+        let read = written
+            .and_then(|written| Ok((Action::read(NodeType::Action, &written, &place)?, written)));
+        let Ok((work, written)) = read.map_err(|found| self.names.findings.push(found)) else {
+            return;
+        };
+        if !is_container && Invocation::route(action).is_none() {
+            let message = format!("{action:?} is an action over http, so write it as METHOD:/path");
+            self.names.findings.push(invalid(place.clone(), message));
+        }
+
+        let (id, next, catch) = match arguments.over {
+            None => (site.id.clone(), next, site.catch.clone()),
+            Some(over) => {
+                let (id, catch) = (site.part("call"), Arc::default());
+                self.calls(site, Some(over), Term::object(inputs.clone()), id.clone(), next);
+                inputs.iter_mut().for_each(|(key, term)| *term = Term::root(&[root::CALL, key]));
+                let value = Term::root(&["nodes", &id, "output", "result"]);
+                let end = Kind::Return(Return { value, contract: None, reason: None });
+                (id, self.glue(site.part("result"), end, &catch), catch)
+            }
+        };
+        // Over HTTP the host retries, under one key and with pauses.
+        let retries = used.service.retries.filter(|_| is_container).map_or(0, Whole::get);
+        let handling = Handling {
+            inputs: inputs.into_iter().map(|(key, term)| (key.to_owned(), term)).collect(),
+            next: Some(next),
+            on_fail: OnFail::Retry(retries),
+            ..Handling::default()
+        };
+        self.spec.written.insert(id.to_string(), written);
+        self.outline.places.insert(id.to_string(), place);
+        self.step(id, NodeType::Action, Kind::Dispatch(work.into(), handling.into()), &catch);
+    }
+
+    /// Runs the nodes from `entry` with `call`: for each item of `over`, or else once.
+    fn calls(&mut self, site: &Site, over: Option<Term>, call: Term, entry: NodeId, join: NodeId) {
+        let (on_branch_fail, gather) = match site.item.on_iteration_fail.unwrap_or_default() {
+            _ if over.is_none() => (OnBranchFail::Block, Gather::One),
+            OnIterationFail::Stop => (OnBranchFail::Block, Gather::Results),
+            OnIterationFail::Skip => (OnBranchFail::Continue, Gather::Results),
+            OnIterationFail::Collect => (OnBranchFail::Continue, Gather::Errors),
+        };
+        let (node_type, calls) = match over {
+            Some(over) => (NodeType::FanOut, Term::Each(over.into(), call.into())),
+            None => (NodeType::Workflow, Term::List(vec![call])),
+        };
+        let fan_out = FanOut {
+            over: Binding::Expr(calls.into()),
+            subgraph: entry,
+            join,
+            item_key: None,
+            concurrency: Some(Whole::made(site.item.max_concurrency.map_or(1, Whole::get))),
+            on_branch_fail,
+            exports: None,
+            pluck: None,
+            gather: Some(gather),
+        };
+        self.step(site.id.clone(), node_type, Kind::FanOut(fan_out), &site.catch);
+    }
+}

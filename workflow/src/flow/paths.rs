@@ -1,0 +1,165 @@
+//! The ways through a flow: that all end, and what is certain on arriving at each item.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::syntax::{Definition, Item, Route};
+use crate::spec::read::invalid;
+use crate::spec::unknown::suggestion;
+use crate::{Code, Finding, Place};
+
+/// A way out of an item.
+pub struct Exit<'a> {
+    pub key: &'static str,
+    /// For `on_result`, the choice.
+    pub choice: Option<usize>,
+    pub to: &'a str,
+    /// The item surely has its output by then.
+    has_output: bool,
+}
+
+impl Item {
+    pub fn exits<'a>(&'a self) -> Vec<Exit<'a>> {
+        let route = |key, route: Option<&'a Route>| {
+            route.map(|route| Exit { key, choice: None, to: &route.0, has_output: false })
+        };
+        let then = self.then.as_deref().map(|to| Exit {
+            key: "then",
+            choice: None,
+            to,
+            has_output: self.condition.is_none(),
+        });
+        let choices = self.on_result.as_deref().unwrap_or_default().iter().enumerate();
+        let choices = choices.filter_map(|(position, choice)| {
+            let to = choice.then.as_deref().or(choice.default.as_deref())?;
+            Some(Exit { key: "on_result", choice: Some(position), to, has_output: true })
+        });
+        let others = [
+            route("on_timeout", self.wait_for.as_ref().and_then(|wait| wait.on_timeout.as_ref())),
+            route("on_exhausted", self.on_exhausted.as_ref()),
+            route("on_failure", self.on_failure.as_ref()),
+        ];
+        then.into_iter().chain(choices).chain(others.into_iter().flatten()).collect()
+    }
+}
+
+impl Exit<'_> {
+    fn place(&self, item: &Place) -> Place {
+        match (self.key, self.choice) {
+            ("on_timeout", _) => item.at("wait_for").at(self.key),
+            (key, Some(choice)) => item.at(key).at(choice),
+            (key, None) => item.at(key),
+        }
+    }
+}
+
+/// Something that a reference can lead to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fact<'a> {
+    /// The output of the item at this position.
+    Item(usize),
+    /// An output of this name, from any item.
+    Output(&'a str),
+    Error,
+}
+
+pub type Facts<'a> = BTreeSet<Fact<'a>>;
+
+/// What holds on every way to each item, unless the flow has a dangling name or a cycle.
+pub fn check<'a>(
+    flow: &'a Definition,
+    top: &Place,
+    findings: &mut Vec<Finding>,
+) -> Option<Vec<Facts<'a>>> {
+    let positions: HashMap<&str, usize> =
+        flow.flow.iter().map(|item| &*item.name).zip(0..).collect();
+    let names: Vec<String> = flow.flow.iter().map(|item| item.name.to_string()).collect();
+    let (before, place) = (findings.len(), |position: usize| top.at("flow").at(position));
+    let mut find = |name: &str, place: Place| {
+        let found = positions.get(name).copied();
+        let hint = || suggestion(name, names.iter());
+        findings.extend(
+            found.is_none().then(|| invalid(place, format!("there is no item {name:?}{}", hint()))),
+        );
+        found
+    };
+    let on_error = flow.on_error.as_ref().and_then(|route| find(&route.0, top.at("on_error")));
+    let mut exits = Vec::new();
+    for (from, item) in flow.flow.iter().enumerate() {
+        let known = item
+            .exits()
+            .into_iter()
+            .filter_map(|exit| Some((find(exit.to, exit.place(&place(from)))?, exit)));
+        exits.push(known.collect::<Vec<_>>());
+    }
+    let after: Vec<Vec<usize>> =
+        exits.iter().map(|all| all.iter().map(|(to, _)| *to).collect()).collect();
+    if let Some(ring) = cycle(&after) {
+        let spelt: Vec<&str> = ring.iter().map(|position| &*names[*position]).collect();
+        let message = format!(
+            "it can come back to itself: {}; repeat with until or for_each",
+            spelt.join(" → ")
+        );
+        findings.push(Finding::new(Code::Cycle, place(ring[0]), message));
+    }
+    if findings.len() > before {
+        return None;
+    }
+    let facts = spread(flow, &exits, on_error);
+    for position in (0..facts.len()).filter(|position| facts[*position].is_none()) {
+        findings.push(Finding::new(
+            Code::UnreachableState,
+            place(position),
+            "no way leads here from the first item",
+        ));
+    }
+    facts.into_iter().collect()
+}
+
+fn spread<'a>(
+    flow: &'a Definition,
+    exits: &[Vec<(usize, Exit)>],
+    on_error: Option<usize>,
+) -> Vec<Option<Facts<'a>>> {
+    let mut certain: Vec<Option<Facts>> = vec![None; exits.len()];
+    certain[0] = Some(Facts::new());
+    let mut pending = BTreeSet::from([0]);
+    while let Some(from) = pending.pop_first() {
+        let (item, before) = (&flow.flow[from], certain[from].clone().unwrap_or_default());
+        let output = item.output.as_deref().map(|name| vec![Fact::Item(from), Fact::Output(name)]);
+        let ways = exits[from].iter().map(|(to, exit)| match exit.key {
+            "on_failure" => (*to, vec![Fact::Error]),
+            _ => (*to, output.clone().filter(|_| exit.has_output).unwrap_or_default()),
+        });
+        // Any item can fail in a way that only `on_error` takes.
+        for (to, gained) in ways.chain(on_error.map(|to| (to, vec![Fact::Error]))) {
+            let mut facts: Facts = before.iter().copied().chain(gained).collect();
+            facts.retain(|fact| certain[to].as_ref().is_none_or(|other| other.contains(fact)));
+            if certain[to].as_ref() != Some(&facts) {
+                certain[to] = Some(facts);
+                pending.insert(to);
+            }
+        }
+    }
+    certain
+}
+
+/// A way from a node back to itself, which is then its first and its last.
+pub fn cycle(after: &[Vec<usize>]) -> Option<Vec<usize>> {
+    let mut cleared = vec![false; after.len()];
+    for start in 0..after.len() {
+        let mut trail = vec![start];
+        while let Some(&node) = trail.last() {
+            match after[node].iter().find(|next| !cleared[**next]) {
+                Some(next) if let Some(first) = trail.iter().position(|own| own == next) => {
+                    return Some([&trail[first..], &[*next]].concat());
+                }
+                Some(next) => trail.push(*next),
+                None => {
+                    cleared[node] = true;
+                    trail.pop();
+                }
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,215 @@
+//! A YAML file as JSON, with the line of each value.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+use serde_saphyr::{Location, MessageFormatter, Spanned, UserMessageFormatter, budget, options};
+
+use crate::spec::read::{Object, invalid};
+use crate::spec::source::{self, RESERVED};
+use crate::{Finding, Place};
+
+const MAX_DEPTH: usize = 64;
+/// Both count what aliases expand to.
+const MAX_NODES: usize = 100_000;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
+/// A file's name, as its reader is to see it, and its content.
+#[derive(Clone, Debug)]
+#[expect(missing_docs)]
+pub struct File {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl File {
+    /// The size of the largest.
+    pub const MAX_BYTES: usize = 1 << 20;
+}
+
+/// One YAML document.
+#[derive(Debug)]
+pub struct Document {
+    pub(super) top: Place,
+    pub(super) value: Value,
+    lines: Lines,
+}
+
+/// Where each key or item begins.
+#[derive(Debug, Default)]
+struct Lines(Vec<(String, (usize, usize), Lines)>);
+
+fn position(location: Location) -> (usize, usize) {
+    ((location.line() as usize).max(1), (location.column() as usize).max(1))
+}
+
+impl Document {
+    /// Reads YAML 1.2 in UTF-8. A key may not be given twice, and a number must be finite.
+    pub fn parse(file: &File) -> Result<Self, Finding> {
+        let top = Place::top_of(&file.name);
+        let refuse = |(message, at): (String, _)| invalid(top.clone(), message).on(at);
+        let text = source::text(&file.bytes, File::MAX_BYTES).map_err(refuse)?;
+        let options = options! {
+            budget: budget! {
+                max_depth: MAX_DEPTH,
+                max_nodes: MAX_NODES,
+                max_total_scalar_bytes: MAX_TEXT_BYTES,
+                enforce_alias_anchor_ratio: false,
+            },
+            strict_booleans: true,
+            reject_unsupported_tags: true,
+            with_snippet: false,
+        };
+        match serde_saphyr::from_str_with_options(text, options) {
+            Ok(Located(value, lines)) => Ok(Self { top, value, lines }),
+            Err(error) => {
+                let cause = UserMessageFormatter.format_message(&error);
+                let at = error.location().map_or((1, 1), position);
+                Err(refuse((format!("it cannot be read as YAML: {cause}"), at)))
+            }
+        }
+    }
+
+    /// One that is part of a bundle, and has no lines.
+    pub(super) fn stored(top: Place, value: Value) -> Self {
+        Self { top, value, lines: Lines::default() }
+    }
+
+    /// The line and column of a value, or of the nearest one around it, if it is in this file.
+    pub(crate) fn position(&self, place: &Place) -> Option<(usize, usize)> {
+        let (mut lines, mut found) = (&self.lines, (1, 1));
+        for key in place.keys() {
+            let Some((_, at, inner)) = lines.0.iter().find(|(own, ..)| *own == **key) else {
+                break;
+            };
+            (lines, found) = (inner, *at);
+        }
+        (place.file() == self.top.file()).then_some(found)
+    }
+
+    /// Gives a finding about this file its line.
+    pub fn locate(&self, finding: Finding) -> Finding {
+        let at = self.position(&finding.path).unwrap_or_default();
+        finding.on(at)
+    }
+
+    /// Reads one of its values, which is at `place`.
+    pub fn read<T: DeserializeOwned>(&self, value: &Value, place: &Place) -> Result<T, Finding> {
+        Object(value, place).read().map_err(|finding| self.locate(finding))
+    }
+
+    /// The entries of a file of services or of resources. They are at its top, or under `plural`,
+    /// perhaps beside a `version`. Each has a `telling` key.
+    pub fn entries(
+        &self,
+        plural: &str,
+        telling: &str,
+    ) -> Result<Vec<(&str, &Value, Place)>, Finding> {
+        let refuse = |place, message: String| Err(self.locate(invalid(place, message)));
+        let wrapped = self.value.get(plural).filter(|inner| !inner[telling].is_string());
+        let (table, place) = match wrapped {
+            Some(inner) => (inner, self.top.at(plural)),
+            None => (&self.value, self.top.clone()),
+        };
+        for (key, value) in wrapped.and(self.value.as_object()).into_iter().flatten() {
+            match key.as_str() {
+                "version" if *value == 1 => {}
+                "version" => {
+                    return refuse(self.top.at(key), "this release reads version 1".into());
+                }
+                other if other == plural => {}
+                _ => return refuse(self.top.at(key), format!("expected version or {plural}")),
+            }
+        }
+        match table {
+            Value::Object(all) => {
+                Ok(all.iter().map(|(name, one)| (&**name, one, place.at(name))).collect())
+            }
+            Value::Null => Ok(Vec::new()),
+            _ => refuse(place, format!("expected a map of {plural} by name")),
+        }
+    }
+}
+
+struct Located(Value, Lines);
+
+impl<'de> Deserialize<'de> for Located {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Any)
+    }
+}
+
+struct Any;
+
+fn scalar<E>(value: impl Into<Value>) -> Result<Located, E> {
+    Ok(Located(value.into(), Lines::default()))
+}
+
+fn unreserved<E: Error>(text: &str) -> Result<&str, E> {
+    match text.contains(RESERVED) {
+        true => Err(E::custom(format!("it holds {RESERVED:?}, which is reserved"))),
+        false => Ok(text),
+    }
+}
+
+impl<'de> Visitor<'de> for Any {
+    type Value = Located;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON has")
+    }
+
+    fn visit_unit<E>(self) -> Result<Located, E> {
+        scalar(())
+    }
+
+    fn visit_none<E>(self) -> Result<Located, E> {
+        scalar(())
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Located, E> {
+        scalar(value)
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Located, E> {
+        scalar(value)
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Located, E> {
+        scalar(value)
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Located, E> {
+        scalar(value)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Located, E> {
+        scalar(unreserved(text)?)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<Located, A::Error> {
+        let (mut items, mut lines) = (Vec::new(), Vec::new());
+        while let Some(Spanned { value: Located(item, inner), referenced, .. }) =
+            from.next_element()?
+        {
+            lines.push((items.len().to_string(), position(referenced), inner));
+            items.push(item);
+        }
+        Ok(Located(items.into(), Lines(lines)))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<Located, A::Error> {
+        let (mut fields, mut lines) = (Map::new(), Vec::new());
+        while let Some(key) = from.next_key::<Spanned<String>>()? {
+            let Located(value, inner) = from.next_value()?;
+            // 1 and "1" are two keys to YAML.
+            if fields.insert(unreserved(&key.value)?.into(), value).is_some() {
+                return Err(A::Error::custom(format!("the key {:?} is given twice", key.value)));
+            }
+            lines.push((key.value, position(key.referenced), inner));
+        }
+        Ok(Located(fields.into(), Lines(lines)))
+    }
+}

@@ -1,0 +1,160 @@
+//! How a call begins and ends, and the epilogue that follows any end.
+
+use std::ops::ControlFlow;
+
+use super::FailureCode::*;
+use super::state::{Next, ROOT, Thread};
+use super::{Ending, Failure, Status, Step, Turn, Visit};
+use crate::spec::{Open, Return};
+use crate::{Contract, Data, ExprError, Violation, path};
+
+/// The roots of a call's context.
+pub(crate) mod root {
+    /// What a branch is called with, until it opens.
+    pub const CALL: &str = "call";
+    pub const PARAMS: &str = "params";
+    /// Outputs, by item.
+    pub const STEPS: &str = "steps";
+    /// The latest output of each name that several items give.
+    pub const SHARED: &str = "shared";
+    /// How each item went.
+    pub const STATUSES: &str = "statuses";
+    /// The latest failure. A call that has one and goes on has recovered.
+    pub const ERROR: &str = "error";
+    /// It is there once `on_error` has been taken.
+    pub const ESCAPED: &str = "escaped";
+    pub const STARTED: &str = "started";
+    /// For the epilogue.
+    pub const ENDING: &str = "ending";
+}
+
+const REQUEST_ID: &str = "request_id";
+
+fn check(contract: Option<&Contract>, value: &Data, what: &str) -> Result<(), String> {
+    let checked = contract.map_or(Ok(()), |contract| contract.check(value));
+    checked.map_err(|violation| format!("{what}: {violation}"))
+}
+
+impl Turn<'_> {
+    pub(super) fn open(&self, thread: &mut Thread, open: &Open) -> Next {
+        let trigger = open.trigger.value(&thread.context).unwrap_or_default();
+        let id = path::lookup(&thread.context, &["workflow", "id"]).unwrap_or_default();
+        thread.epilogue = open.epilogue.as_deref().map(String::from);
+        thread.context = Data::object([
+            (root::PARAMS, trigger.with(REQUEST_ID, id)),
+            (root::STEPS, Data::empty()),
+            (root::STATUSES, Data::empty()),
+            (root::STARTED, Data::Number(self.now as f64)),
+        ]);
+        // Before any refusal, since the epilogue may need the parameters.
+        let filled = fill(&mut thread.context, open);
+        match admit(&trigger, open).and(filled) {
+            Ok(()) => Next::along(Some(&open.next)),
+            Err(failure) => Next::End(failure.into()),
+        }
+    }
+
+    pub(super) fn give(&mut self, thread: &Thread, visit: &Visit, end: &Return) -> Next {
+        let failed = |message| Failure::new(ResultFailed, message);
+        let result = end.value.value(&thread.context).and_then(|value| Ok(value.bounded()?));
+        let result = result.map_err(|error| failed(error.to_string())).and_then(|value| {
+            check(end.contract.as_ref(), &value, "the result does not fit output_schema")
+                .map_err(|message| failed(message).caused_by(Violation::CODE))?;
+            Ok(value)
+        });
+        let status = match (&end.reason, thread.context.get(root::ERROR)) {
+            (Some(_), _) => Status::Terminated,
+            (_, Some(_)) => Status::Recovered,
+            _ => Status::Completed,
+        };
+        let ending = result.map_or_else(Ending::from, |result| Ending {
+            result,
+            reason: end.reason.clone(),
+            ..Ending::empty(status)
+        });
+        let error = ending.error.clone().or(ending.reason.clone());
+        self.record(Step { error, ..Step::new(visit, ending.status) });
+        Next::End(ending)
+    }
+
+    /// Takes a thread's end. Goes on into its epilogue, if that has yet to run.
+    pub(super) fn unwind(
+        &mut self,
+        thread: &mut Thread,
+        ending: Ending,
+    ) -> ControlFlow<Ending, Next> {
+        if thread.epilogue.is_none() && thread.ended.is_none() {
+            return ControlFlow::Break(ending);
+        }
+        // A cancel that comes during the run's own epilogue is too late.
+        let halt = if thread.id == ROOT { self.state.halt.take() } else { None };
+        let Some(id) = thread.epilogue.take() else {
+            let first = thread.ended.take().map_or(ending.clone(), |first| *first);
+            return ControlFlow::Break(after_epilogue(first, ending));
+        };
+        let ending = halt.unwrap_or(ending);
+        let failure = ending.failure.as_deref();
+        let shown = Data::object([
+            ("status", ending.status.to_string().to_lowercase().as_str().into()),
+            ("reason", ending.reason.as_deref().map(Data::from).unwrap_or_default()),
+            (
+                "error",
+                failure
+                    .map(Failure::data)
+                    .or(thread.context.get(root::ERROR).cloned())
+                    .unwrap_or_default(),
+            ),
+            ("result", if ending.status.is_success() { ending.result.clone() } else { Data::Null }),
+            ("at", Data::Number(self.now as f64)),
+        ]);
+        thread.context = thread.context.with(root::ENDING, shown);
+        (thread.stopping, thread.ended) = (false, Some(Box::new(ending)));
+        ControlFlow::Continue(Next::Enter(id))
+    }
+}
+
+fn admit(trigger: &Data, open: &Open) -> Result<(), Failure> {
+    if trigger.fields().is_none() {
+        let kind = Data::kind(Some(trigger));
+        return Err(Failure::new(InvalidTrigger, format!("the trigger is {kind}, not an object")));
+    }
+    if let Some(name) = [root::ERROR, REQUEST_ID].iter().find(|name| trigger.get(name).is_some()) {
+        return Err(Failure::new(InvalidTrigger, format!("the trigger may not set {name}")));
+    }
+    check(open.contract.as_ref(), trigger, "the trigger does not fit input_schema")
+        .map_err(|message| Failure::new(InputContractFailed, message).caused_by(Violation::CODE))
+}
+
+/// Adds the defaults to the parameters.
+fn fill(context: &mut Data, open: &Open) -> Result<(), Failure> {
+    let has = |context: &Data, name: &str| path::lookup(context, &[root::PARAMS, name]).is_some();
+    let mut missing = Vec::new();
+    for (name, default) in &open.defaults {
+        if has(context, name) {
+            continue;
+        }
+        let value = default.value(context);
+        match value.and_then(|value| Ok(context.write(&[root::PARAMS, name], Some(value))?)) {
+            Ok(()) => {}
+            Err(ExprError::Missing(reference)) => missing.push(reference),
+            Err(error) => return Err(Failure::new(LimitExceeded, format!("{name}: {error}"))),
+        }
+    }
+    missing.extend(open.required.iter().filter(|name| !has(context, name)).cloned());
+    missing.sort();
+    missing.dedup();
+    match missing.join(", ") {
+        names if names.is_empty() => Ok(()),
+        names => Err(Failure::new(MissingParams, format!("the trigger lacks {names}"))),
+    }
+}
+
+/// A call whose record is lost has failed, but keeps its result, and a cancel stays one.
+fn after_epilogue(first: Ending, epilogue: Ending) -> Ending {
+    let Some(failure) = epilogue.failure else { return first };
+    let before = first.error.clone().unwrap_or(first.status.to_string().to_lowercase());
+    let message = format!("{}; the run had ended: {before}", failure.message);
+    let lost = Ending::from(Failure { message, ..failure.under(ArchivalFailed) });
+    let status = if first.status == Status::Cancelled { first.status } else { lost.status };
+    Ending { status, result: first.result, ..lost }
+}

@@ -1,0 +1,117 @@
+//! When `on_complete` runs, and what it is given.
+
+use super::*;
+
+const ARCHIVE: &str =
+    "on_complete: {resource: r, path: 'a/${request_id}.json', retention_policy: p}";
+const WORK: &str = "name: a, op: work, output: x, then: done";
+
+fn archived(host: &mut Host) -> Value {
+    host.give(":on_complete", json!(null))["run"].take()
+}
+
+#[test]
+fn every_end_is_archived_and_by_default_with_no_value() {
+    let text = flow(&[WORK], &format!("{ARCHIVE}\nresult: x"));
+    let mut host = start(&text, json!({"p": "private"}));
+    host.give("a", json!("private"));
+    let sent = host.give(":on_complete", json!(null));
+    assert_eq!(
+        json!([sent["path"], sent["run"]["status"], sent["run"]["statuses"]]),
+        json!(["a/r1.json", "completed", {"a": "completed"}])
+    );
+    assert!(!sent.to_string().contains("private"), "{sent}");
+    assert_eq!(host.end(), json!(["COMPLETED", "private"]));
+
+    let mut host = start(&text, json!({}));
+    host.throw("a", "HTTP_500");
+    assert_eq!(archived(&mut host)["statuses"], json!({"a": "failed"}));
+    assert_eq!(host.failure()[1], "STEP_FAILED");
+
+    assert_eq!(archived(&mut start(&text, json!([])))["error"]["code"], "INVALID_TRIGGER");
+}
+
+#[test]
+fn a_cancelled_run_is_archived_after_its_work_has_stopped_and_after_its_child() {
+    let child = named("kid", flow(&["name: w, sleep_sec: 9, then: a", WORK], ARCHIVE));
+    let text = flow(
+        &["name: a, op: call, then: done"],
+        &format!("{ARCHIVE}\nsteps: {{call: {{workflow: kid}}}}"),
+    );
+    for is_working in [false, true] {
+        let mut host = start_with(&text, SERVICES, &[&child], json!({}));
+        if is_working {
+            host.time_out();
+        }
+        host.send(Event::Cancel).unwrap();
+        if is_working {
+            host.throw("a[0]/kid.a", "CANCELLED");
+        }
+        host.send(Event::Cancel).unwrap();
+        assert_eq!(host.give("a[0]/kid.:on_complete", json!(null))["path"], "a/r1-1.json");
+        host.send(Event::Cancel).unwrap();
+        assert_eq!(archived(&mut host)["status"], "cancelled");
+        assert_eq!(
+            (host.end()[0].take(), host.stops.len()),
+            (json!("CANCELLED"), is_working.into())
+        );
+    }
+}
+
+#[test]
+fn a_cancel_during_the_archiving_is_too_late() {
+    let mut host = start(&flow(&[], ARCHIVE), json!({}));
+    host.send(Event::Cancel).unwrap();
+    assert_eq!(archived(&mut host)["status"], "completed");
+    assert_eq!((host.end()[0].take(), host.stops.len()), (json!("COMPLETED"), 0));
+}
+
+#[test]
+fn a_record_that_is_lost_fails_the_run_but_keeps_its_result_and_its_cancel() {
+    let text = flow(
+        &["name: a, wait_for: {signal: go, timeout_sec: 9}, output: x, then: done"],
+        &format!("{ARCHIVE}\nresult: x"),
+    );
+    let mut host = start(&text, json!({}));
+    host.signal("go", json!(7)).unwrap();
+    host.throw(":on_complete", "RESOURCE_FAILED");
+    assert_eq!(
+        (host.end(), host.failure()),
+        (json!(["FAILED", 7]), json!([null, "ARCHIVAL_FAILED", "RESOURCE_FAILED"]))
+    );
+
+    let mut host = start(&text, json!({}));
+    host.send(Event::Cancel).unwrap();
+    host.throw(":on_complete", "RESOURCE_FAILED");
+    assert_eq!(
+        json!([host.end()[0], host.ending()["failure"]["code"]]),
+        json!(["CANCELLED", "ARCHIVAL_FAILED"])
+    );
+
+    let host = start(&text.replace("request_id", "absent"), json!({}));
+    host.assert_failed("absent has no value; the run had ended: MISSING_PARAMS");
+}
+
+#[test]
+fn a_capture_needs_its_bounds_and_pointers_that_lead_somewhere() {
+    let with = |capture: &str| {
+        let archive = ARCHIVE.replace("p}", &format!("p, capture: {{{capture}}}}}"));
+        report_with(&flow(&[WORK], &format!("{archive}\nparams: {{to: 1}}")), SERVICES, &[])
+    };
+    let hiding =
+        |path: &str| with(&format!("mode: redacted, max_payload_bytes: 9, paths: ['{path}']"));
+    for path in ["/params/to", "/steps/a/output/x", "/result", "/error/message"] {
+        assert_eq!(findings(&hiding(path)), "");
+    }
+    assert!(findings(&hiding("/params/too")).contains("warning"));
+    for path in ["params/to", "/param/to", "/steps/b/output", "/steps/a/x"] {
+        assert_refused(&hiding(path), &["capture.paths[0]"]);
+    }
+    for capture in [
+        "mode: redacted, paths: [/result]",
+        "mode: redacted, max_payload_bytes: 9",
+        "paths: [/result]",
+    ] {
+        assert_refused(&with(capture), &["ILLEGAL_COMBINATION"]);
+    }
+}

@@ -11,7 +11,7 @@ use crate::spec::read::{Object, invalid};
 use crate::spec::source::{self, RESERVED};
 use crate::{Finding, Place};
 
-const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 40;
 /// Both count what aliases expand to.
 const MAX_NODES: usize = 100_000;
 const MAX_TEXT_BYTES: usize = 4 << 20;

@@ -47,7 +47,7 @@ pub fn container_schema() -> &'static Value {
         let mut generator = SchemaGenerator::default();
         let parts = [ContainerStep::json_schema as Part, Sandbox::json_schema];
         let parts = parts.map(|part| part(&mut generator).to_value()["properties"].take());
-        json!({"properties": Map::from_iter(parts.iter().filter_map(Value::as_object).cloned().flatten())})
+        json!({"properties": Map::from_iter(parts.iter().filter_map(Value::as_object).flat_map(Map::clone))})
     });
     &SCHEMA
 }

@@ -27,7 +27,7 @@ fn an_error_gives_the_line_and_the_cause() {
         ("  p: 1\n  p: 2", 9, "duplicate"),
         ("  p: {1: a, '1': b}", 8, "1"),
         ("  p: .inf", 8, "finite"),
-        ("  p: *nowhere", 8, "anchor"),
+        ("  p: *nowhere", 8, "unknown value"),
         ("  p: !!python/object:os.system x", 8, "tag"),
         ("  p: 1\n\tq: 2", 9, "tab"),
         ("  p: 1\nreslut: p", 9, "unknown field `reslut`"),
@@ -45,9 +45,9 @@ fn an_error_gives_the_line_and_the_cause() {
 #[test]
 fn size_depth_and_aliases_are_bounded() {
     let nested = |depth| format!("  p: {}{}", "[".repeat(depth), "]".repeat(depth));
-    start(&format!("{PLAIN}{}", nested(60)), json!({}));
+    start(&format!("{PLAIN}{}", nested(38)), json!({}));
     assert_refused(&read(&nested(100_000)), &["main.yaml:8:"]);
-    assert_refused(&read(&nested(70)), &["main.yaml:8:", "depth"]);
+    assert_refused(&read(&nested(39)), &["main.yaml:8:", "depth"]);
     assert_refused(&read(&format!("  p: {}", "x".repeat(1 << 20))), &["limit of 1 MiB"]);
     let doubling: String =
         (1..40).map(|n| format!("  p{n}: &p{n} [*p{0}, *p{0}]\n", n - 1)).collect();

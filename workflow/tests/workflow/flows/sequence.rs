@@ -117,5 +117,18 @@ fn a_flow_is_drawn_as_it_was_written() {
         "steps: {call: {workflow: kid}}",
     );
     let chart = mermaid(report_with(&text, SERVICES, &[&child]).spec().unwrap());
-    expect_test::expect![[""]].assert_eq(&chart);
+    expect_test::expect![[r#"
+        flowchart TD
+          start(("start"))
+          n0[["a<br/>kid"]]
+          n1(["done<br/>end"])
+          subgraph g1["kid"]
+            n2(["done<br/>end"])
+          end
+          start --> n0
+          n0 -->|"output #61;#61; #34;#60;b#62;#34;"| n1
+          n0 -->|"default"| n1
+          n0 -.->|"on#95;failure"| n1
+          n0 ==> n2
+    "#]].assert_eq(&chart);
 }

@@ -121,7 +121,7 @@ impl Walk<'_> {
         let cache = call
             .cache
             .as_ref()
-            .map(|cache| folder.resource(&cache.resource, &place.at("cache").at("resource")));
+            .map(|cache| folder.cache(&cache.resource, &place.at("cache").at("resource")));
         self.survey.findings.extend(cache.and_then(Result::err));
     }
 

@@ -1,5 +1,7 @@
 //! JSON Schemas that values must fit.
 
+mod meter;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,6 +19,12 @@ const QUICK: &str = "contract://quick/";
 const MAX_BYTES: usize = 256 << 10;
 /// Every fault of a value is collected before one is shown, so a larger value gets only a verdict.
 const EXPLAINED_BYTES: usize = 256 << 10;
+const MAX_PATTERNS: usize = 100;
+const MAX_PATTERN_BYTES: usize = 1000;
+/// A check may visit this many subschemas, and more for each byte of its value, up to the last.
+const FIRST_STEPS: usize = 100_000;
+const STEPS_A_BYTE: usize = 10;
+const MOST_STEPS: usize = 20_000_000;
 const SHOWN_FAULTS: usize = 3;
 const FAULT_CHARS: usize = 200;
 
@@ -48,11 +56,19 @@ impl Contract {
     pub fn check(&self, value: &Data) -> Result<(), Violation> {
         let Compiled { schemas, own, quick, .. } = &*self.0;
         let json = json!(value);
-        if schemas.validate(&json, *quick).is_ok() {
-            return Ok(());
+        let bytes = value.extent().0;
+        let steps = (FIRST_STEPS + bytes * STEPS_A_BYTE).min(MOST_STEPS);
+        match meter::within(steps, || schemas.validate(&json, *quick).is_ok()) {
+            Some(true) => return Ok(()),
+            Some(false) => {}
+            None => {
+                return Err(Violation(format!(
+                    "checking it goes too deep, or takes over {steps} steps"
+                )));
+            }
         }
-        let is_small = value.extent().0 <= EXPLAINED_BYTES;
-        let error = is_small.then(|| schemas.validate(&json, *own).err()).flatten();
+        let explain = || meter::within(FIRST_STEPS, || schemas.validate(&json, *own).err());
+        let error = (bytes <= EXPLAINED_BYTES).then(explain).flatten().flatten();
         Err(Violation(error.as_ref().map_or("it is too large to say where".into(), faults)))
     }
 }
@@ -88,25 +104,40 @@ impl TryFrom<Value> for Contract {
         if source.to_string().len() > MAX_BYTES {
             return Err(format!("it is larger than the limit of {} KiB", MAX_BYTES >> 10));
         }
-        compile(source).map(|compiled| Self(Arc::new(compiled))).map_err(|error| match *error {
-            CompileError::UnsupportedUrlScheme { url } | CompileError::LoadUrlError { url, .. } => {
-                let url = url.trim_start_matches(OWN);
-                format!("it refers to {url:?}, and a reference must lead into the schema itself")
+        let (mut metered, mut patterns) = (source.clone(), Vec::new());
+        meter::install(&mut metered, &mut patterns);
+        if patterns.len() > MAX_PATTERNS || patterns.iter().any(|bytes| *bytes > MAX_PATTERN_BYTES)
+        {
+            return Err(format!(
+                "it may have {MAX_PATTERNS} patterns, of {MAX_PATTERN_BYTES} bytes each"
+            ));
+        }
+        compile(source, metered).map(|compiled| Self(Arc::new(compiled))).map_err(|error| {
+            match *error {
+                CompileError::UnsupportedUrlScheme { url }
+                | CompileError::LoadUrlError { url, .. } => {
+                    let url = url.trim_start_matches(OWN);
+                    format!(
+                        "it refers to {url:?}, and a reference must lead into the schema itself"
+                    )
+                }
+                CompileError::ValidationError { src, .. } => {
+                    format!("it is not a JSON Schema: {}", faults(&src))
+                }
+                other => format!("{other:#}").replace(OWN, ""),
             }
-            CompileError::ValidationError { src, .. } => {
-                format!("it is not a JSON Schema: {}", faults(&src))
-            }
-            other => format!("{other:#}").replace(OWN, ""),
         })
     }
 }
 
-fn compile(source: Value) -> Result<Compiled, Box<CompileError>> {
+fn compile(source: Value, metered: Value) -> Result<Compiled, Box<CompileError>> {
     let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
     compiler.set_default_draft(Draft::V2020_12);
     // It knows no scheme. The usual one reads files.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-    compiler.add_resource(OWN, source.clone())?;
+    compiler.register_format(meter::FORMAT);
+    compiler.enable_format_assertions();
+    compiler.add_resource(OWN, metered)?;
     let own = compiler.compile(OWN, &mut schemas)?;
     compiler.add_resource(QUICK, json!({"not": {"not": {"$ref": OWN}}}))?;
     let quick = compiler.compile(QUICK, &mut schemas)?;

@@ -124,6 +124,16 @@ impl Folder {
         self.find(&self.resources, ("resources.yaml", "resource"), name, used_at)
     }
 
+    /// An entry could not be read back, and whoever gave `recipients` wants nothing kept in clear.
+    pub(crate) fn cache(&self, name: &str, used_at: &Place) -> Result<&Resource, Finding> {
+        let resource = self.resource(name, used_at)?;
+        if !resource.recipients.is_empty() {
+            let message = format!("{name:?} has recipients, and a cache is not encrypted");
+            return Err(Finding::new(Code::IllegalCombination, used_at.clone(), message));
+        }
+        Ok(resource)
+    }
+
     fn find<'a, T>(
         &self,
         entries: &'a Entries<T>,

@@ -1,16 +1,20 @@
 //! A flow's `on_complete`: what its record holds.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use sandstep_workflow::spec::{Archive, Capture, CaptureMode};
-use sandstep_workflow::{Code, Data, Finding, Place};
+use sandstep_workflow::spec::{Archive, Capture, CaptureMode, NodeType};
+use sandstep_workflow::{Code, Data, Finding, Place, Task};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{Halt, Work, on_disk};
-use crate::Catalog;
 use crate::catalog::listing;
 use crate::resources::Resource;
+use crate::{Call, Catalog};
 
 const VERSION: u32 = 1;
+const MISFILED: &str = "misfiled";
 const BLANK: &str = "[REDACTED]";
 
 /// The resource, and how many milliseconds it keeps this record.
@@ -44,14 +48,41 @@ impl Work<'_> {
         let run = json!(inputs.get("run"));
         let expires = run["ended"].as_i64().unwrap_or_default().saturating_add(kept_for);
         let record = format!("{}\n", record(archive, &run, expires));
-        let path = inputs.get("path").and_then(Data::as_str).unwrap_or_default();
-        let (owned, writer) = (path.to_owned(), self.task.key.clone());
-        on_disk(resource, move |resource| {
-            resource.archive(&owned, record.as_bytes(), &writer, expires)
-        })
-        .await
-        .map_err(|halt| halt.about(format_args!("archive {:?}", archive.resource)))?;
+        let path = inputs.get("path").and_then(Data::as_str).map(String::from);
+        let writer = self.task.key.clone();
+        let filed = on_disk(resource, move |resource| {
+            let write = |path: &str| resource.archive(path, record.as_bytes(), &writer, expires);
+            let cause = match path.as_deref().map(write) {
+                Some(Ok(())) => return Ok(Ok(path.unwrap_or_default())),
+                Some(Err(error)) => error.to_string(),
+                None => "its path needs a value that the run lacks".into(),
+            };
+            // Whoever chose the trigger must not be able to leave no record.
+            let spare = format!("{MISFILED}/{}", hex::encode(&Sha256::digest(&writer)[..16]));
+            write(&spare).map(|()| Err(format!("{cause}; the record is {spare}")))
+        });
+        let path =
+            filed.await.and_then(|path| path.map_err(|why| Halt::permanent(why).coded("MISFILED")));
+        let path =
+            path.map_err(|halt| halt.about(format_args!("archive {:?}", archive.resource)))?;
         Ok(Data::object([("summary", format!("archived as {path}").as_str().into())]))
+    }
+}
+
+impl Call {
+    /// For a host that cannot send a run's values to be archived: the same call, without them.
+    pub fn without_values(&self) -> Option<Self> {
+        let inputs = &self.task.inputs;
+        let run = inputs.get("run").filter(|_| self.task.visit.node_type == NodeType::Archive)?;
+        let mut kept = run.fields()?.clone();
+        let values = ["params", "steps", "result"].map(|key| kept.shift_remove(key));
+        let bytes = values
+            .iter()
+            .flatten()
+            .map(|value| value.to_string().len())
+            .reduce(usize::saturating_add)?;
+        let inputs = inputs.with("run", Data::object(kept).with("omitted", bytes.into()));
+        Some(Self { task: Task { inputs, ..self.task.clone() }, ..self.clone() })
     }
 }
 
@@ -78,33 +109,65 @@ fn record(archive: &Archive, run: &Value, expires: i64) -> Value {
         return record;
     }
     let mut payload = payload(&archive.capture, run);
-    let bytes = payload.to_string().len();
-    if archive.capture.max_payload_bytes.is_some_and(|most| bytes > most.get() as usize) {
+    let bytes = run["omitted"].as_u64().unwrap_or_else(|| payload.to_string().len() as u64);
+    let most = archive.capture.max_payload_bytes.map_or(u64::MAX, |most| most.get().into());
+    if bytes > most || run["omitted"].is_u64() {
         record["omitted_payload_bytes"] = bytes.into();
         return record;
     }
     for (name, step) in payload["steps"].as_object_mut().into_iter().flatten() {
-        record["steps"][name]["output"] = step.get_mut("output").map_or(BLANK.into(), Value::take);
+        record["steps"][name]["output"] = step["output"].take();
     }
-    if error.is_object() {
-        record["error"]["message"] =
-            payload["error"].get_mut("message").map_or(BLANK.into(), Value::take);
+    if payload["error"]["message"].is_string() {
+        record["error"]["message"] = payload["error"]["message"].take();
     }
     (record["params"], record["result"]) = (payload["params"].take(), payload["result"].take());
     record
 }
 
-/// The run's values, laid out as in the record, with those at the capture's paths blanked.
+/// The run's values, laid out as in the record. Each string and number at one of the capture's
+/// paths is blanked wherever it is, since a run copies values about.
 fn payload(capture: &Capture, run: &Value) -> Value {
     let outputs = run["steps"].as_object().into_iter().flatten();
+    let is_full = capture.mode == CaptureMode::ApprovedFull;
     let mut payload = json!({
         "params": run["params"],
         "steps": outputs.map(|(name, output)| (name, json!({"output": output}))).collect::<Value>(),
         "result": run["result"],
-        "error": {"message": run["error"]["message"]},
+        "error": {"message": is_full.then(|| &run["error"]["message"])},
     });
+    let (mut hidden, mut places) = (HashSet::new(), Vec::new());
     for pointer in capture.paths.iter() {
-        payload.pointer_mut(pointer).into_iter().for_each(|value| *value = BLANK.into());
+        // The frame around the outputs stays.
+        match pointer.split('/').collect::<Vec<_>>()[..] {
+            ["", "steps"] => {
+                let names = run["steps"].as_object().into_iter().flat_map(|all| all.keys());
+                places.extend(names.map(|name| format!("/steps/{name}/output")));
+            }
+            ["", "steps", name] => places.push(format!("/steps/{name}/output")),
+            _ => places.push(pointer.to_string()),
+        }
     }
+    for place in &places {
+        if let Some(value) = payload.pointer_mut(place) {
+            leaves(&mut std::mem::replace(value, BLANK.into()), &mut |leaf| {
+                _ = hidden.insert(leaf.take())
+            });
+        }
+    }
+    leaves(&mut payload, &mut |leaf| {
+        if hidden.contains(leaf) {
+            *leaf = BLANK.into();
+        }
+    });
     payload
+}
+
+fn leaves(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| leaves(item, visit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| leaves(field, visit)),
+        Value::String(_) | Value::Number(_) => visit(value),
+        Value::Null | Value::Bool(_) => {}
+    }
 }

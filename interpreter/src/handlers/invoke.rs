@@ -26,7 +26,7 @@ impl Work<'_> {
         let input = inputs.get("input").unwrap_or(&Data::Null);
         honour(call.input_schema.as_ref(), input, "the input does not fit input_schema")?;
         let Some(cache) = &call.cache else { return self.fresh(call, container, inputs).await };
-        let resource = self.catalog().folder.resource(&cache.resource, &Place::default())?;
+        let resource = self.catalog().folder.cache(&cache.resource, &Place::default())?;
         let (key, ttl) = (self.cache_key(call, inputs)?, cache.ttl_sec);
         let about = |halt: Halt| halt.about(format_args!("cache {:?}", cache.resource));
         let wanted = key.clone();
@@ -52,11 +52,14 @@ impl Work<'_> {
         Ok(answer)
     }
 
-    /// It covers what would be run, so that another flow cannot answer in a service's name.
+    /// It covers what would be run, so that another image cannot answer in a service's name.
     fn cache_key(&self, call: &Invocation, inputs: &Data) -> Result<String, Halt> {
         let service = match &call.container {
             Some(fields) => fields.clone(),
-            None => self.http_service(call)?.endpoint.url().as_str().into(),
+            None => {
+                let endpoint = &self.http_service(call)?.endpoint;
+                json!([endpoint.url().as_str(), endpoint.key])
+            }
         };
         let identity = json!([
             self.handlers.connection,

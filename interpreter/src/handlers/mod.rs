@@ -57,7 +57,7 @@ pub struct Handlers {
     pub workplace: Option<Workplace>,
     /// What its nodes may name.
     pub catalog: Arc<Catalog>,
-    /// The connection whose cached results it shares.
+    /// Runs share cached results only if this is the same.
     pub connection: Option<String>,
     /// Its connection has no repository behind it.
     pub lacks_repository: bool,

@@ -2,13 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use tempfile::NamedTempFile;
 
 use super::{Resource, ResourceError, at, now, private_directory};
 
 const MAX_PATH_BYTES: usize = 1000;
+const DRAFT: &str = ".draft";
 
 /// A trigger's values are part of it.
 fn check(path: &str) -> Result<(), ResourceError> {
@@ -32,8 +34,6 @@ impl Resource {
         check(path)?;
         let (mut db, file) = (self.index()?, self.directory.join(path));
         self.expire_records(&mut db)?;
-        let directory = file.parent().unwrap_or(&self.directory);
-        private_directory(directory)?;
 
         // Listed first, so that no crash leaves a record that would never expire.
         let claim = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -50,7 +50,13 @@ impl Resource {
         }
         claim.commit()?;
 
-        let mut draft = NamedTempFile::new_in(directory).map_err(at(directory))?;
+        // The lock keeps others from the draft, and from removing the directory.
+        let _lock = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let (directory, name) =
+            (file.parent().unwrap_or(&self.directory), self.directory.join(DRAFT));
+        private_directory(directory)?;
+        let draft = File::options().write(true).create(true).truncate(true).mode(0o600).open(&name);
+        let mut draft = draft.map_err(at(&name))?;
         let written = if self.recipients.is_empty() {
             draft.write_all(record)
         } else {
@@ -63,9 +69,9 @@ impl Resource {
             )
         };
         written
-            .and_then(|()| draft.as_file().sync_all())
-            .and_then(|()| Ok(draft.persist(&file)?))
-            .and_then(|_| File::open(directory)?.sync_all())
+            .and_then(|()| draft.sync_all())
+            .and_then(|()| fs::rename(&name, &file))
+            .and_then(|()| File::open(directory)?.sync_all())
             .map_err(at(&file))
     }
 
@@ -75,8 +81,9 @@ impl Resource {
             .prepare("DELETE FROM records WHERE expires_ms <= ?1 RETURNING path")?
             .query_map([now()], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        for path in &paths {
-            check(path)?;
+        paths.iter().try_for_each(|path| check(path))?;
+        // A crash may have left a record as the draft.
+        for path in paths.iter().map(String::as_str).chain([DRAFT]) {
             let file = self.directory.join(path);
             // One that was never written may have a name that no file can have, or a directory's.
             let is_absent = |kind| {
@@ -92,6 +99,10 @@ impl Resource {
                 Err(cause) if !is_absent(cause.kind()) => return Err(at(&file)(cause)),
                 _ => {}
             }
+            // Their names may be a trigger's values. Only an empty one can be removed.
+            let parents =
+                Path::new(path).ancestors().skip(1).filter(|up| !up.as_os_str().is_empty());
+            _ = parents.map(|up| self.directory.join(up)).try_for_each(fs::remove_dir);
         }
         db.commit()?;
         Ok(paths.len())

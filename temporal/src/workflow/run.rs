@@ -166,6 +166,9 @@ impl Run {
                     self.ready.insert(step, assignment.call);
                     return None;
                 }
+                Err(_) if let Some(lighter) = assignment.call.without_values() => {
+                    self.ready.insert(step, lighter);
+                }
                 Err(error) => {
                     let done = Done::thrown(format!("its inputs cannot be sent: {error}"));
                     self.finished(step, done, 0, now);

@@ -96,3 +96,19 @@ fn approval_is_compensated_and_a_cancel_is_archived_where_the_worker_says() {
     let run = cluster.command(&[]).args(flags("release", json!({}))).output().unwrap();
     assert_mentions(&Printed::from(run).exits(1).stdout, "name its folder with --services");
 }
+
+#[test]
+fn values_too_large_for_a_payload_are_left_out_of_a_record() {
+    let cluster = cluster();
+    let runner = cluster.runner(1);
+    let _worker = cluster.worker("a", &runner, &["--services=flows"]);
+    let capture = "{mode: redacted, paths: [/params/a], max_payload_bytes: 9000000}";
+    cluster.write("flows/workflows/large.yaml", format!(
+        "workflow: large\nparams: {{a: 1, b: '${{a}}', c: '${{a}}'}}\nsteps:\nflow: [{{name: done, terminal: true}}]\n\
+         on_complete: {{resource: records, path: large, retention_policy: audit-30d, capture: {capture}}}"
+    ));
+    cluster.write("input.json", json!({"a": "x".repeat(700_000)}));
+    cluster.call(&["run", "flows/workflows/large.yaml", "--input=@input.json"]).exits(0);
+    let record = fs::read_to_string(cluster.directory.path().join("flows/records/large")).unwrap();
+    assert_mentions(&record, "\"omitted_payload_bytes\":2100");
+}

@@ -23,6 +23,8 @@ pub enum Term {
     /// The second, for each item of the first. A map keeps its keys.
     Each(Box<Term>, Box<Term>),
     Exists(Box<Term>),
+    /// Null where data is missing.
+    Optional(Box<Term>),
     Length(Box<Term>),
     Not(Box<Term>),
     All(Vec<Term>),
@@ -84,6 +86,10 @@ impl Term {
             Self::Exists(term) => match term.value(context) {
                 Err(ExprError::Missing(_)) => Data::Bool(false),
                 other => other.map(|_| Data::Bool(true))?,
+            },
+            Self::Optional(term) => match term.value(context) {
+                Err(ExprError::Missing(_)) => Data::Null,
+                other => other?,
             },
             Self::Length(term) => {
                 let value = term.value(context)?;

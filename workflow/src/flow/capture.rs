@@ -35,7 +35,7 @@ pub fn check(capture: &Capture, flow: &Definition, place: &Place, findings: &mut
                 Some(Finding::new(Code::UnknownName, place, message))
             }
             ["", "steps", name, ..] if !is_item(name) => Some(invalid(place, format!("there is no item {name:?}"))),
-            ["", "params" | "result", ..] | ["", "error"] | ["", "error", "message"] => None,
+            ["", "params" | "result", ..] | ["", "error", "message"] => None,
             ["", "steps"] | ["", "steps", _] | ["", "steps", _, "output", ..] => None,
             _ => Some(invalid(place, "expected a JSON Pointer to /params, /steps/ITEM/output, /result or /error/message, or into one")),
         });

@@ -2,15 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::syntax::{Definition, Item, Operation, RESERVED, Target};
+use super::syntax::{Definition, Item, Operation, Params, RESERVED, Target};
 use crate::spec::read::invalid;
 use crate::spec::unknown::suggestion;
 use crate::{Code, Finding, Place};
 
+const MAX_PARAMS: usize = 200;
+
 pub fn check(flow: &Definition, top: &Place, findings: &mut Vec<Finding>) {
     let mut rules = Rules(findings);
-    for name in flow.params.iter().flat_map(|params| params.keys()) {
-        rules.unreserved(Some(name), top.at("params").at(name));
+    rules.trigger(&flow.params, top);
+    if flow.params.as_ref().is_some_and(|params| params.len() > MAX_PARAMS) {
+        rules.0.push(invalid(
+            top.at("params"),
+            format!("there are more than the limit of {MAX_PARAMS}"),
+        ));
     }
     for (name, operation) in flow.operations() {
         rules.operation(operation, &top.at("steps").at(&**name));
@@ -43,8 +49,19 @@ impl Rules<'_> {
         }
     }
 
+    /// Parameters that become a flow's own.
+    fn trigger(&mut self, params: &Option<Params>, place: &Place) {
+        for name in params.iter().flat_map(|params| params.keys()) {
+            self.unreserved(Some(name), place.at("params").at(name));
+        }
+    }
+
     fn operation(&mut self, operation: &Operation, place: &Place) {
         let target = operation.target();
+        let is_child = matches!(target, Some(Target::Workflow { .. }));
+        if is_child {
+            self.trigger(&operation.params, place);
+        }
         let one = "a step has one target: a service and an action, or a workflow";
         self.forbid(target.is_none(), place.clone(), one);
         for (key, is_set) in [
@@ -52,7 +69,6 @@ impl Rules<'_> {
             ("input_schema", operation.input_schema.is_some()),
             ("output_schema", operation.output_schema.is_some()),
         ] {
-            let is_child = matches!(target, Some(Target::Workflow { .. }));
             self.forbid(
                 is_set && is_child,
                 place.at(key),
@@ -68,6 +84,9 @@ impl Rules<'_> {
             ("as", item.alias.as_ref()),
         ] {
             self.unreserved(name.map(|name| &**name), place.at(key));
+        }
+        if let Some(Target::Workflow { .. }) = operation.and_then(Operation::target) {
+            self.trigger(&item.params, place);
         }
         let (op, waits) = (item.op.is_some(), item.wait_for.is_some());
         let kinds = [item.terminal, op, waits, item.sleep_sec.is_some()];

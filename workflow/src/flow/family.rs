@@ -1,15 +1,20 @@
 //! A flow, the children that it can reach, and the services that they use.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
+use serde_json::json;
 
 use super::services::{Listed, Service, Transport};
-use super::syntax::{Definition, Target, is_in_name};
+use super::syntax::{Definition, Operation, Target, is_in_name};
 use super::{Document, paths};
 use crate::spec::read::invalid;
 use crate::spec::unknown::suggestion;
 use crate::{Code, Finding, Place, Spec};
 
 const MAX_WORKFLOWS: usize = 100;
+/// The machine nests one level more, which the last child may need for a `for_each`.
+const MAX_GENERATIONS: usize = 15;
 
 pub struct Member<'a> {
     pub document: &'a Document,
@@ -75,7 +80,40 @@ impl<'a> Family<'a> {
                 format!("it calls itself: {}", names.join(" → ")),
             ));
         }
+        if findings.len() == before {
+            findings
+                .extend(family.excess(&calls).map(|why| invalid(workflows[0].top.clone(), why)));
+        }
         (findings.len() == before).then_some(family)
+    }
+
+    /// What would be too much to lower, or to run. `calls` has each member's children.
+    fn excess(&self, calls: &[Vec<usize>]) -> Option<String> {
+        let mut room = Spec::MAX_BYTES;
+        for Member { document, flow } in self.members.values() {
+            for item in flow.flow.iter() {
+                let step = &document.value["steps"][item.op.as_deref().unwrap_or_default()];
+                let service = match flow.operation(item).and_then(Operation::target) {
+                    Some(Target::Service { service, .. }) => self.services.get(&*service),
+                    _ => None,
+                };
+                let service = service.map(|used| used.service.stored(used.transport));
+                let Some(left) = room.checked_sub(json!([step, service]).to_string().len()) else {
+                    let most = Spec::MAX_BYTES >> 20;
+                    return Some(format!(
+                        "with each item's step and service written out, it is over {most} MiB"
+                    ));
+                };
+                room = left;
+            }
+        }
+        let mut level = BTreeSet::from([0]);
+        for _ in 0..=MAX_GENERATIONS {
+            level = level.iter().flat_map(|member| &calls[*member]).copied().collect();
+        }
+        level
+            .first()
+            .map(|_| format!("its children are nested deeper than the limit of {MAX_GENERATIONS}"))
     }
 
     fn admit(&mut self, document: &'a Document) -> Result<usize, Finding> {

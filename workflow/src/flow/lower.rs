@@ -94,8 +94,6 @@ impl<'a> Lowering<'a> {
             let place = self.top.at("params").at(name);
             defaults.push((name.clone(), scope.template(value, &place, &mut self.names)));
         }
-        // Fixed values first, so that any template can use them.
-        defaults.sort_by_key(|(_, term)| !matches!(term, Term::Literal(_)));
         let open = Open {
             trigger: Term::root(if self.prefix.is_empty() {
                 &["request", "payload"]
@@ -139,7 +137,10 @@ impl<'a> Lowering<'a> {
         };
         self.spec.written.insert(id.to_string(), json!(archive));
         self.outline.places.insert(id.to_string(), place);
-        let inputs = [("path".into(), Term::Text(vec![path])), ("run".into(), Term::object(run))];
+        let inputs = [
+            ("path".into(), Term::Optional(Term::Text(vec![path]).into())),
+            ("run".into(), Term::object(run)),
+        ];
         let handling = Handling { inputs: inputs.into_iter().collect(), ..Handling::default() };
         let kind = Kind::Dispatch(Action::Archive(archive).into(), handling.into());
         self.step(id, NodeType::Archive, kind, &Arc::default())

@@ -137,7 +137,9 @@ impl Scope<'_> {
             Some(_) if !is_declared => Err(format!(
                 "{written} is not there on every path to here; test it with exists() in a condition, or use it earlier"
             )),
-            _ if may_be_trigger => {
+            _ if may_be_trigger
+                && (is_declared || self.only_params || output.is_none() || keys.len() == 1) =>
+            {
                 if first != "request_id"
                     && flow.params.as_ref().is_none_or(|all| !all.contains_key(first))
                 {

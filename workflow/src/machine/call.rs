@@ -128,16 +128,19 @@ fn admit(trigger: &Data, open: &Open) -> Result<(), Failure> {
 /// Adds the defaults to the parameters.
 fn fill(context: &mut Data, open: &Open) -> Result<(), Failure> {
     let has = |context: &Data, name: &str| path::lookup(context, &[root::PARAMS, name]).is_some();
-    let mut missing = Vec::new();
-    for (name, default) in &open.defaults {
-        if has(context, name) {
-            continue;
-        }
-        let value = default.value(context);
-        match value.and_then(|value| Ok(context.write(&[root::PARAMS, name], Some(value))?)) {
-            Ok(()) => {}
-            Err(ExprError::Missing(reference)) => missing.push(reference),
-            Err(error) => return Err(Failure::new(LimitExceeded, format!("{name}: {error}"))),
+    let (mut missing, mut has_grown) = (Vec::new(), true);
+    while std::mem::take(&mut has_grown) {
+        missing.clear();
+        for (name, default) in &open.defaults {
+            if has(context, name) {
+                continue;
+            }
+            let value = default.value(context);
+            match value.and_then(|value| Ok(context.write(&[root::PARAMS, name], Some(value))?)) {
+                Ok(()) => has_grown = true,
+                Err(ExprError::Missing(reference)) => missing.push(reference),
+                Err(error) => return Err(Failure::new(LimitExceeded, format!("{name}: {error}"))),
+            }
         }
     }
     missing.extend(open.required.iter().filter(|name| !has(context, name)).cloned());
@@ -149,12 +152,14 @@ fn fill(context: &mut Data, open: &Open) -> Result<(), Failure> {
     }
 }
 
-/// A call whose record is lost has failed, but keeps its result, and a cancel stays one.
+/// A call whose epilogue failed has failed, but keeps its result. An earlier failure or a cancel
+/// stays what it was.
 fn after_epilogue(first: Ending, epilogue: Ending) -> Ending {
     let Some(failure) = epilogue.failure else { return first };
-    let before = first.error.clone().unwrap_or(first.status.to_string().to_lowercase());
-    let message = format!("{}; the run had ended: {before}", failure.message);
-    let lost = Ending::from(Failure { message, ..failure.under(ArchivalFailed) });
-    let status = if first.status == Status::Cancelled { first.status } else { lost.status };
-    Ending { status, result: first.result, ..lost }
+    let lost = failure.under(ArchivalFailed);
+    match first.failure {
+        Some(own) => Failure { message: format!("{}; then {lost}", own.message), ..*own }.into(),
+        None if first.status == Status::Cancelled => Ending { status: first.status, ..lost.into() },
+        None => Ending { result: first.result, ..lost.into() },
+    }
 }

@@ -70,7 +70,9 @@ impl<'a> Turn<'a> {
 
     fn enter(&mut self, thread: &mut Thread, id: String) -> Next {
         let (node, cap) = (self.node(&id), self.state.max_transitions);
-        if !node.is_glue && thread.ended.is_none() {
+        // A child can fail to open, or skip every item, and be called a thousand times.
+        let counts = !node.is_glue || matches!(node.kind, Kind::Open(_) | Kind::Cond(_));
+        if counts && thread.ended.is_none() {
             if self.state.transitions >= cap {
                 let made = format!("the run has made its limit of {cap} transitions");
                 let ending = match node.catch {

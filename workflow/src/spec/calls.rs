@@ -11,7 +11,7 @@ use crate::{Contract, FailureCode};
 pub struct Open {
     pub(crate) trigger: Term,
     pub(crate) contract: Option<Contract>,
-    /// For the names that the trigger lacks. Each sees those before it.
+    /// For the names that the trigger lacks. One may use another.
     pub(crate) defaults: Vec<(String, Term)>,
     pub(crate) required: Vec<String>,
     /// A dispatch node that runs however the call ends, and that no cancel stops.

@@ -24,7 +24,7 @@ pub struct Node {
     pub kind: Kind,
     /// Where its failures lead, if they have codes.
     pub catch: Option<Arc<Catch>>,
-    /// It only joins others: it is no transition, and no step unless it fails.
+    /// It only joins others: it is no step unless it fails.
     pub is_glue: bool,
 }
 

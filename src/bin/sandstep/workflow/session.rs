@@ -13,6 +13,7 @@ use sandstep_interpreter::{
 use sandstep_protocol::Client;
 use sandstep_workflow::{Spec, Status};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::run_dir::RunDir;
 use crate::failure::Failure;
@@ -55,10 +56,15 @@ impl Setup {
         patience: Duration,
     ) -> Handlers {
         let (connection, branch) = (self.connection.clone(), self.branch.clone());
+        // A connection's name means something only in its policy.
+        let connection_in_full = match &self.runner {
+            Choice::Standing(socket) => json!([connection, socket.to_string_lossy()]),
+            Choice::Private { policy, .. } => json!([connection, policy]),
+        };
         Handlers {
             workplace: client.map(|client| Workplace { client, connection, branch, patience }),
             catalog,
-            connection: Some(self.connection.clone()),
+            connection: Some(connection_in_full.to_string()),
             lacks_repository: self.lacks_repository,
         }
     }

@@ -88,8 +88,10 @@ fn a_record_that_is_lost_fails_the_run_but_keeps_its_result_and_its_cancel() {
         json!(["CANCELLED", "ARCHIVAL_FAILED"])
     );
 
-    let host = start(&text.replace("request_id", "absent"), json!({}));
-    host.assert_failed("absent has no value; the run had ended: MISSING_PARAMS");
+    let mut host = start(&text.replace("request_id", "absent"), json!({}));
+    assert_eq!(host.tasks[0].inputs.get("path"), Some(&Data::Null));
+    host.throw(":on_complete", "MISFILED");
+    host.assert_failed("MISSING_PARAMS: the trigger lacks absent; then ARCHIVAL_FAILED");
 }
 
 #[test]

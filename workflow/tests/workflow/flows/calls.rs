@@ -124,3 +124,18 @@ fn a_child_waits_for_signals_sent_to_the_run() {
     ["first", "second"].iter().for_each(|text| host.signal("go", json!(text)).unwrap());
     assert_eq!(host.end()[1], json!(["first", "second"]));
 }
+
+#[test]
+fn children_that_do_nothing_count_towards_the_limit() {
+    let text = flow(
+        &["name: a, op: s, for_each: l, on_iteration_fail: skip, then: done"],
+        "params: {l: [1, 2, 3, 4]}\nsteps: {s: {workflow: kid}}",
+    );
+    let report = report_with(&text, SERVICES, &[&named("kid", flow(&[], "input_schema: false"))]);
+    let ended = |max_transitions| {
+        let start = Start { max_transitions, ..Start::new("r1", Data::empty()) };
+        Host::of(report.spec().expect("a spec").clone(), start)
+    };
+    assert_eq!(ended(7).end()[0], "COMPLETED");
+    assert_eq!(ended(4).failure()[1], "LIMIT_EXCEEDED");
+}

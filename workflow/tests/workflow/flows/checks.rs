@@ -191,3 +191,35 @@ fn a_bundle_has_no_address() {
     let later = bundle.replace("\"flowBundle\":1", "\"flowBundle\":2");
     assert!(Report::new(later.as_bytes(), &Catalog::default()).spec().is_none());
 }
+
+#[test]
+fn what_could_only_fail_or_would_swell_is_refused() {
+    let call = |name: &str, params: &str| {
+        flow(
+            &["name: a, op: s, output: x, then: done"],
+            &format!("steps: {{s: {{workflow: {name}, params: {{{params}}}}}}}"),
+        )
+    };
+    let kids: Vec<String> =
+        (1..16).map(|n| named(&format!("k{n}"), call(&format!("k{}", n + 1), ""))).collect();
+    let last = named("k16", flow(&[], ""));
+    let kids: Vec<&str> = kids.iter().chain([&last]).map(String::as_str).collect();
+    assert_eq!(start_with(&call("k2", ""), SERVICES, &kids, json!({})).end()[0], "COMPLETED");
+    assert_refused(&report_with(&call("k1", ""), SERVICES, &kids), &["limit of 15"]);
+    assert_refused(
+        &report_with(&call("k16", "request_id: 1"), SERVICES, &kids),
+        &["reserved name"],
+    );
+    assert_refused(&report_with(&call("k16", "p: '${a.y}'"), SERVICES, &kids), &["is a.x"]);
+
+    let items: Vec<String> =
+        (0..20).map(|n| format!("name: i{n}, op: s, then: i{}", n + 1)).collect();
+    let steps = format!(
+        "steps: {{s: {{service: box, action: a, params: {{p: {}}}}}}}",
+        "x".repeat(300_000)
+    );
+    assert_refused(
+        &checked(&Vec::from_iter(items.iter().map(String::as_str)), &steps),
+        &["over 4 MiB"],
+    );
+}

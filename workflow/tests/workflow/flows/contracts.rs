@@ -78,3 +78,24 @@ fn strict_json_has_no_key_twice_and_only_finite_numbers() {
     );
     assert!(["NaN", "Infinity", "1e999"].iter().all(|text| read(text).is_err()));
 }
+
+#[test]
+fn a_check_is_bounded_in_time_and_depth() {
+    let kind = |kind| json!({"properties": {"kind": {"const": kind}, "child": {"$ref": "#"}}});
+    let tree = |depth| {
+        (0..depth).fold(json!({"kind": "a"}), |child, _| json!({"child": child, "kind": "a"}))
+    };
+    let recursive = || json!({"oneOf": [kind("a"), kind("b")], "format": "email"});
+    assert_eq!(fits(recursive(), tree(8)), Ok(()));
+    assert!(fits(recursive(), tree(60)).unwrap_err().contains("steps"));
+
+    let link = |n: usize| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1)}));
+    let links: Value = (0..500).map(link).chain([("500".into(), kind("a"))]).collect();
+    let long = json!({"$ref": "#/$defs/0", "$defs": links});
+    assert!(fits(long, tree(100)).unwrap_err().contains("too deep"));
+    assert!(
+        fits(json!({"allOf": vec![json!({"pattern": "a"}); 101]}), json!(1))
+            .unwrap_err()
+            .contains("100 patterns")
+    );
+}

@@ -101,7 +101,7 @@ fn a_condition_that_raises_is_a_step_that_failed() {
 fn a_run_has_a_limit_of_invocations() {
     let text = flow(&["name: a, op: work, until: output, max_iterations: 9, then: done"], "");
     let spec = report_with(&text, SERVICES, &[]).spec().unwrap().clone();
-    let mut host = Host::of(spec, Start { max_transitions: 2, ..Start::new("r1", Data::empty()) });
+    let mut host = Host::of(spec, Start { max_transitions: 5, ..Start::new("r1", Data::empty()) });
     host.give("a", json!(false));
     host.give("a", json!(false));
     assert_eq!(host.failure()[1], "LIMIT_EXCEEDED");

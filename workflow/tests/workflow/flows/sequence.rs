@@ -32,7 +32,7 @@ fn the_trigger_overlays_params_and_the_last_of_the_globals_wins() {
         &[
             "name: a, op: work, params: {c: 3, all: '${list}', text: '${list}/${url}-$${x}'}, then: done",
         ],
-        "params: {url: '${host}/${page}', host: h, list: '${list}'}
+        "params: {url: '${host}/${page}', host: '${site.host}', site: {host: h}, list: '${list}'}
 steps: {work: {service: box, action: do, params: {b: 2, c: 2, deep: [{id: '${request_id}'}]}}}",
     );
     let globals =
@@ -130,5 +130,6 @@ fn a_flow_is_drawn_as_it_was_written() {
           n0 -->|"default"| n1
           n0 -.->|"on#95;failure"| n1
           n0 ==> n2
-    "#]].assert_eq(&chart);
+    "#]]
+    .assert_eq(&chart);
 }

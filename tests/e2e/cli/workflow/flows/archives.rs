@@ -55,7 +55,7 @@ fn metadata_holds_no_value_even_of_a_failure() {
 fn redacted_blanks_its_pointers_within_its_bound() {
     let server = ChatServer::start();
     let captured = |bytes: u32| {
-        let paths = "[/params/value, /steps/call/output/body/input, /result/body]";
+        let paths = "[/params/value, /steps/call/output/key]";
         let user = archiving(
             &server,
             "long",
@@ -75,6 +75,7 @@ fn redacted_blanks_its_pointers_within_its_bound() {
         record["steps"]["call"]["output"]["body"],
         json!({"globals": {}, "input": "[REDACTED]"})
     );
+    assert_eq!(record["steps"]["call"]["output"]["key"], "[REDACTED]");
     let record = captured(50);
     assert!(
         record["omitted_payload_bytes"].as_u64() > Some(50)
@@ -92,6 +93,9 @@ fn a_full_record_is_encrypted_for_the_age_command() {
     let public = user.command("age-keygen").args(["-y", "key"]).exits(0).stdout;
     user.write("resources.yaml", resources(&format!("recipients: [{}]", public.trim())));
     user.run_flow(&[INPUT]).exits(0);
+    let cached = "service: web, action: 'GET:/echo', cache: {resource: audit, key: k, ttl_sec: 1}";
+    user.write(FLOW, calling(cached, ""));
+    assert_mentions(&user.run_flow(&[]).exits(2).stderr, "a cache is not encrypted");
     user.command("grep").args(["-raq", "ana@", "audit"]).exits(1);
     let record = user.command("age").args(["-d", "-i", "key", "audit/runs/one"]).exits(0).json();
     assert_eq!(record["result"]["body"]["input"], "ana@example.com");
@@ -114,6 +118,7 @@ fn a_record_stays_in_its_archive_replaces_nothing_and_goes_when_its_time_is_up()
         assert_eq!(codes[0], "ARCHIVAL_FAILED");
         assert_mentions(&message, cause);
     }
+    assert_eq!(fs::read_dir(user.path("audit/misfiled")).unwrap().count(), 4);
     user.write(FLOW, fs::read_to_string(user.path(FLOW)).unwrap().replace("long", "brief"));
     named("two").exits(0);
     wait_for(|| {

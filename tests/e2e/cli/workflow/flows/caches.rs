@@ -29,9 +29,17 @@ fn a_result_is_kept_for_its_key_and_its_connection_and_a_failure_is_not() {
     user.run_flow(&[]).exits(1);
     let result = |args: &[&str]| user.run_flow(args).exits(0).json()["result"].take();
     let on = |connection| result(&["--socket=unused.sock", "--connection", connection]);
-    let all = || [result(&[]), result(&[r#"--input={"value": 2}"#]), on("one"), on("other")];
+    let all = || {
+        [
+            result(&[]),
+            result(&[r#"--input={"value": 2}"#]),
+            on("one"),
+            on("other"),
+            result(&["--allow-host=example.com"]),
+        ]
+    };
     assert_eq!(all(), all());
-    assert_eq!(server.requests().len(), 5);
+    assert_eq!(server.requests().len(), 6);
     let mode = |path| fs::metadata(user.path(path)).unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("memo"), mode("memo/.index.sqlite")], [0o700, 0o600]);
 }

@@ -98,7 +98,10 @@ impl Failure {
                 | StoreError::Format(..)
                 | StoreError::Input(_)
                 | StoreError::Refused(
-                    Refusal::UnknownSignal(..) | Refusal::Payload(_) | Refusal::Answer(_),
+                    Refusal::UnknownSignal(..)
+                    | Refusal::InvalidSignal(_)
+                    | Refusal::Payload(_)
+                    | Refusal::Answer(_),
                 ),
             ) => BAD_USAGE,
             Self::RunnerEnded(status) if status.code() == Some(BAD_USAGE.into()) => BAD_USAGE,

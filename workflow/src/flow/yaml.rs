@@ -5,7 +5,11 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::{Location, MessageFormatter, Spanned, UserMessageFormatter, budget, options};
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{
+    ExternalMessageSource, Location, MessageFormatter, Spanned, UserMessageFormatter, budget,
+    options,
+};
 
 use crate::spec::read::{Object, invalid};
 use crate::spec::source::{self, RESERVED};
@@ -45,6 +49,21 @@ fn position(location: Location) -> (usize, usize) {
     ((location.line() as usize).max(1), (location.column() as usize).max(1))
 }
 
+/// The parser blames a tab in an indentation on the value before it, which is lines above.
+fn stray_tab(error: &serde_saphyr::Error, text: &str) -> Option<(String, (usize, usize))> {
+    let serde_saphyr::Error::ExternalMessage { source, location, .. } = error else { return None };
+    let ExternalMessageSource::Parser(scan) = &**source else { return None };
+    if !matches!(scan.kind(), ErrorKind::TabInPlainScalar) {
+        return None;
+    }
+    text.lines().zip(1..).skip(position(*location).0).find_map(|(line, number)| {
+        let rest = line.trim_start_matches(' ');
+        (rest.starts_with('\t') && !rest.trim().is_empty()).then(|| {
+            ("indent with spaces, not with a tab".into(), (number, line.len() - rest.len() + 1))
+        })
+    })
+}
+
 impl Document {
     /// Reads YAML 1.2 in UTF-8. A key may not be given twice, and a number must be finite.
     pub fn parse(file: &File) -> Result<Self, Finding> {
@@ -65,8 +84,10 @@ impl Document {
         match serde_saphyr::from_str_with_options(text, options) {
             Ok(Located(value, lines)) => Ok(Self { top, value, lines }),
             Err(error) => {
-                let cause = UserMessageFormatter.format_message(&error);
-                let at = error.location().map_or((1, 1), position);
+                let (cause, at) = stray_tab(&error, text).unwrap_or_else(|| {
+                    let at = error.location().map_or((1, 1), position);
+                    (UserMessageFormatter.format_message(&error).into_owned(), at)
+                });
                 Err(refuse((format!("it cannot be read as YAML: {cause}"), at)))
             }
         }

@@ -82,7 +82,7 @@ fn a_mistake_in_the_catalog_is_named_with_its_line_and_no_key_is_quoted() {
         ("pii.disable = ['mail']", "not a default pattern"),
     ] {
         let message = validate(tables, 2);
-        assert_mentions(&message, "catalog catalog.toml: ");
+        assert_mentions(&message, "cannot use catalog.toml: ");
         assert_mentions(&message, cause);
         assert!(!message.contains("hidden"), "{message}");
     }

@@ -30,6 +30,8 @@ fn an_error_gives_the_line_and_the_cause() {
         ("  p: *nowhere", 8, "unknown value"),
         ("  p: !!python/object:os.system x", 8, "tag"),
         ("  p: 1\n\tq: 2", 9, "tab"),
+        ("  p: 1\r\n\t\r\n \tq: 2", 10, "tab"),
+        ("\tp: 1", 8, "tab"),
         ("  p: 1\nreslut: p", 9, "unknown field `reslut`"),
         ("  p: 1\n---\nagain: 1", 10, "document"),
         ("  p: '${open'", 8, "never closed"),

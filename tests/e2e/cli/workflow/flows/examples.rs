@@ -16,6 +16,20 @@ fn copied() -> (User, Site) {
 }
 
 #[test]
+fn the_flow_that_opens_the_manual_page_runs_as_written() {
+    let (user, site) = copied();
+    fs::create_dir(user.path("workflows")).unwrap();
+    for block in include_str!("../../../../../docs/flows.md").split("```") {
+        if let Some((name, file)) = block.strip_prefix("yaml\n# ").and_then(|b| b.split_once('\n'))
+        {
+            user.write(name, file);
+        }
+    }
+    let args = ["workflows/shout.yaml", "--connection=site", "--input", r#"{"text": "hello"}"#];
+    assert_eq!(user.records(&site, "run", &args).exits(0).json()["result"], "HELLO");
+}
+
+#[test]
 fn versions_are_parsed_side_by_side_and_a_failure_is_collected() {
     let (user, site) = copied();
     let flow = "flows/workflows/parse_versions.yaml";

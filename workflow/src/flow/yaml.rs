@@ -138,7 +138,13 @@ impl Document {
             match key.as_str() {
                 "version" if *value == 1 => {}
                 "version" => {
-                    return refuse(self.top.at(key), "this release reads version 1".into());
+                    let message = match value {
+                        Value::Number(other) => {
+                            format!("it has version {other}, and this release reads version 1")
+                        }
+                        _ => "version must be a number with no quotes, as in version: 1".into(),
+                    };
+                    return refuse(self.top.at(key), message);
                 }
                 other if other == plural => {}
                 _ => return refuse(self.top.at(key), format!("expected version or {plural}")),

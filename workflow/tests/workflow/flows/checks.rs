@@ -179,7 +179,12 @@ fn what_needs_python_or_another_transport_is_refused_with_what_to_use() {
         &checked(&[], "input_schema: app.contracts.Order"),
         &["\"app.contracts.Order\" is a Pydantic path", "JSON Schema"],
     );
-    assert_refused(&report_with(&text, "version: 2\nservices: {}", &[]), &["reads version 1"]);
+    for (version, cause) in
+        [("2", "it has version 2, and this release reads version 1"), ("'1'", "with no quotes")]
+    {
+        let services = format!("version: {version}\nservices: {{}}");
+        assert_refused(&report_with(&text, &services, &[]), &[cause]);
+    }
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use sandstep_network::TunnelError;
 use sandstep_policy::quote;
+use sandstep_proxy_and_ca::TunnelError;
 
 use crate::Refusal;
 use crate::limits::{COLLECT_TIME, HISTORY_DEPTH, KEY_COMMITS, KEY_LIFETIME, PUSH_ATTEMPTS};

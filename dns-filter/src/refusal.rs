@@ -11,7 +11,7 @@ pub enum Reason {
     UncheckedProtocol,
     LookupFailed,
     Unreachable,
-    /// The code of a [`sandstep_network::TunnelError`].
+    /// The code of a [`sandstep_proxy_and_ca::TunnelError`].
     Proxy(&'static str),
     TooManyNames,
     TooManyConnections,

@@ -45,7 +45,7 @@ impl Dialler {
                     _ => unreachable(error),
                 }
             })?,
-            Some(proxy) => sandstep_network::open_blocking(proxy, &self.server, self.timeout)
+            Some(proxy) => sandstep_proxy_and_ca::open_blocking(proxy, &self.server, self.timeout)
                 .map_err(|cause| RemoteError::Proxy { server: self.server.to_string(), cause })?,
         };
         socket.set_nodelay(true).map_err(unreachable)?;

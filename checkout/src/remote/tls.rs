@@ -9,8 +9,8 @@ use openssl::ssl::{HandshakeError, SslConnector, SslMethod, SslStream, SslVersio
 use openssl::x509::X509VerifyResult;
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
-use sandstep_network::Authorities;
 use sandstep_policy::{Connection, Host};
+use sandstep_proxy_and_ca::Authorities;
 
 use crate::RemoteError;
 use crate::task::lock;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sandstep_network::{Gateway, TunnelError};
 use sandstep_policy::{Dial, EgressPermit, Proxy};
+use sandstep_proxy_and_ca::{Gateway, TunnelError};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 

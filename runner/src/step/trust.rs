@@ -1,7 +1,7 @@
 //! Makes a step's programs trust its team's private authorities.
 
-use sandstep_network::{Authorities, AuthorityError};
 use sandstep_protocol::{ApiError, ErrorCode};
+use sandstep_proxy_and_ca::{Authorities, AuthorityError};
 use sandstep_sandbox::{Sandbox, SandboxError};
 use tokio::task::block_in_place;
 

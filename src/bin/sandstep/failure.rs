@@ -4,12 +4,12 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-pub use sandstep_console::status;
-use sandstep_console::{BAD_USAGE, ConsoleError, FAILED};
 use sandstep_interpreter::{DriveError, StoreError};
 use sandstep_policy::{PolicyError, UnknownConnection, quote_list, quote_path};
 use sandstep_protocol::{ClientError, ErrorBody, ErrorCode};
 use sandstep_workflow::Refusal;
+pub use sandstep_workflow_cli::status;
+use sandstep_workflow_cli::{BAD_USAGE, ConsoleError, FAILED};
 
 use crate::{flag_advice, terminal};
 

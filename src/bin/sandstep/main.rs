@@ -23,7 +23,7 @@ mod workflow;
 use std::process::ExitCode;
 
 use clap::Parser;
-use sandstep_console::{arguments, interrupt, terminal, values};
+use sandstep_workflow_cli::{arguments, interrupt, terminal, values};
 
 use crate::failure::Failure;
 

@@ -82,8 +82,8 @@ enum Trouble {
     Docker { verb: String, cause: String },
 }
 
-impl From<sandstep_console::ConsoleError> for Trouble {
-    fn from(error: sandstep_console::ConsoleError) -> Self {
+impl From<sandstep_workflow_cli::ConsoleError> for Trouble {
+    fn from(error: sandstep_workflow_cli::ConsoleError) -> Self {
         Self::Command(error.into())
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sandstep_network::{Authorities, Gateway};
 use sandstep_policy::{EgressTarget, Endpoint, Host, Policy, Proxy, Team};
+use sandstep_proxy_and_ca::{Authorities, Gateway};
 
 use super::report::Check;
 

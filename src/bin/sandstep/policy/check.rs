@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
             report.risks = review::risks(&policy);
             if !args.no_files {
                 report.risks.extend(review::file_risks(&policy));
-                report.risks.extend(sandstep_network::content_risks(&policy));
+                report.risks.extend(sandstep_proxy_and_ca::content_risks(&policy));
             }
             report.risks.retain(|risk| !args.accept.contains(&risk.code));
             report.passed = !args.strict || report.risks.is_empty();

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use sandstep_console::answer::AnswerArgs;
 use sandstep_workflow::{Event, Refusal};
+use sandstep_workflow_cli::answer::AnswerArgs;
 
 use super::run_dir::RunDir;
 use super::session;

@@ -4,10 +4,10 @@ use std::future::pending;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use sandstep_console::spec_file::catalog_at;
 use sandstep_interpreter::{Handlers, Run, StoreError, Until, drive};
 use sandstep_protocol::Client;
 use sandstep_workflow::Event;
+use sandstep_workflow_cli::spec_file::catalog_at;
 
 use super::run_dir::RunDir;
 use super::session::{self, Setup};

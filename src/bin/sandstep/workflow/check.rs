@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_console::spec_file::{Checked, SpecFile};
 use sandstep_interpreter::Host;
 use sandstep_policy::{Policy, quote, quote_both_ends};
 use sandstep_workflow::{Report, Severity, mermaid};
+use sandstep_workflow_cli::spec_file::{Checked, SpecFile};
 use serde_json::json;
 
 use crate::failure::{Failure, status};

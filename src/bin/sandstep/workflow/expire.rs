@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_console::spec_file::catalog_at;
 use sandstep_policy::quote;
+use sandstep_workflow_cli::spec_file::catalog_at;
 
 use crate::failure::{Failure, status};
 use crate::terminal;

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use sandstep_console::inbox::{self, Item};
 use sandstep_interpreter::Pending;
+use sandstep_workflow_cli::inbox::{self, Item};
 
 use super::run_dir::RunDir;
 use crate::failure::Failure;

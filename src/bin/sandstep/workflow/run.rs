@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use sandstep_console::opening::OpeningArgs;
-use sandstep_console::spec_file::{Checked, SpecFile, catalog_at};
 use sandstep_interpreter::{Run, RunId, Survey};
 use sandstep_policy::{ImageRef, MemoryLimit, Policy, quote};
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Code, Place, Spec};
+use sandstep_workflow_cli::opening::OpeningArgs;
+use sandstep_workflow_cli::spec_file::{Checked, SpecFile, catalog_at};
 
 use super::run_dir::RunDir;
 use super::session::{self, Driving, Session, Setup};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use sandstep_console::Hint;
 use sandstep_interpreter::{Run, RunId, Store, StoreError};
+use sandstep_workflow_cli::Hint;
 
 use crate::failure::Failure;
 use crate::{patch, terminal};

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use sandstep_console::progress::detail;
 use sandstep_interpreter::{Entry, RunId, Store, Summary};
 use sandstep_workflow::{Data, Status};
+use sandstep_workflow_cli::progress::detail;
 use serde::Serialize;
 use serde_json::json;
 

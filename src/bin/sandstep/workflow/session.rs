@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_console::progress::Progress;
-use sandstep_console::{ConsoleError, Hint, Standing};
 use sandstep_interpreter::{
     Catalog, DriveError, Handlers, Lease, Run, Survey, Until, Workplace, drive,
 };
 use sandstep_protocol::Client;
 use sandstep_workflow::{Spec, Status};
+use sandstep_workflow_cli::progress::Progress;
+use sandstep_workflow_cli::{ConsoleError, Hint, Standing};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

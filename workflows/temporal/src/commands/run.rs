@@ -1,0 +1,163 @@
+//! `sandstep-temporal run`.
+
+use std::convert::Infallible;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use sandstep_interpreter::RunId;
+use sandstep_policy::quote;
+use sandstep_workflow::Status;
+use sandstep_workflow_cli::interrupt::Interrupts;
+use sandstep_workflow_cli::opening::OpeningArgs;
+use sandstep_workflow_cli::progress::Progress;
+use sandstep_workflow_cli::spec_file::{Checked, SpecFile};
+use sandstep_workflow_cli::{ConsoleError, Standing, terminal, values};
+use temporalio_client::errors::WorkflowStartError;
+use temporalio_client::{Client, WorkflowStartOptions};
+use temporalio_common::data_converters::RawValue;
+use tokio::time::{sleep, timeout};
+
+use super::remote::{self, Remote};
+use super::server::{self, Queue};
+use crate::failure::Failure;
+use crate::payload;
+use crate::workflow::{News, Order, OrderError, Sandstep};
+
+const BETWEEN_NEWS: Duration = Duration::from_millis(500);
+/// The last lines are not worth a long wait for a worker.
+const LAST_NEWS: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: SpecFile,
+    /// A connection in the policy of every worker's runner
+    #[arg(long, value_name = "NAME")]
+    connection: Option<String>,
+    #[command(flatten)]
+    opening: OpeningArgs,
+    /// The run's id, which is its workflow id [default: a random one]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: Option<String>,
+    /// How long a worker may be silent before its step goes to another [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
+    worker_timeout: Option<u64>,
+    /// Exit once the run has begun
+    #[arg(long)]
+    detach: bool,
+    /// Show no progress
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    queue: Queue,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    let id = args.id.clone().unwrap_or_else(|| RunId::random().to_string());
+    let (order, is_flow) = args.order(&id)?;
+    let client = server::connect().await?;
+    // Before the start, so that no Ctrl-C leaves a run going that its user thinks is not.
+    let interrupts = Interrupts::listen()?;
+    start(&client, &id, order, &args.queue).await?;
+    if args.detach {
+        terminal::print_json(&Standing::new(&id, Status::Running, is_flow))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let run = Remote::new(&client, &id);
+    let mut reporter = (!args.quiet).then(|| Reporter::new(&id));
+    let standing = tokio::select! {
+        standing = run.result() => standing?,
+        failure = cancel_on_ctrl_c(&run, &interrupts) => {
+            terminal::note(format_args!("run {} is left to Temporal", quote(&id)));
+            return Err(failure);
+        }
+        Some(never) = async { Some(reporter.as_mut()?.follow(&run).await) } => match never {},
+    };
+    if let Some(reporter) = &mut reporter {
+        _ = timeout(LAST_NEWS, reporter.catch_up(&run)).await;
+    }
+    Ok(Standing { is_flow, ..standing }.conclude()?)
+}
+
+impl Args {
+    /// The workflow's argument, and whether it is a flow.
+    fn order(&self, id: &str) -> Result<(RawValue, bool), Failure> {
+        let Checked { text, mut report, survey, .. } = self.file.read()?;
+        report.add(self.file.warnings(&survey));
+        terminal::echo(&self.file.findings(&report));
+        let spec = report.runnable().ok_or_else(|| self.file.invalid())?;
+        if self.connection.is_none() && !survey.containers.is_empty() {
+            return Err(
+                ConsoleError::Usage("the spec has container steps; give --connection").into()
+            );
+        }
+        let timeout = self.worker_timeout.map(|millis| millis.try_into().unwrap_or(u32::MAX));
+        let opening = self.opening.read(id, spec, &survey)?;
+        let order = Order::new(&text, self.connection.clone(), opening, timeout)?;
+        Ok((payload::write(&order).map_err(OrderError::from)?, spec.is_flow()))
+    }
+}
+
+async fn start(client: &Client, id: &str, order: RawValue, queue: &Queue) -> Result<(), Failure> {
+    let options = WorkflowStartOptions::new(&queue.name, id).build();
+    match client.start_workflow(Sandstep::run, order, options).await {
+        Ok(_) => Ok(()),
+        Err(WorkflowStartError::AlreadyStarted { .. }) => Err(Failure::AlreadyStarted(id.into())),
+        Err(error) => Err(Failure::temporal("start the run")(error)),
+    }
+}
+
+/// Ends when the command is to leave. A shutdown or a closed terminal does not cancel the run.
+async fn cancel_on_ctrl_c(run: &Remote, interrupts: &Interrupts) -> Failure {
+    interrupts.reached(1).await;
+    if interrupts.began_with_ctrl_c() {
+        terminal::note("cancelling; interrupt again to leave without waiting");
+        if let Err(failure) = interrupts.until(2, run.cancel()).await {
+            return failure;
+        }
+        interrupts.reached(2).await;
+    }
+    ConsoleError::Interrupted.into()
+}
+
+struct Reporter {
+    progress: Progress,
+    seen: u64,
+}
+
+impl Reporter {
+    fn new(id: &str) -> Self {
+        terminal::note(format_args!("run {}", quote(id)));
+        Self { progress: Progress::new(false, remote::command("inbox", id).to_string()), seen: 0 }
+    }
+
+    async fn follow(&mut self, run: &Remote) -> Infallible {
+        let mut answered = true;
+        loop {
+            sleep(BETWEEN_NEWS).await;
+            let answers = matches!(timeout(SILENCE, self.catch_up(run)).await, Ok(Ok(())));
+            if std::mem::replace(&mut answered, answers) && !answers {
+                terminal::note("no worker answers; the run goes on when one does");
+            }
+        }
+    }
+
+    async fn catch_up(&mut self, run: &Remote) -> Result<(), Failure> {
+        for News { number, step, text, job_id, machine } in run.news(self.seen).await? {
+            let missed = number - std::mem::replace(&mut self.seen, number) - 1;
+            if missed > 0 {
+                terminal::note(format_args!("({missed} lines are not shown)"));
+            }
+            let place = job_id
+                .zip(machine)
+                .map(|(job, on)| format!(" (job {} on {})", quote(job), quote(on)));
+            let line = text + &place.unwrap_or_default();
+            match step {
+                Some(visit) => self.progress.say(&visit, &line),
+                None => terminal::note(terminal::abridged(line)),
+            }
+        }
+        Ok(())
+    }
+}

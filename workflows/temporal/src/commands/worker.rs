@@ -1,0 +1,95 @@
+//! `sandstep-temporal worker`.
+//!
+//! Its worker for workflows always runs, so signals and queries are answered whatever the state of
+//! the runner. Activities come through an [`Intake`].
+
+use std::io::{self, IsTerminal};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandstep_interpreter::Folder;
+use sandstep_workflow_cli::interrupt::Interrupts;
+use sandstep_workflow_cli::spec_file::catalog_at;
+use sandstep_workflow_cli::{ConsoleError, terminal};
+use temporalio_sdk::{Runtime, WorkerOptions};
+use tracing_subscriber::EnvFilter;
+
+use super::intake::Intake;
+use super::server::{self, Queue};
+use crate::activities::{Activities, Load};
+use crate::failure::Failure;
+use crate::workflow::Sandstep;
+
+const BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// This machine's runner
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    /// The steps, agents, MCP servers, risk classes and rubrics that specs may name
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+    /// The folder whose services.yaml and resources.yaml give flows their http services and resources
+    #[arg(long, value_name = "DIR")]
+    services: Option<PathBuf>,
+    /// Take at most this many steps at once, to leave room for the runner's other callers
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZero<usize>>,
+    /// What outputs call this machine [default: its host name]
+    #[arg(long, value_name = "NAME")]
+    machine: Option<String>,
+    #[command(flatten)]
+    queue: Queue,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    let asked = std::env::var("SANDSTEP_LOG").unwrap_or("warn,sandstep_temporal=info".into());
+    // The MCP library's events quote a server's answers, which may hold its key.
+    let levels = EnvFilter::new(format!("{asked},rmcp=off"));
+    tracing_subscriber::fmt()
+        .with_env_filter(levels)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    let activities = Activities {
+        runner: sandstep_protocol::Client::new(&args.socket),
+        catalog: Arc::new(catalog_at(args.catalog.as_deref(), args.services.as_deref())?),
+        machine: args.machine.clone().map_or_else(host_name, Ok)?,
+        load: Load::default(),
+    };
+    // A wrong --socket is a mistake to report at once, and not an outage to wait out.
+    activities.runner.policy().await?;
+    let client = server::connect().await?;
+    let runtime =
+        Runtime::from_current_tokio(Default::default()).map_err(Failure::temporal("start"))?;
+    let (interrupts, queue) = (Interrupts::listen()?, &*args.queue.name);
+    let workflows = WorkerOptions::new(queue).register_workflow::<Sandstep>();
+    let workflows = workflows.map_err(Failure::temporal("register the workflow"))?.build();
+    let catalog = activities.catalog.clone();
+    std::thread::spawn(move || keep_expiring(&catalog.folder));
+    let intake = Intake { runtime: &runtime, queue, activities, most: args.slots };
+    terminal::print("ready\n")?;
+    let workflows = server::serve(&runtime, client, workflows, interrupts.reached(1));
+    let both = async { tokio::try_join!(workflows, intake.run(interrupts.reached(1))) };
+    interrupts.until(2, both).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps to retention policies while no flow runs.
+fn keep_expiring(folder: &Folder) {
+    loop {
+        for (resource, deleted) in folder.expire() {
+            _ = deleted.inspect_err(|error| tracing::warn!(resource, "{error}"));
+        }
+        std::thread::sleep(BETWEEN_EXPIRIES);
+    }
+}
+
+fn host_name() -> Result<String, ConsoleError> {
+    let name = nix::unistd::gethostname().map_err(io::Error::from);
+    Ok(name.map_err(ConsoleError::system("read the host name"))?.to_string_lossy().into_owned())
+}

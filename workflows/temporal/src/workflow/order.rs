@@ -1,0 +1,213 @@
+//! The workflow's argument: a spec and its request, or a run that goes on in a new history.
+
+use std::io::{self, BufWriter, Read};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use sandstep_interpreter::{Catalog, Ledger, Survey};
+use sandstep_protocol::Json;
+use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State, Strict};
+use sandstep_workflow_cli::opening::Opening;
+use serde::{Deserialize, Serialize};
+
+use super::News;
+use crate::payload::PayloadError;
+
+/// Covers this argument, [`Carried`], and what the state machine makes of a history.
+const VERSION: u32 = 1;
+const WORKER_TIMEOUTS_MS: RangeInclusive<u32> = 5_000..=3_600_000;
+const USUAL_WORKER_TIMEOUT_MS: u32 = 30_000;
+/// Of a carried run's JSON, before it is compressed.
+const MAX_CARRIED_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OrderError {
+    #[error("the workflow's argument cannot be used: {0}")]
+    Payload(#[from] PayloadError),
+    #[error("the workflow's argument has version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+    #[error("the spec has errors; the first is {0}")]
+    Spec(String),
+    #[error("the spec has container steps, so the run needs a connection")]
+    NoConnection,
+    #[error("{0} must be from {start} to {end}", start = .1.start(), end = .1.end())]
+    Range(&'static str, RangeInclusive<u32>),
+    #[error("the run cannot take this input: {0}")]
+    Input(#[from] Oversized),
+    #[error("the run's state cannot be carried to a new history: {0}")]
+    Carried(#[from] io::Error),
+    #[error("this is the argument of a run that had begun; start from its first history's")]
+    Copied,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object with a spec")]
+pub struct Order {
+    version: Option<u32>,
+    /// The spec or a flow's bundle, or the text of either.
+    spec: Json,
+    connection: Option<String>,
+    #[serde(default = "Data::empty", deserialize_with = "Strict::read")]
+    input: Data,
+    ticket: Option<String>,
+    description: Option<String>,
+    branch: Option<String>,
+    max_transitions: Option<u32>,
+    fanout_concurrency: Option<u32>,
+    worker_timeout_ms: Option<u32>,
+    /// A [`Carried`] as JSON, gzip and base64. The request is then in it, and not above.
+    carried: Option<String>,
+}
+
+/// What holds for all of a run's steps.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    pub connection: Option<String>,
+    pub branch: String,
+}
+
+/// What a run takes into a new history.
+#[derive(Serialize, Deserialize)]
+pub struct Carried {
+    pub key: String,
+    pub state: State,
+    pub ledger: Ledger,
+    pub news: u64,
+    /// The end of the news, so that a follower misses none.
+    #[serde(default)]
+    pub latest: Vec<News>,
+}
+
+fn within(
+    name: &'static str,
+    given: Option<u32>,
+    range: RangeInclusive<u32>,
+) -> Result<Option<u32>, OrderError> {
+    match given {
+        Some(value) if !range.contains(&value) => Err(OrderError::Range(name, range)),
+        given => Ok(given),
+    }
+}
+
+impl Order {
+    pub fn new(
+        spec: &[u8],
+        connection: Option<String>,
+        opening: Opening,
+        worker_timeout_ms: Option<u32>,
+    ) -> Result<Self, OrderError> {
+        let order = Self {
+            version: Some(VERSION),
+            spec: Json::of(&String::from_utf8_lossy(spec)).map_err(PayloadError::from)?,
+            connection,
+            input: opening.input,
+            ticket: opening.ticket,
+            description: opening.description,
+            branch: Some(opening.branch),
+            max_transitions: Some(opening.max_transitions),
+            fanout_concurrency: Some(opening.fanout_concurrency),
+            worker_timeout_ms,
+            carried: None,
+        };
+        order.worker_timeout()?;
+        order.spec()?;
+        Ok(order)
+    }
+
+    /// Checked with no catalog: that is each worker's own, and a replay must not depend on it.
+    pub fn spec(&self) -> Result<Arc<Spec>, OrderError> {
+        if let Some(other) = self.version.filter(|version| *version != VERSION) {
+            return Err(OrderError::Version(other));
+        }
+        let text = self.spec.read::<String>().unwrap_or_else(|_| self.spec.as_str().to_owned());
+        let catalog = Catalog::default();
+        let report = Report::new(text.as_bytes(), &catalog);
+        let Some(spec) = report.runnable() else {
+            let first = report.findings().iter().find(|found| found.severity != Severity::Warning);
+            return Err(OrderError::Spec(first.map(ToString::to_string).unwrap_or_default()));
+        };
+        if self.connection.is_none() && !Survey::of(spec, &catalog).containers.is_empty() {
+            return Err(OrderError::NoConnection);
+        }
+        Ok(spec.clone())
+    }
+
+    pub fn settings(&self, id: &str) -> Settings {
+        let usual = || Opening::usual_branch(self.ticket.as_deref(), id);
+        Settings {
+            connection: self.connection.clone(),
+            branch: self.branch.clone().unwrap_or_else(usual),
+        }
+    }
+
+    /// How long a worker may be silent before its step is given to another.
+    pub fn worker_timeout(&self) -> Result<Duration, OrderError> {
+        let millis = within("workerTimeoutMs", self.worker_timeout_ms, WORKER_TIMEOUTS_MS)?;
+        Ok(Duration::from_millis(millis.unwrap_or(USUAL_WORKER_TIMEOUT_MS).into()))
+    }
+
+    pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, OrderError> {
+        let transitions = 1..=Opening::MOST_TRANSITIONS;
+        let concurrency = 1..=Opening::MOST_CONCURRENCY;
+        let opening = Opening {
+            input: self.input.clone(),
+            ticket: self.ticket.clone(),
+            description: self.description.clone(),
+            branch: self.settings(id).branch,
+            max_transitions: within("maxTransitions", self.max_transitions, transitions)?
+                .unwrap_or(spec.usual_transitions()),
+            fanout_concurrency: within("fanoutConcurrency", self.fanout_concurrency, concurrency)?
+                .unwrap_or(Start::CONCURRENCY),
+        };
+        Ok(opening.start(id, self.connection.as_deref()))
+    }
+
+    pub fn is_carrying(&self) -> bool {
+        self.carried.is_some()
+    }
+
+    pub fn carried(&self) -> Result<Option<Carried>, OrderError> {
+        let Some(text) = &self.carried else { return Ok(None) };
+        let packed = BASE64_STANDARD.decode(text).map_err(io::Error::other)?;
+        let mut json = Vec::new();
+        GzDecoder::new(&packed[..]).take(MAX_CARRIED_BYTES).read_to_end(&mut json)?;
+        Ok(Some(serde_json::from_slice(&json).map_err(io::Error::from)?))
+    }
+
+    /// The order for the next history.
+    pub fn carrying(&self, run: &Carried) -> Result<Self, OrderError> {
+        let packer = GzEncoder::new(Vec::new(), Compression::fast());
+        // Branches share their contexts in memory, so the JSON can be far larger than the run.
+        let mut json = BufWriter::new(Bounded(packer, MAX_CARRIED_BYTES));
+        serde_json::to_writer(&mut json, run).map_err(io::Error::from)?;
+        let packed = json.into_inner().map_err(io::Error::from)?.0.finish()?;
+        Ok(Self {
+            version: Some(VERSION),
+            input: Data::Null,
+            description: None,
+            carried: Some(BASE64_STANDARD.encode(packed)),
+            ..self.clone()
+        })
+    }
+}
+
+/// A writer, and how many more bytes it takes.
+struct Bounded<W>(W, u64);
+
+impl<W: io::Write> io::Write for Bounded<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let full = || io::Error::other(format!("it is over {} MiB", MAX_CARRIED_BYTES >> 20));
+        self.1 = self.1.checked_sub(bytes.len() as u64).ok_or_else(full)?;
+        self.0.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

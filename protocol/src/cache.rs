@@ -1,4 +1,5 @@
-//! Dependency caches: what a step did with one, and what the runner holds.
+//! Dependency caches as the API shows them. A cache keeps a shell step's `HOME` for later steps,
+//! with one copy for each branch.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,10 +11,10 @@ use utoipa::{IntoParams, ToSchema};
 pub struct CacheUse {
     /// The cache's name, in lower case.
     pub name: String,
-    /// Whose `HOME` the step started with. Absent when it started with an empty one.
+    /// The step that saved the copy which was restored. Absent when `HOME` started empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored_from: Option<CacheOrigin>,
-    /// The step's `HOME` is now its branch's copy.
+    /// Whether the step's `HOME` was saved as its branch's copy of the cache.
     pub saved: bool,
     /// The size of the copy that was saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +50,7 @@ pub struct CacheCopy {
     pub name: String,
     /// The branch of the step that wrote it.
     pub branch: String,
-    /// That was the connection's base branch.
+    /// Whether `branch` was the connection's base branch.
     pub base: bool,
     /// The job that wrote it.
     pub job_id: String,

@@ -1,4 +1,5 @@
-//! A client for the runner's socket.
+//! A client for the runner's socket, used by the `sandstep` command, the workflow interpreter and
+//! third-party workers. It trusts the runner, so it sets no limit on the size of an answer.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,7 +35,7 @@ pub struct Client {
 pub struct Call<'a> {
     /// A repeat of the request with this key joins the job, or gets its recorded outcome.
     pub idempotency_key: Option<&'a str>,
-    /// Hears the job's progress and output as they happen.
+    /// Is called with the job's progress and output as they happen.
     pub on_event: Option<&'a mut (dyn FnMut(Event) + Send)>,
 }
 
@@ -78,7 +79,7 @@ impl Client {
         request: &ShellRequest,
         call: Call<'_>,
     ) -> Result<ShellOutput, ClientError> {
-        self.step("/v1/shell", request, call).await
+        self.run_step("/v1/shell", request, call).await
     }
 
     /// Runs a container step to its end.
@@ -87,32 +88,32 @@ impl Client {
         request: &ContainerRequest,
         call: Call<'_>,
     ) -> Result<ContainerOutput, ClientError> {
-        self.step("/v1/container-step", request, call).await
+        self.run_step("/v1/container-step", request, call).await
     }
 
     /// Lists jobs, newest first.
     pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
-        self.ask(Method::GET, &queried("jobs", query)?).await
+        self.call_without_body(Method::GET, &query_uri("jobs", query)?).await
     }
 
     /// Lists the copies of caches.
     pub async fn caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
-        self.ask(Method::GET, &queried("caches", query)?).await
+        self.call_without_body(Method::GET, &query_uri("caches", query)?).await
     }
 
     /// Clears caches, and returns the copies that are gone.
     pub async fn clear_caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
-        self.ask(Method::DELETE, &queried("caches", query)?).await
+        self.call_without_body(Method::DELETE, &query_uri("caches", query)?).await
     }
 
     /// Looks up one job, with its result.
     pub async fn job(&self, id: &str) -> Result<Job, ClientError> {
-        self.ask(Method::GET, &item("jobs", id)).await
+        self.call_without_body(Method::GET, &item_uri("jobs", id)).await
     }
 
     /// Cancels a job and waits for it to end. One that had already ended is left as it is.
     pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
-        self.ask(Method::DELETE, &item("jobs", id)).await
+        self.call_without_body(Method::DELETE, &item_uri("jobs", id)).await
     }
 
     /// Copies a stored log or patch to `to`. A log is stdout and then stderr, or just `stream`.
@@ -123,10 +124,10 @@ impl Client {
         to: &mut (impl AsyncWrite + Unpin),
     ) -> Result<(), ClientError> {
         let query = serde_urlencoded::to_string([("stream", stream)]).map_err(unsendable)?;
-        let head = Request::get(format!("{}?{query}", item("artifacts", id)));
+        let head = Request::get(format!("{}?{query}", item_uri("artifacts", id)));
         let mut body = self.send(head, Vec::new()).await?;
         while let Some(frame) = body.frame().await {
-            if let Some(data) = frame.map_err(lost)?.data_ref() {
+            if let Some(data) = frame.map_err(connection_lost)?.data_ref() {
                 to.write_all(data).await.map_err(ClientError::Write)?;
             }
         }
@@ -135,15 +136,15 @@ impl Client {
 
     /// Asks whether the runner can take steps.
     pub async fn health(&self) -> Result<Health, ClientError> {
-        self.ask(Method::GET, "/v1/health").await
+        self.call_without_body(Method::GET, "/v1/health").await
     }
 
     /// Reads the policy in force.
     pub async fn policy(&self) -> Result<PolicyView, ClientError> {
-        self.ask(Method::GET, "/v1/policy").await
+        self.call_without_body(Method::GET, "/v1/policy").await
     }
 
-    async fn step<T: DeserializeOwned>(
+    async fn run_step<T: DeserializeOwned>(
         &self,
         route: &str,
         request: &(impl Serialize + Sync),
@@ -155,15 +156,24 @@ impl Client {
         }
         let body = serde_json::to_vec(request).map_err(unsendable)?;
         match call.on_event {
-            None => whole(self.send(head, body).await?).await,
-            Some(hear) => follow(self.send(head.header(ACCEPT, NDJSON), body).await?, hear).await,
+            None => read_json(self.send(head, body).await?).await,
+            Some(on_event) => {
+                let stream = self.send(head.header(ACCEPT, NDJSON), body).await?;
+                read_stream(stream, on_event).await
+            }
         }
     }
 
-    async fn ask<T: DeserializeOwned>(&self, method: Method, uri: &str) -> Result<T, ClientError> {
-        whole(self.send(Request::builder().method(method).uri(uri), Vec::new()).await?).await
+    async fn call_without_body<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        uri: &str,
+    ) -> Result<T, ClientError> {
+        let head = Request::builder().method(method).uri(uri);
+        read_json(self.send(head, Vec::new()).await?).await
     }
 
+    /// Sends one request on a new connection, and gives the body of a 2xx answer.
     async fn send(&self, head: Builder, body: Vec<u8>) -> Result<Incoming, ClientError> {
         let request = head.header(HOST, "localhost").body(Full::new(Bytes::from(body)));
         let request = request.map_err(unsendable)?;
@@ -171,25 +181,29 @@ impl Client {
         let stream = connect
             .await
             .map_err(|cause| ClientError::Connect { socket: self.socket.clone(), cause })?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(lost)?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(connection_lost)?;
         // The task ends, and so hangs up, when the response or its body is dropped.
         tokio::spawn(connection);
-        let response = sender.send_request(request).await.map_err(lost)?;
+        let response = sender.send_request(request).await.map_err(connection_lost)?;
         if response.status().is_success() {
             return Ok(response.into_body());
         }
-        Err(whole::<ErrorBody>(response.into_body()).await?.error.into())
+        let refusal: ErrorBody = read_json(response.into_body()).await?;
+        Err(refusal.error.into())
     }
 }
 
-async fn whole<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
-    Ok(serde_json::from_slice(&body.collect().await.map_err(lost)?.to_bytes())?)
+async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
+    let bytes = body.collect().await.map_err(connection_lost)?.to_bytes();
+    Ok(serde_json::from_slice(&bytes)?)
 }
 
-async fn follow<T: DeserializeOwned>(
+/// Passes each event of a live stream to `on_event`, and returns the outcome on its last line.
+async fn read_stream<T: DeserializeOwned>(
     body: Incoming,
-    hear: &mut (dyn FnMut(Event) + Send),
+    on_event: &mut (dyn FnMut(Event) + Send),
 ) -> Result<T, ClientError> {
     #[derive(Deserialize)]
     struct Line<T> {
@@ -202,17 +216,21 @@ async fn follow<T: DeserializeOwned>(
             Line { result: Some(result), .. } => return Ok(result),
             Line { error: Some(error), .. } => return Err(error.into()),
             // A later runner may send kinds of event that this client does not know.
-            _ => serde_json::from_str(&text).into_iter().for_each(&mut *hear),
+            _ => {
+                if let Ok(event) = serde_json::from_str(&text) {
+                    on_event(event);
+                }
+            }
         }
     }
     Err(ClientError::Lost(io::ErrorKind::UnexpectedEof.into()))
 }
 
-fn item(collection: &str, id: &str) -> String {
+fn item_uri(collection: &str, id: &str) -> String {
     format!("/v1/{collection}/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }
 
-fn lost(cause: hyper::Error) -> ClientError {
+fn connection_lost(cause: hyper::Error) -> ClientError {
     ClientError::Lost(io::Error::other(cause))
 }
 
@@ -220,6 +238,7 @@ fn unsendable(cause: impl ToString) -> ClientError {
     ClientError::Request(cause.to_string())
 }
 
-fn queried(collection: &str, query: &impl Serialize) -> Result<String, ClientError> {
-    Ok(format!("/v1/{collection}?{}", serde_urlencoded::to_string(query).map_err(unsendable)?))
+fn query_uri(collection: &str, query: &impl Serialize) -> Result<String, ClientError> {
+    let query = serde_urlencoded::to_string(query).map_err(unsendable)?;
+    Ok(format!("/v1/{collection}?{query}"))
 }

@@ -1,4 +1,5 @@
-//! How the runner says no.
+//! The errors that the runner answers with, and the HTTP status of each. A client should act on
+//! `code` and `retryable`, and show `message` to people.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -1,4 +1,5 @@
-//! The lines of a live stream.
+//! The lines of a live stream. A caller who sends `Accept: application/x-ndjson` gets one JSON
+//! line for each [`Event`] while its job runs, and then a [`LastLine`] with the outcome.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -1,4 +1,5 @@
-//! The record of a job.
+//! The record of a job, and lists of records. A job is one accepted request to run a step. The
+//! runner stores these records and serves them under `/v1/jobs`.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,7 @@ pub struct Job {
     pub id: String,
     /// The kind of step.
     pub kind: JobKind,
-    /// Where it stands.
+    /// Whether it waits, runs or has ended.
     pub state: JobState,
     /// What it is doing, until it ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,7 +38,7 @@ pub struct Job {
     /// Docker's id of the image that ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
-    /// Its `repository@digest` names. An image that never met a registry has none.
+    /// Its `repository@digest` names. An image that was never pulled or pushed may have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_digests: Vec<String>,
     /// The names of the secrets that the step was given.
@@ -72,7 +73,11 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch_artifact_id: Option<String>,
     /// The step's answer: a `ShellOutput` or a `ContainerOutput`. Lists leave it out.
-    #[serde(default, deserialize_with = "Json::trusted", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "Json::deserialize_any_depth",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub result: Option<Json>,
     /// Why there is no result. Lists leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -100,7 +105,7 @@ pub enum JobKind {
     ContainerStep,
 }
 
-/// Where a job stands.
+/// Whether a job waits, runs or has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum JobState {
@@ -138,7 +143,7 @@ impl JobList {
 pub struct JobQuery {
     /// How many, from 1 to 1000. 100 by default.
     pub limit: Option<usize>,
-    /// Only jobs older than the one with this id: the way to the next page.
+    /// Only jobs older than the one with this id. Give a page's last id to get the next page.
     pub before: Option<String>,
     /// Only jobs in this state.
     pub state: Option<JobState>,

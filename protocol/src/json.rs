@@ -1,12 +1,13 @@
-//! JSON that passes through the runner without being taken apart.
+//! JSON that passes through the runner as text: a step's inputs, its result and its events. The
+//! text comes from callers and steps, so its syntax and its depth are checked.
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 /// One valid JSON value, held as a single line of text.
 ///
-/// A parsed tree can be forty times the size of its text, and rounds large numbers. Steps are
-/// hostile and their numbers are theirs, so inputs and results stay text.
+/// A parsed tree can be forty times the size of its text, and rounds large numbers. A step may
+/// be hostile, and its numbers must arrive unchanged, so inputs and results stay text.
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 #[schema(value_type = Value, description = "Any JSON value, nested at most 100 deep.")]
 pub struct Json(Box<RawValue>);
@@ -57,9 +58,12 @@ impl Json {
         serde_json::from_str(self.as_str())
     }
 
+    /// Drops the white space between tokens, and checks the depth.
     fn compact(valid: &RawValue) -> Result<Self, JsonError> {
         let mut line = String::with_capacity(valid.get().len());
-        let (mut depth, mut in_string, mut escaped) = (0, false, false);
+        let mut depth = 0;
+        let mut in_string = false;
+        let mut escaped = false;
         for c in valid.get().chars() {
             match c {
                 _ if escaped => escaped = false,
@@ -77,8 +81,11 @@ impl Json {
         Ok(Self(RawValue::from_string(line)?))
     }
 
-    /// Reads a value that the runner wrapped in an answer, which may add levels of its own.
-    pub(crate) fn trusted<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+    /// Reads a job's stored answer. The answer wraps a step's JSON in further levels, so it may be
+    /// nested deeper than [`Self::MAX_DEPTH`].
+    pub(crate) fn deserialize_any_depth<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
         Ok(Option::<Box<RawValue>>::deserialize(from)?.map(Self))
     }
 }

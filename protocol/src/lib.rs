@@ -2,10 +2,10 @@
 //!
 //! These types are the public contract: `docs/openapi.json` is generated from them. Fields and
 //! codes are only ever added, so readers of answers ignore what they do not know. Requests are
-//! strict, because a misspelt limit must not pass for an absent one.
+//! strict: an unknown field is refused, so that a misspelt limit is not silently ignored.
 //!
-//! The structs gain those fields too. So build a request with `..Default::default()`, and end a
-//! pattern with `..`.
+//! A later release may add fields to these structs. So that your code still compiles then, build a
+//! request with `..Default::default()`, and end a pattern with `..`.
 
 #![forbid(unsafe_code)]
 
@@ -29,7 +29,7 @@ pub use json::{Json, JsonError};
 pub use output::{
     ContainerOutput, Egress, IMAGE_REFUSED, PhaseTimes, Reached, Refused, ShellOutput, Usage,
 };
-pub use request::{ContainerRequest, Network, ShellRequest, Sidecar, Transport};
+pub use request::{CommonFields, ContainerRequest, Network, ShellRequest, Sidecar, Transport};
 pub use socket::SocketAddress;
 pub use status::{ConnectionView, Health, PolicyView, TeamView};
 

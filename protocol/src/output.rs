@@ -1,4 +1,5 @@
-//! What a step that ran gives back.
+//! The answers to shell and container steps. Summaries, results, file names and host names hold
+//! text that the step chose, so a client must treat them as untrusted.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -21,7 +22,7 @@ pub struct ShellOutput {
     pub summary: String,
     /// False only when the changes could not be pushed or the image was refused.
     pub persisted: bool,
-    /// The step failed for a cause outside it that may pass: a pull, a lost container or a push.
+    /// The step failed for an outside cause that may be temporary: a pull, a lost container or a push.
     /// A repeat under the same idempotency key is then another try.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
@@ -51,7 +52,8 @@ pub struct ShellOutput {
     /// The stored patch, when there were changes that were not pushed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch_artifact_id: Option<String>,
-    /// Submodules and LFS files whose content the checkout did not have: 200, then a count.
+    /// Submodules and LFS files whose content the checkout did not have: the first 200 paths, and
+    /// then an entry that counts the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
     /// What became of the cache, if the step named one and ran.
@@ -80,7 +82,8 @@ pub struct ContainerOutput {
     /// The stored log, when the step printed anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifact_id: Option<String>,
-    /// Submodules and LFS files whose content the checkout did not have: 200, then a count.
+    /// Submodules and LFS files whose content the checkout did not have: the first 200 paths, and
+    /// then an entry that counts the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
     /// The job's record.
@@ -121,7 +124,7 @@ pub struct PhaseTimes {
     pub push_ms: f64,
 }
 
-/// A step's dealings with the network.
+/// The hosts that a step reached, and those that it was refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Egress {

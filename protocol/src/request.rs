@@ -1,4 +1,10 @@
-//! What a caller asks for.
+//! The requests that run a step.
+//!
+//! The `step_requests!` call below is the only list of the fields that all kinds of step share.
+//! These types check only the shape of a request. The runner checks the values when it admits one.
+//!
+//! The runner stores a hash of the serialised request with each idempotency key. So the order of
+//! the fields must not change, and a new field must be left out of the JSON when it is not set.
 
 use std::collections::BTreeMap;
 
@@ -7,50 +13,95 @@ use utoipa::ToSchema;
 
 use crate::Json;
 
-/// Declares a request with the fields that every step has. `#[serde(flatten)]` would do the same,
-/// but loses the name of the field from its errors.
-macro_rules! step_request {
-    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
+/// Declares [`CommonFields`] and one struct for each kind of request. A request has the `leading`
+/// common fields, then its own, and then the `trailing` common fields.
+///
+/// `#[serde(flatten)]` would share the fields without a macro, but its errors do not name the
+/// field that is wrong.
+macro_rules! step_requests {
+    (
+        leading $leading:tt
+        trailing $trailing:tt
+        $($(#[$doc:meta])* request $name:ident $own:tt)*
+    ) => {
+        request_struct! {
+            /// The fields that every kind of step has.
+            CommonFields $leading {} $trailing
+        }
+        $(
+            request_struct! { $(#[$doc])* $name $leading $own $trailing }
+            common_field_conversions! { $name $leading $trailing }
+        )*
+    };
+}
+
+/// Declares a struct with three groups of fields.
+macro_rules! request_struct {
+    (
+        $(#[$doc:meta])*
+        $name:ident { $($leading:tt)* } { $($own:tt)* } { $($trailing:tt)* }
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
-        pub struct $name {
-            /// A connection in the runner's policy. Its team's rules apply.
-            pub connection: String,
-            /// The image to run, which the team must be allowed.
-            pub image: String,
-            $($own)*
-            /// `none` by default, but a sidecar that leaves it out has its team's egress.
-            #[serde(default, skip_serializing_if = "Option::is_none")]
-            pub network: Option<Network>,
-            /// A memory limit as Docker writes it, such as `1g`. `512m` by default.
-            #[serde(default, skip_serializing_if = "Option::is_none")]
-            pub memory: Option<String>,
-            /// A CPU limit. 1 by default.
-            #[serde(default, skip_serializing_if = "Option::is_none")]
-            #[schema(minimum = 0.1, maximum = 8)]
-            pub cpus: Option<f64>,
-            /// Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
-            /// more than 50 minutes is cut to 50 minutes.
-            #[serde(default, skip_serializing_if = "Option::is_none")]
-            #[schema(minimum = 1000, maximum = 3_600_000)]
-            pub timeout_ms: Option<u64>,
-            /// Variables for the command, on top of the image's.
-            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-            pub env: BTreeMap<String, String>,
-            /// Secrets of the team, each delivered as the variable of its name.
-            #[serde(default, skip_serializing_if = "Vec::is_empty")]
-            pub secrets: Vec<String>,
-            /// The caller's own notes, kept in the job's record.
-            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-            pub labels: BTreeMap<String, String>,
+        pub struct $name { $($leading)* $($own)* $($trailing)* }
+    };
+}
+
+/// Lets [`CommonFields`] be moved into a request and out of it.
+macro_rules! common_field_conversions {
+    ($name:ident $({ $($(#[$attribute:meta])* pub $field:ident: $type:ty,)* })*) => {
+        impl $name {
+            /// A request with these common fields, and with the defaults for its own fields.
+            pub fn from_common(common: CommonFields) -> Self {
+                Self { $($($field: common.$field,)*)* ..Self::default() }
+            }
+
+            /// Moves the common fields out of the request, and leaves their defaults behind.
+            pub fn take_common(&mut self) -> CommonFields {
+                CommonFields { $($($field: std::mem::take(&mut self.$field),)*)* }
+            }
         }
     };
 }
 
-step_request! {
+step_requests! {
+    leading {
+        /// A connection in the runner's policy. Its team's rules apply.
+        pub connection: String,
+        /// The image to run, which the team must be allowed.
+        pub image: String,
+    }
+
+    trailing {
+        /// `none` by default, but a sidecar that leaves it out has its team's egress.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub network: Option<Network>,
+        /// A memory limit as Docker writes it, such as `1g`. `512m` by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub memory: Option<String>,
+        /// A CPU limit. 1 by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(minimum = 0.1, maximum = 8)]
+        pub cpus: Option<f64>,
+        /// Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
+        /// more than 50 minutes is cut to 50 minutes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(minimum = 1000, maximum = 3_600_000)]
+        pub timeout_ms: Option<u64>,
+        /// Variables for the command, on top of the image's.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub env: BTreeMap<String, String>,
+        /// Secrets of the team, each delivered as the variable of its name.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub secrets: Vec<String>,
+        /// The caller's own notes, kept in the job's record.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub labels: BTreeMap<String, String>,
+    }
+
     /// Runs a command in a checkout, then commits and pushes what it changed.
-    ShellRequest {
+    request ShellRequest {
         /// The branch to check out and push to. If it is new, it starts from the base branch,
         /// and must not have the name of a tag or a commit.
         pub branch: String,
@@ -60,16 +111,14 @@ step_request! {
         /// With `false`, the changes are stored as a patch and nothing is pushed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub push: Option<bool>,
-    /// Keeps `HOME` under this name for later steps of the connection. The team needs
-    /// `caches = true`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache: Option<String>,
+        /// Keeps `HOME` under this name for later steps of the connection. The team needs
+        /// `caches = true`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub cache: Option<String>,
     }
-}
 
-step_request! {
     /// Runs an image that takes JSON and answers with JSON.
-    ContainerRequest {
+    request ContainerRequest {
         /// Run by `sh -c` in `/workspace`. Without it, the image's entrypoint runs.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         #[schema(min_length = 1, max_length = 8000)]

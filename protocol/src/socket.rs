@@ -1,4 +1,5 @@
-//! Unix socket paths of any length.
+//! Unix socket paths of any length, for the runner when it listens and for the client when it
+//! connects.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -1,4 +1,4 @@
-//! What a runner says about itself.
+//! What a runner says about itself: the answers of `GET /v1/health` and `GET /v1/policy`.
 
 use std::collections::BTreeMap;
 

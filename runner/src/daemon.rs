@@ -21,7 +21,7 @@ use crate::runner::Runner;
 use crate::store::{
     self, Artifacts, Audit, Records, StateCheck, StateDir, StateError, StoreError, at,
 };
-use crate::{allocator, upkeep};
+use crate::{allocator, lifecycle, upkeep};
 
 /// How long containers and their files get to go at shutdown. The next start removes the rest.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -160,7 +160,7 @@ impl Daemon {
             artifacts,
             audit,
         });
-        runner.close_interrupted_jobs().await?;
+        lifecycle::end_interrupted_jobs(&runner).await?;
         let check = StateCheck::new(state.layout().clone()).map_err(StoreError::Io)?;
         let socket = Socket::bind(&config.socket, config.socket_group.as_deref())?;
         runner.announce(&runner.policy()).await?;

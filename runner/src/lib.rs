@@ -1,15 +1,33 @@
-//! The daemon: API, jobs, transports and records.
+//! The runner: a daemon that takes steps from callers on a Unix socket and runs each in a sandbox.
 //!
-//! A request passes through `api`, which reads it; `admit`, which checks it against the policy;
-//! `jobs`, which queues and records it; and `step`, which runs it. `store` has everything that
-//! outlives the process, but for the dependency `caches`.
+//! Callers are identified by the kernel and held to the policy. Steps are hostile.
+//!
+//! To review this crate, follow one request through these modules:
+//!
+//! 1. `api` reads the request, within limits of size and time. `peer` says who sent it.
+//! 2. `admit` checks it against the policy, and makes the `Admitted` that a step needs to run.
+//!    `secrets` reads the step's secrets, and masks them in everything that leaves the runner.
+//! 3. `lifecycle` makes it a job, waits for a slot, runs it, and records its outcome. `jobs` has
+//!    the queue, the idempotency key locks and the state of each unfinished job.
+//! 4. `step` runs the command in a sandbox and delivers what it changed.
+//! 5. `edge` turns outcomes and typed errors into the API's answers and error codes.
+//!
+//! The rest supports that path. `store` and `caches` hold what outlives the process. `runner` is
+//! the state that all requests share. `daemon` starts and stops the whole, and `upkeep` does the
+//! periodic work. `metrics`, `blocking` and `allocator` are small helpers.
+//!
+//! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
+//! `admit` → `secrets` and `store`.
 
 mod admit;
 mod allocator;
 mod api;
+mod blocking;
 mod caches;
 mod daemon;
+mod edge;
 mod jobs;
+mod lifecycle;
 mod metrics;
 mod peer;
 mod runner;

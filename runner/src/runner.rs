@@ -10,7 +10,7 @@ use sandstep_sandbox::{Engine, Pool};
 use tokio::sync::Notify;
 
 use crate::caches::Caches;
-use crate::jobs::Jobs;
+use crate::jobs::{JobLookup, Jobs};
 use crate::metrics::Metrics;
 use crate::store::{Artifacts, Audit, Records, StoreError};
 
@@ -33,6 +33,11 @@ pub struct Runner {
 impl Runner {
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Finds jobs, whether they have ended or not.
+    pub fn job_lookup(&self) -> JobLookup<'_> {
+        JobLookup { unfinished: &self.jobs, records: &self.records }
     }
 
     /// Records that `policy` is about to come into force.

@@ -3,7 +3,7 @@
 use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
 use axum::response::Response;
-use sandstep_protocol::{ErrorBody, ErrorCode, Stream};
+use sandstep_protocol::{ApiError, ErrorBody, ErrorCode, Stream};
 use serde::Deserialize;
 
 use super::jobs::Id;
@@ -34,7 +34,11 @@ pub async fn get_artifact(
     let part = part?.0;
     let unknown = || Artifact::unknown(&id);
     let artifact = Artifact::parse(&id).ok_or_else(unknown)?;
-    let job = runner.brief(&artifact.job().to_string(), &peer.scope(&runner.policy())).await;
+    let job = runner
+        .job_lookup()
+        .without_outcome(&artifact.job().to_string(), &peer.scope(&runner.policy()))
+        .await
+        .map_err(ApiError::from);
     let job =
         job.map_err(|error| if error.code == ErrorCode::NotFound { unknown() } else { error })?;
     let files = runner.artifacts.read(&job, artifact, part.stream)?;

@@ -63,7 +63,7 @@ async fn receive(
         if buffer.length() + data.len() as u64 > limit {
             return Err(too_large(limit));
         }
-        runner.jobs.queue.hold(&mut permit, data.len())?;
+        runner.jobs.queue.reserve_body(&mut permit, data.len())?;
         buffer.add(data).map_err(StoreError::Io)?;
     }
     Ok((buffer.finish(), permit))

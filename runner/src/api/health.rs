@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::State;
 use super::reply::{Failure, Reply};
-use crate::jobs::shutting_down;
+use crate::jobs::QueueError;
 use crate::runner::Runner;
 use crate::store::{StateCheck, StoreError};
 
@@ -57,7 +57,7 @@ impl Probe {
 ))]
 pub async fn health(runner: State, probe: Extension<Arc<Probe>>) -> Reply<Json<Health>> {
     if runner.jobs.queue.is_closed() {
-        return Err(shutting_down().into());
+        return Err(ApiError::from(QueueError::ShuttingDown).into());
     }
     let unavailable = |error| Failure::with_status(error, StatusCode::SERVICE_UNAVAILABLE);
     let docker_version = probe.run(&runner).await.map_err(unavailable)?;
@@ -66,9 +66,9 @@ pub async fn health(runner: State, probe: Extension<Arc<Probe>>) -> Reply<Json<H
         version: env!("CARGO_PKG_VERSION").into(),
         runner_id: runner.id.clone(),
         docker_version,
-        running: runner.count(JobState::Running),
+        running: runner.jobs.count(JobState::Running),
         slots: runner.jobs.queue.slots(),
-        waiting: runner.count(JobState::Queued),
+        waiting: runner.jobs.count(JobState::Queued),
         warm_sandboxes: runner.pool.waiting(),
         policy_stale: runner.metrics.policy_stale.get() == 1,
     }))

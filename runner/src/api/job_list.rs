@@ -46,7 +46,7 @@ impl Writer {
     async fn next_part(&mut self) -> Result<Text, ApiError> {
         let mut jobs = Vec::new();
         while jobs.is_empty() && !self.listing.is_done() {
-            let page = self.runner.page(&mut self.listing).await?;
+            let page = self.runner.job_lookup().page(&mut self.listing).await?;
             jobs = page.jobs;
             self.damaged.extend(page.damaged);
             self.damaged.truncate(JobList::MOST_DAMAGED);

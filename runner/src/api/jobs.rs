@@ -32,7 +32,7 @@ pub async fn list_jobs(
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
 pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
-    let record = runner.job(&id?, &peer.scope(&runner.policy())).await?;
+    let record = runner.job_lookup().with_outcome(&id?, &peer.scope(&runner.policy())).await?;
     Ok(answer(&runner, &record))
 }
 
@@ -44,7 +44,7 @@ pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
 pub async fn cancel_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
-    let record = runner.cancel(&id?, &peer.scope(&runner.policy())).await?;
+    let record = runner.job_lookup().cancel(&id?, &peer.scope(&runner.policy())).await?;
     Ok(answer(&runner, &record))
 }
 

@@ -1,10 +1,9 @@
 //! Recording a request that never became a job.
 
 use sandstep_audit::{Event, Kind};
-use sandstep_protocol::{ApiError, ErrorCode};
+use sandstep_protocol::{ApiError, ErrorCode, Job};
 use serde::Deserialize;
 
-use crate::admit::Admitted;
 use crate::peer::Peer;
 use crate::runner::Runner;
 
@@ -25,11 +24,8 @@ impl Named {
         }
     }
 
-    pub fn in_step(step: &Admitted) -> Self {
-        Self {
-            connection: Some(step.connection.name.clone()),
-            image: Some(step.requested_image.clone()),
-        }
+    pub fn in_record(record: &Job) -> Self {
+        Self { connection: Some(record.connection.clone()), image: Some(record.image.clone()) }
     }
 }
 

@@ -16,6 +16,7 @@ use sandstep_policy::quote;
 use sandstep_protocol::{ApiError, ErrorBody, ErrorCode};
 use serde::Serialize;
 
+use crate::jobs::LookupError;
 use crate::runner::Runner;
 use crate::store::{StoreError, Text};
 
@@ -46,6 +47,12 @@ impl From<ApiError> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
+        ApiError::from(error).into()
+    }
+}
+
+impl From<LookupError> for Failure {
+    fn from(error: LookupError) -> Self {
         ApiError::from(error).into()
     }
 }

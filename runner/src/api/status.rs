@@ -50,8 +50,8 @@ fn view(team: &Team) -> TeamView {
 ))]
 pub async fn metrics(runner: State) -> Response {
     let metrics = &runner.metrics;
-    metrics.running.set(runner.count(JobState::Running) as i64);
-    metrics.waiting.set(runner.count(JobState::Queued) as i64);
+    metrics.running.set(runner.jobs.count(JobState::Running) as i64);
+    metrics.waiting.set(runner.jobs.count(JobState::Queued) as i64);
     metrics.warm.set(runner.pool.waiting() as i64);
     metrics.audit_entries.set(runner.audit.head().await.0 as i64);
     let text = runner.artifacts.spool().hold(metrics.render().as_bytes());

@@ -7,7 +7,6 @@ use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use sandstep_policy::Policy;
 use sandstep_protocol::{
     ApiError, ContainerOutput, ContainerRequest, ErrorBody, ErrorCode, Event, NDJSON, ShellOutput,
     ShellRequest,
@@ -19,8 +18,9 @@ use sha2::{Digest, Sha256};
 use super::refusal::{self, Named};
 use super::reply::{self, JSON, Reply};
 use super::{State, Who, body};
-use crate::admit::{self, Admitted};
-use crate::jobs::{Submission, Ticket, line};
+use crate::admit::{StepRequest, admit};
+use crate::jobs::{JobHandle, json_line};
+use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
 use crate::runner::Runner;
 use crate::store::{Key, Outcome, StoreError, Text, on_own_thread_if_large};
@@ -40,7 +40,7 @@ const KEY_BYTES: usize = 255;
     ),
 )]
 pub async fn shell(runner: State, peer: Who, headers: HeaderMap, body: Body) -> Reply<Response> {
-    run(runner.0, &peer, headers, body, admit::shell).await
+    run(runner.0, &peer, headers, body, StepRequest::Shell).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -61,37 +61,36 @@ pub async fn container_step(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    run(runner.0, &peer, headers, body, admit::container).await
+    run(runner.0, &peer, headers, body, StepRequest::Container).await
 }
 
-type Admit<T> = fn(Arc<Policy>, &Peer, T) -> Result<Admitted, ApiError>;
-
-async fn run<T: DeserializeOwned + Serialize>(
+async fn run<T: DeserializeOwned>(
     runner: Arc<Runner>,
     peer: &Peer,
     headers: HeaderMap,
     body: Body,
-    admit: Admit<T>,
+    into_step: fn(T) -> StepRequest,
 ) -> Reply<Response> {
     let follow = wants_stream(&headers);
     let mut named = Named::default();
     let submitted = async {
         let (text, permit) = body::read(body, &headers, &runner).await?;
         let turn = runner.artifacts.spool().turn_for(text.length()).await;
-        let _arriving = runner.jobs.queue.arrive().await;
-        let submission = on_own_thread_if_large(text.length(), || {
+        let _parsing = runner.jobs.queue.wait_to_parse().await;
+        let (request, key) = on_own_thread_if_large(text.length(), || {
             let bytes = text.load().map_err(StoreError::Io)?;
-            let admitted = body::parse::<T>(&bytes).and_then(|request| {
-                let key = key(&headers, &request)?;
-                // Read only now: a reload may have come while the body trickled in.
-                Ok((admit(runner.policy(), peer, request)?, key))
-            });
-            let (step, key) = admitted.inspect_err(|_| named = Named::in_body(&bytes))?;
-            named = Named::in_step(&step);
-            Submission::new(&runner, step, key, follow, permit)
-        });
+            named = Named::in_body(&bytes);
+            let request = into_step(body::parse::<T>(&bytes)?);
+            let key = key(&headers, &request)?;
+            Ok::<_, ApiError>((request, key))
+        })?;
+        // Read only now: a reload may have come while the body trickled in.
+        let admission = admit(runner.policy(), peer, request).await?;
+        named = Named::in_record(&admission.record);
+        let options = CallerOptions { key, wants_stream: follow };
+        let submission = Submission::new(&runner, admission, options, permit).await?;
         drop((text, turn));
-        runner.clone().submit(submission?).await
+        Ok(submit(&runner, submission).await?)
     };
     // Boxed, so that a caller who waits for its job does not keep the room that this needs.
     let ticket = match Box::pin(submitted).await {
@@ -122,7 +121,7 @@ fn key(headers: &HeaderMap, request: &impl Serialize) -> Result<Option<Key>, Api
         let message = format!("Idempotency-Key: give one, of 1 to {KEY_BYTES} ASCII characters");
         ApiError::new(ErrorCode::InvalidRequest, message)
     })?;
-    let request_hash = hex::encode(Sha256::digest(line(request)));
+    let request_hash = hex::encode(Sha256::digest(json_line(request)));
     Ok(Some(Key { name: name.to_owned(), request_hash }))
 }
 
@@ -131,8 +130,8 @@ fn wants_stream(headers: &HeaderMap) -> bool {
     accepted.flat_map(|list| list.split([',', ';'])).any(|t| t.trim().eq_ignore_ascii_case(NDJSON))
 }
 
-fn live(runner: Arc<Runner>, ticket: Ticket) -> Response {
-    let first = line(&Event::Job { job_id: ticket.job_id() });
+fn live(runner: Arc<Runner>, ticket: JobHandle) -> Response {
+    let first = json_line(&Event::Job { job_id: ticket.job_id() });
     let rest = stream::unfold(Some((runner, ticket)), async |following| {
         let (runner, mut ticket) = following?;
         if let Some(event) = ticket.next_line().await {
@@ -153,7 +152,7 @@ fn last_line(outcome: Outcome) -> Vec<Text> {
     vec![start.into(), text, "}\n".into()]
 }
 
-async fn outcome(runner: &Runner, ticket: &Ticket) -> Outcome {
+async fn outcome(runner: &Runner, ticket: &JobHandle) -> Outcome {
     ticket.outcome().await.unwrap_or_else(|| {
         let missing = ApiError::new(ErrorCode::Internal, "the job's record has no outcome");
         Outcome::of_error(&missing, runner.artifacts.spool())

@@ -1,119 +1,123 @@
-//! A job that has not ended.
+//! One job, from its creation until its outcome is known.
+//!
+//! Three parties share a [`LiveJob`]. `step` reports progress to it and watches it for a signal to
+//! stop. Callers read it, wait for it and may cancel it. `lifecycle` ends it.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sandstep_protocol::{ApiError, ErrorCode, Job, JobState, Phase, PhaseTimes};
-use sandstep_sandbox::{Finished, Image};
-use sandstep_state::interrupted;
+use sandstep_protocol::{Job, JobState, Phase, PhaseTimes};
+use sandstep_sandbox::Image;
 use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::feed::Feed;
-use super::lock;
-use crate::admit::Admitted;
+use super::lock::lock;
 use crate::store::{Record, Turn};
 
-/// Time for the answer to be sent.
-const HEAD_START: Duration = Duration::from_millis(3);
+/// How long after a job's end its sandbox is removed. This is enough to send the answer first.
+const SANDBOX_REMOVAL_DELAY: Duration = Duration::from_millis(3);
 
+/// Why a job was told to stop before its step had finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopReason {
+    Cancelled(CancelCause),
+    /// The runner is stopping, and does not wait for its jobs.
+    Interrupted,
+}
+
+/// What cancelled a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CancelCause {
+    #[error("the job was cancelled")]
+    Requested,
+    #[error("the caller hung up, or read nothing for 30 s, and the job has no key")]
+    CallerGone,
+}
+
+/// A job that has not ended, or whose callers have not all been answered yet.
 pub struct LiveJob {
     pub id: Uuid,
     progress: Mutex<Progress>,
     phase_changed: Notify,
     feed: Arc<Feed>,
-    /// Held from when a large result is loaded until it is in its file.
-    turn: Mutex<Option<Turn>>,
-    /// Set by a cancel, and when the runner is stopping.
+    /// Held from when a large result is loaded into memory until it is in its file.
+    result_permit: Mutex<Option<Turn>>,
+    /// Fires on a cancel, and when the runner interrupts all of its jobs.
     stop: CancellationToken,
-    cancelled: SetOnce<&'static str>,
-    ended: SetOnce<Arc<Record>>,
-    spent: Mutex<Option<Finished>>,
+    cancel_cause: SetOnce<CancelCause>,
+    final_record: SetOnce<Arc<Record>>,
+    /// The step's stopped sandbox. Dropping it removes it.
+    sandbox_to_remove: Mutex<Option<Box<dyn Send>>>,
 }
 
 struct Progress {
     record: Job,
-    since: Instant,
-    times: PhaseTimes,
+    phase_times: PhaseTimes,
+    /// The time up to here is already in `phase_times`.
+    counted_until: Instant,
 }
 
 impl Progress {
-    /// Books the time since the last call to the current phase.
-    fn settle(&mut self) {
+    /// Adds the time since the last call to the current phase.
+    fn update_phase_times(&mut self) {
         let now = Instant::now();
-        let spent = now.duration_since(std::mem::replace(&mut self.since, now));
-        *match self.record.phase.unwrap_or(Phase::Queue) {
-            Phase::Queue => &mut self.times.queue_ms,
-            Phase::Prepare => &mut self.times.prepare_ms,
-            Phase::Run => &mut self.times.run_ms,
-            Phase::Collect => &mut self.times.collect_ms,
-            Phase::Push => &mut self.times.push_ms,
-        } += spent.as_micros() as f64 / 1000.0;
+        let elapsed = now.duration_since(self.counted_until);
+        self.counted_until = now;
+        let phase_ms = match self.record.phase.unwrap_or(Phase::Queue) {
+            Phase::Queue => &mut self.phase_times.queue_ms,
+            Phase::Prepare => &mut self.phase_times.prepare_ms,
+            Phase::Run => &mut self.phase_times.run_ms,
+            Phase::Collect => &mut self.phase_times.collect_ms,
+            Phase::Push => &mut self.phase_times.push_ms,
+        };
+        *phase_ms += elapsed.as_micros() as f64 / 1000.0;
     }
 }
 
 impl LiveJob {
-    pub fn new(step: &Admitted, interrupted: &CancellationToken) -> Self {
-        let (id, mask) = (Uuid::now_v7(), &step.secrets.mask);
-        let record = Job {
-            id: id.to_string(),
-            kind: step.work.kind(),
-            state: JobState::Queued,
-            phase: Some(Phase::Queue),
-            caller: step.caller,
-            policy_hash: step.policy.hash().to_owned(),
-            team: step.team.name().to_owned(),
-            connection: step.connection.name.clone(),
-            image: step.requested_image.clone(),
-            pinned_image: pinned_image(step),
-            image_id: None,
-            image_digests: Vec::new(),
-            secrets: step.secrets.names(),
-            command: step.work.command().map(|command| mask.text(command)),
-            cache: step.cache.as_ref().map(|cache| cache.name().to_string()),
-            branch: step.work.branch().map(ToString::to_string),
-            base_sha: None,
-            labels: step.labels.iter().map(|(k, v)| (mask.text(k), mask.text(v))).collect(),
-            created_at: Timestamp::now(),
-            finished_at: None,
-            artifact_id: None,
-            patch_artifact_id: None,
-            result: None,
-            error: None,
-        };
+    /// Gives `record` a new id and the present time. The job stops when `interrupt` is cancelled.
+    pub(super) fn new(mut record: Job, interrupt: &CancellationToken) -> Self {
+        let id = Uuid::now_v7();
+        record.id = id.to_string();
+        record.created_at = Timestamp::now();
+        let progress =
+            Progress { record, phase_times: PhaseTimes::default(), counted_until: Instant::now() };
         Self {
             id,
-            progress: Mutex::new(Progress {
-                record,
-                since: Instant::now(),
-                times: Default::default(),
-            }),
+            progress: Mutex::new(progress),
             phase_changed: Notify::new(),
             feed: Arc::default(),
-            turn: Mutex::default(),
-            stop: interrupted.child_token(),
-            cancelled: SetOnce::new(),
-            ended: SetOnce::new(),
-            spent: Mutex::default(),
+            result_permit: Mutex::default(),
+            stop: interrupt.child_token(),
+            cancel_cause: SetOnce::new(),
+            final_record: SetOnce::new(),
+            sandbox_to_remove: Mutex::default(),
         }
     }
 
+    /// A copy of the job's record as it is now, without a result or an error.
     pub fn record(&self) -> Job {
         lock(&self.progress).record.clone()
     }
 
-    /// The record, with its outcome if it has one that is still to be stored.
-    pub fn whole(&self) -> Arc<Record> {
-        self.ended.get().cloned().unwrap_or_else(|| Arc::new(Record::unfinished(self.record())))
+    /// Lets `read` look at the record, which is cheaper than a copy.
+    pub fn with_record<T>(&self, read: impl FnOnce(&Job) -> T) -> T {
+        read(&lock(&self.progress).record)
     }
 
-    /// Looks at the record without copying it.
-    pub fn inspect<T>(&self, look: impl FnOnce(&Job) -> T) -> T {
-        look(&lock(&self.progress).record)
+    /// The record, with its outcome if the job has ended. An ended job stays in memory for as long
+    /// as the disk refuses its outcome.
+    pub(super) fn record_with_outcome(&self) -> Arc<Record> {
+        match self.final_record.get() {
+            Some(record) => record.clone(),
+            None => Arc::new(Record::unfinished(self.record())),
+        }
     }
 
+    /// Notes the image that the requested name resolved to, for the record and the audit log.
     pub fn set_image(&self, image: &Image) {
         let record = &mut lock(&self.progress).record;
         record.image_id = Some(image.id().to_owned());
@@ -125,88 +129,94 @@ impl LiveJob {
         lock(&self.progress).record.base_sha = Some(sha.to_owned());
     }
 
-    pub async fn enter(&self, phase: Phase) {
+    /// Moves the job on to `phase`, and tells its followers.
+    pub fn enter_phase(&self, phase: Phase) {
         tracing::debug!(phase = crate::metrics::name(phase), "entered");
         {
             let mut progress = lock(&self.progress);
-            progress.settle();
+            progress.update_phase_times();
             progress.record.phase = Some(phase);
             progress.record.state = JobState::Running;
         }
-        self.feed.enter(phase);
+        self.feed.announce_phase(phase);
         self.phase_changed.notify_one();
     }
 
-    /// Waits until a phase has been entered since the last call.
-    pub(super) async fn phase_changed(&self) {
+    /// Waits until a phase has been entered since the last call. Only one task may wait.
+    pub async fn phase_changed(&self) {
         self.phase_changed.notified().await;
     }
 
-    pub fn times(&self) -> PhaseTimes {
+    /// The time that the job has spent in each phase up to now.
+    pub fn phase_times(&self) -> PhaseTimes {
         let mut progress = lock(&self.progress);
-        progress.settle();
-        progress.times.clone()
+        progress.update_phase_times();
+        progress.phase_times.clone()
     }
 
-    /// Takes the step's output, for its log and its followers.
+    /// Where the step's masked output goes, for its log and its followers.
     pub fn feed(&self) -> &Arc<Feed> {
         &self.feed
     }
 
-    /// Keeps the turn that its result needs, until the result has left memory.
-    pub fn keep_turn(&self, turn: Turn) {
-        *lock(&self.turn) = Some(turn);
+    /// Keeps the spool's permit for a large result that the step has loaded into memory. No other
+    /// job can load a large text until [`Self::release_result_permit`].
+    pub fn hold_result_permit(&self, permit: Turn) {
+        *lock(&self.result_permit) = Some(permit);
     }
 
-    pub(super) fn give_up_turn(&self) {
-        *lock(&self.turn) = None;
+    /// Gives that permit back, once the result has left memory.
+    pub fn release_result_permit(&self) {
+        *lock(&self.result_permit) = None;
     }
 
-    pub fn cancel(&self, why: &'static str) {
-        let _ = self.cancelled.set(why);
+    /// Tells the job to stop. If it is cancelled twice, the first cause counts.
+    pub(super) fn cancel(&self, cause: CancelCause) {
+        let _ = self.cancel_cause.set(cause);
         self.stop.cancel();
     }
 
-    /// Returns, with the error that the job must end in, once it is told to stop.
-    pub async fn stopped(&self) -> ApiError {
+    /// Waits until the job is told to stop, which may never happen.
+    pub async fn stopped(&self) -> StopReason {
         self.stop.cancelled().await;
-        self.cancelled
-            .get()
-            .map_or_else(interrupted, |why| ApiError::new(ErrorCode::Cancelled, why))
-    }
-
-    /// Does `work`, unless the job is told to stop first.
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, ApiError> {
-        tokio::select! {
-            biased;
-            error = self.stopped() => Err(error),
-            done = work => Ok(done),
+        match self.cancel_cause.get() {
+            Some(cause) => StopReason::Cancelled(*cause),
+            None => StopReason::Interrupted,
         }
     }
 
-    /// Keeps the step's idle sandbox until the job has been answered. Its removal takes both
-    /// processor and disk, and would otherwise get ahead of the record and the answer.
-    pub fn leave(&self, sandbox: Finished) {
-        *lock(&self.spent) = Some(sandbox);
+    /// Runs `work`, but drops it as soon as the job is told to stop.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, StopReason> {
+        tokio::select! {
+            biased;
+            reason = self.stopped() => Err(reason),
+            output = work => Ok(output),
+        }
     }
 
-    pub(super) fn end(&self, record: Arc<Record>) {
+    /// Keeps the step's stopped sandbox until the job has been answered, and then drops it.
+    /// Removing a sandbox takes CPU and disk time, which would delay the record and the answer.
+    pub fn remove_sandbox_after_answer(&self, sandbox: impl Send + 'static) {
+        *lock(&self.sandbox_to_remove) = Some(Box::new(sandbox));
+    }
+
+    /// Publishes the job's final record to every caller who waits. A second call changes nothing.
+    pub fn end(&self, record: Arc<Record>) {
         lock(&self.progress).record = record.job.clone();
-        let _ = self.ended.set(record);
+        let _ = self.final_record.set(record);
         self.feed.end();
-        if let Some(sandbox) = lock(&self.spent).take() {
-            tokio::spawn(async { (tokio::time::sleep(HEAD_START).await, drop(sandbox)) });
+
+        let sandbox = lock(&self.sandbox_to_remove).take();
+        if let Some(sandbox) = sandbox {
+            tokio::spawn(async move {
+                tokio::time::sleep(SANDBOX_REMOVAL_DELAY).await;
+                drop(sandbox);
+            });
         }
     }
 
     /// Waits for the job's final record.
-    pub async fn ended(&self) -> Arc<Record> {
-        self.ended.wait().await.clone()
+    pub(super) async fn ended(&self) -> Arc<Record> {
+        self.final_record.wait().await.clone()
     }
-}
-
-/// The image that a pin of the policy puts in the place of the one that was asked for.
-fn pinned_image(step: &Admitted) -> Option<String> {
-    let image = step.image.as_ref().ok()?;
-    (image.reference() != image.requested()).then(|| image.reference().to_string())
 }

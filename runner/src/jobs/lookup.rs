@@ -1,65 +1,77 @@
-//! Finding jobs, whether they have ended or not. A job outside the caller's scope does not exist.
+//! Finds jobs for a caller, among the unfinished ones first and then in the records.
+//!
+//! The ids come from the caller. A job outside the caller's [`Scope`] is reported exactly as one
+//! that does not exist, so a caller learns nothing about other teams' jobs.
 
 use std::sync::Arc;
 
-use sandstep_protocol::{ApiError, Job, JobState};
-use sandstep_state::no_job;
+use sandstep_protocol::{Job, JobState};
 
-use super::{LiveJob, lock};
+use super::error::LookupError;
+use super::live::{CancelCause, LiveJob};
+use super::registry::Jobs;
 use crate::peer::Scope;
-use crate::runner::Runner;
-use crate::store::{Listing, Page, Record};
+use crate::store::{Listing, Page, Record, Records, StoreError};
 
-impl Runner {
-    pub async fn job(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, ApiError> {
-        match self.live_job(id, scope)? {
-            Some(live) => Ok(live.whole()),
-            None => self.records.whole(id, scope).await?.map(Arc::new).ok_or_else(|| no_job(id)),
+/// The two places where a job can be.
+pub struct JobLookup<'a> {
+    pub unfinished: &'a Jobs,
+    pub records: &'a Records,
+}
+
+impl JobLookup<'_> {
+    /// A job with its result or error, if it has one yet.
+    pub async fn with_outcome(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, LookupError> {
+        if let Some(job) = self.live_job(id, scope)? {
+            return Ok(job.record_with_outcome());
         }
+        let stored = self.records.whole(id, scope).await?;
+        stored.map(Arc::new).ok_or_else(|| no_such_job(id))
     }
 
     /// A job without its result or error.
-    pub async fn brief(&self, id: &str, scope: &Scope) -> Result<Job, ApiError> {
-        match self.live_job(id, scope)? {
-            Some(live) => Ok(live.record()),
-            None => self.records.brief(id, scope).await?.ok_or_else(|| no_job(id)),
+    pub async fn without_outcome(&self, id: &str, scope: &Scope) -> Result<Job, LookupError> {
+        if let Some(job) = self.live_job(id, scope)? {
+            return Ok(job.record());
         }
+        let stored = self.records.brief(id, scope).await?;
+        stored.ok_or_else(|| no_such_job(id))
     }
 
-    /// Cancels the job if it has not ended, and waits for its record.
-    pub async fn cancel(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, ApiError> {
-        let Some(live) = self.live_job(id, scope)? else { return self.job(id, scope).await };
-        live.cancel("the job was cancelled");
-        Ok(live.ended().await)
+    /// Cancels the job if it has not ended, and waits for its final record.
+    pub async fn cancel(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, LookupError> {
+        let Some(job) = self.live_job(id, scope)? else {
+            return self.with_outcome(id, scope).await;
+        };
+        job.cancel(CancelCause::Requested);
+        Ok(job.ended().await)
     }
 
-    /// The next page of a list. It may be empty before the list has ended.
-    pub async fn page(&self, listing: &mut Listing) -> Result<Page, ApiError> {
+    /// The next page of a list. A page may be empty although the list has not ended.
+    pub async fn page(&self, listing: &mut Listing) -> Result<Page, StoreError> {
         // The records' index does not tell a queued job from a running one.
         if let Some(JobState::Queued | JobState::Running) = listing.state {
-            let live = lock(&self.jobs.live);
-            let filter = listing.clone();
-            let wanted = live.values().rev().filter(|job| job.inspect(|it| filter.wants(it)));
-            return Ok(listing.page_of(wanted.map(|job| job.record())));
+            return Ok(self.unfinished.page(listing));
         }
         let mut page = self.records.page(listing).await?;
-        for job in &mut page.jobs {
-            if let Some(live) = self.jobs.get(&job.id) {
-                *job = live.record();
+        // The stored record of an unfinished job may lag behind the one in memory.
+        for stored in &mut page.jobs {
+            if let Some(job) = self.unfinished.get(&stored.id) {
+                *stored = job.record();
             }
         }
         Ok(page)
     }
 
-    /// How many unfinished jobs are in `state`.
-    pub fn count(&self, state: JobState) -> usize {
-        lock(&self.jobs.live).values().filter(|job| job.inspect(|it| it.state == state)).count()
-    }
-
-    fn live_job(&self, id: &str, scope: &Scope) -> Result<Option<Arc<LiveJob>>, ApiError> {
-        match self.jobs.get(id) {
-            Some(live) if !live.inspect(|job| scope.has(&job.team)) => Err(no_job(id)),
-            found => Ok(found),
+    fn live_job(&self, id: &str, scope: &Scope) -> Result<Option<Arc<LiveJob>>, LookupError> {
+        let Some(job) = self.unfinished.get(id) else { return Ok(None) };
+        if !job.with_record(|record| scope.has(&record.team)) {
+            return Err(no_such_job(id));
         }
+        Ok(Some(job))
     }
+}
+
+fn no_such_job(id: &str) -> LookupError {
+    LookupError::NoSuchJob { id: id.to_owned() }
 }

@@ -1,174 +1,219 @@
-//! Who runs now, who waits, and who is turned away.
+//! Limits how many jobs run and wait, and how much memory and disk their requests take.
+//!
+//! Callers can send any number of requests of any size, so each limit here is a semaphore, and a
+//! request holds its permits until it is done with them. In order, a request:
+//!
+//! 1. reserves room for its body as that arrives ([`BodyPermit`]);
+//! 2. waits until it may be parsed;
+//! 3. joins the queue as a job, or is refused if the queue is full ([`QueueEntry`]);
+//! 4. waits for a slot to run in ([`Slot`]).
 
 use std::num::NonZero;
 use std::sync::Arc;
 
 use sandstep_policy::{Limits, MemoryLimit};
-use sandstep_protocol::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-/// Steps mostly wait, on Docker, git or the network.
-const JOBS_PER_CORE: usize = 8;
-/// Requests that have been parsed, and are not yet jobs or refusals.
-const ARRIVING: usize = 8;
-/// The bodies of all unfinished requests together. Large ones wait on disk.
-const BODIES_BYTES: u64 = 256 << 20;
+/// The default number of slots for each core. Steps mostly wait, on Docker, git or the network.
+const SLOTS_PER_CORE: usize = 8;
+/// How many requests may be between their parsing and their job or refusal.
+const MAX_PARSED_REQUESTS: usize = 8;
+/// The limit on the bodies of all unfinished requests together. Large ones wait on disk.
+const MAX_TOTAL_BODY_BYTES: u64 = 256 << 20;
 /// A request up to this size waits in memory, and a full queue of such requests always has room.
-pub const SMALL_REQUEST_BYTES: usize = 12 << 10;
-/// What waiting requests may hold in memory together, however short the queue is.
-const LEAST_WAITING_BYTES: usize = 8 << 20;
-/// The large `inputs` and `env` of all running jobs together.
-const INPUTS_BYTES: u32 = 24 << 20;
-/// Inputs up to this size do not count, so that most jobs never wait for a large one.
-const SMALL_INPUT_BYTES: u64 = 256 << 10;
+pub const MAX_UNSPOOLED_REQUEST_BYTES: usize = 12 << 10;
+/// Waiting requests may hold at least this much memory together, however short the queue is.
+const MIN_REQUEST_MEMORY_BYTES: usize = 8 << 20;
+/// The limit on the large `inputs` and `env` of all running jobs together.
+const MAX_RUNNING_INPUT_BYTES: u32 = 24 << 20;
+/// Inputs up to this size do not count towards that, so most jobs never wait for a large one.
+const MAX_UNCOUNTED_INPUT_BYTES: u64 = 256 << 10;
+
+/// Why the queue turns a request away.
+#[derive(Debug, thiserror::Error)]
+pub enum QueueError {
+    #[error("the queue is full: {limit} jobs may wait (limits.waiting_jobs); try again later")]
+    TooManyJobs { limit: usize },
+    #[error("the queue is full: unfinished requests hold 256 MiB; try again later")]
+    BodiesTooLarge,
+    #[error("the queue is full: the commands and labels of its jobs fill it; try again later")]
+    MemoryFull,
+    #[error("the runner is stopping and starts no more jobs")]
+    ShuttingDown,
+}
 
 pub struct Queue {
-    slots: usize,
-    waiting_limit: usize,
+    slot_count: usize,
+    max_waiting: usize,
     /// One permit for each job that may exist, running or waiting.
-    places: Arc<Semaphore>,
-    running: Arc<Semaphore>,
-    /// The host's memory in MiB, unless the operator has chosen the number of slots.
-    memory: Option<(u32, Arc<Semaphore>)>,
-    arriving: Semaphore,
-    bodies: Arc<Semaphore>,
-    bodies_in_memory: Arc<Semaphore>,
-    inputs: Arc<Semaphore>,
+    entries: Arc<Semaphore>,
+    /// One permit for each job that may run.
+    slots: Arc<Semaphore>,
+    /// Absent if the operator has chosen the number of slots, which is then the only limit.
+    host_memory: Option<HostMemory>,
+    parsed_requests: Semaphore,
+    /// One permit for each byte of a request's body, in memory or on disk.
+    body_bytes: Arc<Semaphore>,
+    /// One permit for each byte of a request that stays in memory while its job waits.
+    request_memory_bytes: Arc<Semaphore>,
+    /// One permit for each byte of large inputs that a running job has in memory.
+    running_input_bytes: Arc<Semaphore>,
 }
 
-/// The right to wait for a slot.
-pub struct Place(#[expect(dead_code, reason = "held until dropped")] OwnedSemaphorePermit);
+/// Keeps the memory limits of the running jobs, taken together, within the host's memory.
+struct HostMemory {
+    total_mib: u32,
+    free_mib: Arc<Semaphore>,
+}
 
-/// The right to run.
+/// Counts a job as existing, whether it runs or waits.
+pub struct QueueEntry {
+    _entry: OwnedSemaphorePermit,
+}
+
+/// Lets a job run.
 pub struct Slot {
-    _count: OwnedSemaphorePermit,
-    _memory: Option<OwnedSemaphorePermit>,
-    _inputs: OwnedSemaphorePermit,
+    _slot: OwnedSemaphorePermit,
+    _host_memory: Option<OwnedSemaphorePermit>,
+    _input_bytes: OwnedSemaphorePermit,
 }
 
-/// The right to hold a request.
+/// The room that one request has reserved.
 #[derive(Default)]
 pub struct BodyPermit {
-    whole: Option<OwnedSemaphorePermit>,
-    in_memory: Option<OwnedSemaphorePermit>,
+    body_bytes: Option<OwnedSemaphorePermit>,
+    memory_bytes: Option<OwnedSemaphorePermit>,
 }
 
 impl BodyPermit {
-    /// The size of the body that it covers.
-    pub fn bytes(&self) -> usize {
-        self.whole.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+    /// The size of the request's body.
+    pub fn body_bytes(&self) -> usize {
+        self.body_bytes.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 }
 
 impl Queue {
     pub fn new(limits: &Limits) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let slots = limits.running_jobs.unwrap_or(cores * JOBS_PER_CORE);
-        let ram = nix::sys::sysinfo::sysinfo().ok().map(|host| mebibytes(host.ram_total()));
-        let permits = |count| Arc::new(Semaphore::new(count));
-        let small_requests = (slots + limits.waiting_jobs) * SMALL_REQUEST_BYTES;
+        let slot_count = limits.running_jobs.unwrap_or(cores * SLOTS_PER_CORE);
+        let host_memory = match limits.running_jobs {
+            Some(_) => None,
+            None => HostMemory::measure(),
+        };
+        let max_jobs = slot_count + limits.waiting_jobs;
+        let request_memory = MIN_REQUEST_MEMORY_BYTES.max(max_jobs * MAX_UNSPOOLED_REQUEST_BYTES);
         Self {
-            slots,
-            waiting_limit: limits.waiting_jobs,
-            places: permits(slots + limits.waiting_jobs),
-            running: permits(slots),
-            memory: (ram.filter(|_| limits.running_jobs.is_none()))
-                .map(|total| (total, permits(total as usize))),
-            arriving: Semaphore::new(ARRIVING),
-            bodies: permits(BODIES_BYTES.max(limits.request_bytes) as usize),
-            bodies_in_memory: permits(small_requests.max(LEAST_WAITING_BYTES)),
-            inputs: permits(INPUTS_BYTES as usize),
+            slot_count,
+            max_waiting: limits.waiting_jobs,
+            entries: semaphore(max_jobs),
+            slots: semaphore(slot_count),
+            host_memory,
+            parsed_requests: Semaphore::new(MAX_PARSED_REQUESTS),
+            body_bytes: semaphore(MAX_TOTAL_BODY_BYTES.max(limits.request_bytes) as usize),
+            request_memory_bytes: semaphore(request_memory),
+            running_input_bytes: semaphore(MAX_RUNNING_INPUT_BYTES as usize),
         }
     }
 
+    /// How many jobs may run at once.
     pub fn slots(&self) -> usize {
-        self.slots
+        self.slot_count
     }
 
     /// How many jobs may exist, running or waiting.
     pub fn capacity(&self) -> usize {
-        self.slots + self.waiting_limit
+        self.slot_count + self.max_waiting
     }
 
-    /// Waits until another request may be parsed. A burst then waits as text, which is smaller.
-    pub async fn arrive(&self) -> Option<SemaphorePermit<'_>> {
-        self.arriving.acquire().await.ok()
-    }
-
-    pub fn join(&self) -> Result<Place, ApiError> {
-        if self.is_closed() {
-            return Err(shutting_down());
+    /// Reserves room for `bytes` more of a request's body.
+    pub fn reserve_body(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), QueueError> {
+        let more = try_acquire(&self.body_bytes, bytes).ok_or(QueueError::BodiesTooLarge)?;
+        match &mut permit.body_bytes {
+            Some(reserved) => reserved.merge(more),
+            None => permit.body_bytes = Some(more),
         }
-        self.places.clone().try_acquire_owned().map(Place).map_err(|_| {
-            let message = format!(
-                "the queue is full: {} jobs may wait (limits.waiting_jobs); try again later",
-                self.waiting_limit
-            );
-            ApiError::new(ErrorCode::QueueFull, message)
-        })
+        Ok(())
+    }
+
+    /// Reserves room for the part of a request that stays in memory while its job waits.
+    pub fn reserve_memory(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), QueueError> {
+        let memory =
+            try_acquire(&self.request_memory_bytes, bytes).ok_or(QueueError::MemoryFull)?;
+        permit.memory_bytes = Some(memory);
+        Ok(())
+    }
+
+    /// Waits until another request may be parsed. A burst of requests then waits as text, which
+    /// takes less memory than parsed requests do.
+    pub async fn wait_to_parse(&self) -> Option<SemaphorePermit<'_>> {
+        self.parsed_requests.acquire().await.ok()
+    }
+
+    /// Counts a new job, unless the queue is full or closed.
+    pub fn join(&self) -> Result<QueueEntry, QueueError> {
+        if self.is_closed() {
+            return Err(QueueError::ShuttingDown);
+        }
+        match try_acquire(&self.entries, 1) {
+            Some(entry) => Ok(QueueEntry { _entry: entry }),
+            None => Err(QueueError::TooManyJobs { limit: self.max_waiting }),
+        }
     }
 
     /// Waits, first come first served, until a job with this memory limit and these inputs can run.
-    pub async fn turn(
+    pub async fn wait_for_slot(
         &self,
-        _: &Place,
-        limit: MemoryLimit,
+        _joined: &QueueEntry,
+        memory: MemoryLimit,
         input_bytes: u64,
-    ) -> Result<Slot, ApiError> {
-        let take = async |from: &Arc<Semaphore>, count: u32| {
-            from.clone().acquire_many_owned(count).await.map_err(|_| shutting_down())
-        };
-        // Before the slot, which a job with small inputs can use meanwhile.
-        let counted = if input_bytes > SMALL_INPUT_BYTES { input_bytes } else { 0 };
-        let inputs = take(&self.inputs, counted.min(INPUTS_BYTES.into()) as u32).await?;
-        let count = take(&self.running, 1).await?;
-        let memory = match &self.memory {
-            Some((total, free)) => Some(take(free, mebibytes(limit.bytes()).min(*total)).await?),
-            None => None,
-        };
-        Ok(Slot { _count: count, _memory: memory, _inputs: inputs })
-    }
-
-    /// Makes `permit` cover `bytes` more.
-    pub fn hold(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), ApiError> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let more = self.bodies.clone().try_acquire_many_owned(bytes).map_err(|_| {
-            let message = "the queue is full: unfinished requests hold 256 MiB; try again later";
-            ApiError::new(ErrorCode::QueueFull, message)
-        })?;
-        match &mut permit.whole {
-            Some(held) => held.merge(more),
-            none => *none = Some(more),
+    ) -> Result<Slot, QueueError> {
+        // The inputs come before the slot, so that a job with small inputs can use the slot while
+        // this one waits. A job that needs more than there is takes all of it, and so runs alone.
+        let counted_bytes = if input_bytes > MAX_UNCOUNTED_INPUT_BYTES { input_bytes } else { 0 };
+        let counted_bytes = counted_bytes.min(MAX_RUNNING_INPUT_BYTES.into()) as u32;
+        let inputs = acquire(&self.running_input_bytes, counted_bytes).await?;
+        let slot = acquire(&self.slots, 1).await?;
+        let mut host_memory = None;
+        if let Some(host) = &self.host_memory {
+            let needed_mib = mebibytes(memory.bytes()).min(host.total_mib);
+            host_memory = Some(acquire(&host.free_mib, needed_mib).await?);
         }
-        Ok(())
+        Ok(Slot { _slot: slot, _host_memory: host_memory, _input_bytes: inputs })
     }
 
-    /// Makes `permit` cover the part of its request that stays in memory while the job waits.
-    pub fn hold_in_memory(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), ApiError> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let share = self.bodies_in_memory.clone().try_acquire_many_owned(bytes).map_err(|_| {
-            let message =
-                "the queue is full: the commands and labels of its jobs fill it; try again later";
-            ApiError::new(ErrorCode::QueueFull, message)
-        })?;
-        permit.in_memory = Some(share);
-        Ok(())
-    }
-
-    /// Turns away every job that is not running yet.
+    /// Turns away every job that is not running yet, now and from now on.
     pub fn close(&self) {
-        self.inputs.close();
-        self.running.close();
-        self.memory.iter().for_each(|(_, free)| free.close());
+        self.running_input_bytes.close();
+        self.slots.close();
+        if let Some(host) = &self.host_memory {
+            host.free_mib.close();
+        }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.running.is_closed()
+        self.slots.is_closed()
     }
 }
 
-pub fn shutting_down() -> ApiError {
-    ApiError::new(ErrorCode::ShuttingDown, "the runner is stopping and starts no more jobs")
+impl HostMemory {
+    fn measure() -> Option<Self> {
+        let host = nix::sys::sysinfo::sysinfo().ok()?;
+        let total_mib = mebibytes(host.ram_total());
+        Some(Self { total_mib, free_mib: semaphore(total_mib as usize) })
+    }
+}
+
+fn semaphore(permits: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(permits))
+}
+
+async fn acquire(from: &Arc<Semaphore>, count: u32) -> Result<OwnedSemaphorePermit, QueueError> {
+    from.clone().acquire_many_owned(count).await.map_err(|_closed| QueueError::ShuttingDown)
+}
+
+fn try_acquire(from: &Arc<Semaphore>, count: usize) -> Option<OwnedSemaphorePermit> {
+    let count = u32::try_from(count).unwrap_or(u32::MAX);
+    from.clone().try_acquire_many_owned(count).ok()
 }
 
 fn mebibytes(bytes: u64) -> u32 {

@@ -1,7 +1,7 @@
-//! The output of a job that has ended, for a caller who asks for its stream again by its key.
+//! The stream of a job that has ended, for a caller who repeats its idempotency key.
 //!
-//! It comes from the stored log: stdout, and then stderr. Whatever that no longer has is told as
-//! dropped.
+//! The output comes from the stored log, which is already masked: all of stdout, and then all of
+//! stderr. Output that the log no longer has is reported with a `dropped` event.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,76 +9,88 @@ use std::io;
 use bytes::Bytes;
 use sandstep_protocol::{Event, Stream};
 
-use super::lines::{self, Transcript, line};
+use super::lines::{LineEncoder, bytes_that_fit, json_line};
+use crate::blocking::run_blocking;
 use crate::store::{Artifacts, Record, STREAMS, Text, gap_in};
 
 pub struct Replay {
-    parts: VecDeque<Part>,
-    transcripts: [Transcript; 2],
+    unsent: VecDeque<Part>,
+    encoders: [LineEncoder; 2],
 }
 
 enum Part {
     Output(Stream, Text),
-    Gap(u64),
+    Gap { bytes: u64 },
 }
 
 impl Part {
     fn length(&self) -> u64 {
         match self {
             Self::Output(_, text) => text.length(),
-            Self::Gap(bytes) => *bytes,
+            Self::Gap { bytes } => *bytes,
         }
     }
 }
 
 impl Replay {
-    pub fn of(record: &Record, artifacts: &Artifacts) -> Self {
-        let mut parts = VecDeque::new();
-        for stream in STREAMS {
-            match stored_parts(artifacts, &record.job.id, stream) {
-                Ok(stored) => parts.extend(stored),
-                Err(error) => tracing::warn!(%error, "a log cannot be read back"),
-            }
+    /// Opens the job's log. It stays readable even if retention deletes it meanwhile.
+    pub async fn open(record: &Record, artifacts: &Artifacts) -> Self {
+        let artifacts = artifacts.clone();
+        let job_id = record.job.id.clone();
+        let mut unsent = run_blocking(move || open_both_streams(&artifacts, &job_id)).await;
+
+        let accounted_bytes: u64 = unsent.iter().map(Part::length).sum();
+        let missing_bytes = record.output_bytes.unwrap_or(0).saturating_sub(accounted_bytes);
+        // A record in the older format says only that there was output, and not how much.
+        let log_is_gone = unsent.is_empty() && record.job.artifact_id.is_some();
+        if missing_bytes > 0 || log_is_gone {
+            unsent.push_front(Part::Gap { bytes: missing_bytes });
         }
-        let told: u64 = parts.iter().map(Part::length).sum();
-        let missing = record.output_bytes.unwrap_or(0).saturating_sub(told);
-        // An older record tells only that there was output, and not how much.
-        if missing > 0 || (parts.is_empty() && record.job.artifact_id.is_some()) {
-            parts.push_front(Part::Gap(missing));
-        }
-        Self { parts, transcripts: STREAMS.map(Transcript::new) }
+        Self { unsent, encoders: STREAMS.map(LineEncoder::new) }
     }
 
-    /// The next line, or `None` when all has been told.
-    pub async fn next(&mut self) -> Option<Bytes> {
+    /// The next line, or `None` when all have been sent.
+    pub async fn next_line(&mut self) -> Option<Bytes> {
         loop {
-            let (stream, text) = match self.parts.pop_front()? {
-                Part::Gap(bytes) => return Some(line(&Event::Dropped { bytes })),
+            let (stream, text) = match self.unsent.pop_front()? {
+                Part::Gap { bytes } => return Some(json_line(&Event::Dropped { bytes })),
                 Part::Output(stream, text) => (stream, text),
             };
-            let transcript = &mut self.transcripts[stream as usize];
-            let next = match text.first_piece().await {
-                Err(_) => Some(transcript.gap(text.length())),
-                Ok(piece) if piece.is_empty() => transcript.finish(),
+            let encoder = &mut self.encoders[stream as usize];
+            let line = match text.first_piece().await {
+                Err(_) => Some(encoder.gap(text.length())),
+                Ok(piece) if piece.is_empty() => encoder.flush(),
                 Ok(piece) => {
-                    let count = lines::fitting(&piece);
-                    self.parts.push_front(Part::Output(stream, text.after(count)));
-                    transcript.output(&piece[..count])
+                    let count = bytes_that_fit(&piece);
+                    self.unsent.push_front(Part::Output(stream, text.after(count)));
+                    encoder.output(&piece[..count])
                 }
             };
-            if next.is_some() {
-                return next;
+            if line.is_some() {
+                return line;
             }
         }
     }
 }
 
-fn stored_parts(artifacts: &Artifacts, job: &str, stream: Stream) -> io::Result<Vec<Part>> {
-    let Some(log) = artifacts.open_log(job, stream)? else { return Ok(Vec::new()) };
+fn open_both_streams(artifacts: &Artifacts, job_id: &str) -> VecDeque<Part> {
+    let mut parts = VecDeque::new();
+    for stream in STREAMS {
+        match open_stream(artifacts, job_id, stream) {
+            Ok(stored) => parts.extend(stored),
+            Err(error) => tracing::warn!(%error, "a log cannot be read back"),
+        }
+    }
+    parts
+}
+
+/// A log that outgrew its limit has a note in place of its middle. That note becomes a gap.
+fn open_stream(artifacts: &Artifacts, job_id: &str, stream: Stream) -> io::Result<Vec<Part>> {
+    let Some(log) = artifacts.open_log(job_id, stream)? else { return Ok(Vec::new()) };
     let Some((note, missing)) = gap_in(&log)? else { return Ok(vec![Part::Output(stream, log)]) };
     Ok(vec![
         Part::Output(stream, log.part(0..note.start)),
-        Part::Gap(missing),
+        Part::Gap { bytes: missing },
         Part::Output(stream, log.part(note.end..log.length())),
     ])
 }

@@ -31,14 +31,13 @@ impl StepCache {
         sandbox: &Sandbox,
         checkout: Option<&Checkout>,
     ) -> Result<Option<Self>, ApiError> {
-        let Some(cache) = &step.cache else { return Ok(None) };
+        let Some(cache) = step.cache() else { return Ok(None) };
         let start = Instant::now();
         let base = checkout.and_then(Checkout::base_branch);
-        let key = Key::new(&step.connection, cache, work.branch.as_str(), base);
+        let key = Key::new(step.connection(), cache, work.branch.as_str(), base);
         let lease = runner.caches.lease(key).await.map_err(StoreError::Io)?;
         let (home, owner) = (sandbox.workspace().join(HOME), sandbox.shape().user.as_owner());
-        let restoring =
-            runner.caches.restore(lease.clone(), &home, owner, step.policy.as_ref().into());
+        let restoring = runner.caches.restore(lease.clone(), &home, owner, step.policy().into());
         let (restored_from, reason) = match job.unless_stopped(restoring).await? {
             Ok(origin) => (origin, None),
             Err(cause) => (None, Some(format!("not restored: {cause}"))),
@@ -58,8 +57,8 @@ impl StepCache {
         let saved = match workspace {
             None => Err("the step did not pass".to_owned()),
             Some(workspace) => {
-                let (home, secrets) = (workspace.join(HOME), step.secrets.mask.clone());
-                let (id, bounds) = (job.id.to_string(), step.policy.as_ref().into());
+                let (home, secrets) = (workspace.join(HOME), step.secrets().mask().clone());
+                let (id, bounds) = (job.id.to_string(), step.policy().into());
                 let saving =
                     runner.caches.save(self.lease, home, id, secrets, bounds, job.stopped());
                 saving.await.map_err(|cause| cause.to_string())
@@ -68,8 +67,9 @@ impl StepCache {
         let not_saved = saved.as_ref().err().map(|cause| format!("not saved: {cause}"));
         let reasons = self.report.reason.into_iter().chain(not_saved);
         // Masked first, since a secret that is cut or escaped is no longer found.
-        let readable =
-            |reason: String| quote(step.secrets.mask.text(&reason)).up_to(REASON_CHARS).to_string();
+        let readable = |reason: String| {
+            quote(step.secrets().mask().text(&reason)).up_to(REASON_CHARS).to_string()
+        };
         CacheUse {
             saved: saved.is_ok(),
             bytes: saved.ok(),

@@ -9,17 +9,17 @@ use super::prepare::{gather, left_out};
 use super::result::Collector;
 use super::verdict::Verdict;
 use super::{Answer, Facts, Task};
-use crate::admit::{ContainerWork, Delivery};
+use crate::admit::{ContainerWork, ResultTransport};
 use crate::secrets::Mask;
 
 pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiError> {
     let (ready, checkout) = gather(task).await?.assemble(task).await?;
-    let mut collector = Collector::new(&work.delivery, task.step.policy.limits());
+    let mut collector = Collector::new(&work.transport, task.step.policy().limits());
     let ran = execute(task, ready, Some(&mut collector)).await?;
-    let mask = &task.step.secrets.mask;
-    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.delivery, collector, mask);
+    let mask = task.step.secrets().mask();
+    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.transport, collector, mask);
     let (usage, egress) = (ran.usage(task), ran.egress);
-    task.job.leave(ran.finished);
+    task.job.remove_sandbox_after_answer(ran.finished);
     match outcome {
         Ok((result, events)) => {
             let (result, events) = masked(mask, result, events);
@@ -55,7 +55,7 @@ fn masked(mask: &Mask, result: Json, events: Option<Vec<Json>>) -> (Json, Option
 fn outcome(
     ran: &Ran,
     Verdict { exit_code, code, explanation, oom_killed, .. }: Verdict,
-    delivery: &Delivery,
+    delivery: &ResultTransport,
     collector: Collector,
     mask: &Mask,
 ) -> Result<(Json, Option<Vec<Json>>), ApiError> {
@@ -74,7 +74,7 @@ fn outcome(
     };
     Err(match &ran.stop {
         // A sidecar that has answered is killed, so its exit code says nothing.
-        None if exit_code == 0 || matches!(delivery, Delivery::Sidecar(_)) => {
+        None if exit_code == 0 || matches!(delivery, ResultTransport::Sidecar(_)) => {
             return collector.finish();
         }
         None | Some(Stop::Timeout | Stop::WorkspaceFull) => exited(code, "container step failed"),

@@ -10,7 +10,7 @@ use sandstep_sandbox::{Command, HOSTNAME, Image, Sandbox, SandboxError, WORKSPAC
 use super::prepare::{CHECKOUT, HOME, no_sandbox};
 use super::{Task, trust};
 use crate::admit::{
-    Admitted, ContainerWork, Delivery, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work,
+    Admitted, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, ResultTransport, Work,
     fits_in_a_variable,
 };
 
@@ -19,8 +19,8 @@ const LAST_RESORT_MARGIN: Duration = Duration::from_secs(5);
 
 pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command, ApiError> {
     let image = &sandbox.shape().image;
-    let (program, args) = program(step.work.command(), image).map_err(no_sandbox)?;
-    let own = own_variables(&step.work, sandbox);
+    let (program, args) = program(step.work().command(), image).map_err(no_sandbox)?;
+    let own = own_variables(step.work(), sandbox);
     let own = own.map_err(|cause| no_sandbox(SandboxError::Storage(cause)))?;
 
     let pair = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
@@ -29,16 +29,16 @@ pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command
     let inherited = env.len();
     let own = own.into_iter().chain(trust::variables(step, sandbox)?);
     env.extend(own.map(|(name, value)| (name.to_owned(), value)));
-    env.extend(step.team.env().clone());
-    env.extend(step.env.clone());
-    env.extend(step.secrets.variables());
-    let directory = match step.work {
+    env.extend(step.team().env().clone());
+    env.extend(step.env().clone());
+    env.extend(step.secrets().variables());
+    let directory = match step.work() {
         Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT}"),
         Work::Container(_) => WORKSPACE.to_owned(),
     };
     let relocations = super::toolchains::relocations(&env, inherited);
     let search_path = search_path(&env);
-    let workdir = image.workdir().filter(|_| step.work.command().is_none()).map(Into::into);
+    let workdir = image.workdir().filter(|_| step.work().command().is_none()).map(Into::into);
     let last_resort_seconds = last_resort(step).as_secs() as u32;
     Ok(Command {
         program,
@@ -54,13 +54,13 @@ pub fn command(Task { step, .. }: Task<'_>, sandbox: &Sandbox) -> Result<Command
 
 /// A little more than the longest that the runner lets the step run.
 fn last_resort(step: &Admitted) -> Duration {
-    let getting_ready = match &step.work {
-        Work::Container(ContainerWork { delivery: Delivery::Sidecar(endpoint), .. }) => {
-            endpoint.ready_timeout
-        }
+    let getting_ready = match step.work() {
+        Work::Container(ContainerWork {
+            transport: ResultTransport::Sidecar(endpoint), ..
+        }) => endpoint.ready_timeout,
         _ => Duration::ZERO,
     };
-    getting_ready + step.timeout + LAST_RESORT_MARGIN
+    getting_ready + step.timeout() + LAST_RESORT_MARGIN
 }
 
 /// Where to look for `sh` or the entrypoint: in the step's `PATH`, and then in those that it

@@ -15,7 +15,7 @@ use super::output::{Pump, give_up_on_a_slow_caller};
 use super::prepare::{Ready, no_sandbox};
 use super::result::Collector;
 use super::{Task, sidecar};
-use crate::admit::{ContainerWork, Delivery, Work};
+use crate::admit::{ContainerWork, ResultTransport, Work};
 use crate::store::event_of;
 
 /// Why a step did not simply run to its end.
@@ -67,7 +67,7 @@ impl Ran {
             peak_memory_bytes: counters.peak_memory,
             cpu_time_ms: counters.cpu_time.map(|time| time.as_micros() as f64 / 1000.0),
             warm: self.warm,
-            phases: task.job.times(),
+            phases: task.job.phase_times(),
         }
     }
 }
@@ -82,13 +82,15 @@ pub async fn execute(
     // A step that cannot be recorded does not run.
     runner.audit.record(event_of(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(warm);
-    job.enter(Phase::Run).await;
+    job.enter_phase(Phase::Run);
     let (mut running, output) = sandbox.run(command).await.map_err(no_sandbox)?;
     let filter = filter(task, output.network)?;
-    let overflow = running.gauge().overflow(step.policy.limits().workspace_bytes);
+    let overflow = running.gauge().overflow(step.policy().limits().workspace_bytes);
     let limit_is_lifted = running.limit_is_lifted();
-    let (printed, mut answered) = match step.work {
-        Work::Container(ContainerWork { delivery: Delivery::Sidecar(_), .. }) => (None, result),
+    let (printed, mut answered) = match step.work() {
+        Work::Container(ContainerWork { transport: ResultTransport::Sidecar(_), .. }) => {
+            (None, result)
+        }
         _ => (result, None),
     };
     if let Some(answer) = &mut answered {
@@ -102,7 +104,7 @@ pub async fn execute(
         let stop = tokio::select! {
             biased;
             done = drive(task, &mut running, answered.as_deref_mut()) => done.err(),
-            error = job.stopped() => Some(error.into()),
+            reason = job.stopped() => Some(ApiError::from(reason).into()),
             overflow = overflow => Some(overflow.into()),
             lifted = limit_is_lifted => Some(no_sandbox(lifted).into()),
             _ = alarm.wait() => None,
@@ -138,7 +140,7 @@ pub async fn execute(
     }
     let hosts = egress.reached.iter_mut().map(|reached| &mut reached.host);
     for host in hosts.chain(egress.refused.iter_mut().map(|refused| &mut refused.host)) {
-        *host = step.secrets.mask.text(host);
+        *host = step.secrets().mask().text(host);
     }
     Ok(Ran {
         finished,
@@ -155,7 +157,7 @@ fn filter(task: Task<'_>, network: Option<Network>) -> Result<Option<Filter>, Ap
     let start = |(Network { dns_udp, dns_tcp, relay }, rules)| {
         Filter::start(Sockets { dns_udp, dns_tcp, relay }, rules, &task.runner.upstream)
     };
-    network.zip(task.step.egress.clone()).map(start).transpose().map_err(|cause| {
+    network.zip(task.step.egress().cloned()).map(start).transpose().map_err(|cause| {
         no_sandbox(SandboxError::NotReady(format!("its network cannot be served: {cause}")))
     })
 }
@@ -165,10 +167,10 @@ async fn drive(
     running: &mut Running,
     answer: Option<&mut Collector>,
 ) -> Result<(), Stop> {
-    if let (Work::Container(work), Some(answer)) = (&step.work, answer)
-        && let Delivery::Sidecar(endpoint) = &work.delivery
+    if let (Work::Container(work), Some(answer)) = (step.work(), answer)
+        && let ResultTransport::Sidecar(endpoint) = &work.transport
     {
-        return sidecar::call(running, endpoint, &work.inputs, step.timeout, answer).await;
+        return sidecar::call(running, endpoint, &work.inputs, step.timeout(), answer).await;
     }
-    timeout(step.timeout, running.wait()).await.map_err(|_| Stop::Timeout)
+    timeout(step.timeout(), running.wait()).await.map_err(|_| Stop::Timeout)
 }

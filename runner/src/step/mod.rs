@@ -18,8 +18,8 @@ mod toolchains;
 mod trust;
 mod verdict;
 
-use sandstep_policy::{AllowedImage, ImageRefusal};
-use sandstep_protocol::{ApiError, Egress, ErrorCode, IMAGE_REFUSED, Json};
+use sandstep_policy::ImageRefusal;
+use sandstep_protocol::{ApiError, Egress, ErrorCode, IMAGE_REFUSED, JobKind, Json};
 use serde::Serialize;
 
 use crate::admit::{Admitted, Work};
@@ -69,16 +69,15 @@ pub struct Task<'a> {
     pub runner: &'a Runner,
     pub job: &'a LiveJob,
     pub step: &'a Admitted,
-    pub image: &'a AllowedImage,
     pub key: Option<&'a Key>,
 }
 
 pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {
-    let outcome = match &task.step.work {
+    let outcome = match task.step.work() {
         Work::Shell(work) => shell::run(task, work).await,
         Work::Container(work) => container::run(task, work).await,
     };
-    let mask = &task.step.secrets.mask;
+    let mask = task.step.secrets().mask();
     outcome.map_err(|error| ApiError {
         message: mask.text(&error.message),
         base_sha: task.job.record().base_sha.map(Into::into),
@@ -87,10 +86,10 @@ pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {
 }
 
 /// The outcome of a step whose image the policy does not allow.
-pub fn refused(job: &LiveJob, step: &Admitted, why: &ImageRefusal) -> Result<Answer, ApiError> {
-    match step.work {
-        Work::Shell(_) => shell::never_ran(job, IMAGE_REFUSED, why, false),
-        Work::Container(_) => Err(ApiError {
+pub fn refused(job: &LiveJob, why: &ImageRefusal) -> Result<Answer, ApiError> {
+    match job.with_record(|record| record.kind) {
+        JobKind::Shell => shell::never_ran(job, IMAGE_REFUSED, why, false),
+        JobKind::ContainerStep => Err(ApiError {
             exit_code: Some(IMAGE_REFUSED),
             ..ApiError::new(ErrorCode::ImageNotAllowed, why)
         }),

@@ -26,7 +26,7 @@ const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn give_up_on_a_slow_caller(task: Task<'_>, ended: &CancellationToken) -> Infallible {
     ended.cancelled().await;
     tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
-    task.job.feed().dismiss_leader();
+    task.job.feed().stop_waiting_for_submitter();
     pending().await
 }
 
@@ -51,7 +51,7 @@ impl<'a> Pump<'a> {
         let log = LogWriter::new(
             path,
             task.runner.artifacts.drafts(),
-            task.step.policy.limits().log_bytes,
+            task.step.policy().limits().log_bytes,
         );
         task.job.feed().open_log(stream, log);
         if let Some(collector) = &mut collector {
@@ -62,7 +62,7 @@ impl<'a> Pump<'a> {
             stream,
             collector,
             alarm,
-            masking: task.step.secrets.mask.stream(),
+            masking: task.step.secrets().mask().stream(),
             excerpt: Excerpt::default(),
         }
     }

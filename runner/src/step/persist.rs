@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::Task;
-use crate::admit::{Admitted, ShellWork};
+use crate::admit::ShellWork;
 use crate::store::{Key, StoreError};
 
 const REQUEST: &str = "Sandstep-Request:";
@@ -69,8 +69,8 @@ pub async fn persist(
     output: &mut ShellOutput,
 ) -> Result<(), NotKept> {
     let Task { runner, job, step, .. } = task;
-    job.enter(Phase::Collect).await;
-    let limits = step.policy.limits();
+    job.enter_phase(Phase::Collect);
+    let limits = step.policy().limits();
     let limits = CommitLimits { files: limits.commit_files as usize, bytes: limits.commit_bytes };
     let changes = checkout.changes(limits).await?;
     output.files_changed = changes.paths();
@@ -79,12 +79,12 @@ pub async fn persist(
     }
     // Before the push, so that a crash in the middle of it cannot lose the work.
     let stored = store_patch(task, &changes).await;
-    let masked = |paths: &Refusal| paths.masked(|path| step.secrets.mask.text(path));
+    let masked = |paths: &Refusal| paths.masked(|path| step.secrets().mask().text(path));
     if !work.push {
         stored.map_err(NotKept::Patch)?;
         return changes.refusal().map_or(Ok(()), |paths| Err(NotKept::Partial(masked(paths))));
     }
-    job.enter(Phase::Push).await;
+    job.enter_phase(Phase::Push);
     match (push(task, work, &changes).await, stored) {
         (Ok(pushed), _) => {
             runner.artifacts.discard_patch(job.id);
@@ -110,7 +110,7 @@ async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError
         return Ok(());
     }
     let draft = NamedTempFile::new_in(runner.artifacts.drafts())?;
-    let saved = changes.save_patch_masked(draft.path(), step.secrets.mask.matcher()).await;
+    let saved = changes.save_patch_masked(draft.path(), step.secrets().mask().matcher()).await;
     saved.map_err(io::Error::other)?;
     let path = runner.artifacts.patch(job.id);
     let keep = move || draft.as_file().sync_data().and_then(|()| Ok(draft.persist(path)?));
@@ -119,9 +119,11 @@ async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError
 }
 
 async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pushed, NotPushed> {
-    let Admitted { team, secrets, policy, .. } = task.step;
+    let team = task.step.team();
     // First, since the other refusals quote a path, and may cut it in the middle of a secret.
-    if let Some(path) = changes.find(secrets.mask.matcher()).await.map_err(PushError::from)? {
+    if let Some(path) =
+        changes.find(task.step.secrets().mask().matcher()).await.map_err(PushError::from)?
+    {
         return Err(NotPushed::Secret(path));
     }
     team.admit_push(&work.branch)?;
@@ -140,7 +142,7 @@ async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pus
             None => changes.push(&subject).await,
         }
     };
-    let limit = policy.limits().git_timeout;
+    let limit = task.step.policy().limits().git_timeout;
     let pushed = timeout(limit, push).await.map_err(|_| NotPushed::TooSlow(limit.as_secs()))??;
     check_same_request(task, &pushed).map(|()| pushed)
 }
@@ -149,7 +151,7 @@ async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pus
 /// it, so it leaves out `env` and secrets, which could be guessed from a hash.
 fn request_line(task @ Task { step, .. }: Task<'_>, key: &Key) -> String {
     let command = masked_command(task);
-    let hash = Sha256::digest(format!("{}\n{}\n{command}", key.name, step.requested_image));
+    let hash = Sha256::digest(format!("{}\n{}\n{command}", key.name, step.requested_image()));
     format!("{REQUEST} {}", hex::encode(&hash[..16]))
 }
 
@@ -166,7 +168,7 @@ pub fn check_same_request(task: Task<'_>, pushed: &Pushed) -> Result<(), NotPush
 /// The record's copy is masked with the secrets as they were when the job arrived. They may have
 /// been rotated while it waited.
 fn masked_command(Task { job, step, .. }: Task<'_>) -> String {
-    step.secrets.mask.text(&job.record().command.unwrap_or_default())
+    step.secrets().mask().text(&job.record().command.unwrap_or_default())
 }
 
 fn subject(command: &str) -> String {

@@ -34,10 +34,10 @@ pub struct Gathered {
 /// the runner's.
 pub async fn gather(task: Task<'_>) -> Result<Gathered, ApiError> {
     let Task { runner, job, step, .. } = task;
-    job.enter(Phase::Prepare).await;
+    job.enter_phase(Phase::Prepare);
     let files = async {
-        let prepare = |name| runner.repos.prepare(&step.connection, name, step.work.lookup());
-        let files = step.work.branch().map(prepare);
+        let prepare = |name| runner.repos.prepare(step.connection(), name, step.work().lookup());
+        let files = step.work().branch().map(prepare);
         within_git_timeout(task, async { OptionFuture::from(files).await.transpose() }).await
     };
     let both = async { tokio::try_join!(sandbox(task), files) };
@@ -72,18 +72,17 @@ impl Gathered {
     }
 }
 
-async fn sandbox(
-    Task { runner, job, step, image, .. }: Task<'_>,
-) -> Result<(Sandbox, bool), ApiError> {
-    let limits = step.policy.limits();
+async fn sandbox(Task { runner, job, step, .. }: Task<'_>) -> Result<(Sandbox, bool), ApiError> {
+    let image = step.image();
+    let limits = step.policy().limits();
     let found = runner.engine.image(image, limits.pull_timeout).await.map_err(no_sandbox)?;
     job.set_image(&found);
     let shape = Shape {
         image: found,
         user: User::for_step(image.user()),
-        egress: step.egress.is_some(),
-        memory: step.memory,
-        millicpus: step.millicpus,
+        egress: step.egress().is_some(),
+        memory: step.memory(),
+        millicpus: step.millicpus(),
         pids: limits.pids,
     };
     runner.pool.take(&image.reference().to_string(), shape).await.map_err(no_sandbox)
@@ -111,9 +110,9 @@ pub async fn within_git_timeout<T>(
     Task { step, .. }: Task<'_>,
     fetch: impl Future<Output = Result<T, CheckoutError>>,
 ) -> Result<T, ApiError> {
-    let limit = step.policy.limits().git_timeout;
+    let limit = step.policy().limits().git_timeout;
     let Ok(fetched) = tokio::time::timeout(limit, fetch).await else {
-        let (name, seconds) = (&step.connection.name, limit.as_secs());
+        let (name, seconds) = (&step.connection().name, limit.as_secs());
         let message = format!(
             "cannot fetch from connection {name:?} within {seconds} s (limits.git_timeout); check \
              the git server"

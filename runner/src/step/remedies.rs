@@ -37,7 +37,7 @@ pub fn of(ran: &Ran, step: &Admitted) -> Vec<String> {
         processes(ran, step),
         scratch(ran, step, says(NO_SPACE)),
         read_only(&said, says(READ_ONLY)),
-        (step.egress.is_none() && says(NO_NETWORK)).then(|| no_network(step)),
+        (step.egress().is_none() && says(NO_NETWORK)).then(|| no_network(step)),
         unused_workdir(ran, step),
         foreign_calls(ran),
     ]
@@ -50,7 +50,7 @@ pub fn of(ran: &Ran, step: &Admitted) -> Vec<String> {
 fn unused_workdir(ran: &Ran, step: &Admitted) -> Option<String> {
     let has_failed = matches!(ran.finished.end, End::Exited(Exit::Code(1..)));
     let workdir = ran.finished.unused_workdir.as_deref().filter(|path| *path != WORKSPACE)?;
-    (has_failed && step.work.command().is_none()).then(|| {
+    (has_failed && step.work().command().is_none()).then(|| {
         format!(
             "the entrypoint started in {WORKSPACE} (if it needs the image's WORKDIR {:?}, give a \
              command that changes to it first)",
@@ -71,8 +71,8 @@ fn foreign_calls(ran: &Ran) -> Option<String> {
 }
 
 fn no_network(step: &Admitted) -> String {
-    let has_hosts = step.team.egress().is_some();
-    let remedy = match step.policy.wording() {
+    let has_hosts = step.team().egress().is_some();
+    let remedy = match step.policy().wording() {
         Wording::PolicyFile => {
             "set \"network\" to \"egress\", with the host in the team's egress list"
         }
@@ -85,10 +85,10 @@ fn no_network(step: &Admitted) -> String {
 }
 
 fn memory(ran: &Ran, step: &Admitted, heap_is_full: bool) -> Option<String> {
-    let limit = step.memory;
-    let most = step.team.max_memory();
+    let limit = step.memory();
+    let most = step.team().max_memory();
     // A policy that is made from flags allows as much as its steps ask for.
-    let remedy = match step.policy.wording() {
+    let remedy = match step.policy().wording() {
         Wording::StepFlags => "raise it with --memory SIZE".to_owned(),
         Wording::RunFlags => "raise \"memory\"".to_owned(),
         Wording::PolicyFile if limit < most => {
@@ -111,8 +111,8 @@ fn processes(ran: &Ran, step: &Admitted) -> Option<String> {
     ran.finished.counters.refused_forks.is_some_and(|forks| forks > 0).then(|| {
         format!(
             "reached the limit of {} processes and threads (run fewer at once, or {})",
-            step.policy.limits().pids,
-            step.policy.wording().raise_limit("pids", "N")
+            step.policy().limits().pids,
+            step.policy().wording().raise_limit("pids", "N")
         )
     })
 }
@@ -127,9 +127,9 @@ fn scratch(ran: &Ran, step: &Admitted, no_space: bool) -> Option<String> {
         }
         _ => return None,
     };
-    Some(match step.work {
+    Some(match step.work() {
         Work::Shell(_) => format!("{cause} (write under $TMPDIR, which is on disk)"),
-        Work::Container(_) if step.policy.wording() == Wording::StepFlags => format!(
+        Work::Container(_) if step.policy().wording() == Wording::StepFlags => format!(
             "{cause} (write under {WORKSPACE}, which is on disk, and add --env HOME={WORKSPACE} \
              --env TMPDIR={WORKSPACE})"
         ),

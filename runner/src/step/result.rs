@@ -6,7 +6,7 @@ use sandstep_protocol::{ApiError, ErrorCode, Json};
 
 use super::Task;
 use super::ndjson::{self, Tally};
-use crate::admit::Delivery;
+use crate::admit::ResultTransport;
 use crate::store::{Buffer, StoreError, on_own_thread_if_large};
 
 /// Takes what the step sends as it comes, and parses it only when the step is over.
@@ -24,8 +24,8 @@ enum Collected {
 }
 
 impl Collector {
-    pub fn new(delivery: &Delivery, limits: &Limits) -> Self {
-        let tally = matches!(delivery, Delivery::Ndjson).then(Tally::default);
+    pub fn new(delivery: &ResultTransport, limits: &Limits) -> Self {
+        let tally = matches!(delivery, ResultTransport::Ndjson).then(Tally::default);
         Self { limits: limits.clone(), tally, text: Collected::InMemory(Vec::new()) }
     }
 
@@ -62,8 +62,8 @@ impl Collector {
                 let text = buffer.finish();
                 if let Some(turn) = task.runner.artifacts.spool().turn_for(text.length()).await {
                     // Other jobs now wait for this one, so it may no longer wait for its caller.
-                    task.job.feed().dismiss_leader();
-                    task.job.keep_turn(turn);
+                    task.job.feed().stop_waiting_for_submitter();
+                    task.job.hold_result_permit(turn);
                 }
                 on_own_thread_if_large(text.length(), || text.load()).map_err(StoreError::Io)?
             }

@@ -53,7 +53,7 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
     // too late: the work is done, and must not be lost.
     let mut reason = None;
     if let (0, Some(checkout), Some(_)) = (verdict.exit_code, &checkout, ran.finished.workspace()) {
-        let mask = &task.step.secrets.mask;
+        let mask = task.step.secrets().mask();
         let kept = persist(task, work, checkout, &mut output).await;
         output.retryable = kept.as_ref().is_err_and(NotKept::may_pass);
         reason = kept.err().map(|reason| mask.text(&reason.to_string()));
@@ -70,7 +70,7 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
     }
     (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(&task.job.id);
     output.usage = ran.usage(task);
-    task.job.leave(ran.finished);
+    task.job.remove_sandbox_after_answer(ran.finished);
     answer(ShellOutput { egress: ran.egress, ..output }, reason)
 }
 
@@ -82,7 +82,7 @@ async fn done_before(
     gathered: &Gathered,
 ) -> Result<Option<ShellOutput>, ApiError> {
     let (Some(key), Some(files), true) = (key, &gathered.files, work.push) else { return Ok(None) };
-    let digest = key.digest(step.team.name());
+    let digest = key.digest(step.team().name());
     let landed = job.unless_stopped(within_git_timeout(task, files.landed(&digest))).await??;
     if let Some(Err(other)) = landed.as_ref().map(|pushed| check_same_request(task, pushed)) {
         return Err(ApiError::new(ErrorCode::IdempotencyConflict, other));
@@ -116,7 +116,7 @@ pub fn never_ran(
 }
 
 fn unstarted(job: &LiveJob) -> ShellOutput {
-    let usage = Usage { phases: job.times(), ..Usage::default() };
+    let usage = Usage { phases: job.phase_times(), ..Usage::default() };
     let base_sha = job.record().base_sha;
     ShellOutput { job_id: job.id.to_string(), base_sha, usage, ..ShellOutput::default() }
 }

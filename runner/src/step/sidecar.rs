@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::execute::Stop;
 use super::result::Collector;
-use crate::admit::Endpoint;
+use crate::admit::SidecarEndpoint;
 
 /// A server may accept a connection before it is able to answer on it.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const HEAD_BYTES: usize = 64 << 10;
 
 pub async fn call(
     running: &mut Running,
-    endpoint: &Endpoint,
+    endpoint: &SidecarEndpoint,
     inputs: &Json,
     limit: Duration,
     answer: &mut Collector,
@@ -40,7 +40,11 @@ pub async fn call(
 }
 
 /// Polls until a GET answers 2xx, and keeps the latest reason why not in `last`.
-async fn ready(running: &mut Running, endpoint: &Endpoint, last: &mut String) -> Result<(), Stop> {
+async fn ready(
+    running: &mut Running,
+    endpoint: &SidecarEndpoint,
+    last: &mut String,
+) -> Result<(), Stop> {
     let began = Instant::now();
     let path = quote(&endpoint.readiness_path);
     loop {
@@ -67,7 +71,7 @@ async fn ready(running: &mut Running, endpoint: &Endpoint, last: &mut String) ->
 
 async fn post(
     running: &mut Running,
-    endpoint: &Endpoint,
+    endpoint: &SidecarEndpoint,
     inputs: &Json,
     answer: &mut Collector,
 ) -> Result<(), Stop> {
@@ -90,7 +94,7 @@ async fn post(
 /// One request on a connection of its own. The body is read only if there is an `answer` for it.
 async fn exchange(
     stream: TcpStream,
-    endpoint: &Endpoint,
+    endpoint: &SidecarEndpoint,
     head: hyper::http::request::Builder,
     body: &str,
     answer: Option<&mut Collector>,

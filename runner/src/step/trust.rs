@@ -25,8 +25,8 @@ pub fn variables(
     step: &Admitted,
     sandbox: &Sandbox,
 ) -> Result<Vec<(&'static str, String)>, ApiError> {
-    let files = &step.team.network().ca_files;
-    if files.is_empty() || step.egress.is_none() {
+    let files = &step.team().network().ca_files;
+    if files.is_empty() || step.egress().is_none() {
         return Ok(Vec::new());
     }
     let read = || Ok::<_, AuthorityError>((Authorities::read(files)?, Authorities::public()?));

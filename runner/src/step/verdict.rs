@@ -37,12 +37,12 @@ impl Verdict {
         let mut signal = None;
         let (exit_code, mut code, cause) = match ran.finished.end {
             _ if timed_out => {
-                let cause = format!("timed out after {} ms", step.timeout.as_millis());
+                let cause = format!("timed out after {} ms", step.timeout().as_millis());
                 (TIMED_OUT, ErrorCode::StepTimedOut, Some(cause))
             }
             _ if matches!(ran.stop, Some(Stop::WorkspaceFull)) => {
-                let limit = format_size(step.policy.limits().workspace_bytes);
-                let remedy = match step.policy.wording() {
+                let limit = format_size(step.policy().limits().workspace_bytes);
+                let remedy = match step.policy().wording() {
                     Wording::PolicyFile => "limits.workspace_bytes".to_owned(),
                     flags => flags.raise_limit("workspace_bytes", "SIZE"),
                 };
@@ -79,7 +79,7 @@ impl Verdict {
 /// Init has written the reason to the step's stderr, which the explanation goes on to quote.
 fn not_started(errno: Errno, step: &Admitted) -> (i32, ErrorCode, Option<String>) {
     let exit_code = if errno == Errno::ENOENT { NOT_FOUND } else { NO_SANDBOX };
-    let cause = match step.work.command() {
+    let cause = match step.work().command() {
         Some(_) => "sh, which runs the command, could not be started",
         None => "the entrypoint could not be started",
     };
@@ -94,7 +94,7 @@ fn signal_name(number: u8) -> String {
 /// The first few refusals, and then what to do about them.
 fn refused_hosts(egress: &Egress, step: &Admitted) -> Option<String> {
     let (named, others) = egress.refused.split_at(egress.refused.len().min(NAMED_HOSTS));
-    let rules = step.egress.as_ref().filter(|_| !named.is_empty())?;
+    let rules = step.egress().filter(|_| !named.is_empty())?;
     let hosts = named.iter().map(|refused| match refused.port {
         Some(port) => format!("{} port {port} ({})", refused.host, refused.reason),
         None => format!("{} ({})", refused.host, refused.reason),
@@ -103,6 +103,6 @@ fn refused_hosts(egress: &Egress, step: &Admitted) -> Option<String> {
     if !others.is_empty() {
         hosts += &format!(" and {} more", others.len());
     }
-    let remedies = egress_remedies::of(named, others, rules, step.policy.wording());
+    let remedies = egress_remedies::of(named, others, rules, step.policy().wording());
     Some(format!("egress was refused to {hosts}; {}", remedies.join("; ")))
 }

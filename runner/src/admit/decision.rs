@@ -1,0 +1,128 @@
+//! Asks the policy whether this caller may run this step.
+//!
+//! Every field is checked before the policy is asked, so a malformed request gets the same answer
+//! under any policy. No secret is read until the caller is known to act for the team.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use sandstep_policy::{AllowedImage, EgressRules, ImageRefusal, Policy, Team};
+use sandstep_protocol::{ContainerRequest, Job, JobState, Network, Phase, ShellRequest};
+use serde::Serialize;
+
+use super::admitted::Admitted;
+use super::error::AdmitError;
+use super::fields::CheckedFields;
+use super::work::Work;
+use crate::peer::Peer;
+use crate::secrets::Secrets;
+
+/// A request for either kind of step. It serialises exactly as the request inside it does.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum StepRequest {
+    Shell(ShellRequest),
+    Container(ContainerRequest),
+}
+
+/// A request that may become a job.
+pub struct Admission {
+    /// The job's first record, with the step's secrets masked. Its `id` and `created_at` are
+    /// placeholders until the job is created.
+    pub record: Job,
+    /// The step to run. A request that is refused only for its image still becomes a job, with a
+    /// record and an outcome, but it has no step that could run.
+    pub step: Result<Admitted, ImageRefusal>,
+}
+
+/// Checks a request from `peer` against `policy`, and reads the secrets that it names.
+pub async fn admit(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    request: StepRequest,
+) -> Result<Admission, AdmitError> {
+    let (common, work) = match request {
+        StepRequest::Shell(mut request) => (request.take_common(), Work::shell(request)?),
+        StepRequest::Container(mut request) => (request.take_common(), Work::container(request)?),
+    };
+    let fields = CheckedFields::check(common)?;
+
+    let (connection, team) = policy.connection(&fields.connection)?;
+    peer.may_act_for(team)?;
+    let memory = fields.memory.unwrap_or(team.default_memory());
+    team.admit_memory(memory)?;
+    let egress = admit_egress(team, fields.network, &work)?;
+    let secrets = Secrets::read(team, fields.secret_names.clone()).await?;
+    let cache = match work.cache_name() {
+        Some(name) => Some(team.admit_cache(name.clone())?),
+        None => None,
+    };
+    let image = team.admit_image(&fields.image);
+
+    let mask = secrets.mask();
+    let labels = fields.labels.iter().map(|(name, value)| (mask.text(name), mask.text(value)));
+    let record = Job {
+        id: String::new(),
+        created_at: Timestamp::UNIX_EPOCH,
+        kind: work.kind(),
+        state: JobState::Queued,
+        phase: Some(Phase::Queue),
+        caller: peer.caller,
+        policy_hash: policy.hash().to_owned(),
+        team: team.name().to_owned(),
+        connection: connection.name.clone(),
+        image: fields.image_as_written.clone(),
+        pinned_image: image.as_ref().ok().and_then(pinned_image),
+        secrets: secrets.names(),
+        command: work.command().map(|command| mask.text(command)),
+        cache: cache.as_ref().map(|cache| cache.name().to_string()),
+        branch: work.branch().map(ToString::to_string),
+        labels: labels.collect(),
+        image_id: None,
+        image_digests: Vec::new(),
+        base_sha: None,
+        finished_at: None,
+        artifact_id: None,
+        patch_artifact_id: None,
+        result: None,
+        error: None,
+    };
+    let step = image.map(|image| Admitted {
+        policy: policy.clone(),
+        connection: connection.clone(),
+        team: team.clone(),
+        image,
+        memory,
+        egress,
+        secrets,
+        cache,
+        fields,
+        work,
+    });
+    Ok(Admission { record, step })
+}
+
+/// The egress rules that the step gets, or `None` for no network.
+fn admit_egress(
+    team: &Team,
+    requested: Option<Network>,
+    work: &Work,
+) -> Result<Option<Arc<EgressRules>>, AdmitError> {
+    let team_rules = team.egress().cloned();
+    match requested {
+        Some(Network::None) => Ok(None),
+        // A sidecar gets its team's egress by default, and still runs if the team has none.
+        _ if work.sidecar().is_some() => Ok(team_rules),
+        None => Ok(None),
+        Some(Network::Egress) if team_rules.is_some() => Ok(team_rules),
+        Some(Network::Egress) => Err(AdmitError::EgressNotAllowed { team: team.name().to_owned() }),
+    }
+}
+
+/// The image that a pin in the policy substitutes for the requested one, if there is such a pin.
+fn pinned_image(image: &AllowedImage) -> Option<String> {
+    if image.reference() == image.requested() {
+        return None;
+    }
+    Some(image.reference().to_string())
+}

@@ -1,0 +1,129 @@
+//! An admitted step while its job waits for a slot.
+//!
+//! A thousand jobs may wait, so `lifecycle` has each give up its bulky parts meanwhile. A
+//! [`WaitingStep`] cannot be run, and takes no values from outside: [`WaitingStep::resume`] puts
+//! back exactly what was set aside, and only then is it an [`Admitted`] again.
+
+use std::io;
+
+use sandstep_policy::MemoryLimit;
+use sandstep_protocol::Json;
+
+use super::admitted::Admitted;
+use super::work::Work;
+use crate::blocking::run_blocking;
+use crate::secrets::{Secrets, SecretsError};
+use crate::store::{Spool, StoreError, Text};
+
+/// An admitted step that may lack its `env`, its `inputs` and its secrets for now.
+pub struct WaitingStep {
+    incomplete: Admitted,
+    spooled: Option<SpooledFields>,
+    secrets_dropped: bool,
+}
+
+/// A step's `env` and `inputs` as JSON, held by the spool.
+struct SpooledFields {
+    env: Text,
+    inputs: Option<Text>,
+}
+
+/// Why a step that has waited cannot run after all.
+#[derive(Debug, thiserror::Error)]
+pub enum ResumeError {
+    #[error(transparent)]
+    Secrets(#[from] SecretsError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl WaitingStep {
+    /// Keeps the whole step in memory.
+    pub fn in_memory(step: Admitted) -> Self {
+        Self { incomplete: step, spooled: None, secrets_dropped: false }
+    }
+
+    /// Moves the step's `env` and `inputs` to the spool.
+    pub async fn spooled(mut step: Admitted, spool: &Spool) -> Result<Self, StoreError> {
+        let spool = spool.clone();
+        run_blocking(move || {
+            let spooled = SpooledFields::move_out_of(&mut step, &spool)?;
+            Ok(Self { incomplete: step, spooled: Some(spooled), secrets_dropped: false })
+        })
+        .await
+    }
+
+    /// Frees the secrets and their mask, which takes about half a megabyte for a long secret.
+    pub fn drop_secrets(&mut self) {
+        self.incomplete.secrets = Secrets::default();
+        self.secrets_dropped = true;
+    }
+
+    /// The step's memory limit.
+    pub fn memory(&self) -> MemoryLimit {
+        self.incomplete.memory
+    }
+
+    /// The size of the bulky fields that stay in memory even when the step is spooled.
+    pub fn command_and_label_bytes(&self) -> usize {
+        let labels = &self.incomplete.fields.labels;
+        let label_bytes: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
+        label_bytes + self.incomplete.work.command().map_or(0, str::len)
+    }
+
+    /// How much [`Self::resume`] will load from the spool.
+    pub fn spooled_bytes(&self) -> u64 {
+        self.spooled.as_ref().map_or(0, SpooledFields::bytes)
+    }
+
+    /// Makes the step whole again. Dropped secrets are read anew, under the names and the policy
+    /// that were admitted, so a secret that was rotated meanwhile has its new value.
+    pub async fn resume(self, spool: &Spool) -> Result<Admitted, ResumeError> {
+        let mut step = self.incomplete;
+        if self.secrets_dropped {
+            step.secrets = Secrets::read(&step.team, step.fields.secret_names.clone()).await?;
+        }
+        let Some(spooled) = self.spooled else { return Ok(step) };
+        let _load_permit = spool.turn_for(spooled.bytes()).await;
+        run_blocking(move || {
+            spooled.move_back_into(&mut step).map_err(StoreError::Io)?;
+            Ok(step)
+        })
+        .await
+    }
+}
+
+impl SpooledFields {
+    fn move_out_of(step: &mut Admitted, spool: &Spool) -> io::Result<Self> {
+        let env = std::mem::take(&mut step.fields.env);
+        let env = write_to_spool(spool, &serde_json::to_vec(&env)?)?;
+        let inputs = match &mut step.work {
+            Work::Shell(_) => None,
+            Work::Container(work) => {
+                let inputs = std::mem::replace(&mut work.inputs, Json::null());
+                Some(write_to_spool(spool, inputs.as_str().as_bytes())?)
+            }
+        };
+        Ok(Self { env, inputs })
+    }
+
+    fn move_back_into(self, step: &mut Admitted) -> io::Result<()> {
+        step.fields.env = serde_json::from_slice(&self.env.load()?)?;
+        if let Work::Container(work) = &mut step.work
+            && let Some(inputs) = self.inputs
+        {
+            work.inputs = Json::parse(&inputs.load()?).map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> u64 {
+        self.env.length() + self.inputs.as_ref().map_or(0, Text::length)
+    }
+}
+
+fn write_to_spool(spool: &Spool, bytes: &[u8]) -> io::Result<Text> {
+    let mut buffer = spool.buffer();
+    buffer.add(bytes)?;
+    Ok(buffer.finish())
+}

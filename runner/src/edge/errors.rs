@@ -1,0 +1,97 @@
+//! Gives each of the runner's typed errors its code in the API.
+//!
+//! The message is the error's own text. The code decides the HTTP status and, unless a conversion
+//! says otherwise, whether the error is retryable.
+
+use sandstep_protocol::{ApiError, ErrorCode};
+
+use crate::admit::{AdmitError, ResumeError};
+use crate::jobs::{JobPanicked, LookupError, QueueError, StopReason, SubmitError};
+use crate::secrets::SecretsError;
+
+impl From<AdmitError> for ApiError {
+    fn from(error: AdmitError) -> Self {
+        let code = match error {
+            AdmitError::InvalidField { .. } => ErrorCode::InvalidRequest,
+            AdmitError::InputsTooLarge { .. } => ErrorCode::InputTooLarge,
+            AdmitError::UnknownConnection(_) => ErrorCode::UnknownConnection,
+            AdmitError::CallerNotAllowed(_) => ErrorCode::CallerNotAllowed,
+            AdmitError::MemoryNotAllowed(_) => ErrorCode::LimitNotAllowed,
+            AdmitError::EgressNotAllowed { .. } => ErrorCode::EgressNotAllowed,
+            AdmitError::CacheNotAllowed(_) => ErrorCode::CacheNotAllowed,
+            AdmitError::Secrets(error) => return error.into(),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<SecretsError> for ApiError {
+    fn from(error: SecretsError) -> Self {
+        let code = match error {
+            SecretsError::TooMany => ErrorCode::InvalidRequest,
+            SecretsError::NotAllowed(_) => ErrorCode::SecretNotAllowed,
+            SecretsError::Unreadable { .. }
+            | SecretsError::TooShort { .. }
+            | SecretsError::Unmaskable(_) => ErrorCode::SecretUnavailable,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ResumeError> for ApiError {
+    fn from(error: ResumeError) -> Self {
+        match error {
+            // The job has a record by now. If its error were final, every repeat under its
+            // idempotency key would get that error, even after the secret's file is repaired.
+            ResumeError::Secrets(error) => Self { retryable: true, ..error.into() },
+            ResumeError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<QueueError> for ApiError {
+    fn from(error: QueueError) -> Self {
+        let code = match error {
+            QueueError::TooManyJobs { .. }
+            | QueueError::BodiesTooLarge
+            | QueueError::MemoryFull => ErrorCode::QueueFull,
+            QueueError::ShuttingDown => ErrorCode::ShuttingDown,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<SubmitError> for ApiError {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::KeyReused { .. } => Self::new(ErrorCode::IdempotencyConflict, error),
+            SubmitError::Queue(error) => error.into(),
+            SubmitError::Store(error) => error.into(),
+            SubmitError::Panicked(error) => error.into(),
+        }
+    }
+}
+
+impl From<LookupError> for ApiError {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::NoSuchJob { .. } => Self::new(ErrorCode::NotFound, error),
+            LookupError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<StopReason> for ApiError {
+    fn from(reason: StopReason) -> Self {
+        match reason {
+            StopReason::Cancelled(cause) => Self::new(ErrorCode::Cancelled, cause),
+            StopReason::Interrupted => sandstep_state::interrupted(),
+        }
+    }
+}
+
+impl From<JobPanicked> for ApiError {
+    fn from(error: JobPanicked) -> Self {
+        Self::new(ErrorCode::Internal, error)
+    }
+}

@@ -1,0 +1,34 @@
+//! Why a job was not started or not found. `edge::errors` gives each case its code in the API.
+
+use sandstep_policy::quote;
+
+use super::queue::QueueError;
+use crate::store::StoreError;
+
+/// Why an admitted request neither started a job nor joined one.
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    #[error("the Idempotency-Key was used for job {job_id}, with another request; use a new key")]
+    KeyReused { job_id: String },
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Panicked(#[from] JobPanicked),
+}
+
+/// A bug in the runner ended a job's task.
+#[derive(Debug, thiserror::Error)]
+#[error("a fault in the runner ended the job; its log has the details")]
+pub struct JobPanicked;
+
+/// Why a job could not be looked up.
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    /// There is no such job, or it belongs to a team that the caller may not act for.
+    #[error("there is no job {:?}", quote(id))]
+    NoSuchJob { id: String },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

@@ -1,0 +1,219 @@
+//! One caller's position in a job's `feed`. It yields the job's phases and output as JSON lines.
+//!
+//! A caller may read as slowly as it likes. So a follower reads one line's worth from the log at a
+//! time, and holds no lock while it waits for its caller.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sandstep_protocol::{Event, Phase, Stream};
+use tokio::sync::watch;
+
+use super::feed::{Burst, Feed, Offsets};
+use super::lines::{LineEncoder, MAX_LINE_OUTPUT_BYTES, bytes_that_fit, json_line};
+use crate::blocking::run_blocking;
+use crate::store::{LogWriter, STREAMS};
+
+/// How a caller came to follow a job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Its request started the job. The step waits for it before overwriting output.
+    Submitter,
+    /// Its request repeated the job's idempotency key. The step never waits for it.
+    Joiner,
+}
+
+pub struct Follower {
+    feed: Arc<Feed>,
+    feed_changed: watch::Receiver<()>,
+    role: Role,
+    /// How much of each stream has been sent, or reported as missed.
+    read: Offsets,
+    phases_sent: usize,
+    encoders: [LineEncoder; 2],
+}
+
+/// What a follower has to do next.
+enum Next {
+    SendPhase(Phase),
+    ReadOutput(Burst),
+    Wait,
+    End,
+}
+
+impl Follower {
+    /// Follows the job from its start.
+    pub(super) fn new(feed: Arc<Feed>, role: Role) -> Self {
+        if role == Role::Submitter {
+            feed.start_waiting_for_submitter();
+        }
+        Self {
+            feed_changed: feed.subscribe(),
+            feed,
+            role,
+            read: [0; 2],
+            phases_sent: 0,
+            encoders: STREAMS.map(LineEncoder::new),
+        }
+    }
+
+    /// The next line, or `None` when the job has ended and all lines have been sent.
+    pub(super) async fn next_line(&mut self) -> Option<Bytes> {
+        loop {
+            self.feed_changed.mark_unchanged();
+            match self.what_is_next() {
+                Next::SendPhase(phase) => {
+                    self.phases_sent += 1;
+                    return Some(json_line(&Event::Phase { phase }));
+                }
+                Next::ReadOutput(burst) => {
+                    let line = self.read_output(burst).await;
+                    if self.role == Role::Submitter {
+                        self.feed.submitter_has_read(self.read);
+                    }
+                    if line.is_some() {
+                        return line;
+                    }
+                }
+                Next::Wait => self.feed_changed.changed().await.ok()?,
+                Next::End => return self.encoders.iter_mut().find_map(LineEncoder::flush),
+            }
+        }
+    }
+
+    fn what_is_next(&self) -> Next {
+        let state = self.feed.state();
+        // A phase is sent after all the output that was written before it began.
+        if let Some(start) = state.phases.get(self.phases_sent)
+            && STREAMS.iter().all(|&stream| self.offset(stream) >= start.written[stream as usize])
+        {
+            return Next::SendPhase(start.phase);
+        }
+        match state.bursts.iter().find(|burst| burst.end > self.offset(burst.stream)) {
+            Some(unread) => Next::ReadOutput(*unread),
+            None if state.ended => Next::End,
+            None => Next::Wait,
+        }
+    }
+
+    /// Reads on in `burst`. Gives no line if the bytes that it read only begin a character.
+    async fn read_output(&mut self, burst: Burst) -> Option<Bytes> {
+        let joiners = match self.role {
+            Role::Submitter => None,
+            Role::Joiner => Some(self.feed.joiners.clone().lock_owned().await),
+        };
+        let log_files = self.feed.lock_log_files().await;
+        let stream = burst.stream;
+        // A stream has a burst only once it has a log.
+        let log: LogWriter = self.feed.state().logs[stream as usize].clone()?;
+        let start = self.offset(stream);
+        let overwritten = log.lost_from(start);
+        if overwritten > 0 {
+            return Some(self.skip(stream, overwritten));
+        }
+
+        let unread = log.total() - start;
+        let end = burst.end.min(start + MAX_LINE_OUTPUT_BYTES);
+        let reading = run_blocking(move || {
+            let _locks = (joiners, log_files);
+            log.read(start..end)
+        });
+        match reading.await {
+            Ok(bytes) => {
+                let count = bytes_that_fit(&bytes);
+                self.read[stream as usize] += count as u64;
+                self.encoders[stream as usize].output(&bytes[..count])
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a caller misses output that cannot be read back");
+                Some(self.skip(stream, unread))
+            }
+        }
+    }
+
+    /// Moves past output that cannot be sent, and gives the line that reports it.
+    fn skip(&mut self, stream: Stream, bytes: u64) -> Bytes {
+        self.read[stream as usize] += bytes;
+        self.encoders[stream as usize].gap(bytes)
+    }
+
+    fn offset(&self, stream: Stream) -> u64 {
+        self.read[stream as usize]
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        if self.role == Role::Submitter {
+            self.feed.stop_waiting_for_submitter();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::jobs::feed::STALL_TIMEOUT;
+
+    /// A feed whose logs hold 40 bytes each.
+    fn feed() -> (Arc<Feed>, TempDir) {
+        let directory = TempDir::new().unwrap();
+        let feed = Arc::<Feed>::default();
+        for stream in STREAMS {
+            let path = directory.path().join(format!("{stream:?}"));
+            feed.open_log(stream, LogWriter::new(path, directory.path().into(), 40));
+        }
+        (feed, directory)
+    }
+
+    /// All that a follower hears, with each gap as its size in brackets.
+    async fn heard(mut follower: Follower) -> String {
+        let mut text = String::new();
+        while let Some(line) = follower.next_line().await {
+            match serde_json::from_slice(&line).unwrap() {
+                Event::Stdout { data } | Event::Stderr { data } => text += &data,
+                Event::Dropped { bytes } => text += &format!("[{bytes}]"),
+                other => text += &format!("{other:?}"),
+            }
+        }
+        text
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_submitter_hears_everything_in_order_however_small_the_log_is() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let (feed, _directory) = feed();
+        let submitter = Follower::new(feed.clone(), Role::Submitter);
+        let mut printed = String::new();
+        let print = async {
+            for _ in 0..200 {
+                let text: String =
+                    (0..rng.usize(..60)).map(|_| ['a', 'é', '\0'][rng.usize(..3)]).collect();
+                feed.write(STREAMS[rng.usize(..2)], text.as_bytes()).await.unwrap();
+                printed += &text;
+            }
+            feed.end();
+        };
+        let (heard, ()) = tokio::join!(heard(submitter), print);
+        assert_eq!(heard, printed);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_submitter_is_waited_for_and_only_once() {
+        for (role, waited) in [(Role::Submitter, STALL_TIMEOUT), (Role::Joiner, Duration::ZERO)] {
+            let (feed, _directory) = feed();
+            let follower = Follower::new(feed.clone(), role);
+            let began = tokio::time::Instant::now();
+            for digit in b'0'..=b'9' {
+                feed.write(Stream::Stdout, &[digit; 20]).await.unwrap();
+            }
+            feed.end();
+            assert_eq!(began.elapsed(), waited);
+            assert_eq!(heard(follower).await, format!("{}[160]{}", "0".repeat(20), "9".repeat(20)));
+        }
+    }
+}

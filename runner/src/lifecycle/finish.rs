@@ -1,0 +1,161 @@
+//! Records how a job ended, and then tells its callers.
+//!
+//! The outcome goes to the audit log first and to the job's record second, so a crash in between
+//! repeats an audit entry and never loses one. The outcome is stored as the JSON that callers get,
+//! and `step` has already masked it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use sandstep_audit::{Event, Kind};
+use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState, Json};
+use sandstep_state::error_of;
+
+use crate::blocking::run_blocking;
+use crate::jobs::{LiveJob, QueueEntry};
+use crate::runner::Runner;
+use crate::step::{Answer, Facts};
+use crate::store::{
+    Artifacts, INLINE_BYTES, Outcome, Record, StoreError, Text, event_of, may_pass,
+};
+
+/// The pause between attempts to store an outcome that the disk has refused.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How a job ended, in the API's terms.
+pub type WireOutcome = Result<Answer, ApiError>;
+
+/// Stores the outcome, then tells the callers.
+///
+/// If the disk refuses the outcome, the callers are told anyway, since a commit may have been
+/// pushed. The job then stays in memory, and this goes on trying until the runner stops.
+pub async fn finish_job(runner: &Runner, job: &LiveJob, outcome: WireOutcome, entry: QueueEntry) {
+    let error_code = outcome.as_ref().err().map(|error| error.code);
+    let output_bytes = Some(job.feed().output_bytes());
+    let mut unsaved = UnsavedOutcome::new(runner, job.record(), outcome, output_bytes).await;
+    // The result has left memory, so another job may load a large one.
+    job.release_result_permit();
+
+    let record = unsaved.record.clone();
+    let egress = unsaved.audit_event.as_ref().and_then(|event| event.egress.as_ref());
+    runner.metrics.count_job(&record.job, error_code, &job.phase_times(), egress);
+    let code = error_code.map(crate::metrics::name);
+    tracing::info!(state = crate::metrics::name(record.job.state), code, "ended");
+
+    if let Err(error) = unsaved.save(runner).await {
+        tracing::error!(%error, "the job's outcome is not recorded yet");
+        job.end(record.clone());
+        while !runner.jobs.queue.is_closed() && unsaved.save(runner).await.is_err() {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+    runner.jobs.remove(&record.job.id);
+    // The job leaves the queue before it is answered, or its caller's next request could find the
+    // queue still full.
+    drop(entry);
+    job.end(record);
+}
+
+/// A job's final record and audit entry, ready to be written.
+pub struct UnsavedOutcome {
+    record: Arc<Record>,
+    /// `None` once it is in the audit log.
+    audit_event: Option<Event>,
+}
+
+impl UnsavedOutcome {
+    /// Completes the record of `job`. `output_bytes` is how much the step printed, if that is known.
+    pub async fn new(
+        runner: &Runner,
+        job: Job,
+        outcome: WireOutcome,
+        output_bytes: Option<u64>,
+    ) -> Self {
+        let artifacts = runner.artifacts.clone();
+        run_blocking(move || Self::build(&artifacts, job, outcome, output_bytes)).await
+    }
+
+    fn build(
+        artifacts: &Artifacts,
+        mut job: Job,
+        outcome: WireOutcome,
+        output_bytes: Option<u64>,
+    ) -> Self {
+        job.phase = None;
+        job.finished_at = Some(Timestamp::now());
+        job.state = match &outcome {
+            Ok(answer) if answer.passed => JobState::Passed,
+            Err(error) if error.code == ErrorCode::Cancelled => JobState::Cancelled,
+            _ => JobState::Failed,
+        };
+        (job.artifact_id, job.patch_artifact_id) = artifacts.of(&job.id);
+
+        let audit_event;
+        let retryable;
+        let stored_outcome;
+        match outcome {
+            Ok(answer) => {
+                audit_event = ended_event(&job, answer.facts, None);
+                retryable = may_pass(job.kind, &answer.body);
+                stored_outcome = Outcome::Result(hold_result(artifacts, &job.id, &answer.body));
+            }
+            Err(error) => {
+                audit_event = ended_event(&job, Facts::of(&error), Some(error.code));
+                retryable = error.retryable;
+                stored_outcome = Outcome::of_error(&error_of(&job, error), artifacts.spool());
+            }
+        }
+        let record = Record { job, outcome: Some(stored_outcome), retryable, output_bytes };
+        Self { record: Arc::new(record), audit_event: Some(audit_event) }
+    }
+
+    /// Writes the audit entry, a large result's file and the record, in that order. After an error
+    /// it can be called again, and does not repeat the audit entry.
+    pub async fn save(&mut self, runner: &Runner) -> Result<(), StoreError> {
+        if let Some(event) = &self.audit_event {
+            runner.audit.record(event.clone()).await?;
+            self.audit_event = None;
+        }
+        if let Some(result) = self.record.large_result().cloned() {
+            let artifacts = runner.artifacts.clone();
+            let job_id = self.record.job.id.clone();
+            run_blocking(move || {
+                if let Text::Memory(unwritten) = result {
+                    artifacts.write_result(&job_id, &unwritten)?;
+                }
+                artifacts.sync_result(&job_id)
+            })
+            .await?;
+        }
+        runner.records.finish(self.record.clone()).await
+    }
+}
+
+/// The audit log's entry for the end of `job`.
+fn ended_event(job: &Job, facts: Facts, error_code: Option<ErrorCode>) -> Event {
+    let used_network = facts.egress != Egress::default();
+    Event {
+        state: Some(job.state),
+        code: error_code,
+        egress: used_network.then_some(facts.egress),
+        exit_code: facts.exit_code,
+        commit: facts.commit,
+        reason: facts.reason,
+        ..event_of(Kind::Ended, job.clone())
+    }
+}
+
+/// Keeps a result for the callers: a small one in the spool, and a large one in its own file. If
+/// the disk refuses that file, the result stays in memory, and `save` tries again.
+fn hold_result(artifacts: &Artifacts, job_id: &str, result: &Json) -> Text {
+    let bytes = result.as_str().as_bytes();
+    if bytes.len() as u64 <= INLINE_BYTES {
+        return artifacts.spool().hold(bytes);
+    }
+    match artifacts.write_result(job_id, bytes) {
+        Ok(file) => file,
+        Err(_) => Text::Memory(Bytes::copy_from_slice(bytes)),
+    }
+}

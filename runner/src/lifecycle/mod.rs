@@ -1,0 +1,15 @@
+//! Drives each job from its admission to its stored outcome.
+//!
+//! `submit` starts a job, or finds the one that an idempotency key has already started. `run` waits
+//! for a slot and calls `step`. `finish` records the outcome and only then tells the callers.
+//! `recover` ends the jobs that a crash left unfinished.
+//!
+//! Each job has a task of its own, so a caller who hangs up cannot leave it half done.
+
+mod finish;
+mod recover;
+mod run;
+mod submit;
+
+pub use recover::end_interrupted_jobs;
+pub use submit::{CallerOptions, Submission, submit};

@@ -1,0 +1,57 @@
+//! Ends the jobs that were unfinished when the last runner on this state directory died.
+//!
+//! `daemon` calls this at start-up, before it listens. The jobs are not run again: each ends as
+//! interrupted, which is retryable, so a repeat under its idempotency key starts a new job.
+
+use sandstep_audit::{Event, Kind};
+use sandstep_protocol::{ErrorCode, Job, JobState};
+
+use super::finish::UnsavedOutcome;
+use crate::blocking::run_blocking;
+use crate::jobs::StopReason;
+use crate::runner::Runner;
+use crate::store::{Listing, StoreError};
+
+/// Gives every recorded job without an outcome one. No job may be running.
+pub async fn end_interrupted_jobs(runner: &Runner) -> Result<(), StoreError> {
+    let mut unfinished = Listing::unfinished();
+    while !unfinished.is_done() {
+        let page = runner.records.page(&mut unfinished).await?;
+        for job in page.jobs {
+            end_as_interrupted(runner, job).await?;
+        }
+        for job_id in page.damaged {
+            end_damaged_job(runner, job_id).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn end_as_interrupted(runner: &Runner, job: Job) -> Result<(), StoreError> {
+    // The runner may have died after writing a result's file and before recording it.
+    let artifacts = runner.artifacts.clone();
+    let job_id = job.id.clone();
+    run_blocking(move || artifacts.discard_result(job_id)).await;
+
+    let outcome = Err(StopReason::Interrupted.into());
+    let output_bytes = None;
+    UnsavedOutcome::new(runner, job, outcome, output_bytes).await.save(runner).await
+}
+
+/// Ends a job whose record cannot be read, so that the audit log shows its end and retention
+/// removes its files.
+async fn end_damaged_job(runner: &Runner, job_id: String) -> Result<(), StoreError> {
+    let event = Event {
+        event: Kind::Ended,
+        job_id: Some(job_id.clone()),
+        state: Some(JobState::Failed),
+        code: Some(ErrorCode::Interrupted),
+        reason: Some("the job never ended, and its record is damaged".into()),
+        ..Event::default()
+    };
+    runner.audit.record(event).await?;
+    if let Err(error) = runner.records.finish_damaged(job_id).await {
+        tracing::warn!(%error, "a damaged record cannot be closed");
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Takes a recorded job through the queue and its step, to an outcome.
+//!
+//! This is the only caller of `step::run`. Whatever happens on the way, even a panic, the job gets
+//! an outcome, because callers are waiting for one.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use sandstep_policy::ImageRefusal;
+use tracing::Instrument;
+
+use super::finish::{WireOutcome, finish_job};
+use crate::admit::WaitingStep;
+use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
+use crate::runner::Runner;
+use crate::step::{self, Task};
+use crate::store::Key;
+
+/// What a new job has yet to run.
+pub struct PendingStep {
+    pub step: Result<WaitingStep, ImageRefusal>,
+    pub key: Option<Key>,
+    /// The request's share of the queue's budgets, which it keeps until its step is over.
+    pub body_permit: BodyPermit,
+}
+
+/// Runs the job, records its outcome and tells its callers.
+pub async fn run_to_completion(
+    runner: &Runner,
+    job: &LiveJob,
+    pending: PendingStep,
+    entry: QueueEntry,
+) {
+    let team = job.with_record(|record| record.team.clone());
+    let span = tracing::info_span!("job", id = %job.id, team);
+    let run_and_finish = async {
+        let running = AssertUnwindSafe(wait_and_run(runner, job, pending, &entry));
+        let outcome = match running.catch_unwind().await {
+            Ok(outcome) => outcome,
+            Err(_panic) => Err(JobPanicked.into()),
+        };
+        finish_job(runner, job, outcome, entry).await;
+    };
+    run_and_finish.instrument(span).await;
+}
+
+async fn wait_and_run(
+    runner: &Runner,
+    job: &LiveJob,
+    pending: PendingStep,
+    entry: &QueueEntry,
+) -> WireOutcome {
+    let PendingStep { step, key, body_permit: _body_permit } = pending;
+    let mut waiting = match step {
+        Ok(waiting) => waiting,
+        Err(refusal) => return step::refused(job, &refusal),
+    };
+
+    let slot = runner.jobs.queue.wait_for_slot(entry, waiting.memory(), waiting.spooled_bytes());
+    let mut slot = pin!(job.unless_stopped(slot));
+    let _slot = match slot.as_mut().now_or_never() {
+        Some(at_once) => at_once??,
+        // Only a job that really has to wait pays for reading its secrets twice.
+        None => {
+            waiting.drop_secrets();
+            slot.await??
+        }
+    };
+
+    // The rest is boxed, so that a waiting job does not take the memory of a running one.
+    Box::pin(run_step(runner, job, waiting, key.as_ref())).await
+}
+
+async fn run_step(
+    runner: &Runner,
+    job: &LiveJob,
+    waiting: WaitingStep,
+    key: Option<&Key>,
+) -> WireOutcome {
+    let admitted = waiting.resume(runner.artifacts.spool()).await?;
+    let task = Task { runner, job, step: &admitted, key };
+    tokio::select! {
+        outcome = Box::pin(step::run(task)) => outcome,
+        never = record_progress(runner, job) => match never {},
+    }
+}
+
+/// Stores the job's record each time that it enters a phase. The step does not wait for this.
+async fn record_progress(runner: &Runner, job: &LiveJob) -> Infallible {
+    loop {
+        job.phase_changed().await;
+        if let Err(error) = runner.records.note_progress(job.record()).await {
+            tracing::debug!(%error, "the job's progress is not recorded");
+        }
+    }
+}

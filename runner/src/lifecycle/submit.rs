@@ -1,0 +1,172 @@
+//! Starts a job for an admitted request, or finds the job that its idempotency key has started.
+//!
+//! A key belongs to a team, and admission has checked that the caller may act for that team. A
+//! repeat under a key joins the job while it runs, and later gets its recorded outcome. Only when
+//! that outcome is retryable does the repeat become a new job.
+
+use std::sync::Arc;
+
+use sandstep_protocol::Job;
+use tokio::sync::oneshot;
+
+use super::run::{PendingStep, run_to_completion};
+use crate::admit::{Admission, WaitingStep};
+use crate::jobs::{
+    BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry, Replay,
+    Role, SubmitError,
+};
+use crate::peer::Scope;
+use crate::runner::Runner;
+use crate::store::{Key, StoreError};
+
+/// What a caller asks for in its headers.
+pub struct CallerOptions {
+    pub key: Option<Key>,
+    /// Whether the caller wants the job's events as they happen, and not only its outcome.
+    pub wants_stream: bool,
+}
+
+/// An admitted request that has the memory which it needs to wait in the queue.
+pub struct Submission {
+    record: Job,
+    pending: PendingStep,
+    options: CallerOptions,
+}
+
+impl Submission {
+    /// Moves the bulk of a large request to the spool, and reserves memory for the rest.
+    pub async fn new(
+        runner: &Runner,
+        admission: Admission,
+        options: CallerOptions,
+        mut body_permit: BodyPermit,
+    ) -> Result<Self, SubmitError> {
+        let is_small = body_permit.body_bytes() <= MAX_UNSPOOLED_REQUEST_BYTES;
+        let step = match admission.step {
+            Ok(step) if is_small => Ok(WaitingStep::in_memory(step)),
+            Ok(step) => Ok(WaitingStep::spooled(step, runner.artifacts.spool()).await?),
+            Err(refusal) => Err(refusal),
+        };
+        let memory_bytes = match &step {
+            _ if is_small => body_permit.body_bytes(),
+            Ok(step) => step.command_and_label_bytes(),
+            // A job whose image is refused ends without waiting.
+            Err(_) => 0,
+        };
+        runner.jobs.queue.reserve_memory(&mut body_permit, memory_bytes)?;
+        let pending = PendingStep { step, key: options.key.clone(), body_permit };
+        Ok(Self { record: admission.record, pending, options })
+    }
+}
+
+/// What became of a submission.
+enum Accepted {
+    /// It has a new job, which it must now run.
+    New { job: Arc<LiveJob>, entry: QueueEntry, handle: JobHandle },
+    /// An earlier request with the same key has the job.
+    Repeat(JobHandle),
+}
+
+/// Starts a job, or finds the one that already has the key, and returns without waiting for it.
+pub async fn submit(
+    runner: &Arc<Runner>,
+    submission: Submission,
+) -> Result<JobHandle, SubmitError> {
+    let (send_handle, handle) = oneshot::channel();
+    let Submission { record, pending, options } = submission;
+    let task_runner = runner.clone();
+    // Even the recording happens in the job's task. The caller's task is dropped when the caller
+    // hangs up, which could otherwise leave a recorded job that nothing runs.
+    runner.jobs.spawn(async move {
+        // A send fails only if the caller has hung up. The handle is then dropped, which cancels
+        // a job that has no key.
+        match accept(&task_runner, record, &options).await {
+            Ok(Accepted::New { job, entry, handle }) => {
+                let _ = send_handle.send(Ok(handle));
+                run_to_completion(&task_runner, &job, pending, entry).await;
+            }
+            Ok(Accepted::Repeat(handle)) => drop(send_handle.send(Ok(handle))),
+            Err(error) => drop(send_handle.send(Err(error))),
+        }
+    });
+    handle.await.map_err(|_task_is_gone| JobPanicked)?
+}
+
+async fn accept(
+    runner: &Runner,
+    record: Job,
+    options: &CallerOptions,
+) -> Result<Accepted, SubmitError> {
+    let Some(key) = &options.key else { return create_job(runner, record, options).await };
+    // The lock is held until the new job is recorded, so that one key starts one job.
+    let _key_lock = runner.jobs.key_locks.lock(&record.team, &key.name).await;
+    match join_earlier_job(runner, &record.team, key, options).await? {
+        Some(handle) => Ok(Accepted::Repeat(handle)),
+        None => create_job(runner, record, options).await,
+    }
+}
+
+async fn create_job(
+    runner: &Runner,
+    record: Job,
+    options: &CallerOptions,
+) -> Result<Accepted, SubmitError> {
+    let entry = runner.jobs.queue.join()?;
+    let job = runner.jobs.create(record);
+    runner.records.add(job.record(), options.key.clone()).await?;
+    runner.jobs.insert(job.clone());
+    let handle = live_handle(job.clone(), Role::Submitter, options);
+    Ok(Accepted::New { job, entry, handle })
+}
+
+/// A handle on the team's latest job with this key, unless the request should be a new job.
+async fn join_earlier_job(
+    runner: &Runner,
+    team: &str,
+    key: &Key,
+    options: &CallerOptions,
+) -> Result<Option<JobHandle>, SubmitError> {
+    let Some((job_id, request_hash)) = runner.records.by_key(team, &key.name).await? else {
+        return Ok(None);
+    };
+    if request_hash != key.request_hash {
+        return Err(SubmitError::KeyReused { job_id });
+    }
+    if let Some(job) = runner.jobs.get(&job_id) {
+        return Ok(Some(live_handle(job, Role::Joiner, options)));
+    }
+    Ok(recorded_handle(runner, job_id, options).await?)
+}
+
+fn live_handle(job: Arc<LiveJob>, role: Role, options: &CallerOptions) -> JobHandle {
+    let follow_as = options.wants_stream.then_some(role);
+    let cancel_on_drop = options.key.is_none();
+    JobHandle::live(job, follow_as, cancel_on_drop)
+}
+
+/// A handle on a job that has ended, if its outcome is final.
+async fn recorded_handle(
+    runner: &Runner,
+    job_id: String,
+    options: &CallerOptions,
+) -> Result<Option<JobHandle>, StoreError> {
+    let record = match runner.records.whole_for_a_step(&job_id, &Scope::everything()).await {
+        Ok(Some(record)) => record,
+        Ok(None) => return Ok(None),
+        // Running the step again is safe. A commit names its key, so the key still lands at most
+        // one commit, just as on a runner that has no record of it.
+        Err(error @ StoreError::Damaged { .. }) => {
+            tracing::warn!(%error, "a repeated request becomes a new job");
+            return Ok(None);
+        }
+        Err(error) => return Err(error),
+    };
+    if record.outcome.is_none() || record.retryable {
+        return Ok(None);
+    }
+    let mut replay = None;
+    if options.wants_stream {
+        replay = Some(Replay::open(&record, &runner.artifacts).await);
+    }
+    Ok(Some(JobHandle::Recorded { job_id, outcome: record.outcome, replay }))
+}

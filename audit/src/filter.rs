@@ -89,8 +89,8 @@ impl Filter {
     /// A refused lookup has no port, and could have been for any.
     fn names(&self, host: &str, port: Option<u16>) -> bool {
         self.host.as_ref().is_none_or(|wanted| {
-            port.is_none_or(|port| wanted.has_port(port))
-                && Host::parse(host).is_ok_and(|host| wanted.names(&host))
+            port.is_none_or(|port| wanted.matches_port(port))
+                && Host::parse(host).is_ok_and(|host| wanted.matches_host(&host))
         })
     }
 }

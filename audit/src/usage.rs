@@ -1,7 +1,7 @@
 //! What an entry says that a team needs.
 
 use sandstep_policy::EgressReason::{AddressNotListed, NotListed, PortNotListed};
-use sandstep_policy::review::{Seen, Usage};
+use sandstep_policy::review::{Usage, UsageOutcome};
 
 use crate::{Event, Kind};
 
@@ -12,18 +12,18 @@ impl Event {
         let (Some(team), Some(image)) = (&self.team, &self.image) else { return };
         // A period may hold a job's end and not its start.
         if self.event == Kind::Started || self.egress.is_some() {
-            usage.image(team, image, Seen::Used);
+            usage.image(team, image, UsageOutcome::Used);
         } else if with_refused && self.is_image_refusal() {
-            usage.image(team, image, Seen::Refused);
+            usage.image(team, image, UsageOutcome::Refused);
         }
         let Some(egress) = &self.egress else { return };
         for row in &egress.reached {
-            usage.host(team, &row.host, Some(row.port), Seen::Used);
+            usage.host(team, &row.host, Some(row.port), UsageOutcome::Used);
         }
         let unlisted = [NotListed, PortNotListed, AddressNotListed].map(|reason| reason.code());
         for row in &egress.refused {
             if with_refused && unlisted.contains(&&*row.reason) {
-                usage.host(team, &row.host, row.port, Seen::Refused);
+                usage.host(team, &row.host, row.port, UsageOutcome::Refused);
             }
         }
     }

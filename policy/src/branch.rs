@@ -1,11 +1,17 @@
-//! A branch name that git accepts and that no program can take for an option.
+//! A branch name that git accepts, and that no program can mistake for an option.
+//!
+//! A caller chooses the name, so it is hostile. It is parsed once, and the same [`Branch`] is
+//! checked against `push_branches` and given to git.
 
 use std::fmt;
 
-use crate::error::excerpt;
+use crate::quote::excerpt;
 
-/// Git keeps a ref in a file named after it, and adds `.lock` while it writes.
+/// Git keeps a ref in a file named after it, and adds `.lock` to that name while it writes. A file's
+/// name has at most 255 bytes.
 const MAX_BYTES: usize = 250;
+const FORBIDDEN_CHARACTERS: &str = " ~^:?*[\\";
+const FORBIDDEN_SEQUENCES: [&str; 4] = ["..", "@{", "//", "/."];
 
 /// A valid branch name, without `refs/heads/`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,10 +51,8 @@ impl Branch {
     /// Applies the rules of `git check-ref-format --branch`. It also refuses `@`, and a name
     /// under `refs/`, which git would read as another ref than the one the policy checked.
     pub fn parse(name: &str) -> Result<Self, BranchError> {
-        match fault(name) {
-            None => Ok(Self(name.to_owned())),
-            Some(cause) => Err(BranchError { name: excerpt(name), cause }),
-        }
+        check(name).map_err(|cause| BranchError { name: excerpt(name), cause })?;
+        Ok(Self(name.to_owned()))
     }
 
     /// The name as given.
@@ -57,27 +61,39 @@ impl Branch {
     }
 }
 
-fn fault(name: &str) -> Option<Cause> {
+fn check(name: &str) -> Result<(), Cause> {
     if name.is_empty() {
-        Some(Cause::Empty)
-    } else if name.len() > MAX_BYTES {
-        Some(Cause::TooLong)
-    } else if name == "HEAD" || name == "@" {
-        Some(Cause::Reserved)
-    } else if name.starts_with("refs/") {
-        Some(Cause::FullRef)
-    } else if let Some(c) = name.chars().find(|c| c.is_ascii_control() || " ~^:?*[\\".contains(*c))
-    {
-        Some(Cause::Character(c))
-    } else if let Some(text) = ["..", "@{", "//", "/."].into_iter().find(|s| name.contains(s)) {
-        Some(Cause::Sequence(text))
-    } else if let Some(c) = ['-', '/', '.'].into_iter().find(|c| name.starts_with(*c)) {
-        Some(Cause::Start(c))
-    } else if let Some(c) = ['/', '.'].into_iter().find(|c| name.ends_with(*c)) {
-        Some(Cause::End(c))
-    } else {
-        name.split('/').any(|part| part.ends_with(".lock")).then_some(Cause::Lock)
+        return Err(Cause::Empty);
     }
+    if name.len() > MAX_BYTES {
+        return Err(Cause::TooLong);
+    }
+    if name == "HEAD" || name == "@" {
+        return Err(Cause::Reserved);
+    }
+    if name.starts_with("refs/") {
+        return Err(Cause::FullRef);
+    }
+    for character in name.chars() {
+        if character.is_ascii_control() || FORBIDDEN_CHARACTERS.contains(character) {
+            return Err(Cause::Character(character));
+        }
+    }
+    for sequence in FORBIDDEN_SEQUENCES {
+        if name.contains(sequence) {
+            return Err(Cause::Sequence(sequence));
+        }
+    }
+    if let Some(first @ ('-' | '/' | '.')) = name.chars().next() {
+        return Err(Cause::Start(first));
+    }
+    if let Some(last @ ('/' | '.')) = name.chars().next_back() {
+        return Err(Cause::End(last));
+    }
+    if name.split('/').any(|part| part.ends_with(".lock")) {
+        return Err(Cause::Lock);
+    }
+    Ok(())
 }
 
 impl fmt::Display for Branch {

@@ -1,9 +1,11 @@
-//! The names of dependency caches, and the permit to use one.
+//! The name of a dependency cache, and the permit to use one.
+//!
+//! A caller chooses the name, so it is parsed here before the runner stores anything under it.
 
 use std::fmt;
 
-use crate::error::excerpt;
-use crate::source::parse_name;
+use crate::name::is_valid_name;
+use crate::quote::excerpt;
 
 /// A cache's name, in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,16 +23,14 @@ pub struct CacheNameError(String);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AllowedCache(pub(crate) CacheName);
 
-/// A step asked for a cache, and its team may keep none.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("team {0:?} may keep no cache; leave \"cache\" out, or give the team caches = true")]
-pub struct CacheRefusal(pub(crate) String);
-
 impl CacheName {
     /// Reads a name. Letter case and spaces around it make no difference.
     pub fn parse(text: &str) -> Result<Self, CacheNameError> {
-        let name = parse_name(&text.trim().to_ascii_lowercase());
-        name.map(Self).map_err(|_| CacheNameError(excerpt(text)))
+        let name = text.trim().to_ascii_lowercase();
+        if !is_valid_name(&name) {
+            return Err(CacheNameError(excerpt(text)));
+        }
+        Ok(Self(name))
     }
 
     /// The name as text.
@@ -46,7 +46,7 @@ impl fmt::Display for CacheName {
 }
 
 impl AllowedCache {
-    /// Its name.
+    /// The cache's name.
     pub fn name(&self) -> &CacheName {
         &self.0
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::error::{PolicyError, Problem, excerpt};
+use crate::error::{PolicyError, Problem};
+use crate::quote::excerpt;
 use crate::remote::{Remote, RemoteError, Transport, server_of};
 use crate::source::{Source, Text, parse_name};
 use crate::{Branch, Endpoint, Network, Proxy};
@@ -106,15 +107,15 @@ impl Connection {
         name: &str,
         table: &ConnectionTable,
     ) -> Result<Self, PolicyError> {
-        let remote = source.value(&table.url, |url| Remote::parse(url, source.base_dir))?;
+        let remote = source.parse(&table.url, |url| Remote::parse(url, source.base_dir))?;
         table.check_keys_fit(source, &remote)?;
         Ok(Self {
             name: name.to_owned(),
-            team: source.value(&table.team, parse_name)?,
-            base_branch: source.optional(&table.base_branch, Branch::parse)?,
+            team: source.parse(&table.team, parse_name)?,
+            base_branch: source.parse_optional(&table.base_branch, Branch::parse)?,
             credentials: table.credentials(source, &remote)?,
             ca_file: table.ca_file.as_ref().map(|file| source.path(file)).transpose()?,
-            author: source.optional(&table.author, Author::parse)?.unwrap_or_default(),
+            author: source.parse_optional(&table.author, Author::parse)?.unwrap_or_default(),
             url: remote.url,
             network: Network::default(),
         })
@@ -129,7 +130,7 @@ impl Connection {
     pub fn proxy(&self) -> Option<&Arc<Proxy>> {
         let proxy = self.network.proxy.as_ref().filter(|_| !self.url.starts_with('/'))?;
         // What is not understood is not known to be exempt.
-        let direct = self.server().and_then(|at| proxy.direct(&at.host, Some(at.port)));
+        let direct = self.server().and_then(|at| proxy.bypass_reason(&at.host, Some(at.port)));
         direct.is_none().then_some(proxy)
     }
 }
@@ -163,7 +164,7 @@ impl ConnectionTable {
 
     fn credentials(&self, source: &Source, remote: &Remote) -> Result<Credentials, PolicyError> {
         if let Some(file) = &self.token_file {
-            let username = source.optional(&self.token_username, parse_username)?;
+            let username = source.parse_optional(&self.token_username, parse_username)?;
             let username = username.or_else(|| remote.user.clone());
             return Ok(Credentials::Token {
                 username: username.unwrap_or_else(|| DEFAULT_TOKEN_USERNAME.into()),

@@ -1,18 +1,25 @@
-//! What can be wrong with a policy, and how messages quote what they were given.
+//! What can be wrong with a policy file.
+//!
+//! The runner prints these errors at start-up and returns them from a reload. Refusals of a request
+//! are not here: they are beside the decisions that make them.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::{
-    BranchError, EgressError, ImageError, MemoryError, PatternError, ProxyError, QUOTED_CHARS,
-    ReadError, RemoteError, quote, quote_both_ends, quote_path,
-};
+use crate::branch::BranchError;
+use crate::egress::EgressError;
+use crate::image::ImageError;
+use crate::network::ProxyError;
+use crate::patterns::PatternError;
+use crate::quote::{quote, quote_both_ends, quote_path};
+use crate::remote::RemoteError;
+use crate::size::MemoryError;
+use crate::text_file::ReadError;
 
-/// Room for the TOML library's list of the keys that a table may have.
-const TOML_MESSAGE_CHARS: usize = 700;
-const LISTED_ITEMS: usize = 20;
+/// This leaves room for the TOML library's list of the keys that a table may have.
+const MAX_TOML_MESSAGE_CHARS: usize = 700;
 
-/// A policy that cannot be used, with the place of its first fault.
+/// A policy that cannot be used, with the file and line of its first fault.
 #[derive(Debug)]
 pub struct PolicyError {
     file: Option<PathBuf>,
@@ -30,7 +37,7 @@ impl PolicyError {
         self.line
     }
 
-    /// The fault, without its place.
+    /// The fault, without its file and line.
     pub fn problem(&self) -> &Problem {
         &self.problem
     }
@@ -58,7 +65,7 @@ pub enum Problem {
     #[error(transparent)]
     Read(#[from] ReadError),
     /// Bad TOML, an unknown or missing key, or a value of the wrong type.
-    #[error("{}", quote_both_ends(.0, TOML_MESSAGE_CHARS))]
+    #[error("{}", quote_both_ends(.0, MAX_TOML_MESSAGE_CHARS))]
     Toml(String),
     /// There is no `version`.
     #[error("it has no version; start the file with `version = 1`")]
@@ -80,7 +87,7 @@ pub enum Problem {
     TeamCase {
         /// The connection's spelling.
         written: String,
-        /// The other one.
+        /// The spelling of the other team.
         known: String,
     },
     /// A bad image name.
@@ -119,7 +126,7 @@ pub enum Problem {
     /// A bad `token_username`.
     #[error("token_username must not be empty or contain a colon")]
     Username,
-    /// A key that makes no sense without something else.
+    /// A key that would be ignored, because it needs another key or another kind of `url`.
     #[error("{key} needs {needs}")]
     Needs {
         /// The key that was given.
@@ -146,37 +153,7 @@ pub enum Problem {
     Limit {
         /// The value as written.
         value: String,
-        /// Its form and range.
+        /// The form and range of a valid value.
         expected: String,
     },
-}
-
-/// A request named a connection that the policy does not have. The others are not listed,
-/// since they may belong to other teams.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("connection {0:?} is not in the policy; use the NAME of a [connections.NAME] table")]
-pub struct UnknownConnection(pub(crate) String);
-
-/// The start of a text, for an error to keep. The error prints it with `{:?}`, which escapes it.
-pub(crate) fn excerpt(text: &str) -> String {
-    let mut printed_length = 0;
-    let first_past_the_limit = text.char_indices().find(|(_, character)| {
-        printed_length += character.escape_debug().len();
-        printed_length > QUOTED_CHARS
-    });
-    match first_past_the_limit {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
-}
-
-/// The first few of these items, for a message.
-pub fn quote_list(items: &[String]) -> String {
-    let listed: Vec<_> =
-        items.iter().take(LISTED_ITEMS).map(|item| quote(item).to_string()).collect();
-    match items.len() {
-        0 => "none".to_owned(),
-        1..=LISTED_ITEMS => listed.join(", "),
-        all => format!("{} and {} more", listed.join(", "), all - LISTED_ITEMS),
-    }
 }

@@ -1,63 +1,95 @@
-//! The policy file, and pure decisions on images, hosts, paths and limits.
+//! The policy file, and the decisions that follow from it.
 //!
-//! Text is parsed once, into [`Branch`], [`ImageRef`], [`MemoryLimit`] or a whole [`Policy`].
-//! A [`Team`] then answers each question with a permit or a typed refusal. Apart from
-//! loading a policy, [`read_secret`] and [`review::file_risks`], nothing here does any I/O.
+//! The operator writes the policy, and it is trusted. What it is asked about is not: callers choose
+//! images, branches and limits, and steps choose hosts and paths. Such text is parsed once, into an
+//! [`ImageRef`], a [`Branch`], a [`Host`] or a [`MemoryLimit`]. A [`Team`] then answers each
+//! question with a permit or a typed refusal. This crate only decides; other crates enforce.
+//!
+//! # What decides at run time
+//!
+//! To audit enforcement, read these in order.
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | `policy` | Which connection and team a request gets |
+//! | `team/decisions` | Callers, secrets, caches, memory, branches and paths |
+//! | `image/` | Which images a team may run |
+//! | `egress/` | Which hosts and addresses a step may reach |
+//! | `network/` | Which of those go through the runner's proxy |
+//! | `connection`, `remote`, `branch`, `patterns` | Where commits go, and what a pattern matches |
+//! | `secret`, `secret_matcher` | How a secret is read, and found in logs, commits and caches |
+//!
+//! The other modules read the file and report its faults, or make untrusted text safe to print
+//! ([`quote()`], [`shell_word()`]).
+//!
+//! # What does not
+//!
+//! [`review`] serves only the `sandstep policy` commands. No decision depends on it, so an audit of
+//! enforcement can leave it out.
+//!
+//! The only I/O in this crate is reading files: the policy, a secret, and those that
+//! [`review::file_risks`] inspects.
 
 #![forbid(unsafe_code)]
 
-mod access;
 mod branch;
 mod cache;
 mod connection;
 mod egress;
-mod env;
 mod error;
 mod image;
-mod image_rules;
 mod limits;
+mod name;
 mod network;
 mod patterns;
 mod policy;
 mod pool;
+mod quantity;
 mod quote;
 mod remote;
 mod retention;
 pub mod review;
+mod scope;
 mod secret;
 mod secret_matcher;
 mod shell_word;
 mod size;
 mod source;
 mod team;
+mod text_file;
 mod toml_error;
 mod wording;
 
-pub use access::{CallerRefusal, Callers, SecretRefusal};
 pub use branch::{Branch, BranchError};
-pub use cache::{AllowedCache, CacheName, CacheNameError, CacheRefusal};
+pub use cache::{AllowedCache, CacheName, CacheNameError};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
-    AddressRange, Dial, EgressEntry, EgressError, EgressMode, EgressPermit, EgressReason,
-    EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget, Host, HostName, ProxyGuard,
-    Tunnel, is_public,
+    AddressRange, AllowedAddress, AllowedTunnel, EgressEntry, EgressError, EgressMode,
+    EgressPermit, EgressReason, EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget,
+    Endpoint, Host, HostName, ProxyGuard, is_public,
 };
-pub use error::{PolicyError, Problem, UnknownConnection, quote_list};
-pub use image::{ImageError, ImageRef};
-pub use image_rules::{AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageRefusal, ImageRule};
+pub use error::{PolicyError, Problem};
+pub use image::{
+    AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageError, ImageRef, ImageRefusal, ImageRule,
+};
 pub use limits::Limits;
-pub use network::{Direct, Endpoint, Network, Proxy, ProxyError, ProxySettings};
+pub use network::{BypassReason, Network, Proxy, ProxyError, ProxySettings};
 pub use patterns::PatternError;
-pub use policy::Policy;
+pub use policy::{Policy, UnknownConnection};
 pub use pool::{PoolRules, WarmShape};
-pub use quote::{QUOTED_CHARS, Quoted, is_unsafe_to_print, quote, quote_both_ends, quote_path};
+pub use quote::{
+    MAX_QUOTED_CHARS, Quoted, is_unsafe_to_print, quote, quote_both_ends, quote_list, quote_path,
+};
 pub use remote::RemoteError;
 pub use retention::Retention;
-pub use secret::{SHORTEST_SECRET, Secret, SecretError, read_secret, read_step_secret};
+pub use secret::{MIN_SECRET_BYTES, Secret, SecretError, read_secret, read_step_secret};
 pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};
 pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
-pub use source::ReadError;
-pub use team::{MemoryRefusal, PathRefusal, PushRefusal, Rights, Team};
+pub use team::{
+    CacheRefusal, CallerRefusal, Callers, MemoryRefusal, PathRefusal, PushRefusal, Rights,
+    SecretRefusal, Team,
+};
+pub use text_file::ReadError;
 pub use toml_error::explain_toml_error;
 pub use wording::Wording;

@@ -1,50 +1,50 @@
-//! The runner-wide limits, with their defaults and ranges.
+//! The `[limits]` table: the runner-wide limits, with their defaults and ranges.
+//!
+//! This module only reads them. Each is enforced where the thing that it bounds is made.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
-use toml::{Spanned, Value};
 
-use crate::error::{PolicyError, Problem, excerpt};
-use crate::size::{GIB, KIB, MIB, TIB, format_size, parse_size};
+use crate::error::PolicyError;
+use crate::quantity::{DAY, Quantity, read_count, read_duration, read_size};
+use crate::size::{GIB, KIB, MAX_SIZE, MIB, TIB};
 use crate::source::Source;
 
 /// Bounds on what a step or a caller can make the runner hold or wait for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// A request's body.
+    /// The size of a request's body.
     pub request_bytes: u64,
-    /// A step's JSON result.
+    /// The size of a step's JSON result.
     pub result_bytes: u64,
-    /// All ndjson events of a step together.
+    /// The size of all ndjson events of a step together.
     pub ndjson_bytes: u64,
-    /// What is stored of one output stream.
+    /// How much is stored of one output stream.
     pub log_bytes: u64,
-    /// The changed files of one commit together.
+    /// The size of the changed files of one commit together.
     pub commit_bytes: u64,
-    /// A step's workspace on disk, its checkout included.
+    /// The size of a step's workspace on disk, its checkout included.
     pub workspace_bytes: u64,
-    /// All git mirrors on disk together.
+    /// The size of all git mirrors on disk together.
     pub mirrors_bytes: u64,
-    /// One dependency cache on disk.
+    /// The size of one dependency cache on disk.
     pub cache_bytes: u64,
-    /// All dependency caches on disk together.
+    /// The size of all dependency caches on disk together.
     pub all_caches_bytes: u64,
-    /// The ndjson events of a step.
+    /// The number of ndjson events of a step.
     pub ndjson_lines: u64,
-    /// The changed files of one commit.
+    /// The number of changed files in one commit.
     pub commit_files: u64,
-    /// The processes and threads of a step.
+    /// The number of processes and threads of a step.
     pub pids: u64,
-    /// Jobs that run at once; `None` leaves it to the host's cores and memory.
+    /// The number of jobs that run at once. With `None`, the host's cores and memory decide.
     pub running_jobs: Option<usize>,
-    /// Jobs that wait for their turn.
+    /// The number of jobs that may wait in the queue.
     pub waiting_jobs: usize,
-    /// Getting one checkout, and landing one commit.
+    /// The time allowed for getting one checkout, and again for pushing one commit.
     pub git_timeout: Duration,
-    /// One image pull.
+    /// The time allowed for pulling one image.
     pub pull_timeout: Duration,
 }
 
@@ -71,111 +71,63 @@ impl Default for Limits {
     }
 }
 
-pub(crate) type Setting = Option<Spanned<Value>>;
-
 /// The `[limits]` table, as written.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of limits")]
 pub(crate) struct LimitsTable {
-    request_bytes: Setting,
-    result_bytes: Setting,
-    ndjson_bytes: Setting,
-    log_bytes: Setting,
-    commit_bytes: Setting,
-    workspace_bytes: Setting,
-    mirrors_bytes: Setting,
-    cache_bytes: Setting,
-    all_caches_bytes: Setting,
-    ndjson_lines: Setting,
-    commit_files: Setting,
-    pids: Setting,
-    running_jobs: Setting,
-    waiting_jobs: Setting,
-    git_timeout: Setting,
-    pull_timeout: Setting,
+    request_bytes: Quantity,
+    result_bytes: Quantity,
+    ndjson_bytes: Quantity,
+    log_bytes: Quantity,
+    commit_bytes: Quantity,
+    workspace_bytes: Quantity,
+    mirrors_bytes: Quantity,
+    cache_bytes: Quantity,
+    all_caches_bytes: Quantity,
+    ndjson_lines: Quantity,
+    commit_files: Quantity,
+    pids: Quantity,
+    running_jobs: Quantity,
+    waiting_jobs: Quantity,
+    git_timeout: Quantity,
+    pull_timeout: Quantity,
 }
 
 impl Limits {
     pub(crate) fn read(source: &Source, table: &LimitsTable) -> Result<Self, PolicyError> {
-        let default = Self::default();
-        let size = |setting, range| Unit::Bytes.read(source, setting, range);
-        let count = |setting, range| Unit::Count.read(source, setting, range);
-        let jobs = |setting, range| Ok(count(setting, range)?.map(|jobs| jobs as usize));
-        let time = |setting| {
-            Ok(Unit::Millis.read(source, setting, 1000..=86_400_000)?.map(Duration::from_millis))
+        let size = |quantity, range, default| -> Result<u64, PolicyError> {
+            Ok(read_size(source, quantity, range)?.unwrap_or(default))
         };
+        let count = |quantity, range, default| -> Result<u64, PolicyError> {
+            Ok(read_count(source, quantity, range)?.unwrap_or(default))
+        };
+        let timeout = |quantity, default| -> Result<Duration, PolicyError> {
+            Ok(read_duration(source, quantity, DAY)?.unwrap_or(default))
+        };
+        let default = Self::default();
         Ok(Self {
-            request_bytes: size(&table.request_bytes, KIB..=GIB)?.unwrap_or(default.request_bytes),
-            result_bytes: size(&table.result_bytes, KIB..=GIB)?.unwrap_or(default.result_bytes),
-            ndjson_bytes: size(&table.ndjson_bytes, KIB..=GIB)?.unwrap_or(default.ndjson_bytes),
-            log_bytes: size(&table.log_bytes, KIB..=GIB)?.unwrap_or(default.log_bytes),
-            commit_bytes: size(&table.commit_bytes, KIB..=TIB)?.unwrap_or(default.commit_bytes),
-            workspace_bytes: size(&table.workspace_bytes, MIB..=1024 * TIB)?
-                .unwrap_or(default.workspace_bytes),
-            mirrors_bytes: size(&table.mirrors_bytes, MIB..=1024 * TIB)?
-                .unwrap_or(default.mirrors_bytes),
-            cache_bytes: size(&table.cache_bytes, MIB..=1024 * TIB)?.unwrap_or(default.cache_bytes),
-            all_caches_bytes: size(&table.all_caches_bytes, MIB..=1024 * TIB)?
-                .unwrap_or(default.all_caches_bytes),
-            ndjson_lines: count(&table.ndjson_lines, 1..=10_000_000)?
-                .unwrap_or(default.ndjson_lines),
-            commit_files: count(&table.commit_files, 1..=10_000_000)?
-                .unwrap_or(default.commit_files),
-            pids: count(&table.pids, 16..=1_000_000)?.unwrap_or(default.pids),
-            running_jobs: jobs(&table.running_jobs, 1..=10_000)?,
-            waiting_jobs: jobs(&table.waiting_jobs, 0..=1_000_000)?.unwrap_or(default.waiting_jobs),
-            git_timeout: time(&table.git_timeout)?.unwrap_or(default.git_timeout),
-            pull_timeout: time(&table.pull_timeout)?.unwrap_or(default.pull_timeout),
+            request_bytes: size(&table.request_bytes, KIB..=GIB, default.request_bytes)?,
+            result_bytes: size(&table.result_bytes, KIB..=GIB, default.result_bytes)?,
+            ndjson_bytes: size(&table.ndjson_bytes, KIB..=GIB, default.ndjson_bytes)?,
+            log_bytes: size(&table.log_bytes, KIB..=GIB, default.log_bytes)?,
+            commit_bytes: size(&table.commit_bytes, KIB..=TIB, default.commit_bytes)?,
+            workspace_bytes: size(&table.workspace_bytes, MIB..=MAX_SIZE, default.workspace_bytes)?,
+            mirrors_bytes: size(&table.mirrors_bytes, MIB..=MAX_SIZE, default.mirrors_bytes)?,
+            cache_bytes: size(&table.cache_bytes, MIB..=MAX_SIZE, default.cache_bytes)?,
+            all_caches_bytes: size(
+                &table.all_caches_bytes,
+                MIB..=MAX_SIZE,
+                default.all_caches_bytes,
+            )?,
+            ndjson_lines: count(&table.ndjson_lines, 1..=10_000_000, default.ndjson_lines)?,
+            commit_files: count(&table.commit_files, 1..=10_000_000, default.commit_files)?,
+            pids: count(&table.pids, 16..=1_000_000, default.pids)?,
+            running_jobs: read_count(source, &table.running_jobs, 1..=10_000)?
+                .map(|jobs| jobs as usize),
+            waiting_jobs: read_count(source, &table.waiting_jobs, 0..=1_000_000)?
+                .map_or(default.waiting_jobs, |jobs| jobs as usize),
+            git_timeout: timeout(&table.git_timeout, default.git_timeout)?,
+            pull_timeout: timeout(&table.pull_timeout, default.pull_timeout)?,
         })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Unit {
-    Bytes,
-    Count,
-    Millis,
-}
-
-impl Unit {
-    pub(crate) fn read(
-        self,
-        source: &Source,
-        setting: &Setting,
-        range: RangeInclusive<u64>,
-    ) -> Result<Option<u64>, PolicyError> {
-        let Some(setting) = setting else { return Ok(None) };
-        match self.amount(setting.get_ref()) {
-            Some(amount) if range.contains(&amount) => Ok(Some(amount)),
-            _ => {
-                let (value, expected) = (excerpt(&setting.get_ref().to_string()), self.hint(range));
-                Err(source.error(setting, Problem::Limit { value, expected }))
-            }
-        }
-    }
-
-    fn amount(self, value: &Value) -> Option<u64> {
-        match (self, value) {
-            (Self::Bytes | Self::Count, Value::Integer(number)) => u64::try_from(*number).ok(),
-            (Self::Bytes, Value::String(text)) => parse_size(text).ok(),
-            (Self::Millis, Value::String(text)) => {
-                let span: Span = text.trim().to_ascii_lowercase().parse().ok()?;
-                let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-                u64::try_from(duration.as_millis()).ok()
-            }
-            _ => None,
-        }
-    }
-
-    fn hint(self, range: RangeInclusive<u64>) -> String {
-        let (low, high) = range.into_inner();
-        match self {
-            Self::Bytes => format!("a size from {:?} to {:?}", format_size(low), format_size(high)),
-            Self::Count => format!("a whole number from {low} to {high}"),
-            Self::Millis => {
-                let [low, high] = [low, high].map(Duration::from_millis);
-                format!("a duration from \"{}s\" to \"{}h\"", low.as_secs(), high.as_secs() / 3600)
-            }
-        }
     }
 }

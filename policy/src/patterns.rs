@@ -1,13 +1,14 @@
-//! Globs over repository paths and branch names.
+//! The globs of `protected_paths` and `push_branches`.
+//!
+//! The operator writes the patterns. A step chooses the paths that they are matched against, so a
+//! path is taken as bytes and need not be UTF-8.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use globset::{GlobBuilder, GlobSet};
 
-use crate::error::excerpt;
-
-const GLOB_CHARACTERS: [char; 5] = ['*', '?', '[', '{', '\\'];
+use crate::quote::excerpt;
 
 /// Why a text is not a pattern. A pattern that could never match is an error, because in
 /// `protected_paths` it would leave open what its author believes closed.
@@ -32,6 +33,12 @@ enum Cause {
     Glob(globset::ErrorKind),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Case {
+    Sensitive,
+    Insensitive,
+}
+
 /// One entry of `protected_paths` or `push_branches`.
 #[derive(Debug)]
 pub(crate) struct Pattern {
@@ -40,65 +47,97 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// A path pattern, read as `.gitignore` would: with no slash it applies at any depth, and it
-    /// covers all that is below a match. Case is ignored, as it is in checkouts on macOS and Windows.
+    /// Reads a path pattern as `.gitignore` would: with no slash it applies at any depth, and it
+    /// covers everything below a match. Case is ignored, as in checkouts on macOS and Windows.
     pub(crate) fn path(text: &str) -> Result<Self, PatternError> {
-        let (body, rooted) = Self::rooted(text);
+        let error = |cause| PatternError { pattern: excerpt(text), cause };
+        check_special_characters(text).map_err(error)?;
+        check_components(without_outer_slashes(text)).map_err(error)?;
+
+        let glob = glob_from_root(text);
         // A link in place of a parent directory would redirect every protected path below it.
-        let parents = rooted.match_indices('/').map(|(end, _)| &rooted[..end]);
-        let mut globs: Vec<String> =
-            parents.filter(|parent| !parent.contains(GLOB_CHARACTERS)).map(Into::into).collect();
-        globs.extend([format!("{rooted}/**"), rooted]);
-        Self::build(text, body, &globs, true)
+        let mut globs: Vec<String> = literal_parents(&glob).map(str::to_owned).collect();
+        globs.push(format!("{glob}/**"));
+        globs.push(glob);
+        let globs = compile(&globs, Case::Insensitive).map_err(error)?;
+        Ok(Self { written: text.to_owned(), globs })
     }
 
-    /// A path pattern without its outer slashes, and as a glob from the repository's root.
-    pub(crate) fn rooted(text: &str) -> (&str, String) {
-        let whole = text.strip_suffix('/').unwrap_or(text);
-        let body = whole.strip_prefix("./").or(whole.strip_prefix('/')).unwrap_or(whole);
-        (body, if whole.contains('/') { body.to_owned() } else { format!("**/{body}") })
-    }
-
-    /// A pattern for a whole branch name, in which case counts.
+    /// Reads a pattern that must match a whole branch name, in the same case.
     pub(crate) fn branch(text: &str) -> Result<Self, PatternError> {
+        let error = |cause| PatternError { pattern: excerpt(text), cause };
         if text.starts_with("refs/") {
-            return Err(PatternError { pattern: excerpt(text), cause: Cause::FullRef });
+            return Err(error(Cause::FullRef));
         }
-        Self::build(text, text, &[text.to_owned()], false)
+        check_special_characters(text).map_err(error)?;
+        check_components(text).map_err(error)?;
+        let globs = compile(&[text.to_owned()], Case::Sensitive).map_err(error)?;
+        Ok(Self { written: text.to_owned(), globs })
     }
 
-    fn build(
-        written: &str,
-        body: &str,
-        globs: &[String],
-        any_case: bool,
-    ) -> Result<Self, PatternError> {
-        let error = |cause| PatternError { pattern: excerpt(written), cause };
-        if written.starts_with('!') {
-            return Err(error(Cause::Negation));
-        }
-        if written.contains('\\') {
-            return Err(error(Cause::Backslash));
-        }
-        if body.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            return Err(error(Cause::Part));
-        }
-        let globs = globs
-            .iter()
-            .map(|glob| {
-                GlobBuilder::new(glob).literal_separator(true).case_insensitive(any_case).build()
-            })
-            .collect::<Result<Vec<_>, _>>()
-            .and_then(GlobSet::new)
-            .map_err(|source| error(Cause::Glob(source.kind().clone())))?;
-        Ok(Self { written: written.to_owned(), globs })
+    pub(crate) fn matches(&self, path_or_branch: &[u8]) -> bool {
+        self.globs.is_match(OsStr::from_bytes(path_or_branch))
     }
 
-    pub(crate) fn matches(&self, subject: &[u8]) -> bool {
-        self.globs.is_match(OsStr::from_bytes(subject))
+    /// The pattern as the policy spells it.
+    pub(crate) fn written(&self) -> &str {
+        &self.written
     }
+}
 
-    pub(crate) fn written(&self) -> String {
-        self.written.clone()
+pub(crate) fn written_forms(patterns: &[Pattern]) -> Vec<String> {
+    patterns.iter().map(|pattern| pattern.written.clone()).collect()
+}
+
+/// Turns a path pattern into a glob that is matched from the repository's root.
+pub(crate) fn glob_from_root(pattern: &str) -> String {
+    let is_anchored = pattern.strip_suffix('/').unwrap_or(pattern).contains('/');
+    let glob = without_outer_slashes(pattern);
+    if is_anchored { glob.to_owned() } else { format!("**/{glob}") }
+}
+
+/// The parent directories that a glob names with no wildcard: `a` and `a/b` for `a/b/*/c`.
+pub(crate) fn literal_parents(glob: &str) -> impl Iterator<Item = &str> {
+    let parents = glob.match_indices('/').map(|(end, _)| &glob[..end]);
+    parents.filter(|parent| is_literal(parent))
+}
+
+pub(crate) fn is_literal(glob: &str) -> bool {
+    !glob.contains(['*', '?', '[', '{'])
+}
+
+/// Drops one `/` from the end, and one `./` or `/` from the start.
+fn without_outer_slashes(pattern: &str) -> &str {
+    let pattern = pattern.strip_suffix('/').unwrap_or(pattern);
+    pattern.strip_prefix("./").or(pattern.strip_prefix('/')).unwrap_or(pattern)
+}
+
+fn check_special_characters(pattern: &str) -> Result<(), Cause> {
+    if pattern.starts_with('!') {
+        return Err(Cause::Negation);
     }
+    if pattern.contains('\\') {
+        return Err(Cause::Backslash);
+    }
+    Ok(())
+}
+
+fn check_components(pattern: &str) -> Result<(), Cause> {
+    if pattern.split('/').any(|component| matches!(component, "" | "." | "..")) {
+        return Err(Cause::Part);
+    }
+    Ok(())
+}
+
+fn compile(globs: &[String], case: Case) -> Result<GlobSet, Cause> {
+    let invalid = |error: globset::Error| Cause::Glob(error.kind().clone());
+    let mut parsed = Vec::new();
+    for glob in globs {
+        let mut builder = GlobBuilder::new(glob);
+        // A single `*` or `?` does not match a slash.
+        builder.literal_separator(true);
+        builder.case_insensitive(case == Case::Insensitive);
+        parsed.push(builder.build().map_err(invalid)?);
+    }
+    GlobSet::new(parsed).map_err(invalid)
 }

@@ -1,4 +1,7 @@
-//! The whole policy file.
+//! Loads the whole policy file, and looks up a request's connection and team.
+//!
+//! The runner loads a [`Policy`] at start-up and at each reload. The whole file is checked then,
+//! and its first fault refuses it, so a policy is never half in force. A loaded policy is immutable.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,26 +12,30 @@ use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 use toml::{Spanned, Value};
 
-use crate::connection::ConnectionTable;
-use crate::error::{PolicyError, Problem, UnknownConnection, excerpt};
-use crate::image_rules::Pins;
-use crate::limits::LimitsTable;
-use crate::network::NetworkTable;
-use crate::pool::PoolTable;
-use crate::retention::RetentionTable;
-use crate::review::Scope;
+use crate::connection::{Connection, ConnectionTable};
+use crate::error::{PolicyError, Problem};
+use crate::image::{ImageRef, Pins};
+use crate::limits::{Limits, LimitsTable};
+use crate::network::{Network, NetworkTable};
+use crate::pool::{PoolRules, PoolTable};
+use crate::quote::excerpt;
+use crate::retention::{Retention, RetentionTable};
+use crate::scope::Scope;
 use crate::size::MIB;
-use crate::source::{Source, Text, parse_name, read_text};
-use crate::team::TeamTable;
-use crate::{Connection, ImageRef, Limits, Network, PoolRules, Retention, Team, Wording};
+use crate::source::{Source, Text, parse_name};
+use crate::team::{Team, TeamTable};
+use crate::text_file::read_text;
+use crate::wording::Wording;
 
 const MAX_FILE_BYTES: u64 = 4 * MIB;
 
+/// The one key that every release of the format has.
 #[derive(Deserialize)]
 struct Header {
     version: Option<Spanned<Value>>,
 }
 
+/// The policy file, as written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Document {
@@ -48,18 +55,30 @@ struct Document {
 #[derive(Debug)]
 pub struct Policy {
     hash: String,
-    /// Kept so that two policies can be compared key by key.
+    /// The file's text, kept so that two policies can be compared key by key.
     pub(crate) text: String,
     wording: Wording,
     teams: BTreeMap<String, Arc<Team>>,
-    /// The teams that only a connection names.
-    pub(crate) undeclared: Vec<String>,
-    connections: BTreeMap<String, (Arc<Connection>, Arc<Team>)>,
+    /// The teams that a connection names, but that have no `[teams.NAME]` table.
+    pub(crate) undeclared_teams: Vec<String>,
+    connections: BTreeMap<String, TeamConnection>,
     network: Network,
     limits: Limits,
     pool: PoolRules,
     retention: Retention,
 }
+
+#[derive(Debug)]
+struct TeamConnection {
+    connection: Arc<Connection>,
+    team: Arc<Team>,
+}
+
+/// A request named a connection that the policy does not have. The message does not list the
+/// policy's connections, since they may belong to other teams.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("connection {0:?} is not in the policy; use the NAME of a [connections.NAME] table")]
+pub struct UnknownConnection(String);
 
 impl Policy {
     /// Reads a policy file of up to 4 MiB. Paths in it are relative to its directory.
@@ -67,11 +86,12 @@ impl Policy {
         Self::load_in_place_of(path, path)
     }
 
-    /// Reads another version of the policy at `place`. Paths in it are relative to that one.
-    pub fn load_in_place_of(path: &Path, place: &Path) -> Result<Self, PolicyError> {
+    /// Reads the file at `path` as if it were at `location`: paths in it are relative to the
+    /// directory of `location`. That lets an old copy of a policy be compared with the current one.
+    pub fn load_in_place_of(path: &Path, location: &Path) -> Result<Self, PolicyError> {
         let text = read_text(path, MAX_FILE_BYTES)
             .map_err(|error| PolicyError::new(Some(path), None, error.into()))?;
-        let base_dir = place.parent().unwrap_or(Path::new("."));
+        let base_dir = location.parent().unwrap_or(Path::new("."));
         Self::read(&Source { text: &text, file: Some(path), base_dir })
     }
 
@@ -81,60 +101,51 @@ impl Policy {
     }
 
     fn read(source: &Source) -> Result<Self, PolicyError> {
-        // The version comes first: a later format's keys are not mistakes.
+        // The version is checked first, so that the keys of a later format are not called mistakes.
         check_version(source)?;
         let document: Document = source.deserialize()?;
         let pins = Arc::new(read_pins(source, &document.pins)?);
-        let mut policy = Self {
+        let network = Network::read(source, &document.network)?;
+        let limits = Limits::read(source, &document.limits)?;
+        let retention = Retention::read(source, &document.retention)?;
+
+        let mut teams = BTreeMap::new();
+        for (key, table) in &document.teams {
+            let name = read_unique_name(source, key, &teams)?;
+            let team = table.read(source, &name, &pins, &network)?;
+            teams.insert(name, Arc::new(team));
+        }
+
+        let mut connections = BTreeMap::new();
+        let mut undeclared_teams = Vec::new();
+        for (key, table) in &document.connections {
+            let name = read_unique_name(source, key, &connections)?;
+            let mut connection = Connection::read(source, &name, table)?;
+            let team_name = &connection.team;
+            if !teams.contains_key(team_name) {
+                check_team_spelling(source, &table.team, team_name, &teams)?;
+                let team = TeamTable::default().read(source, team_name, &pins, &network)?;
+                teams.insert(team_name.clone(), Arc::new(team));
+                undeclared_teams.push(team_name.clone());
+            }
+            let team = Arc::clone(&teams[team_name]);
+            connection.network = team.network().clone();
+            connections.insert(name, TeamConnection { connection: Arc::new(connection), team });
+        }
+
+        let pool = PoolRules::read(source, &document.pool, &teams)?;
+        Ok(Self {
             hash: hex::encode(Sha256::digest(source.text)),
             text: source.text.to_owned(),
             wording: document.generated_by,
-            teams: BTreeMap::new(),
-            undeclared: Vec::new(),
-            connections: BTreeMap::new(),
-            network: Network::read(source, &document.network)?,
-            limits: Limits::read(source, &document.limits)?,
-            // Read again below, once there are teams for its entries to name.
-            pool: PoolRules::read(source, &PoolTable::default(), &BTreeMap::new())?,
-            retention: Retention::read(source, &document.retention)?,
-        };
-        for (key, table) in &document.teams {
-            let name = new_name(source, key, &policy.teams)?;
-            let team = Team::read(source, &name, table, &pins, &policy.network)?;
-            policy.teams.insert(name, Arc::new(team));
-        }
-        for (key, table) in &document.connections {
-            let name = new_name(source, key, &policy.connections)?;
-            let mut connection = Connection::read(source, &name, table)?;
-            let team = policy.team_or_default(source, &table.team, &pins)?;
-            connection.network = team.network().clone();
-            policy.connections.insert(name, (Arc::new(connection), team));
-        }
-        policy.pool = PoolRules::read(source, &document.pool, &policy.teams)?;
-        Ok(policy)
-    }
-
-    fn team_or_default(
-        &mut self,
-        source: &Source,
-        key: &Text,
-        pins: &Arc<Pins>,
-    ) -> Result<Arc<Team>, PolicyError> {
-        let name = source.value(key, parse_name)?;
-        match self.teams.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
-            Some((known, team)) if *known == name => Ok(Arc::clone(team)),
-            // Falling back to the defaults would shed the restrictions of the team that was meant.
-            Some((known, _)) => {
-                Err(source.error(key, Problem::TeamCase { written: name, known: known.clone() }))
-            }
-            None => {
-                let table = TeamTable::default();
-                let team = Arc::new(Team::read(source, &name, &table, pins, &self.network)?);
-                self.undeclared.push(name.clone());
-                self.teams.insert(name, Arc::clone(&team));
-                Ok(team)
-            }
-        }
+            teams,
+            undeclared_teams,
+            connections,
+            network,
+            limits,
+            pool,
+            retention,
+        })
     }
 
     /// The SHA-256 of the file, as `sha256sum` prints it.
@@ -142,7 +153,7 @@ impl Policy {
         &self.hash
     }
 
-    /// The terms in which its users should be given a remedy.
+    /// Whether messages should tell the user to change the policy file, or a flag.
     pub fn wording(&self) -> Wording {
         self.wording
     }
@@ -152,24 +163,15 @@ impl Policy {
         &self,
         name: &str,
     ) -> Result<(&Arc<Connection>, &Arc<Team>), UnknownConnection> {
-        let (connection, team) =
-            self.connections.get(name).ok_or_else(|| UnknownConnection(excerpt(name)))?;
-        Ok((connection, team))
+        match self.connections.get(name) {
+            Some(entry) => Ok((&entry.connection, &entry.team)),
+            None => Err(UnknownConnection(excerpt(name))),
+        }
     }
 
-    /// Every connection, by name.
+    /// Every connection, in the order of their names.
     pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
-        self.connections.values().map(|(connection, _)| connection)
-    }
-
-    /// Every team, by name, including those that only a connection names.
-    pub fn teams(&self) -> impl Iterator<Item = &Arc<Team>> {
-        self.teams.values()
-    }
-
-    /// Settings that are valid but may not be what was meant, a sentence each.
-    pub fn warnings(&self) -> Vec<String> {
-        self.teams().flat_map(|team| team.warnings()).collect()
+        self.connections.values().map(|entry| &entry.connection)
     }
 
     /// A team by its name.
@@ -177,23 +179,39 @@ impl Policy {
         self.teams.get(name)
     }
 
-    /// The `[network]` table. [`Team::network`] adds a team's own authorities to it.
+    /// Every team, in the order of their names. That includes those that only a connection names.
+    pub fn teams(&self) -> impl Iterator<Item = &Arc<Team>> {
+        self.teams.values()
+    }
+
+    /// One sentence for each setting that is valid but may not be what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        self.teams().flat_map(|team| team.warnings()).collect()
+    }
+
+    /// The `[network]` table. [`Team::network`] adds a team's own `ca_file` to it.
     pub fn network(&self) -> &Network {
         &self.network
     }
 
     /// Every `ca_file`, with the table that names it.
     pub fn ca_files(&self) -> impl Iterator<Item = (Scope, &Path)> {
-        let shared = &self.network.ca_files;
-        let of_teams = self.teams().flat_map(|team| {
-            let own = team.network().ca_files.iter().skip(shared.len());
-            own.map(|file| (Scope::Team(team.name().to_owned()), file))
-        });
-        let of_connections = self.connections().filter_map(|connection| {
-            Some((Scope::Connection(connection.name.clone()), connection.ca_file.as_ref()?))
-        });
-        let all = shared.iter().map(|file| (Scope::Table("network"), file));
-        all.chain(of_teams).chain(of_connections).map(|(scope, file)| (scope, file.as_path()))
+        let mut files = Vec::new();
+        for file in &self.network.ca_files {
+            files.push((Scope::Table("network"), file.as_path()));
+        }
+        for team in self.teams() {
+            // A team's list starts with the files of `[network]`.
+            for file in team.network().ca_files.iter().skip(self.network.ca_files.len()) {
+                files.push((Scope::Team(team.name().to_owned()), file.as_path()));
+            }
+        }
+        for connection in self.connections() {
+            if let Some(file) = &connection.ca_file {
+                files.push((Scope::Connection(connection.name.clone()), file.as_path()));
+            }
+        }
+        files.into_iter()
     }
 
     /// The sandboxes to start ahead of need.
@@ -213,37 +231,54 @@ impl Policy {
 }
 
 fn check_version(source: &Source) -> Result<(), PolicyError> {
-    match source.deserialize::<Header>()?.version {
-        None => Err(source.error_at(None, Problem::NoVersion)),
-        Some(version) if version.get_ref().as_integer() == Some(1) => Ok(()),
-        Some(quoted) if quoted.get_ref().as_str() == Some("1") => {
-            Err(source.error(&quoted, Problem::QuotedVersion))
-        }
-        Some(other) => {
-            Err(source.error(&other, Problem::Version(excerpt(&other.get_ref().to_string()))))
-        }
-    }
+    let header: Header = source.deserialize()?;
+    let Some(version) = header.version else {
+        return Err(source.error_at_offset(None, Problem::NoVersion));
+    };
+    let problem = match version.get_ref() {
+        Value::Integer(1) => return Ok(()),
+        Value::String(text) if text == "1" => Problem::QuotedVersion,
+        other => Problem::Version(excerpt(&other.to_string())),
+    };
+    Err(source.error(&version, problem))
 }
 
 fn read_pins(source: &Source, table: &BTreeMap<Text, Text>) -> Result<Pins, PolicyError> {
     let mut pins = Pins::new();
-    for (key, target) in table {
-        let image = source.value(key, ImageRef::parse)?;
-        if pins.insert(image.clone(), source.value(target, ImageRef::parse)?).is_some() {
+    for (key, value) in table {
+        let image = source.parse(key, ImageRef::parse)?;
+        let target = source.parse(value, ImageRef::parse)?;
+        if pins.contains_key(&image) {
             return Err(source.error(key, Problem::Repeated(image.to_string())));
         }
+        pins.insert(image, target);
     }
     Ok(pins)
 }
 
-fn new_name<T>(
+/// Reads the name of a team or a connection. It must differ from the others in more than case.
+fn read_unique_name<T>(
     source: &Source,
     key: &Text,
-    taken: &BTreeMap<String, T>,
+    others: &BTreeMap<String, T>,
 ) -> Result<String, PolicyError> {
-    let name = source.value(key, parse_name)?;
-    if taken.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+    let name = source.parse(key, parse_name)?;
+    if others.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
         return Err(source.error(key, Problem::Repeated(name)));
     }
     Ok(name)
+}
+
+/// Refuses an unknown team whose name differs from a known team's only in case. An unknown team
+/// gets the default settings, so the connection would lose the restrictions of the team meant.
+fn check_team_spelling(
+    source: &Source,
+    value: &Text,
+    name: &str,
+    teams: &BTreeMap<String, Arc<Team>>,
+) -> Result<(), PolicyError> {
+    let Some(known) = teams.keys().find(|known| known.eq_ignore_ascii_case(name)) else {
+        return Ok(());
+    };
+    Err(source.error(value, Problem::TeamCase { written: name.to_owned(), known: known.clone() }))
 }

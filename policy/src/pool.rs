@@ -1,4 +1,7 @@
-//! The `[pool]` table: sandboxes that are started ahead of need.
+//! The `[pool]` table: how many sandboxes the runner starts ahead of need, and of which shapes.
+//!
+//! A `[[pool.warm]]` entry passes the same checks as a request of its team. So the pool never
+//! starts an image, a memory limit or an egress that the team could not ask for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,22 +10,29 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::error::{PolicyError, Problem, excerpt};
-use crate::limits::{Setting, Unit};
-use crate::size::{MIB, TIB};
+use crate::error::{PolicyError, Problem};
+use crate::image::{AllowedImage, ImageRef};
+use crate::quantity::{DAY, Quantity, read_count, read_duration, read_size};
+use crate::quote::excerpt;
+use crate::size::{MIB, MemoryLimit, TIB};
 use crate::source::{Source, Text};
-use crate::{AllowedImage, ImageRef, MemoryLimit, Team};
+use crate::team::Team;
 
-/// What one waiting sandbox is charged against `memory`. Only init and Docker's shim run for it,
-/// so its cost does not depend on the image.
-const CHARGE: u64 = 8 * MIB;
+const DEFAULT_SIZE: u64 = 16;
+const MAX_SIZE: u64 = 1000;
+const DEFAULT_MEMORY: u64 = 256 * MIB;
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// How much of the pool's `memory` one waiting sandbox counts for. Only init and Docker's shim run
+/// for it, so its cost does not depend on the image.
+const MEMORY_PER_SANDBOX: u64 = 8 * MIB;
 
 /// How many sandboxes may wait, and which are wanted from the start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolRules {
-    /// Sandboxes of all shapes together, within both `size` and `memory`. 0 is no pool.
+    /// The most sandboxes that may wait, by both the `size` and `memory` keys. 0 turns the pool off.
     pub size: usize,
-    /// How long a learnt shape is kept after its last step.
+    /// How long the pool keeps a shape that steps have used, after the last such step.
     pub idle_timeout: Duration,
     /// Shapes to keep whether they are used or not.
     pub warm: Vec<WarmShape>,
@@ -31,11 +41,11 @@ pub struct PoolRules {
 /// One `[[pool.warm]]` entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WarmShape {
-    /// What runs.
+    /// The image of the sandboxes.
     pub image: AllowedImage,
     /// How many to keep.
     pub count: usize,
-    /// Whether they have a way out.
+    /// Whether they are for steps with egress.
     pub egress: bool,
     /// Their memory limit.
     pub memory: MemoryLimit,
@@ -43,21 +53,23 @@ pub struct WarmShape {
     pub millicpus: u32,
 }
 
+/// The `[pool]` table, as written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of the pool's settings")]
 pub(crate) struct PoolTable {
-    size: Setting,
-    memory: Setting,
-    idle_timeout: Setting,
+    size: Quantity,
+    memory: Quantity,
+    idle_timeout: Quantity,
     warm: Vec<WarmTable>,
 }
 
+/// A `[[pool.warm]]` entry, as written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a team and an image")]
 struct WarmTable {
     team: Text,
     image: Text,
-    count: Setting,
+    count: Quantity,
     network: Option<Text>,
     memory: Option<Text>,
     cpus: Option<Spanned<f64>>,
@@ -69,22 +81,23 @@ impl PoolRules {
         table: &PoolTable,
         teams: &BTreeMap<String, Arc<Team>>,
     ) -> Result<Self, PolicyError> {
-        let count = Unit::Count.read(source, &table.size, 0..=1000)?.unwrap_or(16);
-        let memory = Unit::Bytes.read(source, &table.memory, 0..=TIB)?.unwrap_or(256 * MIB);
-        let idle = Unit::Millis.read(source, &table.idle_timeout, 1000..=86_400_000)?;
-        let mut rules = Self {
-            size: count.min(memory / CHARGE) as usize,
-            idle_timeout: Duration::from_millis(idle.unwrap_or(300_000)),
-            warm: Vec::new(),
-        };
+        let max_count = read_count(source, &table.size, 0..=MAX_SIZE)?.unwrap_or(DEFAULT_SIZE);
+        let memory = read_size(source, &table.memory, 0..=TIB)?.unwrap_or(DEFAULT_MEMORY);
+        let size = max_count.min(memory / MEMORY_PER_SANDBOX) as usize;
+        let idle_timeout = read_duration(source, &table.idle_timeout, DAY)?;
+
+        let mut warm = Vec::new();
+        let mut warm_count = 0;
         for entry in &table.warm {
-            rules.warm.push(entry.read(source, teams)?);
-            if rules.warm.iter().map(|shape| shape.count).sum::<usize>() > rules.size {
-                let cause = format!("the pool holds {}; raise its size or memory", rules.size);
+            let shape = entry.read(source, teams)?;
+            warm_count += shape.count;
+            if warm_count > size {
+                let cause = format!("the pool holds {size}; raise its size or memory");
                 return Err(source.error(&entry.image, Problem::Warm(cause)));
             }
+            warm.push(shape);
         }
-        Ok(rules)
+        Ok(Self { size, idle_timeout: idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT), warm })
     }
 }
 
@@ -94,38 +107,53 @@ impl WarmTable {
         source: &Source,
         teams: &BTreeMap<String, Arc<Team>>,
     ) -> Result<WarmShape, PolicyError> {
-        let team = source.value(&self.team, |name| {
-            teams.get(name).ok_or_else(|| refused(format!("there is no team {:?}", excerpt(name))))
+        let team = source.parse(&self.team, |name| match teams.get(name) {
+            Some(team) => Ok(team),
+            None => Err(warm_problem(format!("there is no team {:?}", excerpt(name)))),
         })?;
-        let image = source.value(&self.image, |name| {
-            team.admit_image(&ImageRef::parse(name)?).map_err(refused)
-        })?;
-        let memory = source.optional(&self.memory, |text| {
-            let memory = MemoryLimit::parse(text)?;
-            team.admit_memory(memory).map(|()| memory).map_err(refused)
-        })?;
-        let egress = source.optional(&self.network, |text| match &*text.to_ascii_lowercase() {
-            "none" => Ok(false),
-            "egress" if team.egress().is_some() => Ok(true),
-            "egress" => Err(refused("its team has no egress")),
-            _ => Err(refused("network is \"none\" or \"egress\"")),
-        })?;
-        let cpus = match &self.cpus {
-            Some(cpus) if !(0.1..=8.0).contains(cpus.get_ref()) => {
-                return Err(source.error(cpus, refused("cpus is from 0.1 to 8")));
-            }
-            cpus => cpus.as_ref().map_or(1.0, |cpus| *cpus.get_ref()),
-        };
+        let image = source.parse(&self.image, |name| parse_image(name, team))?;
+        let memory = source.parse_optional(&self.memory, |text| parse_memory(text, team))?;
+        let egress = source.parse_optional(&self.network, |text| wants_egress(text, team))?;
+        let millicpus = self.read_millicpus(source)?;
+        let count = read_count(source, &self.count, 1..=MAX_SIZE)?;
         Ok(WarmShape {
             image,
-            count: Unit::Count.read(source, &self.count, 1..=1000)?.unwrap_or(1) as usize,
+            count: count.unwrap_or(1) as usize,
             egress: egress.unwrap_or(false),
             memory: memory.unwrap_or(team.default_memory()),
-            millicpus: (cpus * 1000.0).round() as u32,
+            millicpus,
         })
+    }
+
+    fn read_millicpus(&self, source: &Source) -> Result<u32, PolicyError> {
+        let Some(cpus) = &self.cpus else { return Ok(1000) };
+        if !(0.1..=8.0).contains(cpus.get_ref()) {
+            return Err(source.error(cpus, warm_problem("cpus is from 0.1 to 8")));
+        }
+        Ok((cpus.get_ref() * 1000.0).round() as u32)
     }
 }
 
-fn refused(cause: impl ToString) -> Problem {
+fn parse_image(name: &str, team: &Team) -> Result<AllowedImage, Problem> {
+    let image = ImageRef::parse(name)?;
+    team.admit_image(&image).map_err(warm_problem)
+}
+
+fn parse_memory(text: &str, team: &Team) -> Result<MemoryLimit, Problem> {
+    let memory = MemoryLimit::parse(text)?;
+    team.admit_memory(memory).map_err(warm_problem)?;
+    Ok(memory)
+}
+
+fn wants_egress(network: &str, team: &Team) -> Result<bool, Problem> {
+    match network.to_ascii_lowercase().as_str() {
+        "none" => Ok(false),
+        "egress" if team.egress().is_some() => Ok(true),
+        "egress" => Err(warm_problem("its team has no egress")),
+        _ => Err(warm_problem("network is \"none\" or \"egress\"")),
+    }
+}
+
+fn warm_problem(cause: impl ToString) -> Problem {
     Problem::Warm(cause.to_string())
 }

@@ -1,21 +1,22 @@
 //! Quoting untrusted text in a message.
 //!
 //! The text may be huge, and may hold characters that a terminal obeys or that reorder a line.
-//! Nothing about it is trusted. Every crate that repeats such text to a person does so through
-//! [`quote`].
+//! Every crate that repeats such text to a person does so through [`quote`], which escapes those
+//! characters and cuts the text short.
 
 use std::fmt::{self, Write as _};
 use std::path::Path;
 
 /// How many characters of a text are shown, unless [`Quoted::up_to`] says otherwise.
-pub const QUOTED_CHARS: usize = 200;
+pub const MAX_QUOTED_CHARS: usize = 200;
 
-const PATH_CHARS: usize = 300;
+const MAX_PATH_CHARS: usize = 300;
+const MAX_LISTED_ITEMS: usize = 20;
 
-/// Stands where a text was cut.
+/// Marks where a text was cut.
 const CUT_MARK: char = '…';
 
-/// Makes untrusted text fit for a message: one line of limited length that can only draw itself.
+/// Makes untrusted text safe for a message: one line of limited length, with no control characters.
 ///
 /// `{}` prints it bare. `{:?}` prints it between quotation marks.
 ///
@@ -26,40 +27,69 @@ const CUT_MARK: char = '…';
 /// assert_eq!(quote("déjà vu").up_to(4).to_string(), "déjà…");
 /// ```
 pub fn quote<T: fmt::Display>(text: T) -> Quoted<T> {
-    Quoted { text, limit: QUOTED_CHARS }
+    Quoted { text, limit: MAX_QUOTED_CHARS }
 }
 
 /// As [`quote`], but a text of more than `limit` characters loses its middle. That suits a path,
 /// and a library's message that repeats its input before it says what is wrong.
 pub fn quote_both_ends(text: impl fmt::Display, limit: usize) -> String {
     let text = text.to_string();
-    let mut room = limit;
-    if text.chars().all(|character| take_room(&mut room, character)) {
+    if count_fitting(text.chars(), limit) == text.chars().count() {
         return quote(text).up_to(limit).to_string();
     }
-    let mut room = limit / 2;
-    let start: String = text.chars().take_while(|c| take_room(&mut room, *c)).collect();
-    let mut room = limit / 2;
-    let end: Vec<char> = text.chars().rev().take_while(|c| take_room(&mut room, *c)).collect();
-    let end: String = end.into_iter().rev().collect();
+    let start_count = count_fitting(text.chars(), limit / 2);
+    let end_count = count_fitting(text.chars().rev(), limit / 2);
+    let start: String = text.chars().take(start_count).collect();
+    let end: String = text.chars().skip(text.chars().count() - end_count).collect();
     format!("{}{CUT_MARK}{}", quote(start).up_to(limit), quote(end).up_to(limit))
 }
 
-/// A path for a message. A long one keeps its file's name.
+/// How many of these characters can be printed within `limit`, once they are escaped.
+fn count_fitting(characters: impl Iterator<Item = char>, limit: usize) -> usize {
+    let mut printed_length = 0;
+    let mut count = 0;
+    for character in characters {
+        printed_length +=
+            if is_unsafe_to_print(character) { character.escape_debug().len() } else { 1 };
+        if printed_length > limit {
+            break;
+        }
+        count += 1;
+    }
+    count
+}
+
+/// Quotes a path. A long one loses its middle, so the file's name still shows.
 pub fn quote_path(path: &Path) -> String {
-    quote_both_ends(path.display(), PATH_CHARS)
+    quote_both_ends(path.display(), MAX_PATH_CHARS)
 }
 
-/// Takes a character's printed length from `room`. False if it does not fit.
-fn take_room(room: &mut usize, character: char) -> bool {
-    let length = if is_unsafe_to_print(character) { character.escape_debug().len() } else { 1 };
-    let fits = length <= *room;
-    *room = room.saturating_sub(length);
-    fits
+/// Quotes the first 20 items, with commas between them, and says how many more there are.
+pub fn quote_list(items: &[String]) -> String {
+    let listed: Vec<_> =
+        items.iter().take(MAX_LISTED_ITEMS).map(|item| quote(item).to_string()).collect();
+    match items.len() {
+        0 => "none".to_owned(),
+        1..=MAX_LISTED_ITEMS => listed.join(", "),
+        count => format!("{} and {} more", listed.join(", "), count - MAX_LISTED_ITEMS),
+    }
 }
 
-/// Whether a character does something other than draw itself: a control character, one that ends
-/// or reorders a line, or one that is invisible and so disguises a name.
+/// Cuts a text short so that an error can store it. It is not escaped here, so the error must print
+/// it with `{:?}` or through [`quote`].
+pub(crate) fn excerpt(text: &str) -> String {
+    let mut printed_length = 0;
+    for (offset, character) in text.char_indices() {
+        printed_length += character.escape_debug().len();
+        if printed_length > MAX_QUOTED_CHARS {
+            return format!("{}{CUT_MARK}", &text[..offset]);
+        }
+    }
+    text.to_owned()
+}
+
+/// Whether a character could mislead a terminal or a reader: a control character, one that ends or
+/// reorders a line, or one that is invisible and so disguises a name.
 pub fn is_unsafe_to_print(character: char) -> bool {
     let reorders = matches!(
         character,
@@ -86,14 +116,18 @@ impl<T: fmt::Display> Quoted<T> {
 
     /// The text as it is shown. The characters in `also_escaped` get a backslash too.
     fn render(&self, also_escaped: &'static str) -> String {
-        let mut excerpt =
-            Excerpt { shown: String::new(), room: self.limit, also_escaped, is_cut: false };
-        // The excerpt never fails. If the text's own `Display` does, its start is still of use.
-        let _ = write!(excerpt, "{}", self.text);
-        if excerpt.is_cut {
-            excerpt.shown.push(CUT_MARK);
+        let mut writer = EscapingWriter {
+            shown: String::new(),
+            remaining_chars: self.limit,
+            also_escaped,
+            is_cut: false,
+        };
+        // The writer never fails. If the text's own `Display` does, its start is still of use.
+        let _ = write!(writer, "{}", self.text);
+        if writer.is_cut {
+            writer.shown.push(CUT_MARK);
         }
-        excerpt.shown
+        writer.shown
     }
 }
 
@@ -109,25 +143,24 @@ impl<T: fmt::Display> fmt::Debug for Quoted<T> {
     }
 }
 
-/// Keeps the start of what is written to it, and drops the rest.
-struct Excerpt {
+/// Escapes and keeps the start of what is written to it, and drops the rest.
+struct EscapingWriter {
     shown: String,
-    /// How many more characters fit.
-    room: usize,
+    remaining_chars: usize,
     also_escaped: &'static str,
     is_cut: bool,
 }
 
-impl Excerpt {
+impl EscapingWriter {
     fn push(&mut self, character: char) {
         let spelling = if self.also_escaped.contains(character) || is_unsafe_to_print(character) {
             character.escape_debug().to_string()
         } else {
             character.to_string()
         };
-        match self.room.checked_sub(spelling.chars().count()) {
-            Some(room) => {
-                self.room = room;
+        match self.remaining_chars.checked_sub(spelling.chars().count()) {
+            Some(remaining_chars) => {
+                self.remaining_chars = remaining_chars;
                 self.shown.push_str(&spelling);
             }
             None => self.is_cut = true,
@@ -135,7 +168,7 @@ impl Excerpt {
     }
 }
 
-impl fmt::Write for Excerpt {
+impl fmt::Write for EscapingWriter {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
             if self.is_cut {

@@ -5,7 +5,8 @@ use std::path::Path;
 use url::{Host, Url};
 
 use crate::Endpoint;
-use crate::error::{Problem, excerpt};
+use crate::error::Problem;
+use crate::quote::excerpt;
 use crate::source::local_path;
 
 const SSH_PORT: u16 = 22;

@@ -1,15 +1,19 @@
-//! A value that must not reach a log.
+//! Reads a token, a key or a password from its file, into a type that cannot be logged by accident.
+//!
+//! The files are the operator's. They are read each time that they are needed, so they can be
+//! rotated without a reload.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::size::KIB;
-use crate::source::{ReadError, read_text};
+use crate::text_file::{ReadError, read_text};
 
-/// The fewest bytes in a step's secret. Masking anything shorter would wreck the output, and give
-/// the value away by what is missing.
-pub const SHORTEST_SECRET: usize = 4;
+/// The fewest bytes in a step's secret. A shorter one would be masked all over ordinary output, and
+/// the gaps would give its value away.
+pub const MIN_SECRET_BYTES: usize = 4;
 const MAX_FILE_BYTES: u64 = 64 * KIB;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A token, key or password. It has no `Display`, and its `Debug` hides the value.
 #[derive(Clone, PartialEq, Eq)]
@@ -21,7 +25,7 @@ impl Secret {
         Self(value.into())
     }
 
-    /// The value, for the one place that hands it on.
+    /// The value in the clear. Search for calls of this to see everywhere that a secret goes.
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -49,27 +53,36 @@ pub enum SecretError {
     Empty(PathBuf),
 }
 
-/// Reads a secret of up to 64 KiB, less the byte order mark and white space that editors add.
+/// Reads a secret of up to 64 KiB, without the byte order mark and white space that editors add.
 pub fn read_secret(path: &Path) -> Result<Secret, SecretError> {
-    Ok(Secret::new(read_from_first_character(path)?.trim_end()))
+    let text = read_with_start_trimmed(path)?;
+    Ok(Secret::new(text.trim_end()))
 }
 
-/// [`read_secret`] for a step. A value of several lines keeps its last line break, without which
-/// OpenSSH does not read a key.
+/// As [`read_secret`], for a secret that is given to a step. A value of several lines keeps its last
+/// line break, without which OpenSSH does not read a key.
 pub fn read_step_secret(path: &Path) -> Result<Secret, SecretError> {
-    let text = read_from_first_character(path)?;
+    let text = read_with_start_trimmed(path)?;
     let value = text.trim_end();
-    let last_break = text[value.len()..].find('\n').filter(|_| value.contains('\n'));
-    Ok(Secret::new(last_break.map_or(value, |at| &text[..=value.len() + at])))
+    let trailing_space = &text[value.len()..];
+    if value.contains('\n')
+        && let Some(line_break) = trailing_space.find('\n')
+    {
+        return Ok(Secret::new(&text[..=value.len() + line_break]));
+    }
+    Ok(Secret::new(value))
 }
 
-fn read_from_first_character(path: &Path) -> Result<String, SecretError> {
+fn read_with_start_trimmed(path: &Path) -> Result<String, SecretError> {
     let unreadable = |cause| SecretError::Read { path: path.to_owned(), cause };
     let text = read_text(path, MAX_FILE_BYTES).map_err(unreadable)?;
-    match text.trim_start_matches('\u{feff}').trim_start() {
-        "" => Err(SecretError::Empty(path.to_owned())),
-        // UTF-16 with no byte order mark passes for UTF-8 that is full of NULs.
-        value if value.contains('\0') => Err(unreadable(ReadError::Encoding)),
-        value => Ok(value.to_owned()),
+    let value = text.trim_start_matches(BYTE_ORDER_MARK).trim_start();
+    if value.is_empty() {
+        return Err(SecretError::Empty(path.to_owned()));
     }
+    // UTF-16 with no byte order mark is valid as UTF-8, but full of NULs.
+    if value.contains('\0') {
+        return Err(unreadable(ReadError::Encoding));
+    }
+    Ok(value.to_owned())
 }

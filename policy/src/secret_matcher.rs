@@ -1,8 +1,9 @@
-//! Finding secrets in text. Logs, results, commits, patches and caches are all searched this way.
+//! Finds secrets in text. Logs, results, commits, patches and caches are all searched this way.
 //!
-//! ASCII case, line breaks and the indentation after a line break are ignored. So base64 is found
-//! however it was wrapped, and so is a secret that was used in a host name. The text is hostile
-//! and of any length; the secrets are the operator's.
+//! Both the text and the secrets are *folded* before they are compared: ASCII letters go to lower
+//! case, and line breaks are dropped with the indentation after them. So base64 is found however
+//! it was wrapped, and so is a secret that was used in a host name. The text comes from a step, so
+//! it is hostile and of any length. The secrets are the operator's.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -14,130 +15,165 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 /// How much of a stream is searched at a time.
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// Reduces text to the bytes that are compared, one byte after another.
+/// Folds a text, one byte after another, into the form in which it is compared.
 #[derive(Clone, Copy, Default)]
 pub struct TextFolder {
-    after_break: bool,
+    /// Whether the last byte was a line break, or indentation after one.
+    is_skipping: bool,
 }
 
 impl TextFolder {
     /// The next byte as it is compared, or `None` if it is ignored.
     pub fn fold(&mut self, byte: u8) -> Option<u8> {
-        self.after_break = match byte {
+        self.is_skipping = match byte {
             b'\n' | b'\r' => true,
-            b' ' | b'\t' => self.after_break,
+            b' ' | b'\t' => self.is_skipping,
             _ => false,
         };
-        if self.after_break { None } else { Some(byte.to_ascii_lowercase()) }
+        if self.is_skipping { None } else { Some(byte.to_ascii_lowercase()) }
     }
 }
 
-/// Finds any of some spellings of secrets. Clones share it, and the default one finds nothing.
+/// Searches for a set of secrets. It is cheap to clone, and the default one finds nothing.
 #[derive(Clone, Default)]
-pub struct SecretMatcher(Option<Arc<Patterns>>);
+pub struct SecretMatcher {
+    /// `None` if there is nothing to look for.
+    patterns: Option<Arc<Patterns>>,
+}
 
 struct Patterns {
     folded: Vec<Vec<u8>>,
-    longest: usize,
+    longest_len: usize,
     automaton: AhoCorasick,
 }
 
 impl SecretMatcher {
-    /// An empty spelling matches nothing.
+    /// Searches for each of `spellings`: the forms in which the secrets may appear, such as plain
+    /// and in base64. An empty spelling matches nothing.
     pub fn new(spellings: &[Vec<u8>]) -> io::Result<Self> {
-        let fold = |spelling: &Vec<u8>| {
-            let mut folder = TextFolder::default();
-            spelling.iter().filter_map(|&byte| folder.fold(byte)).collect::<Vec<u8>>()
-        };
-        let mut folded: Vec<_> = spellings.iter().map(fold).filter(|it| !it.is_empty()).collect();
+        let mut folded: Vec<Vec<u8>> = spellings.iter().map(|text| fold_all(text)).collect();
+        folded.retain(|pattern| !pattern.is_empty());
         folded.sort();
         folded.dedup();
-        let Some(longest) = folded.iter().map(Vec::len).max() else { return Ok(Self(None)) };
-        // The default kind would take hundreds of megabytes for a long key.
-        let kind = Some(AhoCorasickKind::ContiguousNFA);
-        let automaton =
-            AhoCorasick::builder().kind(kind).build(&folded).map_err(io::Error::other)?;
-        Ok(Self(Some(Arc::new(Patterns { folded, longest, automaton }))))
+        let Some(longest_len) = folded.iter().map(Vec::len).max() else {
+            return Ok(Self::default());
+        };
+        let automaton = AhoCorasick::builder()
+            // The default kind would take hundreds of megabytes for a long key.
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(&folded)
+            .map_err(io::Error::other)?;
+        Ok(Self { patterns: Some(Arc::new(Patterns { folded, longest_len, automaton })) })
     }
 
     /// Whether there is nothing to look for.
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        self.patterns.is_none()
     }
 
     /// The byte ranges of `source` that hold secrets, in order. Secrets that overlap share a range.
     pub fn ranges<R: Read>(&self, source: R) -> SecretRanges<'_, R> {
         SecretRanges {
             matcher: self,
-            source: Some(source).filter(|_| !self.is_empty()),
-            position: 0,
+            source: if self.is_empty() { None } else { Some(source) },
+            bytes_read: 0,
             folder: TextFolder::default(),
             window: Vec::new(),
-            positions: Vec::new(),
-            found: VecDeque::new(),
+            window_offsets: Vec::new(),
+            pending: VecDeque::new(),
         }
     }
 
     /// Every match in text that went through a [`TextFolder`], in the order of their ends.
     pub fn matches<'a>(&'a self, folded: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        let all = self.0.iter().flat_map(move |it| it.automaton.find_overlapping_iter(folded));
-        all.map(|found| found.range())
+        self.patterns
+            .iter()
+            .flat_map(move |patterns| patterns.automaton.find_overlapping_iter(folded))
+            .map(|found| found.range())
     }
 
-    /// The length of the longest end of `folded` that is the start of a secret, but not all of it.
-    pub fn unfinished(&self, folded: &[u8]) -> usize {
-        let longest = |pattern: &Vec<u8>| {
-            let mut lengths = (1..pattern.len().min(folded.len() + 1)).rev();
-            lengths.find(|&length| folded.ends_with(&pattern[..length]))
-        };
-        self.0.iter().flat_map(|it| &it.folded).filter_map(longest).max().unwrap_or(0)
+    /// How many bytes at the end of `folded` are the start of a secret that is not yet complete. A
+    /// caller that masks a stream must hold those bytes back until more text arrives.
+    pub fn partial_match_len(&self, folded: &[u8]) -> usize {
+        let Some(patterns) = &self.patterns else { return 0 };
+        let lengths = patterns.folded.iter().map(|pattern| longest_prefix_at_end(pattern, folded));
+        lengths.max().unwrap_or(0)
     }
+
+    /// The most that [`Self::partial_match_len`] can return.
+    fn max_partial_match_len(&self) -> usize {
+        self.patterns.as_ref().map_or(0, |patterns| patterns.longest_len - 1)
+    }
+}
+
+fn fold_all(text: &[u8]) -> Vec<u8> {
+    let mut folder = TextFolder::default();
+    text.iter().filter_map(|&byte| folder.fold(byte)).collect()
+}
+
+/// The length of the longest proper prefix of `pattern` with which `text` ends.
+fn longest_prefix_at_end(pattern: &[u8], text: &[u8]) -> usize {
+    let max_len = text.len().min(pattern.len() - 1);
+    (1..=max_len).rev().find(|&len| text.ends_with(&pattern[..len])).unwrap_or(0)
 }
 
 /// What [`SecretMatcher::ranges`] returns. Its memory does not grow with the source.
 pub struct SecretRanges<'a, R> {
     matcher: &'a SecretMatcher,
-    /// `None` once it has ended.
+    /// `None` once the source has ended or failed.
     source: Option<R>,
-    /// How much of the source has been read.
-    position: u64,
+    bytes_read: u64,
     folder: TextFolder,
-    /// The folded bytes in which a secret may still start, and where each is in the source.
+    /// The last folded bytes, in which a secret that ends in a later chunk may start.
     window: Vec<u8>,
-    positions: Vec<u64>,
-    /// Ranges that have not been given out. A later match can still join the last of them.
-    found: VecDeque<Range<u64>>,
+    /// For each byte of `window`, its offset in the source.
+    window_offsets: Vec<u64>,
+    /// Ranges that were found but not yet returned. A later match can still overlap the last ones.
+    pending: VecDeque<Range<u64>>,
 }
 
 impl<R: Read> SecretRanges<'_, R> {
     fn search_next_chunk(&mut self) -> io::Result<()> {
         let Some(source) = &mut self.source else { return Ok(()) };
         let mut chunk = Vec::new();
-        if source.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
+        source.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
+        if chunk.is_empty() {
             self.source = None;
             return Ok(());
         }
-        let searched = self.window.len();
+
+        let already_searched = self.window.len();
         for byte in chunk {
             if let Some(folded) = self.folder.fold(byte) {
                 self.window.push(folded);
-                self.positions.push(self.position);
+                self.window_offsets.push(self.bytes_read);
             }
-            self.position += 1;
+            self.bytes_read += 1;
         }
-        for found in self.matcher.matches(&self.window).filter(|found| found.end > searched) {
-            let mut range = self.positions[found.start]..self.positions[found.end - 1] + 1;
-            // A long secret can reach back over several short ones.
-            while let Some(earlier) = self.found.pop_back_if(|earlier| earlier.end > range.start) {
-                range.start = range.start.min(earlier.start);
+
+        for found in self.matcher.matches(&self.window) {
+            if found.end <= already_searched {
+                continue;
             }
-            self.found.push_back(range);
+            let mut start = self.window_offsets[found.start];
+            let end = self.window_offsets[found.end - 1] + 1;
+            // A long secret can overlap several short ones that were found before it.
+            while let Some(earlier) = self.pending.pop_back_if(|earlier| earlier.end > start) {
+                start = start.min(earlier.start);
+            }
+            self.pending.push_back(start..end);
         }
-        let kept = self.matcher.0.as_ref().map_or(0, |patterns| patterns.longest - 1);
-        let done = self.window.len().saturating_sub(kept);
-        self.window.drain(..done);
-        self.positions.drain(..done);
+
+        let finished = self.window.len().saturating_sub(self.matcher.max_partial_match_len());
+        self.window.drain(..finished);
+        self.window_offsets.drain(..finished);
         Ok(())
+    }
+
+    /// Whether the first pending range ends before the window, so that no later match overlaps it.
+    fn has_final_range(&self) -> bool {
+        let window_start = self.window_offsets.first().copied().unwrap_or(self.bytes_read);
+        self.pending.front().is_some_and(|first| first.end <= window_start)
     }
 }
 
@@ -145,17 +181,13 @@ impl<R: Read> Iterator for SecretRanges<'_, R> {
     type Item = io::Result<Range<u64>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.source.is_some() {
-            let window_start = self.positions.first().copied().unwrap_or(self.position);
-            if self.found.front().is_some_and(|first| first.end <= window_start) {
-                break;
-            }
+        while self.source.is_some() && !self.has_final_range() {
             if let Err(error) = self.search_next_chunk() {
                 self.source = None;
                 return Some(Err(error));
             }
         }
-        self.found.pop_front().map(Ok)
+        self.pending.pop_front().map(Ok)
     }
 }
 
@@ -164,7 +196,7 @@ mod tests {
     use super::*;
 
     fn ranges(spellings: &[&str], text: &str) -> Vec<(u64, u64)> {
-        let spellings: Vec<_> = spellings.iter().map(|it| it.as_bytes().to_vec()).collect();
+        let spellings: Vec<_> = spellings.iter().map(|text| text.as_bytes().to_vec()).collect();
         let matcher = SecretMatcher::new(&spellings).unwrap();
         matcher.ranges(text.as_bytes()).flatten().map(|range| (range.start, range.end)).collect()
     }

@@ -1,8 +1,10 @@
 //! Sizes in Docker's notation, where every unit is a power of 1024.
+//!
+//! They come from the policy, from flags, and from the `memory` of a caller's request.
 
 use std::fmt;
 
-use crate::error::excerpt;
+use crate::quote::excerpt;
 
 pub(crate) const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
@@ -11,10 +13,10 @@ pub(crate) const TIB: u64 = 1 << 40;
 
 const UNITS: [(&str, u64); 4] = [("t", TIB), ("g", GIB), ("m", MIB), ("k", KIB)];
 
-/// Below 2^53, so that a double holds every size exactly.
-const MAX_SIZE: u64 = 1024 * TIB;
+/// The largest size. It is below 2^53, so an `f64` holds every size exactly.
+pub(crate) const MAX_SIZE: u64 = 1024 * TIB;
 
-/// Docker refuses to create a container with less.
+/// Docker refuses to create a container with less memory than this.
 const MIN_MEMORY: u64 = 6 * MIB;
 
 /// Why a text is not a size.
@@ -30,31 +32,40 @@ pub enum SizeError {
 
 /// Reads `512m`, `1.5G`, `64 MiB` or a plain count of bytes.
 pub fn parse_size(text: &str) -> Result<u64, SizeError> {
-    let syntax = || SizeError::Syntax(excerpt(text));
+    let syntax_error = || SizeError::Syntax(excerpt(text));
     let lower = text.trim().to_ascii_lowercase();
-    let digits = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
-    let (number, unit) = lower.split_at(digits);
-    let scale = match unit.trim_start() {
-        "" | "b" => 1,
-        unit => UNITS
-            .into_iter()
-            .find(|(letter, _)| matches!(unit.strip_prefix(letter), Some("" | "b" | "ib")))
-            .map(|(_, scale)| scale)
-            .ok_or_else(syntax)?,
-    };
-    let bytes = number.parse::<f64>().map_err(|_| syntax())? * scale as f64;
+    let unit_start = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
+    let (number, unit) = lower.split_at(unit_start);
+    let number: f64 = number.parse().map_err(|_| syntax_error())?;
+    let unit_bytes = bytes_in_unit(unit.trim_start()).ok_or_else(syntax_error)?;
+    let bytes = number * unit_bytes as f64;
     if bytes > MAX_SIZE as f64 {
         return Err(SizeError::TooLarge(excerpt(text)));
     }
     Ok(bytes as u64)
 }
 
+/// `m`, `mb` and `mib` all mean 2^20 bytes, and likewise for the other units.
+fn bytes_in_unit(unit: &str) -> Option<u64> {
+    if unit.is_empty() || unit == "b" {
+        return Some(1);
+    }
+    for (letter, unit_bytes) in UNITS {
+        if matches!(unit.strip_prefix(letter), Some("" | "b" | "ib")) {
+            return Some(unit_bytes);
+        }
+    }
+    None
+}
+
 /// Writes a size in the largest unit that divides it, so that [`parse_size`] gives it back.
 pub fn format_size(bytes: u64) -> String {
-    match UNITS.into_iter().find(|(_, scale)| bytes >= *scale && bytes.is_multiple_of(*scale)) {
-        Some((letter, scale)) => format!("{}{letter}", bytes / scale),
-        None => bytes.to_string(),
+    for (letter, unit_bytes) in UNITS {
+        if bytes >= unit_bytes && bytes.is_multiple_of(unit_bytes) {
+            return format!("{}{letter}", bytes / unit_bytes);
+        }
     }
+    bytes.to_string()
 }
 
 /// A container's memory limit.
@@ -73,14 +84,16 @@ pub enum MemoryError {
 }
 
 impl MemoryLimit {
+    /// The `max_memory` of a team that sets none.
     pub(crate) const DEFAULT_MAX: Self = Self(4 * GIB);
 
     /// Reads a limit as `docker run --memory` does.
     pub fn parse(text: &str) -> Result<Self, MemoryError> {
-        match parse_size(text)? {
-            bytes if bytes < MIN_MEMORY => Err(MemoryError::TooSmall(excerpt(text))),
-            bytes => Ok(Self(bytes)),
+        let bytes = parse_size(text)?;
+        if bytes < MIN_MEMORY {
+            return Err(MemoryError::TooSmall(excerpt(text)));
         }
+        Ok(Self(bytes))
     }
 
     /// The limit in bytes. It always fits an `i64`.

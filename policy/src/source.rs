@@ -1,49 +1,27 @@
 //! The policy's text, kept while it is read so that each error can name its line.
+//!
+//! Each part of the policy is read in two passes. Serde fills a `…Table` struct with the values as
+//! written, and rejects unknown keys. A `read` function then parses each value through a
+//! [`Source`], which adds the file and the line to any error.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use crate::error::{PolicyError, Problem, excerpt};
-use crate::explain_toml_error;
-use crate::size::format_size;
+use crate::error::{PolicyError, Problem};
+use crate::name::is_valid_name;
+use crate::quote::excerpt;
+use crate::toml_error::explain_toml_error;
 
-const MAX_NAME_BYTES: usize = 64;
-
-/// A string of the file, with its place.
+/// A string of the policy file, with its position in the file.
 pub(crate) type Text = Spanned<String>;
-
-/// Why a file's text could not be had.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// Opening or reading failed.
-    #[error("cannot read it: {0}")]
-    Io(io::Error),
-    /// It is longer than this many bytes.
-    #[error("it is larger than the limit of {}", format_size(*.0))]
-    TooLarge(u64),
-    /// It is in another encoding.
-    #[error("it is not UTF-8 text; save it as UTF-8")]
-    Encoding,
-}
-
-pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, ReadError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(ReadError::Io)?;
-    if bytes.len() as u64 > limit {
-        return Err(ReadError::TooLarge(limit));
-    }
-    String::from_utf8(bytes).map_err(|_| ReadError::Encoding)
-}
 
 pub(crate) struct Source<'a> {
     pub(crate) text: &'a str,
+    /// The file that errors name, if the text came from one.
     pub(crate) file: Option<&'a Path>,
+    /// The directory from which relative paths start.
     pub(crate) base_dir: &'a Path,
 }
 
@@ -51,62 +29,83 @@ impl Source<'_> {
     pub(crate) fn deserialize<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
         toml::from_str(self.text).map_err(|error| {
             let message = explain_toml_error(self.text, &error);
-            self.error_at(error.span().map(|span| span.start), Problem::Toml(message))
+            let offset = error.span().map(|span| span.start);
+            self.error_at_offset(offset, Problem::Toml(message))
         })
     }
 
-    /// Parses a string, less any spaces around it.
-    pub(crate) fn value<T, E: Into<Problem>>(
+    /// Parses one string, without the white space around it.
+    pub(crate) fn parse<T, E: Into<Problem>>(
         &self,
         text: &Text,
-        parse: impl Fn(&str) -> Result<T, E>,
+        parser: impl Fn(&str) -> Result<T, E>,
     ) -> Result<T, PolicyError> {
-        parse(text.get_ref().trim()).map_err(|problem| self.error(text, problem))
+        parser(text.get_ref().trim()).map_err(|problem| self.error(text, problem))
     }
 
-    pub(crate) fn optional<T, E: Into<Problem>>(
+    /// Parses the value of a key that may be absent.
+    pub(crate) fn parse_optional<T, E: Into<Problem>>(
         &self,
         text: &Option<Text>,
-        parse: impl Fn(&str) -> Result<T, E>,
+        parser: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, PolicyError> {
-        text.as_ref().map(|text| self.value(text, parse)).transpose()
+        match text {
+            Some(text) => Ok(Some(self.parse(text, parser)?)),
+            None => Ok(None),
+        }
     }
 
-    pub(crate) fn values<T, E: Into<Problem>>(
+    /// Parses every string of a list.
+    pub(crate) fn parse_each<T, E: Into<Problem>>(
         &self,
         texts: &[Text],
-        parse: impl Fn(&str) -> Result<T, E>,
+        parser: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Vec<T>, PolicyError> {
-        texts.iter().map(|text| self.value(text, &parse)).collect()
+        texts.iter().map(|text| self.parse(text, &parser)).collect()
     }
 
+    /// Reads a file's name as an absolute path. The file need not exist.
     pub(crate) fn path(&self, text: &Text) -> Result<PathBuf, PolicyError> {
-        self.value(text, |path| local_path(path, self.base_dir))
+        self.parse(text, |path| local_path(path, self.base_dir))
     }
 
-    pub(crate) fn error<T>(&self, at: &Spanned<T>, problem: impl Into<Problem>) -> PolicyError {
-        self.error_at(Some(at.span().start), problem.into())
+    pub(crate) fn optional_path(
+        &self,
+        text: &Option<Text>,
+    ) -> Result<Option<PathBuf>, PolicyError> {
+        self.parse_optional(text, |path| local_path(path, self.base_dir))
     }
 
-    pub(crate) fn error_at(&self, offset: Option<usize>, problem: Problem) -> PolicyError {
-        let line =
-            offset.map(|end| self.text.bytes().take(end).filter(|b| *b == b'\n').count() + 1);
+    /// An error that names the line of `value`.
+    pub(crate) fn error<T>(&self, value: &Spanned<T>, problem: impl Into<Problem>) -> PolicyError {
+        self.error_at_offset(Some(value.span().start), problem.into())
+    }
+
+    /// An error that names the line of a byte offset. With no offset, it is about the whole file.
+    pub(crate) fn error_at_offset(&self, offset: Option<usize>, problem: Problem) -> PolicyError {
+        let line = offset.map(|offset| self.line_number(offset));
         PolicyError::new(self.file, line, problem)
     }
-}
 
-pub(crate) fn local_path(text: &str, base_dir: &Path) -> Result<PathBuf, Problem> {
-    let refused = || Problem::Path(excerpt(text));
-    if text.is_empty() || text.starts_with('~') || text.contains(char::is_control) {
-        return Err(refused());
+    fn line_number(&self, offset: usize) -> usize {
+        let line_breaks = self.text.bytes().take(offset).filter(|byte| *byte == b'\n');
+        line_breaks.count() + 1
     }
-    std::path::absolute(base_dir.join(text)).map_err(|_| refused())
 }
 
-/// The name of a team or connection, which ends up in labels, logs and file names.
+/// Makes a path absolute. A leading `~` is refused, since nothing would expand it.
+pub(crate) fn local_path(text: &str, base_dir: &Path) -> Result<PathBuf, Problem> {
+    let unusable = || Problem::Path(excerpt(text));
+    if text.is_empty() || text.starts_with('~') || text.contains(char::is_control) {
+        return Err(unusable());
+    }
+    std::path::absolute(base_dir.join(text)).map_err(|_| unusable())
+}
+
+/// Parses the name of a team or a connection.
 pub(crate) fn parse_name(text: &str) -> Result<String, Problem> {
-    let valid = text.len() <= MAX_NAME_BYTES
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if valid { Ok(text.to_owned()) } else { Err(Problem::Name(excerpt(text))) }
+    if !is_valid_name(text) {
+        return Err(Problem::Name(excerpt(text)));
+    }
+    Ok(text.to_owned())
 }

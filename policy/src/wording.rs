@@ -1,4 +1,4 @@
-//! The terms in which a remedy is given.
+//! Whether a message tells its reader to change the policy file, or a flag.
 //!
 //! A user who has no policy file cannot act on "add it to the team's egress". The `sandstep`
 //! command marks a policy that it made from flags with `generated_by`, and messages then name
@@ -27,7 +27,7 @@ impl Wording {
         self != Self::PolicyFile
     }
 
-    /// How to raise a key of `[limits]`. `value` says what it takes, such as `SIZE`.
+    /// The advice to raise a key of `[limits]`. `value` is a placeholder, such as `SIZE`.
     pub fn raise_limit(self, key: &str, value: &str) -> String {
         if self.is_flags() {
             format!("raise it with --limit {key}={value}")

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use rustix::net::{Shutdown, shutdown};
-use sandstep_policy::Dial;
+use sandstep_policy::AllowedAddress;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ const OPENING_BYTES: usize = tls::OPENING_BYTES;
 pub struct Conversation<'a> {
     pub client: &'a TcpStream,
     pub server: &'a TcpStream,
-    pub dial: &'a Dial,
+    pub dial: &'a AllowedAddress,
     pub traffic: &'a Traffic,
     pub budget: &'a Budget,
 }

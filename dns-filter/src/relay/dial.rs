@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use sandstep_policy::{Dial, EgressPermit};
+use sandstep_policy::{AllowedAddress, EgressPermit};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -22,7 +22,7 @@ pub async fn connect(
     permit: &EgressPermit,
     target: &Target,
     context: &Context,
-) -> Result<(TcpStream, Dial), Refusal> {
+) -> Result<(TcpStream, AllowedAddress), Refusal> {
     let addresses = match target {
         Target::Address(address) => Ok(vec![*address]),
         Target::Name(entry) => context.names.addresses(entry, &context.budget).await,
@@ -59,7 +59,7 @@ pub async fn connect(
     timeout(limits::DIAL, first_to_answer(vetted)).await.ok().flatten().ok_or_else(unreachable)
 }
 
-async fn first_to_answer(vetted: Vec<Dial>) -> Option<(TcpStream, Dial)> {
+async fn first_to_answer(vetted: Vec<AllowedAddress>) -> Option<(TcpStream, AllowedAddress)> {
     let mut waiting = vetted.into_iter();
     let mut attempts = FuturesUnordered::new();
     loop {
@@ -74,7 +74,7 @@ async fn first_to_answer(vetted: Vec<Dial>) -> Option<(TcpStream, Dial)> {
     }
 }
 
-async fn attempt(dial: Dial) -> Option<(TcpStream, Dial)> {
+async fn attempt(dial: AllowedAddress) -> Option<(TcpStream, AllowedAddress)> {
     let server =
         timeout(limits::DIAL_ATTEMPT, TcpStream::connect(dial.address())).await.ok()?.ok()?;
     super::prepare(&server).ok()?;

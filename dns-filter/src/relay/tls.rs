@@ -1,7 +1,7 @@
 //! Checks the server name in a TLS handshake. Nothing is decrypted or changed.
 
 use rustls::server::Acceptor;
-use sandstep_policy::{Dial, Host, HostName};
+use sandstep_policy::{AllowedAddress, Host, HostName};
 
 use super::gate::{Gate, Stop};
 use crate::refusal::Reason;
@@ -18,7 +18,7 @@ pub(super) const RETRY_REQUEST: [u8; 32] = [
     0xc2, 0xa2, 0x11, 0x16, 0x7a, 0xbb, 0x8c, 0x5e, 0x07, 0x9e, 0x09, 0xe2, 0xc8, 0xa8, 0x33, 0x9c,
 ];
 
-pub async fn check(gate: &mut Gate<'_>, dial: &Dial) -> Result<(), Stop> {
+pub async fn check(gate: &mut Gate<'_>, dial: &AllowedAddress) -> Result<(), Stop> {
     pass_hello(gate, dial).await?;
     if !gate.hold(1, Reason::BadTls).await? {
         return Ok(());
@@ -38,7 +38,7 @@ pub async fn check(gate: &mut Gate<'_>, dial: &Dial) -> Result<(), Stop> {
 }
 
 /// A ClientHello can span several records. None goes out before the last has been read.
-async fn pass_hello(gate: &mut Gate<'_>, dial: &Dial) -> Result<(), Stop> {
+async fn pass_hello(gate: &mut Gate<'_>, dial: &AllowedAddress) -> Result<(), Stop> {
     let mut acceptor = Acceptor::default();
     let mut read = 0;
     let hello = loop {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sandstep_policy::{Dial, EgressPermit, Proxy};
+use sandstep_policy::{AllowedAddress, EgressPermit, Proxy};
 use sandstep_proxy_and_ca::{Gateway, TunnelError};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -43,7 +43,7 @@ pub async fn connect(
     permit: &EgressPermit,
     proxy: &Proxy,
     context: &Context,
-) -> Result<(TcpStream, Dial), Refusal> {
+) -> Result<(TcpStream, AllowedAddress), Refusal> {
     let unreachable = || Reason::Unreachable.of(permit);
     let own = context.own.current().map_err(|_| unreachable())?;
     let tunnel = context.rules.admit_tunnel(permit, &own)?;

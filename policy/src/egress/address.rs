@@ -1,4 +1,7 @@
-//! Address ranges, and which addresses are not public.
+//! Which addresses are not public, and the address ranges of `egress` and `private_ranges`.
+//!
+//! A step chooses the addresses that are checked here, directly or through a DNS name. It may write
+//! an IPv4 address inside an IPv6 one, so every check first unwraps such an address.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -6,29 +9,37 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::error::{Cause, EgressError};
-use super::host::unbracket;
+use super::host::strip_ipv6_brackets;
 
-const MAPPED: IpNet = v6(Ipv6Addr::new(0, 0, 0, 0, 0, 0xffff, 0, 0), 96);
+const IPV4_MAPPED: IpNet = v6(Ipv6Addr::new(0, 0, 0, 0, 0, 0xffff, 0, 0), 96);
 const NAT64: IpNet = v6(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
 
-const NON_PUBLIC: [IpNet; 23] = [
+const NON_PUBLIC_BLOCKS: [IpNet; 23] = [
+    // "This network". Linux connects 0.0.0.0 to loopback.
     v4([0, 0, 0, 0], 8),
+    // Private.
     v4([10, 0, 0, 0], 8),
+    v4([172, 16, 0, 0], 12),
+    v4([192, 168, 0, 0], 16),
+    // Carrier-grade NAT.
     v4([100, 64, 0, 0], 10),
+    // Loopback.
     v4([127, 0, 0, 0], 8),
     // Azure's host agent, which has a public-looking address.
     v4([168, 63, 129, 16], 32),
+    // Link-local, where most clouds have their metadata service.
     v4([169, 254, 0, 0], 16),
-    v4([172, 16, 0, 0], 12),
+    // IETF protocol assignments, 6to4 relays, and benchmarking.
     v4([192, 0, 0, 0], 24),
-    v4([192, 0, 2, 0], 24),
     v4([192, 88, 99, 0], 24),
-    v4([192, 168, 0, 0], 16),
     v4([198, 18, 0, 0], 15),
+    // Documentation.
+    v4([192, 0, 2, 0], 24),
     v4([198, 51, 100, 0], 24),
     v4([203, 0, 113, 0], 24),
+    // Multicast, reserved and broadcast.
     v4([224, 0, 0, 0], 3),
-    // All that is outside 2000::/3, the only space given out for global unicast.
+    // Everything outside 2000::/3, the only space given out for global unicast.
     v6_block(0, 0, 3),
     v6_block(0x4000, 0, 2),
     v6_block(0x8000, 0, 1),
@@ -41,7 +52,8 @@ const NON_PUBLIC: [IpNet; 23] = [
     v6_block(0x3ffe, 0, 16),
 ];
 
-const fn v4([a, b, c, d]: [u8; 4], prefix: u8) -> IpNet {
+const fn v4(octets: [u8; 4], prefix: u8) -> IpNet {
+    let [a, b, c, d] = octets;
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, d)), prefix)
 }
 
@@ -49,26 +61,34 @@ const fn v6(address: Ipv6Addr, prefix: u8) -> IpNet {
     IpNet::new_assert(IpAddr::V6(address), prefix)
 }
 
+/// An IPv6 block, from the first two groups of its address.
 const fn v6_block(first: u16, second: u16, prefix: u8) -> IpNet {
     v6(Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, 0), prefix)
 }
 
 /// Whether an address is on the public internet. An IPv4 address inside an IPv6 one (mapped, or
-/// behind NAT64's well-known prefix) is judged as itself.
+/// behind NAT64's well-known prefix) is judged as that IPv4 address.
 pub fn is_public(address: IpAddr) -> bool {
-    guarded_block(address, &[]).is_none()
+    non_public_block(address, &[]).is_none()
 }
 
-/// The non-public block that holds `address`. Each of the runner's `own` addresses is one.
-pub(super) fn guarded_block(address: IpAddr, own: &[IpAddr]) -> Option<IpNet> {
-    let address = unwrapped(address);
-    let reserved = NON_PUBLIC.into_iter().find(|block| block.contains(&address));
-    reserved.or_else(|| own.contains(&address).then(|| address.into()))
+/// The non-public block that contains `address`, if any does. Each address of the runner's own
+/// machine counts as such a block, even if it is public.
+pub(super) fn non_public_block(address: IpAddr, runner_addresses: &[IpAddr]) -> Option<IpNet> {
+    let address = unwrap_ipv4(address);
+    if let Some(block) = NON_PUBLIC_BLOCKS.into_iter().find(|block| block.contains(&address)) {
+        return Some(block);
+    }
+    if runner_addresses.contains(&address) {
+        return Some(IpNet::from(address));
+    }
+    None
 }
 
-pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
+/// The IPv4 address inside a mapped or NAT64 address. Any other address is returned unchanged.
+pub(super) fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     match address {
-        IpAddr::V6(outer) if MAPPED.contains(&address) || NAT64.contains(&address) => {
+        IpAddr::V6(outer) if IPV4_MAPPED.contains(&address) || NAT64.contains(&address) => {
             Ipv4Addr::from_bits(outer.to_bits() as u32).into()
         }
         _ => address,
@@ -82,39 +102,52 @@ pub struct AddressRange(IpNet);
 impl AddressRange {
     /// Reads `10.20.0.0/16`, `192.0.2.1` or their IPv6 forms.
     pub fn parse(text: &str) -> Result<Self, EgressError> {
-        Self::read(text).map_err(|cause| cause.of(text, "an address or a range"))
+        Self::read(text).map_err(|cause| EgressError::new(text, "an address or a range", cause))
     }
 
     pub(super) fn read(text: &str) -> Result<Self, Cause> {
-        // The standard library's parser refuses "010.0.0.1", which some programs read as octal.
-        let (address, prefix) = match unbracket(text).split_once('/') {
-            Some((address, prefix)) => (unbracket(address), Some(prefix)),
-            None => (unbracket(text), None),
+        let text = strip_ipv6_brackets(text);
+        let (address, prefix) = match text.split_once('/') {
+            Some((address, prefix)) => (strip_ipv6_brackets(address), Some(prefix)),
+            None => (text, None),
         };
+        // The standard library's parser refuses "010.0.0.1", which some programs read as octal.
         let address: IpAddr = address.parse().map_err(|_| Cause::Address)?;
         let range = match prefix {
-            Some(prefix) => prefix.parse().ok().and_then(|bits| IpNet::new(address, bits).ok()),
-            None => Some(address.into()),
+            Some(prefix) => {
+                let prefix_len = prefix.parse().map_err(|_| Cause::Address)?;
+                IpNet::new(address, prefix_len).map_err(|_| Cause::Address)?
+            }
+            None => IpNet::from(address),
         };
-        match range.ok_or(Cause::Address)? {
-            _ if unwrapped(address) != address => Err(Cause::Embedded),
-            range if range != range.trunc() => Err(Cause::HostBits(range.trunc().to_string())),
-            range => Ok(Self(range)),
+        // Addresses are unwrapped before they are compared, so such a range would never match.
+        if unwrap_ipv4(address) != address {
+            return Err(Cause::EmbeddedIpv4);
         }
+        if range != range.trunc() {
+            return Err(Cause::HostBits(range.trunc().to_string()));
+        }
+        Ok(Self(range))
     }
 
-    /// Whether the range holds an address, in any of its spellings.
+    /// Whether the range contains an address, or the IPv4 address inside it.
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.contains(&unwrapped(address))
+        self.0.contains(&unwrap_ipv4(address))
     }
 
     pub(crate) fn net(&self) -> IpNet {
         self.0
     }
 
-    /// Whether it lies inside one non-public block, which is when an `egress` entry opens it.
+    /// The range's address, if it has only one.
+    pub(crate) fn single_address(&self) -> Option<IpAddr> {
+        if self.0.prefix_len() == self.0.max_prefix_len() { Some(self.0.addr()) } else { None }
+    }
+
+    /// Whether the range lies inside one non-public block. Only then does an `egress` entry for it
+    /// allow non-public addresses.
     pub(crate) fn is_non_public(&self) -> bool {
-        NON_PUBLIC.into_iter().any(|block| self.is_within(block))
+        NON_PUBLIC_BLOCKS.into_iter().any(|block| self.is_within(block))
     }
 
     pub(super) fn is_within(&self, block: IpNet) -> bool {
@@ -128,9 +161,9 @@ impl AddressRange {
 
 impl fmt::Display for AddressRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.prefix_len() == self.0.max_prefix_len() {
-            true => self.0.addr().fmt(f),
-            false => self.0.fmt(f),
+        match self.single_address() {
+            Some(address) => address.fmt(f),
+            None => self.0.fmt(f),
         }
     }
 }

@@ -1,20 +1,25 @@
-//! One entry of an `egress` list.
+//! One entry of a team's `egress` list: how it is written, and which hosts and ports it matches.
+//!
+//! The operator writes entries. A form that might be misread, such as a URL or a bare `*`, is an
+//! error that says what to write instead.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use url::Url;
 
+use super::address::AddressRange;
 use super::error::{Cause, EgressError};
-use super::{AddressRange, Host, HostName};
-use crate::error::excerpt;
+use super::host::{Host, HostName};
+use crate::quote::excerpt;
 
-/// Hosts, on one port or on all. It displays in a form that parses back to the same entry.
+/// Some hosts, on one port or on all. It displays in a form that parses back to the same entry.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct EgressEntry {
     /// The hosts.
     pub target: EgressTarget,
-    /// `None` is every port.
+    /// The port. `None` matches every port.
     pub port: Option<u16>,
 }
 
@@ -23,7 +28,7 @@ pub struct EgressEntry {
 pub enum EgressTarget {
     /// `example.com`: that name.
     Name(HostName),
-    /// `*.example.com`: any name below it, but not itself.
+    /// `*.example.com`: any name below that domain, but not the domain itself.
     Below(HostName),
     /// `10.20.1.0/24`: literal addresses.
     Range(AddressRange),
@@ -32,22 +37,27 @@ pub enum EgressTarget {
 impl EgressEntry {
     /// Reads a host, `*.host`, an address or a range, each with an optional `:port`.
     pub fn parse(text: &str) -> Result<Self, EgressError> {
-        Self::read(text).map_err(|cause| cause.of(text, "an egress entry"))
+        Self::read(text).map_err(|cause| EgressError::new(text, "an egress entry", cause))
     }
 
     fn read(text: &str) -> Result<Self, Cause> {
-        if let Some(host) = host_of_url(text) {
-            return Err(Cause::Url(excerpt(&host)));
+        if looks_like_url(text) {
+            return Err(Cause::Url(excerpt(&entry_to_suggest(text))));
         }
         if text.contains(|c: char| c.is_whitespace() || c == ',' || c == ';') {
-            return Err(Cause::Several);
+            return Err(Cause::SeveralHosts);
         }
         let (target, port) = split_port(text);
-        Ok(Self { target: EgressTarget::read(target)?, port: port.map(read_port).transpose()? })
+        let target = EgressTarget::read(target)?;
+        let port = match port {
+            Some(digits) => Some(read_port(digits)?),
+            None => None,
+        };
+        Ok(Self { target, port })
     }
 
-    /// Whether the entry is about this host, on whichever port.
-    pub fn names(&self, host: &Host) -> bool {
+    /// Whether the entry matches this host, whatever its port.
+    pub fn matches_host(&self, host: &Host) -> bool {
         match (&self.target, host) {
             (EgressTarget::Name(listed), Host::Name(name)) => name == listed,
             (EgressTarget::Below(domain), Host::Name(name)) => name.is_below(domain),
@@ -56,58 +66,69 @@ impl EgressEntry {
         }
     }
 
-    /// Whether the entry is about this port.
-    pub fn has_port(&self, port: u16) -> bool {
+    /// Whether the entry matches this port, whatever its host.
+    pub fn matches_port(&self, port: u16) -> bool {
         self.port.is_none_or(|listed| listed == port)
     }
 }
 
 impl EgressTarget {
     fn read(text: &str) -> Result<Self, Cause> {
-        match text.strip_prefix("*.") {
-            _ if matches!(text, "*" | "*." | "*.*" | "**") => Err(Cause::BareStar),
-            Some(domain) if !domain.contains('*') => {
-                HostName::from_unicode(domain).map(Self::Below)
-            }
-            _ if text.contains('*') || text.starts_with('.') => Err(Cause::Wildcard),
-            _ if text.contains([':', '/']) || text.parse::<std::net::Ipv4Addr>().is_ok() => {
-                AddressRange::read(text).map(Self::Range)
-            }
-            _ => HostName::from_unicode(text).map(Self::Name),
+        if matches!(text, "*" | "*." | "*.*" | "**") {
+            return Err(Cause::BareStar);
         }
+        if let Some(domain) = text.strip_prefix("*.")
+            && !domain.contains('*')
+        {
+            return HostName::from_unicode(domain).map(Self::Below);
+        }
+        if text.contains('*') || text.starts_with('.') {
+            return Err(Cause::Wildcard);
+        }
+        if text.contains([':', '/']) || text.parse::<Ipv4Addr>().is_ok() {
+            return AddressRange::read(text).map(Self::Range);
+        }
+        HostName::from_unicode(text).map(Self::Name)
     }
 }
 
-/// What to write in place of a URL, or of a name with a path or a user.
-fn host_of_url(text: &str) -> Option<String> {
-    let url = match text.split_once('/') {
-        _ if text.contains("://") => Url::parse(text),
-        Some((front, _)) if HostName::from_unicode(split_port(front).0).is_ok() => {
-            Url::parse(&format!("any://{text}"))
-        }
-        _ if text.contains('@') => Url::parse(&format!("any://{text}")),
-        _ => return None,
-    };
-    let url = url.ok();
-    let host = url.as_ref().and_then(Url::host_str).unwrap_or("example.com");
-    Some(match url.as_ref().and_then(Url::port) {
+/// Whether the text has a scheme, a user, or a path after a name. A range has a slash too, but
+/// after an address.
+fn looks_like_url(text: &str) -> bool {
+    if text.contains("://") || text.contains('@') {
+        return true;
+    }
+    let Some((authority, _path)) = text.split_once('/') else { return false };
+    let (host, _port) = split_port(authority);
+    HostName::from_unicode(host).is_ok()
+}
+
+/// The host and port of a URL, which its error offers as the entry to write.
+fn entry_to_suggest(text: &str) -> String {
+    const EXAMPLE_HOST: &str = "example.com";
+    let with_scheme = if text.contains("://") { text.to_owned() } else { format!("any://{text}") };
+    let Ok(url) = Url::parse(&with_scheme) else { return EXAMPLE_HOST.to_owned() };
+    let host = url.host_str().unwrap_or(EXAMPLE_HOST);
+    match url.port() {
         Some(port) => format!("{host}:{port}"),
         None => host.to_owned(),
-    })
+    }
 }
 
-/// The last colon starts a port unless it is part of an IPv6 address.
+/// Splits `HOST:PORT` at its last colon, unless that colon is part of an IPv6 address.
 fn split_port(text: &str) -> (&str, Option<&str>) {
-    match text.rsplit_once(':') {
-        Some((front, port)) if !front.contains(':') || front.contains([']', '/']) => {
-            (front, Some(port))
-        }
-        _ => (text, None),
-    }
+    let Some((host, port)) = text.rsplit_once(':') else { return (text, None) };
+    // A closing bracket or a prefix length marks the end of an IPv6 address.
+    let is_inside_ipv6 = host.contains(':') && !host.contains([']', '/']);
+    if is_inside_ipv6 { (text, None) } else { (host, Some(port)) }
 }
 
 fn read_port(text: &str) -> Result<u16, Cause> {
-    text.parse().ok().filter(|port| *port != 0 && !text.starts_with('+')).ok_or(Cause::Port)
+    let port: u16 = text.parse().map_err(|_| Cause::Port)?;
+    if port == 0 || text.starts_with('+') {
+        return Err(Cause::Port);
+    }
+    Ok(port)
 }
 
 impl FromStr for EgressEntry {
@@ -121,13 +142,16 @@ impl FromStr for EgressEntry {
 impl fmt::Display for EgressEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.target {
-            EgressTarget::Name(name) => write!(f, "{name}"),
-            EgressTarget::Below(domain) => write!(f, "*.{domain}"),
+            EgressTarget::Name(name) => write!(f, "{name}")?,
+            EgressTarget::Below(domain) => write!(f, "*.{domain}")?,
             EgressTarget::Range(range) if range.is_ipv6() && self.port.is_some() => {
-                write!(f, "[{range}]")
+                write!(f, "[{range}]")?;
             }
-            EgressTarget::Range(range) => write!(f, "{range}"),
-        }?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+            EgressTarget::Range(range) => write!(f, "{range}")?,
+        }
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! What can be wrong with the text of a host, an entry, a range or a mode.
+//!
+//! These are errors of syntax. A connection that the policy refuses is an `EgressRefusal`.
 
-use crate::error::excerpt;
+use crate::quote::excerpt;
 
 /// Why a text is not what an egress setting needs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,7 +22,7 @@ pub(super) enum Cause {
     #[error("a wildcard is written \"*.example.com\", and has no other form")]
     Wildcard,
     #[error("give each host a string of its own, as in [\"a.example.com\", \"b.example.com\"]")]
-    Several,
+    SeveralHosts,
     #[error("a port is one number from 1 to 65535; leave it out to allow every port")]
     Port,
     #[error("a name holds letters, digits, \"-\" and \"_\", in parts joined by dots")]
@@ -32,15 +34,19 @@ pub(super) enum Cause {
     #[error("it has bits set beyond its prefix; write {0:?}, or the address alone")]
     HostBits(String),
     #[error("it is an IPv4 address inside an IPv6 one; write it as IPv4")]
-    Embedded,
+    EmbeddedIpv4,
     #[error("write \"enforce\", \"audit\" or \"off\"")]
     Mode,
 }
 
-impl Cause {
-    pub(super) fn of(self, text: &str, expected: &'static str) -> EgressError {
-        // A pasted URL may hold a password.
-        let text = text.rsplit_once('@').map_or(text.to_owned(), |(_, rest)| format!("…@{rest}"));
-        EgressError { text: excerpt(&text), expected, cause: self }
+impl EgressError {
+    /// `expected` completes the sentence "TEXT is not …".
+    pub(super) fn new(text: &str, expected: &'static str, cause: Cause) -> Self {
+        // A pasted URL may hold a password before its "@".
+        let without_login = match text.rsplit_once('@') {
+            Some((_login, rest)) => format!("…@{rest}"),
+            None => text.to_owned(),
+        };
+        Self { text: excerpt(&without_login), expected, cause }
     }
 }

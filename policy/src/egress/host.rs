@@ -1,4 +1,8 @@
 //! Host names, in the one spelling in which they are compared.
+//!
+//! Names come from the policy, and from a step's DNS questions, TLS handshakes and HTTP requests.
+//! A step's bytes are hostile: a name that the allowlist reads one way and a resolver or a server
+//! reads another way would bypass the filter. So a name with any unusual byte is refused.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,7 +12,7 @@ use super::error::{Cause, EgressError};
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 
-/// A DNS name in lower-case ASCII with no trailing dot. No resolver could take it for an address.
+/// A DNS name in lower-case ASCII with no trailing dot. No resolver could mistake it for an address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostName(String);
 
@@ -21,29 +25,43 @@ pub enum Host {
     Address(IpAddr),
 }
 
+/// A host and a port. It displays as `HOST:PORT`, with an IPv6 address in brackets.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    /// The host.
+    pub host: Host,
+    /// The TCP port.
+    pub port: u16,
+}
+
 impl HostName {
     /// Reads a name as a person writes it, in Unicode or in ASCII.
     pub fn parse(text: &str) -> Result<Self, EgressError> {
-        Self::from_unicode(text).map_err(|cause| cause.of(text, "a host name"))
+        Self::from_unicode(text).map_err(|cause| EgressError::new(text, "a host name", cause))
     }
 
-    /// Reads a name that a step put on the wire. Nothing but case and a trailing dot is folded,
-    /// since the server would fold nothing else.
+    /// Reads a name that a step sent. Only its case and a trailing dot are normalised, since the
+    /// server would treat any other spelling as another name.
     pub fn from_wire(bytes: &[u8]) -> Option<Self> {
         Self::from_ascii(str::from_utf8(bytes).ok()?).ok()
     }
 
-    /// Reads the labels of a DNS question, in which a label may hold any byte, even a dot.
+    /// Reads the labels of a DNS question, in which a label may hold any byte. A dot inside a
+    /// label is refused, since the joined name would be another name.
     pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
-        let plain = |label: &'a [u8]| (!label.contains(&b'.')).then_some(label);
-        Self::from_wire(&labels.into_iter().map(plain).collect::<Option<Vec<_>>>()?.join(&b'.'))
+        let labels: Vec<&[u8]> = labels.into_iter().collect();
+        if labels.iter().any(|label| label.contains(&b'.')) {
+            return None;
+        }
+        Self::from_wire(&labels.join(&b'.'))
     }
 
     pub(super) fn from_unicode(text: &str) -> Result<Self, Cause> {
         if text.is_ascii() {
             return Self::from_ascii(text);
         }
-        Self::from_ascii(&idna::domain_to_ascii(text).map_err(|_| Cause::Character)?)
+        let ascii = idna::domain_to_ascii(text).map_err(|_| Cause::Character)?;
+        Self::from_ascii(&ascii)
     }
 
     fn from_ascii(text: &str) -> Result<Self, Cause> {
@@ -51,12 +69,13 @@ impl HostName {
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
             return Err(Cause::Character);
         }
-        let fits = |label: &str| (1..=MAX_LABEL_BYTES).contains(&label.len());
-        if name.len() > MAX_NAME_BYTES || !name.split('.').all(fits) {
+        let has_valid_length = |label: &str| (1..=MAX_LABEL_BYTES).contains(&label.len());
+        if name.len() > MAX_NAME_BYTES || !name.split('.').all(has_valid_length) {
             return Err(Cause::Length);
         }
         // To the C library, "127.1" and "0x7f000001" are addresses.
-        if name.rsplit('.').next().is_some_and(is_number) {
+        let last_label = name.rsplit('.').next().unwrap_or_default();
+        if is_number(last_label) {
             return Err(Cause::Address);
         }
         Ok(Self(name))
@@ -83,17 +102,38 @@ fn is_number(label: &str) -> bool {
 impl Host {
     /// Reads a name or an address as a person writes it.
     pub fn parse(text: &str) -> Result<Self, EgressError> {
-        match unbracket(text).parse::<IpAddr>() {
+        match strip_ipv6_brackets(text).parse::<IpAddr>() {
             Ok(address) => Ok(Self::Address(address.to_canonical())),
             Err(_) => HostName::parse(text).map(Self::Name),
+        }
+    }
+
+    pub(crate) fn literal_address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Address(address) => Some(*address),
+            Self::Name(_) => None,
+        }
+    }
+}
+
+impl Endpoint {
+    /// `HOST:PORT` for a resolver. A trailing dot stops the resolver from appending its search
+    /// domains to a name.
+    pub fn for_lookup(&self, with_trailing_dot: bool) -> String {
+        match &self.host {
+            Host::Name(name) if with_trailing_dot => format!("{name}.:{}", self.port),
+            _ => self.to_string(),
         }
     }
 }
 
 /// An IPv6 address or range without its brackets. Anything else keeps them, and so fails to parse.
-pub(super) fn unbracket(text: &str) -> &str {
+pub(super) fn strip_ipv6_brackets(text: &str) -> &str {
     let inner = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    inner.filter(|inner| inner.contains(':')).unwrap_or(text)
+    match inner {
+        Some(inner) if inner.contains(':') => inner,
+        _ => text,
+    }
 }
 
 impl fmt::Display for HostName {
@@ -107,6 +147,15 @@ impl fmt::Display for Host {
         match self {
             Self::Name(name) => name.fmt(f),
             Self::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]:{}", self.port),
+            host => write!(f, "{host}:{}", self.port),
         }
     }
 }

@@ -1,26 +1,36 @@
 //! Where a team's steps may connect.
 //!
-//! A connection passes three questions, and each answer is the ticket to the next:
-//! [`EgressRules::admit_connection`] for the host and port that the step asked for,
-//! [`EgressRules::admit_address`] for each address that the host turns out to have, and
-//! [`Dial::admit_name`] for each name that the step then puts on the wire. Behind a proxy,
-//! [`EgressRules::admit_tunnel`] takes the place of the second. On the proxy's port, a
-//! [`ProxyGuard`] must also be shown the proxy's addresses.
+//! The `dns-filter` crate asks these questions for each lookup and each connection of a step. Every
+//! host, address and name in them is chosen by the step, or by a DNS server that it may control.
+//! A connection must pass three checks, and each needs the permit that the one before returned:
+//!
+//! 1. [`EgressRules::admit_connection`] checks the host and port against the allowlist.
+//! 2. [`EgressRules::admit_address`] checks each address that the host resolves to. If the host is
+//!    reached through the runner's proxy, [`EgressRules::admit_tunnel`] is called instead.
+//! 3. [`AllowedAddress::admit_name`] checks each host that the step then names in TLS or HTTP.
+//!
+//! A connection to the proxy's port number must also pass a [`ProxyGuard`].
+//!
+//! Start with `rules`. `entry`, `host`, `address` and `mode` parse what it compares.
 
 mod address;
 mod entry;
 mod error;
 mod host;
 mod mode;
-mod own_proxy;
+mod permit;
+mod proxy_guard;
+mod refusal;
+mod rights;
 mod rules;
-mod verdict;
 
 pub use address::{AddressRange, is_public};
 pub use entry::{EgressEntry, EgressTarget};
 pub use error::EgressError;
-pub use host::{Host, HostName};
+pub use host::{Endpoint, Host, HostName};
 pub use mode::EgressMode;
-pub use own_proxy::ProxyGuard;
-pub use rules::{EgressRights, EgressRules};
-pub use verdict::{Dial, EgressPermit, EgressReason, EgressRefusal, EgressRule, Tunnel};
+pub use permit::{AllowedAddress, AllowedTunnel, EgressPermit, EgressRule};
+pub use proxy_guard::ProxyGuard;
+pub use refusal::{EgressReason, EgressRefusal};
+pub use rights::EgressRights;
+pub use rules::EgressRules;

@@ -1,4 +1,4 @@
-//! How strictly an allowlist is applied.
+//! A team's `egress_mode`: how strictly its allowlist is applied.
 
 use std::fmt;
 
@@ -6,25 +6,29 @@ use serde::Serialize;
 
 use super::error::{Cause, EgressError};
 
-/// A team's `egress_mode`, strictest first. No mode opens a non-public address.
+/// A team's `egress_mode`, strictest first. No mode allows a non-public address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EgressMode {
-    /// Only what the list allows.
+    /// A step reaches only what the allowlist allows.
     #[default]
     Enforce,
-    /// Any public host too. Names on the wire are still checked, so that the record is true.
+    /// A step also reaches any public host. The names in TLS and HTTP are still checked, so that
+    /// the audit log shows the hosts that it really talked to.
     Audit,
-    /// Any public host, and names on the wire are not checked on the way to one.
+    /// A step also reaches any public host, and the names that it sends to one are not checked.
     Off,
 }
 
 impl EgressMode {
     /// Reads a mode, in any case.
     pub fn parse(text: &str) -> Result<Self, EgressError> {
-        let mut modes = [Self::Enforce, Self::Audit, Self::Off].into_iter();
-        let mode = modes.find(|mode| mode.as_str().eq_ignore_ascii_case(text));
-        mode.ok_or_else(|| Cause::Mode.of(text, "an egress mode"))
+        for mode in [Self::Enforce, Self::Audit, Self::Off] {
+            if mode.as_str().eq_ignore_ascii_case(text) {
+                return Ok(mode);
+            }
+        }
+        Err(EgressError::new(text, "an egress mode", Cause::Mode))
     }
 
     /// The mode as the policy file spells it.

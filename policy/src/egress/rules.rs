@@ -1,18 +1,22 @@
-//! A team's allowlist, and the decisions on it.
+//! The decisions on a step's lookups and connections.
+//!
+//! Two rules apply independently. The allowlist says which hosts a step may ask for, and
+//! `egress_mode` can waive it. A non-public address is refused in every mode, unless an address
+//! entry or `private_ranges` allows it. The rules come from the operator; all else is hostile.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use serde::Serialize;
+use ipnet::IpNet;
 
-use super::address::guarded_block;
-use super::{
-    AddressRange, Dial, EgressEntry, EgressMode, EgressPermit, EgressReason, EgressRefusal,
-    EgressRule, EgressTarget, Host, HostName, ProxyGuard, Tunnel,
-};
-use crate::error::PolicyError;
-use crate::source::{Source, Text};
-use crate::{Endpoint, Proxy};
+use super::address::{AddressRange, non_public_block};
+use super::entry::{EgressEntry, EgressTarget};
+use super::host::{Endpoint, Host, HostName};
+use super::mode::EgressMode;
+use super::permit::{AllowedAddress, AllowedTunnel, EgressPermit, EgressRule};
+use super::proxy_guard::ProxyGuard;
+use super::refusal::{EgressReason, EgressRefusal};
+use crate::network::Proxy;
 
 /// The `egress`, `egress_mode` and `private_ranges` of a team that has egress.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,20 +27,8 @@ pub struct EgressRules {
     proxy: Option<Arc<Proxy>>,
 }
 
-/// A team's egress, for display.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct EgressRights {
-    /// The allowlist. Empty is every public host.
-    pub entries: Vec<String>,
-    /// How strictly it is applied.
-    pub mode: EgressMode,
-    /// Non-public addresses that an allowed name may resolve to.
-    pub private_ranges: Vec<String>,
-}
-
 impl EgressRules {
-    /// Rules from their parts. An empty list allows every public host.
+    /// Rules for a runner with no proxy. An empty list of entries allows every public host.
     pub fn new(
         entries: Vec<EgressEntry>,
         mode: EgressMode,
@@ -45,21 +37,8 @@ impl EgressRules {
         Self { entries, mode, private_ranges, proxy: None }
     }
 
-    pub(crate) fn behind(self, proxy: Option<Arc<Proxy>>) -> Self {
+    pub(crate) fn with_proxy(self, proxy: Option<Arc<Proxy>>) -> Self {
         Self { proxy, ..self }
-    }
-
-    /// The other two keys are checked even when there is no list for them to apply to.
-    pub(crate) fn read(
-        source: &Source,
-        entries: Option<&[Text]>,
-        mode: &Option<Text>,
-        private_ranges: &[Text],
-    ) -> Result<Option<Self>, PolicyError> {
-        let entries = entries.map(|list| source.values(list, EgressEntry::parse)).transpose()?;
-        let mode = source.optional(mode, EgressMode::parse)?.unwrap_or_default();
-        let private_ranges = source.values(private_ranges, AddressRange::parse)?;
-        Ok(entries.map(|entries| Self::new(entries, mode, private_ranges)))
     }
 
     /// The allowlist, in the file's order.
@@ -67,7 +46,7 @@ impl EgressRules {
         &self.entries
     }
 
-    /// How strictly it is applied.
+    /// How strictly the allowlist is applied.
     pub fn mode(&self) -> EgressMode {
         self.mode
     }
@@ -77,120 +56,31 @@ impl EgressRules {
         &self.private_ranges
     }
 
-    /// Decides whether a name may be looked up, which it may if it is allowed on any port.
+    /// Decides whether a step may look a name up. It may if the name is allowed on any port.
     pub fn admit_lookup(&self, name: &HostName) -> Result<EgressRule, EgressRefusal> {
-        self.decide(&Host::Name(name.clone()), None)
+        self.admit_host(&Host::Name(name.clone()), None)
     }
 
     /// Decides whether a step may connect to a host and port.
     pub fn admit_connection(&self, host: &Host, port: u16) -> Result<EgressPermit, EgressRefusal> {
-        self.decide(host, Some(port)).map(|rule| EgressPermit { host: host.clone(), port, rule })
+        let rule = self.admit_host(host, Some(port))?;
+        Ok(EgressPermit { host: host.clone(), port, rule })
     }
 
-    /// Decides whether one address of a permitted host may be dialled. `own` are the addresses of
-    /// the runner's host, which count as non-public.
-    pub fn admit_address(
-        &self,
-        permit: &EgressPermit,
-        address: IpAddr,
-        own: &[IpAddr],
-    ) -> Result<Dial, EgressRefusal> {
-        let opened_by = guarded_block(address, own).map(|block| {
-            // An entry such as 0.0.0.0/0 is about the internet, not about the blocks inside it.
-            let listed = self.entries.iter().filter(|entry| entry.has_port(permit.port));
-            let listed = listed.filter_map(|entry| match &entry.target {
-                EgressTarget::Range(range) if range.is_within(block) => Some(range),
-                _ => None,
-            });
-            let ranges = self.private_ranges.iter().filter(|_| may_use_private_ranges(permit));
-            listed.chain(ranges).copied().find(|range| range.contains(address)).ok_or_else(|| {
-                let reason = EgressReason::NonPublicAddress;
-                EgressRefusal { host: permit.host.clone(), port: Some(permit.port), reason }
-            })
-        });
-        let opened_by = opened_by.transpose()?;
-        self.keep_from_proxy(permit, Some(address), own)?;
-        let required_name = match &permit.host {
-            Host::Name(_) if self.mode == EgressMode::Off && opened_by.is_none() => None,
-            Host::Name(name) => Some(name.clone()),
-            Host::Address(_) => None,
+    /// Every mode checks the allowlist in the same way. They differ only in what follows a miss.
+    fn admit_host(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressRefusal> {
+        let reason = match self.check_allowlist(host, port) {
+            Ok(rule) => return Ok(rule),
+            Err(reason) => reason,
         };
-        let address = SocketAddr::new(address.to_canonical(), permit.port);
-        let is_open_as_literal = required_name.is_some() && self.admits_literal(address, own);
-        Ok(Dial { address, port: permit.port, opened_by, required_name, is_open_as_literal })
-    }
-
-    /// Whether a step that dialled this very address would be connected to it directly.
-    fn admits_literal(&self, address: SocketAddr, own: &[IpAddr]) -> bool {
-        let host = Host::Address(address.ip());
-        self.proxy_for(&host, Some(address.port())).is_none()
-            && self
-                .admit_connection(&host, address.port())
-                .is_ok_and(|permit| self.admit_address(&permit, address.ip(), own).is_ok())
-    }
-
-    /// The proxy through which a host is reached, if any is. With no `port`, on any of its ports.
-    pub fn proxy_for(&self, host: &Host, port: Option<u16>) -> Option<&Proxy> {
-        self.proxy.as_deref().filter(|proxy| proxy.direct(host, port).is_none())
-    }
-
-    /// The proxy and its guard, if a connection could be one to the proxy itself.
-    pub fn proxy_guard<'a>(
-        &'a self,
-        permit: &'a EgressPermit,
-    ) -> Option<(&'a Proxy, ProxyGuard<'a>)> {
-        let proxy = self.proxy.as_deref()?;
-        Some((proxy, ProxyGuard::new(permit, proxy.address(), &self.entries)?))
-    }
-
-    /// As much as can be told without looking the proxy up.
-    fn keep_from_proxy(
-        &self,
-        permit: &EgressPermit,
-        address: Option<IpAddr>,
-        own: &[IpAddr],
-    ) -> Result<(), EgressRefusal> {
-        self.proxy_guard(permit).map_or(Ok(()), |(_, guard)| guard.admit(address, &[], own))
-    }
-
-    /// Decides whether the proxy may be asked for a permitted host. A literal address is vetted as
-    /// ever, but only the proxy sees a name's addresses.
-    pub fn admit_tunnel(
-        &self,
-        permit: &EgressPermit,
-        own: &[IpAddr],
-    ) -> Result<Tunnel, EgressRefusal> {
-        let EgressPermit { host, port, rule } = permit;
-        let (opened_by, required_name) = match host {
-            Host::Address(address) => (self.admit_address(permit, *address, own)?.opened_by, None),
-            Host::Name(name) if matches!(rule, EgressRule::Entry(_)) || may_be_public(name) => {
-                self.keep_from_proxy(permit, None, own)?;
-                // Its address is unknown here, so it counts as private wherever it is allowed to be.
-                let may_be_private = matches!(rule, EgressRule::Entry(_))
-                    || (may_use_private_ranges(permit) && !self.private_ranges.is_empty());
-                (None, (self.mode != EgressMode::Off || may_be_private).then(|| name.clone()))
-            }
-            Host::Name(_) => {
-                let reason = EgressReason::NonPublicAddress;
-                return Err(EgressRefusal { host: host.clone(), port: Some(*port), reason });
-            }
-        };
-        Ok(Tunnel {
-            target: Endpoint { host: host.clone(), port: *port },
-            opened_by,
-            required_name,
-        })
-    }
-
-    /// Every mode asks the list the same question. They differ only in what a "no" leads to.
-    fn decide(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressRefusal> {
-        self.consult_list(host, port).or_else(|reason| match self.mode {
+        match self.mode {
             EgressMode::Enforce => Err(EgressRefusal { host: host.clone(), port, reason }),
             EgressMode::Audit | EgressMode::Off => Ok(EgressRule::Waived(self.mode, reason)),
-        })
+        }
     }
 
-    fn consult_list(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressReason> {
+    /// Finds the first entry that matches. With no `port`, an entry for any port matches.
+    fn check_allowlist(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressReason> {
         if self.entries.is_empty() {
             return Ok(EgressRule::EmptyList);
         }
@@ -198,8 +88,11 @@ impl EgressRules {
             Host::Name(_) => EgressReason::NotListed,
             Host::Address(_) => EgressReason::AddressNotListed,
         };
-        for entry in self.entries.iter().filter(|entry| entry.names(host)) {
-            if port.is_none_or(|port| entry.has_port(port)) {
+        for entry in &self.entries {
+            if !entry.matches_host(host) {
+                continue;
+            }
+            if port.is_none_or(|port| entry.matches_port(port)) {
                 return Ok(EgressRule::Entry(entry.clone()));
             }
             reason = EgressReason::PortNotListed;
@@ -207,58 +100,155 @@ impl EgressRules {
         Err(reason)
     }
 
-    /// The rules with every default filled in.
-    pub fn rights(&self) -> EgressRights {
-        EgressRights {
-            entries: self.entries.iter().map(ToString::to_string).collect(),
-            mode: self.mode,
-            private_ranges: self.private_ranges.iter().map(ToString::to_string).collect(),
+    /// Decides whether the relay may connect to one address of a permitted host.
+    /// `runner_addresses` are those of the runner's own machine, which count as non-public.
+    pub fn admit_address(
+        &self,
+        permit: &EgressPermit,
+        address: IpAddr,
+        runner_addresses: &[IpAddr],
+    ) -> Result<AllowedAddress, EgressRefusal> {
+        let non_public_range = match non_public_block(address, runner_addresses) {
+            Some(block) => Some(self.admit_non_public(permit, address, block)?),
+            None => None,
+        };
+        self.check_not_proxy(permit, Some(address), runner_addresses)?;
+
+        let is_public = non_public_range.is_none();
+        let required_name = match &permit.host {
+            Host::Name(_) if self.mode == EgressMode::Off && is_public => None,
+            Host::Name(name) => Some(name.clone()),
+            Host::Address(_) => None,
+        };
+        let address = SocketAddr::new(address.to_canonical(), permit.port);
+        let may_omit_name =
+            required_name.is_some() && self.allows_literal_address(address, runner_addresses);
+        Ok(AllowedAddress {
+            address,
+            port: permit.port,
+            non_public_range,
+            required_name,
+            may_omit_name,
+        })
+    }
+
+    /// Finds the address entry or the private range that allows `address`, which lies in the
+    /// non-public `block`.
+    fn admit_non_public(
+        &self,
+        permit: &EgressPermit,
+        address: IpAddr,
+        block: IpNet,
+    ) -> Result<AddressRange, EgressRefusal> {
+        for entry in &self.entries {
+            let EgressTarget::Range(range) = entry.target else { continue };
+            // An entry wider than the block, such as 0.0.0.0/0, allows only its public addresses.
+            if range.is_within(block) && range.contains(address) && entry.matches_port(permit.port)
+            {
+                return Ok(range);
+            }
+        }
+        if may_use_private_ranges(permit)
+            && let Some(range) = self.private_ranges.iter().find(|range| range.contains(address))
+        {
+            return Ok(*range);
+        }
+        Err(permit.refusal(EgressReason::NonPublicAddress))
+    }
+
+    /// Whether a step that asked for this address itself, with no name, would be connected to it
+    /// directly.
+    fn allows_literal_address(&self, address: SocketAddr, runner_addresses: &[IpAddr]) -> bool {
+        let host = Host::Address(address.ip());
+        if self.proxy_for(&host, Some(address.port())).is_some() {
+            return false;
+        }
+        let Ok(permit) = self.admit_connection(&host, address.port()) else { return false };
+        self.admit_address(&permit, address.ip(), runner_addresses).is_ok()
+    }
+
+    /// Decides whether the proxy may be asked for a tunnel to a permitted host.
+    ///
+    /// A literal address is checked as in [`Self::admit_address`]. A name is resolved by the proxy,
+    /// so its addresses cannot be checked here.
+    pub fn admit_tunnel(
+        &self,
+        permit: &EgressPermit,
+        runner_addresses: &[IpAddr],
+    ) -> Result<AllowedTunnel, EgressRefusal> {
+        let target = Endpoint { host: permit.host.clone(), port: permit.port };
+        let name = match &permit.host {
+            Host::Name(name) => name,
+            Host::Address(address) => {
+                let allowed = self.admit_address(permit, *address, runner_addresses)?;
+                let non_public_range = allowed.non_public_range;
+                return Ok(AllowedTunnel { target, non_public_range, required_name: None });
+            }
+        };
+        let is_listed = matches!(permit.rule, EgressRule::Entry(_));
+        if !is_listed && !is_in_public_dns_namespace(name) {
+            return Err(permit.refusal(EgressReason::NonPublicAddress));
+        }
+        self.check_not_proxy(permit, None, runner_addresses)?;
+
+        // Mode "off" skips the name check only for a public address. The address is unknown here,
+        // so it counts as private whenever the policy would allow it to be.
+        let may_be_private =
+            is_listed || (may_use_private_ranges(permit) && !self.private_ranges.is_empty());
+        let skips_name_check = self.mode == EgressMode::Off && !may_be_private;
+        let required_name = if skips_name_check { None } else { Some(name.clone()) };
+        Ok(AllowedTunnel { target, non_public_range: None, required_name })
+    }
+
+    /// The proxy through which a host is reached, or `None` if it is reached directly. With no
+    /// `port`, this gives the proxy if any port of the host is reached through it.
+    pub fn proxy_for(&self, host: &Host, port: Option<u16>) -> Option<&Proxy> {
+        let proxy = self.proxy.as_deref()?;
+        match proxy.bypass_reason(host, port) {
+            Some(_) => None,
+            None => Some(proxy),
         }
     }
 
-    /// Settings that allow more than a reader of the list would think.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = &'static str> {
-        self.list_warning().into_iter().chain(self.mode_warning())
+    /// The proxy and a further check, if this connection could be one to the proxy itself. The
+    /// relay must then resolve the proxy's name, and call [`ProxyGuard::admit`] with the result.
+    pub fn proxy_guard<'a>(
+        &'a self,
+        permit: &'a EgressPermit,
+    ) -> Option<(&'a Proxy, ProxyGuard<'a>)> {
+        let proxy = self.proxy.as_deref()?;
+        let guard = ProxyGuard::if_needed(permit, proxy.address(), &self.entries)?;
+        Some((proxy, guard))
     }
 
-    pub(crate) fn list_warning(&self) -> Option<&'static str> {
-        match (self.entries.is_empty(), self.private_ranges.is_empty()) {
-            (false, _) => None,
-            (true, true) => Some("egress = [] allows every public host; list those that it needs"),
-            (true, false) => Some(
-                "egress = [] allows every public host and all of private_ranges; \
-                 list the hosts that it needs",
-            ),
-        }
-    }
-
-    pub(crate) fn mode_warning(&self) -> Option<&'static str> {
-        match self.mode {
-            EgressMode::Enforce => None,
-            EgressMode::Audit => Some(
-                "egress_mode = \"audit\" lets unlisted public hosts through; \
-                 set \"enforce\" once the list is complete",
-            ),
-            EgressMode::Off => Some(
-                "egress_mode = \"off\" turns the filter off, so every public host is allowed; \
-                 for no network, remove the egress key",
-            ),
-        }
+    /// Refuses a connection to the proxy itself, as far as that shows without resolving its name.
+    fn check_not_proxy(
+        &self,
+        permit: &EgressPermit,
+        address: Option<IpAddr>,
+        runner_addresses: &[IpAddr],
+    ) -> Result<(), EgressRefusal> {
+        let Some((_, guard)) = self.proxy_guard(permit) else { return Ok(()) };
+        let proxy_addresses = [];
+        guard.admit(address, &proxy_addresses, runner_addresses)
     }
 }
 
-/// Anyone can point a name at a private address, so a name that only the mode let through may not.
+/// Whether `private_ranges` applies to this connection.
 fn may_use_private_ranges(permit: &EgressPermit) -> bool {
     match permit.rule {
         EgressRule::Entry(_) => matches!(permit.host, Host::Name(_)),
         EgressRule::EmptyList => true,
+        // Anyone can point a name of their own at a private address. So a host that got through
+        // only because of the mode must be public.
         EgressRule::Waived(..) => false,
     }
 }
 
-/// Names such as `metadata` and `db.internal` mean something only inside the proxy's network.
-fn may_be_public(name: &HostName) -> bool {
+/// Whether a name is under a public suffix such as `com`. Names such as `metadata` and
+/// `db.internal` are not: the proxy would resolve them to hosts of its own network.
+fn is_in_public_dns_namespace(name: &HostName) -> bool {
     let name = name.as_str();
-    let known = psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known());
-    known && name.contains('.') && !name.ends_with(".arpa")
+    let has_public_suffix = psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known());
+    has_public_suffix && name.contains('.') && !name.ends_with(".arpa")
 }

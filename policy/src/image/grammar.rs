@@ -1,16 +1,22 @@
-//! Docker's grammar of image names.
+//! Docker's grammar of image names: `[HOST[:PORT]/]PATH[:TAG][@DIGEST]`.
 //!
-//! `oci-spec` reads the same names, and a property test holds the two together. It is not used
-//! here because its regular expression costs a runner several megabytes for as long as it lives.
+//! The text comes from a caller and is hostile. It must mean the same image here as it does to
+//! Docker, or the allowlist would check one image and Docker would run another.
+//!
+//! The `oci-spec` crate reads the same names, and a property test checks that the two agree. It is
+//! not used here because its regular expression would keep several megabytes in the runner's memory.
 
-/// Room for the longest host, repository, tag and digest together.
+/// This leaves room for the longest host, repository, tag and digest together.
 const MAX_BYTES: usize = 1024;
 const MAX_REPOSITORY_BYTES: usize = 255;
 const MAX_TAG_BYTES: usize = 128;
 
-/// The registry that Docker assumes for a name with no host.
+/// The registry that Docker assumes for a name with no host. `build.rs` sets both variables.
 pub const DEFAULT_REGISTRY: &str = env!("DEFAULT_REGISTRY");
+/// Another host name of the default registry.
+const DEFAULT_REGISTRY_ALIAS: &str = env!("DEFAULT_REGISTRY_ALIAS");
 
+/// The parts of a name, with Docker's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parts {
     pub registry: String,
@@ -39,19 +45,20 @@ pub enum Cause {
     Wildcard,
 }
 
-/// Whether Docker takes this first part of a name for a registry.
-pub fn is_host(part: &str) -> bool {
-    part.contains(['.', ':']) || part.eq_ignore_ascii_case("localhost")
+/// Whether Docker reads this first component of a name as a registry's host.
+pub fn looks_like_registry(component: &str) -> bool {
+    component.contains(['.', ':']) || component.eq_ignore_ascii_case("localhost")
 }
 
-pub fn normalise(text: &str) -> Result<Parts, Cause> {
-    check_whole(text)?;
+pub fn parse_parts(text: &str) -> Result<Parts, Cause> {
+    check_whole_name(text)?;
     let (host, rest) = match text.split_once('/') {
-        Some((host, rest)) if is_host(host) => (Some(host.to_ascii_lowercase()), rest),
+        Some((host, rest)) if looks_like_registry(host) => (Some(host.to_ascii_lowercase()), rest),
         _ => (None, text),
     };
-    let (rest, digest) = split_off(rest, '@');
-    let (path, tag) = split_off(rest, ':');
+    let (rest, digest) = split_optional(rest, '@');
+    let (path, tag) = split_optional(rest, ':');
+
     // In `Team/tool`, newer engines see a host where older ones see a repository.
     if path.bytes().any(|b| b.is_ascii_uppercase()) {
         return Err(Cause::UpperCase);
@@ -59,57 +66,83 @@ pub fn normalise(text: &str) -> Result<Parts, Cause> {
     if !digest.is_none_or(is_digest) {
         return Err(Cause::Digest);
     }
-    let host_is_valid = host.as_deref().is_none_or(|host| is_address(host) || is_component(host));
-    if !(host_is_valid && path.split('/').all(is_component) && tag.is_none_or(is_tag)) {
+    let host_is_valid = host.as_deref().is_none_or(is_registry);
+    let path_is_valid = path.split('/').all(is_path_component);
+    let tag_is_valid = tag.is_none_or(is_tag);
+    if !(host_is_valid && path_is_valid && tag_is_valid) {
         return Err(Cause::Form);
     }
-    let registry = host
-        .filter(|host| host != env!("DEFAULT_REGISTRY_ALIAS"))
-        .unwrap_or_else(|| DEFAULT_REGISTRY.to_owned());
-    let official = registry == DEFAULT_REGISTRY && !path.contains('/');
-    let repository = if official { format!("library/{path}") } else { path.to_owned() };
+
+    let registry = match host {
+        Some(host) if host != DEFAULT_REGISTRY_ALIAS => host,
+        _ => DEFAULT_REGISTRY.to_owned(),
+    };
+    let is_official_image = registry == DEFAULT_REGISTRY && !path.contains('/');
+    let repository = if is_official_image { format!("library/{path}") } else { path.to_owned() };
     if repository.len() > MAX_REPOSITORY_BYTES {
         return Err(Cause::TooLong);
     }
-    let tag = tag.or(digest.is_none().then_some("latest"));
+    let tag = if tag.is_none() && digest.is_none() { Some("latest") } else { tag };
     Ok(Parts { registry, repository, tag: tag.map(Into::into), digest: digest.map(Into::into) })
 }
 
-fn check_whole(text: &str) -> Result<(), Cause> {
-    let odd = text.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-/:@+".contains(*c));
-    let bare = text.strip_prefix("sha256:").unwrap_or(text);
-    match odd {
-        _ if text.is_empty() => Err(Cause::Empty),
-        _ if text.len() > MAX_BYTES => Err(Cause::TooLong),
-        Some(c) => Err(Cause::Character(c)),
-        None if bare.len() == 64 && bare.bytes().all(|b| b.is_ascii_hexdigit()) => Err(Cause::Id),
-        None => Ok(()),
+fn check_whole_name(text: &str) -> Result<(), Cause> {
+    if text.is_empty() {
+        return Err(Cause::Empty);
+    }
+    if text.len() > MAX_BYTES {
+        return Err(Cause::TooLong);
+    }
+    for character in text.chars() {
+        if !character.is_ascii_alphanumeric() && !"._-/:@+".contains(character) {
+            return Err(Cause::Character(character));
+        }
+    }
+    // Docker would take 64 hexadecimal digits for the id of any image on the host.
+    let digits = text.strip_prefix("sha256:").unwrap_or(text);
+    if digits.len() == 64 && digits.bytes().all(|b| b.is_ascii_hexdigit()) {
+        return Err(Cause::Id);
+    }
+    Ok(())
+}
+
+/// Splits at the first `separator`, if there is one.
+fn split_optional(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((before, after)) => (before, Some(after)),
+        None => (text, None),
     }
 }
 
-fn split_off(text: &str, mark: char) -> (&str, Option<&str>) {
-    text.split_once(mark).map_or((text, None), |(front, back)| (front, Some(back)))
+/// Whether `text` is runs of letters and digits, with only valid separators between them.
+fn is_separated_words(text: &str, is_separator: impl Fn(&str) -> bool) -> bool {
+    let is_word_character = |c: char| c.is_ascii_alphanumeric();
+    let mut separators = text.split(is_word_character).filter(|between| !between.is_empty());
+    text.starts_with(is_word_character)
+        && text.ends_with(is_word_character)
+        && separators.all(is_separator)
 }
 
-/// Whether `text` starts and ends with a letter or digit, and `joins` allows all that is between
-/// two of them.
-fn is_joined(text: &str, joins: impl Fn(&str) -> bool) -> bool {
-    let plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(plain) && text.ends_with(plain) && text.split(plain).all(joins)
+fn is_dashes(separator: &str) -> bool {
+    separator.bytes().all(|b| b == b'-')
 }
 
-fn is_dashes(join: &str) -> bool {
-    join.bytes().all(|b| b == b'-')
+/// Docker also accepts a host that is valid only as a path component, such as `my_host.example`.
+fn is_registry(text: &str) -> bool {
+    is_host_and_port(text) || is_path_component(text)
 }
 
-fn is_address(text: &str) -> bool {
-    let (name, port) = split_off(text, ':');
-    is_joined(name, |join| join == "." || is_dashes(join))
-        && port.is_none_or(|port| !port.is_empty() && port.bytes().all(|b| b.is_ascii_digit()))
+fn is_host_and_port(text: &str) -> bool {
+    let (host, port) = split_optional(text, ':');
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
+    is_separated_words(host, |separator| separator == "." || is_dashes(separator))
+        && port.is_none_or(is_number)
 }
 
-fn is_component(text: &str) -> bool {
-    is_joined(text, |join| matches!(join, "." | "_" | "__") || is_dashes(join))
+fn is_path_component(text: &str) -> bool {
+    is_separated_words(text, |separator| {
+        matches!(separator, "." | "_" | "__") || is_dashes(separator)
+    })
 }
 
 fn is_tag(text: &str) -> bool {

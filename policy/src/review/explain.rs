@@ -1,17 +1,24 @@
-//! One decision, with the rule behind it.
+//! `sandstep policy explain`: what the runner would decide, and by which rule.
+//!
+//! Each answer comes from the `admit_…` method that the runner itself calls. No name is resolved,
+//! and the runner's own addresses are not known, so the notes say where those could matter.
 
 use std::net::IpAddr;
 use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::{
-    Branch, EgressEntry, EgressError, EgressRefusal, EgressRules, EgressTarget, Host, ImageRef,
-    Team, quote, quote_path,
+use crate::branch::Branch;
+use crate::egress::{
+    AddressRange, EgressEntry, EgressError, EgressPermit, EgressRefusal, EgressRules, EgressTarget,
+    Host,
 };
+use crate::image::ImageRef;
+use crate::quote::{quote, quote_path};
+use crate::team::Team;
 
 /// The port that is tried when neither the question nor an entry has one.
-const USUAL_PORT: u16 = 443;
+const DEFAULT_PORT: u16 = 443;
 
 /// One host, on one port or on any.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +48,7 @@ impl FromStr for Destination {
         let EgressEntry { target, port } = text.trim().parse()?;
         let host = match target {
             EgressTarget::Name(name) => Some(Host::Name(name)),
-            EgressTarget::Range(range) => range.to_string().parse().ok().map(Host::Address),
+            EgressTarget::Range(range) => range.single_address().map(Host::Address),
             EgressTarget::Below(_) => None,
         };
         Ok(Self { host: host.ok_or(DestinationError::Several)?, port })
@@ -53,7 +60,7 @@ impl FromStr for Destination {
 pub enum Question {
     /// Running an image.
     Image(ImageRef),
-    /// Connecting to a host, which may be said to resolve to an address.
+    /// Connecting to a host. The address, if given, is what its name is assumed to resolve to.
     Host(Destination, Option<IpAddr>),
     /// Pushing to a branch.
     Branch(Branch),
@@ -68,115 +75,171 @@ pub enum Question {
 /// What the runner would decide.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Explanation {
-    /// The verdict.
+    /// Whether the runner would allow it.
     pub allowed: bool,
     /// The rule that allows it, or the refusal that the runner would give.
     pub rule: String,
-    /// What else follows, and what the verdict depends on.
+    /// What else follows, and what the decision depends on.
     pub notes: Vec<String>,
 }
 
-/// Asks what the runner asks.
+impl Explanation {
+    fn allowed_by(rule: impl ToString) -> Self {
+        Self { allowed: true, rule: rule.to_string(), notes: Vec::new() }
+    }
+
+    fn refused(refusal: impl ToString) -> Self {
+        Self { allowed: false, rule: refusal.to_string(), notes: Vec::new() }
+    }
+}
+
+/// Puts a question to a team's rules, as the runner would.
 pub fn explain(team: &Team, question: &Question) -> Explanation {
-    let mut notes = Vec::new();
-    let verdict = match question {
-        Question::Image(image) => of_image(team, image, &mut notes),
-        Question::Host(destination, address) => match team.egress() {
-            Some(rules) => of_host(team, rules, destination, *address, &mut notes),
-            None => Err(format!("team {:?} has no egress key, so it reaches nothing", team.name())),
-        },
-        Question::Branch(branch) => of_branch(team, branch),
-        Question::Path(path) => {
-            let parts: Vec<&str> = path.split('/').filter(|p| !matches!(*p, "" | ".")).collect();
-            let verdict = team.admit_path(parts.join("/").as_bytes()).map_err(said);
-            verdict.map(|()| "no protected_paths entry matches".into())
-        }
-        Question::Secret(name) => (team.admit_secret(name).map_err(said))
-            .map(|file| format!("secrets entry {name:?}, from {}", quote_path(file))),
-        Question::Caller(uid, groups) => of_caller(team, *uid, groups, &mut notes),
+    match question {
+        Question::Image(image) => explain_image(team, image),
+        Question::Host(destination, resolved) => explain_host(team, destination, *resolved),
+        Question::Branch(branch) => explain_branch(team, branch),
+        Question::Path(path) => explain_path(team, path),
+        Question::Secret(name) => explain_secret(team, name),
+        Question::Caller(uid, groups) => explain_caller(team, *uid, groups),
+    }
+}
+
+fn explain_image(team: &Team, image: &ImageRef) -> Explanation {
+    let allowed = match team.admit_image(image) {
+        Ok(allowed) => allowed,
+        Err(refusal) => return Explanation::refused(refusal),
     };
-    Explanation { allowed: verdict.is_ok(), rule: verdict.unwrap_or_else(|why| why), notes }
-}
-
-fn said(refusal: impl ToString) -> String {
-    refusal.to_string()
-}
-
-fn of_image(team: &Team, image: &ImageRef, notes: &mut Vec<String>) -> Result<String, String> {
-    let allowed = team.admit_image(image).map_err(said)?;
+    let mut notes = Vec::new();
     if allowed.reference() != image {
         notes.push(format!("a pin runs \"{}\" in its place", allowed.reference()));
     }
-    notes.extend(allowed.user().map(|(uid, gid)| format!("image_users runs it as {uid}:{gid}")));
-    Ok(allowed.rule().to_string())
+    if let Some(user) = allowed.user {
+        notes.push(format!("image_users runs it as {user}"));
+    }
+    Explanation { notes, ..Explanation::allowed_by(allowed.rule()) }
 }
 
-fn of_host(
-    team: &Team,
+fn explain_host(team: &Team, destination: &Destination, resolved: Option<IpAddr>) -> Explanation {
+    let Some(rules) = team.egress() else {
+        let name = team.name();
+        return Explanation::refused(format!(
+            "team {name:?} has no egress key, so it reaches nothing"
+        ));
+    };
+    let host = &destination.host;
+    let address = host.literal_address().or(resolved);
+    let port = destination.port.unwrap_or_else(|| port_to_try(rules, host, address));
+    let connection = match try_connection(rules, host, port, address) {
+        Ok(connection) => connection,
+        Err(refusal) => return Explanation::refused(refusal),
+    };
+
+    let mut notes = Vec::new();
+    if let Some(proxy) = &team.network().proxy {
+        notes.push(match proxy.bypass_reason(host, Some(port)) {
+            Some(reason) => format!("it is dialled directly: {reason}"),
+            None => format!("it goes through the proxy {proxy}, whose own rules apply too"),
+        });
+    }
+    if matches!(host, Host::Name(_)) && rules.proxy_for(host, Some(port)).is_some() {
+        notes.push("the proxy resolves the name, so the runner vets no address".into());
+    } else {
+        notes.push(address_note(address, connection.non_public_range));
+    }
+    Explanation { notes, ..Explanation::allowed_by(connection.permit.rule()) }
+}
+
+struct AllowedConnection {
+    permit: EgressPermit,
+    non_public_range: Option<AddressRange>,
+}
+
+/// Makes the relay's checks, as far as the host's address is known.
+fn try_connection(
     rules: &EgressRules,
-    Destination { host, port }: &Destination,
-    resolved: Option<IpAddr>,
-    notes: &mut Vec<String>,
-) -> Result<String, String> {
-    let address = match host {
-        Host::Address(literal) => Some(*literal),
-        Host::Name(_) => resolved,
+    host: &Host,
+    port: u16,
+    address: Option<IpAddr>,
+) -> Result<AllowedConnection, EgressRefusal> {
+    let runner_addresses = [];
+    let permit = rules.admit_connection(host, port)?;
+    let non_public_range = if rules.proxy_for(host, Some(port)).is_some() {
+        rules.admit_tunnel(&permit, &runner_addresses)?.non_public_range()
+    } else if let Some(address) = address {
+        rules.admit_address(&permit, address, &runner_addresses)?.non_public_range()
+    } else {
+        None
     };
-    let attempt = |port| -> Result<_, EgressRefusal> {
-        let permit = rules.admit_connection(host, port)?;
-        if rules.proxy_for(host, Some(port)).is_some() {
-            let tunnel = rules.admit_tunnel(&permit, &[])?;
-            return Ok((permit, tunnel.opened_by()));
-        }
-        let dial = address.map(|at| rules.admit_address(&permit, at, &[])).transpose()?;
-        Ok((permit, dial.and_then(|dial| dial.opened_by())))
-    };
-    let listed = rules.entries().iter().filter(|entry| port.is_none() && entry.names(host));
-    let mut listed = listed.map(|entry| entry.port.unwrap_or(USUAL_PORT));
-    let port = port.or_else(|| listed.find(|port| attempt(*port).is_ok()));
-    let (permit, opened_by) = attempt(port.unwrap_or(USUAL_PORT)).map_err(said)?;
-    let proxy = team.network().proxy.as_ref();
-    notes.extend(proxy.map(|proxy| match proxy.direct(host, Some(permit.port())) {
-        Some(why) => format!("it is dialled directly: {why}"),
-        None => format!("it goes through the proxy {proxy}, whose own rules apply too"),
-    }));
-    let unseen =
-        matches!(host, Host::Name(_)) && rules.proxy_for(host, Some(permit.port())).is_some();
-    notes.push(match (address, opened_by) {
-        _ if unseen => "the proxy resolves the name, so the runner vets no address".into(),
-        (None, _) => "a non-public address needs private_ranges or an address entry too".into(),
-        (Some(address), Some(range)) => format!("{address} is not public; \"{range}\" opens it"),
-        (Some(address), None) => {
-            format!("{address} is public, unless it is one of the runner's own addresses")
-        }
-    });
-    Ok(permit.rule().to_string())
+    Ok(AllowedConnection { permit, non_public_range })
 }
 
-fn of_branch(team: &Team, branch: &Branch) -> Result<String, String> {
-    team.admit_push(branch).map_err(said)?;
-    let mut patterns = team.push_branches.iter().flatten();
-    Ok(match patterns.find(|pattern| pattern.matches(branch.as_str().as_bytes())) {
+/// For a question with no port: the first port listed for the host on which it would be allowed.
+fn port_to_try(rules: &EgressRules, host: &Host, address: Option<IpAddr>) -> u16 {
+    for entry in rules.entries() {
+        let port = entry.port.unwrap_or(DEFAULT_PORT);
+        if entry.matches_host(host) && try_connection(rules, host, port, address).is_ok() {
+            return port;
+        }
+    }
+    DEFAULT_PORT
+}
+
+fn address_note(address: Option<IpAddr>, non_public_range: Option<AddressRange>) -> String {
+    let Some(address) = address else {
+        return "a non-public address needs private_ranges or an address entry too".into();
+    };
+    match non_public_range {
+        Some(range) => format!("{address} is not public; \"{range}\" opens it"),
+        None => format!("{address} is public, unless it is one of the runner's own addresses"),
+    }
+}
+
+fn explain_branch(team: &Team, branch: &Branch) -> Explanation {
+    if let Err(refusal) = team.admit_push(branch) {
+        return Explanation::refused(refusal);
+    }
+    let patterns = team.push_branches.as_deref().unwrap_or_default();
+    let rule = match patterns.iter().find(|pattern| pattern.matches(branch.as_str().as_bytes())) {
         Some(pattern) => format!("push_branches entry {:?}", quote(pattern.written())),
         None => "the team has no push_branches, so any branch is allowed".into(),
-    })
+    };
+    Explanation::allowed_by(rule)
 }
 
-fn of_caller(
-    team: &Team,
-    uid: u32,
-    groups: &[u32],
-    notes: &mut Vec<String>,
-) -> Result<String, String> {
-    let Some(callers) = team.rights().callers else {
-        return Ok("the team has no caller_uids or caller_gids, so any caller is allowed".into());
-    };
-    let verdict = team.admit_caller(uid, groups).map_err(said);
-    if verdict.is_err() && !callers.gids.is_empty() {
-        notes.push(format!("it is allowed if it is in one of the groups {:?}", callers.gids));
+fn explain_path(team: &Team, path: &str) -> Explanation {
+    // A person may type `./a//b`, where a commit has `a/b`.
+    let components: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    match team.admit_path(components.join("/").as_bytes()) {
+        Ok(()) => Explanation::allowed_by("no protected_paths entry matches"),
+        Err(refusal) => Explanation::refused(refusal),
     }
-    verdict.map(|()| match groups.iter().find(|gid| callers.gids.contains(gid)) {
+}
+
+fn explain_secret(team: &Team, name: &str) -> Explanation {
+    match team.admit_secret(name) {
+        Ok(file) => {
+            Explanation::allowed_by(format!("secrets entry {name:?}, from {}", quote_path(file)))
+        }
+        Err(refusal) => Explanation::refused(refusal),
+    }
+}
+
+fn explain_caller(team: &Team, uid: u32, groups: &[u32]) -> Explanation {
+    let Some(callers) = &team.callers else {
+        let rule = "the team has no caller_uids or caller_gids, so any caller is allowed";
+        return Explanation::allowed_by(rule);
+    };
+    if let Err(refusal) = team.admit_caller(uid, groups) {
+        let mut notes = Vec::new();
+        if !callers.gids.is_empty() {
+            notes.push(format!("it is allowed if it is in one of the groups {:?}", callers.gids));
+        }
+        return Explanation { notes, ..Explanation::refused(refusal) };
+    }
+    let rule = match groups.iter().find(|gid| callers.gids.contains(gid)) {
         Some(gid) if !callers.uids.contains(&uid) => format!("caller_gids entry {gid}"),
         _ => format!("caller_uids entry {uid}"),
-    })
+    };
+    Explanation::allowed_by(rule)
 }

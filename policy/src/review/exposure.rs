@@ -1,4 +1,4 @@
-//! Secrets that give steps what is not theirs: a credential of the runner, or another team's secret.
+//! Finds secrets that give steps a credential of the runner, or another team's secret.
 //!
 //! A step reads its secrets in the clear. With a connection's token it can push past
 //! `push_branches` and `protected_paths`, and with the proxy's login it can pose as the runner.
@@ -8,16 +8,19 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::RiskCode::{CredentialGivenToSteps, SecretSharedByTeams};
-use super::{Risk, Scope};
+use super::risk::{Finding, Risk, RiskCode};
+use crate::connection::Credentials;
+use crate::policy::Policy;
+use crate::quote::{quote, quote_path};
+use crate::scope::Scope;
+use crate::secret::{Secret, read_secret};
 use crate::size::MIB;
-use crate::source::read_text;
-use crate::{Credentials, Policy, Secret, quote, quote_path, read_secret};
+use crate::text_file::read_text;
 
-/// As much as the runner reads of a `ca_file`.
-const CA_FILE_BYTES: u64 = 2 * MIB;
+/// The runner reads no more than this of a `ca_file`.
+const MAX_CA_FILE_BYTES: u64 = 2 * MIB;
 
-/// A file that no step may read.
+/// A file of the runner's that no step may read.
 struct Credential<'a> {
     /// The key that names it, such as `connections.site.token_file`.
     key: String,
@@ -33,37 +36,43 @@ struct TeamSecret {
 
 /// What two paths have in common if they lead to one file.
 #[derive(PartialEq, Eq, Hash)]
-enum Identity {
-    Spelling(PathBuf),
+enum FileIdentity {
+    Path(PathBuf),
     Inode { device: u64, number: u64 },
 }
 
 /// The risks that show in the paths as they are written.
-pub(super) fn by_spelling(policy: &Policy) -> Vec<Risk> {
-    let identify = |file: &Path| Some(Identity::Spelling(without_dots(file)));
+pub(super) fn risks_in_paths(policy: &Policy) -> Vec<Risk> {
+    let identify = |file: &Path| Some(FileIdentity::Path(resolve_parent_components(file)));
     same_files(&secrets(policy), &credentials(policy), identify)
 }
 
 /// The further risks that only the files show: links, copies, and a key in a `ca_file`.
-pub(super) fn by_files(policy: &Policy) -> Vec<Risk> {
+pub(super) fn risks_in_files(policy: &Policy) -> Vec<Risk> {
     let secrets = secrets(policy);
     let mut credentials = credentials(policy);
-    let ca_files = policy.ca_files().filter(|(_, file)| holds_a_key(file));
-    credentials
-        .extend(ca_files.map(|(scope, file)| Credential { key: format!("{scope}.ca_file"), file }));
+    for (scope, file) in policy.ca_files() {
+        if holds_private_key(file) {
+            credentials.push(Credential { key: format!("{scope}.ca_file"), file });
+        }
+    }
 
-    let mut found = same_files(&secrets, &credentials, inode);
-    let known = by_spelling(policy);
-    found.retain(|risk| !known.contains(risk));
-    found.extend(copies(policy, &secrets, &credentials));
-    found
+    let mut risks = same_files(&secrets, &credentials, inode);
+    let known = risks_in_paths(policy);
+    risks.retain(|risk| !known.contains(risk));
+    risks.extend(copied_credentials(policy, &secrets, &credentials));
+    risks
 }
 
 fn secrets(policy: &Policy) -> Vec<TeamSecret> {
     let mut all = Vec::new();
     for team in policy.teams() {
-        for (name, file) in team.rights().secrets {
-            all.push(TeamSecret { team: team.name().to_owned(), name, file });
+        for (name, file) in &team.secrets {
+            all.push(TeamSecret {
+                team: team.name().to_owned(),
+                name: name.clone(),
+                file: file.clone(),
+            });
         }
     }
     all
@@ -79,79 +88,91 @@ fn credentials(policy: &Policy) -> Vec<Credential<'_>> {
         };
         all.push(Credential { key: format!("connections.{}.{key}", connection.name), file });
     }
-    let login = proxy_login(policy);
-    all.extend(login.map(|file| Credential { key: "network.proxy_auth_file".into(), file }));
+    if let Some(file) = proxy_auth_file(policy) {
+        all.push(Credential { key: "network.proxy_auth_file".into(), file });
+    }
     all
 }
 
-fn proxy_login(policy: &Policy) -> Option<&Path> {
+pub(super) fn proxy_auth_file(policy: &Policy) -> Option<&Path> {
     policy.network().proxy.as_ref()?.auth_file()
 }
 
+/// Secrets whose file is also a credential, or also another team's secret.
 fn same_files(
     secrets: &[TeamSecret],
     credentials: &[Credential],
-    identify: impl Fn(&Path) -> Option<Identity>,
+    identify: impl Fn(&Path) -> Option<FileIdentity>,
 ) -> Vec<Risk> {
-    let mut credential_at = HashMap::new();
+    let mut credential_by_file = HashMap::new();
     for credential in credentials {
         if let Some(identity) = identify(credential.file) {
-            credential_at.entry(identity).or_insert(credential);
+            credential_by_file.entry(identity).or_insert(credential);
         }
     }
-    let mut first_secret_at = HashMap::new();
-    let mut found = Vec::new();
+    let mut first_secret_by_file = HashMap::new();
+    let mut risks = Vec::new();
     for secret in secrets {
         let Some(identity) = identify(&secret.file) else { continue };
         let subject = secret.subject();
-        if let Some(credential) = credential_at.get(&identity) {
-            found.push(credential.given_to(&secret.team, &format!("{subject} is the file")));
+        if let Some(credential) = credential_by_file.get(&identity) {
+            risks.push(credential.exposure_risk(&secret.team, &format!("{subject} is the file")));
         }
-        let first: &TeamSecret = first_secret_at.entry(identity).or_insert(secret);
+        let first: &TeamSecret = first_secret_by_file.entry(identity).or_insert(secret);
         if first.team != secret.team {
             let message = format!(
                 "{subject} is also secret {} of team {:?}, so either team can act as the other \
                  with it; give each a secret of its own",
                 first.name, first.team
             );
-            found.push(Scope::Team(secret.team.clone()).risk((SecretSharedByTeams, message)));
+            let finding = Finding::new(RiskCode::SecretSharedByTeams, message);
+            risks.push(finding.in_table(&Scope::Team(secret.team.clone())));
         }
     }
-    found
+    risks
 }
 
 /// Secrets in other files, and variables of `env`, that have a credential's value.
-fn copies(policy: &Policy, secrets: &[TeamSecret], credentials: &[Credential]) -> Vec<Risk> {
-    let mut credential_with = HashMap::new();
+fn copied_credentials(
+    policy: &Policy,
+    secrets: &[TeamSecret],
+    credentials: &[Credential],
+) -> Vec<Risk> {
+    let mut credential_by_value = HashMap::new();
     for credential in credentials {
-        let Some(value) = value_in(credential.file) else { continue };
-        if Some(credential.file) == proxy_login(policy)
+        let Some(value) = read_value(credential.file) else { continue };
+        if Some(credential.file) == proxy_auth_file(policy)
             && let Some((_, password)) = value.expose().split_once(':')
         {
-            credential_with.entry(password.to_owned()).or_insert(credential);
+            credential_by_value.entry(password.to_owned()).or_insert(credential);
         }
-        credential_with.entry(value.expose().to_owned()).or_insert(credential);
+        credential_by_value.entry(value.expose().to_owned()).or_insert(credential);
     }
-    credential_with.remove("");
+    credential_by_value.remove("");
 
-    let credential_files: Vec<_> = credentials.iter().map(|it| inode(it.file)).collect();
-    let mut found = Vec::new();
-    for secret in secrets.iter().filter(|it| !credential_files.contains(&inode(&it.file))) {
-        let Some(value) = value_in(&secret.file) else { continue };
-        if let Some(credential) = credential_with.get(value.expose()) {
+    let credential_files: Vec<_> =
+        credentials.iter().map(|credential| inode(credential.file)).collect();
+    let mut risks = Vec::new();
+    for secret in secrets {
+        // `same_files` reports a secret that is the very file of a credential.
+        if credential_files.contains(&inode(&secret.file)) {
+            continue;
+        }
+        let Some(value) = read_value(&secret.file) else { continue };
+        if let Some(credential) = credential_by_value.get(value.expose()) {
             let finding = format!("{} has the value", secret.subject());
-            found.push(credential.given_to(&secret.team, &finding));
+            risks.push(credential.exposure_risk(&secret.team, &finding));
         }
     }
     for team in policy.teams() {
         for (name, value) in team.env() {
-            if let Some(credential) = credential_with.get(value) {
+            if let Some(credential) = credential_by_value.get(value) {
                 let finding = format!("env: {} has the value", quote(name));
-                found.push(credential.given_to(team.name(), &finding));
+                risks.push(credential.exposure_risk(team.name(), &finding));
             }
         }
     }
-    found
+    risks
 }
 
 impl TeamSecret {
@@ -161,18 +182,20 @@ impl TeamSecret {
 }
 
 impl Credential<'_> {
-    fn given_to(&self, team: &str, finding: &str) -> Risk {
+    /// `finding` starts the message, and is followed by "of" and this credential's key.
+    fn exposure_risk(&self, team: &str, finding: &str) -> Risk {
         let message = format!(
             "{finding} of {}, so a step can use it past every rule of the policy; give steps a \
              credential of their own",
             self.key
         );
-        Scope::Team(team.to_owned()).risk((CredentialGivenToSteps, message))
+        Finding::new(RiskCode::CredentialGivenToSteps, message)
+            .in_table(&Scope::Team(team.to_owned()))
     }
 }
 
-/// The path as it would be if no directory in it were a link.
-fn without_dots(file: &Path) -> PathBuf {
+/// Resolves each `..` as if no directory in the path were a link.
+fn resolve_parent_components(file: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in file.components() {
         if component == Component::ParentDir {
@@ -184,17 +207,20 @@ fn without_dots(file: &Path) -> PathBuf {
     plain
 }
 
-fn inode(file: &Path) -> Option<Identity> {
+fn inode(file: &Path) -> Option<FileIdentity> {
     let metadata = file.metadata().ok()?;
-    Some(Identity::Inode { device: metadata.dev(), number: metadata.ino() })
+    Some(FileIdentity::Inode { device: metadata.dev(), number: metadata.ino() })
 }
 
 /// Only a regular file is read, since reading a pipe could wait for ever.
-fn value_in(file: &Path) -> Option<Secret> {
-    file.is_file().then(|| read_secret(file).ok()).flatten()
+fn read_value(file: &Path) -> Option<Secret> {
+    if !file.is_file() {
+        return None;
+    }
+    read_secret(file).ok()
 }
 
-fn holds_a_key(file: &Path) -> bool {
+fn holds_private_key(file: &Path) -> bool {
     file.is_file()
-        && read_text(file, CA_FILE_BYTES).is_ok_and(|text| text.contains("PRIVATE KEY-----"))
+        && read_text(file, MAX_CA_FILE_BYTES).is_ok_and(|text| text.contains("PRIVATE KEY-----"))
 }

@@ -1,63 +1,74 @@
-//! Whether some patterns match all that another one does. When in doubt, they do not.
+//! Whether a list of patterns *covers* another pattern: matches everything that it matches.
 //!
-//! A wildcard of the narrow pattern is tried as plain text. Only a `*` of a wide pattern can match
-//! that, and then it would match whatever the wildcard stands for.
+//! `policy diff` uses this. The answer errs towards "no", which only makes the diff report more.
+//!
+//! The narrow pattern is turned into sample names, in which its wildcards stay as plain characters:
+//! `a/*` is tried as the name `a/*`. Only a `*` in a wide pattern can match such a character, and
+//! that `*` would then also match whatever the wildcard stands for.
 
-use crate::patterns::Pattern;
+use crate::patterns::{Pattern, glob_from_root, is_literal, literal_parents};
 
 const MAX_SAMPLES: usize = 4096;
 
-pub(super) fn branch_covered(narrow: &Pattern, wide: &[Pattern]) -> bool {
-    is_among(narrow, wide) || covered(&narrow.written(), wide)
+pub(super) fn is_branch_pattern_covered(narrow: &Pattern, wide: &[Pattern]) -> bool {
+    is_among(narrow, wide) || is_glob_covered(narrow.written(), wide)
 }
 
-pub(super) fn path_covered(narrow: &Pattern, wide: &[Pattern]) -> bool {
-    let written = narrow.written();
-    let rooted = Pattern::rooted(&written).1;
-    // A pattern also protects all that is below a match.
-    let below = format!("{}/**", rooted.trim_end_matches("/**"));
-    // And its named parents, since a link there could redirect it.
-    let parents = rooted.match_indices('/').map(|(end, _)| &rooted[..end]);
-    let mut globs = parents.filter(|parent| is_literal(parent)).chain([&*rooted, &*below]);
-    is_among(narrow, wide) || globs.all(|glob| covered(glob, wide))
+/// A path pattern also protects everything below a match, and its parent directories.
+pub(super) fn is_path_pattern_covered(narrow: &Pattern, wide: &[Pattern]) -> bool {
+    if is_among(narrow, wide) {
+        return true;
+    }
+    let glob = glob_from_root(narrow.written());
+    let below = format!("{}/**", glob.trim_end_matches("/**"));
+    is_glob_covered(&glob, wide)
+        && is_glob_covered(&below, wide)
+        && literal_parents(&glob).all(|parent| is_glob_covered(parent, wide))
 }
 
 fn is_among(narrow: &Pattern, wide: &[Pattern]) -> bool {
     wide.iter().any(|pattern| pattern.written() == narrow.written())
 }
 
-fn is_literal(glob: &str) -> bool {
-    !glob.contains(['*', '?', '[', '{'])
+fn is_glob_covered(glob: &str, wide: &[Pattern]) -> bool {
+    // A `?`, `[…]` or `{…}` could match the character `*` without matching all that it stands for.
+    let is_usable =
+        |pattern: &&Pattern| is_literal(glob) || !pattern.written().contains(['?', '[', '{']);
+    let wide: Vec<&Pattern> = wide.iter().filter(is_usable).collect();
+    // Only a `**` can match more components than its pattern has, so one more is enough to try.
+    let most_components = wide.iter().map(|pattern| pattern.written().split('/').count()).max();
+    let Some(samples) = sample_names(glob, most_components.unwrap_or(0) + 1) else { return false };
+    samples.iter().all(|sample| wide.iter().any(|pattern| pattern.matches(sample.as_bytes())))
 }
 
-fn covered(glob: &str, wide: &[Pattern]) -> bool {
-    let literal = is_literal(glob);
-    let usable = |pattern: &&Pattern| literal || !pattern.written().contains(['?', '[', '{']);
-    let wide: Vec<&Pattern> = wide.iter().filter(usable).collect();
-    // Deeper than any wide pattern is long, only its own `**` can match.
-    let depth = wide.iter().map(|pattern| pattern.written().split('/').count()).max();
-    let matched = |sample: &String| wide.iter().any(|pattern| pattern.matches(sample.as_bytes()));
-    samples(glob, depth.unwrap_or(0) + 1).is_some_and(|samples| samples.iter().all(matched))
-}
-
-/// The glob with each `**` written out as every number of components up to `depth`.
-fn samples(glob: &str, depth: usize) -> Option<Vec<String>> {
-    let mut parts: Vec<&str> = glob.split('/').collect();
-    if let Some(choice) = parts.iter().position(|part| part.contains(['[', '{'])) {
-        parts.splice(choice.., ["**"]);
+/// The glob with each `**` written out as every number of `*` components up to `max_depth`. It is
+/// `None` if there would be too many samples.
+fn sample_names(glob: &str, max_depth: usize) -> Option<Vec<String>> {
+    let mut components: Vec<&str> = glob.split('/').collect();
+    // A `[…]` or `{…}` may stand for anything, so all from there on is treated as `**`.
+    if let Some(index) = components.iter().position(|component| component.contains(['[', '{'])) {
+        components.truncate(index);
+        components.push("**");
     }
     let mut samples = vec![String::new()];
-    for (index, part) in parts.iter().enumerate() {
-        let least = usize::from(index + 1 == parts.len());
-        let endings: Vec<String> = match *part {
-            "**" => (least..=depth).map(|count| "/*".repeat(count)).collect(),
-            part => vec![format!("/{part}")],
+    for (index, component) in components.iter().enumerate() {
+        let endings: Vec<String> = if *component == "**" {
+            // A `**` at the end matches at least one component. Elsewhere it may match none.
+            let min_depth = if index + 1 == components.len() { 1 } else { 0 };
+            (min_depth..=max_depth).map(|depth| "/*".repeat(depth)).collect()
+        } else {
+            vec![format!("/{component}")]
         };
         if samples.len() * endings.len() > MAX_SAMPLES {
             return None;
         }
-        let longer = samples.iter().flat_map(|s| endings.iter().map(move |end| s.clone() + end));
-        samples = longer.collect();
+        let mut longer = Vec::new();
+        for sample in &samples {
+            for ending in &endings {
+                longer.push(format!("{sample}{ending}"));
+            }
+        }
+        samples = longer;
     }
     Some(samples.iter().map(|sample| sample.trim_start_matches('/').to_owned()).collect())
 }

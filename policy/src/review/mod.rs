@@ -1,21 +1,30 @@
-//! Questions that a security team asks about a policy as a whole.
+//! Reviews a policy as a whole, for the `sandstep policy` commands.
 //!
-//! Each answer comes from the decisions that the runner itself makes, so the two cannot drift
-//! apart. Only [`file_risks`] does any I/O.
+//! The runner decides nothing with this module, so an audit of enforcement can leave it out. It
+//! calls the same `admit_…` methods as the runner wherever it can, so that the two do not drift
+//! apart. Only [`file_risks()`] does any I/O.
+//!
+//! | Command | Function |
+//! |---|---|
+//! | `policy check` | [`risks`] and [`file_risks()`] |
+//! | `policy diff` | [`widenings`] and [`other_changes`] |
+//! | `policy explain` | [`explain()`] |
+//! | `policy suggest` | [`Usage`] |
 
 mod diff;
 mod explain;
 mod exposure;
-mod files;
+mod file_risks;
 mod globs;
 mod ranges;
 mod risk;
-mod risks;
 mod suggest;
+mod text_risks;
 
+pub use crate::scope::Scope;
 pub use diff::{KeyChange, Widening, other_changes, widenings};
 pub use explain::{Destination, DestinationError, Explanation, Question, explain};
-pub use files::file_risks;
-pub use risk::{Risk, RiskCode, Scope};
-pub use risks::risks;
-pub use suggest::{Seen, Suggestion, TeamSuggestion, Usage};
+pub use file_risks::file_risks;
+pub use risk::{Risk, RiskCode};
+pub use suggest::{Suggestion, TeamSuggestion, Usage, UsageOutcome};
+pub use text_risks::risks;

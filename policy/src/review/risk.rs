@@ -1,30 +1,8 @@
-//! A finding, and the part of the policy that it is about.
-
-use std::fmt;
+//! What `sandstep policy check` reports: a risk, its stable code, and the table that it is in.
 
 use serde::{Deserialize, Serialize};
 
-/// A table of the policy.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Scope {
-    /// `[teams.NAME]`.
-    Team(String),
-    /// `[connections.NAME]`.
-    Connection(String),
-    /// A table that applies to the whole runner.
-    Table(&'static str),
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Team(name) => write!(f, "teams.{name}"),
-            Self::Connection(name) => write!(f, "connections.{name}"),
-            Self::Table(name) => f.write_str(name),
-        }
-    }
-}
+use crate::scope::Scope;
 
 /// The kinds of risk. A code keeps its meaning in every release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,9 +18,9 @@ pub enum RiskCode {
     PublicSuffixWildcard,
     /// A range of very many addresses.
     WideRange,
-    /// A range that opens the runner's own loopback.
+    /// A range that lets steps reach the runner's own loopback.
     LoopbackRange,
-    /// A range that opens a cloud's metadata service.
+    /// A range that lets steps reach a cloud's metadata service.
     MetadataRange,
     /// An image whose content can change under its name.
     UnpinnedImage,
@@ -85,17 +63,31 @@ pub enum RiskCode {
 /// A setting that is valid, and allows more than may be meant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Risk {
-    /// For programs.
+    /// The kind of risk, for programs to match on.
     pub code: RiskCode,
-    /// Where it is.
+    /// The table that it is in.
     #[serde(flatten)]
     pub scope: Scope,
     /// What can happen, and what to write in its place.
     pub message: String,
 }
 
-impl Scope {
-    pub(super) fn risk(&self, (code, message): (RiskCode, String)) -> Risk {
-        Risk { code, scope: self.clone(), message }
+/// A risk whose table is not yet filled in.
+pub(super) struct Finding {
+    code: RiskCode,
+    message: String,
+}
+
+impl Finding {
+    pub(super) fn new(code: RiskCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
     }
+
+    pub(super) fn in_table(self, scope: &Scope) -> Risk {
+        Risk { code: self.code, scope: scope.clone(), message: self.message }
+    }
+}
+
+pub(super) fn risks_in(scope: &Scope, findings: Vec<Finding>) -> Vec<Risk> {
+    findings.into_iter().map(|finding| finding.in_table(scope)).collect()
 }

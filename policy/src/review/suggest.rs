@@ -1,22 +1,26 @@
-//! The smallest allowlists that cover what steps did.
+//! `sandstep policy suggest`: the smallest allowlists that cover what the audit log says steps did.
 //!
-//! Steps choose the names that they dial, so every text is parsed before it is kept. What comes
-//! out is one host or one image an entry, and never a wildcard or a range.
+//! Steps chose the host names in the log, so every text is parsed before it is kept. Each entry
+//! that comes out is one host or one image, and never a wildcard or a range.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::source::parse_name;
-use crate::{AddressRange, EgressEntry, EgressTarget, Host, HostName, ImageRef, Policy, is_public};
+use crate::egress::{AddressRange, EgressEntry, EgressTarget, Endpoint, Host, HostName, is_public};
+use crate::image::ImageRef;
+use crate::name::is_valid_name;
+use crate::policy::Policy;
+use crate::team::Team;
 
-/// Hosts and images together. A longer list could not be reviewed anyway.
+/// The most hosts and images that are kept, of all teams together. A longer list could not be reviewed anyway.
 const MAX_ENTRIES: usize = 10_000;
 
-/// What became of an attempt.
+/// What became of an attempt to use a host or an image. `Used` sorts last, and so wins over
+/// `Refused` when both were seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Seen {
+pub enum UsageOutcome {
     /// The policy refused it.
     Refused,
     /// The host was reached, or the image ran.
@@ -27,14 +31,14 @@ pub enum Seen {
 #[derive(Default)]
 pub struct Usage {
     teams: BTreeMap<String, TeamUsage>,
-    entries: usize,
+    entry_count: usize,
     left_out: u64,
 }
 
 #[derive(Default)]
 struct TeamUsage {
-    images: BTreeMap<String, Seen>,
-    hosts: BTreeMap<EgressEntry, Seen>,
+    images: BTreeMap<String, UsageOutcome>,
+    hosts: BTreeMap<EgressEntry, UsageOutcome>,
 }
 
 /// Allowlists by team. It displays as TOML.
@@ -43,7 +47,8 @@ struct TeamUsage {
 pub struct Suggestion {
     /// The teams that did anything.
     pub teams: BTreeMap<String, TeamSuggestion>,
-    /// Records that name nothing valid or a refused non-public address, or came past the limit.
+    /// How many records were ignored: those with an invalid name or a refused non-public address,
+    /// and those past the limit on entries.
     pub left_out: u64,
 }
 
@@ -53,95 +58,153 @@ pub struct Suggestion {
 pub struct TeamSuggestion {
     /// Every image, built-in ones too.
     pub images: Vec<String>,
-    /// `None` is no egress. It is never empty, since that would allow every host.
+    /// The hosts, or `None` for no egress. It is never empty, since that would allow every host.
     pub egress: Option<Vec<String>>,
-    /// Those of the present policy: the log does not say what names resolved to.
+    /// These are copied from the current policy, since the log does not say what names resolved to.
     pub private_ranges: Vec<String>,
     /// The images and hosts above that were only ever refused.
     pub refused: Vec<String>,
-    /// Entries of the present policy that nothing used.
+    /// Entries of the current policy that nothing used.
     pub unused: Vec<String>,
 }
 
 impl Usage {
-    /// Notes an image, as a request named it.
-    pub fn image(&mut self, team: &str, image: &str, seen: Seen) {
-        let image = ImageRef::parse(image).ok().map(|image| image.to_string());
-        self.note(team, image, seen, |team| &mut team.images);
-    }
-
-    /// Notes a name or an address. A lookup has no port.
-    pub fn host(&mut self, team: &str, host: &str, port: Option<u16>, seen: Seen) {
-        let target = match host.parse() {
-            // Or one try at a metadata address would get it onto the list.
-            Ok(address) if seen == Seen::Refused && !is_public(address) => None,
-            Ok(_) => AddressRange::parse(host).ok().map(EgressTarget::Range),
-            Err(_) => HostName::from_wire(host.as_bytes()).map(EgressTarget::Name),
-        };
-        let entry = target.filter(|_| port != Some(0)).map(|target| EgressEntry { target, port });
-        self.note(team, entry, seen, |team| &mut team.hosts);
-    }
-
-    fn note<K: Ord>(
-        &mut self,
-        team: &str,
-        key: Option<K>,
-        seen: Seen,
-        list: fn(&mut TeamUsage) -> &mut BTreeMap<K, Seen>,
-    ) {
-        let (Some(key), Ok(name)) = (key, parse_name(team)) else { return self.left_out += 1 };
-        if let Some(known) = self.teams.get_mut(&name).and_then(|team| list(team).get_mut(&key)) {
-            *known = seen.max(*known);
-        } else if self.entries < MAX_ENTRIES {
-            list(self.teams.entry(name).or_default()).insert(key, seen);
-            self.entries += 1;
-        } else {
-            self.left_out += 1;
+    /// Records an image, as a request named it.
+    pub fn image(&mut self, team: &str, image: &str, outcome: UsageOutcome) {
+        match ImageRef::parse(image) {
+            Ok(image) => self.record(team, image.to_string(), outcome, |usage| &mut usage.images),
+            Err(_) => self.left_out += 1,
         }
     }
 
-    /// With the `present` policy, also says which of its entries went unused.
-    pub fn suggest(self, present: Option<&Policy>) -> Suggestion {
-        let teams = self.teams.into_iter().map(|(name, usage)| {
-            let suggestion = usage.suggest(present.and_then(|p| p.team(&name)).map(|team| &**team));
-            (name, suggestion)
-        });
-        Suggestion { teams: teams.collect(), left_out: self.left_out }
+    /// Records a name or an address. A lookup has no port.
+    pub fn host(&mut self, team: &str, host: &str, port: Option<u16>, outcome: UsageOutcome) {
+        match entry_for(host, port, outcome) {
+            Some(entry) => self.record(team, entry, outcome, |usage| &mut usage.hosts),
+            None => self.left_out += 1,
+        }
+    }
+
+    /// Adds `key` to the one of a team's two lists that `list_of` selects.
+    fn record<K: Ord>(
+        &mut self,
+        team: &str,
+        key: K,
+        outcome: UsageOutcome,
+        list_of: fn(&mut TeamUsage) -> &mut BTreeMap<K, UsageOutcome>,
+    ) {
+        if let Some(usage) = self.teams.get_mut(team)
+            && let Some(known) = list_of(usage).get_mut(&key)
+        {
+            *known = outcome.max(*known);
+            return;
+        }
+        if !is_valid_name(team) || self.entry_count >= MAX_ENTRIES {
+            self.left_out += 1;
+            return;
+        }
+        let usage = self.teams.entry(team.to_owned()).or_default();
+        list_of(usage).insert(key, outcome);
+        self.entry_count += 1;
+    }
+
+    /// The allowlists. Given the `current` policy, it also says which of its entries went unused.
+    pub fn suggest(self, current: Option<&Policy>) -> Suggestion {
+        let mut teams = BTreeMap::new();
+        for (name, usage) in self.teams {
+            let current_team = current.and_then(|policy| policy.team(&name));
+            teams.insert(name, usage.suggest(current_team.map(AsRef::as_ref)));
+        }
+        Suggestion { teams, left_out: self.left_out }
     }
 }
 
+/// The entry that would allow this host and port, unless it should not be suggested.
+fn entry_for(host: &str, port: Option<u16>, outcome: UsageOutcome) -> Option<EgressEntry> {
+    if port == Some(0) {
+        return None;
+    }
+    let target = match host.parse() {
+        // One attempt to reach a metadata address must not get that address suggested.
+        Ok(address) if outcome == UsageOutcome::Refused && !is_public(address) => return None,
+        Ok(_) => EgressTarget::Range(AddressRange::parse(host).ok()?),
+        Err(_) => EgressTarget::Name(HostName::from_wire(host.as_bytes())?),
+    };
+    Some(EgressEntry { target, port })
+}
+
 impl TeamUsage {
-    fn suggest(self, present: Option<&crate::Team>) -> TeamSuggestion {
-        // A lookup would need every port, so it counts only where no port is known.
-        let has_port = |target: &EgressTarget| {
-            let first = EgressEntry { target: target.clone(), port: Some(0) };
-            self.hosts.range(first..).next().is_some_and(|(next, _)| next.target == *target)
-        };
-        let hosts = self.hosts.iter().filter(|(e, _)| e.port.is_some() || !has_port(&e.target));
-        let hosts: Vec<_> = hosts.map(|(entry, seen)| (entry.to_string(), *seen)).collect();
-        let all = self.images.clone().into_iter().chain(hosts.clone());
-        let rules = present.and_then(|team| team.egress()).filter(|_| !hosts.is_empty());
-        TeamSuggestion {
-            images: self.images.keys().cloned().collect(),
-            private_ranges: rules.map(|rules| rules.rights().private_ranges).unwrap_or_default(),
-            refused: all.filter(|(_, seen)| *seen == Seen::Refused).map(|(name, _)| name).collect(),
-            unused: present.map(|team| self.unused(team)).unwrap_or_default(),
-            egress: (!hosts.is_empty()).then(|| hosts.into_iter().map(|(name, _)| name).collect()),
+    fn suggest(&self, current: Option<&Team>) -> TeamSuggestion {
+        let mut suggestion = TeamSuggestion::default();
+        for (image, outcome) in &self.images {
+            suggestion.images.push(image.clone());
+            if *outcome == UsageOutcome::Refused {
+                suggestion.refused.push(image.clone());
+            }
         }
+        for (entry, outcome) in &self.hosts {
+            // An entry for a lookup would allow every port, so it is used only if no port is known.
+            if entry.port.is_none() && self.knows_a_port_of(&entry.target) {
+                continue;
+            }
+            suggestion.egress.get_or_insert_default().push(entry.to_string());
+            if *outcome == UsageOutcome::Refused {
+                suggestion.refused.push(entry.to_string());
+            }
+        }
+        let Some(team) = current else { return suggestion };
+        if suggestion.egress.is_some()
+            && let Some(rules) = team.egress()
+        {
+            suggestion.private_ranges = rules.rights().private_ranges;
+        }
+        suggestion.unused = self.unused_images(team);
+        suggestion.unused.extend(self.unused_egress_entries(team));
+        suggestion
     }
 
-    fn unused(&self, team: &crate::Team) -> Vec<String> {
-        let ran: Vec<_> = self.images.keys().filter_map(|i| ImageRef::parse(i).ok()).collect();
-        let images = team.images.entries.iter().filter(|e| !ran.iter().any(|i| e.matches(i)));
-        let dialled = self.hosts.keys().filter_map(|EgressEntry { target, port }| {
-            let host = EgressEntry { target: target.clone(), port: None }.to_string();
-            Some((Host::parse(&host).ok()?, (*port)?))
-        });
-        let dialled: Vec<_> = dialled.collect();
-        let hosts = team.egress().into_iter().flat_map(|rules| rules.entries());
-        let hosts = hosts.filter(|e| !dialled.iter().any(|(h, p)| e.names(h) && e.has_port(*p)));
-        images.map(ToString::to_string).chain(hosts.map(ToString::to_string)).collect()
+    fn knows_a_port_of(&self, target: &EgressTarget) -> bool {
+        // Entries sort by target and then by port, with no port first.
+        let lowest_port = EgressEntry { target: target.clone(), port: Some(0) };
+        let next = self.hosts.range(lowest_port..).next();
+        next.is_some_and(|(entry, _)| entry.target == *target)
     }
+
+    fn unused_images(&self, team: &Team) -> Vec<String> {
+        let requested: Vec<ImageRef> =
+            self.images.keys().filter_map(|name| ImageRef::parse(name).ok()).collect();
+        let mut unused = Vec::new();
+        for entry in &team.images.entries {
+            if !requested.iter().any(|image| entry.matches(image)) {
+                unused.push(entry.to_string());
+            }
+        }
+        unused
+    }
+
+    fn unused_egress_entries(&self, team: &Team) -> Vec<String> {
+        let Some(rules) = team.egress() else { return Vec::new() };
+        let connections: Vec<Endpoint> = self.hosts.keys().filter_map(as_connection).collect();
+        let mut unused = Vec::new();
+        for entry in rules.entries() {
+            let is_match =
+                |to: &Endpoint| entry.matches_host(&to.host) && entry.matches_port(to.port);
+            if !connections.iter().any(is_match) {
+                unused.push(entry.to_string());
+            }
+        }
+        unused
+    }
+}
+
+/// The host and port of a recorded entry. A lookup has no port, and gives `None`.
+fn as_connection(entry: &EgressEntry) -> Option<Endpoint> {
+    let host = match &entry.target {
+        EgressTarget::Name(name) => Host::Name(name.clone()),
+        EgressTarget::Range(range) => Host::Address(range.single_address()?),
+        EgressTarget::Below(_) => return None,
+    };
+    Some(Endpoint { host, port: entry.port? })
 }
 
 /// Every text here has been parsed, and holds no character that TOML would need escaped.
@@ -159,7 +222,9 @@ impl fmt::Display for Suggestion {
             if !team.private_ranges.is_empty() {
                 team.write_list(f, "private_ranges", &team.private_ranges)?;
             }
-            team.unused.iter().try_for_each(|entry| writeln!(f, "# Never used: {entry}"))?;
+            for entry in &team.unused {
+                writeln!(f, "# Never used: {entry}")?;
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use sandstep_policy::{Dial, EgressRules, Host, HostName, is_public};
+use sandstep_policy::{AllowedAddress, EgressRules, Host, HostName, is_public};
 
 use crate::{assert_mentions, parse, team};
 
@@ -13,7 +13,12 @@ fn rules(settings: &str) -> EgressRules {
     EgressRules::clone(team(settings).egress().unwrap())
 }
 
-fn dial(rules: &EgressRules, host: &str, port: u16, address: &str) -> Result<Dial, &'static str> {
+fn dial(
+    rules: &EgressRules,
+    host: &str,
+    port: u16,
+    address: &str,
+) -> Result<AllowedAddress, &'static str> {
     let own = ["11.0.0.9".parse().unwrap()];
     let permit = rules.admit_connection(&Host::parse(host).unwrap(), port);
     let dial = permit.and_then(|p| rules.admit_address(&p, address.parse().unwrap(), &own));

@@ -73,7 +73,8 @@ fn short_name_does_not_match_on_another_registry() {
 
 #[test]
 fn tag_and_digest_both_count() {
-    let (a, b) = (digest("a"), digest("b"));
+    let a = digest("a");
+    let b = digest("b");
     assert_allows_only(
         &team(&format!(r#"images = ["tool:1.4", "bare", "fixed@{a}", "both:1@{a}"]"#)),
         &["tool:1.4", "bare:latest", &format!("fixed@{a}"), &format!("both:1@{a}")],

@@ -15,7 +15,7 @@ fn proxy(lines: &str) -> Arc<Proxy> {
 }
 
 fn is_direct(proxy: &Proxy, host: &str, port: u16) -> bool {
-    proxy.direct(&Host::parse(host).unwrap(), Some(port)).is_some()
+    proxy.bypass_reason(&Host::parse(host).unwrap(), Some(port)).is_some()
 }
 
 #[test]
@@ -82,7 +82,8 @@ fn no_proxy_is_read_as_people_write_it() {
 #[test]
 fn any_no_proxy_is_refused_or_shown_in_a_form_that_means_the_same() {
     let parts = ["a", "10", ".", ".", "*", ",", ":", "/8", "::", "[", "]", " ", "é", "<local>"];
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(11), 0);
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut accepted = 0;
     for _ in 0..3000 {
         let text: String = (0..random.usize(..7)).filter_map(|_| random.choice(parts)).collect();
         let Ok(policy) = parse(&format!("{BEHIND}\nno_proxy = {text:?}")) else { continue };

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use sandstep_policy::{QUOTED_CHARS, quote, quote_both_ends, shell_word};
+use sandstep_policy::{MAX_QUOTED_CHARS, quote, quote_both_ends, shell_word};
 
 /// Escape, bell, NUL, delete, the one-character escape sequences, line ends and reorderings.
 const ACTIVE: &str = "\x1b\x07\0\x7f\u{9b}\u{9d}\n\r\u{85}\u{2028}\u{202e}\u{2066}\u{200f}\u{61c}";
@@ -42,7 +42,7 @@ fn plain_text_is_only_cut() {
     let mut rng = fastrand::Rng::with_seed(2);
     for _ in 0..500 {
         let text = random_text(&mut rng, PLAIN);
-        let mut expected: String = text.chars().take(QUOTED_CHARS).collect();
+        let mut expected: String = text.chars().take(MAX_QUOTED_CHARS).collect();
         if expected != text {
             expected.push('…');
         }

@@ -136,7 +136,7 @@ impl Masking<'_> {
             held[span].iter_mut().for_each(|held| held.hidden = true);
         }
 
-        let open = if last { 0 } else { self.matcher.unfinished(&flat) };
+        let open = if last { 0 } else { self.matcher.partial_match_len(&flat) };
         let cut = places.get(flat.len() - open).copied();
         let cut =
             cut.filter(|cut| held.len() - cut <= 2 * open + HELD_BREAKS).unwrap_or(held.len());

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use sandstep_policy::{
-    SHORTEST_SECRET, Secret, SecretError, SecretRefusal, Team, read_step_secret,
+    MIN_SECRET_BYTES, Secret, SecretError, SecretRefusal, Team, read_step_secret,
 };
 
 use super::mask::Mask;
@@ -37,7 +37,7 @@ pub enum SecretsError {
     NotAllowed(#[from] SecretRefusal),
     #[error("secret {name:?} cannot be used: {cause}")]
     Unreadable { name: String, cause: SecretError },
-    #[error("secret {name:?} cannot be used: it needs {SHORTEST_SECRET} bytes to be masked")]
+    #[error("secret {name:?} cannot be used: it needs {MIN_SECRET_BYTES} bytes to be masked")]
     TooShort { name: String },
     #[error("cannot mask the secrets: {0}")]
     Unmaskable(io::Error),
@@ -67,7 +67,7 @@ impl Secrets {
             };
             // A step may well drop the last line break before it prints or encodes the value.
             let trimmed = value.expose().trim_end();
-            if trimmed.len() < SHORTEST_SECRET {
+            if trimmed.len() < MIN_SECRET_BYTES {
                 return Err(SecretsError::TooShort { name });
             }
             all_spellings.extend(spellings::of(trimmed));

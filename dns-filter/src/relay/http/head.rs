@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use httparse::{Header, Request, Status};
-use sandstep_policy::{Dial, Host, HostName};
+use sandstep_policy::{AllowedAddress, Host, HostName};
 
 use crate::limits;
 use crate::refusal::Reason::{BadHttp, UncheckedProtocol};
@@ -28,7 +28,7 @@ pub enum Body {
 }
 
 impl Head {
-    pub fn check(bytes: &[u8], dial: &Dial, may_upgrade: bool) -> Result<Self, Stop> {
+    pub fn check(bytes: &[u8], dial: &AllowedAddress, may_upgrade: bool) -> Result<Self, Stop> {
         // In HTTP/2 the host is inside compressed frames.
         if bytes.starts_with(b"PRI * HTTP/2") {
             return Err(UncheckedProtocol.into());
@@ -70,7 +70,7 @@ pub fn trailers(fields: &[Header<'_>]) -> Option<Vec<u8>> {
 }
 
 /// A server takes the host of an absolute target ahead of the `Host` field.
-fn check_target(method: &str, target: &str, dial: &Dial) -> Result<(), Stop> {
+fn check_target(method: &str, target: &str, dial: &AllowedAddress) -> Result<(), Stop> {
     if method.eq_ignore_ascii_case("CONNECT") {
         dial.admit_name(Some(&host_of(target.as_bytes())?))?;
         return Err(UncheckedProtocol.into());

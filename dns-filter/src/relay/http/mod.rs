@@ -5,7 +5,7 @@
 
 mod head;
 
-use sandstep_policy::Dial;
+use sandstep_policy::AllowedAddress;
 
 use super::gate::{Gate, Stop};
 use crate::limits;
@@ -14,7 +14,7 @@ use head::{Body, Head};
 
 const SWITCHING: &[u8] = b"HTTP/1.1 101";
 
-pub async fn check(gate: &mut Gate<'_>, dial: &Dial) -> Result<(), Stop> {
+pub async fn check(gate: &mut Gate<'_>, dial: &AllowedAddress) -> Result<(), Stop> {
     // Responses are not parsed, so only the answer to the first request can be recognised.
     let mut may_upgrade = true;
     while let Some(end) = hold_head(gate).await? {

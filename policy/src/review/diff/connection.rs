@@ -1,63 +1,85 @@
 //! What changes for the steps of a connection that both policies have.
 
-use super::{Gain, team};
-use crate::{Author, Connection, Credentials, Team, quote, quote_both_ends, quote_path};
+use super::gain::Gain;
+use super::team;
+use crate::branch::Branch;
+use crate::connection::{Author, Connection, Credentials};
+use crate::quote::{quote, quote_both_ends, quote_path};
+use crate::team::Team;
 
-const URL_CHARS: usize = 300;
+const MAX_URL_CHARS: usize = 300;
 
 pub(super) fn gains(
-    (old, old_team): (&Connection, &Team),
-    (new, new_team): (&Connection, &Team),
+    old: &Connection,
+    old_team: &Team,
+    new: &Connection,
+    new_team: &Team,
 ) -> Vec<Gain> {
-    // The name is the same in both, and the network is the team's.
+    // The name is the same in both, and the network is compared as part of the team.
     let Connection { name: _, network: _, url, team, base_branch, credentials, ca_file, author } =
         new;
     let mut gains = Vec::new();
     if old.url != *url {
-        let [after, before] = [url, &old.url].map(|url| quote_both_ends(url, URL_CHARS));
-        gains.push(("url", format!("steps and credentials go to {after}, not {before}")));
+        let before = quote_both_ends(&old.url, MAX_URL_CHARS);
+        let after = quote_both_ends(url, MAX_URL_CHARS);
+        gains.push(Gain::new("url", format!("steps and credentials go to {after}, not {before}")));
     }
     if old.team != *team {
-        gains.push(("team", format!("moves from team {:?} to {team:?}", old.team)));
+        gains.push(Gain::new("team", format!("moves from team {:?} to {team:?}", old.team)));
         gains.extend(team::gains(old_team, new_team));
     }
     if old.base_branch != *base_branch {
-        let [after, before] = [base_branch, &old.base_branch].map(|base| match base {
-            Some(branch) => format!("{:?}", quote(branch)),
-            None => "the remote's HEAD".to_owned(),
-        });
-        gains.push(("base_branch", format!("new branches start from {after}, not {before}")));
+        let before = describe_base(&old.base_branch);
+        let after = describe_base(base_branch);
+        let message = format!("new branches start from {after}, not {before}");
+        gains.push(Gain::new("base_branch", message));
     }
-    gains.extend(of_credentials(&old.credentials, credentials));
+    if let Some(gain) = credentials_gain(&old.credentials, credentials) {
+        gains.push(gain);
+    }
     if old.ca_file != *ca_file {
         let trusted = ca_file.as_deref().map_or("the system's store".into(), quote_path);
-        gains.push(("ca_file", format!("trusts the authorities in {trusted}")));
+        gains.push(Gain::new("ca_file", format!("trusts the authorities in {trusted}")));
     }
     if old.author != *author {
-        let [after, before] =
-            [author, &old.author].map(|Author { name, email }| quote(format!("{name} <{email}>")));
-        gains.push(("author", format!("commits are made as {after}, not {before}")));
+        let before = describe_author(&old.author);
+        let after = describe_author(author);
+        gains.push(Gain::new("author", format!("commits are made as {after}, not {before}")));
     }
     gains
 }
 
-/// The gain goes under the key that has changed.
-fn of_credentials(old: &Credentials, new: &Credentials) -> Option<Gain> {
+fn describe_base(base_branch: &Option<Branch>) -> String {
+    match base_branch {
+        Some(branch) => format!("{:?}", quote(branch)),
+        None => "the remote's HEAD".to_owned(),
+    }
+}
+
+fn describe_author(author: &Author) -> String {
+    quote(format!("{} <{}>", author.name, author.email)).to_string()
+}
+
+/// Credentials are written as two keys. The gain is reported under the one that changed.
+fn credentials_gain(old: &Credentials, new: &Credentials) -> Option<Gain> {
+    if new == old {
+        return None;
+    }
     match new {
-        _ if new == old => None,
         Credentials::None => None,
         Credentials::Token { username, file } => {
             let same_file =
                 matches!(old, Credentials::Token { file: before, .. } if before == file);
             let key = if same_file { "token_username" } else { "token_file" };
-            Some((key, format!("signs in as {} with {}", quote(username), quote_path(file))))
+            let message = format!("signs in as {} with {}", quote(username), quote_path(file));
+            Some(Gain::new(key, message))
         }
         Credentials::Ssh { key_file, known_hosts_file } => {
             let same_key =
                 matches!(old, Credentials::Ssh { key_file: before, .. } if before == key_file);
             let key = if same_key { "known_hosts_file" } else { "ssh_key_file" };
             let hosts = quote_path(known_hosts_file);
-            Some((key, format!("offers {} to the hosts in {hosts}", quote_path(key_file))))
+            Some(Gain::new(key, format!("offers {} to the hosts in {hosts}", quote_path(key_file))))
         }
     }
 }

@@ -1,73 +1,107 @@
 //! Hosts and addresses that a team could not reach before.
+//!
+//! Throughout, an `old` of `None` is a team that had no egress.
 
-use super::Gain;
+use super::gain::Gain;
+use crate::egress::{AddressRange, EgressEntry, EgressMode, EgressRules, EgressTarget};
 use crate::review::ranges;
-use crate::{AddressRange, EgressEntry, EgressMode, EgressRules, EgressTarget};
 
 pub(super) fn gains(old: Option<&EgressRules>, new: &EgressRules) -> Vec<Gain> {
     let mut gains = Vec::new();
-    let has_ranges = !new.private_ranges().is_empty();
-    if new.entries().is_empty() && !old.is_some_and(|old| old.entries().is_empty()) {
-        if has_ranges {
-            let message = "the list is empty: every public host, and all of private_ranges";
-            gains.push(("egress", message.into()));
-        } else if !old.is_some_and(is_open) {
-            gains.push(("egress", "the list is empty: every public host".into()));
-        }
+    if let Some(message) = empty_list_gain(old, new) {
+        gains.push(Gain::new("egress", message));
     }
-    match new.mode() {
-        EgressMode::Audit if !old.is_some_and(is_open) => {
-            gains.push(("egress_mode", "\"audit\" lets every public host through".into()));
-        }
-        EgressMode::Off if old.is_none_or(|old| old.mode() != EgressMode::Off) => {
-            let message = "\"off\" lets every public host through, and checks no name on the wire";
-            gains.push(("egress_mode", message.into()));
-        }
-        _ => {}
+    if let Some(message) = mode_gain(old, new) {
+        gains.push(Gain::new("egress_mode", message));
     }
     for entry in new.entries() {
-        if !old.is_some_and(|old| allowed_before(old, entry, has_ranges)) {
-            gains.push(("egress", format!("may reach \"{entry}\"")));
+        if !old.is_some_and(|old| was_allowed(entry, old, new)) {
+            gains.push(Gain::new("egress", format!("may reach \"{entry}\"")));
         }
     }
-    let before = old.map_or(&[][..], EgressRules::private_ranges);
-    for range in new.private_ranges().iter().filter(|range| !ranges::covered(range, before)) {
-        gains.push(("private_ranges", format!("allowed names may lead into \"{range}\"")));
+    let old_ranges = old.map(EgressRules::private_ranges).unwrap_or_default();
+    for range in new.private_ranges() {
+        if !ranges::is_covered(range, old_ranges) {
+            let message = format!("allowed names may lead into \"{range}\"");
+            gains.push(Gain::new("private_ranges", message));
+        }
     }
     gains
 }
 
-/// Whether every public host gets through.
-fn is_open(rules: &EgressRules) -> bool {
+fn empty_list_gain(old: Option<&EgressRules>, new: &EgressRules) -> Option<&'static str> {
+    let was_empty = old.is_some_and(|old| old.entries().is_empty());
+    if was_empty || !new.entries().is_empty() {
+        return None;
+    }
+    if !new.private_ranges().is_empty() {
+        return Some("the list is empty: every public host, and all of private_ranges");
+    }
+    if old.is_some_and(allows_every_public_host) {
+        return None;
+    }
+    Some("the list is empty: every public host")
+}
+
+fn mode_gain(old: Option<&EgressRules>, new: &EgressRules) -> Option<&'static str> {
+    match new.mode() {
+        EgressMode::Audit if !old.is_some_and(allows_every_public_host) => {
+            Some("\"audit\" lets every public host through")
+        }
+        EgressMode::Off if old.is_none_or(|old| old.mode() != EgressMode::Off) => {
+            Some("\"off\" lets every public host through, and checks no name on the wire")
+        }
+        _ => None,
+    }
+}
+
+fn allows_every_public_host(rules: &EgressRules) -> bool {
     rules.entries().is_empty() || rules.mode() != EgressMode::Enforce
 }
 
-fn allowed_before(old: &EgressRules, entry: &EgressEntry, has_ranges: bool) -> bool {
-    let on_its_ports = old.entries().iter().filter(|e| e.port.is_none() || e.port == entry.port);
-    let mut targets = on_its_ports.map(|before| &before.target);
-    match &entry.target {
-        EgressTarget::Range(range) => range_allowed_before(old, range, targets),
-        // Unlike a mode, an entry lets its names into private_ranges.
-        _ if old.entries().is_empty() || (is_open(old) && !has_ranges) => true,
-        name @ (EgressTarget::Name(inner) | EgressTarget::Below(inner)) => targets.any(|before| {
-            before == name || matches!(before, EgressTarget::Below(outer) if inner.is_below(outer))
-        }),
+/// Whether the old rules already allowed everything that this entry of the new rules allows.
+fn was_allowed(entry: &EgressEntry, old: &EgressRules, new: &EgressRules) -> bool {
+    let mut old_targets = Vec::new();
+    for old_entry in old.entries() {
+        if old_entry.port.is_none() || old_entry.port == entry.port {
+            old_targets.push(&old_entry.target);
+        }
     }
+    let name = match &entry.target {
+        EgressTarget::Range(range) => return range_was_allowed(range, old, &old_targets),
+        EgressTarget::Name(name) | EgressTarget::Below(name) => name,
+    };
+    if old.entries().is_empty() {
+        return true;
+    }
+    // A name that only the mode let through could not resolve into `private_ranges`. A listed one can.
+    if allows_every_public_host(old) && new.private_ranges().is_empty() {
+        return true;
+    }
+    old_targets.into_iter().any(|old_target| {
+        *old_target == entry.target
+            || matches!(old_target, EgressTarget::Below(domain) if name.is_below(domain))
+    })
 }
 
-fn range_allowed_before<'a>(
-    old: &'a EgressRules,
+fn range_was_allowed(
     range: &AddressRange,
-    targets: impl Iterator<Item = &'a EgressTarget>,
+    old: &EgressRules,
+    old_targets: &[&EgressTarget],
 ) -> bool {
-    let listed = targets.filter_map(|target| match target {
-        EgressTarget::Range(before) => Some(before),
-        _ => None,
-    });
-    if !range.is_non_public() {
-        return is_open(old) || ranges::covered(range, listed);
+    let mut old_ranges = Vec::new();
+    for target in old_targets {
+        if let EgressTarget::Range(old_range) = target {
+            old_ranges.push(*old_range);
+        }
     }
-    // An entry such as 0.0.0.0/0 holds this range, and does not open it.
-    let through_empty_list = old.private_ranges().iter().filter(|_| old.entries().is_empty());
-    ranges::covered(range, listed.filter(|before| before.is_non_public()).chain(through_empty_list))
+    if !range.is_non_public() {
+        return allows_every_public_host(old) || ranges::is_covered(range, &old_ranges);
+    }
+    // An entry such as 0.0.0.0/0 contains a non-public range, but does not allow it.
+    old_ranges.retain(AddressRange::is_non_public);
+    if old.entries().is_empty() {
+        old_ranges.extend(old.private_ranges());
+    }
+    ranges::is_covered(range, &old_ranges)
 }

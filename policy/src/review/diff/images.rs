@@ -1,73 +1,89 @@
-//! Images that a team could not run before, or that now run as something else.
+//! Images that a team could not run before, or that now run with other content or as another user.
 
 use std::collections::BTreeMap;
 
-use super::Gain;
-use crate::image::ImagePattern;
-use crate::{AllowedImage, ImageRef, ImageRefusal, Team};
+use super::gain::Gain;
+use crate::image::{AllowedImage, ImagePattern, ImageRef, ImageRefusal};
+use crate::team::Team;
 
 pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
     let mut gains = Vec::new();
-    let digests_dropped = old.images.require_digest && !new.images.require_digest;
-    if digests_dropped {
-        gains.push(("require_digest", "may run images that have no digest".into()));
+    let drops_require_digest = old.images.require_digest && !new.images.require_digest;
+    if drops_require_digest {
+        gains.push(Gain::new("require_digest", "may run images that have no digest"));
     }
     for entry in &new.images.entries {
-        if matches!(entry, ImagePattern::Under { .. })
-            && !old.images.entries.iter().any(|before| holds(before, entry))
-        {
-            gains.push(("images", format!("may run any image in \"{entry}\"")));
+        if is_new_wildcard(entry, &old.images.entries) {
+            gains.push(Gain::new("images", format!("may run any image in \"{entry}\"")));
         }
     }
-    for image in named(old, new) {
+    for image in named_images(old, new) {
         let Ok(after) = new.admit_image(image) else { continue };
         let before = old.admit_image(image);
+        let runs = after.reference();
+        let is_pinned = runs != image;
         match &before {
-            Ok(before) => gains.extend(of_content(before, &after)),
-            Err(ImageRefusal::DigestRequired { .. })
-                if digests_dropped && after.reference() == image => {}
-            Err(_) if after.reference() == image => {
-                gains.push(("images", format!("may run \"{image}\"")));
+            Ok(before) if may_change_content(before, &after) => {
+                let message =
+                    format!("\"{image}\" runs \"{runs}\", not \"{}\"", before.reference());
+                gains.push(Gain::new("pins", message));
             }
-            Err(_) => {
-                let runs = after.reference();
-                gains.push(("images", format!("may run \"{image}\", pinned to \"{runs}\"")));
+            Ok(_) => {}
+            Err(_) if is_pinned => {
+                let message = format!("may run \"{image}\", pinned to \"{runs}\"");
+                gains.push(Gain::new("images", message));
             }
+            // The gain of `require_digest` above already says this.
+            Err(ImageRefusal::DigestRequired { .. }) if drops_require_digest => {}
+            Err(_) => gains.push(Gain::new("images", format!("may run \"{image}\""))),
         }
-        let user_before = before.ok().and_then(|before| before.user());
-        if let Some((uid, gid)) = after.user().filter(|user| Some(*user) != user_before) {
-            gains.push(("image_users", format!("\"{image}\" runs as {uid}:{gid}")));
+        let old_user = before.ok().and_then(|before| before.user);
+        if let Some(user) = after.user
+            && Some(user) != old_user
+        {
+            gains.push(Gain::new("image_users", format!("\"{image}\" runs as {user}")));
         }
     }
     gains
 }
 
-/// Every image that either policy treats by name. The rest fall under a wildcard, or under nothing.
-fn named<'a>(old: &'a Team, new: &'a Team) -> impl Iterator<Item = &'a ImageRef> {
-    let listed = new.images.entries.iter().filter_map(|entry| match entry {
-        ImagePattern::Exact(image) => Some(image),
-        ImagePattern::Under { .. } => None,
-    });
-    let pinned = old.images.pins.keys().chain(new.images.pins.keys());
-    let all = listed.chain(&new.images.builtins).chain(pinned).chain(new.images.users.keys());
-    all.map(|image| (image.canonical(), image)).collect::<BTreeMap<_, _>>().into_values()
+/// Every image that the new team or either table of pins names, once each and in order. Any other
+/// image is allowed only by a wildcard.
+fn named_images<'a>(old: &'a Team, new: &'a Team) -> Vec<&'a ImageRef> {
+    let mut images = Vec::new();
+    for entry in &new.images.entries {
+        if let ImagePattern::Exact(image) = entry {
+            images.push(image);
+        }
+    }
+    images.extend(&new.images.builtins);
+    images.extend(old.images.pins.keys());
+    images.extend(new.images.pins.keys());
+    images.extend(new.images.users.keys());
+    let by_name: BTreeMap<_, _> =
+        images.into_iter().map(|image| (image.canonical(), image)).collect();
+    by_name.into_values().collect()
 }
 
-fn holds(wide: &ImagePattern, narrow: &ImagePattern) -> bool {
-    use ImagePattern::Under;
-    matches!((wide, narrow), (Under { registry, path, .. }, Under { registry: r, path: p, .. })
-        if registry == r && p.starts_with(path))
+/// Whether `entry` is a wildcard that no old wildcard contains.
+fn is_new_wildcard(entry: &ImagePattern, old_entries: &[ImagePattern]) -> bool {
+    let ImagePattern::Wildcard { registry, path, .. } = entry else { return false };
+    !old_entries.iter().any(|old_entry| match old_entry {
+        ImagePattern::Wildcard { registry: old_registry, path: old_path, .. } => {
+            registry == old_registry && path.starts_with(old_path)
+        }
+        ImagePattern::Exact(_) => false,
+    })
 }
 
-fn of_content(before: &AllowedImage, after: &AllowedImage) -> Option<Gain> {
-    let (old, new) = (before.reference(), after.reference());
-    let same_place = (old.registry(), old.repository()) == (new.registry(), new.repository());
-    let harmless = match (old.digest(), new.digest()) {
-        (Some(old), Some(new)) => old == new,
-        // Whoever controls the repository could already choose the content.
-        (None, Some(_)) => same_place,
-        (_, None) => old == new,
-    };
-    let image = after.requested();
-    (!harmless).then(|| ("pins", format!("\"{image}\" runs \"{new}\", not \"{old}\"")))
+fn may_change_content(before: &AllowedImage, after: &AllowedImage) -> bool {
+    let old = before.reference();
+    let new = after.reference();
+    match (old.digest(), new.digest()) {
+        (Some(old_digest), Some(new_digest)) => old_digest != new_digest,
+        // Pinning a tag within its repository is harmless: whoever controls that repository could
+        // already choose the content.
+        (None, Some(_)) => old.registry() != new.registry() || old.repository() != new.repository(),
+        (_, None) => old != new,
+    }
 }

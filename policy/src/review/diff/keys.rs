@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use toml::{Table, Value};
 
-use super::Widening;
-use crate::Policy;
+use super::compare::Widening;
+use crate::policy::Policy;
 
 /// A key that was added, removed or given another value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -46,13 +46,13 @@ fn settings(policy: &Policy) -> BTreeMap<String, Value> {
     let document: Table = toml::from_str(&policy.text).unwrap_or_default();
     let mut settings = BTreeMap::new();
     for (name, value) in document {
-        // These two hold a table for each name, and the settings are in those.
+        // The settings of `teams` and `connections` are one level deeper, in a table for each name.
         let has_named_tables = name == "teams" || name == "connections";
         match value {
             Value::Table(tables) if has_named_tables => {
                 for (own_name, table) in tables {
                     let prefix = format!("{name}.{own_name}");
-                    // A team with no settings still exists.
+                    // This entry makes a team with no settings show as added or removed.
                     settings.insert(prefix.clone(), Value::Boolean(true));
                     add_keys(&mut settings, prefix, table);
                 }
@@ -66,7 +66,9 @@ fn settings(policy: &Policy) -> BTreeMap<String, Value> {
 fn add_keys(settings: &mut BTreeMap<String, Value>, prefix: String, value: Value) {
     match value {
         Value::Table(table) => {
-            settings.extend(table.into_iter().map(|(key, item)| (format!("{prefix}.{key}"), item)));
+            for (key, item) in table {
+                settings.insert(format!("{prefix}.{key}"), item);
+            }
         }
         single => {
             settings.insert(prefix, single);

@@ -1,47 +1,82 @@
 //! Limits that let steps take more, and retention that keeps less of what they did.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::Gain;
-use crate::{Limits, Retention, format_size};
+use super::gain::Gain;
+use crate::limits::Limits;
+use crate::retention::Retention;
+use crate::size::format_size;
 
-/// A key, its value, and how to write that.
-type Setting = (&'static str, u64, fn(u64) -> String);
+/// One numeric key of a table.
+struct Setting {
+    key: &'static str,
+    /// Bytes, milliseconds or a count.
+    amount: u64,
+    /// The amount as a message shows it.
+    shown: String,
+}
+
+impl Setting {
+    fn size(key: &'static str, bytes: u64) -> Self {
+        Self { key, amount: bytes, shown: format_size(bytes) }
+    }
+
+    fn count(key: &'static str, count: u64) -> Self {
+        Self { key, amount: count, shown: count.to_string() }
+    }
+
+    fn duration(key: &'static str, duration: Duration) -> Self {
+        let millis = duration.as_millis() as u64;
+        let shown = format!("{:#}", SignedDuration::from_millis(millis.cast_signed()));
+        Self { key, amount: millis, shown }
+    }
+}
 
 pub(super) fn raised(old: &Limits, new: &Limits) -> Vec<Gain> {
-    let mut gains = changed(limits(old), limits(new), "rises", u64::lt);
-    let jobs = |jobs: Option<usize>| jobs.map_or("what the host has".into(), |n| n.to_string());
-    match (old.running_jobs, new.running_jobs) {
-        (None, None) => {}
-        (Some(before), Some(after)) if after <= before => {}
-        (before, after) => {
-            gains.push(("running_jobs", format!("goes from {} to {}", jobs(before), jobs(after))));
+    let mut gains = Vec::new();
+    for (before, after) in zip(limit_settings(old), limit_settings(new)) {
+        if after.amount > before.amount {
+            let message = format!("rises from {} to {}", before.shown, after.shown);
+            gains.push(Gain::new(after.key, message));
         }
+    }
+    let may_run_more_jobs = match (old.running_jobs, new.running_jobs) {
+        (None, None) => false,
+        (Some(before), Some(after)) => after > before,
+        // The default depends on the host, so it could be the higher or the lower.
+        (None, Some(_)) | (Some(_), None) => true,
+    };
+    if may_run_more_jobs {
+        let before = describe_running_jobs(old.running_jobs);
+        let after = describe_running_jobs(new.running_jobs);
+        gains.push(Gain::new("running_jobs", format!("goes from {before} to {after}")));
     }
     gains
 }
 
 pub(super) fn shortened(old: &Retention, new: &Retention) -> Vec<Gain> {
-    changed(retention(old), retention(new), "falls", u64::gt)
+    let mut gains = Vec::new();
+    for (before, after) in zip(retention_settings(old), retention_settings(new)) {
+        if after.amount < before.amount {
+            let message = format!("falls from {} to {}", before.shown, after.shown);
+            gains.push(Gain::new(after.key, message));
+        }
+    }
+    gains
 }
 
-fn changed(
-    old: Vec<Setting>,
-    new: Vec<Setting>,
-    verb: &str,
-    counts: fn(&u64, &u64) -> bool,
-) -> Vec<Gain> {
-    let pairs = old.into_iter().zip(new).filter(|(old, new)| counts(&old.1, &new.1));
-    let gain = |((key, old, write), (_, new, _)): (Setting, Setting)| {
-        (key, format!("{verb} from {} to {}", write(old), write(new)))
-    };
-    pairs.map(gain).collect()
+fn describe_running_jobs(running_jobs: Option<usize>) -> String {
+    match running_jobs {
+        Some(count) => count.to_string(),
+        None => "what the host has".to_owned(),
+    }
 }
 
-fn limits(limits: &Limits) -> Vec<Setting> {
-    // `running_jobs` has no fixed default, so it is compared apart.
+fn limit_settings(limits: &Limits) -> Vec<Setting> {
+    // `running_jobs` has no fixed default, so it is compared separately.
     let Limits {
         running_jobs: _,
         request_bytes,
@@ -60,37 +95,31 @@ fn limits(limits: &Limits) -> Vec<Setting> {
         git_timeout,
         pull_timeout,
     } = *limits;
-    let count = |count: u64| count.to_string();
     vec![
-        ("request_bytes", request_bytes, format_size),
-        ("result_bytes", result_bytes, format_size),
-        ("ndjson_bytes", ndjson_bytes, format_size),
-        ("log_bytes", log_bytes, format_size),
-        ("commit_bytes", commit_bytes, format_size),
-        ("workspace_bytes", workspace_bytes, format_size),
-        ("mirrors_bytes", mirrors_bytes, format_size),
-        ("cache_bytes", cache_bytes, format_size),
-        ("all_caches_bytes", all_caches_bytes, format_size),
-        ("ndjson_lines", ndjson_lines, count),
-        ("commit_files", commit_files, count),
-        ("pids", pids, count),
-        ("waiting_jobs", waiting_jobs as u64, count),
-        time("git_timeout", git_timeout),
-        time("pull_timeout", pull_timeout),
+        Setting::size("request_bytes", request_bytes),
+        Setting::size("result_bytes", result_bytes),
+        Setting::size("ndjson_bytes", ndjson_bytes),
+        Setting::size("log_bytes", log_bytes),
+        Setting::size("commit_bytes", commit_bytes),
+        Setting::size("workspace_bytes", workspace_bytes),
+        Setting::size("mirrors_bytes", mirrors_bytes),
+        Setting::size("cache_bytes", cache_bytes),
+        Setting::size("all_caches_bytes", all_caches_bytes),
+        Setting::count("ndjson_lines", ndjson_lines),
+        Setting::count("commit_files", commit_files),
+        Setting::count("pids", pids),
+        Setting::count("waiting_jobs", waiting_jobs as u64),
+        Setting::duration("git_timeout", git_timeout),
+        Setting::duration("pull_timeout", pull_timeout),
     ]
 }
 
-fn retention(retention: &Retention) -> Vec<Setting> {
+fn retention_settings(retention: &Retention) -> Vec<Setting> {
     let Retention { age, records_bytes, logs_bytes, patches_bytes } = *retention;
     vec![
-        time("age", age),
-        ("records_bytes", records_bytes, format_size),
-        ("logs_bytes", logs_bytes, format_size),
-        ("patches_bytes", patches_bytes, format_size),
+        Setting::duration("age", age),
+        Setting::size("records_bytes", records_bytes),
+        Setting::size("logs_bytes", logs_bytes),
+        Setting::size("patches_bytes", patches_bytes),
     ]
-}
-
-fn time(key: &'static str, duration: Duration) -> Setting {
-    let write = |millis: u64| format!("{:#}", SignedDuration::from_millis(millis.cast_signed()));
-    (key, duration.as_millis() as u64, write)
 }

@@ -1,30 +1,36 @@
 //! A pool that keeps more sandboxes running while no step needs them.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 
-use super::Gain;
-use crate::{PoolRules, WarmShape};
+use super::gain::Gain;
+use crate::pool::{PoolRules, WarmShape};
 
 pub(super) fn gains(old: &PoolRules, new: &PoolRules) -> Vec<Gain> {
     let PoolRules { size, idle_timeout, warm } = new;
     let mut gains = Vec::new();
     if *size > old.size {
-        gains.push(("size", format!("{size} sandboxes may wait, not {}", old.size)));
+        gains.push(Gain::new("size", format!("{size} sandboxes may wait, not {}", old.size)));
     }
     if *idle_timeout > old.idle_timeout {
-        let [before, after] = [old.idle_timeout, *idle_timeout]
-            .map(|timeout| SignedDuration::try_from(timeout).unwrap_or(SignedDuration::MAX));
-        gains.push(("idle_timeout", format!("rises from {before:#} to {after:#}")));
+        let before = displayable(old.idle_timeout);
+        let after = displayable(*idle_timeout);
+        gains.push(Gain::new("idle_timeout", format!("rises from {before:#} to {after:#}")));
     }
     for shape in warm {
         let count = count_of(shape, warm);
         let image = shape.image.reference();
-        let gain = ("warm", format!("keeps {count} sandboxes of \"{image}\" ready"));
+        let gain = Gain::new("warm", format!("keeps {count} sandboxes of \"{image}\" ready"));
         if count > count_of(shape, &old.warm) && !gains.contains(&gain) {
             gains.push(gain);
         }
     }
     gains
+}
+
+fn displayable(duration: Duration) -> SignedDuration {
+    SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX)
 }
 
 /// How many sandboxes of this shape the entries ask for together.

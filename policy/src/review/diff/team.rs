@@ -1,12 +1,17 @@
-//! What a team gains.
+//! What a team may do under the new policy that it could not do under the old one.
 
-use super::{Gain, egress, images};
+use std::collections::BTreeMap;
+
+use super::gain::Gain;
+use super::{egress, images};
+use crate::patterns::Pattern;
+use crate::quote::{quote, quote_path};
 use crate::review::globs;
-use crate::{Callers, MemoryLimit, Rights, Team, quote, quote_path};
+use crate::team::{Callers, Rights, Team};
 
 pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
     let before = old.rights();
-    // The ignored ones are only text here. They are compared below as the rules that they are.
+    // The fields that are ignored here are only text. They are compared below in their parsed form.
     let Rights {
         images: _,
         pins: _,
@@ -22,65 +27,93 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         caches,
         max_memory,
     } = new.rights();
+
     let mut gains = images::gains(old, new);
-    if let Some(rules) = new.egress() {
-        gains.extend(egress::gains(old.egress().map(|rules| &**rules), rules));
+    if let Some(new_rules) = new.egress() {
+        gains.extend(egress::gains(old.egress().map(AsRef::as_ref), new_rules));
     }
-    gains.extend(of_branches(old, new));
+    gains.extend(branch_gains(old.push_branches.as_deref(), new.push_branches.as_deref()));
     for pattern in &old.protected_paths {
-        if !globs::path_covered(pattern, &new.protected_paths) {
-            gains.push(("protected_paths", format!("may change {:?}", quote(pattern.written()))));
+        if !globs::is_path_pattern_covered(pattern, &new.protected_paths) {
+            let message = format!("may change {:?}", quote(pattern.written()));
+            gains.push(Gain::new("protected_paths", message));
         }
     }
     for (name, file) in &secrets {
         if before.secrets.get(name) != Some(file) {
-            gains.push(("secrets", format!("may read {} as {name}", quote_path(file))));
+            gains.push(Gain::new("secrets", format!("may read {} as {name}", quote_path(file))));
         }
     }
-    for file in ca_files.iter().filter(|file| !before.ca_files.contains(file)) {
-        gains.push(("ca_file", format!("trusts the authorities in {}", quote_path(file))));
+    for file in &ca_files {
+        if !before.ca_files.contains(file) {
+            let message = format!("trusts the authorities in {}", quote_path(file));
+            gains.push(Gain::new("ca_file", message));
+        }
     }
-    // Either way, a variable can send a step to another registry, or load code into it.
-    let set = env.iter().filter(|(name, value)| before.env.get(*name) != Some(value));
-    gains.extend(
-        set.map(|(name, _)| ("env", format!("gives steps a new value of {}", quote(name)))),
-    );
-    let unset = before.env.keys().filter(|name| !env.contains_key(*name));
-    gains.extend(unset.map(|name| ("env", format!("no longer sets {}", quote(name)))));
-    gains.extend(of_callers(before.callers, callers));
+    gains.extend(env_gains(&before.env, &env));
+    gains.extend(caller_gains(before.callers, callers));
     if caches && !before.caches {
-        gains.push(("caches", "may pass files from one step to the next".into()));
+        gains.push(Gain::new("caches", "may pass files from one step to the next"));
     }
-    if MemoryLimit::parse(&max_memory).is_ok_and(|most| old.admit_memory(most).is_err()) {
-        gains.push(("max_memory", format!("rises from {} to {max_memory}", before.max_memory)));
+    if new.max_memory() > old.max_memory() {
+        let message = format!("rises from {} to {max_memory}", before.max_memory);
+        gains.push(Gain::new("max_memory", message));
     }
     gains
 }
 
-fn of_branches(old: &Team, new: &Team) -> Vec<Gain> {
-    match (&old.push_branches, &new.push_branches) {
-        (None, _) => Vec::new(),
-        (Some(before), None) if before.iter().any(|p| p.written() == "**") => Vec::new(),
-        (Some(_), None) => vec![("push_branches", "may push to any branch".into())],
-        (Some(before), Some(after)) => {
-            let added = after.iter().filter(|pattern| !globs::branch_covered(pattern, before));
-            added
-                .map(|p| ("push_branches", format!("may push to {:?}", quote(p.written()))))
-                .collect()
+/// `None` allows every branch.
+fn branch_gains(old: Option<&[Pattern]>, new: Option<&[Pattern]>) -> Vec<Gain> {
+    let Some(old) = old else { return Vec::new() };
+    let Some(new) = new else {
+        if old.iter().any(|pattern| pattern.written() == "**") {
+            return Vec::new();
+        }
+        return vec![Gain::new("push_branches", "may push to any branch")];
+    };
+    let mut gains = Vec::new();
+    for pattern in new {
+        if !globs::is_branch_pattern_covered(pattern, old) {
+            let message = format!("may push to {:?}", quote(pattern.written()));
+            gains.push(Gain::new("push_branches", message));
         }
     }
+    gains
 }
 
-fn of_callers(old: Option<Callers>, new: Option<Callers>) -> Vec<Gain> {
-    match (old, new) {
-        (None, _) => Vec::new(),
-        (Some(_), None) => vec![("caller_uids", "any caller may act for the team".into())],
-        (Some(old), Some(new)) => {
-            let uids = new.uids.iter().filter(|uid| !old.uids.contains(uid));
-            let gids = new.gids.iter().filter(|gid| !old.gids.contains(gid));
-            let uids = uids.map(|uid| ("caller_uids", format!("uid {uid} may act for the team")));
-            let gids = gids.map(|gid| ("caller_gids", format!("group {gid} may act for the team")));
-            uids.chain(gids).collect()
+/// Setting a variable and unsetting one both count: either can send a step to another package
+/// registry, or load code into it.
+fn env_gains(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<Gain> {
+    let mut gains = Vec::new();
+    for (name, value) in new {
+        if old.get(name) != Some(value) {
+            gains.push(Gain::new("env", format!("gives steps a new value of {}", quote(name))));
         }
     }
+    for name in old.keys() {
+        if !new.contains_key(name) {
+            gains.push(Gain::new("env", format!("no longer sets {}", quote(name))));
+        }
+    }
+    gains
+}
+
+/// `None` allows every caller.
+fn caller_gains(old: Option<Callers>, new: Option<Callers>) -> Vec<Gain> {
+    let Some(old) = old else { return Vec::new() };
+    let Some(new) = new else {
+        return vec![Gain::new("caller_uids", "any caller may act for the team")];
+    };
+    let mut gains = Vec::new();
+    for uid in new.uids {
+        if !old.uids.contains(&uid) {
+            gains.push(Gain::new("caller_uids", format!("uid {uid} may act for the team")));
+        }
+    }
+    for gid in new.gids {
+        if !old.gids.contains(&gid) {
+            gains.push(Gain::new("caller_gids", format!("group {gid} may act for the team")));
+        }
+    }
+    gains
 }

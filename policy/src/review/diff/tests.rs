@@ -1,7 +1,7 @@
 //! Whatever the new policy allows and the old one refused must be reported.
 
-use super::widenings;
-use crate::Policy;
+use super::compare::widenings;
+use crate::policy::Policy;
 use crate::review::{Question, explain};
 
 fn words(text: &str) -> Vec<&str> {
@@ -9,7 +9,7 @@ fn words(text: &str) -> Vec<&str> {
 }
 
 /// Up to two of `items`, as a TOML list.
-fn some(rng: &mut fastrand::Rng, items: &str) -> String {
+fn random_list(rng: &mut fastrand::Rng, items: &str) -> String {
     let items = words(items);
     format!("{:?}", Vec::from_iter((0..rng.usize(..3)).map(|_| items[rng.usize(..items.len())])))
 }
@@ -38,16 +38,17 @@ fn no_new_destination_is_missed() {
     let entries = "a.x a.x:1 *.x *.x:1 *.a.x b.a.x 0.0.0.0/0 11.0.0.0/8:1 10.0.0.0/8 10.0.0.1:1";
     let mut questions = Vec::new();
     for host in words("x a.x b.x b.a.x c.a.x 11.0.0.1 12.0.0.1 10.0.0.1 10.1.0.1") {
-        for (port, address) in [1, 2].into_iter().flat_map(|port| {
-            words("11.0.0.1 10.0.0.1 10.1.0.1").into_iter().map(move |address| (port, address))
-        }) {
-            let destination = format!("{host}:{port}").parse().unwrap();
-            questions.push(Question::Host(destination, address.parse().ok()));
+        for port in [1, 2] {
+            for address in words("11.0.0.1 10.0.0.1 10.1.0.1") {
+                let destination = format!("{host}:{port}").parse().unwrap();
+                questions.push(Question::Host(destination, address.parse().ok()));
+            }
         }
     }
     let team = |rng: &mut fastrand::Rng| {
         let mode = ["enforce", "enforce", "audit", "off"][rng.usize(..4)];
-        let (list, ranges) = (some(rng, entries), some(rng, "10.0.0.0/8 10.0.0.0/16"));
+        let list = random_list(rng, entries);
+        let ranges = random_list(rng, "10.0.0.0/8 10.0.0.0/16");
         format!("egress = {list}\negress_mode = {mode:?}\nprivate_ranges = {ranges}")
     };
     assert_nothing_is_missed(team, &questions);
@@ -58,9 +59,9 @@ fn no_new_branch_or_path_is_missed() {
     let globs = "a a* a? * */* ** a/* a/** a/b **/b a/**/b a/{b,c} [ab]/c */*/* a/*/**";
     let names = words("a b ab abc a/a a/b a/c b/b b/c a/b/b a/b/c b/a/c a/c/c/c b/c/c/c/b");
     let branches = names.iter().map(|name| Question::Branch(crate::Branch::parse(name).unwrap()));
-    let team = |rng: &mut fastrand::Rng| format!("push_branches = {}", some(rng, globs));
+    let team = |rng: &mut fastrand::Rng| format!("push_branches = {}", random_list(rng, globs));
     assert_nothing_is_missed(team, &Vec::from_iter(branches));
     let paths = names.iter().map(|name| Question::Path((*name).into()));
-    let team = |rng: &mut fastrand::Rng| format!("protected_paths = {}", some(rng, globs));
+    let team = |rng: &mut fastrand::Rng| format!("protected_paths = {}", random_list(rng, globs));
     assert_nothing_is_missed(team, &Vec::from_iter(paths));
 }

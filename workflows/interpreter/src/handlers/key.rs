@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use sandstep_policy::{SHORTEST_SECRET, Secret, quote};
+use sandstep_policy::{MIN_SECRET_BYTES, Secret, quote};
 use sandstep_workflow::Data;
 
 use super::Halt;
@@ -25,7 +25,7 @@ impl<'a> Access<'a> {
         let value = std::env::var_os(&variable.0).unwrap_or_default();
         let problem = match value.to_string_lossy().trim() {
             "" => "is not set",
-            key if key.len() < SHORTEST_SECRET => "is too short to be masked",
+            key if key.len() < MIN_SECRET_BYTES => "is too short to be masked",
             key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 "holds a space, or a character that no header can carry"
             }

@@ -1,13 +1,19 @@
-//! Which images a team may run, and what really runs in their place.
+//! Decides which images a team may run, and which image runs if the requested one is pinned.
+//!
+//! The caller's name for the image is checked against the allowlist first, and only then replaced
+//! by its pin. So a pin allows nothing by itself. Allowing an image does not make it trusted: the
+//! sandbox treats its content as hostile.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::quote_list;
-use crate::image::{ImagePattern, ImageRef};
+use super::name::ImageRef;
+use super::pattern::ImagePattern;
+use super::user::ImageUser;
+use crate::quote::quote_list;
 
-/// Our own small image, built on the host from `images/`.
+/// Sandstep's own small image, built on the host from `images/`.
 pub const BASE_IMAGE: &str = "sandstep/base:latest";
 
 /// The images that every team has, unless it sets `builtin_images = false`.
@@ -21,7 +27,7 @@ pub const BUILTIN_IMAGES: [&str; 7] = [
     BASE_IMAGE,
 ];
 
-/// What runs, by the name that a step asks for.
+/// The `[pins]` table: the image that runs, by the name that a step asks for.
 pub(crate) type Pins = HashMap<ImageRef, ImageRef>;
 
 /// The rule that allowed an image.
@@ -47,7 +53,7 @@ impl fmt::Display for ImageRule {
 pub struct AllowedImage {
     requested: ImageRef,
     reference: ImageRef,
-    user: Option<(u32, u32)>,
+    pub(crate) user: Option<ImageUser>,
     rule: ImageRule,
 }
 
@@ -64,7 +70,7 @@ impl AllowedImage {
 
     /// The uid and gid that the team's `image_users` names for it.
     pub fn user(&self) -> Option<(u32, u32)> {
-        self.user
+        self.user.map(|user| (user.uid, user.gid))
     }
 
     /// The rule that allowed it.
@@ -72,12 +78,14 @@ impl AllowedImage {
         &self.rule
     }
 
-    /// Whether to pull the image when it is missing. Images under `sandstep/` are built
-    /// locally, and whoever holds that name on the default registry is a stranger.
+    /// Whether to pull the image when it is missing. Images under `sandstep/` are built on the
+    /// host. That name on the default registry is not this project's, so they are never pulled by
+    /// tag. A digest fixes the content, whoever serves it.
     pub fn may_pull(&self) -> bool {
         let image = &self.reference;
-        let ours = image.on_default_registry() && image.repository().starts_with("sandstep/");
-        !ours || image.digest().is_some()
+        let is_built_locally =
+            image.on_default_registry() && image.repository().starts_with("sandstep/");
+        !is_built_locally || image.digest().is_some()
     }
 }
 
@@ -107,13 +115,14 @@ pub enum ImageRefusal {
     },
 }
 
+/// A team's `images`, `builtin_images`, `require_digest` and `image_users`, with the shared pins.
 #[derive(Debug)]
 pub(crate) struct ImageRules {
     pub(crate) entries: Vec<ImagePattern>,
     pub(crate) builtins: Vec<ImageRef>,
     pub(crate) require_digest: bool,
     pub(crate) pins: Arc<Pins>,
-    pub(crate) users: HashMap<ImageRef, (u32, u32)>,
+    pub(crate) users: HashMap<ImageRef, ImageUser>,
 }
 
 impl ImageRules {
@@ -121,12 +130,14 @@ impl ImageRules {
         let rule = self.rule_for(image).ok_or_else(|| ImageRefusal::NotAllowed {
             image: image.to_string(),
             team: team.to_owned(),
-            allowed: self.allowed(),
+            allowed: self.allowlist(),
         })?;
         let reference = self.pins.get(image).unwrap_or(image);
         if self.require_digest && reference.digest().is_none() {
-            let (image, team) = (image.to_string(), team.to_owned());
-            return Err(ImageRefusal::DigestRequired { image, team });
+            return Err(ImageRefusal::DigestRequired {
+                image: image.to_string(),
+                team: team.to_owned(),
+            });
         }
         Ok(AllowedImage {
             requested: image.clone(),
@@ -137,13 +148,17 @@ impl ImageRules {
     }
 
     pub(crate) fn rule_for(&self, image: &ImageRef) -> Option<ImageRule> {
-        match self.entries.iter().find(|entry| entry.matches(image)) {
-            Some(entry) => Some(ImageRule::Entry(entry.to_string())),
-            None => self.builtins.contains(image).then_some(ImageRule::Builtin),
+        if let Some(entry) = self.entries.iter().find(|entry| entry.matches(image)) {
+            return Some(ImageRule::Entry(entry.to_string()));
         }
+        if self.builtins.contains(image) {
+            return Some(ImageRule::Builtin);
+        }
+        None
     }
 
-    pub(crate) fn allowed(&self) -> Vec<String> {
+    /// The team's entries and then the built-in images, as text.
+    pub(crate) fn allowlist(&self) -> Vec<String> {
         let entries = self.entries.iter().map(ToString::to_string);
         entries.chain(self.builtins.iter().map(ToString::to_string)).collect()
     }

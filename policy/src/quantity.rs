@@ -1,0 +1,87 @@
+//! Reads the sizes, counts and durations of `[limits]`, `[pool]` and `[retention]`.
+//!
+//! Every one has a range. A value outside it is an error that says what may be written instead.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo};
+use toml::{Spanned, Value};
+
+use crate::error::{PolicyError, Problem};
+use crate::quote::excerpt;
+use crate::size::{format_size, parse_size};
+use crate::source::Source;
+
+/// A size, a count or a duration as it is written. `None` means that the key is absent.
+pub(crate) type Quantity = Option<Spanned<Value>>;
+
+pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+const MIN_DURATION: Duration = Duration::from_secs(1);
+
+/// Reads a size such as `"512m"`, or a plain number of bytes.
+pub(crate) fn read_size(
+    source: &Source,
+    quantity: &Quantity,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, PolicyError> {
+    let Some(value) = quantity else { return Ok(None) };
+    let bytes = match value.get_ref() {
+        Value::String(text) => parse_size(text).ok(),
+        other => as_count(other),
+    };
+    if bytes.is_some_and(|bytes| range.contains(&bytes)) {
+        return Ok(bytes);
+    }
+    let min = format_size(*range.start());
+    let max = format_size(*range.end());
+    Err(invalid(source, value, format!("a size from {min:?} to {max:?}")))
+}
+
+pub(crate) fn read_count(
+    source: &Source,
+    quantity: &Quantity,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, PolicyError> {
+    let Some(value) = quantity else { return Ok(None) };
+    let count = as_count(value.get_ref());
+    if count.is_some_and(|count| range.contains(&count)) {
+        return Ok(count);
+    }
+    let expected = format!("a whole number from {} to {}", range.start(), range.end());
+    Err(invalid(source, value, expected))
+}
+
+/// Reads a duration such as `"1h 30m"`, from one second up to `max`.
+pub(crate) fn read_duration(
+    source: &Source,
+    quantity: &Quantity,
+    max: Duration,
+) -> Result<Option<Duration>, PolicyError> {
+    let Some(value) = quantity else { return Ok(None) };
+    let duration = as_duration(value.get_ref());
+    if duration.is_some_and(|duration| (MIN_DURATION..=max).contains(&duration)) {
+        return Ok(duration);
+    }
+    let min_seconds = MIN_DURATION.as_secs();
+    let max_hours = max.as_secs() / 3600;
+    Err(invalid(source, value, format!("a duration from \"{min_seconds}s\" to \"{max_hours}h\"")))
+}
+
+fn as_count(value: &Value) -> Option<u64> {
+    u64::try_from(value.as_integer()?).ok()
+}
+
+/// The duration in whole milliseconds. A negative one gives `None`.
+fn as_duration(value: &Value) -> Option<Duration> {
+    let span: Span = value.as_str()?.trim().to_ascii_lowercase().parse().ok()?;
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    let millis = u64::try_from(signed.as_millis()).ok()?;
+    Some(Duration::from_millis(millis))
+}
+
+fn invalid(source: &Source, value: &Spanned<Value>, expected: String) -> PolicyError {
+    let written = excerpt(&value.get_ref().to_string());
+    source.error(value, Problem::Limit { value: written, expected })
+}

@@ -1,0 +1,139 @@
+//! What a team's callers and steps may do.
+//!
+//! The runner calls the `admit_…` methods when it admits a request, and again before it pushes a
+//! step's changes. Their arguments come from a caller or a step, and are not trusted. Hosts are
+//! decided by the [`EgressRules`] that [`Team::egress`] gives.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::callers::Callers;
+use super::refusal::{
+    CacheRefusal, CallerRefusal, MemoryRefusal, PathRefusal, PushRefusal, SecretRefusal,
+};
+use crate::branch::Branch;
+use crate::cache::{AllowedCache, CacheName};
+use crate::egress::EgressRules;
+use crate::image::{AllowedImage, ImageRef, ImageRefusal, ImageRules};
+use crate::network::Network;
+use crate::patterns::{Pattern, written_forms};
+use crate::quote::excerpt;
+use crate::size::MemoryLimit;
+
+/// What the steps of one team may do.
+#[derive(Debug)]
+pub struct Team {
+    pub(super) name: String,
+    /// `None` allows everyone who can open the runner's socket.
+    pub(crate) callers: Option<Callers>,
+    pub(crate) images: ImageRules,
+    pub(super) max_memory: MemoryLimit,
+    pub(crate) protected_paths: Vec<Pattern>,
+    /// `None` allows every branch, and an empty list allows none.
+    pub(crate) push_branches: Option<Vec<Pattern>>,
+    pub(super) egress: Option<Arc<EgressRules>>,
+    /// Whether `egress_mode` or `private_ranges` is set with no `egress` key, and so has no effect.
+    pub(super) has_unused_egress_settings: bool,
+    /// The file that holds each secret, by the secret's name.
+    pub(crate) secrets: BTreeMap<String, PathBuf>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) network: Network,
+    pub(super) may_use_caches: bool,
+}
+
+impl Team {
+    /// The team's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Decides whether a process with this uid and these groups may act for the team.
+    pub fn admit_caller(&self, uid: u32, groups: &[u32]) -> Result<(), CallerRefusal> {
+        let Some(callers) = &self.callers else { return Ok(()) };
+        if callers.allows(uid, groups) {
+            return Ok(());
+        }
+        Err(CallerRefusal { uid })
+    }
+
+    /// Decides whether a step may have a secret, and gives the file that holds it.
+    pub fn admit_secret(&self, name: &str) -> Result<&Path, SecretRefusal> {
+        match self.secrets.get(name) {
+            Some(file) => Ok(file),
+            None => Err(SecretRefusal { team: self.name.clone(), name: excerpt(name) }),
+        }
+    }
+
+    /// Decides whether a step may use a cache.
+    pub fn admit_cache(&self, name: CacheName) -> Result<AllowedCache, CacheRefusal> {
+        if self.may_use_caches {
+            return Ok(AllowedCache(name));
+        }
+        Err(CacheRefusal { team: self.name.clone() })
+    }
+
+    /// Decides whether the team may run an image, and which image runs if it is pinned.
+    pub fn admit_image(&self, image: &ImageRef) -> Result<AllowedImage, ImageRefusal> {
+        self.images.admit(&self.name, image)
+    }
+
+    /// Decides whether a step may have this much memory.
+    pub fn admit_memory(&self, requested: MemoryLimit) -> Result<(), MemoryRefusal> {
+        if requested <= self.max_memory {
+            return Ok(());
+        }
+        Err(MemoryRefusal { team: self.name.clone(), requested, max: self.max_memory })
+    }
+
+    /// Decides whether the team may push to a branch.
+    pub fn admit_push(&self, branch: &Branch) -> Result<(), PushRefusal> {
+        let Some(allowed) = &self.push_branches else { return Ok(()) };
+        if allowed.iter().any(|pattern| pattern.matches(branch.as_str().as_bytes())) {
+            return Ok(());
+        }
+        Err(PushRefusal {
+            team: self.name.clone(),
+            branch: branch.to_string(),
+            allowed: written_forms(allowed),
+        })
+    }
+
+    /// Decides whether a commit may add, change or delete a path, given from the repository's root.
+    pub fn admit_path(&self, path: &[u8]) -> Result<(), PathRefusal> {
+        let Some(pattern) = self.protected_paths.iter().find(|pattern| pattern.matches(path))
+        else {
+            return Ok(());
+        };
+        Err(PathRefusal {
+            team: self.name.clone(),
+            path: excerpt(&String::from_utf8_lossy(path)),
+            pattern: excerpt(pattern.written()),
+        })
+    }
+
+    /// Where the team's steps may connect. A team with no `egress` key has `None`: no egress at all.
+    pub fn egress(&self) -> Option<&Arc<EgressRules>> {
+        self.egress.as_ref()
+    }
+
+    /// The most memory that a step may ask for.
+    pub fn max_memory(&self) -> MemoryLimit {
+        self.max_memory
+    }
+
+    /// The memory limit of a step that asks for none: 512m, or `max_memory` if that is lower.
+    pub fn default_memory(&self) -> MemoryLimit {
+        MemoryLimit::default().min(self.max_memory)
+    }
+
+    /// The variables that the team's steps start with. A request's variables override them.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    /// The `[network]` table, with the team's own `ca_file` added.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+}

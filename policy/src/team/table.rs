@@ -1,0 +1,133 @@
+//! Reads a `[teams.NAME]` table into a [`Team`], and fills in the defaults.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::callers::Callers;
+use super::decisions::Team;
+use super::env::read_env;
+use super::secrets::{SecretTable, read_secrets};
+use crate::egress::{AddressRange, EgressEntry, EgressMode, EgressRules};
+use crate::error::{PolicyError, Problem};
+use crate::image::{BUILTIN_IMAGES, ImagePattern, ImageRef, ImageRules, ImageUser, Pins};
+use crate::network::Network;
+use crate::patterns::Pattern;
+use crate::quote::excerpt;
+use crate::size::MemoryLimit;
+use crate::source::{Source, Text};
+
+/// A `[teams.NAME]` table, as written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of the team's settings")]
+pub(crate) struct TeamTable {
+    images: Vec<Text>,
+    builtin_images: Option<bool>,
+    require_digest: bool,
+    image_users: BTreeMap<Text, Text>,
+    max_memory: Option<Text>,
+    protected_paths: Vec<Text>,
+    push_branches: Option<Vec<Text>>,
+    egress: Option<Vec<Text>>,
+    egress_mode: Option<Text>,
+    private_ranges: Vec<Text>,
+    secrets: BTreeMap<Text, SecretTable>,
+    caller_uids: Option<Vec<u32>>,
+    caller_gids: Option<Vec<u32>>,
+    env: BTreeMap<Text, Text>,
+    ca_file: Option<Text>,
+    caches: bool,
+}
+
+impl TeamTable {
+    pub(crate) fn read(
+        &self,
+        source: &Source,
+        name: &str,
+        pins: &Arc<Pins>,
+        network: &Network,
+    ) -> Result<Team, PolicyError> {
+        let images = self.read_images(source, pins)?;
+        let max_memory = source.parse_optional(&self.max_memory, MemoryLimit::parse)?;
+        let egress = self.read_egress(source, network)?;
+        let has_egress_settings = self.egress_mode.is_some() || !self.private_ranges.is_empty();
+        let protected_paths = source.parse_each(&self.protected_paths, Pattern::path)?;
+        let push_branches = match &self.push_branches {
+            Some(patterns) => Some(source.parse_each(patterns, Pattern::branch)?),
+            None => None,
+        };
+        Ok(Team {
+            name: name.to_owned(),
+            callers: self.callers(),
+            images,
+            max_memory: max_memory.unwrap_or(MemoryLimit::DEFAULT_MAX),
+            protected_paths,
+            push_branches,
+            has_unused_egress_settings: has_egress_settings && egress.is_none(),
+            egress: egress.map(Arc::new),
+            secrets: read_secrets(source, &self.secrets)?,
+            env: read_env(source, &self.env)?,
+            network: network.with_ca_file(source.optional_path(&self.ca_file)?),
+            may_use_caches: self.caches,
+        })
+    }
+
+    /// Writing either key, even as an empty list, limits the team to the listed callers.
+    fn callers(&self) -> Option<Callers> {
+        if self.caller_uids.is_none() && self.caller_gids.is_none() {
+            return None;
+        }
+        Some(Callers {
+            uids: self.caller_uids.clone().unwrap_or_default(),
+            gids: self.caller_gids.clone().unwrap_or_default(),
+        })
+    }
+
+    fn read_images(&self, source: &Source, pins: &Arc<Pins>) -> Result<ImageRules, PolicyError> {
+        let builtins = if self.builtin_images.unwrap_or(true) {
+            BUILTIN_IMAGES.iter().filter_map(|name| ImageRef::parse(name).ok()).collect()
+        } else {
+            Vec::new()
+        };
+        let mut rules = ImageRules {
+            entries: source.parse_each(&self.images, ImagePattern::parse)?,
+            builtins,
+            require_digest: self.require_digest,
+            pins: Arc::clone(pins),
+            users: HashMap::new(),
+        };
+        for (key, value) in &self.image_users {
+            let image = source.parse(key, ImageRef::parse)?;
+            if rules.rule_for(&image).is_none() {
+                return Err(source.error(key, Problem::UserOfUnlistedImage(image.to_string())));
+            }
+            let user = source.parse(value, |text| {
+                ImageUser::parse(text).ok_or_else(|| Problem::User(excerpt(text)))
+            })?;
+            if rules.users.contains_key(&image) {
+                return Err(source.error(key, Problem::Repeated(image.to_string())));
+            }
+            rules.users.insert(image, user);
+        }
+        Ok(rules)
+    }
+
+    /// `egress_mode` and `private_ranges` are checked even when there is no `egress` key.
+    fn read_egress(
+        &self,
+        source: &Source,
+        network: &Network,
+    ) -> Result<Option<EgressRules>, PolicyError> {
+        let written_entries = self.egress.as_deref().unwrap_or_default();
+        let entries = source.parse_each(written_entries, EgressEntry::parse)?;
+        let mode = source.parse_optional(&self.egress_mode, EgressMode::parse)?;
+        let private_ranges = source.parse_each(&self.private_ranges, AddressRange::parse)?;
+        // An absent key means no egress, whereas `egress = []` means every public host.
+        if self.egress.is_none() {
+            return Ok(None);
+        }
+        let rules = EgressRules::new(entries, mode.unwrap_or_default(), private_ranges);
+        Ok(Some(rules.with_proxy(network.proxy.clone())))
+    }
+}

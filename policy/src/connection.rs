@@ -1,14 +1,14 @@
 //! A repository that steps may work on, and how the runner reaches it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::error::{PolicyError, Problem};
+use crate::git_url::{GitUrl, GitUrlError, UrlSetting};
 use crate::quote::excerpt;
-use crate::remote::{Remote, RemoteError, Transport, server_of};
-use crate::source::{Source, Text, parse_name};
+use crate::source::{Source, Text, local_path, parse_name};
 use crate::{Branch, Endpoint, Network, Proxy};
 
 /// Most git hosts read only the token; those that read the name expect this one.
@@ -36,8 +36,8 @@ pub struct Connection {
     pub name: String,
     /// The team's name.
     pub team: String,
-    /// A URL with no credentials in it, an scp-like address, or an absolute local path.
-    pub url: String,
+    /// Where the repository is.
+    pub url: GitUrl,
     /// Where a new branch starts; `None` is the remote's HEAD.
     pub base_branch: Option<Branch>,
     /// How the runner proves itself to the server.
@@ -107,7 +107,7 @@ impl Connection {
         name: &str,
         table: &ConnectionTable,
     ) -> Result<Self, PolicyError> {
-        let remote = source.parse(&table.url, |url| Remote::parse(url, source.base_dir))?;
+        let remote = source.parse(&table.url, |url| parse_url(url, source.base_dir))?;
         table.check_keys_fit(source, &remote)?;
         Ok(Self {
             name: name.to_owned(),
@@ -123,12 +123,12 @@ impl Connection {
 
     /// The git server. `None` for a local path, and for a host that no resolver could be asked for.
     pub fn server(&self) -> Option<Endpoint> {
-        server_of(&self.url)
+        self.url.server().cloned()
     }
 
     /// The proxy through which the server is reached, if any is.
     pub fn proxy(&self) -> Option<&Arc<Proxy>> {
-        let proxy = self.network.proxy.as_ref().filter(|_| !self.url.starts_with('/'))?;
+        let proxy = self.network.proxy.as_ref().filter(|_| self.url.local_path().is_none())?;
         // What is not understood is not known to be exempt.
         let direct = self.server().and_then(|at| proxy.bypass_reason(&at.host, Some(at.port)));
         direct.is_none().then_some(proxy)
@@ -137,10 +137,10 @@ impl Connection {
 
 impl ConnectionTable {
     /// A key that would be ignored is an error: its author expects a protection that is not there.
-    fn check_keys_fit(&self, source: &Source, remote: &Remote) -> Result<(), PolicyError> {
-        let https = remote.transport == Transport::Https;
-        let private = https || remote.transport == Transport::Http { loopback: true };
-        let ssh = remote.transport == Transport::Ssh;
+    fn check_keys_fit(&self, source: &Source, remote: &UrlSetting) -> Result<(), PolicyError> {
+        let https = remote.url.is_https();
+        let private = remote.url.may_carry_a_token();
+        let ssh = remote.url.is_ssh();
         let (has_key, has_hosts) = (self.ssh_key_file.is_some(), self.known_hosts_file.is_some());
         let rules = [
             ("token_file", &self.token_file, private, "an https url (plain http only to loopback)"),
@@ -156,16 +156,20 @@ impl ConnectionTable {
             }
         }
         // With no token beside it, the "user" of an https URL is usually the token itself.
-        if remote.user.is_some() && self.token_file.is_none() {
-            return Err(source.error(&self.url, RemoteError::Credentials));
+        if remote.username.is_some() && self.token_file.is_none() {
+            return Err(source.error(&self.url, GitUrlError::Credentials));
         }
         Ok(())
     }
 
-    fn credentials(&self, source: &Source, remote: &Remote) -> Result<Credentials, PolicyError> {
+    fn credentials(
+        &self,
+        source: &Source,
+        remote: &UrlSetting,
+    ) -> Result<Credentials, PolicyError> {
         if let Some(file) = &self.token_file {
             let username = source.parse_optional(&self.token_username, parse_username)?;
-            let username = username.or_else(|| remote.user.clone());
+            let username = username.or_else(|| remote.username.clone());
             return Ok(Credentials::Token {
                 username: username.unwrap_or_else(|| DEFAULT_TOKEN_USERNAME.into()),
                 file: source.path(file)?,
@@ -179,6 +183,13 @@ impl ConnectionTable {
             _ => Credentials::None,
         })
     }
+}
+
+fn parse_url(text: &str, base_dir: &Path) -> Result<UrlSetting, Problem> {
+    if UrlSetting::is_path(text) {
+        return Ok(UrlSetting::from_path(local_path(text, base_dir)?)?);
+    }
+    Ok(UrlSetting::parse(text)?)
 }
 
 fn parse_username(text: &str) -> Result<String, Problem> {

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use crate::branch::BranchError;
 use crate::egress::EgressError;
+use crate::git_url::GitUrlError;
 use crate::image::ImageError;
 use crate::network::ProxyError;
 use crate::patterns::PatternError;
 use crate::quote::{quote, quote_both_ends, quote_path};
-use crate::remote::RemoteError;
 use crate::size::MemoryError;
 use crate::text_file::ReadError;
 
@@ -113,7 +113,7 @@ pub enum Problem {
     Branch(#[from] BranchError),
     /// A bad `url`.
     #[error(transparent)]
-    Remote(#[from] RemoteError),
+    GitUrl(#[from] GitUrlError),
     /// A bad `proxy` or `no_proxy`.
     #[error(transparent)]
     Proxy(#[from] ProxyError),

@@ -16,7 +16,7 @@
 //! | `image/` | Which images a team may run |
 //! | `egress/` | Which hosts and addresses a step may reach |
 //! | `network/` | Which of those go through the runner's proxy |
-//! | `connection`, `remote`, `branch`, `patterns` | Where commits go, and what a pattern matches |
+//! | `connection`, `git_url`, `branch`, `patterns` | Where commits go, and what a pattern matches |
 //! | `secret`, `secret_matcher` | How a secret is read, and found in logs, commits and caches |
 //!
 //! The other modules read the file and report its faults, or make untrusted text safe to print
@@ -37,6 +37,7 @@ mod cache;
 mod connection;
 mod egress;
 mod error;
+mod git_url;
 mod image;
 mod limits;
 mod name;
@@ -46,7 +47,6 @@ mod policy;
 mod pool;
 mod quantity;
 mod quote;
-mod remote;
 mod retention;
 pub mod review;
 mod scope;
@@ -69,6 +69,7 @@ pub use egress::{
     Endpoint, Host, HostName, ProxyGuard, is_public,
 };
 pub use error::{PolicyError, Problem};
+pub use git_url::{GitTransport, GitUrl, GitUrlError, SshAddress};
 pub use image::{
     AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageError, ImageRef, ImageRefusal, ImageRule,
 };
@@ -80,7 +81,6 @@ pub use pool::{PoolRules, WarmShape};
 pub use quote::{
     MAX_QUOTED_CHARS, Quoted, is_unsafe_to_print, quote, quote_both_ends, quote_list, quote_path,
 };
-pub use remote::RemoteError;
 pub use retention::Retention;
 pub use secret::{MIN_SECRET_BYTES, Secret, SecretError, read_secret, read_step_secret};
 pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};

@@ -61,7 +61,7 @@ impl PushQueues {
         let mut queues = lock(&self.0);
         queues.retain(|_, queue| queue.strong_count() > 0);
         let Target { connection, branch, .. } = target;
-        let key = (connection.team.clone(), connection.url.clone(), branch.to_string());
+        let key = (connection.team.clone(), connection.url.to_string(), branch.to_string());
         let slot = queues.entry(key).or_default();
         let queue = slot.upgrade().unwrap_or_default();
         *slot = Arc::downgrade(&queue);

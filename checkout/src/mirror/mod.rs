@@ -31,7 +31,8 @@ pub(crate) struct Key(u128);
 
 impl Key {
     fn of(connection: &Connection) -> Self {
-        let identity = format!("{:?}", (&connection.team, &connection.name, &connection.url));
+        let identity =
+            format!("{:?}", (&connection.team, &connection.name, connection.url.as_str()));
         let digest = openssl::sha::sha256(identity.as_bytes());
         Self(digest.iter().take(16).fold(0, |key, byte| key << 8 | u128::from(*byte)))
     }

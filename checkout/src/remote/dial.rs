@@ -26,7 +26,7 @@ impl Dialler {
         let server = connection.server().ok_or_else(|| {
             RemoteError::Setup("the url's host is neither a host name nor an address".into())
         })?;
-        let lookup = server.for_lookup(is_rooted(&connection.url));
+        let lookup = server.for_lookup(is_rooted(connection.url.as_str()));
         Ok(Self { server, lookup, proxy: connection.proxy().cloned(), timeout: timeout(home) })
     }
 

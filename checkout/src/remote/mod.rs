@@ -3,7 +3,6 @@
 //! libgit2 lists and downloads. It speaks HTTP over a socket of ours (see [`wire`]); `git`, `ssh`
 //! and local paths go through [`pipe`]. A push is the runner's own work, over the same sockets.
 
-mod address;
 mod bridge;
 mod dial;
 mod divert;
@@ -25,9 +24,8 @@ use git2::{
     AutotagOption, Direction, ErrorClass, ErrorCode, FetchOptions, RemoteCallbacks, RemoteRedirect,
     Repository,
 };
-use sandstep_policy::{Connection, quote};
+use sandstep_policy::{Connection, GitTransport, quote};
 
-use self::address::Address;
 use self::dial::Dialler;
 pub(crate) use self::failure::classify;
 use self::https::Http;
@@ -85,16 +83,22 @@ impl<'a> Link<'a> {
         cancel: &'a Cancel,
     ) -> Result<Self, RemoteError> {
         let dialler = || Dialler::new(home, connection);
-        let carrier = match Address::parse(&connection.url)? {
-            Address::Git(url) => Carrier::Pipe(Pipe::daemon(home, url, dialler()?)),
-            Address::Http(url) => Carrier::Http(Http::new(url, dialler()?, connection)?),
-            Address::Ssh(ssh) => {
+        let carrier = match connection.url.transport().clone() {
+            GitTransport::Daemon(url) => Carrier::Pipe(Pipe::daemon(home, url, dialler()?)),
+            GitTransport::Http(url) => Carrier::Http(Http::new(url, dialler()?, connection)?),
+            GitTransport::Ssh(None) => return Err(RemoteError::Setup(
+                "the url must be https://, http://, ssh://, git://, user@host:path or an absolute \
+                 path, with no password in it"
+                    .into(),
+            )),
+            GitTransport::Ssh(Some(ssh)) => {
                 let proxied = connection.proxy().map(|_| dialler()).transpose()?;
                 Carrier::Pipe(Pipe::ssh(home, ssh, proxied, &connection.credentials)?)
             }
-            Address::Local(path) => Carrier::Pipe(Pipe::local(home, path)?),
+            GitTransport::Local(path) => Carrier::Pipe(Pipe::local(home, path)?),
         };
-        let url = if matches!(carrier, Carrier::Pipe(_)) { pipe::URL } else { &connection.url };
+        let url =
+            if matches!(carrier, Carrier::Pipe(_)) { pipe::URL } else { connection.url.as_str() };
         Ok(Self { url, carrier, cancel })
     }
 

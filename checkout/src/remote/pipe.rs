@@ -20,10 +20,9 @@ use std::time::Duration;
 use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
 use rustix::fs::Mode;
 use rustix::process::umask;
-use sandstep_policy::Credentials;
+use sandstep_policy::{Credentials, SshAddress};
 use url::Url;
 
-use super::address::SshAddress;
 use super::dial::{self, Dialler};
 use super::stream::Stream;
 use super::{MESSAGE_BYTES, bridge};
@@ -168,7 +167,7 @@ impl Program {
         let mut command = Command::new(self.name());
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         match &self.peer {
-            Peer::Ssh(SshAddress { destination, port, path }, proxied) => {
+            Peer::Ssh(SshAddress { destination, port, path, .. }, proxied) => {
                 command.current_dir(self.dir.path()).args(["-F", "/dev/null", "-T"]);
                 command.args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option]));
                 command.args(match proxied {

@@ -9,15 +9,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use sandstep_checkout::{
     Changes, Checkout, CheckoutError, CommitLimits, Pushed, Reason, Repos, Settings,
 };
-use sandstep_policy::{Author, Branch, Connection, Credentials, Network};
+use sandstep_policy::{Author, Branch, Connection, Credentials, GitUrl, Network};
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
 use tempfile::TempDir;
+
+/// Only a policy can make a [`GitUrl`].
+pub fn git_url(text: &str) -> GitUrl {
+    let policy = format!("version = 1\n[connections.site]\nteam = 'web'\nurl = {text:?}");
+    let policy = sandstep_policy::Policy::parse(&policy, Path::new("/")).unwrap();
+    policy.connection("site").unwrap().0.url.clone()
+}
 
 pub fn connection(url: &str) -> Connection {
     Connection {
         name: "site".into(),
         team: "web".into(),
-        url: url.into(),
+        url: git_url(url),
         base_branch: None,
         credentials: Credentials::None,
         ca_file: None,

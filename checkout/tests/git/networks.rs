@@ -9,7 +9,7 @@ use sandstep_testkit::git::{Authority, GitDaemon, HttpServer, Listener, SshServe
 use sandstep_testkit::net::Tinyproxy;
 use tempfile::TempDir;
 
-use crate::fixture::{Runner, connection};
+use crate::fixture::{Runner, connection, git_url};
 use crate::remotes::{cause, impatient, over_http, over_ssh, remote};
 
 /// Only the proxy can resolve it.
@@ -29,7 +29,11 @@ fn proxy() -> (Tinyproxy, TempDir, Network) {
 }
 
 fn renamed(direct: Connection, name: &str, network: &Network) -> Connection {
-    Connection { url: direct.url.replace("127.0.0.1", name), network: network.clone(), ..direct }
+    Connection {
+        url: git_url(&direct.url.as_str().replace("127.0.0.1", name)),
+        network: network.clone(),
+        ..direct
+    }
 }
 
 #[tokio::test]

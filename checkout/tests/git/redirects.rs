@@ -6,7 +6,7 @@ use sandstep_checkout::RemoteError;
 use sandstep_policy::Connection;
 use sandstep_testkit::git::{HttpServer, Listener};
 
-use crate::fixture::{Runner, connection};
+use crate::fixture::{Runner, connection, git_url};
 use crate::remotes::{cause, impatient, over_http, remote};
 
 /// Redirects `/old` to `location`, in which `PORT` is its own, and answers the rest with `status`.
@@ -67,7 +67,7 @@ async fn push_follows_a_repository_that_has_moved_on_its_server() {
     let remote = remote();
     let server = HttpServer::http(&remote);
     let url = server.url().replace("/repo.git", "/old.git/");
-    let runner = Runner::new(Connection { url, ..over_http(&server) });
+    let runner = Runner::new(Connection { url: git_url(&url), ..over_http(&server) });
     let pushed = runner.push("main", "echo x > new").await;
     assert_eq!(Some(pushed.sha), remote.tip("main"));
 }

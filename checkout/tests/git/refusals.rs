@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use sandstep_policy::{Connection, Credentials};
 use sandstep_testkit::git::{HttpServer, Listener, SshServer, git};
 
-use crate::fixture::{Runner, connection, sh, site};
+use crate::fixture::{Runner, connection, git_url, sh, site};
 use crate::remotes::{cause, impatient, over_http, over_ssh, remote};
 
 const UNREACHABLE: &str = "cannot be reached";
@@ -127,7 +127,7 @@ async fn server_that_hangs_up_on_a_large_push_is_heard() {
     });
     let url = server.url().replace(&behind, &format!("127.0.0.1:{}", proxy.port()));
     // The proxy no longer reads, so the rest of the upload either fails or runs out of time.
-    let runner = impatient(Connection { url, ..over_http(&server) });
+    let runner = impatient(Connection { url: git_url(&url), ..over_http(&server) });
 
     let changes = runner.run("main", "head -c 12000000 /dev/urandom > large").await;
     let error = changes.push("A step").await.unwrap_err();
@@ -211,11 +211,12 @@ async fn fetch_that_is_cut_off_anywhere_is_retryable() {
     let https = HttpServer::https(&remote);
     for whole in [connection(&daemon.url()), over_http(&http), over_http(&https)] {
         for bytes in [0, 30, 300, 3000, 100_000] {
-            let (_relay, url) = cut_after(&whole.url, bytes);
-            let error = Runner::new(Connection { url, ..whole.clone() }).failure().await;
+            let (_relay, url) = cut_after(whole.url.as_str(), bytes);
+            let error =
+                Runner::new(Connection { url: git_url(&url), ..whole.clone() }).failure().await;
             assert!(error.retryable(), "{} after {bytes} bytes: {error}", whole.url);
         }
-        let (_relay, url) = cut_after(&whole.url, u64::MAX);
-        Runner::new(Connection { url, ..whole }).step("main").await;
+        let (_relay, url) = cut_after(whole.url.as_str(), u64::MAX);
+        Runner::new(Connection { url: git_url(&url), ..whole }).step("main").await;
     }
 }

@@ -7,7 +7,7 @@ use sandstep_checkout::{CheckoutError, PushError, RemoteError};
 use sandstep_policy::{Connection, Credentials};
 use sandstep_testkit::git::{Authority, HttpServer, Listener, Remote, SshServer};
 
-use crate::fixture::{Runner, connection, site};
+use crate::fixture::{Runner, connection, git_url, site};
 
 pub fn over_http(server: &HttpServer) -> Connection {
     let credentials = Credentials::Token { username: "git".into(), file: server.token_file() };
@@ -170,7 +170,7 @@ async fn silent_ssh_server_is_given_up_on() {
     let (remote, silent) = (remote(), Listener::silent());
     let server = SshServer::serve(&remote);
     let url = format!("ssh://git@127.0.0.1:{}/r", silent.port());
-    let runner = impatient(Connection { url, ..over_ssh(&server) });
+    let runner = impatient(Connection { url: git_url(&url), ..over_ssh(&server) });
     assert!(matches!(cause(&runner).await, RemoteError::Unreachable(_)));
 }
 

@@ -211,14 +211,13 @@ fn check_base_branch(connection: &Connection, team: &Team) -> Option<Finding> {
 }
 
 fn check_url(connection: &Connection) -> Option<Finding> {
-    let url = Url::parse(&connection.url).ok()?;
-    let is_loopback = match Host::parse(url.host_str()?) {
-        Ok(Host::Address(address)) => address.is_loopback(),
-        Ok(Host::Name(name)) => name.as_str() == "localhost",
-        Err(_) => false,
+    let scheme = connection.url.plain_text_scheme()?;
+    let is_loopback = match connection.url.server().map(|server| &server.host) {
+        Some(Host::Address(address)) => address.is_loopback(),
+        Some(Host::Name(name)) => name.as_str() == "localhost",
+        None => false,
     };
-    let scheme = url.scheme();
-    if is_loopback || !matches!(scheme, "http" | "git") {
+    if is_loopback {
         return None;
     }
     let message = format!("{scheme}:// can be read and changed on the way; use https or ssh");

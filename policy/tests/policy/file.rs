@@ -121,7 +121,7 @@ fn loading_names_the_file_and_resolves_paths_beside_it() {
     assert_mentions(load(b"\xff\xfev\0").unwrap_err(), &["save it as UTF-8"]);
     assert_mentions(load(&vec![b'\n'; (4 << 20) + 1]).unwrap_err(), &["limit of 4m"]);
     let policy = load(b"version = 1\nconnections.a = { team = 'a', url = 'repo' }").unwrap();
-    assert_eq!(Path::new(&policy.connection("a").unwrap().0.url), dir.path().join("repo"));
+    assert_eq!(Path::new(policy.connection("a").unwrap().0.url.as_str()), dir.path().join("repo"));
     assert_eq!(
         load(b"version = 1\n").unwrap().hash(),
         "dbab12665d98aef021ba64953c61b0ed8a908cfb56a1c01e2fcb4b052b71a2a1"

@@ -166,8 +166,8 @@ fn accepted_url_never_holds_a_password() {
         let body = format!("[connections.a]\nteam = 'a'\nurl = '{url}'");
         let Ok(policy) = parse(&body) else { continue };
         valid += 1;
-        let kept = &policy.connection("a").unwrap().0.url;
-        let authority = kept.split_once("://").map_or(kept.as_str(), |(_, rest)| rest);
+        let kept = policy.connection("a").unwrap().0.url.as_str();
+        let authority = kept.split_once("://").map_or(kept, |(_, rest)| rest);
         let authority = authority.split('/').next().unwrap();
         assert!(kept.starts_with('/') || !authority.contains(":pw@"), "{url:?} became {kept:?}");
     }

@@ -122,11 +122,9 @@ impl Args {
         let policy = Policy::parse(&text, Path::new(".")).map_err(Failure::PolicyFlags)?;
         // The runner would look for a relative path beside the policy file, so give it in full.
         let url = &policy.connection(NAME)?.0.url;
-        if !url.starts_with('/') {
-            return Ok(text);
-        }
-        existing("--repo", Some(Path::new(url)))?;
-        self.write(url, memory)
+        let Some(path) = url.local_path() else { return Ok(text) };
+        existing("--repo", Some(path))?;
+        self.write(url.as_str(), memory)
     }
 
     fn write(&self, url: &str, memory: Option<MemoryLimit>) -> Result<String, Failure> {

@@ -58,7 +58,7 @@ impl Key {
         Self {
             team: connection.team.clone(),
             connection: connection.name.clone(),
-            url_digest: hex::encode(Sha256::digest(&connection.url)),
+            url_digest: hex::encode(Sha256::digest(connection.url.as_str())),
             name: cache.name().to_string(),
             branch: branch.to_owned(),
             role: match base {

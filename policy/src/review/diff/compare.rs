@@ -67,5 +67,5 @@ fn connection_gains(old: &Policy, new: &Policy, new_connection: &Connection) -> 
         return connection::gains(old_connection, old_team, new_connection, new_team);
     }
     let Connection { url, team, .. } = new_connection;
-    vec![Gain::new("url", format!("is new, and opens {} to team {team:?}", quote(url)))]
+    vec![Gain::new("url", format!("is new, and opens {} to team {team:?}", quote(url.as_str())))]
 }

@@ -20,8 +20,8 @@ pub(super) fn gains(
         new;
     let mut gains = Vec::new();
     if old.url != *url {
-        let before = quote_both_ends(&old.url, MAX_URL_CHARS);
-        let after = quote_both_ends(url, MAX_URL_CHARS);
+        let before = quote_both_ends(old.url.as_str(), MAX_URL_CHARS);
+        let after = quote_both_ends(url.as_str(), MAX_URL_CHARS);
         gains.push(Gain::new("url", format!("steps and credentials go to {after}, not {before}")));
     }
     if old.team != *team {

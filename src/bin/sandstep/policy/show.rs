@@ -60,7 +60,10 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
 impl<'a> TeamReport<'a> {
     fn of(policy: &'a Policy, team: &Team) -> Self {
         let own = policy.connections().filter(|connection| connection.team == team.name());
-        Self { connections: own.map(|c| (&*c.name, &*c.url)).collect(), rights: team.rights() }
+        Self {
+            connections: own.map(|c| (&*c.name, c.url.as_str())).collect(),
+            rights: team.rights(),
+        }
     }
 
     fn table(self, name: &str) -> String {

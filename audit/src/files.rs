@@ -1,4 +1,8 @@
-//! Finding and opening the log's files. An archived one may have been compressed with gzip.
+//! Names, finds and opens the log's files.
+//!
+//! A file is named after the number of its first entry, as in `000000000001.jsonl`. The writer sees
+//! only its own directory. `sandstep audit` is also given archives, in which an operator may have
+//! compressed the files with gzip, renamed them, or put other files beside them.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -6,64 +10,80 @@ use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::ReadError;
+use crate::error::ReadError;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// What was found where a log was looked for.
-#[derive(Debug, Default)]
-pub struct Gathered {
-    /// The log's files, in the order to read them.
-    pub files: Vec<PathBuf>,
-    /// What is not read but may be meant: a file that is named like a part of the log, and all
-    /// that is in a directory with no part of it.
-    pub passed_over: Vec<PathBuf>,
+/// The directory in which a runner with this state directory keeps its log.
+pub fn directory(state_dir: &Path) -> PathBuf {
+    state_dir.join("audit")
 }
 
-/// The log's uncompressed files in a directory, oldest first.
+/// The path of the file whose first entry has the number `seq`.
+pub(crate) fn path_of_file_starting_at(directory: &Path, seq: u64) -> PathBuf {
+    directory.join(format!("{seq:012}.jsonl"))
+}
+
+/// Lists the log's uncompressed files in `directory`, oldest first.
 pub fn files(directory: &Path) -> Result<Vec<PathBuf>, ReadError> {
-    let mut paths = entries(directory)?;
+    let mut paths = list_sorted(directory)?;
     paths.retain(|path| has_extension(path, "jsonl"));
     Ok(paths)
 }
 
-/// The files of one log that is spread over `places`, each a file or a directory. Files that have
-/// kept their numbers are put in order; any others stay in the order given.
-pub fn gather(places: &[PathBuf]) -> Result<Gathered, ReadError> {
-    let mut gathered = Gathered::default();
-    for place in places {
-        match place.metadata().map_err(|cause| ReadError::Io { path: place.clone(), cause })? {
-            found if found.is_dir() => gathered.add_directory(place)?,
-            _ => gathered.files.push(place.clone()),
-        }
-    }
-    if gathered.files.iter().all(|path| number(path).is_some()) {
-        gathered.files.sort_by_cached_key(|path| number(path));
-    }
-    gathered.files.dedup();
-    Ok(gathered)
+/// What [`find_files`] found.
+#[derive(Debug, Default)]
+pub struct FoundFiles {
+    /// The log's files, in the order in which to read them.
+    pub files: Vec<PathBuf>,
+    /// Files that will not be read, although the user may expect them to be: those with `.jsonl` in
+    /// their name, and everything in a directory that has no file of the log.
+    pub skipped: Vec<PathBuf>,
 }
 
-impl Gathered {
-    fn add_directory(&mut self, directory: &Path) -> Result<(), ReadError> {
-        let is_part = |path: &PathBuf| {
-            has_extension(&without_gz(path), "jsonl")
-                || (has_extension(path, "gz") && number(path).is_some())
-        };
-        let (mut parts, mut others): (Vec<_>, Vec<_>) =
-            entries(directory)?.into_iter().partition(is_part);
-        // While gzip works, and after `gzip --keep`, a file is there in both forms.
-        parts.dedup_by(|later, earlier| without_gz(later) == *earlier);
-        if !parts.is_empty() {
-            others.retain(|path| file_name(path).to_ascii_lowercase().contains(".jsonl"));
+/// Finds the files of one log that is spread over `locations`, each a file or a directory. If all
+/// the files are still named by number, they are sorted by it. Otherwise they keep the order given.
+pub fn find_files(locations: &[PathBuf]) -> Result<FoundFiles, ReadError> {
+    let mut found = FoundFiles::default();
+    for location in locations {
+        let metadata =
+            location.metadata().map_err(|cause| ReadError::Io { path: location.clone(), cause })?;
+        if metadata.is_dir() {
+            found.add_directory(location)?;
+        } else {
+            found.files.push(location.clone());
         }
-        self.files.extend(parts);
-        self.passed_over.extend(others);
+    }
+    if found.files.iter().all(|path| number_in_name(path).is_some()) {
+        found.files.sort_by_cached_key(|path| number_in_name(path));
+    }
+    found.files.dedup();
+    Ok(found)
+}
+
+impl FoundFiles {
+    fn add_directory(&mut self, directory: &Path) -> Result<(), ReadError> {
+        let mut log_files = Vec::new();
+        let mut other_files = Vec::new();
+        for path in list_sorted(directory)? {
+            if is_log_file(&path) {
+                log_files.push(path);
+            } else {
+                other_files.push(path);
+            }
+        }
+        // While gzip is running, and after `gzip --keep`, a file is there in both forms.
+        log_files.dedup_by(|later, earlier| without_gz(later) == *earlier);
+        if !log_files.is_empty() {
+            other_files.retain(|path| file_name(path).to_ascii_lowercase().contains(".jsonl"));
+        }
+        self.files.extend(log_files);
+        self.skipped.extend(other_files);
         Ok(())
     }
 }
 
-/// Opens a file or a pipe. Its first bytes tell whether it is compressed.
+/// Opens a file or a pipe, and decompresses it if its first bytes are those of gzip.
 pub(crate) fn open(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     let mut file = BufReader::new(File::open(path)?);
     if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
@@ -72,13 +92,20 @@ pub(crate) fn open(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     Ok(Box::new(file))
 }
 
-/// Everything in a directory, sorted.
-fn entries(directory: &Path) -> Result<Vec<PathBuf>, ReadError> {
-    let listed = fs::read_dir(directory).and_then(|all| all.map(|e| Ok(e?.path())).collect());
-    let mut paths: Vec<PathBuf> =
-        listed.map_err(|cause| ReadError::Io { path: directory.into(), cause })?;
+fn list_sorted(directory: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let io_error = |cause| ReadError::Io { path: directory.into(), cause };
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory).map_err(io_error)? {
+        paths.push(entry.map_err(io_error)?.path());
+    }
     paths.sort();
     Ok(paths)
+}
+
+/// Whether the name is `*.jsonl`, `*.jsonl.gz` or `NUMBER.gz`.
+fn is_log_file(path: &Path) -> bool {
+    has_extension(&without_gz(path), "jsonl")
+        || (has_extension(path, "gz") && number_in_name(path).is_some())
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
@@ -93,8 +120,8 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The number of a file's first entry, if it still has that as its name.
-fn number(path: &Path) -> Option<u64> {
+/// The number of a file's first entry, if the file is still named after it.
+fn number_in_name(path: &Path) -> Option<u64> {
     let name = file_name(&without_gz(path));
     name.strip_suffix(".jsonl").unwrap_or(&name).parse().ok()
 }

@@ -1,29 +1,32 @@
-//! The audit log: JSON lines in a directory of numbered files.
+//! The audit log: JSON lines in a directory of numbered files, chained together by hashes.
 //!
-//! Each line ends in the SHA-256 of everything before `,"hash":"` on that line, and holds the hash
-//! of the line before. So a line cannot be changed, removed or moved without changing every later
-//! hash. Cutting the end off, or rewriting all of it, shows only against a hash kept elsewhere.
+//! Each line ends in the SHA-256 of everything before `,"hash":"` on that line, and that text
+//! includes the hash of the line before. So a line cannot be changed, removed or moved without
+//! changing every later hash. The chain has no key: if someone cuts off the end of the log, or
+//! rewrites all later hashes, only a hash that was kept elsewhere shows it.
+//!
+//! The runner appends with a [`Writer`], and `sandstep audit` reads with a [`Reader`]. All file
+//! access in this crate blocks.
 
 #![forbid(unsafe_code)]
 
 mod entry;
-mod extent;
+mod error;
+mod event;
 mod files;
 mod filter;
+mod image_query;
 mod reader;
+mod summary;
 mod usage;
 mod writer;
 
-use std::path::{Path, PathBuf};
-
-pub use entry::{Entry, Event, Kind, LineError, VERSION};
-pub use extent::{Extent, Gap, Mark};
-pub use files::{Gathered, files, gather};
-pub use filter::{Filter, ImageQuery};
-pub use reader::{Line, ReadError, Reader};
+pub use entry::{ChainHead, Entry, Line, LineError};
+pub use error::ReadError;
+pub use event::{Event, Kind};
+pub use files::{FoundFiles, directory, files, find_files};
+pub use filter::Filter;
+pub use image_query::ImageQuery;
+pub use reader::Reader;
+pub use summary::{ChainPosition, ChainSummary, Gap};
 pub use writer::Writer;
-
-/// Where a runner with this state directory keeps its log.
-pub fn directory(state_dir: &Path) -> PathBuf {
-    state_dir.join("audit")
-}

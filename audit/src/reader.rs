@@ -1,108 +1,93 @@
-//! Reading the log, which always checks the chain.
+//! Reads the log, and checks the chain as it goes. There is no way to read without checking.
+//!
+//! `sandstep audit` reads whole logs and archives with this, and the writer reads the newest file
+//! when the runner starts. The files may be damaged or tampered with, so a line's length is limited.
+//!
+//! The last file may have a *torn tail*, which is skipped and is not a fault. That is an unfinished
+//! line, which the runner is still writing or a crash cut off, or NUL bytes, which a power cut
+//! leaves where a write had not reached the disk.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 
-use crate::{Entry, LineError};
+use crate::entry::{ChainHead, Line, LineError};
+use crate::error::ReadError;
+use crate::files;
 
-/// Several times the longest entry.
-const LINE_BYTES: u64 = 4 << 20;
+/// This is several times the length of the longest entry that the runner writes.
+const MAX_LINE_BYTES: u64 = 4 << 20;
+/// An editor on Windows may put this at the start of a copy.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// An entry that follows from the one before it.
-#[derive(Clone, Debug)]
-pub struct Line {
-    /// What it says.
-    pub entry: Entry,
-    /// How it is written, with no line end.
-    pub text: Vec<u8>,
-}
-
-/// A fault in the log. Reading can go on after it.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// A file cannot be read.
-    #[error("cannot read {}: {cause}", path.display())]
-    Io {
-        /// The file or directory.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// A line is no entry, or not the one that was written.
-    #[error("{}, line {line}: {cause}", path.display())]
-    Line {
-        /// The file.
-        path: PathBuf,
-        /// The line in it.
-        line: u64,
-        /// What is wrong with it.
-        cause: LineError,
-    },
-    /// An entry is whole, but does not follow the one before it.
-    #[error(
-        "{}, line {line}: entry {} does not follow from entry {after}, so entries were removed, \
-         replaced or moved", path.display(), found.entry.seq
-    )]
-    Broken {
-        /// The file.
-        path: PathBuf,
-        /// The line in it.
-        line: u64,
-        /// The entry before.
-        after: u64,
-        /// The entry.
-        found: Box<Line>,
-    },
-}
-
-/// The entries of some files, in order. The first need not be entry 1: old files may be archived.
-/// Half a line at the very end is one that is still being written, and is passed over. So
-/// are NULs at the very end, which a power cut leaves where a write had not reached the disk.
+/// Iterates over the entries of some files, in order. The first entry need not be number 1, since
+/// older files may have been archived.
 pub struct Reader {
-    waiting: std::vec::IntoIter<PathBuf>,
+    unopened_paths: VecDeque<PathBuf>,
     file: Option<Box<dyn BufRead + Send>>,
+    /// The path of `file`.
     path: PathBuf,
-    line: u64,
-    /// The number and hash of the last entry, unless a fault came after it.
-    last: Option<(u64, String)>,
+    /// The number of the line that was last read from `file`.
+    line_number: u64,
+    /// The entry that the next one must follow. It is `None` at the start, and after an invalid line.
+    previous: Option<ChainHead>,
     torn_bytes: u64,
 }
 
 impl Reader {
-    /// Reads `paths` one after the other.
+    /// Reads the files at `paths`, one after the other.
     pub fn new(paths: Vec<PathBuf>) -> Self {
-        let waiting = paths.into_iter();
-        Self { waiting, file: None, path: PathBuf::new(), line: 0, last: None, torn_bytes: 0 }
+        Self {
+            unopened_paths: paths.into(),
+            file: None,
+            path: PathBuf::new(),
+            line_number: 0,
+            previous: None,
+            torn_bytes: 0,
+        }
     }
 
-    /// The length of what was passed over at the end, once all has been read.
+    /// The length of the torn tail that was skipped. It is known once all entries have been read.
     pub fn torn_bytes(&self) -> u64 {
         self.torn_bytes
     }
 
-    fn next_text(&mut self) -> io::Result<Option<Vec<u8>>> {
+    fn is_in_last_file(&self) -> bool {
+        self.unopened_paths.is_empty()
+    }
+
+    /// Reads the next line with its newline, and opens the next file when one ends.
+    fn read_raw_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         loop {
-            // Taken out, so that a file that fails is not tried again.
+            // The file is put back only after a successful read, so one that fails is given up.
             let Some(mut file) = self.file.take() else {
-                let Some(path) = self.waiting.next() else { return Ok(None) };
-                (self.path, self.line) = (path, 0);
-                self.file = Some(crate::files::open(&self.path)?);
+                let Some(path) = self.unopened_paths.pop_front() else { return Ok(None) };
+                self.path = path;
+                self.line_number = 0;
+                self.file = Some(files::open(&self.path)?);
                 continue;
             };
-            let mut text = Vec::new();
-            if (&mut file).take(LINE_BYTES).read_until(b'\n', &mut text)? > 0 {
-                if text.ends_with(&[0]) && self.waiting.len() == 0 {
-                    self.drop_final_nuls(&mut text, &mut file)?;
-                }
-                (self.file, self.line) = (Some(file), self.line + 1);
-                return Ok(Some(text));
+            let mut raw_line = Vec::new();
+            file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut raw_line)?;
+            if raw_line.is_empty() {
+                continue;
             }
+            if raw_line.ends_with(&[0]) && self.is_in_last_file() {
+                self.strip_trailing_nuls(&mut raw_line, &mut file)?;
+            }
+            self.file = Some(file);
+            self.line_number += 1;
+            return Ok(Some(raw_line));
         }
     }
 
-    /// Takes the NULs off the end of `text`, if the file has nothing but NULs after it.
-    fn drop_final_nuls(&mut self, text: &mut Vec<u8>, file: &mut impl BufRead) -> io::Result<()> {
-        let mut further = 0;
+    /// Removes the NULs from the end of `raw_line`, if nothing but NULs follows in the file.
+    fn strip_trailing_nuls(
+        &mut self,
+        raw_line: &mut Vec<u8>,
+        file: &mut impl BufRead,
+    ) -> io::Result<()> {
+        let mut nul_count = 0;
         loop {
             let ahead = file.fill_buf()?;
             if ahead.is_empty() {
@@ -113,22 +98,34 @@ impl Reader {
             }
             let count = ahead.len();
             file.consume(count);
-            further += count as u64;
+            nul_count += count as u64;
         }
-        let kept = text.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-        self.torn_bytes = (text.len() - kept) as u64 + further;
-        text.truncate(kept);
+        while raw_line.last() == Some(&0) {
+            raw_line.pop();
+            nul_count += 1;
+        }
+        self.torn_bytes = nul_count;
         Ok(())
     }
 
-    fn check(&mut self, found: Line) -> Result<Line, ReadError> {
-        let Entry { seq, prev, hash, .. } = &found.entry;
-        match self.last.replace((*seq, hash.clone())) {
-            Some((after, hash)) if after.checked_add(1) != Some(*seq) || hash != *prev => {
-                let (path, line) = (self.path.clone(), self.line);
-                Err(ReadError::Broken { path, line, after, found: found.into() })
-            }
-            _ => Ok(found),
+    /// Whether a line failed to parse only because the log ends in the middle of it.
+    fn is_torn_line(&self, raw_line: &[u8], error: &LineError) -> bool {
+        let reaches_end_of_file =
+            !raw_line.ends_with(b"\n") && (raw_line.len() as u64) < MAX_LINE_BYTES;
+        let is_incomplete_json = matches!(error, LineError::Syntax(cause) if cause.is_eof());
+        self.is_in_last_file() && reaches_end_of_file && is_incomplete_json
+    }
+
+    /// Checks that `line` follows the entry before it. Either way, the chain goes on from `line`.
+    fn check_chain(&mut self, line: Line) -> Result<Line, ReadError> {
+        match self.previous.replace(line.entry.as_head()) {
+            Some(previous) if !line.entry.follows(&previous) => Err(ReadError::Broken {
+                path: self.path.clone(),
+                line: self.line_number,
+                after: previous.seq,
+                found: Box::new(line),
+            }),
+            _ => Ok(line),
         }
     }
 }
@@ -138,27 +135,28 @@ impl Iterator for Reader {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let raw = match self.next_text() {
-                Ok(raw) => raw?,
+            let raw_line = match self.read_raw_line() {
+                Ok(Some(raw_line)) => raw_line,
+                Ok(None) => return None,
                 Err(cause) => return Some(Err(ReadError::Io { path: self.path.clone(), cause })),
             };
-            let text = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&raw).trim_ascii();
-            let unfinished = !raw.ends_with(b"\n") && (raw.len() as u64) < LINE_BYTES;
-            match Entry::open(text) {
-                _ if text.is_empty() => {}
-                Ok(entry) => return Some(self.check(Line { entry, text: text.to_vec() })),
-                Err(LineError::Syntax(cause))
-                    if unfinished && cause.is_eof() && self.waiting.len() == 0 =>
-                {
-                    self.torn_bytes += raw.len() as u64;
-                    return None;
+            let text = raw_line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&raw_line).trim_ascii();
+            if text.is_empty() {
+                continue;
+            }
+            return match Line::parse(text) {
+                Ok(line) => Some(self.check_chain(line)),
+                Err(cause) if self.is_torn_line(&raw_line, &cause) => {
+                    self.torn_bytes += raw_line.len() as u64;
+                    None
                 }
                 Err(cause) => {
-                    self.last = None;
-                    let (path, line) = (self.path.clone(), self.line);
-                    return Some(Err(ReadError::Line { path, line, cause }));
+                    // The next entry cannot be checked against this line, and is not blamed for it.
+                    self.previous = None;
+                    let path = self.path.clone();
+                    Some(Err(ReadError::Line { path, line: self.line_number, cause }))
                 }
-            }
+            };
         }
     }
 }

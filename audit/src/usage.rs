@@ -1,30 +1,41 @@
-//! What an entry says that a team needs.
+//! Collects the images and hosts that each team has used, for `sandstep policy suggest`.
+//!
+//! The names come from callers and steps. They are passed on as text, and `Usage` validates them
+//! before it suggests any.
 
 use sandstep_policy::EgressReason::{AddressNotListed, NotListed, PortNotListed};
 use sandstep_policy::review::{Usage, UsageOutcome};
 
-use crate::{Event, Kind};
+use crate::event::{Event, Kind};
 
 impl Event {
-    /// Notes the image that ran and the hosts that were reached and, `with_refused`, those that
-    /// lacked only an entry.
-    pub fn add_to(&self, usage: &mut Usage, with_refused: bool) {
-        let (Some(team), Some(image)) = (&self.team, &self.image) else { return };
-        // A period may hold a job's end and not its start.
-        if self.event == Kind::Started || self.egress.is_some() {
+    /// Adds the image that ran and the hosts that were reached to `usage`. With `include_refused`,
+    /// it also adds those that were refused only because the allowlist lacks them.
+    pub fn add_to_usage(&self, usage: &mut Usage, include_refused: bool) {
+        let Some(team) = &self.team else { return };
+        let Some(image) = &self.image else { return };
+        // The period that is read may include a job's `ended` entry but not its `started` entry.
+        // Egress then shows that the image ran.
+        let has_run = self.event == Kind::Started || self.egress.is_some();
+        if has_run {
             usage.image(team, image, UsageOutcome::Used);
-        } else if with_refused && self.is_image_refusal() {
+        } else if include_refused && self.is_image_refusal() {
             usage.image(team, image, UsageOutcome::Refused);
         }
+
         let Some(egress) = &self.egress else { return };
-        for row in &egress.reached {
-            usage.host(team, &row.host, Some(row.port), UsageOutcome::Used);
+        for reached in &egress.reached {
+            usage.host(team, &reached.host, Some(reached.port), UsageOutcome::Used);
         }
-        let unlisted = [NotListed, PortNotListed, AddressNotListed].map(|reason| reason.code());
-        for row in &egress.refused {
-            if with_refused && unlisted.contains(&&*row.reason) {
-                usage.host(team, &row.host, row.port, UsageOutcome::Refused);
+        for refused in &egress.refused {
+            if include_refused && means_not_listed(&refused.reason) {
+                usage.host(team, &refused.host, refused.port, UsageOutcome::Refused);
             }
         }
     }
+}
+
+/// Whether an entry in the allowlist would have prevented a refusal with this reason.
+fn means_not_listed(reason_code: &str) -> bool {
+    [NotListed, PortNotListed, AddressNotListed].iter().any(|reason| reason.code() == reason_code)
 }

@@ -1,140 +1,164 @@
-//! Appending to the log. An entry is on disk before `append` returns.
+//! Appends entries to the log. An entry is on disk before `append` returns.
+//!
+//! Only the process that has locked the state directory writes. An operator or a log rotation tool
+//! can still remove or truncate the file, so each append checks the file first. If it has changed,
+//! the append fails, and the runner then starts no command.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
-
-use crate::{Entry, Event, Kind, ReadError, Reader, VERSION, files};
+use crate::entry::{ChainHead, Line};
+use crate::error::ReadError;
+use crate::event::{Event, Kind};
+use crate::files::{files, path_of_file_starting_at};
+use crate::reader::Reader;
 
 /// A file that has reached this size is never written again, and may be archived.
-const FILE_BYTES: u64 = 16 << 20;
+const FULL_FILE_BYTES: u64 = 16 << 20;
 
-/// The one writer of a log.
+/// The only writer of a log.
 pub struct Writer {
     directory: PathBuf,
+    /// The file that is being written.
     path: PathBuf,
-    /// The length of the whole entries in `path`.
+    /// The length of the complete entries in that file. If it is 0, the file may not exist yet.
     length: u64,
-    /// A write failed, and may have left part of a line.
-    dirty: bool,
-    seq: u64,
-    hash: String,
+    /// The last append failed, and may have left part of a line after `length`.
+    may_have_partial_line: bool,
+    head: ChainHead,
 }
 
 impl Writer {
-    /// Opens or starts the log in `directory`. It will not add to a last file that does not verify.
+    /// Opens the log in `directory`, or starts one. It fails if the newest file does not verify.
+    /// If a crash left a torn tail, this removes it and records that it did.
     pub fn open(directory: &Path) -> Result<Self, ReadError> {
-        let failed = |cause| ReadError::Io { path: directory.into(), cause };
-        fs::create_dir_all(directory).map_err(failed)?;
+        let io_error = |cause| ReadError::Io { path: directory.into(), cause };
+        fs::create_dir_all(directory).map_err(io_error)?;
         let mut writer = Self {
             directory: directory.into(),
-            path: file_for(directory, 1),
+            path: path_of_file_starting_at(directory, 1),
             length: 0,
-            dirty: false,
-            seq: 0,
-            hash: String::new(),
+            may_have_partial_line: false,
+            head: ChainHead::default(),
         };
         let mut torn_bytes = 0;
-        // The newest file has no entry if a crash came right after it was made.
         for path in files(directory)?.into_iter().rev() {
-            let mut reader = Reader::new(vec![path.clone()]);
-            let last = reader.try_fold(None, |_, line| line.map(Some))?;
-            torn_bytes += reader.torn_bytes();
-            let Some(last) = last else {
-                fs::remove_file(path).map_err(failed)?;
+            let end = verify_file(&path)?;
+            torn_bytes += end.torn_bytes;
+            let Some(head) = end.head else {
+                // A crash came right after this file was created. Go on from the file before it.
+                fs::remove_file(path).map_err(io_error)?;
                 continue;
             };
-            writer.length = end_with_newline(&path, reader.torn_bytes()).map_err(failed)?;
-            (writer.path, writer.seq, writer.hash) = (path, last.entry.seq, last.entry.hash);
+            writer.length = repair_tail(&path, end.torn_bytes).map_err(io_error)?;
+            writer.path = path;
+            writer.head = head;
             break;
         }
         if torn_bytes > 0 {
             let reason = Some(format!("dropped {torn_bytes} bytes of an unfinished entry"));
             let event = Event { event: Kind::Recovered, reason, ..Event::default() };
-            writer.append(event).map_err(failed)?;
+            writer.append(event).map_err(io_error)?;
         }
         Ok(writer)
     }
 
     /// The number and hash of the last entry.
-    pub fn head(&self) -> (u64, &str) {
-        (self.seq, &self.hash)
+    pub fn head(&self) -> &ChainHead {
+        &self.head
     }
 
-    /// Fails if the file to be written is gone, or is not as this writer left it.
+    /// Fails if the file to be written is gone, or no longer has the length that this writer left.
     pub fn check(&self) -> io::Result<()> {
-        let checked = match self.length {
-            0 => fs::metadata(&self.directory).map(drop),
-            _ => self.open_file().map(drop),
-        };
-        checked.map_err(|cause| self.in_file(cause))
-    }
-
-    /// Adds an entry, or fails and leaves the log as it was. An error names the file.
-    pub fn append(&mut self, event: Event) -> io::Result<()> {
-        self.try_append(event).map_err(|cause| self.in_file(cause))
-    }
-
-    fn try_append(&mut self, event: Event) -> io::Result<()> {
-        let (seq, prev, hash) = (self.seq + 1, self.hash.clone(), String::new());
-        let mut entry = Entry { version: VERSION, seq, time: Timestamp::now(), event, prev, hash };
-        let line = entry.seal()?;
-        if self.length >= FILE_BYTES {
-            (self.path, self.length) = (file_for(&self.directory, seq), 0);
+        if self.length == 0 {
+            fs::metadata(&self.directory).map_err(|cause| self.with_path(cause))?;
+        } else {
+            self.open_file().map_err(|cause| self.with_path(cause))?;
         }
-        let fresh = self.length == 0;
-        let mut file = self.open_file()?;
-        if std::mem::replace(&mut self.dirty, true) {
-            file.set_len(self.length)?;
-        }
-        file.write_all(&line)?;
-        file.sync_data()?;
-        if fresh {
-            File::open(&self.directory)?.sync_all()?;
-        }
-        (self.seq, self.hash, self.dirty) = (seq, entry.hash, false);
-        self.length += line.len() as u64;
         Ok(())
     }
 
-    /// It is opened each time, and never made again: writing on into a file that someone has
-    /// deleted would record nothing.
+    /// Adds an entry and syncs it. If that fails, the entry is not part of the chain, and the next
+    /// append removes whatever was written of it. The error names the file.
+    pub fn append(&mut self, event: Event) -> io::Result<()> {
+        self.write_entry(event).map_err(|cause| self.with_path(cause))
+    }
+
+    fn write_entry(&mut self, event: Event) -> io::Result<()> {
+        let Line { entry, mut text } = Line::new(event, &self.head)?;
+        text.push(b'\n');
+        if self.length >= FULL_FILE_BYTES {
+            self.path = path_of_file_starting_at(&self.directory, entry.seq);
+            self.length = 0;
+        }
+        let mut file = self.open_file()?;
+        if self.may_have_partial_line {
+            file.set_len(self.length)?;
+        }
+
+        self.may_have_partial_line = true;
+        file.write_all(&text)?;
+        file.sync_data()?;
+        let is_new_file = self.length == 0;
+        if is_new_file {
+            File::open(&self.directory)?.sync_all()?;
+        }
+        self.may_have_partial_line = false;
+
+        self.length += text.len() as u64;
+        self.head = entry.as_head();
+        Ok(())
+    }
+
+    /// Opens the file anew for each entry, because writes to a file that was kept open would still
+    /// succeed after someone had deleted it. A file that had entries is never created again.
     fn open_file(&self) -> io::Result<File> {
-        let fresh = self.length == 0;
-        let file = File::options().append(true).create(fresh).mode(0o600).open(&self.path)?;
-        let found = file.metadata()?.len();
-        if found < self.length || (found > self.length && !self.dirty) {
-            return Err(io::Error::new(
-                ErrorKind::InvalidData,
-                "it was changed by another program",
-            ));
+        let is_new_file = self.length == 0;
+        let file = File::options().append(true).create(is_new_file).mode(0o600).open(&self.path)?;
+        let actual_length = file.metadata()?.len();
+        let has_shrunk = actual_length < self.length;
+        let has_grown = actual_length > self.length && !self.may_have_partial_line;
+        if has_shrunk || has_grown {
+            let problem = "it was changed by another program";
+            return Err(io::Error::new(ErrorKind::InvalidData, problem));
         }
         Ok(file)
     }
 
-    fn in_file(&self, cause: io::Error) -> io::Error {
+    fn with_path(&self, cause: io::Error) -> io::Error {
         io::Error::new(cause.kind(), format!("{}: {cause}", self.path.display()))
     }
 }
 
-/// Files are named after their first entry.
-fn file_for(directory: &Path, seq: u64) -> PathBuf {
-    directory.join(format!("{seq:012}.jsonl"))
+/// How a file of the log ends.
+struct FileEnd {
+    /// The file's last entry, if it has any.
+    head: Option<ChainHead>,
+    /// The length of the torn tail after that entry.
+    torn_bytes: u64,
 }
 
-/// Cuts off `torn_bytes`, makes sure that the next entry starts a line, and gives the length.
-fn end_with_newline(path: &Path, torn_bytes: u64) -> io::Result<u64> {
+fn verify_file(path: &Path) -> Result<FileEnd, ReadError> {
+    let mut reader = Reader::new(vec![path.to_owned()]);
+    let mut head = None;
+    for line in &mut reader {
+        head = Some(line?.entry.as_head());
+    }
+    Ok(FileEnd { head, torn_bytes: reader.torn_bytes() })
+}
+
+/// Cuts off the last `torn_bytes`, makes sure that the file ends in a newline, and returns its length.
+fn repair_tail(path: &Path, torn_bytes: u64) -> io::Result<u64> {
     let mut file = File::options().read(true).append(true).open(path)?;
     let length = file.metadata()?.len() - torn_bytes;
     if torn_bytes > 0 {
         file.set_len(length)?;
     }
-    let mut last = [0];
-    file.read_exact_at(&mut last, length - 1)?;
-    if last != *b"\n" {
+    let mut last_byte = [0];
+    file.read_exact_at(&mut last_byte, length - 1)?;
+    if last_byte != *b"\n" {
         file.write_all(b"\n")?;
     }
     Ok(file.metadata()?.len())

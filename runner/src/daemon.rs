@@ -19,7 +19,7 @@ use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::runner::Runner;
 use crate::store::{
-    self, Artifacts, Audit, Records, StateCheck, StateDir, StateError, StoreError, at,
+    self, Artifacts, AuditLog, Records, StateCheck, StateDir, StateDirError, StoreError, with_path,
 };
 use crate::{allocator, lifecycle, upkeep};
 
@@ -51,7 +51,7 @@ pub struct Config {
 pub enum StartError {
     /// The state directory is unusable or in use.
     #[error(transparent)]
-    State(#[from] StateError),
+    State(#[from] StateDirError),
     /// The records are unreadable.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -79,27 +79,27 @@ struct Storage {
     artifacts: Artifacts,
     caches: Caches,
     records: Records,
-    audit: Audit,
+    audit: AuditLog,
 }
 
 impl Storage {
     /// Whatever frees space comes before whatever needs some, since the disk may be full.
     async fn open(state: &StateDir, config: &Config) -> Result<Self, StoreError> {
         let layout = state.layout();
-        store::make_room_to_start(&Artifacts::existing(layout.artifacts()), 0)?;
+        store::free_space_to_start(&Artifacts::existing(layout.artifacts()), 0)?;
         let artifacts = Artifacts::open(layout.artifacts())?;
-        let caches = Caches::open(&layout.caches()).map_err(at(&layout.caches()))?;
+        let caches = Caches::open(&layout.caches()).map_err(with_path(&layout.caches()))?;
         let records = Records::open(&layout.records(), artifacts.clone())?;
-        if !config.private && store::free_bytes(layout.root())? < RESERVE {
+        if !config.private && store::free_bytes_blocking(layout.root())? < RESERVE {
             // The limits may have been lowered for just this reason.
             caches.trim((&config.policy).into()).await?;
-            if let Err(error) = records.retire(config.policy.retention()).await {
+            if let Err(error) = records.apply_retention(config.policy.retention()).await {
                 tracing::warn!(%error, "cannot apply the retention limits");
             }
         }
-        store::make_room_to_start(&artifacts, records.room_to_upgrade().await?)?;
+        store::free_space_to_start(&artifacts, records.bytes_to_upgrade().await?)?;
         records.upgrade().await?;
-        Ok(Self { artifacts, caches, records, audit: Audit::open(&layout.audit())? })
+        Ok(Self { artifacts, caches, records, audit: AuditLog::open(&layout.audit())? })
     }
 }
 
@@ -130,7 +130,7 @@ impl Daemon {
         })
         .await?;
         // Only now, since the engine has removed the workspaces that a crash left.
-        store::make_room_for_steps(&artifacts).map_err(StoreError::Io)?;
+        store::free_space_for_steps(&artifacts).map_err(StoreError::Io)?;
         // A private runner's one step is its trial.
         if !config.private {
             engine.trial().await.map_err(StartError::Trial)?;

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use crate::caches::Caches;
 use crate::jobs::{JobLookup, Jobs};
 use crate::metrics::Metrics;
-use crate::store::{Artifacts, Audit, Records, StoreError};
+use crate::store::{Artifacts, AuditLog, Records, StoreError};
 
 pub struct Runner {
     pub id: String,
@@ -26,7 +26,7 @@ pub struct Runner {
     pub jobs: Jobs,
     pub records: Records,
     pub artifacts: Artifacts,
-    pub audit: Audit,
+    pub audit: AuditLog,
     pub metrics: Metrics,
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandstep_audit::ChainHead;
 use sandstep_policy::WarmShape;
 use sandstep_sandbox::{Shape, Standing, User};
 use tokio::time::{sleep, timeout};
@@ -30,7 +31,7 @@ async fn retention(runner: &Runner) {
     loop {
         sleep(RETENTION_ROUND).await;
         let policy = runner.policy();
-        if let Err(error) = runner.records.retire(policy.retention()).await {
+        if let Err(error) = runner.records.apply_retention(policy.retention()).await {
             tracing::warn!(%error, "cannot apply the retention limits");
             sleep(ROUND).await;
         }
@@ -92,15 +93,15 @@ async fn sweep(runner: &Runner) {
 async fn anchor(runner: &Runner) {
     let mut logged = 0;
     loop {
-        let (seq, hash) = runner.audit.head().await;
-        if std::mem::replace(&mut logged, seq) != seq {
-            log_audit_head((seq, hash));
+        let head = runner.audit.head().await;
+        if std::mem::replace(&mut logged, head.seq) != head.seq {
+            log_audit_head(head);
         }
         sleep(ROUND * 6).await;
     }
 }
 
 /// Puts the audit log's last hash in the runner's own log, where a cut or rewritten chain shows.
-pub fn log_audit_head((seq, hash): (u64, String)) {
-    tracing::info!(seq, hash, "audit log head");
+pub fn log_audit_head(head: ChainHead) {
+    tracing::info!(seq = head.seq, hash = head.hash, "audit log head");
 }

@@ -1,23 +1,34 @@
-//! Stored logs, patches and large results: plain files named after their job.
+//! The directory of stored logs, patches and large results: plain files named after their job.
+//!
+//! Steps and jobs write here, the API and the `sandstep` command read, and retention deletes. An
+//! artifact id comes from a caller, so it is parsed into an [`Artifact`] before it names a file.
+//! The other job ids that this module takes come from the runner itself, and are trusted.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sandstep_policy::quote;
-use sandstep_protocol::{ApiError, ErrorCode, Job, Stream};
+use sandstep_protocol::{Job, Stream};
+use tempfile::NamedTempFile;
 use uuid::Uuid;
 
-use super::{Spool, StoreError, Text, at};
+use crate::blocking::{DropInBackground, SharedThread, run_blocking_io};
+use crate::error::{LookupError, StoreError, with_path};
+use crate::payload::Payload;
+use crate::spool::Spool;
 
-/// The streams of a log, in the order that they are sent.
+/// The streams of a log, in the order in which they are sent.
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
-/// The endings of a job's files.
-const KINDS: [&str; 4] = ["stdout", "stderr", "patch", "result"];
+/// The extensions of a job's files.
+const EXTENSIONS: [&str; 4] = ["stdout", "stderr", "patch", "result"];
+/// The subdirectory for files that are still being written.
+const DRAFTS: &str = "drafts";
+/// Sizes are rounded up to this, because even a small file takes a whole block of the disk.
+const DISK_BLOCK_BYTES: u64 = 4096;
 
-/// What an artifact id names. Only an id that parses reaches the file system.
+/// A parsed artifact id. It holds only a UUID, so it cannot name a file outside the directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Artifact {
     /// This job's output.
@@ -27,38 +38,64 @@ pub enum Artifact {
 }
 
 impl Artifact {
-    /// Reads `JOB.log` or `JOB.patch`.
+    /// Parses `JOB.log` or `JOB.patch`.
     pub fn parse(id: &str) -> Option<Self> {
-        match id.split_once('.')? {
-            (job, "log") => job.parse().ok().map(Self::Log),
-            (job, "patch") => job.parse().ok().map(Self::Patch),
+        let (job_id, extension) = id.split_once('.')?;
+        let job_id = job_id.parse().ok()?;
+        match extension {
+            "log" => Some(Self::Log(job_id)),
+            "patch" => Some(Self::Patch(job_id)),
             _ => None,
         }
     }
 
-    /// The job that it belongs to.
+    /// The id of the job that the artifact belongs to.
     pub fn job(self) -> Uuid {
-        let (Self::Log(job) | Self::Patch(job)) = self;
-        job
-    }
-
-    /// The refusal of an id that names nothing, or nothing that the caller may see.
-    pub fn unknown(id: &str) -> ApiError {
-        ApiError::new(ErrorCode::NotFound, format!("there is no artifact {:?}", quote(id)))
+        match self {
+            Self::Log(job_id) | Self::Patch(job_id) => job_id,
+        }
     }
 }
 
-/// The disk space of one job's artifacts.
-pub struct Sizes {
-    /// Both streams together.
+impl Display for Artifact {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Log(job_id) => write!(formatter, "{job_id}.log"),
+            Self::Patch(job_id) => write!(formatter, "{job_id}.patch"),
+        }
+    }
+}
+
+/// The ids of the artifacts that a job has on disk.
+#[derive(Default)]
+pub struct ArtifactIds {
+    /// `JOB.log`, if the step printed anything.
+    pub log: Option<String>,
+    /// `JOB.patch`, if the step left changes that were not pushed.
+    pub patch: Option<String>,
+}
+
+/// The disk space that one job's files take, in bytes. A file that does not exist counts as 0.
+pub struct FileSizes {
+    /// Both streams of the log together.
     pub log: u64,
-    /// Its patch.
+    /// The patch.
     pub patch: u64,
-    /// Its result, if that has a file.
+    /// The result, if it is too large for the job's row.
     pub result: u64,
 }
 
-/// The directory of every job's files.
+/// A file that is being written and is not an artifact yet. Dropping the draft deletes the file.
+pub struct Draft(DropInBackground<NamedTempFile>);
+
+impl Draft {
+    /// Where to write.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+/// The directory that holds every job's files.
 #[derive(Clone)]
 pub struct Artifacts {
     directory: PathBuf,
@@ -66,163 +103,239 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// Makes the directory if need be, and clears the drafts that a crash left.
+    /// Creates the directory if it is missing, and deletes the drafts that a crash left. It blocks.
     pub fn open(directory: PathBuf) -> Result<Self, StoreError> {
         let artifacts = Self::existing(directory);
-        let drafts = artifacts.drafts();
+        let drafts = artifacts.drafts_directory();
         if drafts.exists() {
-            fs::remove_dir_all(&drafts).map_err(at(&drafts))?;
+            fs::remove_dir_all(&drafts).map_err(with_path(&drafts))?;
         }
-        fs::create_dir_all(&drafts).map_err(at(&drafts))?;
+        fs::create_dir_all(&drafts).map_err(with_path(&drafts))?;
         Ok(artifacts)
     }
 
-    /// Takes the directory as it is.
+    /// Refers to the directory as it is, without touching it.
     pub fn existing(directory: PathBuf) -> Self {
-        Self { spool: Spool::new(directory.join("drafts")), directory }
+        Self { spool: Spool::new(directory.join(DRAFTS)), directory }
     }
 
-    /// Where it is.
+    /// The directory itself.
     pub fn directory(&self) -> &Path {
         &self.directory
     }
 
-    /// Where an artifact is written before it is moved into place.
-    pub fn drafts(&self) -> PathBuf {
-        self.directory.join("drafts")
+    /// Where a file is written before it is renamed into place.
+    pub fn drafts_directory(&self) -> PathBuf {
+        self.directory.join(DRAFTS)
     }
 
-    /// Holds what is too large for memory, among the drafts.
+    /// The runner's spool, whose files are in the drafts directory.
     pub fn spool(&self) -> &Spool {
         &self.spool
     }
 
-    /// The file of one of a job's streams.
-    pub fn log(&self, job: impl Display, stream: Stream) -> PathBuf {
+    /// The file of one stream of a job's log. A stream that stayed empty has no file.
+    pub fn log_path(&self, job_id: impl Display, stream: Stream) -> PathBuf {
         match stream {
-            Stream::Stdout => self.file(job, "stdout"),
-            Stream::Stderr => self.file(job, "stderr"),
+            Stream::Stdout => self.path(job_id, "stdout"),
+            Stream::Stderr => self.path(job_id, "stderr"),
         }
     }
 
-    /// The file of a job's patch.
-    pub fn patch(&self, job: impl Display) -> PathBuf {
-        self.file(job, "patch")
+    fn patch_path(&self, job_id: impl Display) -> PathBuf {
+        self.path(job_id, "patch")
     }
 
-    /// The file of a job's result, if that is too large for its row.
-    pub fn result(&self, job: impl Display) -> PathBuf {
-        self.file(job, "result")
+    pub(crate) fn result_path(&self, job_id: impl Display) -> PathBuf {
+        self.path(job_id, "result")
     }
 
-    fn file(&self, job: impl Display, kind: &str) -> PathBuf {
-        self.directory.join(format!("{job}.{kind}"))
+    fn path(&self, job_id: impl Display, extension: &str) -> PathBuf {
+        self.directory.join(format!("{job_id}.{extension}"))
     }
 
-    /// Opens one stream of a log. A stream that stayed empty has no file.
-    pub fn open_log(&self, job: impl Display, stream: Stream) -> io::Result<Option<Text>> {
-        open_if_stored(&self.log(job, stream))
+    /// Looks up which artifacts a job has on disk.
+    pub async fn stored_ids(&self, job_id: impl Display) -> ArtifactIds {
+        let artifacts = self.clone();
+        let job_id = job_id.to_string();
+        let look_up = move || io::Result::Ok(artifacts.stored_ids_blocking(&job_id));
+        run_blocking_io(look_up).await.unwrap_or_default()
     }
 
-    /// Opens the files of one of `job`'s artifacts, in the order that they are sent. Of a log,
-    /// `only` picks one stream.
-    pub fn read(
+    pub(crate) fn stored_ids_blocking(&self, job_id: &str) -> ArtifactIds {
+        let has_log = STREAMS.iter().any(|stream| self.log_path(job_id, *stream).exists());
+        let has_patch = self.patch_path(job_id).exists();
+        ArtifactIds {
+            log: has_log.then(|| format!("{job_id}.log")),
+            patch: has_patch.then(|| format!("{job_id}.patch")),
+        }
+    }
+
+    /// Opens the files of one of `job`'s artifacts, in the order in which they are sent. For a
+    /// log, `only_stream` picks one of the two streams.
+    pub async fn read(
         &self,
         job: &Job,
         artifact: Artifact,
-        only: Option<Stream>,
-    ) -> Result<Vec<Text>, ApiError> {
-        let (id, files) = match (artifact, &job.artifact_id, &job.patch_artifact_id) {
-            (Artifact::Log(job), Some(id), _) => {
-                let is_wanted = |stream| only.is_none_or(|only| only == stream);
-                (id, STREAMS.map(|stream| (self.log(job, stream), is_wanted(stream))).to_vec())
-            }
-            (Artifact::Patch(job), _, Some(id)) => (id, vec![(self.patch(job), true)]),
-            (Artifact::Log(job), ..) => return Err(Artifact::unknown(&format!("{job}.log"))),
-            (Artifact::Patch(job), ..) => return Err(Artifact::unknown(&format!("{job}.patch"))),
+        only_stream: Option<Stream>,
+    ) -> Result<Vec<Payload>, LookupError> {
+        let recorded_id = match artifact {
+            Artifact::Log(_) => &job.artifact_id,
+            Artifact::Patch(_) => &job.patch_artifact_id,
         };
+        let Some(id) = recorded_id else {
+            return Err(LookupError::NoArtifact(artifact.to_string()));
+        };
+        let artifacts = self.clone();
+        let open = move || match artifact {
+            Artifact::Log(job_id) => artifacts.open_streams_blocking(job_id, only_stream),
+            Artifact::Patch(job_id) => {
+                let patch = open_if_stored(&artifacts.patch_path(job_id))?;
+                Ok(patch.map(|patch| vec![patch]))
+            }
+        };
+        let opened = SharedThread::acquire().await.run(open).await.map_err(StoreError::Io)?;
+        opened.ok_or_else(|| LookupError::ArtifactExpired(id.clone()))
+    }
+
+    /// Returns `None` if neither stream is stored, and an empty list if only the unwanted one is.
+    fn open_streams_blocking(
+        &self,
+        job_id: Uuid,
+        only_stream: Option<Stream>,
+    ) -> io::Result<Option<Vec<Payload>>> {
         let mut is_stored = false;
-        let mut texts = Vec::new();
-        for (path, is_wanted) in files {
-            let text = open_if_stored(&path).map_err(StoreError::Io)?;
-            is_stored |= text.is_some();
-            texts.extend(text.filter(|_| is_wanted));
+        let mut wanted = Vec::new();
+        for stream in STREAMS {
+            let Some(output) = self.open_log_blocking(job_id, stream)? else { continue };
+            is_stored = true;
+            if only_stream.is_none_or(|only| only == stream) {
+                wanted.push(output);
+            }
         }
-        if !is_stored {
-            let message =
-                format!("artifact {id} is no longer stored: it was past the retention limits");
-            return Err(ApiError::new(ErrorCode::NotFound, message));
-        }
-        Ok(texts)
+        Ok(is_stored.then_some(wanted))
     }
 
-    /// Puts a large result in its file, which still needs [`Self::sync_result`].
-    pub fn write_result(&self, job: &str, result: &[u8]) -> io::Result<Text> {
-        let path = self.result(job);
-        fs::write(&path, result).map_err(at(&path)).inspect_err(|_| self.discard_result(job))?;
-        Text::open(&path)
+    /// Opens one stream of a job's log, if it is stored.
+    pub fn open_log_blocking(
+        &self,
+        job_id: impl Display,
+        stream: Stream,
+    ) -> io::Result<Option<Payload>> {
+        open_if_stored(&self.log_path(job_id, stream))
     }
 
-    /// Makes a result's file outlast a power cut.
-    pub fn sync_result(&self, job: &str) -> io::Result<()> {
-        for path in [&self.result(job), &self.directory] {
-            File::open(path).and_then(|file| file.sync_all()).map_err(at(path))?;
+    /// Creates an empty file to write a patch to. [`Self::store_patch`] then keeps it.
+    pub async fn new_draft(&self) -> io::Result<Draft> {
+        let drafts = self.drafts_directory();
+        run_blocking_io(move || {
+            let file = NamedTempFile::new_in(drafts)?;
+            Ok(Draft(DropInBackground::new(file)))
+        })
+        .await
+    }
+
+    /// Syncs a finished draft to the disk, and renames it to be the job's patch.
+    pub async fn store_patch(&self, job_id: impl Display, draft: Draft) -> io::Result<()> {
+        let path = self.patch_path(job_id);
+        run_blocking_io(move || {
+            let file = draft.0.into_inner();
+            file.as_file().sync_data()?;
+            file.persist(path)?;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Writes a large result to its file, which still needs [`Self::sync_result_blocking`].
+    pub fn write_result_blocking(&self, job_id: &str, result: &[u8]) -> io::Result<Payload> {
+        let path = self.result_path(job_id);
+        if let Err(cause) = fs::write(&path, result) {
+            self.discard_result_blocking(job_id);
+            return Err(with_path(&path)(cause));
+        }
+        Payload::open_blocking(&path)
+    }
+
+    /// Syncs a result's file and its directory entry, so that both outlast a power cut.
+    pub fn sync_result_blocking(&self, job_id: &str) -> io::Result<()> {
+        for path in [&self.result_path(job_id), &self.directory] {
+            let file = File::open(path).map_err(with_path(path))?;
+            file.sync_all().map_err(with_path(path))?;
         }
         Ok(())
     }
 
-    /// Removes a job's log, if it has one.
-    pub fn discard_log(&self, job: impl Display) {
+    /// Deletes a job's patch, if it has one.
+    pub async fn discard_patch(&self, job_id: impl Display) {
+        let path = self.patch_path(job_id);
+        let _ = run_blocking_io(move || fs::remove_file(path)).await;
+    }
+
+    /// Deletes a job's result file, if it has one.
+    pub async fn discard_result(&self, job_id: impl Display) {
+        let path = self.result_path(job_id);
+        let _ = run_blocking_io(move || fs::remove_file(path)).await;
+    }
+
+    /// Deletes a job's log, if it has one.
+    pub fn discard_log_blocking(&self, job_id: impl Display) {
         for stream in STREAMS {
-            let _ = fs::remove_file(self.log(&job, stream));
+            let _ = fs::remove_file(self.log_path(&job_id, stream));
         }
     }
 
-    /// Removes a job's patch, if it has one.
-    pub fn discard_patch(&self, job: impl Display) {
-        let _ = fs::remove_file(self.patch(job));
+    /// Does what [`Self::discard_patch`] does, on the current thread.
+    pub fn discard_patch_blocking(&self, job_id: impl Display) {
+        let _ = fs::remove_file(self.patch_path(job_id));
     }
 
-    /// Removes a job's result file, if it has one.
-    pub fn discard_result(&self, job: impl Display) {
-        let _ = fs::remove_file(self.result(job));
+    /// Does what [`Self::discard_result`] does, on the current thread.
+    pub fn discard_result_blocking(&self, job_id: impl Display) {
+        let _ = fs::remove_file(self.result_path(job_id));
     }
 
-    /// The room that a job's files take now.
-    pub fn sizes(&self, job: &(impl Display + ?Sized)) -> Sizes {
-        // A small file still takes a whole block.
-        let size =
-            |path| fs::metadata(path).map_or(0, |file| file.len().max(1).next_multiple_of(4096));
-        let log = STREAMS.into_iter().map(|stream| size(self.log(job, stream))).sum();
-        Sizes { log, patch: size(self.patch(job)), result: size(self.result(job)) }
+    /// Measures the disk space that a job's files take now.
+    pub fn sizes_blocking(&self, job_id: impl Display) -> FileSizes {
+        let stdout = disk_space(&self.log_path(&job_id, Stream::Stdout));
+        let stderr = disk_space(&self.log_path(&job_id, Stream::Stderr));
+        FileSizes {
+            log: stdout + stderr,
+            patch: disk_space(&self.patch_path(&job_id)),
+            result: disk_space(&self.result_path(&job_id)),
+        }
     }
 
-    /// The ids of the job's log and patch, where it has them.
-    pub fn of(&self, job: &(impl Display + ?Sized)) -> (Option<String>, Option<String>) {
-        let Sizes { log, patch, .. } = self.sizes(job);
-        ((log > 0).then(|| format!("{job}.log")), (patch > 0).then(|| format!("{job}.patch")))
+    /// Finds when the last of a job's files was written, if it has any.
+    pub fn last_written_blocking(&self, job_id: &Uuid) -> Option<SystemTime> {
+        let modified = |extension| fs::metadata(self.path(job_id, extension)).ok()?.modified().ok();
+        EXTENSIONS.into_iter().filter_map(modified).max()
     }
 
-    /// When the last of the job's files was written, if it has any.
-    pub fn last_written(&self, job: &Uuid) -> Option<SystemTime> {
-        let written = |kind| fs::metadata(self.file(job, kind)).ok()?.modified().ok();
-        KINDS.into_iter().filter_map(written).max()
-    }
-
-    /// The job of each file, in no order. A file that the runner did not name is left out.
-    pub fn jobs_of_files(&self) -> io::Result<impl Iterator<Item = Uuid> + Send + use<>> {
-        let entries = fs::read_dir(&self.directory).map_err(at(&self.directory))?;
-        Ok(entries.flatten().filter_map(|entry| {
-            let name = entry.file_name();
-            let (job, kind) = name.to_str()?.split_once('.')?;
-            job.parse().ok().filter(|_| KINDS.contains(&kind))
-        }))
+    /// Lists the job id of each file, in no order, so a job appears once for each of its files.
+    /// Files that the runner did not name are left out. Advancing the iterator blocks too.
+    pub fn list_job_ids_blocking(&self) -> io::Result<impl Iterator<Item = Uuid> + Send + use<>> {
+        let entries = fs::read_dir(&self.directory).map_err(with_path(&self.directory))?;
+        Ok(entries.flatten().filter_map(|entry| job_id_in(entry.file_name().to_str()?)))
     }
 }
 
-fn open_if_stored(path: &Path) -> io::Result<Option<Text>> {
-    match Text::open(path) {
+fn job_id_in(file_name: &str) -> Option<Uuid> {
+    let (job_id, extension) = file_name.split_once('.')?;
+    if EXTENSIONS.contains(&extension) { job_id.parse().ok() } else { None }
+}
+
+fn disk_space(path: &Path) -> u64 {
+    match fs::metadata(path) {
+        Ok(metadata) => metadata.len().max(1).next_multiple_of(DISK_BLOCK_BYTES),
+        Err(_) => 0,
+    }
+}
+
+fn open_if_stored(path: &Path) -> io::Result<Option<Payload>> {
+    match Payload::open_blocking(path) {
+        Ok(payload) => Ok(Some(payload)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        opened => opened.map(Some),
+        Err(error) => Err(error),
     }
 }

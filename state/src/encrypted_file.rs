@@ -1,43 +1,50 @@
-//! A temporary file whose bytes on the disk are of no use without this process.
+//! An encrypted temporary file, which only the process that wrote it can read.
 //!
-//! A step's result waits in one before it is masked, and so does a request with its `env`. The file
-//! has no name, but its blocks outlast a crash and show in a snapshot of the disk. So it is
-//! encrypted, with a key of its own that is only ever in memory.
+//! The spool keeps a step's result in one before secrets are masked in it, and also a request with
+//! its `env`. The file has no name, but its blocks outlast a crash and show in a snapshot of the
+//! disk. So each file is encrypted with its own random key, which is only ever in memory. The
+//! content is not authenticated: whoever can change the file could also change the runner's memory.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use openssl::cipher::Cipher;
 use openssl::cipher_ctx::CipherCtx;
 
-const BLOCK_BYTES: u64 = 16;
-/// How much is copied at a time to be encrypted.
+use crate::blocking::DropInBackground;
+
+const AES_BLOCK_BYTES: u64 = 16;
+/// How much is encrypted or decrypted in one call.
 const PIECE_BYTES: usize = 64 << 10;
 
-/// An unnamed file under AES in counter mode, which lets any part of it be read by itself.
+/// An unnamed file under AES-256 in counter mode, in which any range can be decrypted by itself.
+/// All of its methods block.
 pub struct EncryptedFile {
-    file: File,
+    file: DropInBackground<File>,
     key: [u8; 32],
-    length: u64,
+    /// Where the next bytes go. It moves on even if a write fails, because counter mode is secure
+    /// only while no offset is written twice.
+    next_offset: AtomicU64,
 }
 
 impl EncryptedFile {
     pub(crate) fn create(directory: &Path) -> io::Result<Self> {
         let mut key = [0; 32];
         openssl::rand::rand_bytes(&mut key)?;
-        Ok(Self { file: tempfile::tempfile_in(directory)?, key, length: 0 })
+        let file = DropInBackground::new(tempfile::tempfile_in(directory)?);
+        Ok(Self { file, key, next_offset: AtomicU64::new(0) })
     }
 
-    /// No place in the file is written twice, which counter mode forbids.
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut offset = self.next_offset.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         for piece in bytes.chunks(PIECE_BYTES) {
-            let offset = self.length;
-            self.length += piece.len() as u64;
-            let mut piece = piece.to_vec();
-            self.apply_cipher(&mut piece, offset)?;
-            self.file.write_all_at(&piece, offset)?;
+            let mut encrypted = piece.to_vec();
+            self.apply_cipher(&mut encrypted, offset)?;
+            self.file.write_all_at(&encrypted, offset)?;
+            offset += piece.len() as u64;
         }
         Ok(())
     }
@@ -47,13 +54,16 @@ impl EncryptedFile {
         self.apply_cipher(bytes, offset)
     }
 
-    /// Encrypts or decrypts, which in counter mode are the same, the bytes that lie at `offset`.
+    /// Encrypts or decrypts the bytes that belong at `offset`. In counter mode the two are the same.
     fn apply_cipher(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        let counter = u128::from(offset / BLOCK_BYTES).to_be_bytes();
+        let counter = u128::from(offset / AES_BLOCK_BYTES).to_be_bytes();
         let mut cipher = CipherCtx::new()?;
         cipher.encrypt_init(Some(Cipher::aes_256_ctr()), Some(&self.key), Some(&counter))?;
-        let into_block = (offset % BLOCK_BYTES) as usize;
-        cipher.cipher_update_inplace(&mut [0; BLOCK_BYTES as usize], into_block)?;
+
+        // If `offset` is inside a block, skip the key stream that belongs to the bytes before it.
+        let skipped_bytes = (offset % AES_BLOCK_BYTES) as usize;
+        cipher.cipher_update_inplace(&mut [0; AES_BLOCK_BYTES as usize], skipped_bytes)?;
+
         for piece in bytes.chunks_mut(PIECE_BYTES) {
             cipher.cipher_update_inplace(piece, piece.len())?;
         }
@@ -71,8 +81,10 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(4);
         let mut source = vec![0; 200_000];
         rng.fill(&mut source);
-        let mut file = EncryptedFile::create(directory.path()).unwrap();
-        source.chunks(70_001).for_each(|piece| file.append(piece).unwrap());
+        let file = EncryptedFile::create(directory.path()).unwrap();
+        for piece in source.chunks(70_001) {
+            file.append(piece).unwrap();
+        }
         for _ in 0..100 {
             let start = rng.usize(..source.len() - 16);
             let part = &source[start..rng.usize(start + 16..=source.len())];

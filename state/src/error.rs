@@ -1,20 +1,22 @@
-//! Failures of the state directory. Each names its file, and says what to do about it.
+//! The ways in which using the state directory can fail.
+//!
+//! An operator reads these messages, so a storage failure names its file and says what to do about
+//! it. Text that a caller sent, or that a damaged file holds, is passed through `quote` first.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use sandstep_policy::quote;
-use sandstep_protocol::{ApiError, ErrorCode};
 
-/// The state directory let us down.
+/// A file in the state directory cannot be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     /// SQLite failed on the job records.
     #[error("cannot use {}: {}; {}", file.display(), quote(cause), sandstep_sqlite::remedy(cause))]
     Database {
-        /// Their file.
+        /// The database's file.
         file: PathBuf,
-        /// What SQLite said.
+        /// SQLite's error.
         cause: rusqlite::Error,
     },
     /// One job's record cannot be read.
@@ -24,38 +26,63 @@ pub enum StoreError {
         quote(id), file.display(), quote(cause)
     )]
     Damaged {
-        /// The file of the records.
+        /// The database's file.
         file: PathBuf,
-        /// The job.
+        /// The job's id.
         id: String,
-        /// What is wrong with it.
+        /// What is wrong with the record.
         cause: String,
     },
     /// A later release wrote the job records.
     #[error("{} has format {format}, which a later release wrote; upgrade Sandstep", file.display())]
-    Newer {
-        /// Their file.
+    NewerFormat {
+        /// The database's file.
         file: PathBuf,
-        /// Their format.
+        /// The format that it has.
         format: u32,
     },
     /// An entry cannot be added to the audit log.
-    #[error("cannot write the audit log: {}; {}", .0, remedy(.0))]
-    Unaudited(io::Error),
+    #[error("cannot write the audit log: {}; {}", .0, io_remedy(.0))]
+    AuditWrite(io::Error),
     /// The audit log cannot be opened, or does not verify.
     #[error("cannot continue the audit log: {}; {}", .0, audit_remedy(.0))]
-    Audit(#[from] sandstep_audit::ReadError),
-    /// Any other file failed. The error's text starts with the file's name: see [`at`].
-    #[error("cannot use the state directory: {}; {}", .0, remedy(.0))]
+    AuditOpen(#[from] sandstep_audit::ReadError),
+    /// Any other file failed. [`with_path`] has put the file's path in the error's text.
+    #[error("cannot use the state directory: {}; {}", .0, io_remedy(.0))]
     Io(#[from] io::Error),
 }
 
-/// Puts a file's name in an error about it.
-pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+impl StoreError {
+    /// Whether the same request could succeed later. A disk can recover; a damaged record cannot.
+    pub fn is_retryable(&self) -> bool {
+        !matches!(self, Self::Damaged { .. })
+    }
+}
+
+/// Why a job or an artifact cannot be shown. One that the caller may not see is reported in the
+/// same way as one that does not exist, so that a caller learns nothing about other teams.
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    /// No job has this id.
+    #[error("there is no job {:?}", quote(.0))]
+    NoJob(String),
+    /// No artifact has this id.
+    #[error("there is no artifact {:?}", quote(.0))]
+    NoArtifact(String),
+    /// The job had the artifact with this id, but retention has deleted it.
+    #[error("artifact {0} is no longer stored: it was past the retention limits")]
+    ArtifactExpired(String),
+    /// The record or the file cannot be read.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Returns a function, for `map_err`, that puts `path` before an I/O error's text.
+pub fn with_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display()))
 }
 
-fn remedy(error: &io::Error) -> &'static str {
+fn io_remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             "free some space on that disk, or lower the policy's [retention] limits"
@@ -69,14 +96,7 @@ fn remedy(error: &io::Error) -> &'static str {
 
 fn audit_remedy(error: &sandstep_audit::ReadError) -> &'static str {
     match error {
-        sandstep_audit::ReadError::Io { cause, .. } => remedy(cause),
+        sandstep_audit::ReadError::Io { cause, .. } => io_remedy(cause),
         _ => "keep it as evidence, and move it aside to start anew",
-    }
-}
-
-impl From<StoreError> for ApiError {
-    fn from(error: StoreError) -> Self {
-        let retryable = !matches!(error, StoreError::Damaged { .. });
-        Self { retryable, ..Self::new(ErrorCode::StorageFailed, error) }
     }
 }

@@ -1,22 +1,19 @@
-//! Errors about a job, which read the same from a runner and from its directory.
+//! The `error` field of a job's record, whose stored format is the API's [`ApiError`].
+//!
+//! The runner writes this field when a job ends. `SavedState` builds the same value for a job whose
+//! runner was killed, so that the job reads the same before and after the next start.
 
-use sandstep_policy::quote;
 use sandstep_protocol::{ApiError, ErrorCode, Job};
 
-/// The refusal of an id that names no job, or none that the caller may see.
-pub fn no_job(id: &str) -> ApiError {
-    ApiError::new(ErrorCode::NotFound, format!("there is no job {:?}", quote(id)))
-}
-
-/// What a job ends in when its runner stops first.
-pub fn interrupted() -> ApiError {
+/// The error of a job whose runner stopped before the job ended.
+pub fn interrupted_error() -> ApiError {
     ApiError::new(ErrorCode::Interrupted, "the runner stopped before the job ended; send it again")
 }
 
-/// The error that a job ends in, with pointers to what the job left.
-pub fn error_of(job: &Job, mut error: ApiError) -> ApiError {
-    if let Some(patch) = &job.patch_artifact_id {
-        error.message += &format!("; the step's changes are stored as {patch}");
+/// Adds the ids of the job, its log and its patch to the error that the job ended in.
+pub fn with_job_details(job: &Job, mut error: ApiError) -> ApiError {
+    if let Some(patch_id) = &job.patch_artifact_id {
+        error.message += &format!("; the step's changes are stored as {patch_id}");
     }
     error.job_id = Some(job.id.clone());
     error.artifact_id = job.artifact_id.clone();

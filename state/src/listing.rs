@@ -1,164 +1,196 @@
-//! A list of jobs, read a page at a time, so that a long one takes neither much memory nor a long
-//! turn at the database.
+//! A cursor over the job records, which reads a list of jobs one page at a time.
+//!
+//! The API and the `sandstep` command make a [`Listing`] from a caller's query, which is checked
+//! here. Pages are small, so a long list takes little memory and never holds the database for long.
 
-use rusqlite::{Connection, ErrorCode as SqlCode, ToSql};
+use rusqlite::{Connection, ErrorCode, ToSql};
 use sandstep_policy::quote;
-use sandstep_protocol::{ApiError, ErrorCode, Job, JobQuery, JobState};
+use sandstep_protocol::{Job, JobQuery, JobState};
 
-use super::rows::{ORPHAN, Part, RowError, bytes_of, find, text_of};
-use crate::Scope;
+use crate::rows::{
+    Detail, ORPHAN_STATE, RowError, column_bytes, column_text, find_job, state_name,
+};
+use crate::scope::Scope;
 
-const DEFAULT_JOBS: usize = 100;
-const MOST_JOBS: usize = 1000;
-/// A page ends once it has looked at this many rows, whether it wanted them or not.
-const PAGE_ROWS: usize = 256;
-/// It also ends once its jobs hold about this much.
-const PAGE_BYTES: usize = 64 << 10;
-/// Sorts after every id.
-const NEWEST: &str = "~";
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+/// A page ends once it has looked at this many rows, even if none of them was wanted.
+const MAX_ROWS_PER_PAGE: usize = 256;
+/// A page also ends once its jobs take about this much memory.
+const MAX_PAGE_BYTES: usize = 64 << 10;
+/// This text sorts after every job id, so a list that starts before it starts at the newest job.
+const AFTER_EVERY_ID: &str = "~";
 
-/// Which jobs are wanted, and how far the list has got. It runs from the newest to the oldest.
+/// Why a query for a list of jobs is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidQuery {
+    /// Its `limit` is out of range.
+    #[error("limit: {0} is not between 1 and {MAX_LIMIT}")]
+    Limit(usize),
+    /// Its `before` is not a job id.
+    #[error("before: {:?} is not a job's id", quote(.0))]
+    Before(String),
+}
+
+/// Which jobs are wanted, and how far the list has got. Job ids sort by time, and the list runs
+/// from the newest job to the oldest.
 #[derive(Clone)]
 pub struct Listing {
-    /// Only jobs in this state.
+    /// If set, only jobs in this state are listed.
     pub state: Option<JobState>,
     connection: Option<String>,
     scope: Scope,
-    /// Only ids that sort before this one are still to come.
+    /// Only ids that sort before this one are still to come. It is bytes, because the id in a
+    /// damaged row need not be UTF-8.
     before: Vec<u8>,
-    /// How many jobs may still come. It is 0 once the list has ended.
-    left: usize,
+    /// How many more jobs may be listed. It is 0 once the list has ended.
+    remaining: usize,
 }
 
-/// A part of a list.
+/// One part of a list.
 #[derive(Default)]
 pub struct Page {
-    /// Its jobs, without their results and errors.
+    /// The jobs, without their results and errors.
     pub jobs: Vec<Job>,
-    /// The ids of the rows that were wanted, but cannot be read.
+    /// The ids of the rows that were wanted but cannot be read.
     pub damaged: Vec<String>,
+    /// Roughly how much memory `jobs` takes.
     bytes: usize,
 }
 
 impl Listing {
-    /// The list that a caller asks for.
-    pub fn new(query: JobQuery, scope: Scope) -> Result<Self, ApiError> {
-        let invalid = |message| Err(ApiError::new(ErrorCode::InvalidRequest, message));
-        let left = query.limit.unwrap_or(DEFAULT_JOBS);
-        if !(1..=MOST_JOBS).contains(&left) {
-            return invalid(format!("limit: {left} is not between 1 and {MOST_JOBS}"));
+    /// Starts the list that a caller asks for, of the teams in `scope`.
+    pub fn new(query: JobQuery, scope: Scope) -> Result<Self, InvalidQuery> {
+        let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
+        if !(1..=MAX_LIMIT).contains(&limit) {
+            return Err(InvalidQuery::Limit(limit));
         }
-        let is_id = |id: &str| {
-            !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
-        };
         let before = match query.before {
-            None => NEWEST.into(),
-            Some(id) if is_id(&id) => id.to_ascii_lowercase().into(),
-            Some(other) => return invalid(format!("before: {:?} is not a job's id", quote(other))),
+            None => AFTER_EVERY_ID.into(),
+            Some(id) if looks_like_job_id(&id) => id.to_ascii_lowercase().into(),
+            Some(other) => return Err(InvalidQuery::Before(other)),
         };
-        Ok(Self { state: query.state, connection: query.connection, scope, before, left })
+        let connection = query.connection;
+        Ok(Self { state: query.state, connection, scope, before, remaining: limit })
     }
 
-    /// Every job that has not ended. The `state` column has them all as queued.
+    /// Starts a list of every job that has not ended. The `state` column says `queued` until a job
+    /// ends, even while it runs.
     pub fn unfinished() -> Self {
         Self {
             state: Some(JobState::Queued),
             connection: None,
             scope: Scope::everything(),
-            before: NEWEST.into(),
-            left: usize::MAX,
+            before: AFTER_EVERY_ID.into(),
+            remaining: usize::MAX,
         }
     }
 
-    /// How many jobs may still come.
-    pub fn left(&self) -> usize {
-        self.left
+    /// How many more jobs may be listed.
+    pub(crate) fn remaining(&self) -> usize {
+        self.remaining
     }
 
     /// Whether the list has ended.
     pub fn is_done(&self) -> bool {
-        self.left == 0
+        self.remaining == 0
     }
 
-    /// Whether the job belongs in what is left of the list.
+    /// Whether `job` belongs in the part of the list that is still to come.
     pub fn wants(&self, job: &Job) -> bool {
-        job.id.as_bytes() < &self.before[..]
-            && self.scope.has(&job.team)
+        job.id.as_bytes() < self.before.as_slice()
+            && self.scope.includes(&job.team)
             && self.state.is_none_or(|state| job.state == state)
             && self.connection.as_ref().is_none_or(|name| job.connection == *name)
     }
 
-    /// The next page, out of jobs that it [wants](Self::wants), newest first.
-    pub fn page_of(&mut self, wanted: impl Iterator<Item = Job>) -> Page {
+    /// Takes the next page from jobs that are in memory. `wanted_jobs` must give the newest first,
+    /// and only jobs that the listing [wants](Self::wants).
+    pub fn page_from(&mut self, wanted_jobs: impl Iterator<Item = Job>) -> Page {
         let mut page = Page::default();
-        for job in wanted {
+        for job in wanted_jobs {
             self.before = job.id.clone().into();
-            if !self.add(job, &mut page) {
+            self.add_to_page(job, &mut page);
+            if self.is_page_complete(&page) {
                 return page;
             }
         }
-        self.left = 0;
+        self.remaining = 0;
         page
     }
 
-    /// The next page, out of the records. It may be empty before the list has ended.
+    /// Reads the next page from the database. It may be empty although the list has not ended.
+    /// It blocks.
     pub fn read_page(&mut self, database: &Connection) -> Result<Page, RowError> {
-        let state =
-            self.state.and_then(|state| Some(serde_json::json!(state).as_str()?.to_owned()));
-        let before = self.before.clone();
-        // Each of these forms has an index. `? IS NULL OR state = ?` would use none.
+        // The SQL names only the columns that are filtered on. Each such form has an index, whereas
+        // `? IS NULL OR state = ?` would use none.
         let mut sql = "SELECT id, team, state FROM jobs WHERE id < CAST(? AS TEXT)".to_owned();
-        let mut values: Vec<&dyn ToSql> = vec![&before];
-        let connection = self.connection.clone();
-        for (column, wanted) in [("state", &state), ("connection", &connection)] {
-            if let Some(value) = wanted {
-                sql += &format!(" AND {column} = ?");
-                values.push(value);
-            }
+        let mut values: Vec<&dyn ToSql> = vec![&self.before];
+        let state = self.state.map(state_name);
+        if let Some(state) = &state {
+            sql += " AND state = ?";
+            values.push(state);
         }
-        let mut query = database.prepare_cached(&(sql + " ORDER BY id DESC"))?;
-        let mut rows = query.query(&values[..])?;
+        if let Some(connection) = &self.connection {
+            sql += " AND connection = ?";
+            values.push(connection);
+        }
+        sql += " ORDER BY id DESC";
+        let mut query = database.prepare_cached(&sql)?;
+        let mut rows = query.query(values.as_slice())?;
 
         let mut page = Page::default();
-        for _ in 0..PAGE_ROWS {
+        for _ in 0..MAX_ROWS_PER_PAGE {
             let Some(row) = rows.next()? else {
-                self.left = 0;
+                self.remaining = 0;
                 break;
             };
-            self.before = bytes_of(row, 0).to_vec();
-            if !self.scope.has(&text_of(row, 1)) || text_of(row, 2) == ORPHAN {
+            self.before = column_bytes(row, 0).to_vec();
+            let team = column_text(row, 1);
+            let state = column_text(row, 2);
+            if !self.scope.includes(&team) || state == ORPHAN_STATE {
                 continue;
             }
-            let id = text_of(row, 0);
-            match read_brief(database, &id, &self.scope)? {
+            let id = column_text(row, 0);
+            match read_unless_damaged(database, &id, &self.scope)? {
+                Some(job) => self.add_to_page(job, &mut page),
                 None => page.damaged.push(quote(id).to_string()),
-                Some(job) => {
-                    if !self.add(job, &mut page) {
-                        break;
-                    }
-                }
+            }
+            if self.is_page_complete(&page) {
+                break;
             }
         }
         Ok(page)
     }
 
-    /// Says whether the page has room for another job.
-    fn add(&mut self, job: Job, page: &mut Page) -> bool {
-        let labels: usize = job.labels.iter().map(|(name, value)| name.len() + value.len()).sum();
-        page.bytes += size_of::<Job>() + labels + job.command.as_ref().map_or(0, String::len);
+    fn add_to_page(&mut self, job: Job, page: &mut Page) {
+        let label_bytes: usize = job.labels.iter().map(|(key, text)| key.len() + text.len()).sum();
+        let command_bytes = job.command.as_ref().map_or(0, String::len);
+        page.bytes += size_of::<Job>() + label_bytes + command_bytes;
         page.jobs.push(job);
-        self.left -= 1;
-        !self.is_done() && page.bytes < PAGE_BYTES
+        self.remaining -= 1;
+    }
+
+    fn is_page_complete(&self, page: &Page) -> bool {
+        self.is_done() || page.bytes >= MAX_PAGE_BYTES
     }
 }
 
-/// Reads a row that is known to exist. `None` means that it is damaged.
-fn read_brief(database: &Connection, id: &str, scope: &Scope) -> Result<Option<Job>, RowError> {
-    match find(database, id, scope, Part::Brief) {
-        Ok(found) => Ok(found.map(|stored| stored.job)),
+fn looks_like_job_id(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+/// Reads a job whose row is known to exist, and returns `None` if that row is damaged.
+fn read_unless_damaged(
+    database: &Connection,
+    id: &str,
+    scope: &Scope,
+) -> Result<Option<Job>, RowError> {
+    match find_job(database, id, scope, Detail::WithoutOutcome) {
+        Ok(row) => Ok(row.map(|row| row.job)),
         Err(RowError::Damaged { .. }) => Ok(None),
         Err(RowError::Sql(cause))
-            if cause.sqlite_error_code() == Some(SqlCode::DatabaseCorrupt) =>
+            if cause.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) =>
         {
             Ok(None)
         }

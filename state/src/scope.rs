@@ -1,11 +1,14 @@
-//! Whose jobs and caches someone may see.
+//! The set of teams whose jobs and caches a caller may see.
+//!
+//! The runner works it out from the policy and the caller's uid and groups. Every lookup and list
+//! takes one, and treats whatever lies outside it as if it did not exist.
 
-/// The teams whose jobs a caller may see.
+/// A set of teams, by name.
 #[derive(Clone)]
 pub enum Scope {
-    /// These teams.
+    /// Only these teams.
     Only(Vec<String>),
-    /// Every other team, including those that have left the policy.
+    /// Every team but these. That includes teams that are no longer in the policy.
     AllBut(Vec<String>),
 }
 
@@ -15,9 +18,11 @@ impl Scope {
         Self::AllBut(Vec::new())
     }
 
-    /// Whether the team is one of them.
-    pub fn has(&self, team: &str) -> bool {
-        let (Self::Only(teams) | Self::AllBut(teams)) = self;
-        teams.iter().any(|name| name == team) == matches!(self, Self::Only(_))
+    /// Whether `team` is in the set.
+    pub fn includes(&self, team: &str) -> bool {
+        match self {
+            Self::Only(included) => included.iter().any(|name| name == team),
+            Self::AllBut(excluded) => excluded.iter().all(|name| name != team),
+        }
     }
 }

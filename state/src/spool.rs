@@ -1,8 +1,9 @@
-//! Holding what steps and callers hand over, without letting them decide the runner's memory.
+//! Buffers for data whose size a step or a caller decides, with a fixed limit on their memory.
 //!
-//! Requests, results and answers all wait in a [`Buffer`]. Small ones share a fixed amount of
-//! memory. The rest go to encrypted files that have no name, so a crash leaves nothing of use. To be
-//! parsed, a large one must come into memory whole, and only one at a time has that [`Turn`].
+//! Requests, results and answers all wait in a [`Buffer`]. Small buffers share a fixed amount of
+//! memory. The others spill to encrypted files that have no name, so a crash leaves nothing
+//! readable. A large payload must be loaded whole to be parsed, and the single
+//! [`LargeLoadPermit`] lets only one be in memory at a time.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,170 +12,241 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::encrypted_file::EncryptedFile;
-use super::{Text, at};
+use crate::blocking::{SharedThread, run_blocking_in_place};
+use crate::encrypted_file::EncryptedFile;
+use crate::error::with_path;
+use crate::payload::Payload;
 
 /// A buffer up to this size is always in memory, so that small requests work on a full disk.
-const TINY_BYTES: u64 = 4 << 10;
-/// A buffer beyond this size is never in memory.
+const ALWAYS_IN_MEMORY_BYTES: u64 = 4 << 10;
+/// A buffer over this size is *large*, and is always in a file.
 const LARGE_BYTES: u64 = 256 << 10;
-/// What all buffers between those sizes may hold in memory together.
-const SHARED_BYTES: usize = 4 << 20;
+/// How much memory all the buffers between those two sizes may take together.
+const SHARED_MEMORY_BYTES: usize = 4 << 20;
+/// How many answers may have been rendered by [`Spool::hold_with`] and not yet be in a buffer.
+const MAX_RENDERED_ANSWERS: usize = 4;
 
-/// Gives out buffers and turns. Clones share the same limits.
+/// Gives out buffers, and the permit to load a large one. Clones share the same limits.
 #[derive(Clone)]
 pub struct Spool {
     directory: Arc<Path>,
-    memory: Arc<Semaphore>,
-    turn: Arc<Semaphore>,
+    /// One permit for each byte of [`SHARED_MEMORY_BYTES`].
+    shared_memory: Arc<Semaphore>,
+    large_load: Arc<Semaphore>,
+    rendered_answers: Arc<Semaphore>,
 }
 
-/// The right to have something large in memory.
-pub struct Turn {
+/// The right to have a large payload in memory. There is only one; dropping it passes it on.
+pub struct LargeLoadPermit {
     _permit: OwnedSemaphorePermit,
 }
 
-/// Bytes that are still arriving.
+impl Spool {
+    /// Makes a spool whose files go in `directory`.
+    pub fn new(directory: PathBuf) -> Self {
+        Self {
+            directory: directory.into(),
+            shared_memory: Arc::new(Semaphore::new(SHARED_MEMORY_BYTES)),
+            large_load: Arc::new(Semaphore::new(1)),
+            rendered_answers: Arc::new(Semaphore::new(MAX_RENDERED_ANSWERS)),
+        }
+    }
+
+    /// Makes an empty buffer.
+    pub fn buffer(&self) -> Buffer {
+        Buffer { spool: self.clone(), length: 0, memory: ReservedBytes::default(), file: None }
+    }
+
+    /// Keeps a copy of `bytes` for as long as a slow caller needs it. If the disk refuses the copy,
+    /// it stays in memory, because a caller must learn its job's outcome even on a full disk.
+    pub async fn hold(&self, bytes: &[u8]) -> Payload {
+        let mut buffer = self.buffer();
+        match buffer.add(bytes).await {
+            Ok(()) => buffer.finish(),
+            Err(_) => Payload::Memory(Bytes::copy_from_slice(bytes)),
+        }
+    }
+
+    /// Does what [`Self::hold`] does, for an answer that any number of callers can ask for at once.
+    /// Only a few are rendered at a time, so that they cannot pile up in memory behind the disk.
+    pub async fn hold_with(&self, render: impl FnOnce() -> Vec<u8>) -> Payload {
+        let _permit = self.rendered_answers.acquire().await;
+        self.hold(&render()).await
+    }
+
+    /// Does what [`Self::hold`] does, on the current thread.
+    pub fn hold_blocking(&self, bytes: &[u8]) -> Payload {
+        let held = self.try_hold_blocking(bytes);
+        held.unwrap_or_else(|_| Payload::Memory(Bytes::copy_from_slice(bytes)))
+    }
+
+    /// Keeps a copy of `bytes`, and fails if that needs a file and the disk refuses it.
+    pub fn try_hold_blocking(&self, bytes: &[u8]) -> io::Result<Payload> {
+        let mut buffer = self.buffer();
+        if buffer.try_add_in_memory(bytes) {
+            return Ok(buffer.finish());
+        }
+        let file = create_file(&self.directory, bytes).map_err(with_path(&self.directory))?;
+        Ok(Payload::Encrypted(file, 0..bytes.len() as u64))
+    }
+
+    /// Waits until a payload of this length may be loaded. One that is not large needs no permit.
+    pub async fn permit_to_load(&self, length: u64) -> Option<LargeLoadPermit> {
+        if length <= LARGE_BYTES {
+            return None;
+        }
+        let permit = self.large_load.clone().acquire_owned().await.ok()?;
+        Some(LargeLoadPermit { _permit: permit })
+    }
+}
+
+/// Runs `compute`, which parses or masks `length` borrowed bytes and must not touch the disk. If
+/// that is long enough to hold up other tasks, they move to another thread meanwhile.
+pub fn block_in_place_if_large<T>(length: u64, compute: impl FnOnce() -> T) -> T {
+    if length > LARGE_BYTES { run_blocking_in_place(compute) } else { compute() }
+}
+
+/// Collects bytes as they arrive: in memory at first, and in a file once memory may not hold them.
 pub struct Buffer {
     spool: Spool,
     length: u64,
-    held: Held,
-    /// Once there is one, it has all the bytes.
-    file: Option<EncryptedFile>,
+    memory: ReservedBytes,
+    /// Once the buffer has spilled, this file has all of the bytes and `memory` has none.
+    file: Option<Arc<EncryptedFile>>,
 }
 
-/// Bytes in memory, with their share of [`SHARED_BYTES`].
+/// Bytes in memory, which count against [`SHARED_MEMORY_BYTES`] until they are dropped.
 #[derive(Default)]
-struct Held {
+struct ReservedBytes {
     bytes: Vec<u8>,
-    share: Option<OwnedSemaphorePermit>,
+    reservation: Option<OwnedSemaphorePermit>,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for ReservedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Spool {
-    /// A spool whose files go in `directory`.
-    pub fn new(directory: PathBuf) -> Self {
-        Self {
-            directory: directory.into(),
-            memory: Arc::new(Semaphore::new(SHARED_BYTES)),
-            turn: Arc::new(Semaphore::new(1)),
-        }
-    }
-
-    /// An empty buffer.
-    pub fn buffer(&self) -> Buffer {
-        Buffer { spool: self.clone(), length: 0, held: Held::default(), file: None }
-    }
-
-    /// Keeps a copy of `bytes` for as long as a slow caller needs it. If the disk refuses them they
-    /// stay in memory, since an outcome must be told even then.
-    pub fn hold(&self, bytes: &[u8]) -> Text {
-        let mut buffer = self.buffer();
-        match buffer.add(bytes) {
-            Ok(()) => buffer.finish(),
-            Err(_) => Text::Memory(Bytes::copy_from_slice(bytes)),
-        }
-    }
-
-    /// Waits until this many bytes may be loaded. A small number needs no turn.
-    pub async fn turn_for(&self, bytes: u64) -> Option<Turn> {
-        if bytes <= LARGE_BYTES {
-            return None;
-        }
-        let permit = self.turn.clone().acquire_owned().await.ok()?;
-        Some(Turn { _permit: permit })
-    }
-}
-
-/// Does `work` on this many bytes, and lets other tasks go on meanwhile if that takes a while.
-pub fn on_own_thread_if_large<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
-    if bytes > LARGE_BYTES { tokio::task::block_in_place(work) } else { work() }
-}
-
 impl Buffer {
-    /// How many bytes it has been given.
+    /// How many bytes have been added.
     pub fn length(&self) -> u64 {
         self.length
     }
 
-    /// Appends bytes. After an error, the buffer is of no use.
-    pub fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.length += bytes.len() as u64;
-        if self.file.is_none() && self.reserve_memory() {
-            self.held.bytes.extend_from_slice(bytes);
+    /// Appends bytes. If this fails, or is dropped before it ends, discard the buffer.
+    pub async fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.try_add_in_memory(bytes) {
             return Ok(());
         }
-        self.add_to_file(bytes).map_err(at(&self.spool.directory))
+        self.length += bytes.len() as u64;
+        self.add_to_file(bytes).await.map_err(with_path(&self.spool.directory))
     }
 
-    /// All that it has been given.
-    pub fn finish(mut self) -> Text {
+    /// Returns all the bytes that have been added.
+    pub fn finish(mut self) -> Payload {
         match self.file {
-            Some(file) => Text::Encrypted(Arc::new(file), 0..self.length),
+            Some(file) => Payload::Encrypted(file, 0..self.length),
             None => {
-                self.held.bytes.shrink_to_fit();
-                Text::Memory(Bytes::from_owner(self.held))
+                self.memory.bytes.shrink_to_fit();
+                Payload::Memory(Bytes::from_owner(self.memory))
             }
         }
     }
 
-    /// Says whether memory may hold the whole length.
-    fn reserve_memory(&mut self) -> bool {
-        if self.length <= TINY_BYTES || self.length > LARGE_BYTES {
-            return self.length <= TINY_BYTES;
+    /// Appends the bytes if memory may hold them, and returns whether it did.
+    fn try_add_in_memory(&mut self, bytes: &[u8]) -> bool {
+        let new_length = self.length + bytes.len() as u64;
+        if self.file.is_some() || !self.try_reserve_memory(new_length) {
+            return false;
         }
-        let reserved = self.held.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let lacking = self.length as u32 - reserved as u32;
-        let Ok(more) = self.spool.memory.clone().try_acquire_many_owned(lacking) else {
+        self.memory.bytes.extend_from_slice(bytes);
+        self.length = new_length;
+        true
+    }
+
+    /// Grows the reservation to `length` bytes, and returns whether memory may hold that many.
+    fn try_reserve_memory(&mut self, length: u64) -> bool {
+        if length <= ALWAYS_IN_MEMORY_BYTES {
+            return true;
+        }
+        if length > LARGE_BYTES {
+            return false;
+        }
+        let reservation = &mut self.memory.reservation;
+        let reserved = reservation.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let lacking = length as u32 - reserved as u32;
+        let Ok(more) = self.spool.shared_memory.clone().try_acquire_many_owned(lacking) else {
             return false;
         };
-        match &mut self.held.share {
-            Some(share) => share.merge(more),
-            none => *none = Some(more),
+        match reservation {
+            Some(reservation) => reservation.merge(more),
+            None => *reservation = Some(more),
         }
         true
     }
 
-    fn add_to_file(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let file = match self.file.take() {
-            Some(file) => file,
-            None => EncryptedFile::create(&self.spool.directory)?,
+    async fn add_to_file(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match &self.file {
+            Some(file) => file.clone(),
+            None => self.spill().await?,
         };
-        let file = self.file.insert(file);
-        file.append(&std::mem::take(&mut self.held).bytes)?;
-        file.append(bytes)
+        for piece in bytes.chunks(LARGE_BYTES as usize) {
+            // Copy only once a thread is free, so that a waiting buffer takes no extra memory.
+            let thread = SharedThread::acquire().await;
+            let piece = piece.to_vec();
+            let file = file.clone();
+            thread.run(move || file.append(&piece)).await?;
+        }
+        Ok(())
     }
+
+    /// Moves the bytes that are in memory to a new file.
+    async fn spill(&mut self) -> io::Result<Arc<EncryptedFile>> {
+        let directory = self.spool.directory.clone();
+        let in_memory = std::mem::take(&mut self.memory);
+        let create = move || create_file(&directory, in_memory.as_ref());
+        let file = SharedThread::acquire().await.run(create).await?;
+        self.file = Some(file.clone());
+        Ok(file)
+    }
+}
+
+/// Makes a spool file that starts with `bytes`. It blocks.
+fn create_file(directory: &Path, bytes: &[u8]) -> io::Result<Arc<EncryptedFile>> {
+    let file = EncryptedFile::create(directory)?;
+    file.append(bytes)?;
+    Ok(Arc::new(file))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn buffers_give_back_what_they_got_and_share_a_fixed_amount_of_memory() {
+    #[tokio::test]
+    async fn buffers_give_back_what_they_got_and_share_a_fixed_amount_of_memory() {
         let directory = tempfile::tempdir().unwrap();
         let spool = Spool::new(directory.path().into());
         let mut rng = fastrand::Rng::with_seed(9);
         let mut source = vec![0; 2 * LARGE_BYTES as usize];
         rng.fill(&mut source);
-        let mut texts = Vec::new();
+        let mut payloads = Vec::new();
         for _ in 0..200 {
             let bytes = &source[..rng.usize(..source.len()) >> rng.u8(..4)];
             let mut buffer = spool.buffer();
-            bytes.chunks(rng.usize(1000..90_000)).for_each(|piece| buffer.add(piece).unwrap());
-            let text = buffer.finish();
-            assert!(text.load().unwrap() == bytes);
-            texts.push(text);
+            for piece in bytes.chunks(rng.usize(1000..90_000)) {
+                buffer.add(piece).await.unwrap();
+            }
+            let payload = buffer.finish();
+            assert!(payload.load().await.unwrap() == bytes);
+            payloads.push(payload);
         }
-        let in_memory = texts.iter().filter(|text| matches!(text, Text::Memory(_)));
-        let shared: u64 = in_memory.map(Text::length).filter(|length| *length > TINY_BYTES).sum();
-        assert!((SHARED_BYTES / 2..=SHARED_BYTES).contains(&(shared as usize)), "{shared}");
-        drop(texts);
-        assert_eq!(spool.memory.available_permits(), SHARED_BYTES);
+        let in_memory = payloads.iter().filter(|payload| matches!(payload, Payload::Memory(_)));
+        let lengths = in_memory.map(Payload::length);
+        let shared: u64 = lengths.filter(|length| *length > ALWAYS_IN_MEMORY_BYTES).sum();
+        let expected = SHARED_MEMORY_BYTES / 2..=SHARED_MEMORY_BYTES;
+        assert!(expected.contains(&(shared as usize)), "{shared}");
+        drop(payloads);
+        assert_eq!(spool.shared_memory.available_permits(), SHARED_MEMORY_BYTES);
     }
 }

@@ -13,7 +13,7 @@ use super::admitted::Admitted;
 use super::work::Work;
 use crate::blocking::run_blocking;
 use crate::secrets::{Secrets, SecretsError};
-use crate::store::{Spool, StoreError, Text};
+use crate::store::{Payload, Spool, StoreError};
 
 /// An admitted step that may lack its `env`, its `inputs` and its secrets for now.
 pub struct WaitingStep {
@@ -24,8 +24,8 @@ pub struct WaitingStep {
 
 /// A step's `env` and `inputs` as JSON, held by the spool.
 struct SpooledFields {
-    env: Text,
-    inputs: Option<Text>,
+    env: Payload,
+    inputs: Option<Payload>,
 }
 
 /// Why a step that has waited cannot run after all.
@@ -84,7 +84,7 @@ impl WaitingStep {
             step.secrets = Secrets::read(&step.team, step.fields.secret_names.clone()).await?;
         }
         let Some(spooled) = self.spooled else { return Ok(step) };
-        let _load_permit = spool.turn_for(spooled.bytes()).await;
+        let _load_permit = spool.permit_to_load(spooled.bytes()).await;
         run_blocking(move || {
             spooled.move_back_into(&mut step).map_err(StoreError::Io)?;
             Ok(step)
@@ -96,34 +96,28 @@ impl WaitingStep {
 impl SpooledFields {
     fn move_out_of(step: &mut Admitted, spool: &Spool) -> io::Result<Self> {
         let env = std::mem::take(&mut step.fields.env);
-        let env = write_to_spool(spool, &serde_json::to_vec(&env)?)?;
+        let env = spool.try_hold_blocking(&serde_json::to_vec(&env)?)?;
         let inputs = match &mut step.work {
             Work::Shell(_) => None,
             Work::Container(work) => {
                 let inputs = std::mem::replace(&mut work.inputs, Json::null());
-                Some(write_to_spool(spool, inputs.as_str().as_bytes())?)
+                Some(spool.try_hold_blocking(inputs.as_str().as_bytes())?)
             }
         };
         Ok(Self { env, inputs })
     }
 
     fn move_back_into(self, step: &mut Admitted) -> io::Result<()> {
-        step.fields.env = serde_json::from_slice(&self.env.load()?)?;
+        step.fields.env = serde_json::from_slice(&self.env.load_blocking()?)?;
         if let Work::Container(work) = &mut step.work
             && let Some(inputs) = self.inputs
         {
-            work.inputs = Json::parse(&inputs.load()?).map_err(io::Error::other)?;
+            work.inputs = Json::parse(&inputs.load_blocking()?).map_err(io::Error::other)?;
         }
         Ok(())
     }
 
     fn bytes(&self) -> u64 {
-        self.env.length() + self.inputs.as_ref().map_or(0, Text::length)
+        self.env.length() + self.inputs.as_ref().map_or(0, Payload::length)
     }
-}
-
-fn write_to_spool(spool: &Spool, bytes: &[u8]) -> io::Result<Text> {
-    let mut buffer = spool.buffer();
-    buffer.add(bytes)?;
-    Ok(buffer.finish())
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::jobs::Id;
 use super::reply::{self, Reply};
 use super::{State, Who};
-use crate::store::Artifact;
+use crate::store::{Artifact, LookupError};
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +32,7 @@ pub async fn get_artifact(
 ) -> Reply<Response> {
     let id = id?.0;
     let part = part?.0;
-    let unknown = || Artifact::unknown(&id);
+    let unknown = || ApiError::from(LookupError::NoArtifact(id.clone()));
     let artifact = Artifact::parse(&id).ok_or_else(unknown)?;
     let job = runner
         .job_lookup()
@@ -41,6 +41,6 @@ pub async fn get_artifact(
         .map_err(ApiError::from);
     let job =
         job.map_err(|error| if error.code == ErrorCode::NotFound { unknown() } else { error })?;
-    let files = runner.artifacts.read(&job, artifact, part.stream)?;
+    let files = runner.artifacts.read(&job, artifact, part.stream).await.map_err(ApiError::from)?;
     Ok(reply::of_texts("application/octet-stream", files))
 }

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::reply::COMPLAINT_CHARS;
 use crate::jobs::BodyPermit;
 use crate::runner::Runner;
-use crate::store::{StoreError, Text};
+use crate::store::{Payload, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the rest of a refused body is taken in and thrown away.
@@ -31,7 +31,7 @@ pub async fn read(
     mut body: Body,
     headers: &HeaderMap,
     runner: &Runner,
-) -> Result<(Text, BodyPermit), ApiError> {
+) -> Result<(Payload, BodyPermit), ApiError> {
     let limit = runner.policy().limits().request_bytes;
     if body.size_hint().lower() > limit {
         // A caller who waits to be asked for the body would take a read for that.
@@ -52,7 +52,7 @@ async fn receive(
     body: &mut Body,
     limit: u64,
     runner: &Runner,
-) -> Result<(Text, BodyPermit), ApiError> {
+) -> Result<(Payload, BodyPermit), ApiError> {
     let mut buffer = runner.artifacts.spool().buffer();
     let mut permit = BodyPermit::default();
     while let Some(frame) = body.frame().await {
@@ -64,7 +64,7 @@ async fn receive(
             return Err(too_large(limit));
         }
         runner.jobs.queue.reserve_body(&mut permit, data.len())?;
-        buffer.add(data).map_err(StoreError::Io)?;
+        buffer.add(data).await.map_err(StoreError::Io)?;
     }
     Ok((buffer.finish(), permit))
 }

@@ -9,10 +9,9 @@ use sandstep_protocol::{ApiError, CacheList, CacheQuery, ErrorBody, ErrorCode};
 
 use super::reply::{self, Reply};
 use super::{State, Who};
-use crate::caches::Filter;
+use crate::caches::CacheFilter;
 use crate::peer::Peer;
 use crate::runner::Runner;
-use crate::store::StoreError;
 
 type Asked = Result<Query<CacheQuery>, QueryRejection>;
 
@@ -23,8 +22,8 @@ type Asked = Result<Query<CacheQuery>, QueryRejection>;
 ))]
 pub async fn list_caches(runner: State, peer: Who, query: Asked) -> Reply<Response> {
     let filter = filter(&runner, &peer, query?.0).await?;
-    let caches = runner.caches.list(filter).await.map_err(failed)?;
-    Ok(reply::of_value(&runner, &CacheList { caches }))
+    let caches = runner.caches.list(filter).await?;
+    Ok(reply::of_value(&runner, || CacheList { caches }).await)
 }
 
 /// Clear caches
@@ -36,21 +35,21 @@ pub async fn list_caches(runner: State, peer: Who, query: Asked) -> Reply<Respon
 ))]
 pub async fn clear_caches(runner: State, peer: Who, query: Asked) -> Reply<Response> {
     let filter = filter(&runner, &peer, query?.0).await?;
-    let copies = runner.caches.list(filter.clone()).await.map_err(failed)?;
-    for event in filter.clearing(&copies, peer.caller) {
+    let copies = runner.caches.list(filter.clone()).await?;
+    for event in filter.cleared_events(&copies, peer.caller) {
         let policy = Some(runner.policy().hash().to_owned());
         runner.audit.record(Event { policy, ..event }).await?;
     }
-    let caches = runner.caches.clear(filter).await.map_err(failed)?;
-    Ok(reply::of_value(&runner, &CacheList { caches }))
+    let caches = runner.caches.clear(filter).await?;
+    Ok(reply::of_value(&runner, || CacheList { caches }).await)
 }
 
-async fn filter(runner: &Runner, peer: &Peer, query: CacheQuery) -> Result<Filter, ApiError> {
+async fn filter(runner: &Runner, peer: &Peer, query: CacheQuery) -> Result<CacheFilter, ApiError> {
     let name = query.name.as_deref().map(CacheName::parse).transpose();
     let name = name.map_err(|cause| ApiError::new(ErrorCode::InvalidRequest, cause))?;
     let policy = runner.policy();
     let mut filter =
-        Filter { teams: peer.scope(&policy), connection: query.connection, name: None };
+        CacheFilter { teams: peer.scope(&policy), connection: query.connection, name: None };
     match filter.connection.as_deref().map(|connection| policy.connection(connection)) {
         Some(Ok((connection, team))) => {
             let refusal = |other| ApiError::new(ErrorCode::CallerNotAllowed, other);
@@ -60,14 +59,10 @@ async fn filter(runner: &Runner, peer: &Peer, query: CacheQuery) -> Result<Filte
         // One that has left the policy may still have caches. A misspelt one must not pass for
         // one that has been cleared.
         Some(Err(unknown)) => {
-            let left = runner.caches.list(filter.clone()).await.map_err(failed)?;
+            let left = runner.caches.list(filter.clone()).await?;
             left.first().ok_or_else(|| ApiError::new(ErrorCode::UnknownConnection, unknown))?;
         }
         None => {}
     }
-    Ok(Filter { name, ..filter })
-}
-
-fn failed(error: std::io::Error) -> ApiError {
-    StoreError::Io(error).into()
+    Ok(CacheFilter { name, ..filter })
 }

@@ -12,7 +12,7 @@ use super::State;
 use super::reply::{Failure, Reply};
 use crate::jobs::QueueError;
 use crate::runner::Runner;
-use crate::store::{StateCheck, StoreError};
+use crate::store::StateCheck;
 
 /// Looks at all that steps depend on. Callers who ask while it looks share what it finds.
 pub struct Probe {
@@ -42,7 +42,7 @@ impl Probe {
     }
 
     async fn look(&self, runner: &Runner) -> Result<String, ApiError> {
-        self.state.run().map_err(StoreError::Io)?;
+        self.state.run().await?;
         runner.audit.check().await?;
         runner.records.check().await?;
         let version = runner.engine.version().await;

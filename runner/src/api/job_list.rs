@@ -11,7 +11,7 @@ use sandstep_protocol::{ApiError, JobList};
 
 use super::reply::{self, JSON};
 use crate::runner::Runner;
-use crate::store::{Listing, Text};
+use crate::store::{Listing, Payload};
 
 /// Writes the JSON of a [`JobList`].
 struct Writer {
@@ -43,7 +43,7 @@ pub async fn answer(runner: Arc<Runner>, listing: Listing) -> Result<Response, A
 
 impl Writer {
     /// The text of the next jobs, with the list's start or end where that is due.
-    async fn next_part(&mut self) -> Result<Text, ApiError> {
+    async fn next_part(&mut self) -> Result<Payload, ApiError> {
         let mut jobs = Vec::new();
         while jobs.is_empty() && !self.listing.is_done() {
             let page = self.runner.job_lookup().page(&mut self.listing).await?;
@@ -65,7 +65,7 @@ impl Writer {
         if self.listing.is_done() {
             text.extend(self.end().bytes());
         }
-        Ok(self.runner.artifacts.spool().hold(&text))
+        Ok(self.runner.artifacts.spool().hold(&text).await)
     }
 
     fn end(&self) -> String {

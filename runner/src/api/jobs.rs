@@ -3,7 +3,7 @@
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::response::Response;
-use sandstep_protocol::{ErrorBody, Job, JobList, JobQuery};
+use sandstep_protocol::{ApiError, ErrorBody, Job, JobList, JobQuery};
 
 use super::reply::{self, JSON, Reply};
 use super::{State, Who, job_list};
@@ -22,7 +22,7 @@ pub async fn list_jobs(
     peer: Who,
     query: Result<Query<JobQuery>, QueryRejection>,
 ) -> Reply<Response> {
-    let listing = Listing::new(query?.0, peer.scope(&runner.policy()))?;
+    let listing = Listing::new(query?.0, peer.scope(&runner.policy())).map_err(ApiError::from)?;
     Ok(job_list::answer(runner.0, listing).await?)
 }
 
@@ -33,7 +33,7 @@ pub async fn list_jobs(
 ))]
 pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
     let record = runner.job_lookup().with_outcome(&id?, &peer.scope(&runner.policy())).await?;
-    Ok(answer(&runner, &record))
+    Ok(answer(&runner, &record).await)
 }
 
 /// Cancel a job and wait for it to end
@@ -45,13 +45,9 @@ pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
 ))]
 pub async fn cancel_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
     let record = runner.job_lookup().cancel(&id?, &peer.scope(&runner.policy())).await?;
-    Ok(answer(&runner, &record))
+    Ok(answer(&runner, &record).await)
 }
 
-fn answer(runner: &Runner, record: &Record) -> Response {
-    let (start, outcome) = record.open_json();
-    let mut texts = vec![runner.artifacts.spool().hold(&start)];
-    texts.extend(outcome.cloned());
-    texts.push("}".into());
-    reply::of_texts(JSON, texts)
+async fn answer(runner: &Runner, record: &Record) -> Response {
+    reply::of_texts(JSON, record.json_parts(runner.artifacts.spool()).await)
 }

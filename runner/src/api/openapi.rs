@@ -9,7 +9,7 @@ use utoipa::OpenApi;
 
 use super::reply::{self, JSON};
 use super::{artifacts, caches, health, jobs, status, steps};
-use crate::store::Text;
+use crate::store::Payload;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -37,7 +37,7 @@ struct Api;
 pub async fn description() -> Response {
     static TEXT: LazyLock<Bytes> =
         LazyLock::new(|| serde_json::to_vec(&Api::openapi()).unwrap_or_default().into());
-    reply::of_texts(JSON, vec![Text::Memory(TEXT.clone())])
+    reply::of_texts(JSON, vec![Payload::Memory(TEXT.clone())])
 }
 
 #[cfg(test)]

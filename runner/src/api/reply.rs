@@ -1,6 +1,6 @@
 //! Answers and errors as HTTP.
 //!
-//! A caller may take its time over an answer, so one that can be large is sent from [`Text`]s.
+//! A caller may take its time over an answer, so one that can be large is sent from [`Payload`]s.
 
 use std::io;
 
@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::jobs::LookupError;
 use crate::runner::Runner;
-use crate::store::{StoreError, Text};
+use crate::store::{Payload, StoreError};
 
 pub const JSON: &str = "application/json";
 /// A parser's complaint quotes the caller's text, and then lists what it expected.
@@ -81,19 +81,19 @@ pub fn status_of(code: ErrorCode) -> StatusCode {
 }
 
 /// These texts, one after the other.
-pub fn pieces(texts: Vec<Text>) -> impl Stream<Item = io::Result<Bytes>> {
-    stream::iter(texts).flat_map(Text::into_pieces)
+pub fn pieces(texts: Vec<Payload>) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::iter(texts).flat_map(Payload::into_pieces)
 }
 
 /// An answer that consists of these texts.
-pub fn of_texts(content_type: &'static str, texts: Vec<Text>) -> Response {
-    let length: u64 = texts.iter().map(Text::length).sum();
+pub fn of_texts(content_type: &'static str, texts: Vec<Payload>) -> Response {
+    let length: u64 = texts.iter().map(Payload::length).sum();
     let body = Body::from_stream(pieces(texts));
     ([(CONTENT_TYPE, content_type)], [(CONTENT_LENGTH, length)], body).into_response()
 }
 
 /// An answer whose size the policy or other callers decide.
-pub fn of_value(runner: &Runner, value: &impl Serialize) -> Response {
-    let text = serde_json::to_vec(value).unwrap_or_default();
-    of_texts(JSON, vec![runner.artifacts.spool().hold(&text)])
+pub async fn of_value<T: Serialize>(runner: &Runner, value: impl FnOnce() -> T) -> Response {
+    let render = || serde_json::to_vec(&value()).unwrap_or_default();
+    of_texts(JSON, vec![runner.artifacts.spool().hold_with(render).await])
 }

@@ -1,30 +1,33 @@
 //! The routes on which the runner describes itself.
 
 use axum::response::Response;
-use sandstep_policy::Team;
+use sandstep_policy::{Policy, Team};
 use sandstep_protocol::{ConnectionView, JobState, PolicyView, TeamView};
 
 use super::{State, Who, reply};
+use crate::peer::Peer;
 
 /// Read the policy in force
 #[utoipa::path(get, path = "/v1/policy", responses(
     (status = 200, description = "The caller's teams and connections, without URLs or credentials.", body = PolicyView),
 ))]
 pub async fn policy(runner: State, peer: Who) -> Response {
-    let policy = runner.policy();
-    let scope = peer.scope(&policy);
-    let teams = policy.teams().filter(|team| scope.has(team.name()));
-    let connections = policy.connections().filter(|connection| scope.has(&connection.team));
+    reply::of_value(&runner, || policy_view(&runner.policy(), &peer)).await
+}
+
+fn policy_view(policy: &Policy, peer: &Peer) -> PolicyView {
+    let scope = peer.scope(policy);
+    let teams = policy.teams().filter(|team| scope.includes(team.name()));
+    let connections = policy.connections().filter(|connection| scope.includes(&connection.team));
     let connections = connections.map(|connection| {
         let base_branch = connection.base_branch.as_ref().map(ToString::to_string);
         (connection.name.clone(), ConnectionView { team: connection.team.clone(), base_branch })
     });
-    let view = PolicyView {
+    PolicyView {
         hash: policy.hash().to_owned(),
         teams: teams.map(|team| (team.name().to_owned(), view(team))).collect(),
         connections: connections.collect(),
-    };
-    reply::of_value(&runner, &view)
+    }
 }
 
 fn view(team: &Team) -> TeamView {
@@ -53,7 +56,7 @@ pub async fn metrics(runner: State) -> Response {
     metrics.running.set(runner.jobs.count(JobState::Running) as i64);
     metrics.waiting.set(runner.jobs.count(JobState::Queued) as i64);
     metrics.warm.set(runner.pool.waiting() as i64);
-    metrics.audit_entries.set(runner.audit.head().await.0 as i64);
-    let text = runner.artifacts.spool().hold(metrics.render().as_bytes());
+    metrics.audit_entries.set(runner.audit.head().await.seq as i64);
+    let text = runner.artifacts.spool().hold_with(|| metrics.render().into_bytes()).await;
     reply::of_texts("application/openmetrics-text; version=1.0.0; charset=utf-8", vec![text])
 }

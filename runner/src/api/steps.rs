@@ -23,7 +23,7 @@ use crate::jobs::{JobHandle, json_line};
 use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
 use crate::runner::Runner;
-use crate::store::{Key, Outcome, StoreError, Text, on_own_thread_if_large};
+use crate::store::{IdempotencyKey, Outcome, Payload, StoreError, block_in_place_if_large};
 
 const KEY_BYTES: usize = 255;
 
@@ -75,15 +75,16 @@ async fn run<T: DeserializeOwned>(
     let mut named = Named::default();
     let submitted = async {
         let (text, permit) = body::read(body, &headers, &runner).await?;
-        let turn = runner.artifacts.spool().turn_for(text.length()).await;
+        let turn = runner.artifacts.spool().permit_to_load(text.length()).await;
         let _parsing = runner.jobs.queue.wait_to_parse().await;
-        let (request, key) = on_own_thread_if_large(text.length(), || {
-            let bytes = text.load().map_err(StoreError::Io)?;
+        let bytes = text.load().await.map_err(StoreError::Io)?;
+        let (request, key) = block_in_place_if_large(text.length(), || {
             named = Named::in_body(&bytes);
             let request = into_step(body::parse::<T>(&bytes)?);
             let key = key(&headers, &request)?;
             Ok::<_, ApiError>((request, key))
         })?;
+        drop(bytes);
         // Read only now: a reload may have come while the body trickled in.
         let admission = admit(runner.policy(), peer, request).await?;
         named = Named::in_record(&admission.record);
@@ -113,7 +114,7 @@ async fn run<T: DeserializeOwned>(
 }
 
 /// The request is hashed as parsed, so the layout and the order of its fields do not count.
-fn key(headers: &HeaderMap, request: &impl Serialize) -> Result<Option<Key>, ApiError> {
+fn key(headers: &HeaderMap, request: &impl Serialize) -> Result<Option<IdempotencyKey>, ApiError> {
     let mut given = headers.get_all("idempotency-key").iter();
     let Some(value) = given.next() else { return Ok(None) };
     let name = value.to_str().ok().filter(|name| (1..=KEY_BYTES).contains(&name.len()));
@@ -122,7 +123,7 @@ fn key(headers: &HeaderMap, request: &impl Serialize) -> Result<Option<Key>, Api
         ApiError::new(ErrorCode::InvalidRequest, message)
     })?;
     let request_hash = hex::encode(Sha256::digest(json_line(request)));
-    Ok(Some(Key { name: name.to_owned(), request_hash }))
+    Ok(Some(IdempotencyKey { name: name.to_owned(), request_hash }))
 }
 
 fn wants_stream(headers: &HeaderMap) -> bool {
@@ -135,16 +136,16 @@ fn live(runner: Arc<Runner>, ticket: JobHandle) -> Response {
     let rest = stream::unfold(Some((runner, ticket)), async |following| {
         let (runner, mut ticket) = following?;
         if let Some(event) = ticket.next_line().await {
-            return Some((vec![Text::Memory(event)], Some((runner, ticket))));
+            return Some((vec![Payload::Memory(event)], Some((runner, ticket))));
         }
         Some((last_line(outcome(&runner, &ticket).await), None))
     });
-    let texts = stream::iter([vec![Text::Memory(first)]]).chain(rest);
+    let texts = stream::iter([vec![Payload::Memory(first)]]).chain(rest);
     ([(CONTENT_TYPE, NDJSON)], Body::from_stream(texts.flat_map(reply::pieces))).into_response()
 }
 
 /// The text of a [`LastLine`](sandstep_protocol::LastLine).
-fn last_line(outcome: Outcome) -> Vec<Text> {
+fn last_line(outcome: Outcome) -> Vec<Payload> {
     let (start, text) = match outcome {
         Outcome::Result(result) => ("{\"type\":\"result\",\"result\":", result),
         Outcome::Error(_, error) => ("{\"type\":\"error\",\"error\":", error),
@@ -153,8 +154,9 @@ fn last_line(outcome: Outcome) -> Vec<Text> {
 }
 
 async fn outcome(runner: &Runner, ticket: &JobHandle) -> Outcome {
-    ticket.outcome().await.unwrap_or_else(|| {
-        let missing = ApiError::new(ErrorCode::Internal, "the job's record has no outcome");
-        Outcome::of_error(&missing, runner.artifacts.spool())
-    })
+    if let Some(outcome) = ticket.outcome().await {
+        return outcome;
+    }
+    let missing = ApiError::new(ErrorCode::Internal, "the job's record has no outcome");
+    Outcome::from_error(&missing, runner.artifacts.spool()).await
 }

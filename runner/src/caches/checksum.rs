@@ -1,46 +1,52 @@
-//! The CRC-32 that ends a copy's file. It guards against damage, and not against an attacker: no
-//! step ever sees the file.
+//! The CRC-32 at the end of a copy's file.
+//!
+//! It detects accidental damage. It need not resist an attacker, since no step can reach the file.
 
 use std::io::{self, ErrorKind, Read, Write};
 
 use crc32fast::Hasher;
 
-/// A reader or a writer that sums up all that passes through it.
-pub struct Summed<T> {
+/// A reader or a writer that keeps a checksum of all the bytes that pass through it.
+pub struct Checksummed<T> {
     inner: T,
-    sum: Hasher,
+    hasher: Hasher,
 }
 
-impl<T> Summed<T> {
+impl<T> Checksummed<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, sum: Hasher::new() }
+        Self { inner, hasher: Hasher::new() }
+    }
+
+    fn checksum(&self) -> [u8; 4] {
+        self.hasher.clone().finalize().to_be_bytes()
     }
 }
 
-impl<W: Write> Summed<W> {
-    /// Appends the sum of all that was written.
-    pub fn seal(mut self) -> io::Result<W> {
-        self.inner.write_all(&self.sum.finalize().to_be_bytes())?;
-        Ok(self.inner)
+impl<W: Write> Checksummed<W> {
+    /// Writes the checksum of all that was written before, and flushes.
+    pub fn append_checksum(mut self) -> io::Result<()> {
+        let checksum = self.checksum();
+        self.inner.write_all(&checksum)?;
+        self.inner.flush()
     }
 }
 
-impl<R: Read> Summed<R> {
-    /// Reads a sum, and checks it against all that was read before.
-    pub fn check(&mut self) -> io::Result<()> {
+impl<R: Read> Checksummed<R> {
+    /// Reads a checksum, and fails unless it is that of all that was read before.
+    pub fn verify_checksum(&mut self) -> io::Result<()> {
         let mut stored = [0; 4];
         self.inner.read_exact(&mut stored)?;
-        if stored != self.sum.clone().finalize().to_be_bytes() {
+        if stored != self.checksum() {
             return Err(io::Error::new(ErrorKind::InvalidData, "its checksum does not match"));
         }
         Ok(())
     }
 }
 
-impl<W: Write> Write for Summed<W> {
+impl<W: Write> Write for Checksummed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.inner.write(bytes)?;
-        self.sum.update(&bytes[..count]);
+        self.hasher.update(&bytes[..count]);
         Ok(count)
     }
 
@@ -49,10 +55,10 @@ impl<W: Write> Write for Summed<W> {
     }
 }
 
-impl<R: Read> Read for Summed<R> {
+impl<R: Read> Read for Checksummed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        self.sum.update(&buffer[..count]);
+        self.hasher.update(&buffer[..count]);
         Ok(count)
     }
 }

@@ -85,7 +85,7 @@ impl From<StopReason> for ApiError {
     fn from(reason: StopReason) -> Self {
         match reason {
             StopReason::Cancelled(cause) => Self::new(ErrorCode::Cancelled, cause),
-            StopReason::Interrupted => sandstep_state::interrupted(),
+            StopReason::Interrupted => sandstep_state::interrupted_error(),
         }
     }
 }

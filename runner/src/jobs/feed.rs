@@ -10,15 +10,14 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use sandstep_protocol::{Phase, Stream};
-use tokio::sync::{Notify, OwnedMutexGuard, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::lock::lock;
-use crate::blocking::run_blocking;
 use crate::store::LogWriter;
 
 /// A submitter that reads nothing for this long is not waited for again until it has caught up.
@@ -34,12 +33,9 @@ pub(super) type Offsets = [u64; 2];
 pub struct Feed {
     /// Never locked during I/O, so async code may lock it.
     state: Mutex<State>,
-    /// Held while a log's file is written or read, so that no follower reads bytes which are being
-    /// overwritten.
-    log_files: Arc<tokio::sync::Mutex<()>>,
-    /// Followers other than the submitter take this before `log_files`. However many there are,
-    /// at most one of them is then ahead of the step.
-    pub(super) joiners: Arc<tokio::sync::Mutex<()>>,
+    /// Followers other than the submitter take this before they read a log. However many there
+    /// are, they then use one thread, and at most one of them is ahead of the step.
+    pub(super) joiners: tokio::sync::Mutex<()>,
     /// Wakes the followers when there is a new phase, more output, or the end.
     changed: watch::Sender<()>,
     /// Wakes a write that waits for the submitter.
@@ -80,14 +76,14 @@ struct Submitter {
 impl State {
     /// How much has been written to each stream.
     fn written(&self) -> Offsets {
-        self.logs.each_ref().map(|log| log.as_ref().map_or(0, LogWriter::total))
+        self.logs.each_ref().map(|log| log.as_ref().map_or(0, LogWriter::total_bytes))
     }
 
     /// How much `log` can take before it overwrites output that the submitter has not read.
     fn room_in(&self, log: &LogWriter, stream: Stream) -> u64 {
         match &self.submitter {
             Some(submitter) if !submitter.stalled => {
-                log.room_ahead_of(submitter.read[stream as usize])
+                log.bytes_until_overwriting(submitter.read[stream as usize])
             }
             _ => u64::MAX,
         }
@@ -113,7 +109,7 @@ impl Feed {
 
     /// Adds output to a stream. This waits while the log is full of output that the submitter has
     /// not read, but for at most [`STALL_TIMEOUT`] without progress.
-    pub async fn write(self: &Arc<Self>, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    pub async fn write(&self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             // This comes before the attempt, so that a move right after the attempt is not missed.
             let submitter_moved = self.submitter_moved.notified();
@@ -131,29 +127,16 @@ impl Feed {
     }
 
     /// Writes as much as the submitter has left room for, and returns how much that was.
-    async fn write_what_fits(self: &Arc<Self>, stream: Stream, bytes: &[u8]) -> io::Result<usize> {
-        let log_files = self.lock_log_files().await;
-        // The write goes through a clone of the log's handle, so that `state` is unlocked meanwhile.
-        let Some(mut log) = self.log(stream) else { return Ok(bytes.len()) };
+    async fn write_what_fits(&self, stream: Stream, bytes: &[u8]) -> io::Result<usize> {
+        let Some(log) = self.log(stream) else { return Ok(bytes.len()) };
         let room = self.state().room_in(&log, stream);
         let count = room.min(bytes.len() as u64) as usize;
         if count == 0 {
             return Ok(0);
         }
 
-        let piece = bytes[..count].to_vec();
-        let feed = self.clone();
-        run_blocking(move || {
-            let _log_files = log_files;
-            let result = log.write(&piece);
-            let mut state = feed.state();
-            if result.is_ok() {
-                state.add_burst(Burst { stream, end: log.total() });
-            }
-            state.logs[stream as usize] = Some(log);
-            result
-        })
-        .await?;
+        log.write(&bytes[..count]).await?;
+        self.state().add_burst(Burst { stream, end: log.total_bytes() });
         self.changed.send_replace(());
         Ok(count)
     }
@@ -198,10 +181,6 @@ impl Feed {
 impl Feed {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
-    }
-
-    pub(super) async fn lock_log_files(&self) -> OwnedMutexGuard<()> {
-        self.log_files.clone().lock_owned().await
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<()> {

@@ -11,8 +11,7 @@ use tokio::sync::watch;
 
 use super::feed::{Burst, Feed, Offsets};
 use super::lines::{LineEncoder, MAX_LINE_OUTPUT_BYTES, bytes_that_fit, json_line};
-use crate::blocking::run_blocking;
-use crate::store::{LogWriter, STREAMS};
+use crate::store::{LogRead, LogWriter, STREAMS};
 
 /// How a caller came to follow a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,35 +97,26 @@ impl Follower {
 
     /// Reads on in `burst`. Gives no line if the bytes that it read only begin a character.
     async fn read_output(&mut self, burst: Burst) -> Option<Bytes> {
-        let joiners = match self.role {
+        let feed = self.feed.clone();
+        let _first_joiner = match self.role {
             Role::Submitter => None,
-            Role::Joiner => Some(self.feed.joiners.clone().lock_owned().await),
+            Role::Joiner => Some(feed.joiners.lock().await),
         };
-        let log_files = self.feed.lock_log_files().await;
         let stream = burst.stream;
         // A stream has a burst only once it has a log.
         let log: LogWriter = self.feed.state().logs[stream as usize].clone()?;
         let start = self.offset(stream);
-        let overwritten = log.lost_from(start);
-        if overwritten > 0 {
-            return Some(self.skip(stream, overwritten));
-        }
-
-        let unread = log.total() - start;
         let end = burst.end.min(start + MAX_LINE_OUTPUT_BYTES);
-        let reading = run_blocking(move || {
-            let _locks = (joiners, log_files);
-            log.read(start..end)
-        });
-        match reading.await {
-            Ok(bytes) => {
+        match log.read(start..end).await {
+            Ok(LogRead::Overwritten(bytes)) => Some(self.skip(stream, bytes)),
+            Ok(LogRead::Bytes(bytes)) => {
                 let count = bytes_that_fit(&bytes);
                 self.read[stream as usize] += count as u64;
                 self.encoders[stream as usize].output(&bytes[..count])
             }
             Err(error) => {
                 tracing::warn!(%error, "a caller misses output that cannot be read back");
-                Some(self.skip(stream, unread))
+                Some(self.skip(stream, log.total_bytes() - start))
             }
         }
     }

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::feed::Feed;
 use super::lock::lock;
-use crate::store::{Record, Turn};
+use crate::store::{LargeLoadPermit, Record};
 
 /// How long after a job's end its sandbox is removed. This is enough to send the answer first.
 const SANDBOX_REMOVAL_DELAY: Duration = Duration::from_millis(3);
@@ -44,7 +44,7 @@ pub struct LiveJob {
     phase_changed: Notify,
     feed: Arc<Feed>,
     /// Held from when a large result is loaded into memory until it is in its file.
-    result_permit: Mutex<Option<Turn>>,
+    result_permit: Mutex<Option<LargeLoadPermit>>,
     /// Fires on a cancel, and when the runner interrupts all of its jobs.
     stop: CancellationToken,
     cancel_cause: SetOnce<CancelCause>,
@@ -161,7 +161,7 @@ impl LiveJob {
 
     /// Keeps the spool's permit for a large result that the step has loaded into memory. No other
     /// job can load a large text until [`Self::release_result_permit`].
-    pub fn hold_result_permit(&self, permit: Turn) {
+    pub fn hold_result_permit(&self, permit: LargeLoadPermit) {
         *lock(&self.result_permit) = Some(permit);
     }
 

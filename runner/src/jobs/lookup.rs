@@ -25,7 +25,7 @@ impl JobLookup<'_> {
         if let Some(job) = self.live_job(id, scope)? {
             return Ok(job.record_with_outcome());
         }
-        let stored = self.records.whole(id, scope).await?;
+        let stored = self.records.find_with_outcome(id, scope).await?;
         stored.map(Arc::new).ok_or_else(|| no_such_job(id))
     }
 
@@ -34,7 +34,7 @@ impl JobLookup<'_> {
         if let Some(job) = self.live_job(id, scope)? {
             return Ok(job.record());
         }
-        let stored = self.records.brief(id, scope).await?;
+        let stored = self.records.find_without_outcome(id, scope).await?;
         stored.ok_or_else(|| no_such_job(id))
     }
 
@@ -53,7 +53,7 @@ impl JobLookup<'_> {
         if let Some(JobState::Queued | JobState::Running) = listing.state {
             return Ok(self.unfinished.page(listing));
         }
-        let mut page = self.records.page(listing).await?;
+        let mut page = self.records.next_page(listing).await?;
         // The stored record of an unfinished job may lag behind the one in memory.
         for stored in &mut page.jobs {
             if let Some(job) = self.unfinished.get(&stored.id) {
@@ -65,7 +65,7 @@ impl JobLookup<'_> {
 
     fn live_job(&self, id: &str, scope: &Scope) -> Result<Option<Arc<LiveJob>>, LookupError> {
         let Some(job) = self.unfinished.get(id) else { return Ok(None) };
-        if !job.with_record(|record| scope.has(&record.team)) {
+        if !job.with_record(|record| scope.includes(&record.team)) {
             return Err(no_such_job(id));
         }
         Ok(Some(job))

@@ -69,7 +69,7 @@ impl Jobs {
         let filter = listing.clone();
         let newest_first = live.values().rev();
         let wanted = newest_first.filter(|job| job.with_record(|record| filter.wants(record)));
-        listing.page_of(wanted.map(|job| job.record()))
+        listing.page_from(wanted.map(|job| job.record()))
     }
 
     /// Starts a job's task. The runner waits for every such task before it stops.

@@ -10,8 +10,7 @@ use bytes::Bytes;
 use sandstep_protocol::{Event, Stream};
 
 use super::lines::{LineEncoder, bytes_that_fit, json_line};
-use crate::blocking::run_blocking;
-use crate::store::{Artifacts, Record, STREAMS, Text, gap_in};
+use crate::store::{Artifacts, LogPart, Payload, Record, STREAMS, open_stored_log};
 
 pub struct Replay {
     unsent: VecDeque<Part>,
@@ -19,7 +18,7 @@ pub struct Replay {
 }
 
 enum Part {
-    Output(Stream, Text),
+    Output(Stream, Payload),
     Gap { bytes: u64 },
 }
 
@@ -35,9 +34,7 @@ impl Part {
 impl Replay {
     /// Opens the job's log. It stays readable even if retention deletes it meanwhile.
     pub async fn open(record: &Record, artifacts: &Artifacts) -> Self {
-        let artifacts = artifacts.clone();
-        let job_id = record.job.id.clone();
-        let mut unsent = run_blocking(move || open_both_streams(&artifacts, &job_id)).await;
+        let mut unsent = open_both_streams(artifacts, &record.job.id).await;
 
         let accounted_bytes: u64 = unsent.iter().map(Part::length).sum();
         let missing_bytes = record.output_bytes.unwrap_or(0).saturating_sub(accounted_bytes);
@@ -73,10 +70,10 @@ impl Replay {
     }
 }
 
-fn open_both_streams(artifacts: &Artifacts, job_id: &str) -> VecDeque<Part> {
+async fn open_both_streams(artifacts: &Artifacts, job_id: &str) -> VecDeque<Part> {
     let mut parts = VecDeque::new();
     for stream in STREAMS {
-        match open_stream(artifacts, job_id, stream) {
+        match open_stream(artifacts, job_id, stream).await {
             Ok(stored) => parts.extend(stored),
             Err(error) => tracing::warn!(%error, "a log cannot be read back"),
         }
@@ -85,12 +82,11 @@ fn open_both_streams(artifacts: &Artifacts, job_id: &str) -> VecDeque<Part> {
 }
 
 /// A log that outgrew its limit has a note in place of its middle. That note becomes a gap.
-fn open_stream(artifacts: &Artifacts, job_id: &str, stream: Stream) -> io::Result<Vec<Part>> {
-    let Some(log) = artifacts.open_log(job_id, stream)? else { return Ok(Vec::new()) };
-    let Some((note, missing)) = gap_in(&log)? else { return Ok(vec![Part::Output(stream, log)]) };
-    Ok(vec![
-        Part::Output(stream, log.part(0..note.start)),
-        Part::Gap { bytes: missing },
-        Part::Output(stream, log.part(note.end..log.length())),
-    ])
+async fn open_stream(artifacts: &Artifacts, job_id: &str, stream: Stream) -> io::Result<Vec<Part>> {
+    let stored = open_stored_log(artifacts, job_id, stream).await?;
+    let parts = stored.into_iter().map(|part| match part {
+        LogPart::Output(output) => Part::Output(stream, output),
+        LogPart::Gap(bytes) => Part::Gap { bytes },
+    });
+    Ok(parts.collect())
 }

@@ -7,19 +7,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use jiff::Timestamp;
 use sandstep_audit::{Event, Kind};
-use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState, Json};
-use sandstep_state::error_of;
+use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState};
+use sandstep_state::with_job_details;
 
-use crate::blocking::run_blocking;
 use crate::jobs::{LiveJob, QueueEntry};
 use crate::runner::Runner;
 use crate::step::{Answer, Facts};
-use crate::store::{
-    Artifacts, INLINE_BYTES, Outcome, Record, StoreError, Text, event_of, may_pass,
-};
+use crate::store::{Outcome, Record, StoreError, is_retryable_result, job_event};
 
 /// The pause between attempts to store an outcome that the disk has refused.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -69,20 +65,11 @@ impl UnsavedOutcome {
     /// Completes the record of `job`. `output_bytes` is how much the step printed, if that is known.
     pub async fn new(
         runner: &Runner,
-        job: Job,
-        outcome: WireOutcome,
-        output_bytes: Option<u64>,
-    ) -> Self {
-        let artifacts = runner.artifacts.clone();
-        run_blocking(move || Self::build(&artifacts, job, outcome, output_bytes)).await
-    }
-
-    fn build(
-        artifacts: &Artifacts,
         mut job: Job,
         outcome: WireOutcome,
         output_bytes: Option<u64>,
     ) -> Self {
+        let artifacts = &runner.artifacts;
         job.phase = None;
         job.finished_at = Some(Timestamp::now());
         job.state = match &outcome {
@@ -90,7 +77,9 @@ impl UnsavedOutcome {
             Err(error) if error.code == ErrorCode::Cancelled => JobState::Cancelled,
             _ => JobState::Failed,
         };
-        (job.artifact_id, job.patch_artifact_id) = artifacts.of(&job.id);
+        let stored = artifacts.stored_ids(&job.id).await;
+        job.artifact_id = stored.log;
+        job.patch_artifact_id = stored.patch;
 
         let audit_event;
         let retryable;
@@ -98,13 +87,14 @@ impl UnsavedOutcome {
         match outcome {
             Ok(answer) => {
                 audit_event = ended_event(&job, answer.facts, None);
-                retryable = may_pass(job.kind, &answer.body);
-                stored_outcome = Outcome::Result(hold_result(artifacts, &job.id, &answer.body));
+                retryable = is_retryable_result(job.kind, &answer.body);
+                stored_outcome = Outcome::from_result(&job.id, answer.body, artifacts).await;
             }
             Err(error) => {
                 audit_event = ended_event(&job, Facts::of(&error), Some(error.code));
                 retryable = error.retryable;
-                stored_outcome = Outcome::of_error(&error_of(&job, error), artifacts.spool());
+                let error = with_job_details(&job, error);
+                stored_outcome = Outcome::from_error(&error, artifacts.spool()).await;
             }
         }
         let record = Record { job, outcome: Some(stored_outcome), retryable, output_bytes };
@@ -117,17 +107,6 @@ impl UnsavedOutcome {
         if let Some(event) = &self.audit_event {
             runner.audit.record(event.clone()).await?;
             self.audit_event = None;
-        }
-        if let Some(result) = self.record.large_result().cloned() {
-            let artifacts = runner.artifacts.clone();
-            let job_id = self.record.job.id.clone();
-            run_blocking(move || {
-                if let Text::Memory(unwritten) = result {
-                    artifacts.write_result(&job_id, &unwritten)?;
-                }
-                artifacts.sync_result(&job_id)
-            })
-            .await?;
         }
         runner.records.finish(self.record.clone()).await
     }
@@ -143,19 +122,6 @@ fn ended_event(job: &Job, facts: Facts, error_code: Option<ErrorCode>) -> Event 
         exit_code: facts.exit_code,
         commit: facts.commit,
         reason: facts.reason,
-        ..event_of(Kind::Ended, job.clone())
-    }
-}
-
-/// Keeps a result for the callers: a small one in the spool, and a large one in its own file. If
-/// the disk refuses that file, the result stays in memory, and `save` tries again.
-fn hold_result(artifacts: &Artifacts, job_id: &str, result: &Json) -> Text {
-    let bytes = result.as_str().as_bytes();
-    if bytes.len() as u64 <= INLINE_BYTES {
-        return artifacts.spool().hold(bytes);
-    }
-    match artifacts.write_result(job_id, bytes) {
-        Ok(file) => file,
-        Err(_) => Text::Memory(Bytes::copy_from_slice(bytes)),
+        ..job_event(Kind::Ended, job.clone())
     }
 }

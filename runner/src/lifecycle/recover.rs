@@ -7,7 +7,6 @@ use sandstep_audit::{Event, Kind};
 use sandstep_protocol::{ErrorCode, Job, JobState};
 
 use super::finish::UnsavedOutcome;
-use crate::blocking::run_blocking;
 use crate::jobs::StopReason;
 use crate::runner::Runner;
 use crate::store::{Listing, StoreError};
@@ -16,7 +15,7 @@ use crate::store::{Listing, StoreError};
 pub async fn end_interrupted_jobs(runner: &Runner) -> Result<(), StoreError> {
     let mut unfinished = Listing::unfinished();
     while !unfinished.is_done() {
-        let page = runner.records.page(&mut unfinished).await?;
+        let page = runner.records.next_page(&mut unfinished).await?;
         for job in page.jobs {
             end_as_interrupted(runner, job).await?;
         }
@@ -29,9 +28,7 @@ pub async fn end_interrupted_jobs(runner: &Runner) -> Result<(), StoreError> {
 
 async fn end_as_interrupted(runner: &Runner, job: Job) -> Result<(), StoreError> {
     // The runner may have died after writing a result's file and before recording it.
-    let artifacts = runner.artifacts.clone();
-    let job_id = job.id.clone();
-    run_blocking(move || artifacts.discard_result(job_id)).await;
+    runner.artifacts.discard_result(&job.id).await;
 
     let outcome = Err(StopReason::Interrupted.into());
     let output_bytes = None;

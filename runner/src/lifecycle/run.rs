@@ -16,12 +16,12 @@ use crate::admit::WaitingStep;
 use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
 use crate::runner::Runner;
 use crate::step::{self, Task};
-use crate::store::Key;
+use crate::store::IdempotencyKey;
 
 /// What a new job has yet to run.
 pub struct PendingStep {
     pub step: Result<WaitingStep, ImageRefusal>,
-    pub key: Option<Key>,
+    pub key: Option<IdempotencyKey>,
     /// The request's share of the queue's budgets, which it keeps until its step is over.
     pub body_permit: BodyPermit,
 }
@@ -77,7 +77,7 @@ async fn run_step(
     runner: &Runner,
     job: &LiveJob,
     waiting: WaitingStep,
-    key: Option<&Key>,
+    key: Option<&IdempotencyKey>,
 ) -> WireOutcome {
     let admitted = waiting.resume(runner.artifacts.spool()).await?;
     let task = Task { runner, job, step: &admitted, key };

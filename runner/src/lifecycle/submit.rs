@@ -15,13 +15,12 @@ use crate::jobs::{
     BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry, Replay,
     Role, SubmitError,
 };
-use crate::peer::Scope;
 use crate::runner::Runner;
-use crate::store::{Key, StoreError};
+use crate::store::{IdempotencyKey, StoreError};
 
 /// What a caller asks for in its headers.
 pub struct CallerOptions {
-    pub key: Option<Key>,
+    pub key: Option<IdempotencyKey>,
     /// Whether the caller wants the job's events as they happen, and not only its outcome.
     pub wants_stream: bool,
 }
@@ -123,13 +122,14 @@ async fn create_job(
 async fn join_earlier_job(
     runner: &Runner,
     team: &str,
-    key: &Key,
+    key: &IdempotencyKey,
     options: &CallerOptions,
 ) -> Result<Option<JobHandle>, SubmitError> {
-    let Some((job_id, request_hash)) = runner.records.by_key(team, &key.name).await? else {
+    let Some(earlier) = runner.records.latest_with_key(team, &key.name).await? else {
         return Ok(None);
     };
-    if request_hash != key.request_hash {
+    let job_id = earlier.id;
+    if earlier.request_hash != key.request_hash {
         return Err(SubmitError::KeyReused { job_id });
     }
     if let Some(job) = runner.jobs.get(&job_id) {
@@ -150,7 +150,7 @@ async fn recorded_handle(
     job_id: String,
     options: &CallerOptions,
 ) -> Result<Option<JobHandle>, StoreError> {
-    let record = match runner.records.whole_for_a_step(&job_id, &Scope::everything()).await {
+    let record = match runner.records.find_for_repeated_request(&job_id).await {
         Ok(Some(record)) => record,
         Ok(None) => return Ok(None),
         // Running the step again is safe. A commit names its key, so the key still lands at most

@@ -12,14 +12,13 @@ use sandstep_sandbox::Sandbox;
 use super::Task;
 use super::prepare::HOME;
 use crate::admit::ShellWork;
-use crate::caches::{Key, Lease};
-use crate::store::StoreError;
+use crate::caches::{CacheKey, SavePermit};
 
 /// A reason may name a file of the step's.
 const REASON_CHARS: usize = 600;
 
 pub struct StepCache {
-    lease: Arc<Lease>,
+    lease: Arc<SavePermit>,
     report: CacheUse,
 }
 
@@ -34,8 +33,8 @@ impl StepCache {
         let Some(cache) = step.cache() else { return Ok(None) };
         let start = Instant::now();
         let base = checkout.and_then(Checkout::base_branch);
-        let key = Key::new(step.connection(), cache, work.branch.as_str(), base);
-        let lease = runner.caches.lease(key).await.map_err(StoreError::Io)?;
+        let key = CacheKey::new(step.connection(), cache, work.branch.as_str(), base);
+        let lease = runner.caches.save_permit(key);
         let (home, owner) = (sandbox.workspace().join(HOME), sandbox.shape().user.as_owner());
         let restoring = runner.caches.restore(lease.clone(), &home, owner, step.policy().into());
         let (restored_from, reason) = match job.unless_stopped(restoring).await? {

@@ -23,7 +23,7 @@ pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiErro
     match outcome {
         Ok((result, events)) => {
             let (result, events) = masked(mask, result, events);
-            let (artifact_id, _) = task.runner.artifacts.of(&task.job.id);
+            let artifact_id = task.runner.artifacts.stored_ids(task.job.id).await.log;
             let output = ContainerOutput {
                 result,
                 events,

@@ -16,7 +16,7 @@ use super::prepare::{Ready, no_sandbox};
 use super::result::Collector;
 use super::{Task, sidecar};
 use crate::admit::{ContainerWork, ResultTransport, Work};
-use crate::store::event_of;
+use crate::store::job_event;
 
 /// Why a step did not simply run to its end.
 pub enum Stop {
@@ -80,7 +80,7 @@ pub async fn execute(
 ) -> Result<Ran, ApiError> {
     let Task { runner, job, step, .. } = task;
     // A step that cannot be recorded does not run.
-    runner.audit.record(event_of(Kind::Started, job.record())).await?;
+    runner.audit.record(job_event(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(warm);
     job.enter_phase(Phase::Run);
     let (mut running, output) = sandbox.run(command).await.map_err(no_sandbox)?;

@@ -25,7 +25,7 @@ use serde::Serialize;
 use crate::admit::{Admitted, Work};
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
-use crate::store::Key;
+use crate::store::IdempotencyKey;
 
 /// What a step that did not throw gives back.
 pub struct Answer {
@@ -69,7 +69,7 @@ pub struct Task<'a> {
     pub runner: &'a Runner,
     pub job: &'a LiveJob,
     pub step: &'a Admitted,
-    pub key: Option<&'a Key>,
+    pub key: Option<&'a IdempotencyKey>,
 }
 
 pub async fn run(task: Task<'_>) -> Result<Answer, ApiError> {

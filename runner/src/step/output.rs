@@ -47,10 +47,10 @@ impl<'a> Pump<'a> {
         mut collector: Option<&'a mut Collector>,
         alarm: &'a SetOnce<ApiError>,
     ) -> Self {
-        let path = task.runner.artifacts.log(task.job.id, stream);
+        let path = task.runner.artifacts.log_path(task.job.id, stream);
         let log = LogWriter::new(
             path,
-            task.runner.artifacts.drafts(),
+            task.runner.artifacts.drafts_directory(),
             task.step.policy().limits().log_bytes,
         );
         task.job.feed().open_log(stream, log);
@@ -101,7 +101,9 @@ impl<'a> Pump<'a> {
     }
 
     async fn take(&mut self, bytes: &[u8], last: bool) {
-        if let Some(Err(error)) = self.collector.as_mut().map(|collector| collector.add(bytes)) {
+        if let Some(collector) = &mut self.collector
+            && let Err(error) = collector.add(bytes).await
+        {
             self.collector = None;
             let _ = self.alarm.set(error);
         }

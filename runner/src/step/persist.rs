@@ -8,12 +8,11 @@ use sandstep_checkout::{
 use sandstep_policy::{PathRefusal, PushRefusal, quote};
 use sandstep_protocol::{Phase, ShellOutput};
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::Task;
 use crate::admit::ShellWork;
-use crate::store::{Key, StoreError};
+use crate::store::{IdempotencyKey, StoreError};
 
 const REQUEST: &str = "Sandstep-Request:";
 const SUBJECT_CHARS: usize = 80;
@@ -87,7 +86,7 @@ pub async fn persist(
     job.enter_phase(Phase::Push);
     match (push(task, work, &changes).await, stored) {
         (Ok(pushed), _) => {
-            runner.artifacts.discard_patch(job.id);
+            runner.artifacts.discard_patch(job.id).await;
             output.files_changed = pushed.paths;
             output.committed_sha = Some(pushed.sha);
             output.rebased = pushed.rebased;
@@ -109,13 +108,10 @@ async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError
     if changes.raw_paths().len() == 0 {
         return Ok(());
     }
-    let draft = NamedTempFile::new_in(runner.artifacts.drafts())?;
+    let draft = runner.artifacts.new_draft().await?;
     let saved = changes.save_patch_masked(draft.path(), step.secrets().mask().matcher()).await;
     saved.map_err(io::Error::other)?;
-    let path = runner.artifacts.patch(job.id);
-    let keep = move || draft.as_file().sync_data().and_then(|()| Ok(draft.persist(path)?));
-    tokio::task::spawn_blocking(keep).await.map_err(io::Error::from)??;
-    Ok(())
+    Ok(runner.artifacts.store_patch(job.id, draft).await?)
 }
 
 async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pushed, NotPushed> {
@@ -149,7 +145,7 @@ async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pus
 
 /// Lets a runner that has no record of a key tell a retry from another request. Anyone can read
 /// it, so it leaves out `env` and secrets, which could be guessed from a hash.
-fn request_line(task @ Task { step, .. }: Task<'_>, key: &Key) -> String {
+fn request_line(task @ Task { step, .. }: Task<'_>, key: &IdempotencyKey) -> String {
     let command = masked_command(task);
     let hash = Sha256::digest(format!("{}\n{}\n{command}", key.name, step.requested_image()));
     format!("{REQUEST} {}", hex::encode(&hash[..16]))

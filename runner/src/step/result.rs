@@ -7,7 +7,7 @@ use sandstep_protocol::{ApiError, ErrorCode, Json};
 use super::Task;
 use super::ndjson::{self, Tally};
 use crate::admit::ResultTransport;
-use crate::store::{Buffer, StoreError, on_own_thread_if_large};
+use crate::store::{Buffer, StoreError, block_in_place_if_large};
 
 /// Takes what the step sends as it comes, and parses it only when the step is over.
 pub struct Collector {
@@ -35,7 +35,7 @@ impl Collector {
         self.text = Collected::Spooled(task.runner.artifacts.spool().buffer());
     }
 
-    pub fn add(&mut self, bytes: &[u8]) -> Result<(), ApiError> {
+    pub async fn add(&mut self, bytes: &[u8]) -> Result<(), ApiError> {
         let length = self.length() + bytes.len() as u64;
         let limit = self.limits.result_bytes;
         match &mut self.tally {
@@ -47,7 +47,7 @@ impl Collector {
         }
         match &mut self.text {
             Collected::InMemory(text) => text.extend(bytes),
-            Collected::Spooled(buffer) => buffer.add(bytes).map_err(StoreError::Io)?,
+            Collected::Spooled(buffer) => buffer.add(bytes).await.map_err(StoreError::Io)?,
             Collected::Loaded(text) => *text = [text, bytes].concat().into(),
         }
         Ok(())
@@ -60,12 +60,14 @@ impl Collector {
             Collected::Loaded(text) => text,
             Collected::Spooled(buffer) => {
                 let text = buffer.finish();
-                if let Some(turn) = task.runner.artifacts.spool().turn_for(text.length()).await {
+                if let Some(turn) =
+                    task.runner.artifacts.spool().permit_to_load(text.length()).await
+                {
                     // Other jobs now wait for this one, so it may no longer wait for its caller.
                     task.job.feed().stop_waiting_for_submitter();
                     task.job.hold_result_permit(turn);
                 }
-                on_own_thread_if_large(text.length(), || text.load()).map_err(StoreError::Io)?
+                text.load().await.map_err(StoreError::Io)?
             }
         };
         self.text = Collected::Loaded(text);
@@ -86,7 +88,7 @@ impl Collector {
         if let Collected::Spooled(_) = self.text {
             return Err(ApiError::new(ErrorCode::Internal, "the step's result was never loaded"));
         }
-        on_own_thread_if_large(self.length(), || {
+        block_in_place_if_large(self.length(), || {
             if self.tally.is_none() {
                 return one_value(self.text()).map(|result| (result, None));
             }

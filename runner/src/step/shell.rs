@@ -68,7 +68,9 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
         let workspace = ran.finished.workspace().filter(|_| output.passed);
         output.cache = Some(cache.close(task, workspace.as_deref()).await);
     }
-    (output.artifact_id, output.patch_artifact_id) = task.runner.artifacts.of(&task.job.id);
+    let stored = task.runner.artifacts.stored_ids(task.job.id).await;
+    output.artifact_id = stored.log;
+    output.patch_artifact_id = stored.patch;
     output.usage = ran.usage(task);
     task.job.remove_sandbox_after_answer(ran.finished);
     answer(ShellOutput { egress: ran.egress, ..output }, reason)

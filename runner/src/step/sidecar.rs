@@ -113,7 +113,7 @@ async fn exchange(
     if let Some(answer) = answer {
         while let Some(frame) = body.frame().await {
             if let Some(data) = frame.map_err(broken)?.data_ref() {
-                answer.add(data)?;
+                answer.add(data).await?;
             }
         }
     }

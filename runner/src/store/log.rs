@@ -1,131 +1,188 @@
-//! One output stream on disk, of bounded size.
+//! Writes one of a running step's output streams to a file of bounded size.
 //!
-//! The first half of the limit is written once. The second half is a ring, so a flood costs no
-//! memory and no more disk, and `close` puts the ring in order.
+//! The step decides how much it prints, so the file keeps only the start and the end. Its first
+//! half is written once. Its second half is a ring buffer, so a flood of output takes no memory
+//! and no more disk. Callers who follow the job read from the same file while it is written.
+//!
+//! An *offset* counts bytes in all of the output. A *position* counts bytes in the file.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Text, at};
+use sandstep_state::blocking::{DropInBackground, run_blocking_io};
+use sandstep_state::with_path;
+use tempfile::NamedTempFile;
 
-/// What stands between the two halves of a closed log, around the number of bytes that it lacks.
-const GAP_START: &str = "\n[sandstep: ";
-const GAP_END: &str = " bytes left out]\n";
+use super::stored_log::gap_note_text;
 
+/// A handle on one stream's log. Clones share it: one of them writes, and any number read.
 #[derive(Clone)]
 pub struct LogWriter {
-    path: PathBuf,
-    drafts: PathBuf,
-    /// Made on the first write: most steps leave one stream empty.
-    file: Option<Arc<File>>,
-    half: u64,
-    total: u64,
+    log: Arc<LogFile>,
+}
+
+/// What a reader finds at the offset that it has reached.
+pub enum LogRead {
+    /// The next bytes of output.
+    Bytes(Vec<u8>),
+    /// This many bytes from that offset on have been overwritten, so the reader must skip them.
+    Overwritten(u64),
 }
 
 impl LogWriter {
-    pub fn new(path: PathBuf, drafts: PathBuf, limit: u64) -> Self {
-        Self { path, drafts, file: None, half: (limit / 2).max(1), total: 0 }
+    /// Prepares a log at `path` that keeps up to `max_bytes` of output. It touches no file yet.
+    pub fn new(path: PathBuf, drafts_directory: PathBuf, max_bytes: u64) -> Self {
+        let log = LogFile {
+            path,
+            drafts_directory,
+            half_bytes: (max_bytes / 2).max(1),
+            file: Mutex::default(),
+            total_bytes: AtomicU64::new(0),
+        };
+        Self { log: Arc::new(log) }
     }
 
-    /// How much has been written.
-    pub fn total(&self) -> u64 {
-        self.total
+    /// How many bytes have been written, including those that have since been overwritten.
+    pub fn total_bytes(&self) -> u64 {
+        self.log.total_bytes()
     }
 
-    pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    /// How many more bytes can be written before a reader who has reached `offset` misses any.
+    pub fn bytes_until_overwriting(&self, offset: u64) -> u64 {
+        let half_bytes = self.log.half_bytes;
+        let next_offset_in_ring = offset.max(half_bytes);
+        (next_offset_in_ring + half_bytes).saturating_sub(self.total_bytes())
+    }
+
+    /// Appends output. Once the file is full, this overwrites the oldest bytes of its second half.
+    pub async fn write(&self, bytes: &[u8]) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let file = match self.file.take() {
+        let log = self.log.clone();
+        let bytes = bytes.to_vec();
+        run_blocking_io(move || log.write(&bytes).map_err(with_path(&log.path))).await
+    }
+
+    /// Reads output from the start of `offsets`, which must all have been written. It may return
+    /// fewer bytes than were asked for. Each call takes a thread, so readers should queue for it.
+    pub async fn read(&self, offsets: Range<u64>) -> io::Result<LogRead> {
+        let log = self.log.clone();
+        run_blocking_io(move || log.read(offsets).map_err(with_path(&log.path))).await
+    }
+
+    /// Finishes the log. If output was overwritten, the file is replaced by one that has the start
+    /// of the output, a gap note, and the end of the output in order. [`Self::read`] still works
+    /// afterwards, from the old file.
+    pub async fn close(&self) -> io::Result<()> {
+        if self.total_bytes() <= self.log.max_bytes() {
+            return Ok(());
+        }
+        let log = self.log.clone();
+        run_blocking_io(move || log.rewrite_in_order().map_err(with_path(&log.path))).await
+    }
+}
+
+/// The file behind a [`LogWriter`]. `write`, `read` and `rewrite_in_order` block.
+struct LogFile {
+    path: PathBuf,
+    drafts_directory: PathBuf,
+    /// The size of each half of the file.
+    half_bytes: u64,
+    /// The first write creates the file, since most steps leave one stream empty. The lock keeps
+    /// bytes from being overwritten while they are read, and only blocking threads take it.
+    file: Mutex<Option<DropInBackground<File>>>,
+    /// This changes only while `file` is locked, but can be read without waiting for the disk.
+    total_bytes: AtomicU64,
+}
+
+impl LogFile {
+    fn max_bytes(&self) -> u64 {
+        2 * self.half_bytes
+    }
+
+    fn total_bytes(&self) -> u64 {
+        self.total_bytes.load(Ordering::SeqCst)
+    }
+
+    fn lock_file(&self) -> MutexGuard<'_, Option<DropInBackground<File>>> {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The position in the file of the byte at `offset` in the output.
+    fn position(&self, offset: u64) -> u64 {
+        if offset < self.half_bytes { offset } else { self.half_bytes + offset % self.half_bytes }
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        let mut locked_file = self.lock_file();
+        let file = match &mut *locked_file {
             Some(file) => file,
-            None => File::create_new(&self.path).map_err(at(&self.path))?.into(),
+            missing => missing.insert(DropInBackground::new(File::create_new(&self.path)?)),
         };
-        let file = self.file.insert(file);
         while !bytes.is_empty() {
-            let place = position(self.total, self.half);
-            let room = usize::try_from(2 * self.half - place).unwrap_or(usize::MAX);
-            let (now, later) = bytes.split_at(room.min(bytes.len()));
-            file.write_all_at(now, place).map_err(at(&self.path))?;
-            self.total += now.len() as u64;
-            bytes = later;
+            let position = self.position(self.total_bytes());
+            let bytes_until_end = self.max_bytes() - position;
+            let count = bytes_until_end.min(bytes.len() as u64);
+            let (fitting, rest) = bytes.split_at(count as usize);
+            file.write_all_at(fitting, position)?;
+            self.total_bytes.fetch_add(count, Ordering::SeqCst);
+            bytes = rest;
         }
         Ok(())
     }
 
-    /// How much more can be written before a reader who has got to `offset` misses any.
-    pub fn room_ahead_of(&self, offset: u64) -> u64 {
-        (offset.max(self.half) + self.half).saturating_sub(self.total)
-    }
-
-    /// How much of the output from `offset` on has been overwritten.
-    pub fn lost_from(&self, offset: u64) -> u64 {
-        if offset < self.half { 0 } else { self.total.saturating_sub(offset + self.half) }
-    }
-
-    /// The start of this part of the output, which must be written and not [lost](Self::lost_from).
-    pub fn read(&self, part: Range<u64>) -> io::Result<Vec<u8>> {
-        let place = position(part.start, self.half);
-        let left_in_half = self.half - place % self.half;
-        let mut bytes = vec![0; left_in_half.min(part.end - part.start) as usize];
-        if let Some(file) = &self.file {
-            file.read_exact_at(&mut bytes, place).map_err(at(&self.path))?;
+    fn read(&self, offsets: Range<u64>) -> io::Result<LogRead> {
+        let locked_file = self.lock_file();
+        let is_in_ring = offsets.start >= self.half_bytes;
+        let oldest_offset_in_ring = self.total_bytes().saturating_sub(self.half_bytes);
+        if is_in_ring && offsets.start < oldest_offset_in_ring {
+            return Ok(LogRead::Overwritten(oldest_offset_in_ring - offsets.start));
         }
-        Ok(bytes)
-    }
-
-    /// Replaces the file. Clones go on reading the ring.
-    pub async fn close(self) -> io::Result<()> {
-        if self.total <= 2 * self.half {
-            return Ok(());
+        // Stop at the end of this half, since what follows it in the file may not be what came next.
+        let position = self.position(offsets.start);
+        let bytes_left_in_half = self.half_bytes - position % self.half_bytes;
+        let count = bytes_left_in_half.min(offsets.end - offsets.start);
+        let mut bytes = vec![0; count as usize];
+        if let Some(file) = &*locked_file {
+            file.read_exact_at(&mut bytes, position)?;
         }
-        tokio::task::spawn_blocking(move || self.put_in_order().map_err(at(&self.path))).await?
+        Ok(LogRead::Bytes(bytes))
     }
 
-    fn put_in_order(&self) -> io::Result<()> {
-        let Self { half, total, .. } = *self;
-        let Some(mut ring) = self.file.as_deref() else { return Ok(()) };
-        let mut ordered = tempfile::NamedTempFile::new_in(&self.drafts)?;
-        let mut copy = |from: u64, to: u64, into: &mut File| {
-            ring.seek(SeekFrom::Start(from))?;
-            io::copy(&mut ring.take(to - from), into)
-        };
-        let oldest = position(total, half);
-        copy(0, half, ordered.as_file_mut())?;
-        write!(ordered, "{GAP_START}{}{GAP_END}", total - 2 * half)?;
-        copy(oldest, 2 * half, ordered.as_file_mut())?;
-        copy(half, oldest, ordered.as_file_mut())?;
-        Ok(ordered.persist(&self.path).map(drop)?)
+    fn rewrite_in_order(&self) -> io::Result<()> {
+        let locked_file = self.lock_file();
+        let Some(file) = &*locked_file else { return Ok(()) };
+        let missing_bytes = self.total_bytes() - self.max_bytes();
+        // The next write would have overwritten the ring's oldest byte.
+        let oldest_position = self.position(self.total_bytes());
+
+        let mut ordered = NamedTempFile::new_in(&self.drafts_directory)?;
+        copy_range(file, 0..self.half_bytes, ordered.as_file_mut())?;
+        ordered.write_all(gap_note_text(missing_bytes).as_bytes())?;
+        copy_range(file, oldest_position..self.max_bytes(), ordered.as_file_mut())?;
+        copy_range(file, self.half_bytes..oldest_position, ordered.as_file_mut())?;
+        ordered.persist(&self.path)?;
+        Ok(())
     }
 }
 
-/// Where the byte that follows `total` others goes.
-fn position(total: u64, half: u64) -> u64 {
-    if total < half { total } else { half + (total - half) % half }
-}
-
-/// If a closed log lacks its middle: where the note on that lies, and how many bytes are missing.
-pub fn gap_in(log: &Text) -> io::Result<Option<(Range<u64>, u64)>> {
-    const REACH: u64 = 32;
-    let middle = log.length() / 2;
-    let start = middle.saturating_sub(REACH);
-    let window = log.part(start..log.length().min(middle + REACH)).load()?;
-    let gap_at = |index: usize| {
-        let place = start + index as u64;
-        // The two halves are equally long.
-        let note_bytes = log.length().checked_sub(2 * place)?;
-        let note = std::str::from_utf8(window.get(index..index + note_bytes as usize)?).ok()?;
-        let missing = note.strip_prefix(GAP_START)?.strip_suffix(GAP_END)?.parse().ok()?;
-        Some((place..place + note_bytes, missing))
-    };
-    Ok((0..window.len()).find_map(gap_at))
+fn copy_range(mut source: &File, positions: Range<u64>, target: &mut File) -> io::Result<()> {
+    source.seek(SeekFrom::Start(positions.start))?;
+    io::copy(&mut source.take(positions.end - positions.start), target)?;
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use sandstep_state::Payload;
+
+    use super::super::stored_log::find_gap_note;
     use super::*;
 
     #[tokio::test]
@@ -135,21 +192,24 @@ mod tests {
         for case in 0..300 {
             let output: Vec<u8> = (0..rng.usize(1..200)).map(|_| rng.u8(..)).collect();
             let path = directory.path().join(case.to_string());
-            let mut log = LogWriter::new(path.clone(), directory.path().into(), 40);
+            let log = LogWriter::new(path.clone(), directory.path().into(), 40);
             for piece in output.chunks(rng.usize(1..90)) {
-                log.write(piece).unwrap();
+                log.write(piece).await.unwrap();
             }
-            log.clone().close().await.unwrap();
+            log.close().await.unwrap();
             let mut offset = 0;
-            while offset < log.total() {
-                offset += log.lost_from(offset);
-                let piece = log.read(offset..log.total()).unwrap();
-                assert!(!piece.is_empty() && output[offset as usize..].starts_with(&piece));
-                offset += piece.len() as u64;
+            while offset < log.total_bytes() {
+                match log.read(offset..log.total_bytes()).await.unwrap() {
+                    LogRead::Overwritten(count) => offset += count,
+                    LogRead::Bytes(piece) => {
+                        assert!(!piece.is_empty() && output[offset as usize..].starts_with(&piece));
+                        offset += piece.len() as u64;
+                    }
+                }
             }
-            let gap = gap_in(&Text::open(&path).unwrap()).unwrap();
+            let note = find_gap_note(&Payload::open_blocking(&path).unwrap()).unwrap();
             let missing = (output.len() as u64).checked_sub(41).map(|more| (20, more + 1));
-            assert_eq!(gap.map(|(note, bytes)| (note.start, bytes)), missing);
+            assert_eq!(note.map(|note| (note.position.start, note.missing_bytes)), missing);
             let expected = match output.len().saturating_sub(40) {
                 0 => output,
                 cut => {

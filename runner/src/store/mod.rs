@@ -1,20 +1,33 @@
-//! What the runner keeps on disk. The formats, and all that a command needs to read them, are in
-//! `sandstep_state`. This adds the writing and the upkeep.
+//! What the runner keeps on disk: job records, logs, patches, large results and the audit log.
+//!
+//! The formats, and everything that a command needs to read them, are in `sandstep_state`. This
+//! module adds the writing and the upkeep, and re-exports the rest for the runner's other modules.
+//!
+//! An `async` function here never blocks its thread. A plain function that waits for the disk has
+//! a name that ends in `_blocking`, or says in its documentation that it blocks.
 
 mod check;
+mod database;
+mod disk_space;
+mod idempotency_key;
 mod log;
 mod orphans;
+mod outcome_row;
+mod record;
 mod records;
 mod retention;
-mod room;
+mod stored_log;
 
 pub use check::StateCheck;
-pub use log::{LogWriter, gap_in};
-pub use records::{Key, Outcome, Record, Records};
-pub use room::{free_bytes, make_room_for_steps, make_room_to_start};
-use sandstep_state::rows;
-pub use sandstep_state::rows::{INLINE_BYTES, may_pass};
+pub use disk_space::{free_bytes_blocking, free_space_for_steps, free_space_to_start};
+pub use idempotency_key::IdempotencyKey;
+pub use log::{LogRead, LogWriter};
+pub use record::{Outcome, Record};
+pub use records::Records;
+pub use sandstep_state::rows::is_retryable_result;
 pub use sandstep_state::{
-    Artifact, Artifacts, Audit, Buffer, Listing, Page, STREAMS, Spool, StateDir, StateError,
-    StoreError, Text, Turn, at, event_of, on_own_thread_if_large,
+    Artifact, Artifacts, AuditLog, Buffer, LargeLoadPermit, Listing, LookupError, Page, Payload,
+    STREAMS, Spool, StateDir, StateDirError, StoreError, block_in_place_if_large, job_event,
+    with_path,
 };
+pub use stored_log::{LogPart, open_stored_log};

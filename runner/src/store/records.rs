@@ -1,388 +1,246 @@
-//! The runner's handle on its job records, which are in SQLite.
+//! The job records: one row of SQLite for each job, from its arrival until retention removes it.
 //!
-//! All work takes turns at one connection, so each turn is kept short, and whatever a caller can
-//! ask for waits behind the work of running jobs.
+//! `jobs` adds and finishes the rows, and looks them up for the API. Ids, keys and filters come
+//! from callers, so they reach SQLite only as bound parameters. A lookup takes a [`Scope`], and
+//! finds only the jobs of the teams in it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
-use sandstep_protocol::{ApiError, ErrorCode, Job, JobState};
-use sha2::{Digest, Sha256};
-use tokio::sync::Mutex;
+use sandstep_protocol::{Job, JobState};
+use sandstep_state::blocking::run_blocking_io;
+use sandstep_state::rows::{Detail, RowError, column_text, find_job, state_name};
+use sandstep_state::{Artifacts, Listing, Page, Payload, Scope, StoreError};
 
-use super::rows::{self, INLINE_BYTES, Part, RowError, Stored, format_of, text_of};
-use super::{Artifacts, Listing, Page, Spool, StoreError, Text};
-use crate::metrics::name;
-use crate::peer::Scope;
+use super::database::{self, Database, Priority, commit_without_sync};
+use super::idempotency_key::IdempotencyKey;
+use super::outcome_row::{self, brief_json};
+use super::record::Record;
 
-/// Format 1, with which a new file starts too.
-const SCHEMA: &str = include_str!("schema.sql");
-const UPGRADE: &str = include_str!("upgrade.sql");
-/// A row's entries in the new indexes, once in the write-ahead log and once in the file.
-const UPGRADE_BYTES_PER_ROW: u64 = 512;
-
-/// An idempotency key, with a hash of the request that it came with.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key {
-    pub name: String,
+/// The job that an idempotency key was last used for.
+pub struct KeyedJob {
+    pub id: String,
+    /// The hash of the request that started the job.
     pub request_hash: String,
 }
 
-impl Key {
-    /// What stands for the key in a commit: the same on every runner, and apart for each team.
-    pub fn digest(&self, team: &str) -> String {
-        hex::encode(Sha256::digest(format!("{team}\n{}", self.name)))
-    }
-}
-
-/// A job, ready to be sent to any number of callers.
-#[derive(Clone)]
-pub struct Record {
-    /// It has neither `result` nor `error`.
-    pub job: Job,
-    /// `None` until the job has ended.
-    pub outcome: Option<Outcome>,
-    /// A repeat of the request is another try, and does not get this outcome.
-    pub retryable: bool,
-    /// How much the step printed, if that is known.
-    pub output_bytes: Option<u64>,
-}
-
-/// How a job ended, as JSON.
-#[derive(Clone)]
-pub enum Outcome {
-    Result(Text),
-    /// An [`ApiError`], and its code.
-    Error(ErrorCode, Text),
-}
-
-impl Outcome {
-    pub fn of_error(error: &ApiError, spool: &Spool) -> Self {
-        Self::Error(error.code, spool.hold(&serde_json::to_vec(error).unwrap_or_default()))
-    }
-
-    /// The name of the job's field that holds it, and its text.
-    pub fn field(&self) -> (&'static str, &Text) {
-        match self {
-            Self::Result(text) => ("result", text),
-            Self::Error(_, text) => ("error", text),
-        }
-    }
-}
-
-impl Record {
-    pub fn unfinished(job: Job) -> Self {
-        Self { job, outcome: None, retryable: true, output_bytes: None }
-    }
-
-    /// The job's JSON in two parts: a start, and the outcome's text that is missing before the
-    /// closing brace.
-    pub fn open_json(&self) -> (Vec<u8>, Option<&Text>) {
-        let mut start = serde_json::to_vec(&self.job).unwrap_or_default();
-        start.pop();
-        let Some((field, text)) = self.outcome.as_ref().map(Outcome::field) else {
-            return (start, None);
-        };
-        start.extend(format!(",\"{field}\":").bytes());
-        (start, Some(text))
-    }
-
-    /// The result, if it is too large for a row.
-    pub fn large_result(&self) -> Option<&Text> {
-        match &self.outcome {
-            Some(Outcome::Result(text)) if text.length() > INLINE_BYTES => Some(text),
-            _ => None,
-        }
-    }
-}
-
+/// The runner's job records.
 pub struct Records {
-    file: PathBuf,
-    database: Arc<Mutex<Connection>>,
-    /// Taken before `database` on a caller's behalf, so that at most one caller is ever ahead of a
-    /// running job.
-    callers: Mutex<()>,
+    pub(super) database: Database,
     pub(super) artifacts: Artifacts,
-    /// The last attempt to add a job failed.
-    refuses_jobs: AtomicBool,
+    /// Set when a job could not be added, and cleared when [`Self::check`] succeeds.
+    add_has_failed: AtomicBool,
 }
 
 impl Records {
+    /// Opens or creates the records. It blocks.
+    ///
+    /// Only retention may be used until [`Self::upgrade`] has been called. The two are separate
+    /// because on a full disk, retention may have to free the space that the upgrade needs.
     pub fn open(file: &Path, artifacts: Artifacts) -> Result<Self, StoreError> {
-        let database = connect(file).map_err(|error| error.in_file(file))?;
-        Ok(Self {
-            file: file.to_owned(),
-            database: Arc::new(Mutex::new(database)),
-            callers: Mutex::default(),
-            artifacts,
-            refuses_jobs: AtomicBool::new(false),
-        })
+        let database = Database::open(file)?;
+        Ok(Self { database, artifacts, add_has_failed: AtomicBool::new(false) })
     }
 
-    /// How much free space [`Self::upgrade`] may need.
-    pub async fn room_to_upgrade(&self) -> Result<u64, StoreError> {
-        self.with(|database| {
-            if format_of(database)? != 1 {
-                return Ok(0);
-            }
-            let rows: u64 =
-                database.query_row("SELECT count(*) FROM jobs", [], |row| row.get(0))?;
-            Ok(rows * UPGRADE_BYTES_PER_ROW)
-        })
-        .await
+    /// Estimates how much free disk space [`Self::upgrade`] needs.
+    pub async fn bytes_to_upgrade(&self) -> Result<u64, StoreError> {
+        self.database.run(Priority::Runner, database::bytes_to_upgrade).await
     }
 
-    /// Brings the tables to the present format. Only retention works before that, and it may have
-    /// to make the room for this.
+    /// Brings the tables to the latest format.
     pub async fn upgrade(&self) -> Result<(), StoreError> {
-        self.with(|database| {
-            if format_of(database)? == 1 {
-                database.execute_batch(UPGRADE)?;
-            }
-            Ok(())
-        })
-        .await
+        self.database.run(Priority::Runner, database::upgrade).await
     }
 
-    /// Records a job that has just arrived. That outlasts the process, but is not synced: after a
-    /// power cut a retry would run the job again in any case.
-    pub async fn add(&self, job: Job, key: Option<Key>) -> Result<(), StoreError> {
-        let (key, hash) = key.map(|key| (key.name, key.request_hash)).unzip();
-        let adding = self.with(move |database| {
-            database.pragma_update(None, "synchronous", "NORMAL")?;
-            let mut insert = database.prepare_cached(
-                "INSERT INTO jobs (id, team, connection, state, idempotency_key, request_hash, brief)
-                 VALUES (?, ?, ?, ?, ?, ?, ?)",
-            )?;
-            let state = name(JobState::Queued);
-            insert.execute(params![job.id, job.team, job.connection, state, key, hash, json(&job)])?;
-            Ok(())
-        });
-        adding.await.inspect_err(|_| self.refuses_jobs.store(true, Ordering::Relaxed))
+    /// Records a job that has just arrived. The row is not synced: if a power cut loses it, a retry
+    /// runs the job again, which it would also do for a job that was recorded as interrupted.
+    pub async fn add(&self, job: Job, key: Option<IdempotencyKey>) -> Result<(), StoreError> {
+        let insert = move |connection: &Connection| insert_job(connection, &job, key.as_ref());
+        let added = self.database.run(Priority::Runner, insert).await;
+        if added.is_err() {
+            self.add_has_failed.store(true, Ordering::Relaxed);
+        }
+        added
     }
 
-    /// Fails if the last job could not be added, and another cannot be either.
+    /// For the health route: fails if a job could not be added, and a trial row still cannot be.
     pub async fn check(&self) -> Result<(), StoreError> {
-        if !self.refuses_jobs.load(Ordering::Relaxed) {
+        if !self.add_has_failed.load(Ordering::Relaxed) {
             return Ok(());
         }
-        self.for_caller(|database| {
-            let trial = database.unchecked_transaction()?;
-            trial.execute_batch(
-                "INSERT INTO jobs (id, team, connection, state, brief) VALUES ('~', '', '', 'queued', '');
-                 DELETE FROM jobs WHERE id = '~';",
-            )?;
-            Ok(trial.commit()?)
-        })
-        .await?;
-        self.refuses_jobs.store(false, Ordering::Relaxed);
+        self.database.run(Priority::Caller, insert_and_delete_trial_row).await?;
+        self.add_has_failed.store(false, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Notes how far a job has got, for readers of the directory and for the start after a crash.
+    /// Records how far a job has got, for `--state-dir` commands and for the start after a crash.
     pub async fn note_progress(&self, job: Job) -> Result<(), StoreError> {
-        self.with(move |database| {
-            database.pragma_update(None, "synchronous", "NORMAL")?;
+        let update = move |connection: &Connection| {
+            commit_without_sync(connection)?;
             let sql = "UPDATE jobs SET brief = ? WHERE id = ? AND ended IS NULL";
-            database.prepare_cached(sql)?.execute([json(&job), job.id])?;
+            connection.prepare_cached(sql)?.execute([brief_json(&job), job.id])?;
             Ok(())
-        })
-        .await
+        };
+        self.database.run(Priority::Runner, update).await
     }
 
-    /// Records how a job ended. A large result must be safe in its file by now.
+    /// Records how a job ended, and returns once that is on disk. After a failure it can be called
+    /// again with the same record.
     pub async fn finish(&self, record: Arc<Record>) -> Result<(), StoreError> {
+        // The file comes first, so that no row ever points to a result that a power cut has lost.
+        if let Some(result) = record.large_result() {
+            self.sync_result_file(record.job.id.clone(), result.clone()).await?;
+        }
         let artifacts = self.artifacts.clone();
-        self.with(move |database| {
-            let sizes = artifacts.sizes(&record.job.id);
-            write_outcome(database, &record, Some((sizes.log, sizes.patch)))
+        let update = move |connection: &Connection| {
+            let file_sizes = artifacts.sizes_blocking(&record.job.id);
+            outcome_row::write(connection, &record, Some(&file_sizes))
+        };
+        self.database.run(Priority::Runner, update).await
+    }
+
+    /// This does not hold the database, since syncing a large file can take long.
+    async fn sync_result_file(&self, job_id: String, result: Payload) -> Result<(), StoreError> {
+        let artifacts = self.artifacts.clone();
+        run_blocking_io(move || {
+            // A large result is still in memory only if the disk refused it before.
+            if let Payload::Memory(unwritten) = result {
+                artifacts.write_result_blocking(&job_id, &unwritten)?;
+            }
+            Ok(artifacts.sync_result_blocking(&job_id)?)
         })
         .await
     }
 
-    /// Ends a job whose row cannot be read, so that retention covers it and its files.
+    /// Marks a job whose row cannot be read as failed, so that retention covers it and its files.
     pub async fn finish_damaged(&self, id: String) -> Result<(), StoreError> {
-        let sizes = self.artifacts.sizes(&id);
-        self.with(move |database| {
+        let artifacts = self.artifacts.clone();
+        let update = move |connection: &Connection| {
+            let sizes = artifacts.sizes_blocking(&id);
             let now = Timestamp::now().as_millisecond();
-            database.execute(
+            connection.execute(
                 "UPDATE jobs SET state = ?, ended = ?, record_bytes = octet_length(brief),
                  log_bytes = ?, patch_bytes = ? WHERE id = ?",
-                params![name(JobState::Failed), now, sizes.log, sizes.patch, id],
+                params![state_name(JobState::Failed), now, sizes.log, sizes.patch, id],
             )?;
             Ok(())
-        })
-        .await
+        };
+        self.database.run(Priority::Runner, update).await
     }
 
-    /// A job with its result or error.
-    pub async fn whole(&self, id: &str, scope: &Scope) -> Result<Option<Record>, StoreError> {
-        let _one_caller = self.callers.lock().await;
-        self.whole_for_a_step(id, scope).await
-    }
-
-    /// The same for a repeated request, which has other steps' requests waiting behind it.
-    pub async fn whole_for_a_step(
+    /// Looks up a job with its result or error, for a caller who asks about it.
+    pub async fn find_with_outcome(
         &self,
         id: &str,
         scope: &Scope,
     ) -> Result<Option<Record>, StoreError> {
+        self.find_record(id, scope.clone(), Priority::Caller).await
+    }
+
+    /// Looks up the job that [`Self::latest_with_key`] found, with its result or error. This does
+    /// not queue behind callers' questions, since a step may be waiting to start.
+    pub async fn find_for_repeated_request(&self, id: &str) -> Result<Option<Record>, StoreError> {
+        self.find_record(id, Scope::everything(), Priority::Runner).await
+    }
+
+    async fn find_record(
+        &self,
+        id: &str,
+        scope: Scope,
+        priority: Priority,
+    ) -> Result<Option<Record>, StoreError> {
         let id = id.to_owned();
-        let scope = scope.clone();
         let artifacts = self.artifacts.clone();
-        self.with(move |database| {
-            let stored = rows::find(database, &id, &scope, Part::Whole)?;
-            stored.map(|stored| ready_to_send(database, stored, &artifacts)).transpose()
-        })
-        .await
+        let find = move |connection: &Connection| {
+            let Some(row) = find_job(connection, &id, &scope, Detail::WithOutcome)? else {
+                return Ok(None);
+            };
+            Ok(Some(outcome_row::read(connection, row, &artifacts)?))
+        };
+        self.database.run(priority, find).await
     }
 
-    /// A job without its result or error.
-    pub async fn brief(&self, id: &str, scope: &Scope) -> Result<Option<Job>, StoreError> {
+    /// Looks up a job without its result or error.
+    pub async fn find_without_outcome(
+        &self,
+        id: &str,
+        scope: &Scope,
+    ) -> Result<Option<Job>, StoreError> {
         let id = id.to_owned();
         let scope = scope.clone();
-        let found = self.for_caller(move |database| rows::find(database, &id, &scope, Part::Brief));
-        Ok(found.await?.map(|stored| stored.job))
+        let find = move |connection: &Connection| {
+            find_job(connection, &id, &scope, Detail::WithoutOutcome)
+        };
+        let row = self.database.run(Priority::Caller, find).await?;
+        Ok(row.map(|row| row.job))
     }
 
-    /// The id and request hash of the team's latest job with this key.
-    pub async fn by_key(
+    /// Looks up the team's latest job that has this idempotency key.
+    pub async fn latest_with_key(
         &self,
         team: &str,
         key: &str,
-    ) -> Result<Option<(String, String)>, StoreError> {
-        let wanted = [team.to_owned(), key.to_owned()];
-        self.with(move |database| {
-            let mut query = database.prepare_cached(
+    ) -> Result<Option<KeyedJob>, StoreError> {
+        let team = team.to_owned();
+        let key = key.to_owned();
+        let find = move |connection: &Connection| {
+            let mut query = connection.prepare_cached(
                 "SELECT id, request_hash FROM jobs WHERE team = ? AND idempotency_key = ?
                  ORDER BY id DESC LIMIT 1",
             )?;
-            Ok(query.query_row(wanted, |row| Ok((text_of(row, 0), text_of(row, 1)))).optional()?)
-        })
-        .await
+            let found = query.query_row([team, key], |row| {
+                Ok(KeyedJob { id: column_text(row, 0), request_hash: column_text(row, 1) })
+            });
+            Ok(found.optional()?)
+        };
+        self.database.run(Priority::Runner, find).await
     }
 
-    /// The next page of a list. It may be empty before the list has ended.
-    pub async fn page(&self, listing: &mut Listing) -> Result<Page, StoreError> {
-        let mut advanced = listing.clone();
-        let reading =
-            self.for_caller(move |database| Ok((advanced.read_page(database)?, advanced)));
-        let (page, advanced) = reading.await?;
+    /// Reads the next page of a list, and advances `listing` past it. The page may be empty although
+    /// the list has not ended.
+    pub async fn next_page(&self, listing: &mut Listing) -> Result<Page, StoreError> {
+        let mut cursor = listing.clone();
+        let read = move |connection: &Connection| {
+            let page = cursor.read_page(connection)?;
+            Ok((page, cursor))
+        };
+        let (page, advanced) = self.database.run(Priority::Caller, read).await?;
         *listing = advanced;
         Ok(page)
     }
-
-    async fn for_caller<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection) -> Result<T, RowError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let _one_caller = self.callers.lock().await;
-        self.with(work).await
-    }
-
-    pub(super) async fn with<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection) -> Result<T, RowError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        // Waiting here, not on the thread, keeps a crowd of callers from each taking a thread.
-        let database = self.database.clone().lock_owned().await;
-        let done = tokio::task::spawn_blocking(move || work(&database)).await;
-        done.map_err(std::io::Error::from)?.map_err(|error| error.in_file(&self.file))
-    }
 }
 
-fn connect(file: &Path) -> Result<Connection, RowError> {
-    let database = Connection::open(file)?;
-    // The state directory's lock already makes us the only writer. Saying so spares SQLite a
-    // shared-memory file, which it could not grow on a full disk.
-    database.execute_batch(
-        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-         PRAGMA journal_size_limit = 8388608;",
-    )?;
-    database.set_prepared_statement_cache_capacity(32);
-    if format_of(&database)? == 0 {
-        database.execute_batch(SCHEMA)?;
-    }
-    Ok(database)
-}
-
-fn json(job: &Job) -> String {
-    serde_json::to_string(job).unwrap_or_default()
-}
-
-/// `artifact_bytes` are the sizes of the log and the patch. With `None` they stay as they are.
-fn write_outcome(
-    database: &Connection,
-    record: &Record,
-    artifact_bytes: Option<(u64, u64)>,
+fn insert_job(
+    connection: &Connection,
+    job: &Job,
+    key: Option<&IdempotencyKey>,
 ) -> Result<(), RowError> {
-    let Record { job, retryable, output_bytes, .. } = record;
-    let brief = json(job);
-    let result_bytes = record.large_result().map(Text::length);
-    let whole = match (record.open_json(), result_bytes) {
-        ((start, Some(outcome)), None) => {
-            let whole = [&start[..], &outcome.load()?, b"}"].concat();
-            Some(String::from_utf8_lossy(&whole).into_owned())
-        }
-        _ => None,
-    };
-    let in_row = brief.len() + whole.as_ref().map_or(0, String::len);
-    let (log_bytes, patch_bytes) = artifact_bytes.unzip();
-
-    database.pragma_update(None, "synchronous", "FULL")?;
-    let mut update = database.prepare_cached(
-        "UPDATE jobs SET state = ?, ended = ?, record_bytes = ?,
-         log_bytes = coalesce(?, log_bytes), patch_bytes = coalesce(?, patch_bytes),
-         brief = ?, whole = ?, result_bytes = ?, retryable = ?, output_bytes = ? WHERE id = ?",
+    commit_without_sync(connection)?;
+    let mut insert = connection.prepare_cached(
+        "INSERT INTO jobs (id, team, connection, state, idempotency_key, request_hash, brief)
+         VALUES (?, ?, ?, ?, ?, ?, ?)",
     )?;
-    update.execute(params![
-        name(job.state),
-        job.finished_at.map(Timestamp::as_millisecond),
-        in_row as u64 + result_bytes.unwrap_or(0),
-        log_bytes,
-        patch_bytes,
-        brief,
-        whole,
-        result_bytes,
-        retryable,
-        output_bytes,
+    insert.execute(params![
         job.id,
+        job.team,
+        job.connection,
+        state_name(JobState::Queued),
+        key.map(|key| &key.name),
+        key.map(|key| &key.request_hash),
+        brief_json(job),
     ])?;
     Ok(())
 }
 
-fn ready_to_send(
-    database: &Connection,
-    stored: Stored,
-    artifacts: &Artifacts,
-) -> Result<Record, RowError> {
-    let retryable = stored.is_retryable();
-    let large_result = stored.large_result(artifacts)?;
-    let Stored { mut job, output_bytes, .. } = stored;
-    let result = job.result.take();
-    let error = job.error.take().map(|error| Outcome::of_error(&error, artifacts.spool()));
-    let outcome = large_result.map(Outcome::Result).or(error);
-    let mut record = Record { job, outcome, retryable, output_bytes };
-    let Some(result) = result else { return Ok(record) };
-
-    let bytes = result.as_str().as_bytes();
-    if bytes.len() as u64 <= INLINE_BYTES {
-        record.outcome = Some(Outcome::Result(artifacts.spool().hold(bytes)));
-        return Ok(record);
-    }
-    // Format 1 kept every result in its row. This one moves out, so that it is loaded only once.
-    let Ok(moved) = artifacts.write_result(&record.job.id, bytes) else {
-        record.outcome = Some(Outcome::Result(artifacts.spool().hold(bytes)));
-        return Ok(record);
-    };
-    record.outcome = Some(Outcome::Result(moved));
-    drop(result);
-    // Reading must work on a full disk. If this fails, the row is whole, and moves another time.
-    if artifacts.sync_result(&record.job.id).is_ok() {
-        let _ = write_outcome(database, &record, None);
-    }
-    Ok(record)
+/// Tests whether the database takes a write, and leaves no row behind.
+fn insert_and_delete_trial_row(connection: &Connection) -> Result<(), RowError> {
+    let transaction = connection.unchecked_transaction()?;
+    transaction.execute_batch(
+        "INSERT INTO jobs (id, team, connection, state, brief) VALUES ('~', '', '', 'queued', '');
+         DELETE FROM jobs WHERE id = '~';",
+    )?;
+    Ok(transaction.commit()?)
 }

@@ -55,7 +55,7 @@ impl Records {
     pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
         match self {
             Self::Runner(client) => client.jobs(query).await,
-            Self::Directory(state) => Ok(state.jobs(query)?),
+            Self::Directory(state) => Ok(state.jobs(query).map_err(ApiError::from)?),
         }
     }
 
@@ -63,21 +63,21 @@ impl Records {
     pub async fn connections(&self) -> Result<Vec<String>, ClientError> {
         match self {
             Self::Runner(client) => Ok(client.policy().await?.connections.into_keys().collect()),
-            Self::Directory(state) => Ok(state.connections()?),
+            Self::Directory(state) => Ok(state.connections().map_err(ApiError::from)?),
         }
     }
 
     pub async fn job(&self, id: &str) -> Result<Job, ClientError> {
         match self {
             Self::Runner(client) => client.job(id).await,
-            Self::Directory(state) => Ok(state.job(id)?),
+            Self::Directory(state) => Ok(state.job(id).map_err(ApiError::from)?),
         }
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
         match self {
             Self::Runner(client) => client.cancel(id).await,
-            Self::Directory(state) => match state.job(id)? {
+            Self::Directory(state) => match state.job(id).map_err(ApiError::from)? {
                 job if has_ended(&job) => Ok(job),
                 _ => Err(only_the_runner(&format!("cancel job {}", quote(id)))),
             },
@@ -93,7 +93,7 @@ impl Records {
     ) -> Result<(), ClientError> {
         let mut stored = match self {
             Self::Runner(client) => return client.artifact(id, stream, to).await,
-            Self::Directory(state) => state.artifact(id, stream)?,
+            Self::Directory(state) => state.artifact(id, stream).await.map_err(ApiError::from)?,
         };
         let unreadable = |cause| {
             let message = format!("cannot read the artifact {id}: {cause}; check its disk");
@@ -110,7 +110,7 @@ impl Records {
     pub async fn caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
         match self {
             Self::Runner(client) => client.caches(query).await,
-            Self::Directory(state) => Ok(state.caches(query)?),
+            Self::Directory(state) => Ok(state.caches(query).map_err(ApiError::from)?),
         }
     }
 
@@ -118,7 +118,9 @@ impl Records {
         match self {
             Self::Runner(client) => client.clear_caches(query).await,
             Self::Directory(state) if state.is_in_use() => Err(only_the_runner("clear caches")),
-            Self::Directory(state) => Ok(state.clear_caches(query).await?),
+            Self::Directory(state) => {
+                Ok(state.clear_caches(query).await.map_err(ApiError::from)?)
+            }
         }
     }
 }

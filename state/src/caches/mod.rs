@@ -1,30 +1,17 @@
-//! The copies of dependency caches on disk. `copy` decides which copy a step may read, and `shelf`
-//! holds them. Packing and unpacking them is the runner's work.
+//! The stored copies of dependency caches.
+//!
+//! A cache has one *copy* for each branch, and a copy is one file. `key` names a copy and decides
+//! which steps may read it, `header` is the file's first line, and `index` tracks the files and
+//! keeps them within the `limits`. The runner packs and unpacks them, in `runner/src/caches`.
 
-mod copy;
-mod shelf;
+mod filter;
+mod header;
+mod index;
+mod key;
+mod limits;
 
-use std::time::Duration;
-
-use sandstep_policy::Policy;
-
-pub use copy::{Filter, Header, Key, Role};
-pub use shelf::{Lease, Shelf, Stored};
-
-/// The policy's limits on caches.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    /// The size of one copy, unpacked.
-    pub each: u64,
-    all: u64,
-    age: Duration,
-}
-
-impl From<&Policy> for Bounds {
-    fn from(policy: &Policy) -> Self {
-        let limits = policy.limits();
-        let all = limits.all_caches_bytes;
-        let each = limits.cache_bytes.min(all).min(limits.workspace_bytes);
-        Self { each, all, age: policy.retention().age }
-    }
-}
+pub use filter::CacheFilter;
+pub use header::Header;
+pub use index::{CacheIndex, OpenCopy};
+pub use key::CacheKey;
+pub use limits::CacheLimits;

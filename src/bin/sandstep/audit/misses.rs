@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sandstep_audit::{Entry, Event, Extent, Filter};
+use sandstep_audit::{ChainSummary, Entry, Event, Filter};
 
 use crate::table::{MOST_NAMES, names, wire_name};
 
@@ -87,7 +87,7 @@ impl Misses {
     }
 
     /// What to tell the user once all has been read, a sentence each.
-    pub fn reasons(&self, extent: &Extent) -> Vec<String> {
+    pub fn reasons(&self, extent: &ChainSummary) -> Vec<String> {
         let mut reasons = Vec::new();
         // An empty log is reported as such.
         if !self.found && extent.entries > 0 {
@@ -111,7 +111,7 @@ impl Misses {
         reasons
     }
 
-    fn reason(&self, trial: &Trial, extent: &Extent) -> String {
+    fn reason(&self, trial: &Trial, extent: &ChainSummary) -> String {
         let detail = match (trial.flag, &extent.first, &extent.head) {
             ("--since" | "--until", Some(first), Some(last)) => {
                 format!("; the log runs from {:.0} to {:.0}", first.time, last.time)

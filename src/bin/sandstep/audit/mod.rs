@@ -8,7 +8,7 @@ mod verify;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use sandstep_audit::{Extent, Filter, ImageQuery, Kind, Line, Reader};
+use sandstep_audit::{ChainSummary, Filter, ImageQuery, Kind, Line, Reader};
 use sandstep_policy::EgressEntry;
 
 use crate::failure::{Failure, status};
@@ -104,7 +104,7 @@ fn list(mut reader: Reader, filter: &Filter, json: bool) -> Result<ExitCode, Fai
     if !json {
         terminal::print(&rows::head())?;
     }
-    let mut extent = Extent::default();
+    let mut extent = ChainSummary::default();
     let mut misses = Misses::new(filter);
     let faults = source::read(&mut reader, &mut extent, |line| {
         let is_wanted = filter.matches(&line.entry);

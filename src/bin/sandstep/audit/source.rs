@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use sandstep_audit::{Extent, Gathered, Line, ReadError, Reader};
+use sandstep_audit::{ChainSummary, FoundFiles, Line, ReadError, Reader};
 
 use crate::failure::Failure;
 use crate::table::names;
@@ -38,9 +38,9 @@ impl Source {
     pub fn open(&self) -> Result<Reader, Failure> {
         let live = self.state_dir.as_deref().map(sandstep_audit::directory);
         let places: Vec<PathBuf> = self.log.iter().cloned().chain(live).collect();
-        let Gathered { files, passed_over } = sandstep_audit::gather(&places)?;
-        if !passed_over.is_empty() {
-            let paths: Vec<_> = passed_over.iter().map(|path| path.display().to_string()).collect();
+        let FoundFiles { files, skipped } = sandstep_audit::find_files(&places)?;
+        if !skipped.is_empty() {
+            let paths: Vec<_> = skipped.iter().map(|path| path.display().to_string()).collect();
             terminal::note(format_args!(
                 "in a directory, only .jsonl and .jsonl.gz files are read; passed over: {}",
                 names(&paths)
@@ -53,7 +53,7 @@ impl Source {
 /// Hands over each entry that matches its own hash, reports the chain's faults, and counts them.
 pub fn read(
     reader: &mut Reader,
-    extent: &mut Extent,
+    extent: &mut ChainSummary,
     mut take: impl FnMut(&Line) -> Result<(), Failure>,
 ) -> Result<u64, Failure> {
     let mut faults = 0;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use sandstep_audit::{Extent, Gap, Mark, Reader};
+use sandstep_audit::{ChainPosition, ChainSummary, Gap, Reader};
 use serde::Serialize;
 
 use super::source;
@@ -33,7 +33,7 @@ struct Report {
     intact: bool,
     faults: u64,
     #[serde(flatten)]
-    extent: Extent,
+    extent: ChainSummary,
 }
 
 impl Args {
@@ -42,7 +42,7 @@ impl Args {
     }
 
     pub fn run(self, mut reader: Reader, json: bool) -> Result<ExitCode, Failure> {
-        let mut extent = Extent::expecting(self.expect);
+        let mut extent = ChainSummary::expecting(self.expect);
         let mut faults = source::read(&mut reader, &mut extent, |_| Ok(()))?;
         // After a fault, a gap may be nothing but the line that could not be read.
         let readable = faults == 0;
@@ -67,8 +67,8 @@ impl Args {
 
 impl Report {
     fn table(&self) -> String {
-        let Extent { entries, first, head, .. } = &self.extent;
-        let place = |mark: &Mark| format!("entry {}, {:.0}", mark.seq, mark.time);
+        let ChainSummary { entries, first, head, .. } = &self.extent;
+        let place = |mark: &ChainPosition| format!("entry {}, {:.0}", mark.seq, mark.time);
         let rows = [
             ("chain", Some(if self.intact { "intact" } else { "NOT INTACT" }.to_owned())),
             ("entries", Some(entries.to_string())),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_audit::{Extent, Filter};
+use sandstep_audit::{ChainSummary, Filter};
 use sandstep_policy::Policy;
 use sandstep_policy::review::Usage;
 
@@ -35,10 +35,10 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let present = args.policy.as_deref().map(Policy::load).transpose()?;
     let Period { since, until } = args.period;
     let filter = Filter { team: args.team, since, until, ..Filter::default() };
-    let (mut usage, mut extent) = (Usage::default(), Extent::default());
+    let (mut usage, mut extent) = (Usage::default(), ChainSummary::default());
     let faults = source::read(&mut args.source.open()?, &mut extent, |line| {
         if filter.matches(&line.entry) {
-            line.entry.event.add_to(&mut usage, args.include_refused);
+            line.entry.event.add_to_usage(&mut usage, args.include_refused);
         }
         Ok(())
     })?;

@@ -1,0 +1,120 @@
+//! What an entry of the log says happened.
+//!
+//! The runner fills these in. Their JSON is a stored format, which `docs/audit.md` describes. The
+//! command, the branch and the host names come from a caller or a step, so whatever prints them must
+//! treat them as hostile text. No field holds a step's output or the value of a secret.
+
+use sandstep_protocol::{Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState};
+use serde::{Deserialize, Serialize};
+
+/// The kinds of event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    /// A policy came into force, at start-up or on a reload.
+    Policy,
+    /// A reload failed, and the policy stayed.
+    PolicyRefused,
+    /// A request was turned down before it became a job.
+    Refused,
+    /// A command is about to start.
+    Started,
+    /// A job ended, whether its command had started or not.
+    Ended,
+    /// The runner removed an unfinished line or NUL bytes, which a crash had left at the log's end.
+    Recovered,
+    /// A caller cleared caches.
+    CacheCleared,
+    /// A kind that only a later release knows.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// What happened. A field that does not apply is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Event {
+    /// The kind of event.
+    pub event: Kind,
+    /// The SHA-256 of the policy file that applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// Who asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
+    /// The job's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<String>,
+    /// The kind of step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<JobKind>,
+    /// The team whose rules applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
+    /// The connection that the request named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<String>,
+    /// The image as the request named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The image that ran instead, because the policy pins the requested name to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_image: Option<String>,
+    /// Docker's id of the image that ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    /// That image's `repository@digest` names. One that was never pulled or pushed may have none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_digests: Vec<String>,
+    /// The command, with the step's secrets masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The branch that was checked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The commit that was checked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_sha: Option<String>,
+    /// The cache that the step named, or the name by which caches were cleared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<String>,
+    /// The names of the secrets that the step was given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    /// How the job ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<JobState>,
+    /// The step's exit code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The code of the error or refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<ErrorCode>,
+    /// Why the runner refused a request, an image, a push or a policy. Never the step's output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The commit that was pushed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// The hosts that were reached and refused, if there were any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Egress>,
+}
+
+impl Event {
+    /// Whether a job ended because its image is not allowed. A command can exit with the same
+    /// code, but only the runner can put a reason in the log.
+    pub(crate) fn is_image_refusal(&self) -> bool {
+        self.exit_code == Some(IMAGE_REFUSED) && self.reason.is_some()
+    }
+
+    /// Whether a request, a policy, an image or a push was refused.
+    pub(crate) fn is_refusal(&self) -> bool {
+        // If a command succeeded, the only reason to give is why its changes were not pushed.
+        let is_push_refusal = self.exit_code == Some(0) && self.reason.is_some();
+        matches!(self.event, Kind::Refused | Kind::PolicyRefused)
+            || self.is_image_refusal()
+            || is_push_refusal
+    }
+}

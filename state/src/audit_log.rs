@@ -1,0 +1,77 @@
+//! The audit log's writer, shared between async tasks.
+//!
+//! Jobs, the API and policy reloads all add their entries through one [`AuditLog`]. The format and
+//! the hash chain are in `sandstep_audit`. A caller can cause any number of refusals, so those are
+//! not allowed to crowd out the entries of running jobs.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sandstep_audit::{ChainHead, Event, Kind, Writer};
+use sandstep_protocol::Job;
+use tokio::sync::Mutex;
+
+use crate::blocking::run_blocking_io;
+use crate::error::StoreError;
+
+/// The audit log, to which any number of tasks can add entries.
+pub struct AuditLog {
+    writer: Arc<Mutex<Writer>>,
+    /// A refusal takes this lock before `writer`, so at most one is ever ahead of a job's entry.
+    refusal_queue: Mutex<()>,
+}
+
+impl AuditLog {
+    /// Opens the log in `directory`, or starts one there. It blocks.
+    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+        let writer = Writer::open(directory)?;
+        Ok(Self { writer: Arc::new(Mutex::new(writer)), refusal_queue: Mutex::default() })
+    }
+
+    /// Adds an entry, and returns once it is on disk.
+    pub async fn record(&self, event: Event) -> Result<(), StoreError> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        run_blocking_io(move || writer.append(event)).await.map_err(StoreError::AuditWrite)
+    }
+
+    /// Adds the entry of a refused request, at a lower priority than other entries.
+    pub async fn record_refusal(&self, event: Event) -> Result<(), StoreError> {
+        let _first_in_queue = self.refusal_queue.lock().await;
+        self.record(event).await
+    }
+
+    /// Fails if the log's file is gone or has been changed, so that no entry could be added.
+    pub async fn check(&self) -> Result<(), StoreError> {
+        let writer = self.writer.clone().lock_owned().await;
+        run_blocking_io(move || writer.check()).await.map_err(StoreError::AuditWrite)
+    }
+
+    /// The number and hash of the last entry.
+    pub async fn head(&self) -> ChainHead {
+        self.writer.lock().await.head().clone()
+    }
+}
+
+/// Makes an event about `job`. Every such event repeats who asked for what, so that one line of the
+/// log can be understood without the others.
+pub fn job_event(kind: Kind, job: Job) -> Event {
+    Event {
+        event: kind,
+        policy: Some(job.policy_hash),
+        caller: Some(job.caller),
+        job_id: Some(job.id),
+        kind: Some(job.kind),
+        team: Some(job.team),
+        connection: Some(job.connection),
+        image: Some(job.image),
+        pinned_image: job.pinned_image,
+        image_id: job.image_id,
+        image_digests: job.image_digests,
+        command: job.command,
+        branch: job.branch,
+        base_sha: job.base_sha,
+        cache: job.cache,
+        secrets: job.secrets,
+        ..Event::default()
+    }
+}

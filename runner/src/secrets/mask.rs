@@ -1,154 +1,254 @@
-//! Replacing secrets with `***`, in whole texts and in streams.
+//! Replaces a step's secrets with `***` in its logs, its summary and its result.
 //!
-//! They are found by the [`SecretMatcher`] that also searches commits and patches.
+//! The text comes from the step, so it is hostile and may be of any length. [`SecretMatcher`] finds
+//! the secrets, as it does in commits and patches. It compares *folded* text, in which ASCII case,
+//! line breaks and the indentation after a line break make no difference.
+//!
+//! `runner/fuzz` compiles this file by itself, so it must import nothing from the runner.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
 
 use sandstep_policy::{SecretMatcher, TextFolder};
 use sandstep_protocol::Json;
+use serde::de::IgnoredAny;
 
 const STARS: &str = "***";
-/// Masking takes a dozen bytes for each byte in hand.
+/// A long text is masked in pieces of this size, because masking needs about a dozen bytes of
+/// memory for each byte that it works on.
 const PIECE_BYTES: usize = 64 << 10;
-/// Line breaks and indentation that may be held back inside what might be a secret, on top of one
-/// for each of its bytes.
-const HELD_BREAKS: usize = 4096;
+/// Bounds the line breaks and indentation that are held back inside what may be the start of a
+/// secret. One more is allowed for each byte of the secret that has matched so far.
+const MAX_HELD_WHITE_SPACE: usize = 4096;
 
+/// Masks the secrets of one step. Clones share their matcher, and the default mask changes nothing.
 #[derive(Clone, Default)]
 pub struct Mask(SecretMatcher);
 
-/// One stream on its way through a [`Mask`].
+/// Masks one stream, such as a step's stdout, in which a secret may be split between two reads.
 pub struct Masking<'a> {
     matcher: &'a SecretMatcher,
     folder: TextFolder,
-    /// Bytes that may turn out to start a secret.
-    held: Vec<Held>,
-    /// The last byte that was let go was part of a secret.
-    hiding: bool,
+    /// The end of the stream so far, if it may turn out to be the start of a secret.
+    held: Vec<HeldByte>,
+    /// Whether the last byte released was part of a secret. A run of such bytes gets one `***`.
+    is_inside_secret: bool,
 }
 
-struct Held {
-    byte: u8,
-    /// The byte as it is compared; `None` if it is ignored.
+struct HeldByte {
+    original: u8,
+    /// The byte as the matcher compares it, or `None` if the matcher ignores it.
     folded: Option<u8>,
-    /// It is already known to be part of a secret.
-    hidden: bool,
+    /// Whether it is already known to be part of a secret.
+    is_secret: bool,
 }
 
 impl Mask {
+    /// A mask for all of these spellings, which `spellings.rs` lists for each secret.
     pub fn new(spellings: &[Vec<u8>]) -> io::Result<Self> {
         SecretMatcher::new(spellings).map(Self)
     }
 
+    /// The matcher, for code that searches files for the same secrets.
     pub fn matcher(&self) -> &SecretMatcher {
         &self.0
     }
 
+    /// Whether the step has no secrets.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Whether there is anything to mask in what `source` gives.
+    /// Whether `source` holds a secret.
     pub fn finds(&self, source: impl Read) -> io::Result<bool> {
-        Ok(self.0.ranges(source).next().transpose()?.is_some())
-    }
-
-    pub fn stream(&self) -> Masking<'_> {
-        Masking { matcher: &self.0, folder: TextFolder::default(), held: Vec::new(), hiding: false }
-    }
-
-    pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
-        if self.is_empty() || bytes.len() <= PIECE_BYTES {
-            return self.stream().pass(bytes, true);
+        match self.0.ranges(source).next() {
+            Some(Ok(_)) => Ok(true),
+            Some(Err(error)) => Err(error),
+            None => Ok(false),
         }
+    }
+
+    /// Starts to mask a stream.
+    pub fn stream(&self) -> Masking<'_> {
+        Masking {
+            matcher: &self.0,
+            folder: TextFolder::default(),
+            held: Vec::new(),
+            is_inside_secret: false,
+        }
+    }
+
+    /// Masks a complete text, which need not be UTF-8.
+    pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         let mut stream = self.stream();
+        if self.is_empty() || bytes.len() <= PIECE_BYTES {
+            return stream.finish(bytes);
+        }
         let mut masked = Vec::new();
-        bytes.chunks(PIECE_BYTES).for_each(|piece| masked.extend(&*stream.pass(piece, false)));
-        masked.extend(&*stream.pass(b"", true));
+        for piece in bytes.chunks(PIECE_BYTES) {
+            masked.extend_from_slice(&stream.push(piece));
+        }
+        masked.extend_from_slice(&stream.finish(b""));
         masked.into()
     }
 
+    /// Masks a complete text.
     pub fn text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
     }
 
-    /// Masks each string as its reader will see it, so no escape hides a secret and the value
-    /// stays JSON. A secret that spans several tokens takes the whole value with it.
+    /// Masks a JSON value, so that it stays valid JSON.
+    ///
+    /// Each string is decoded before it is searched, so an escape such as `\u003c` hides no secret.
+    /// If a secret spans several tokens, the whole value is replaced with `"***"`.
     pub fn json(&self, value: Json) -> Json {
         if self.is_empty() {
             return value;
         }
-        // A value may be megabytes long, so each copy goes as soon as it can.
-        let masked = self.tokens(value.as_str());
+        let masked = self.mask_each_token(value.as_str());
+        // A value may be megabytes long, so it is freed before the next copy is made.
         drop(value);
-        let is_clean = self.finds(masked.as_bytes()).is_ok_and(|found| !found);
-        let clean = is_clean.then(|| Json::parse(masked.as_bytes()).ok()).flatten();
-        clean.or_else(|| Json::of(&STARS).ok()).unwrap_or_else(Json::null)
+        let is_clean = matches!(self.finds(masked.as_bytes()), Ok(false));
+        if is_clean && let Ok(clean) = Json::parse(masked.as_bytes()) {
+            return clean;
+        }
+        Json::of(&STARS).unwrap_or_else(|_| Json::null())
     }
 
-    /// Masks each token of compact JSON by itself.
-    fn tokens(&self, json: &str) -> String {
+    /// A token that holds a secret becomes a string, even if it was a number. The others keep their
+    /// exact text. `json` must be valid, with no white space between its tokens.
+    fn mask_each_token(&self, json: &str) -> String {
+        let mut output = String::new();
         let mut rest = json;
-        let mut masked = String::new();
         while !rest.is_empty() {
-            let (token, plain) = first_token(rest);
-            let bytes = self.bytes(plain.as_bytes());
-            if bytes == plain.as_bytes() {
-                masked.push_str(token);
-            } else {
-                let changed = serde_json::to_string(&String::from_utf8_lossy(&bytes));
-                masked.push_str(&changed.unwrap_or_default());
-            }
+            let token = first_token(rest);
             rest = &rest[token.len()..];
+            let decoded = decode_token(token);
+            let masked = self.bytes(&decoded);
+            if masked == decoded {
+                output.push_str(token);
+            } else {
+                let string = serde_json::to_string(&String::from_utf8_lossy(&masked));
+                output.push_str(&string.unwrap_or_default());
+            }
         }
-        masked
+        output
     }
 }
 
-/// The token that compact JSON starts with, and the text that it stands for.
-fn first_token(json: &str) -> (&str, Cow<'_, str>) {
-    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
-    let length = match json.starts_with('"') {
-        true => strings.next().map_or(json.len(), |_| strings.byte_offset()),
-        false => json.find([',', ':', '[', ']', '{', '}']).unwrap_or(json.len()),
-    };
-    let token = &json[..length.max(1)];
-    if let Ok(without_escapes) = serde_json::from_str::<&str>(token) {
-        return (token, without_escapes.into());
+/// The string, number, keyword or punctuation mark that `json` starts with.
+fn first_token(json: &str) -> &str {
+    if json.starts_with('"') {
+        let mut values = serde_json::Deserializer::from_str(json).into_iter::<IgnoredAny>();
+        values.next();
+        return &json[..values.byte_offset().max(1)];
     }
-    (token, serde_json::from_str::<String>(token).map_or(token.into(), Cow::Owned))
+    match json.find([',', ':', '[', ']', '{', '}']) {
+        Some(0) => &json[..1],
+        Some(punctuation) => &json[..punctuation],
+        None => json,
+    }
+}
+
+/// The content of a string, with its escapes decoded. Any other token is returned as it is.
+fn decode_token(token: &str) -> Cow<'_, [u8]> {
+    if let Ok(without_escapes) = serde_json::from_str::<&str>(token) {
+        return without_escapes.as_bytes().into();
+    }
+    match serde_json::from_str::<String>(token) {
+        Ok(decoded) => decoded.into_bytes().into(),
+        Err(_) => token.as_bytes().into(),
+    }
 }
 
 impl Masking<'_> {
-    /// What can be let out once `bytes` have come too. Nothing is held back after the `last`.
-    pub fn pass<'b>(&mut self, bytes: &'b [u8], last: bool) -> Cow<'b, [u8]> {
+    /// Takes the next bytes of the stream, and returns the masked output that is now safe to show.
+    /// Bytes that may be the start of a secret are held back until later ones decide it.
+    pub fn push<'b>(&mut self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         if self.matcher.is_empty() {
             return bytes.into();
         }
-        let held = &mut self.held;
-        let hold = |&byte: &u8| Held { byte, folded: self.folder.fold(byte), hidden: false };
-        held.extend(bytes.iter().map(hold));
-        let places: Vec<usize> = (0..held.len()).filter(|&at| held[at].folded.is_some()).collect();
-        let flat: Vec<u8> = held.iter().filter_map(|held| held.folded).collect();
-        for found in self.matcher.matches(&flat) {
-            let span = places[found.start]..=places[found.end - 1];
-            held[span].iter_mut().for_each(|held| held.hidden = true);
-        }
+        let folded = self.hold_and_mark_secrets(bytes);
+        let count = self.count_safe_to_release(&folded);
+        self.release(count).into()
+    }
 
-        let open = if last { 0 } else { self.matcher.partial_match_len(&flat) };
-        let cut = places.get(flat.len() - open).copied();
-        let cut =
-            cut.filter(|cut| held.len() - cut <= 2 * open + HELD_BREAKS).unwrap_or(held.len());
-        let mut passed = Vec::with_capacity(cut);
-        for Held { byte, hidden, .. } in held.drain(..cut) {
-            match (hidden, std::mem::replace(&mut self.hiding, hidden)) {
-                (false, _) => passed.push(byte),
-                (true, false) => passed.extend(STARS.as_bytes()),
-                (true, true) => {}
+    /// Takes the last bytes of the stream, and returns all of the output that remains.
+    pub fn finish<'b>(&mut self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+        if self.matcher.is_empty() {
+            return bytes.into();
+        }
+        self.hold_and_mark_secrets(bytes);
+        self.release(self.held.len()).into()
+    }
+
+    /// Adds `bytes` to the held ones, and marks every complete secret among them.
+    fn hold_and_mark_secrets(&mut self, bytes: &[u8]) -> FoldedText {
+        self.held.reserve(bytes.len());
+        for &original in bytes {
+            let folded = self.folder.fold(original);
+            self.held.push(HeldByte { original, folded, is_secret: false });
+        }
+        let folded = FoldedText::new(&self.held);
+        for found in self.matcher.matches(&folded.bytes) {
+            let first = folded.held_indexes[found.start];
+            let last = folded.held_indexes[found.end - 1];
+            for byte in &mut self.held[first..=last] {
+                byte.is_secret = true;
             }
         }
-        passed.into()
+        folded
+    }
+
+    /// How many of the held bytes come before a secret that has begun and is not yet complete.
+    fn count_safe_to_release(&self, folded: &FoldedText) -> usize {
+        let matched_bytes = self.matcher.partial_match_len(&folded.bytes);
+        if matched_bytes == 0 {
+            return self.held.len();
+        }
+        let secret_start = folded.held_indexes[folded.bytes.len() - matched_bytes];
+        let white_space = self.held.len() - secret_start - matched_bytes;
+        // Without this bound, a step could print the start of a secret and then endless line
+        // breaks, all of which would be held in memory.
+        if white_space > MAX_HELD_WHITE_SPACE + matched_bytes {
+            return self.held.len();
+        }
+        secret_start
+    }
+
+    /// Removes the first `count` held bytes, and returns them with `***` in place of each secret.
+    fn release(&mut self, count: usize) -> Vec<u8> {
+        let mut output = Vec::with_capacity(count);
+        for byte in self.held.drain(..count) {
+            if !byte.is_secret {
+                output.push(byte.original);
+            } else if !self.is_inside_secret {
+                output.extend(STARS.as_bytes());
+            }
+            self.is_inside_secret = byte.is_secret;
+        }
+        output
+    }
+}
+
+/// The held bytes as the matcher sees them.
+struct FoldedText {
+    bytes: Vec<u8>,
+    /// For each of `bytes`, its index in [`Masking::held`].
+    held_indexes: Vec<usize>,
+}
+
+impl FoldedText {
+    fn new(held: &[HeldByte]) -> Self {
+        let mut bytes = Vec::with_capacity(held.len());
+        let mut held_indexes = Vec::with_capacity(held.len());
+        for (index, byte) in held.iter().enumerate() {
+            if let Some(folded) = byte.folded {
+                bytes.push(folded);
+                held_indexes.push(index);
+            }
+        }
+        Self { bytes, held_indexes }
     }
 }
 
@@ -158,11 +258,11 @@ mod tests {
     use base64::engine::general_purpose::STANDARD;
 
     use super::*;
-    use crate::secrets::spellings;
+    use crate::secrets::spellings::spellings_of;
 
     fn mask(values: &[&str]) -> Mask {
-        Mask::new(&values.iter().flat_map(|value| spellings::of(value)).collect::<Vec<_>>())
-            .unwrap()
+        let spellings: Vec<_> = values.iter().flat_map(|value| spellings_of(value)).collect();
+        Mask::new(&spellings).unwrap()
     }
 
     fn json(values: &[&str], text: &str) -> String {
@@ -171,16 +271,18 @@ mod tests {
 
     #[test]
     fn a_stream_is_masked_the_same_wherever_it_is_cut() {
-        let (mask, mut rng) = (mask(&["abab", "abcd", "cdcb"]), fastrand::Rng::with_seed(9));
+        let mask = mask(&["abab", "abcd", "cdcb"]);
+        let mut rng = fastrand::Rng::with_seed(9);
         for _ in 0..3000 {
             let text: String = (0..rng.usize(..40))
                 .filter_map(|_| rng.choice(['a', 'b', 'c', 'd', '\n']))
                 .collect();
-            let (mut stream, mut passed) = (mask.stream(), Vec::new());
+            let mut stream = mask.stream();
+            let mut passed = Vec::new();
             for piece in text.as_bytes().chunks(rng.usize(1..7)) {
-                passed.extend(&*stream.pass(piece, false));
+                passed.extend(&*stream.push(piece));
             }
-            passed.extend(&*stream.pass(b"", true));
+            passed.extend(&*stream.finish(b""));
             let passed = String::from_utf8(passed).unwrap();
             assert_eq!(passed, mask.text(&text));
             assert!(["abab", "abcd", "cdcb"].iter().all(|secret| !passed.contains(secret)));
@@ -193,7 +295,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..200 {
             let secret: String = (0..rng.usize(8..120)).map(|_| rng.char('!'..='~')).collect();
-            let (before, after) = (" ".repeat(rng.usize(..7)), " ".repeat(rng.usize(..7)));
+            let before = " ".repeat(rng.usize(..7));
+            let after = " ".repeat(rng.usize(..7));
             let encoded = STANDARD.encode(format!("{before}{secret}{after}")).into_bytes();
             let wrapped = encoded.chunks(rng.usize(4..80)).collect::<Vec<_>>().join(&b'\n');
             let masked = mask(&[&secret]).bytes(&wrapped).into_owned();
@@ -216,9 +319,9 @@ mod tests {
     fn output_is_held_back_only_while_it_could_be_a_secret() {
         let mask = mask(&["hunter2"]);
         let mut stream = mask.stream();
-        assert_eq!(*stream.pass(b"ready!\n", false), *b"ready!\n");
-        assert_eq!(*stream.pass(b"- hunt", false), *b"- ");
-        assert_eq!(stream.pass(&[b'\n'; 10_000], false).len(), 10_004);
+        assert_eq!(*stream.push(b"ready!\n"), *b"ready!\n");
+        assert_eq!(*stream.push(b"- hunt"), *b"- ");
+        assert_eq!(stream.push(&[b'\n'; 10_000]).len(), 10_004);
     }
 
     #[test]

@@ -70,7 +70,7 @@ impl Secrets {
             if trimmed.len() < MIN_SECRET_BYTES {
                 return Err(SecretsError::TooShort { name });
             }
-            all_spellings.extend(spellings::of(trimmed));
+            all_spellings.extend(spellings::spellings_of(trimmed));
             secrets.push(NamedSecret { name, value });
         }
         let mask = Mask::new(&all_spellings).map_err(SecretsError::Unmaskable)?;

@@ -1,22 +1,42 @@
-//! The `ndjson` transport: one event a line, and the result among them.
+//! Reads the stdout of a step that uses the `ndjson` transport: one JSON event a line, with the
+//! step's result among them.
+//!
+//! The output is hostile. While the step runs, [`LimitCheck`] only counts it. After the step has
+//! ended, [`parse_events`] and [`find_result`] parse it, within the team's [`Limits`].
+//!
+//! `runner/fuzz` compiles this file by itself, so it must import nothing from the runner.
 
 use sandstep_policy::{Limits, format_size};
-use sandstep_protocol::{ApiError, ErrorCode, Json, JsonError};
+use sandstep_protocol::{Json, JsonError};
 use serde::{Deserialize, Serialize};
 
-use super::result::too_large;
-
-/// White space does not count against `ndjson_bytes`, until the output is this many times as long.
+/// White space does not count against `ndjson_bytes`, until the whole output is this many times
+/// that limit.
 const PADDING_FACTOR: u64 = 2;
 
-/// Stops a step whose output is over the limits already, without parsing or keeping any of it.
+/// Why a step's output is refused. A `limit` is the value of the setting that the message names.
+#[derive(Debug, thiserror::Error)]
+pub enum NdjsonError {
+    #[error("the events are over the limit of {} (limits.ndjson_bytes)", format_size(*limit))]
+    EventsTooLarge { limit: u64 },
+    #[error("the events are over the limit of {limit} lines (limits.ndjson_lines)")]
+    TooManyLines { limit: u64 },
+    #[error("the result is over the limit of {} (limits.result_bytes)", format_size(*limit))]
+    ResultTooLarge { limit: u64 },
+    /// Events are numbered from 1.
+    #[error("event {number} cannot be used: {cause}")]
+    InvalidEvent { number: usize, cause: JsonError },
+}
+
+/// Counts output as it arrives, so that a step that is already over a limit can be stopped early.
+/// It neither parses nor keeps any of the output.
 #[derive(Default)]
-pub struct Tally {
+pub struct LimitCheck {
     bytes: u64,
-    /// The events can take no less than this.
-    bytes_but_white_space: u64,
+    /// Parsing drops the white space between tokens, so only these bytes are sure to count.
+    bytes_without_white_space: u64,
     lines_with_text: u64,
-    line_has_text: bool,
+    current_line_has_text: bool,
 }
 
 /// The fields of an event that mean something to the runner.
@@ -27,105 +47,119 @@ struct Envelope {
     result: Option<Json>,
 }
 
-/// The event for a line that is not JSON.
+/// The event that stands for a line that is not JSON.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "log")]
 struct LogEvent<'a> {
     log: &'a str,
 }
 
-impl Tally {
-    pub fn add(&mut self, bytes: &[u8], limits: &Limits) -> Result<(), ApiError> {
+impl LimitCheck {
+    /// Counts the next piece of output, and fails if the output so far is over a limit.
+    pub fn add(&mut self, bytes: &[u8], limits: &Limits) -> Result<(), NdjsonError> {
         self.bytes += bytes.len() as u64;
         for byte in bytes {
             match byte {
-                b'\n' => self.line_has_text = false,
+                b'\n' => self.current_line_has_text = false,
                 b' ' | b'\t' | b'\r' | b'\x0c' => {}
                 _ => {
-                    self.bytes_but_white_space += 1;
-                    self.lines_with_text += u64::from(!self.line_has_text);
-                    self.line_has_text = true;
+                    self.bytes_without_white_space += 1;
+                    if !self.current_line_has_text {
+                        self.current_line_has_text = true;
+                        self.lines_with_text += 1;
+                    }
                 }
             }
         }
-        check_size(self.bytes_but_white_space.max(self.bytes / PADDING_FACTOR), limits)?;
+        check_size(self.bytes_without_white_space, limits)?;
+        check_size(self.bytes / PADDING_FACTOR, limits)?;
         if self.lines_with_text > limits.ndjson_lines {
-            let limit = format!("{} lines", limits.ndjson_lines);
-            return Err(too_large("the events are", limit, "ndjson_lines"));
+            return Err(NdjsonError::TooManyLines { limit: limits.ndjson_lines });
         }
         Ok(())
     }
 }
 
-/// Every event of the output.
-pub fn events(output: &[u8], limits: &Limits) -> Result<Vec<Json>, ApiError> {
+/// Makes an event of each line that is not blank. A line that is not JSON becomes a `log` event.
+pub fn parse_events(output: &[u8], limits: &Limits) -> Result<Vec<Json>, NdjsonError> {
     let mut events = Vec::new();
-    // The size of the events as the answer will hold them, escapes included.
-    let mut bytes = 0;
-    let lines = output.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end);
-    for line in lines.filter(|line| !line.is_empty()) {
-        check_size(bytes + line.len() as u64, limits)?;
-        let event = match Json::parse(line) {
+    // This is the size of the events as the runner's answer will hold them, escapes included.
+    let mut total_bytes = 0;
+    for line in output.split(|byte| *byte == b'\n') {
+        let line = line.trim_ascii_end();
+        if line.is_empty() {
+            continue;
+        }
+        check_size(total_bytes + line.len() as u64, limits)?;
+        let parsed = match Json::parse(line) {
             Err(JsonError::Syntax(_)) => {
-                // Before it is escaped, which can make it six times the size.
-                check_size(bytes + escaped_length(line), limits)?;
-                Json::of(&LogEvent { log: &String::from_utf8_lossy(line) }).map_err(JsonError::from)
+                // Escaping can make a line six times as long, so the size is checked first.
+                check_size(total_bytes + escaped_length(line), limits)?;
+                log_event(line)
             }
-            parsed => parsed,
+            other => other,
         };
-        let event = event.map_err(|cause| {
-            let message = format!("event {} cannot be used: {cause}", events.len() + 1);
-            ApiError::new(ErrorCode::InvalidResult, message)
-        })?;
-        bytes += event.as_str().len() as u64;
-        check_size(bytes, limits)?;
+        let number = events.len() + 1;
+        let event = parsed.map_err(|cause| NdjsonError::InvalidEvent { number, cause })?;
+        total_bytes += event.as_str().len() as u64;
+        check_size(total_bytes, limits)?;
         events.push(event);
     }
     Ok(events)
 }
 
-/// The result among the events.
-pub fn result(events: &[Json], limits: &Limits) -> Result<Json, ApiError> {
-    let newest_first = || events.iter().rev().map(|event| (event, envelope(event)));
-    let result = match newest_first().find(|(_, envelope)| envelope.kind == "result") {
-        Some((_, envelope)) => envelope.result,
-        None => newest_first().find(|(_, e)| e.kind != "log").map(|(event, _)| event.clone()),
+/// The step's result: the `result` field of the last event of type `result`. If there is no such
+/// event, it is the last event that is not a `log`, or else `null`.
+pub fn find_result(events: &[Json], limits: &Limits) -> Result<Json, NdjsonError> {
+    let mut envelopes = events.iter().map(read_envelope);
+    let result = match envelopes.rfind(|envelope| envelope.kind == "result") {
+        Some(envelope) => envelope.result,
+        None => events.iter().rfind(|event| read_envelope(event).kind != "log").cloned(),
     };
     let result = result.unwrap_or_else(Json::null);
     if result.as_str().len() as u64 > limits.result_bytes {
-        return Err(too_large("the result is", format_size(limits.result_bytes), "result_bytes"));
+        return Err(NdjsonError::ResultTooLarge { limit: limits.result_bytes });
     }
     Ok(result)
 }
 
-fn check_size(bytes: u64, limits: &Limits) -> Result<(), ApiError> {
+fn check_size(bytes: u64, limits: &Limits) -> Result<(), NdjsonError> {
     if bytes > limits.ndjson_bytes {
-        return Err(too_large("the events are", format_size(limits.ndjson_bytes), "ndjson_bytes"));
+        return Err(NdjsonError::EventsTooLarge { limit: limits.ndjson_bytes });
     }
     Ok(())
 }
 
-/// The length of these bytes inside a JSON string.
-fn escaped_length(line: &[u8]) -> u64 {
-    let escaped = |byte: u8| match byte {
-        b'"' | b'\\' | b'\t' | b'\r' | b'\x08' | b'\x0c' => 2,
-        0x00..0x20 => 6,
-        _ => 1,
-    };
-    let mut length = 0;
-    for chunk in line.utf8_chunks() {
-        length += chunk.valid().bytes().map(escaped).sum::<u64>();
-        if !chunk.invalid().is_empty() {
-            length += char::REPLACEMENT_CHARACTER.len_utf8() as u64;
-        }
-    }
-    length
+fn log_event(line: &[u8]) -> Result<Json, JsonError> {
+    let text = String::from_utf8_lossy(line);
+    Ok(Json::of(&LogEvent { log: &text })?)
 }
 
-fn envelope(event: &Json) -> Envelope {
-    // serde would also read a list as a struct.
-    let object = Some(event).filter(|event| event.as_str().starts_with('{'));
-    object.and_then(|object| object.read().ok()).unwrap_or_default()
+/// The length that a line has inside a JSON string.
+fn escaped_length(line: &[u8]) -> u64 {
+    let mut length = 0;
+    for chunk in line.utf8_chunks() {
+        for byte in chunk.valid().bytes() {
+            length += match byte {
+                b'"' | b'\\' | b'\t' | b'\r' | b'\x08' | b'\x0c' => r"\t".len(),
+                0x00..0x20 => r"\u0000".len(),
+                _ => 1,
+            };
+        }
+        if !chunk.invalid().is_empty() {
+            length += char::REPLACEMENT_CHARACTER.len_utf8();
+        }
+    }
+    length as u64
+}
+
+/// An event that is not an object with a string `type` gets an empty envelope.
+fn read_envelope(event: &Json) -> Envelope {
+    // serde would also read a list, such as `["result", 1]`, as a struct.
+    if !event.as_str().starts_with('{') {
+        return Envelope::default();
+    }
+    event.read().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -134,15 +168,15 @@ mod tests {
 
     fn read(pieces: impl Iterator<Item = impl AsRef<[u8]>>) -> String {
         let limits = Limits::default();
-        let mut tally = Tally::default();
+        let mut limit_check = LimitCheck::default();
         let mut output = Vec::new();
         for piece in pieces {
-            tally.add(piece.as_ref(), &limits).unwrap();
+            limit_check.add(piece.as_ref(), &limits).unwrap();
             output.extend(piece.as_ref());
         }
-        let events = events(&output, &limits).unwrap();
-        assert_eq!(tally.lines_with_text, events.len() as u64);
-        serde_json::to_string(&(result(&events, &limits).unwrap(), events)).unwrap()
+        let events = parse_events(&output, &limits).unwrap();
+        assert_eq!(limit_check.lines_with_text, events.len() as u64);
+        serde_json::to_string(&(find_result(&events, &limits).unwrap(), events)).unwrap()
     }
 
     #[test]

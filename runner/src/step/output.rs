@@ -108,7 +108,7 @@ impl<'a> Pump<'a> {
             let _ = self.alarm.set(error);
         }
         // The result is masked once it is parsed, so that it stays JSON.
-        let bytes = &*self.masking.pass(bytes, last);
+        let bytes = &*if last { self.masking.finish(bytes) } else { self.masking.push(bytes) };
         self.excerpt.add(bytes);
         if let Err(error) = self.task.job.feed().write(self.stream, bytes).await {
             let _ = self.alarm.set(StoreError::from(error).into());

@@ -5,7 +5,7 @@ use sandstep_policy::{Limits, format_size};
 use sandstep_protocol::{ApiError, ErrorCode, Json};
 
 use super::Task;
-use super::ndjson::{self, Tally};
+use super::ndjson::{self, LimitCheck, NdjsonError};
 use crate::admit::ResultTransport;
 use crate::store::{Buffer, StoreError, block_in_place_if_large};
 
@@ -13,7 +13,7 @@ use crate::store::{Buffer, StoreError, block_in_place_if_large};
 pub struct Collector {
     limits: Limits,
     /// For ndjson. Without it, the result is one JSON value: all of stdout, or a sidecar's answer.
-    tally: Option<Tally>,
+    tally: Option<LimitCheck>,
     text: Collected,
 }
 
@@ -25,7 +25,7 @@ enum Collected {
 
 impl Collector {
     pub fn new(delivery: &ResultTransport, limits: &Limits) -> Self {
-        let tally = matches!(delivery, ResultTransport::Ndjson).then(Tally::default);
+        let tally = matches!(delivery, ResultTransport::Ndjson).then(LimitCheck::default);
         Self { limits: limits.clone(), tally, text: Collected::InMemory(Vec::new()) }
     }
 
@@ -92,9 +92,9 @@ impl Collector {
             if self.tally.is_none() {
                 return one_value(self.text()).map(|result| (result, None));
             }
-            let events = ndjson::events(self.text(), &self.limits)?;
+            let events = ndjson::parse_events(self.text(), &self.limits)?;
             drop(self.text);
-            Ok((ndjson::result(&events, &self.limits)?, Some(events)))
+            Ok((ndjson::find_result(&events, &self.limits)?, Some(events)))
         })
     }
 
@@ -117,7 +117,19 @@ fn one_value(text: &[u8]) -> Result<Json, ApiError> {
     })
 }
 
-pub fn too_large(subject: &str, limit: String, key: &str) -> ApiError {
+impl From<NdjsonError> for ApiError {
+    fn from(error: NdjsonError) -> Self {
+        let code = match error {
+            NdjsonError::InvalidEvent { .. } => ErrorCode::InvalidResult,
+            NdjsonError::EventsTooLarge { .. }
+            | NdjsonError::TooManyLines { .. }
+            | NdjsonError::ResultTooLarge { .. } => ErrorCode::ResultTooLarge,
+        };
+        Self::new(code, error)
+    }
+}
+
+fn too_large(subject: &str, limit: String, key: &str) -> ApiError {
     let message = format!("{subject} over the limit of {limit} (limits.{key})");
     ApiError::new(ErrorCode::ResultTooLarge, message)
 }

@@ -7,11 +7,12 @@
 //! `runner/fuzz` compiles this file by itself, so it must import nothing from the runner.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::io::{self, Read};
 
 use sandstep_policy::{SecretMatcher, TextFolder};
 use sandstep_protocol::Json;
-use serde::de::IgnoredAny;
+use serde::de::{Deserializer, IgnoredAny, Visitor};
 
 const STARS: &str = "***";
 /// A long text is masked in pieces of this size, because masking needs about a dozen bytes of
@@ -152,12 +153,31 @@ fn first_token(json: &str) -> &str {
 
 /// The content of a string, with its escapes decoded. Any other token is returned as it is.
 fn decode_token(token: &str) -> Cow<'_, [u8]> {
-    if let Ok(without_escapes) = serde_json::from_str::<&str>(token) {
-        return without_escapes.as_bytes().into();
+    if !token.starts_with('"') {
+        return token.as_bytes().into();
     }
-    match serde_json::from_str::<String>(token) {
-        Ok(decoded) => decoded.into_bytes().into(),
-        Err(_) => token.as_bytes().into(),
+    // A string is read as bytes. As a `String`, one that holds half of a surrogate pair would fail to
+    // decode, and its escapes could then hide a secret that JavaScript or Python would still read.
+    let mut deserializer = serde_json::Deserializer::from_str(token);
+    deserializer.deserialize_bytes(BytesVisitor).unwrap_or(token.as_bytes().into())
+}
+
+/// Receives a decoded string from `serde_json`, and copies it only if it had escapes.
+struct BytesVisitor;
+
+impl<'de> Visitor<'de> for BytesVisitor {
+    type Value = Cow<'de, [u8]>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
+        Ok(Cow::Borrowed(bytes))
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(Cow::Owned(bytes.to_vec()))
     }
 }
 
@@ -331,5 +351,13 @@ mod tests {
         assert_eq!(json(&["a\"b<cd", "12345678"], escaped), masked);
         assert_eq!(json(&["{\n \"key\": \"k\"\n}"], r#"[{"key": "k"}]"#), r#""***""#);
         assert_eq!(json(&["absent"], escaped), escaped);
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_does_not_let_an_escape_hide_a_secret() {
+        // Python prints this for a string that holds a byte which is not UTF-8.
+        let printed = r#""\udcff p\u00e4ssword!""#;
+        assert!(json(&["pässword!"], printed).ends_with(r#" ***""#));
+        assert_eq!(json(&["absent"], printed), printed);
     }
 }

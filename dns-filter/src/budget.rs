@@ -1,4 +1,8 @@
-//! Shares the runner's descriptors and buffers out, so that a flood starves neither it nor another sandbox.
+//! Rations the runner's file descriptors, pipes and buffers, so that a step which opens connections
+//! without end starves neither the runner nor another sandbox.
+//!
+//! Code that needs one of these first gets a [`Lease`] from its sandbox's [`Budget`], and keeps the
+//! lease for as long as it holds the resource. Each count is a semaphore.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,137 +12,172 @@ use tokio::time::timeout;
 
 use crate::limits;
 
+/// The step's socket, and two attempts at once to reach the server.
+const DESCRIPTORS_PER_CONNECTION: u32 = 3;
+/// An A query and an AAAA query, at each of two servers.
+const DESCRIPTORS_PER_LOOKUP: u32 = 4;
+const DESCRIPTORS_PER_PIPE: u32 = 2;
+
 /// What all sandboxes draw on.
-pub struct Pool {
+pub struct SharedBudget {
     descriptors: Arc<Semaphore>,
     pipes: Arc<Semaphore>,
-    /// The most descriptors that one sandbox may draw.
-    share: usize,
+    max_descriptors_per_sandbox: usize,
 }
 
-/// One sandbox's allowance.
+/// What one sandbox may hold.
 pub struct Budget {
-    pool: Arc<Pool>,
-    reserved: Arc<Semaphore>,
-    share: Arc<Semaphore>,
+    shared: Arc<SharedBudget>,
+    /// Descriptors that this sandbox has without drawing on the shared ones.
+    reserved_descriptors: Arc<Semaphore>,
+    /// How many more of the shared descriptors this sandbox may draw.
+    shared_descriptor_quota: Arc<Semaphore>,
     connections: Arc<Semaphore>,
-    waiting_connections: Arc<Semaphore>,
-    /// A connection has waited in vain, and none has been opened since.
-    is_stalled: AtomicBool,
+    queued_connections: Arc<Semaphore>,
+    /// Set when a queued connection times out, and cleared when any connection is opened.
+    is_queue_stalled: AtomicBool,
     large_buffers: Arc<Semaphore>,
     copy_buffers: Arc<Semaphore>,
     dns_connections: Arc<Semaphore>,
     pipes: Arc<Semaphore>,
 }
 
-/// What a new connection gets.
-pub enum Slot {
+/// What a new connection gets from the budget.
+pub enum ConnectionSlot {
+    /// It may be relayed now.
     Open(Lease),
-    /// A place in the queue, for [`Budget::wait_for`].
+    /// It must wait in [`Budget::wait_until_open`]. The lease covers only the step's socket.
     Queued(Lease),
 }
 
-/// The right to hold some descriptors or a buffer, until it is dropped.
-pub struct Lease(Vec<OwnedSemaphorePermit>);
+/// The right to hold some descriptors or a buffer. Dropping it returns them to the budget.
+#[derive(Default)]
+pub struct Lease {
+    permits: Vec<OwnedSemaphorePermit>,
+}
 
-impl Pool {
-    pub fn new(open_files: u64) -> Self {
-        let descriptors = (open_files / 2).min(limits::SHARED_DESCRIPTORS as u64) as usize;
+impl SharedBudget {
+    /// All sandboxes together get half of the runner's descriptors, and one gets a quarter of that.
+    pub fn new(open_files_limit: u64) -> Self {
+        let descriptors =
+            (open_files_limit / 2).min(limits::MAX_SHARED_DESCRIPTORS as u64) as usize;
         Self {
-            descriptors: counter(descriptors),
-            pipes: counter(limits::SHARED_PIPES),
-            share: descriptors / 4,
+            descriptors: semaphore(descriptors),
+            pipes: semaphore(limits::MAX_SHARED_PIPES),
+            max_descriptors_per_sandbox: descriptors / 4,
         }
     }
 }
 
 impl Budget {
-    pub fn new(pool: Arc<Pool>) -> Self {
+    pub fn new(shared: Arc<SharedBudget>) -> Self {
         Self {
-            reserved: counter(limits::RESERVED_DESCRIPTORS),
-            share: counter(pool.share),
-            connections: counter(limits::CONNECTIONS),
-            waiting_connections: counter(limits::WAITING_CONNECTIONS),
-            is_stalled: AtomicBool::new(false),
-            large_buffers: counter(limits::LARGE_BUFFERS),
-            copy_buffers: counter(limits::COPY_BUFFERS),
-            dns_connections: counter(limits::DNS_CONNECTIONS),
-            pipes: counter(limits::PIPES),
-            pool,
+            reserved_descriptors: semaphore(limits::RESERVED_DESCRIPTORS),
+            shared_descriptor_quota: semaphore(shared.max_descriptors_per_sandbox),
+            connections: semaphore(limits::MAX_CONNECTIONS),
+            queued_connections: semaphore(limits::MAX_QUEUED_CONNECTIONS),
+            is_queue_stalled: AtomicBool::new(false),
+            large_buffers: semaphore(limits::MAX_LARGE_BUFFERS),
+            copy_buffers: semaphore(limits::MAX_COPY_BUFFERS),
+            dns_connections: semaphore(limits::MAX_DNS_CONNECTIONS),
+            pipes: semaphore(limits::MAX_PIPES),
+            shared,
         }
     }
 
     /// `None` if the connection can be neither opened nor queued.
-    pub fn connection(&self) -> Option<Slot> {
-        match Arc::clone(&self.connections).try_acquire_owned() {
-            Ok(turn) => self.open(turn).map(Slot::Open),
-            // A step that keeps all of its connections should not wait anew for each refusal.
-            Err(_) if self.is_stalled.load(Relaxed) => None,
-            Err(_) => self.descriptors(1)?.and(&self.waiting_connections, 1).map(Slot::Queued),
+    pub fn try_connection(&self) -> Option<ConnectionSlot> {
+        if let Ok(permit) = Arc::clone(&self.connections).try_acquire_owned() {
+            return self.try_open_connection(permit).map(ConnectionSlot::Open);
         }
+        // The step is closing none of its connections, so this one would only time out as well.
+        if self.is_queue_stalled.load(Relaxed) {
+            return None;
+        }
+        let mut lease = self.try_descriptors(1)?;
+        lease.try_add(&self.queued_connections, 1)?;
+        Some(ConnectionSlot::Queued(lease))
     }
 
-    /// The lease of a slot, as soon as it has one. `None` if no connection closes in time.
-    pub async fn wait_for(&self, slot: Slot) -> Option<Lease> {
-        let place = match slot {
-            Slot::Open(lease) => return Some(lease),
-            Slot::Queued(place) => place,
+    /// Returns the lease of an open connection. A queued connection first waits for another one to
+    /// close, and gets `None` if none does in time.
+    pub async fn wait_until_open(&self, slot: ConnectionSlot) -> Option<Lease> {
+        let queue_lease = match slot {
+            ConnectionSlot::Open(lease) => return Some(lease),
+            ConnectionSlot::Queued(lease) => lease,
         };
-        let turn = Arc::clone(&self.connections).acquire_owned();
-        let Ok(Ok(turn)) = timeout(limits::CONNECTION_WAIT, turn).await else {
-            self.is_stalled.store(true, Relaxed);
+        let next_permit = Arc::clone(&self.connections).acquire_owned();
+        let Ok(Ok(permit)) = timeout(limits::QUEUE_TIMEOUT, next_permit).await else {
+            self.is_queue_stalled.store(true, Relaxed);
             return None;
         };
-        drop(place);
-        self.open(turn)
+        drop(queue_lease);
+        self.try_open_connection(permit)
     }
 
-    /// Pays for the step's socket, and for two attempts to reach the server.
-    fn open(&self, turn: OwnedSemaphorePermit) -> Option<Lease> {
-        self.is_stalled.store(false, Relaxed);
-        let mut lease = self.descriptors(3)?;
-        lease.0.push(turn);
+    fn try_open_connection(&self, connection_permit: OwnedSemaphorePermit) -> Option<Lease> {
+        self.is_queue_stalled.store(false, Relaxed);
+        let mut lease = self.try_descriptors(DESCRIPTORS_PER_CONNECTION)?;
+        lease.permits.push(connection_permit);
         Some(lease)
     }
 
-    /// Waits for the right to hold a large ClientHello or head. Only the step's own connections
-    /// can keep it waiting.
-    pub async fn large_buffer(&self) -> Lease {
-        // Acquiring fails only on a closed semaphore, and none is ever closed.
-        Lease(Arc::clone(&self.large_buffers).acquire_owned().await.into_iter().collect())
+    /// Waits for the right to hold a large ClientHello or HTTP head. The count is per sandbox, so
+    /// only the step's own connections can keep it waiting.
+    pub async fn wait_for_large_buffer(&self) -> Lease {
+        let mut lease = Lease::default();
+        // Acquiring fails only if the semaphore is closed, and nothing closes it.
+        if let Ok(permit) = Arc::clone(&self.large_buffers).acquire_owned().await {
+            lease.permits.push(permit);
+        }
+        lease
     }
 
-    pub fn copy_buffer(&self) -> Option<Lease> {
-        Lease(Vec::new()).and(&self.copy_buffers, 1)
+    pub fn try_copy_buffer(&self) -> Option<Lease> {
+        let mut lease = Lease::default();
+        lease.try_add(&self.copy_buffers, 1)?;
+        Some(lease)
     }
 
-    pub fn dns_connection(&self) -> Option<Lease> {
-        self.descriptors(1)?.and(&self.dns_connections, 1)
+    pub fn try_dns_connection(&self) -> Option<Lease> {
+        let mut lease = self.try_descriptors(1)?;
+        lease.try_add(&self.dns_connections, 1)?;
+        Some(lease)
     }
 
-    /// Two record types, each asked of two servers.
-    pub fn lookup(&self) -> Option<Lease> {
-        self.descriptors(4)
+    pub fn try_lookup(&self) -> Option<Lease> {
+        self.try_descriptors(DESCRIPTORS_PER_LOOKUP)
     }
 
-    pub fn pipe(&self) -> Option<Lease> {
-        self.descriptors(2)?.and(&self.pipes, 1)?.and(&self.pool.pipes, 1)
+    pub fn try_pipe(&self) -> Option<Lease> {
+        let mut lease = self.try_descriptors(DESCRIPTORS_PER_PIPE)?;
+        lease.try_add(&self.pipes, 1)?;
+        lease.try_add(&self.shared.pipes, 1)?;
+        Some(lease)
     }
 
-    fn descriptors(&self, count: u32) -> Option<Lease> {
-        let take = |from| Lease(Vec::new()).and(from, count);
-        take(&self.reserved).or_else(|| take(&self.share)?.and(&self.pool.descriptors, count))
+    /// Uses the sandbox's reserved descriptors if enough are left, and otherwise shared ones.
+    fn try_descriptors(&self, count: u32) -> Option<Lease> {
+        let mut lease = Lease::default();
+        if lease.try_add(&self.reserved_descriptors, count).is_none() {
+            lease.try_add(&self.shared_descriptor_quota, count)?;
+            lease.try_add(&self.shared.descriptors, count)?;
+        }
+        Some(lease)
     }
 }
 
 impl Lease {
-    fn and(mut self, from: &Arc<Semaphore>, count: u32) -> Option<Self> {
-        self.0.push(Arc::clone(from).try_acquire_many_owned(count).ok()?);
-        Some(self)
+    /// Adds `count` permits to the lease, or returns `None` if the semaphore has too few.
+    #[must_use]
+    fn try_add(&mut self, semaphore: &Arc<Semaphore>, count: u32) -> Option<()> {
+        let permit = Arc::clone(semaphore).try_acquire_many_owned(count).ok()?;
+        self.permits.push(permit);
+        Some(())
     }
 }
 
-fn counter(permits: usize) -> Arc<Semaphore> {
+fn semaphore(permits: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new(permits))
 }
 
@@ -146,37 +185,39 @@ fn counter(permits: usize) -> Arc<Semaphore> {
 mod tests {
     use super::*;
 
-    fn flood(pool: &Arc<Pool>) -> Vec<Slot> {
-        let budget = Budget::new(Arc::clone(pool));
-        std::iter::from_fn(|| budget.connection()).collect()
+    /// Every slot that a new sandbox can get.
+    fn flood(shared: &Arc<SharedBudget>) -> Vec<ConnectionSlot> {
+        let budget = Budget::new(Arc::clone(shared));
+        std::iter::from_fn(|| budget.try_connection()).collect()
     }
 
     #[test]
     fn floods_leave_every_sandbox_its_reserve_and_give_all_back() {
-        let most = limits::CONNECTIONS + limits::WAITING_CONNECTIONS;
-        assert_eq!(flood(&Arc::new(Pool::new(u64::MAX))).len(), most);
+        let most = limits::MAX_CONNECTIONS + limits::MAX_QUEUED_CONNECTIONS;
+        assert_eq!(flood(&Arc::new(SharedBudget::new(u64::MAX))).len(), most);
 
-        let pool = Arc::new(Pool::new(1200));
-        let floods: Vec<_> = (0..6).map(|_| flood(&pool)).collect();
+        let shared = Arc::new(SharedBudget::new(1200));
+        let floods: Vec<_> = (0..6).map(|_| flood(&shared)).collect();
         assert_eq!(floods.iter().map(Vec::len).collect::<Vec<_>>(), [60, 60, 60, 60, 10, 10]);
         drop(floods);
-        assert_eq!(flood(&pool).len(), 60);
+        assert_eq!(flood(&shared).len(), 60);
     }
 
     #[tokio::test(start_paused = true)]
     async fn connection_past_the_limit_waits_for_one_to_close_but_not_for_ever() {
-        let budget = Budget::new(Arc::new(Pool::new(u64::MAX)));
-        let take = || budget.connection().unwrap();
-        let mut open: Vec<_> = (0..limits::CONNECTIONS).map(|_| take()).collect();
+        let budget = Budget::new(Arc::new(SharedBudget::new(u64::MAX)));
+        let new_slot = || budget.try_connection().unwrap();
+        let mut open: Vec<_> = (0..limits::MAX_CONNECTIONS).map(|_| new_slot()).collect();
 
-        let (served, ()) = tokio::join!(budget.wait_for(take()), async { drop(open.pop()) });
+        let close_one = async { drop(open.pop()) };
+        let (served, ()) = tokio::join!(budget.wait_until_open(new_slot()), close_one);
         assert!(served.is_some());
 
-        assert!(budget.wait_for(take()).await.is_none());
-        assert!(budget.connection().is_none(), "the next one waits in vain too");
+        assert!(budget.wait_until_open(new_slot()).await.is_none());
+        assert!(budget.try_connection().is_none(), "the next one waits in vain too");
         drop(served);
-        let reopened = take();
-        assert!(matches!(reopened, Slot::Open(_)));
-        assert!(matches!(take(), Slot::Queued(_)));
+        let reopened = new_slot();
+        assert!(matches!(reopened, ConnectionSlot::Open(_)));
+        assert!(matches!(new_slot(), ConnectionSlot::Queued(_)));
     }
 }

@@ -1,34 +1,53 @@
-//! The addresses of the runner's host. They may look public, but its services listen on them.
+//! Lists the addresses of the runner's host. The relay passes them to the policy, which treats them
+//! as private: such an address may look public, but the host's own services listen on it.
 
+use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::ifaddrs::getifaddrs;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
-use crate::context::lock;
-
-/// Listing them takes milliseconds on a host with hundreds of interfaces.
-const FRESH: Duration = Duration::from_secs(1);
+/// The list is cached, because making it takes milliseconds on a host with hundreds of interfaces.
+const CACHE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct OwnAddresses(Mutex<Option<(Instant, Arc<[IpAddr]>)>>);
+pub struct OwnAddresses {
+    /// Locked while the list is made, so that the connections which arrive meanwhile share it.
+    cache: Mutex<Option<CachedList>>,
+}
+
+struct CachedList {
+    addresses: Arc<[IpAddr]>,
+    expires: Instant,
+}
 
 impl OwnAddresses {
-    pub fn current(&self) -> nix::Result<Arc<[IpAddr]>> {
-        let mut known = lock(&self.0);
-        match &*known {
-            Some((read, addresses)) if read.elapsed() < FRESH => Ok(Arc::clone(addresses)),
-            _ => Ok(Arc::clone(&known.insert((Instant::now(), list()?)).1)),
+    pub async fn current(&self) -> io::Result<Arc<[IpAddr]>> {
+        let mut cache = self.cache.lock().await;
+        if let Some(cached) = &*cache
+            && Instant::now() < cached.expires
+        {
+            return Ok(Arc::clone(&cached.addresses));
         }
+        let expires = Instant::now() + CACHE_TIME;
+        let addresses = spawn_blocking(list_interface_addresses).await??;
+        *cache = Some(CachedList { addresses: Arc::clone(&addresses), expires });
+        Ok(addresses)
     }
 }
 
-fn list() -> nix::Result<Arc<[IpAddr]>> {
-    let addresses = getifaddrs()?.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
-        v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    });
-    Ok(addresses.collect())
+fn list_interface_addresses() -> nix::Result<Arc<[IpAddr]>> {
+    let mut addresses = Vec::new();
+    for interface in getifaddrs()? {
+        let Some(address) = interface.address else { continue };
+        if let Some(v4) = address.as_sockaddr_in() {
+            addresses.push(IpAddr::V4(v4.ip()));
+        } else if let Some(v6) = address.as_sockaddr_in6() {
+            addresses.push(IpAddr::V6(v6.ip()));
+        }
+    }
+    Ok(addresses.into())
 }

@@ -1,24 +1,62 @@
-//! Why a step did not get through.
+//! Why a lookup or a connection was refused. `record.rs` counts these, and `docs/egress.md` explains
+//! each code and its remedy.
 
 use sandstep_policy::{EgressPermit, EgressReason, EgressRefusal};
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    /// The step chose it, and it is shown in summaries and on terminals, so it must be printable
+    /// ASCII.
+    pub host: String,
+    /// `None` for a lookup.
+    pub port: Option<u16>,
+    pub reason: Reason,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
+    /// The team's rules do not allow it.
     Policy(EgressReason),
+    /// A DNS query asked for something that is not a host name.
     InvalidName,
+    /// A ClientHello is malformed or too large.
     BadTls,
+    /// An HTTP request is malformed, too large or ambiguous.
     BadHttp,
+    /// The protocol could reach another site without the relay seeing its name.
     UncheckedProtocol,
+    /// The upstream DNS server gave no addresses.
     LookupFailed,
+    /// No allowed address of the host accepted the connection.
     Unreachable,
-    /// The code of a [`sandstep_proxy_and_ca::TunnelError`].
+    /// The proxy gave no tunnel. This holds the code of a [`sandstep_proxy_and_ca::TunnelError`].
     Proxy(&'static str),
     TooManyNames,
     TooManyConnections,
     TooManyDestinations,
 }
 
+impl Refusal {
+    /// The refusal of a DNS query for `name`.
+    pub fn lookup(name: &str, reason: Reason) -> Self {
+        Self { host: name.to_owned(), port: None, reason }
+    }
+
+    /// The refusal of a connection whose host and port the policy had allowed.
+    pub fn connection(permit: &EgressPermit, reason: Reason) -> Self {
+        Self { host: permit.host().to_string(), port: Some(permit.port()), reason }
+    }
+}
+
+impl From<EgressRefusal> for Refusal {
+    fn from(refusal: EgressRefusal) -> Self {
+        let reason = Reason::Policy(refusal.reason);
+        Self { host: refusal.host.to_string(), port: refusal.port, reason }
+    }
+}
+
 impl Reason {
+    /// The stable code in a step's answer.
     pub fn code(self) -> &'static str {
         match self {
             Self::Policy(reason) => reason.code(),
@@ -33,27 +71,5 @@ impl Reason {
             Self::TooManyConnections => "too_many_connections",
             Self::TooManyDestinations => "too_many_destinations",
         }
-    }
-
-    pub fn of_lookup(self, name: impl ToString) -> Refusal {
-        Refusal { host: name.to_string(), port: None, reason: self }
-    }
-
-    pub fn of(self, permit: &EgressPermit) -> Refusal {
-        Refusal { host: permit.host().to_string(), port: Some(permit.port()), reason: self }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Refusal {
-    /// Printable ASCII, since it ends up in summaries and on terminals.
-    pub host: String,
-    pub port: Option<u16>,
-    pub reason: Reason,
-}
-
-impl From<EgressRefusal> for Refusal {
-    fn from(EgressRefusal { host, port, reason }: EgressRefusal) -> Self {
-        Self { host: host.to_string(), port, reason: Reason::Policy(reason) }
     }
 }

@@ -1,85 +1,90 @@
-//! The reply to one query. It is made here: no byte of the step's or the upstream's is passed on.
+//! Decides on one DNS query of a step. A label in its name can hold any bytes, so the name is parsed
+//! as a [`HostName`] and checked against the policy before anything else is done with it.
 
 use std::net::Ipv4Addr;
 
-use hickory_resolver::proto::op::{
-    Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode,
-};
-use hickory_resolver::proto::rr::{DNSClass, RData, Record, RecordType};
-use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
+use hickory_resolver::proto::op::{Query, ResponseCode};
+use hickory_resolver::proto::rr::{DNSClass, Name};
 use sandstep_policy::{Host, HostName};
 
-use crate::context::Context;
+use super::message::Request;
 use crate::refusal::{Reason, Refusal};
-use crate::resolver::Missing;
+use crate::resolver::LookupError;
+use crate::state::FilterState;
 
-const TTL_SECONDS: u32 = 60;
-const SHOWN_CHARS: usize = 253;
+const REVERSE_LOOKUP_ZONES: [&str; 2] = [".in-addr.arpa", ".ip6.arpa"];
+/// The length of the longest valid host name.
+const MAX_PRINTED_NAME_BYTES: usize = 253;
 
-/// `None` for what is not a query. A reply always fits the 512 bytes of plain UDP.
-pub async fn answer(bytes: &[u8], context: &Context) -> Option<Vec<u8>> {
-    // Only the header and the question are read; the other sections could only cost time.
-    let mut decoder = BinDecoder::new(bytes);
-    let Header { metadata, counts } = Header::read(&mut decoder).ok()?;
-    if metadata.message_type != MessageType::Query {
-        return None;
-    }
-    let mut reply = Message::response(metadata.id, metadata.op_code);
-    reply.metadata = Metadata::response_from_request(&metadata);
-    reply.metadata.recursion_available = true;
-    reply.metadata.response_code = match Query::read(&mut decoder) {
-        _ if metadata.op_code != OpCode::Query => ResponseCode::NotImp,
-        Ok(query) if counts.queries == 1 => {
-            let outcome = look_up(&query, context).await;
-            if let (Ok(stand_in), RecordType::A | RecordType::ANY) = (outcome, query.query_type) {
-                let data = RData::A(stand_in.into());
-                reply.add_answer(Record::from_rdata(query.name.clone(), TTL_SECONDS, data));
-            }
-            reply.add_query(query);
-            outcome.err().unwrap_or(ResponseCode::NoError)
-        }
-        _ => ResponseCode::FormErr,
+/// The reply to a message from the step, or `None` if the message is not a query.
+pub async fn answer(message: &[u8], state: &FilterState) -> Option<Vec<u8>> {
+    let request = Request::parse(message)?;
+    let outcome = match admit_request(&request, state) {
+        Ok(name) => find_stand_in(&name, state).await,
+        Err(code) => Err(code),
     };
-    reply.to_vec().ok()
+    request.reply(outcome)
 }
 
-async fn look_up(query: &Query, context: &Context) -> Result<Ipv4Addr, ResponseCode> {
-    let refuse = |refusal: Refusal, code| {
-        context.refuse(refusal);
-        code
+/// The name that was asked for, if the policy allows it. This does no I/O.
+pub fn admit_request(request: &Request, state: &FilterState) -> Result<HostName, ResponseCode> {
+    let question: &Query = request.question.as_ref().map_err(|code| *code)?;
+    let Some(name) = HostName::from_labels(question.name.iter()) else {
+        state.record_refusal(Refusal::lookup(&printable(&question.name), Reason::InvalidName));
+        return Err(ResponseCode::NXDomain);
     };
-    let Some(name) = HostName::from_labels(query.name.iter()) else {
-        return Err(refuse(Reason::InvalidName.of_lookup(shown(query)), ResponseCode::NXDomain));
-    };
-    // Many tools ask for their peer's name unbidden. That is not worth a record.
-    if [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| name.as_str().ends_with(zone)) {
+    // Many tools look up the name of their peer's address without being told to. Such a query is
+    // refused, but would only clutter the record.
+    if REVERSE_LOOKUP_ZONES.iter().any(|zone| name.as_str().ends_with(zone)) {
         return Err(ResponseCode::NXDomain);
     }
-    context.rules.admit_lookup(&name).map_err(|no| refuse(no.into(), ResponseCode::NXDomain))?;
-    if query.query_class != DNSClass::IN {
+    if let Err(refusal) = state.rules.admit_lookup(&name) {
+        state.record_refusal(refusal.into());
+        return Err(ResponseCode::NXDomain);
+    }
+    if question.query_class != DNSClass::IN {
         return Err(ResponseCode::NotImp);
     }
+    Ok(name)
+}
 
-    let failure = |reason: Reason| refuse(reason.of_lookup(&name), ResponseCode::ServFail);
-    let entry = context.names.enter(&name).ok_or_else(|| failure(Reason::TooManyNames))?;
-    if context.rules.proxy_for(&Host::Name(name.clone()), None).is_some() {
+/// The stand-in address of an allowed name, if the name has a real address.
+async fn find_stand_in(name: &HostName, state: &FilterState) -> Result<Ipv4Addr, ResponseCode> {
+    let Some(entry) = state.names.get_or_insert(name) else {
+        state.record_refusal(Refusal::lookup(name.as_str(), Reason::TooManyNames));
+        return Err(ResponseCode::ServFail);
+    };
+    // The proxy resolves this name when the step connects. The runner may have no DNS for it.
+    if state.rules.proxy_for(&Host::Name(name.clone()), None).is_some() {
         return Ok(entry.stand_in);
     }
-    match context.names.addresses(&entry, &context.budget).await {
+    match state.names.real_addresses(&entry, &state.budget).await {
         Ok(_) => Ok(entry.stand_in),
-        Err(Missing::NoSuchName) => Err(ResponseCode::NXDomain),
-        Err(Missing::NoAddress) => Err(ResponseCode::NoError),
-        Err(Missing::Failed) => Err(failure(Reason::LookupFailed)),
+        Err(LookupError::NoSuchName) => Err(ResponseCode::NXDomain),
+        // In DNS, a name that exists and has no address gets an empty reply with no error.
+        Err(LookupError::NoAddress) => Err(ResponseCode::NoError),
+        Err(LookupError::UpstreamFailed) => {
+            state.record_refusal(Refusal::lookup(name.as_str(), Reason::LookupFailed));
+            Err(ResponseCode::ServFail)
+        }
     }
 }
 
-/// A name that is not a host name, made safe to print.
-fn shown(query: &Query) -> String {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-    let labels = query.name.iter().map(|label| {
-        label.iter().map(|byte| if plain(byte) { char::from(*byte) } else { '?' }).collect()
-    });
-    let name: String =
-        labels.collect::<Vec<String>>().join(".").chars().take(SHOWN_CHARS).collect();
-    if name.is_empty() { ".".to_owned() } else { name }
+/// An invalid name as the record shows it, with `?` for each byte that no host name can have.
+fn printable(name: &Name) -> String {
+    let mut text = String::new();
+    for label in name.iter() {
+        if !text.is_empty() {
+            text.push('.');
+        }
+        for &byte in label {
+            let is_plain = byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+            text.push(if is_plain { char::from(byte) } else { '?' });
+        }
+    }
+    if text.is_empty() {
+        return ".".to_owned();
+    }
+    text.truncate(MAX_PRINTED_NAME_BYTES);
+    text
 }

@@ -1,21 +1,28 @@
-//! The life of one sandbox's filter.
+//! Starts and ends the filter of one sandbox. The runner starts it before the step's command, and
+//! finishes it when the step's processes are gone.
+
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandstep_policy::EgressRules;
 use sandstep_protocol::Egress;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::time::timeout;
 
-use crate::context::{Context, lock};
-use crate::{Upstream, dns, limits, relay};
+use crate::lock::lock;
+use crate::state::FilterState;
+use crate::upstream::Upstream;
+use crate::{dns, limits, relay};
 
 /// The sockets that init bound in the sandbox's network namespace.
 #[derive(Debug)]
 pub struct Sockets {
-    /// Gets every UDP datagram to port 53.
+    /// Receives every UDP datagram that is sent to port 53.
     pub dns_udp: OwnedFd,
     /// Listens for every TCP connection to port 53.
     pub dns_tcp: OwnedFd,
@@ -23,45 +30,56 @@ pub struct Sockets {
     pub relay: OwnedFd,
 }
 
-/// A sandbox's way out. Dropping it cuts every connection.
-pub struct Filter(Arc<Context>);
+/// The running DNS server and relay of one sandbox. Dropping it cuts every connection.
+pub struct Filter {
+    state: Arc<FilterState>,
+}
 
 impl Filter {
-    /// Starts to serve, on the current Tokio runtime.
+    /// Starts to serve the sockets, on the current Tokio runtime.
     pub fn start(
         sockets: Sockets,
         rules: Arc<EgressRules>,
         upstream: &Upstream,
     ) -> io::Result<Self> {
-        let dns_udp = UdpSocket::from_std(non_blocking(sockets.dns_udp)?.into())?;
-        let dns_tcp = TcpListener::from_std(non_blocking(sockets.dns_tcp)?.into())?;
-        let relay = TcpListener::from_std(non_blocking(sockets.relay)?.into())?;
+        let dns_socket = UdpSocket::from_std(non_blocking(sockets.dns_udp)?.into())?;
+        let dns_listener = TcpListener::from_std(non_blocking(sockets.dns_tcp)?.into())?;
+        let relay_listener = TcpListener::from_std(non_blocking(sockets.relay)?.into())?;
 
-        let context = Arc::new(Context::new(rules, upstream));
-        context.spawn(dns::serve_udp(dns_udp, Arc::clone(&context)));
-        context.spawn(dns::serve_tcp(dns_tcp, Arc::clone(&context)));
-        context.spawn(context.uploads.track_future(relay::serve(relay, Arc::clone(&context))));
-        Ok(Self(context))
+        let state = Arc::new(FilterState::new(rules, upstream));
+        state.spawn(dns::serve_udp(dns_socket, Arc::clone(&state)));
+        state.spawn(dns::serve_tcp(dns_listener, Arc::clone(&state)));
+        // A connection that has not been accepted yet can already hold bytes from the step, so the
+        // accept loop counts as an upload.
+        let accept_loop = relay::serve(relay_listener, Arc::clone(&state));
+        state.spawn(state.uploads.track_future(accept_loop));
+        Ok(Self { state })
     }
 
-    /// Cuts every connection, and says what the step reached and what it was refused.
+    /// Cuts every connection, and returns what the step reached and what it was refused.
     ///
-    /// Call it when the step's processes are gone. A `connect` succeeds before the server is even
-    /// dialled, so what they have sent is first given a moment to get there.
+    /// Call it when the step's processes are gone. A step can connect, write and exit before the
+    /// relay has even dialled the server, so what it sent first gets up to 2 seconds to be delivered.
     pub async fn finish(self) -> Egress {
-        self.0.ended.cancel();
-        self.0.uploads.close();
-        let _ = timeout(limits::LAST_UPLOAD, self.0.uploads.wait()).await;
-        self.0.stop.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
-        lock(&self.0.ledger).report()
+        self.finish_within(limits::UPLOAD_DRAIN_TIMEOUT).await
+    }
+
+    async fn finish_within(self, drain_timeout: Duration) -> Egress {
+        let state = &self.state;
+        state.step_ended.cancel();
+        state.uploads.close();
+        let _ = timeout(drain_timeout, state.uploads.wait()).await;
+
+        state.shutdown.cancel();
+        state.tasks.close();
+        state.tasks.wait().await;
+        lock(&state.record).report()
     }
 }
 
 impl Drop for Filter {
     fn drop(&mut self) {
-        self.0.stop.cancel();
+        self.state.shutdown.cancel();
     }
 }
 
@@ -69,6 +87,3 @@ fn non_blocking(socket: OwnedFd) -> io::Result<OwnedFd> {
     rustix::io::ioctl_fionbio(&socket, true)?;
     Ok(socket)
 }
-
-#[cfg(test)]
-mod tests;

@@ -12,13 +12,18 @@ use tokio::time::timeout;
 
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Turns a hang into a failure. A test that passes never waits for it.
+const HANG_TIMEOUT: Duration = Duration::from_secs(120);
+/// With this drain timeout, a filter finishes only when its uploads have ended.
+const NO_DRAIN_TIMEOUT: Duration = Duration::MAX;
 
 /// A filter that allows 127.0.0.1, and the address of its resolver.
 fn filter() -> (Filter, SocketAddr) {
     let udp = || net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    let [dns_tcp, relay] = [(); 2].map(|()| net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let (server, resolver) = (udp(), dns_tcp.local_addr().unwrap());
+    let dns_tcp = net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let relay = net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = udp();
+    let resolver = dns_tcp.local_addr().unwrap();
     let sockets = Sockets { dns_udp: udp().into(), dns_tcp: dns_tcp.into(), relay: relay.into() };
     let entries = vec![EgressEntry::parse("127.0.0.1").unwrap()];
     let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
@@ -33,13 +38,27 @@ async fn dial(filter: &Filter) -> (TcpStream, TcpListener) {
     let step = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
     let client = listener.accept().await.unwrap().0;
     sockopt::set_socket_linger(&client, Some(Duration::ZERO)).unwrap();
-    relay::start(client, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), &filter.0);
+    relay::relay_or_refuse(client, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), &filter.state);
     (step, listener)
 }
 
 /// Writes until every buffer on the way is full.
-async fn fill(stream: &mut TcpStream) {
-    while timeout(Duration::from_millis(200), stream.write(&[0; 1 << 16])).await.is_ok() {}
+///
+/// The relay runs on the test's thread, so each yield lets it move whatever it can. The buffers are
+/// full when many yields in a row have made no room.
+async fn fill(stream: &TcpStream, filter: &Filter) {
+    while lock(&filter.state.record).report().reached.is_empty() {
+        yield_now().await;
+    }
+    let mut yields_without_room = 0;
+    while yields_without_room < 100 {
+        match rustix::io::write(stream, &[0; 1 << 16]) {
+            Ok(_) => yields_without_room = 0,
+            Err(rustix::io::Errno::AGAIN) => yields_without_room += 1,
+            Err(error) => panic!("{error}"),
+        }
+        yield_now().await;
+    }
 }
 
 #[tokio::test]
@@ -59,7 +78,8 @@ async fn message_sent_just_before_the_step_ends_is_delivered() {
     let (step, listener) = dial(&filter).await;
     rustix::io::write(&step, b"done").unwrap();
     drop(step);
-    let sent: Vec<_> = filter.finish().await.reached.iter().map(|row| row.bytes_sent).collect();
+    let egress = timeout(HANG_TIMEOUT, filter.finish_within(NO_DRAIN_TIMEOUT)).await.unwrap();
+    let sent: Vec<_> = egress.reached.iter().map(|row| row.bytes_sent).collect();
     assert_eq!(sent, [4]);
 
     let mut seen = Vec::new();
@@ -71,20 +91,20 @@ async fn message_sent_just_before_the_step_ends_is_delivered() {
 async fn download_does_not_hold_the_end_up() {
     let (filter, _) = filter();
     let (mut step, listener) = dial(&filter).await;
-    let mut site = listener.accept().await.unwrap().0;
+    let site = listener.accept().await.unwrap().0;
     step.shutdown().await.unwrap();
-    fill(&mut site).await;
-    timeout(limits::LAST_UPLOAD / 2, filter.finish()).await.unwrap();
+    fill(&site, &filter).await;
+    timeout(HANG_TIMEOUT, filter.finish_within(NO_DRAIN_TIMEOUT)).await.unwrap();
 }
 
 #[tokio::test]
 async fn stalled_upload_is_reset_and_does_not_hold_the_end_up() {
     let (filter, _) = filter();
-    let (mut step, listener) = dial(&filter).await;
+    let (step, listener) = dial(&filter).await;
     let mut site = listener.accept().await.unwrap().0;
-    fill(&mut step).await;
+    fill(&step, &filter).await;
     drop(step);
-    timeout(PATIENCE, filter.finish()).await.unwrap();
+    timeout(HANG_TIMEOUT, filter.finish()).await.unwrap();
     assert!(site.read_to_end(&mut Vec::new()).await.is_err(), "a cut upload looks whole");
 }
 
@@ -96,7 +116,8 @@ async fn answer_that_reached_the_relay_survives_the_servers_reset() {
         let (mut step, listener) = dial(&filter).await;
         let mut site = listener.accept().await.unwrap().0;
         site.write_all(&vec![0; BYTES]).await.unwrap();
-        let received = || lock(&filter.0.ledger).report().reached.pop().map(|r| r.bytes_received);
+        let received =
+            || lock(&filter.state.record).report().reached.pop().map(|r| r.bytes_received);
         while received() != Some(BYTES as u64) {
             yield_now().await;
         }
@@ -104,13 +125,13 @@ async fn answer_that_reached_the_relay_survives_the_servers_reset() {
             sockopt::set_socket_linger(&site, Some(Duration::ZERO)).unwrap();
         }
         drop(site);
-        // Such as the window updates of a client that is still reading.
+        // A client that is still reading may keep writing, as HTTP/2 does with window updates.
         for _ in 0..100 {
             let _ = step.write_all(b"more").await;
             yield_now().await;
         }
         let mut seen = Vec::new();
-        let _ = timeout(PATIENCE, step.read_to_end(&mut seen)).await.unwrap();
+        let _ = timeout(HANG_TIMEOUT, step.read_to_end(&mut seen)).await.unwrap();
         assert_eq!(seen.len(), BYTES);
     }
 }
@@ -119,10 +140,11 @@ async fn answer_that_reached_the_relay_survives_the_servers_reset() {
 async fn step_that_only_writes_learns_that_the_server_is_gone() {
     let (filter, _) = filter();
     let (mut step, listener) = dial(&filter).await;
-    let mut site = listener.accept().await.unwrap().0;
-    fill(&mut site).await;
-    fill(&mut step).await;
+    let site = listener.accept().await.unwrap().0;
+    fill(&site, &filter).await;
+    fill(&step, &filter).await;
     drop(site);
+    // The clock is simulated from here on, so these are not real seconds.
     tokio::time::pause();
     for _ in 0..600 {
         if let Ok(Err(_)) = timeout(Duration::from_secs(1), step.write(&[0; 1 << 16])).await {

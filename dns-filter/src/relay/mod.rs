@@ -1,20 +1,20 @@
-//! Takes the sandbox's outbound connections, and joins those that are allowed to their servers.
+//! The relay: accepts each outbound TCP connection of the sandbox, and joins it to its server if the
+//! policy allows that.
+//!
+//! The step chooses the address and port that it dials, and nothing that it sends changes where the
+//! relay connects. Throughout the relay, `client` is the socket that faces the step, and `server` is
+//! the one that faces the outside.
 
-mod conversation;
-mod dial;
-mod gate;
-mod http;
-mod pump;
-mod sniff;
+mod direct;
+mod duplex;
+mod forward;
 #[cfg(test)]
 mod tests;
-mod tls;
-mod tunnel;
+mod via_proxy;
 
 use std::net::{IpAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use nix::poll::PollFlags;
 use rustix::net::sockopt;
@@ -22,126 +22,127 @@ use sandstep_policy::{EgressPermit, Host};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::budget::Slot;
-use crate::context::{Context, accept, lock};
-use crate::ledger::Traffic;
-use crate::names::Entry;
-use crate::pace::Pace;
+use self::direct::Target;
+use self::duplex::Duplex;
+use crate::budget::ConnectionSlot;
+use crate::inspect::Abort;
+use crate::lock::lock;
+use crate::rate_limit::RateLimiter;
+use crate::record::Traffic;
 use crate::refusal::{Reason, Refusal};
-use conversation::Conversation;
-pub use tunnel::KnownGateway;
+use crate::socket::{accept, allow_orderly_close, configure_for_relay, is_ready};
+use crate::state::FilterState;
 
-/// How soon a step's socket that was closed, not just shut for writing, is noticed. The
-/// step's own probes stop at the relay, so a server needs them too, or a NAT forgets it.
-const KEEPALIVE: Duration = Duration::from_secs(60);
-
-/// A connection that the policy and the limits allow, if its host has an allowed address.
-struct Admitted {
+/// A connection whose host and port the policy allows, and for which the limits leave room. The
+/// host's real addresses have not been checked yet.
+struct AdmittedConnection {
     permit: EgressPermit,
     target: Target,
     traffic: Arc<Traffic>,
-    slot: Slot,
+    slot: ConnectionSlot,
 }
 
-enum Target {
-    Name(Arc<Entry>),
-    Address(IpAddr),
-}
-
-/// Returns once the step has ended and every connection that it made has been taken.
-pub async fn serve(listener: TcpListener, context: Arc<Context>) {
-    let mut pace = Pace::new();
+/// Returns once the step has ended and every connection that it made has been accepted.
+pub async fn serve(listener: TcpListener, state: Arc<FilterState>) {
+    let mut connection_rate = RateLimiter::new();
     loop {
-        pace.turn().await;
-        let client = tokio::select! {
-            biased;
-            client = accept(&listener) => client,
-            () = context.ended.cancelled() => match pump::is_ready(&listener, PollFlags::POLLIN) {
-                true => accept(&listener).await,
-                false => return,
-            },
-        };
-        let Ok(destination) = prepare(&client).and_then(|()| sockopt::ip_original_dst(&client))
-        else {
+        connection_rate.acquire().await;
+        let Some(client) = next_connection(&listener, &state).await else { return };
+        if configure_for_relay(&client).is_err() {
             continue;
-        };
-        // Dialled directly, the listener would stand for the same port of the runner's loopback.
+        }
+        // The kernel remembers where the connection was going before nftables redirected it.
+        let Ok(destination) = sockopt::ip_original_dst(&client) else { continue };
+        // The step has dialled this listener itself. Relaying that would connect it to the same port
+        // on the runner's loopback.
         if destination.ip().is_loopback() {
             continue;
         }
-        start(client, destination, &context);
+        relay_or_refuse(client, destination, &state);
     }
 }
 
-/// Relays or refuses one connection.
-pub fn start(client: TcpStream, destination: SocketAddrV4, context: &Arc<Context>) {
-    match admit(destination, context) {
+/// `None` once the step has ended and no connection is waiting to be accepted.
+async fn next_connection(listener: &TcpListener, state: &FilterState) -> Option<TcpStream> {
+    tokio::select! {
+        biased;
+        client = accept(listener) => return Some(client),
+        () = state.step_ended.cancelled() => {}
+    }
+    if is_ready(listener, PollFlags::POLLIN) { Some(accept(listener).await) } else { None }
+}
+
+/// Starts a task that relays the connection, or records its refusal and closes it.
+pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc<FilterState>) {
+    match admit(destination, state) {
         Ok(admitted) => {
-            context.spawn(relay(client, admitted, context.uploads.token(), Arc::clone(context)));
+            let pending_upload = state.uploads.token();
+            state.spawn(relay(client, admitted, pending_upload, Arc::clone(state)));
         }
-        Err(refusal) => context.refuse(refusal),
+        Err(refusal) => state.record_refusal(refusal),
     }
 }
 
-/// Sets either end of a connection up.
-fn prepare(socket: &TcpStream) -> rustix::io::Result<()> {
-    // From here on, any end but an orderly one is a reset, even the runner's death. A step must
-    // not take a cut download for a whole one, nor a server a cut upload.
-    sockopt::set_socket_linger(socket, Some(Duration::ZERO))?;
-    sockopt::set_tcp_nodelay(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
-    sockopt::set_socket_keepalive(socket, true)
-}
-
-fn allow_orderly_close(socket: &TcpStream) {
-    let _ = sockopt::set_socket_linger(socket, None);
-}
-
-fn admit(destination: SocketAddrV4, context: &Context) -> Result<Admitted, Refusal> {
-    let literal = IpAddr::V4(*destination.ip());
-    let (host, target) = match context.names.behind(*destination.ip()) {
-        Some(entry) => (Host::Name(entry.name.clone()), Target::Name(entry)),
-        None => (Host::Address(literal), Target::Address(literal)),
+fn admit(destination: SocketAddrV4, state: &FilterState) -> Result<AdmittedConnection, Refusal> {
+    let target = match state.names.find_by_stand_in(*destination.ip()) {
+        Some(entry) => Target::Name(entry),
+        None => Target::Address(IpAddr::V4(*destination.ip())),
     };
-    let permit = context.rules.admit_connection(&host, destination.port())?;
-    let slot = context.budget.connection().ok_or_else(|| Reason::TooManyConnections.of(&permit))?;
-    let traffic = lock(&context.ledger).open(&permit)?;
-    Ok(Admitted { permit, target, traffic, slot })
+    let host = match &target {
+        Target::Name(entry) => Host::Name(entry.name.clone()),
+        Target::Address(address) => Host::Address(*address),
+    };
+    let permit = state.rules.admit_connection(&host, destination.port())?;
+    let Some(slot) = state.budget.try_connection() else {
+        return Err(Refusal::connection(&permit, Reason::TooManyConnections));
+    };
+    let traffic = lock(&state.record).traffic_for(&permit)?;
+    Ok(AdmittedConnection { permit, target, traffic, slot })
 }
 
-/// A refusal is recorded before the step's socket closes, so the step cannot end ahead of it.
+/// Connects to the server, and forwards bytes until the connection ends.
+///
+/// `client` closes only when this returns, so a refusal is in the record before the step can notice
+/// it and exit. `Filter::finish` waits, for a short time, until `pending_upload` is dropped.
 async fn relay(
     client: TcpStream,
-    admitted: Admitted,
-    upload: TaskTrackerToken,
-    context: Arc<Context>,
+    admitted: AdmittedConnection,
+    pending_upload: TaskTrackerToken,
+    state: Arc<FilterState>,
 ) {
-    let Admitted { ref permit, ref target, ref traffic, slot } = admitted;
-    let Some(_lease) = context.budget.wait_for(slot).await else {
-        return context.refuse(Reason::TooManyConnections.of(permit));
+    let AdmittedConnection { permit, target, traffic, slot } = admitted;
+    let Some(_lease) = state.budget.wait_until_open(slot).await else {
+        state.record_refusal(Refusal::connection(&permit, Reason::TooManyConnections));
+        return;
     };
-    let connected = match context.rules.proxy_for(permit.host(), Some(permit.port())) {
-        Some(proxy) => tunnel::connect(permit, proxy, &context).await,
-        None => dial::connect(permit, target, &context).await,
+    let connected = match state.rules.proxy_for(permit.host(), Some(permit.port())) {
+        Some(proxy) => via_proxy::connect(&permit, proxy, &state).await,
+        None => direct::connect(&permit, &target, &state).await,
     };
-    let (server, dial) = match connected {
-        Ok(connected) => connected,
-        Err(refusal) => return context.refuse(refusal),
+    let server = match connected {
+        Ok(server) => server,
+        Err(refusal) => {
+            state.record_refusal(refusal);
+            return;
+        }
     };
     traffic.connections.fetch_add(1, Relaxed);
-    let (client, server, budget) = (&client, &server, &context.budget);
-    let uploaded = move || {
-        allow_orderly_close(server);
-        drop(upload);
+
+    let duplex =
+        Duplex { client: &client, server: &server, traffic: &traffic, budget: &state.budget };
+    let on_upload_end = || {
+        allow_orderly_close(&server.socket);
+        drop(pending_upload);
     };
-    let conversation = Conversation { client, server, dial: &dial, traffic, budget };
-    // Boxed, so that a connection that only waits for its turn does not carry its buffers.
-    let outcome = Box::pin(conversation.run(uploaded)).await;
-    allow_orderly_close(server);
+    // The future is boxed so that its buffers take no memory while a connection is still queued.
+    let outcome = Box::pin(duplex.run(on_upload_end)).await;
+
+    allow_orderly_close(&server.socket);
+    // Unless the connection ended well, closing `client` sends the step a reset.
     match outcome {
-        Ok(()) => allow_orderly_close(client),
-        Err(gate::Stop::Policy(refusal)) => context.refuse(refusal),
-        Err(gate::Stop::Refused(reason)) => context.refuse(reason.of(permit)),
-        Err(gate::Stop::ClientGone | gate::Stop::ServerGone) => {}
+        Ok(()) => allow_orderly_close(&client),
+        Err(Abort::Policy(refusal)) => state.record_refusal(refusal.into()),
+        Err(Abort::Refused(reason)) => state.record_refusal(Refusal::connection(&permit, reason)),
+        Err(Abort::ClientGone | Abort::ServerGone) => {}
     }
 }

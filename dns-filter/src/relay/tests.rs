@@ -1,4 +1,5 @@
-//! Conversations between sockets on loopback, with the step's bytes cut up at random.
+//! What a server receives through the relay, over sockets on loopback, however the step's bytes are
+//! cut into pieces.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -8,40 +9,46 @@ use sandstep_policy::{AddressRange, EgressMode, EgressRules, Host};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::conversation::Conversation;
-use super::gate::Stop;
-use super::tls::RETRY_REQUEST;
-use crate::budget::{Budget, Pool};
-use crate::ledger::Traffic;
+use super::duplex::{Duplex, Server};
+use crate::budget::{Budget, SharedBudget};
+use crate::inspect::Abort;
+use crate::inspect::tls::RETRY_REQUEST_RANDOM;
+use crate::record::Traffic;
 
 const GOOD: &str = "GET / HTTP/1.1\r\nHost: a.example\r\n\r\n";
 const BAD: &str = "GET / HTTP/1.1\r\nHost: b.example\r\n\r\n";
 const POST: &str = "POST / HTTP/1.1\r\nHost: a.example\r\n";
 
-async fn pair() -> (TcpStream, TcpStream) {
+async fn socket_pair() -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     near.set_nodelay(true).unwrap();
     (near, listener.accept().await.unwrap().0)
 }
 
-/// What a server that says `answer` gets when the step dials a.example, and the verdict.
-async fn talk(port: u16, pieces: &[&[u8]], answer: &[u8]) -> (Vec<u8>, &'static str) {
+/// The step dials a.example and sends `pieces`, and the server sends `answer`. Returns what the server
+/// received, and either "passed" or the code of the refusal.
+async fn relay_pieces(port: u16, pieces: &[&[u8]], answer: &[u8]) -> (Vec<u8>, &'static str) {
     let loopback = vec![AddressRange::parse("127.0.0.1").unwrap()];
     let entries = vec!["a.example".parse().unwrap()];
     let rules = EgressRules::new(entries, EgressMode::Enforce, loopback);
     let permit = rules.admit_connection(&Host::parse("a.example").unwrap(), port).unwrap();
-    let dial = rules.admit_address(&permit, IpAddr::V4(Ipv4Addr::LOCALHOST), &[]).unwrap();
-    let ((mut step, client), (server, mut site)) = (pair().await, pair().await);
+    let allowed = rules.admit_address(&permit, IpAddr::V4(Ipv4Addr::LOCALHOST), &[]).unwrap();
+    let (mut step, client) = socket_pair().await;
+    let (socket, mut site) = socket_pair().await;
 
     let relay = async move {
-        let (traffic, budget) = (&Traffic::default(), &Budget::new(Arc::new(Pool::new(1024))));
-        let (client, server) = (&client, &server);
-        match (Conversation { client, server, dial: &dial, traffic, budget }).run(|| ()).await {
+        let duplex = Duplex {
+            client: &client,
+            server: &Server { socket, allowed },
+            traffic: &Traffic::default(),
+            budget: &Budget::new(Arc::new(SharedBudget::new(1024))),
+        };
+        match duplex.run(|| ()).await {
             Ok(()) => "passed",
-            Err(Stop::Policy(refusal)) => refusal.reason.code(),
-            Err(Stop::Refused(reason)) => reason.code(),
-            Err(Stop::ClientGone | Stop::ServerGone) => "broken",
+            Err(Abort::Policy(refusal)) => refusal.reason.code(),
+            Err(Abort::Refused(reason)) => reason.code(),
+            Err(Abort::ClientGone | Abort::ServerGone) => "broken",
         }
     };
     let send = async {
@@ -57,24 +64,24 @@ async fn talk(port: u16, pieces: &[&[u8]], answer: &[u8]) -> (Vec<u8>, &'static 
         let _ = site.read_to_end(&mut seen).await;
         seen
     };
-    let (verdict, (), seen) = tokio::join!(relay, send, serve);
-    (seen, verdict)
+    let (ending, (), seen) = tokio::join!(relay, send, serve);
+    (seen, ending)
 }
 
 /// The outcome must be the same however the bytes are cut up.
-async fn expect(port: u16, sent: &[u8], answer: &[u8], seen: &[u8], verdict: &str) {
+async fn expect(port: u16, sent: &[u8], answer: &[u8], seen: &[u8], ending: &str) {
     let mut rng = Rng::with_seed(sent.len() as u64);
     for size in [sent.len(), 1 + sent.len() / 300, rng.usize(1..=sent.len())] {
-        let outcome = talk(port, &sent.chunks(size).collect::<Vec<_>>(), answer).await;
+        let outcome = relay_pieces(port, &sent.chunks(size).collect::<Vec<_>>(), answer).await;
         let shown = sent[..sent.len().min(200)].escape_ascii();
-        assert_eq!(outcome.1, verdict, "{shown} on {port} in pieces of {size}");
+        assert_eq!(outcome.1, ending, "{shown} on {port} in pieces of {size}");
         assert!(outcome.0 == seen, "{shown} gave {}", outcome.0.escape_ascii());
     }
 }
 
-async fn expect_text(sent: &str, seen: &str, verdict: &str) {
+async fn expect_text(sent: &str, seen: &str, ending: &str) {
     for port in [80, 8080] {
-        expect(port, sent.as_bytes(), b"", seen.as_bytes(), verdict).await;
+        expect(port, sent.as_bytes(), b"", seen.as_bytes(), ending).await;
     }
 }
 
@@ -96,7 +103,7 @@ async fn honest_requests_pass_unchanged() {
 #[tokio::test]
 async fn request_for_another_host_is_never_sent() {
     let huge = format!("{POST}X: {}\r\n\r\n", "x".repeat(70_000));
-    for (request, verdict) in [
+    for (request, ending) in [
         (BAD, "name_mismatch"),
         ("GET http://b.example/ HTTP/1.1\r\nHost: a.example\r\n\r\n", "name_mismatch"),
         ("GET / HTTP/1.1\r\nHost: [::1]:80\r\n\r\n", "name_mismatch"),
@@ -123,15 +130,15 @@ async fn request_for_another_host_is_never_sent() {
         (&format!("{POST}Transfer-Encoding: chunked, identity\r\n\r\n"), "bad_http"),
         (&huge, "bad_http"),
     ] {
-        expect_text(request, "", verdict).await;
-        expect_text(&format!("{GOOD}{request}"), GOOD, verdict).await;
+        expect_text(request, "", ending).await;
+        expect_text(&format!("{GOOD}{request}"), GOOD, ending).await;
     }
 }
 
 #[tokio::test]
 async fn chunks_have_one_reading() {
     let head = format!("{POST}Transfer-Encoding: chunked\r\n\r\n");
-    for (body, seen, verdict) in [
+    for (body, seen, ending) in [
         ("01;a=\"b\"\r\nx\r\n0\r\n\r\n", "1\r\nx\r\n0\r\n\r\n", "passed"),
         ("1;\nx\r\n", "", "bad_http"),
         ("\r\n\r\n", "", "bad_http"),
@@ -139,22 +146,24 @@ async fn chunks_have_one_reading() {
         ("1\r\nxyz0\r\n\r\n", "1\r\nx", "bad_http"),
         ("0\r\nHost: b.example\r\n\r\n", "0\r\n", "bad_http"),
     ] {
-        expect_text(&format!("{head}{body}"), &format!("{head}{seen}"), verdict).await;
+        expect_text(&format!("{head}{body}"), &format!("{head}{seen}"), ending).await;
     }
 }
 
 #[tokio::test]
 async fn only_an_accepted_websocket_ends_the_checks() {
     let offer = |to| format!("GET / HTTP/1.1\r\nHost: a.example\r\nUpgrade: {to}\r\n\r\n");
-    let (websocket, yes, no) = (offer("websocket"), "HTTP/1.1 101 \r\n\r\n", "HTTP/1.1 200 OK\r\n");
-    for (first, answer, seen, verdict) in [
+    let websocket = offer("websocket");
+    let yes = "HTTP/1.1 101 \r\n\r\n";
+    let no = "HTTP/1.1 200 OK\r\n";
+    for (first, answer, seen, ending) in [
         (websocket.clone(), yes, format!("{websocket}{BAD}"), "passed"),
         (websocket.clone(), no, websocket.clone(), "name_mismatch"),
         (format!("{GOOD}{websocket}"), yes, GOOD.repeat(2), "name_mismatch"),
         (offer("h2c"), yes, GOOD.into(), "name_mismatch"),
     ] {
         let sent = format!("{first}{BAD}");
-        expect(80, sent.as_bytes(), answer.as_bytes(), seen.as_bytes(), verdict).await;
+        expect(80, sent.as_bytes(), answer.as_bytes(), seen.as_bytes(), ending).await;
     }
 }
 
@@ -172,12 +181,17 @@ async fn other_protocols_pass_untouched_except_on_web_ports() {
 }
 
 #[tokio::test]
+async fn binary_first_word_is_refused_for_one_reason_however_it_arrives() {
+    expect(80, b"ABC\xfd / HTTP/1.1", b"", b"", "unchecked_protocol").await;
+}
+
+#[tokio::test]
 async fn rare_method_or_blank_lines_do_not_hide_a_request() {
     for request in [BAD.replace("GET", "PROPFIND"), format!("\r\n\r\n{BAD}")] {
         for size in 1..=request.len() {
             let pieces: Vec<_> = request.as_bytes().chunks(size).collect();
-            let (seen, verdict) = talk(8080, &pieces, b"").await;
-            assert!(verdict != "passed" && !seen.trim_ascii_start().contains(&b'\n'), "{size}");
+            let (seen, ending) = relay_pieces(8080, &pieces, b"").await;
+            assert!(ending != "passed" && !seen.trim_ascii_start().contains(&b'\n'), "{size}");
         }
     }
 }
@@ -200,21 +214,21 @@ async fn client_hello_must_name_the_dialled_host() {
     for (port, size) in [(443, 1000), (443, 5), (8443, 1000)] {
         let good = [hello(Some("A.example"), size), b"anything".into()].concat();
         expect(port, &good, &[0; 43], &good, "passed").await;
-        for (sent, verdict) in [
+        for (sent, ending) in [
             (hello(Some("b.example"), size), "name_mismatch"),
             (hello(None, size), "name_missing"),
             (hello(Some("a.example\0.b.example"), size), "bad_tls"),
             ([&[21, 3, 1, 0, 2, 1, 90], &good[..]].concat(), "bad_tls"),
             (good[..30].into(), "bad_tls"),
         ] {
-            expect(port, &sent, b"", b"", verdict).await;
+            expect(port, &sent, b"", b"", ending).await;
         }
     }
 }
 
 #[tokio::test]
 async fn second_client_hello_is_checked_too() {
-    let retry = [&[22, 3, 3, 0, 88, 2, 0, 0, 84, 3, 3][..], &RETRY_REQUEST].concat();
+    let retry = [&[22, 3, 3, 0, 88, 2, 0, 0, 84, 3, 3][..], &RETRY_REQUEST_RANDOM].concat();
     let first = [hello(Some("a.example"), 1000), vec![20, 3, 3, 0, 1, 1]].concat();
     let [good, bad] =
         ["a.example", "b.example"].map(|name| [first.clone(), hello(Some(name), 1000)].concat());
@@ -240,8 +254,8 @@ async fn odd_blanks_do_not_hide_a_request() {
             let request = format!("{}\r\nHost: b.example\r\n\r\n", line.replace('_', blank));
             for size in [1, 4, request.len()] {
                 let pieces: Vec<_> = request.as_bytes().chunks(size).collect();
-                let (seen, verdict) = talk(8080, &pieces, b"").await;
-                assert!(verdict != "passed" && !seen.contains(&b'\n'), "{request:?} by {size}");
+                let (seen, ending) = relay_pieces(8080, &pieces, b"").await;
+                assert!(ending != "passed" && !seen.contains(&b'\n'), "{request:?} by {size}");
             }
         }
     }

@@ -1,13 +1,20 @@
-//! Asks the upstream for a name's addresses. Nothing else is ever asked of it.
+//! Looks an allowed name up, in the host's `/etc/hosts` and at the upstream DNS servers.
+//!
+//! `names.rs` is the only caller. The upstream gets an A query and an AAAA query that are built
+//! here, so of the step's own query only the name leaves the host. The addresses that come back are
+//! not trusted: the relay asks the policy about each one before it connects.
 
-mod server;
+mod name_server;
+mod outcome;
+#[cfg(test)]
+mod tests;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use hickory_resolver::Hosts;
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
-use hickory_resolver::lookup::Lookup;
+use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverOpts};
 use hickory_resolver::net::NetError;
 use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RecordType};
@@ -15,112 +22,113 @@ use hickory_resolver::system_conf::parse_resolv_conf;
 use sandstep_policy::HostName;
 use tokio::time::timeout;
 
+use self::name_server::NameServer;
+pub use self::outcome::{LookupError, Resolved};
 use crate::limits;
-use server::Server;
+
+/// `resolv.conf` can say `timeout:0`, with which every query would fail.
+const MIN_SERVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Resolver {
-    /// One each, in order. Given several, hickory races them, and a public fallback's "no such
-    /// name" can beat the answer of the server that knows a private one.
-    servers: Vec<Server>,
-    /// How long a server has before the next is asked.
-    patience: Duration,
+    /// They are asked one after another. hickory would ask them all at once, and a public fallback's
+    /// "no such name" could then beat the answer of the server that knows a private name.
+    servers: Vec<NameServer>,
+    /// How long a server has to answer before the next one is asked.
+    server_timeout: Duration,
     hosts: Hosts,
 }
 
-#[derive(Clone)]
-pub struct Found {
-    /// Never empty. The families take turns, IPv4 first.
-    pub addresses: Vec<IpAddr>,
-    pub ttl: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Missing {
-    NoSuchName,
-    NoAddress,
-    /// The upstream did not say.
-    Failed,
+/// Which servers to ask, and how.
+struct Settings {
+    servers: Vec<NameServerConfig>,
+    options: ResolverOpts,
 }
 
 impl Resolver {
-    /// With no `server` this reads files, so it blocks.
-    pub fn new(server: Option<SocketAddr>) -> Result<Self, NetError> {
-        let Some(server) = server else {
-            let read = |path| std::fs::read(path).unwrap_or_default();
-            return Self::with(read_conf(&read("/etc/resolv.conf")), &read("/etc/hosts"));
-        };
-        Self::with(only(server), b"")
+    /// Uses only `dns_server` if there is one. Otherwise it reads the host's files, so it blocks.
+    pub fn new(dns_server: Option<SocketAddr>) -> Result<Self, NetError> {
+        if let Some(server) = dns_server {
+            return Self::from_settings(Settings::single_server(server), b"");
+        }
+        let resolv_conf = fs::read("/etc/resolv.conf").unwrap_or_default();
+        let hosts_file = fs::read("/etc/hosts").unwrap_or_default();
+        Self::from_settings(Settings::from_resolv_conf(&resolv_conf), &hosts_file)
     }
 
-    fn with(
-        (config, mut options): (ResolverConfig, ResolverOpts),
-        hosts_file: &[u8],
-    ) -> Result<Self, NetError> {
+    fn from_settings(settings: Settings, hosts_file: &[u8]) -> Result<Self, NetError> {
+        let mut options = settings.options;
+        // `names.rs` has the cache, and `resolve` consults the hosts file.
         options.cache_size = 0;
         options.use_hosts_file = ResolveHosts::Never;
-        let servers = config.name_servers().iter().take(limits::SERVERS);
-        let servers = servers.map(|server| Server::new(server, &options));
+        let mut servers = Vec::new();
+        for config in settings.servers.iter().take(limits::MAX_NAME_SERVERS) {
+            servers.push(NameServer::new(config, &options)?);
+        }
+
         let mut hosts = Hosts::default();
         // hickory gives up at the first byte that is not UTF-8, even in a comment.
         hosts.read_hosts_conf(String::from_utf8_lossy(hosts_file).as_bytes())?;
-        Ok(Self { servers: servers.collect::<Result<_, _>>()?, patience: options.timeout, hosts })
+        Ok(Self { servers, server_timeout: options.timeout, hosts })
     }
 
-    pub async fn resolve(&self, name: &HostName) -> Result<Found, Missing> {
-        // From labels it is fully qualified, so that no search domain makes another name of it.
+    pub async fn resolve(&self, name: &HostName) -> Result<Resolved, LookupError> {
+        // A name that is built from labels is fully qualified, so no search domain is appended to
+        // it. That would make it a name which the policy has not allowed.
         let labels = name.as_str().split('.').map(str::as_bytes);
-        let name = Name::from_labels(labels).map_err(|_| Missing::NoSuchName)?;
-        let listed = |kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind));
-        if let Some(found) = merge(listed(RecordType::A), listed(RecordType::AAAA)) {
-            return Ok(found);
+        let name = Name::from_labels(labels).map_err(|_| LookupError::NoSuchName)?;
+        if let Some(resolved) = self.find_in_hosts_file(&name) {
+            return Ok(resolved);
         }
-        timeout(limits::LOOKUP, self.ask_in_order(&name)).await.unwrap_or(Err(Missing::Failed))
+        let outcome = timeout(limits::LOOKUP_TIMEOUT, self.ask_servers_in_order(&name)).await;
+        outcome.unwrap_or(Err(LookupError::UpstreamFailed))
     }
 
-    async fn ask_in_order(&self, name: &Name) -> Result<Found, Missing> {
-        let (last, earlier) = self.servers.split_last().ok_or(Missing::Failed)?;
-        let share = self.patience.min(limits::LOOKUP / self.servers.len() as u32);
+    fn find_in_hosts_file(&self, name: &Name) -> Option<Resolved> {
+        let ipv4 = self.hosts.lookup_static_host(&Query::query(name.clone(), RecordType::A));
+        let ipv6 = self.hosts.lookup_static_host(&Query::query(name.clone(), RecordType::AAAA));
+        Resolved::from_answers(ipv4, ipv6)
+    }
+
+    /// Goes on to the next server only if one fails or is silent. "No such name" is final.
+    async fn ask_servers_in_order(&self, name: &Name) -> Result<Resolved, LookupError> {
+        let (last, earlier) = self.servers.split_last().ok_or(LookupError::UpstreamFailed)?;
+        let equal_share = limits::LOOKUP_TIMEOUT / self.servers.len() as u32;
+        let time_allowed = self.server_timeout.min(equal_share);
         for server in earlier {
-            match timeout(share, server.ask(name, share)).await {
-                Ok(Err(Missing::Failed)) | Err(_) => {}
+            match timeout(time_allowed, server.look_up(name, time_allowed)).await {
+                Ok(Err(LookupError::UpstreamFailed)) | Err(_) => {}
                 Ok(outcome) => return outcome,
             }
         }
-        last.ask(name, share).await
+        // The last server may use all of the time that is left.
+        last.look_up(name, time_allowed).await
     }
 }
 
-/// A host with no usable resolv.conf asks its own port 53, as the C library does.
-fn read_conf(file: &[u8]) -> (ResolverConfig, ResolverOpts) {
-    // Search domains are never applied, and one that is malformed would fail the whole file.
-    let file = String::from_utf8_lossy(file);
-    let used =
-        |line: &&str| matches!(line.split_whitespace().next(), Some("nameserver" | "options"));
-    let (config, mut options) =
-        parse_resolv_conf(file.split_inclusive('\n').filter(used).collect::<String>())
-            .unwrap_or_else(|_| only((Ipv4Addr::LOCALHOST, 53).into()));
-    options.timeout = options.timeout.max(Duration::from_secs(1));
-    (config, options)
-}
+impl Settings {
+    fn single_server(address: SocketAddr) -> Self {
+        let mut server = NameServerConfig::udp_and_tcp(address.ip());
+        for connection in &mut server.connections {
+            connection.port = address.port();
+        }
+        Self { servers: vec![server], options: ResolverOpts::default() }
+    }
 
-fn only(server: SocketAddr) -> (ResolverConfig, ResolverOpts) {
-    let mut config = NameServerConfig::udp_and_tcp(server.ip());
-    config.connections.iter_mut().for_each(|connection| connection.port = server.port());
-    (ResolverConfig::from_name_servers(vec![config]), ResolverOpts::default())
+    /// If the file is unusable, port 53 of the host itself is asked, as the C library does.
+    fn from_resolv_conf(file: &[u8]) -> Self {
+        // Search domains are never applied, and hickory would reject the whole file for a malformed
+        // one. So it gets only the lines that matter.
+        let mut used_lines = String::new();
+        for line in String::from_utf8_lossy(file).split_inclusive('\n') {
+            if matches!(line.split_whitespace().next(), Some("nameserver" | "options")) {
+                used_lines.push_str(line);
+            }
+        }
+        let mut settings = match parse_resolv_conf(used_lines) {
+            Ok((config, options)) => Self { servers: config.name_servers().to_vec(), options },
+            Err(_) => Self::single_server((Ipv4Addr::LOCALHOST, 53).into()),
+        };
+        settings.options.timeout = settings.options.timeout.max(MIN_SERVER_TIMEOUT);
+        settings
+    }
 }
-
-fn merge(v4: Option<Lookup>, v6: Option<Lookup>) -> Option<Found> {
-    let lookups = || v4.iter().chain(&v6);
-    let ranked = lookups().flat_map(|lookup| {
-        let addresses = lookup.answers().iter().filter_map(|record| record.data.ip_addr());
-        addresses.take(limits::ADDRESSES).enumerate()
-    });
-    let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
-    let ttl = lookups().map(Lookup::valid_until).min()?.saturating_duration_since(Instant::now());
-    let addresses: Vec<_> = ranked.into_iter().map(|(_, address)| address).collect();
-    (!addresses.is_empty()).then_some(Found { addresses, ttl })
-}
-
-#[cfg(test)]
-mod tests;

@@ -1,0 +1,41 @@
+//! Caches the addresses and credentials of the runner's HTTP proxy, for one sandbox. Without the
+//! cache, each connection of a step would make the runner read a file and send a DNS query.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use sandstep_policy::Proxy;
+use sandstep_proxy_and_ca::{Gateway, TunnelError};
+use tokio::sync::Mutex;
+
+use crate::limits;
+
+#[derive(Default)]
+pub struct ProxyCache {
+    /// Locked during a fetch, so that the connections which arrive meanwhile share it.
+    cache: Mutex<Option<CachedGateway>>,
+}
+
+struct CachedGateway {
+    outcome: Result<Arc<Gateway>, TunnelError>,
+    expires: Instant,
+}
+
+impl ProxyCache {
+    /// The proxy's addresses and credentials. A failure is cached too.
+    pub async fn gateway(&self, proxy: &Proxy) -> Result<Arc<Gateway>, TunnelError> {
+        let mut cache = self.cache.lock().await;
+        if let Some(cached) = &*cache
+            && Instant::now() < cached.expires
+        {
+            return cached.outcome.clone();
+        }
+        let outcome = Gateway::find(proxy).await.map(Arc::new);
+        if let Err(error) = &outcome {
+            tracing::warn!(%proxy, %error, "a step cannot use the proxy");
+        }
+        let expires = Instant::now() + limits::PROXY_CACHE_TIME;
+        *cache = Some(CachedGateway { outcome: outcome.clone(), expires });
+        outcome
+    }
+}

@@ -1,0 +1,3 @@
+//! What `scripts/fuzz` asserts of the two small languages in workflows.
+
+pub mod expression;

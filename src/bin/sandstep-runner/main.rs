@@ -1,8 +1,11 @@
-//! The `sandstep-runner` daemon: flags, logging and signals.
+//! The `sandstep-runner` program: flags, logging and signals around [`Daemon`].
+//!
+//! The operator or systemd starts it, or `sandstep` does for a private runner. The flags and the
+//! policy file are trusted. Everything that concerns callers and steps is in `sandstep_runner`.
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,9 +13,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandstep_policy::Policy;
 use sandstep_runner::{Config, Daemon, StartError};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+/// The exit status for a bad policy file. clap uses the same for bad flags.
 const BAD_USAGE: u8 = 2;
 
 /// Runs untrusted steps for callers on a Unix socket.
@@ -57,28 +61,32 @@ enum LogFormat {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    let level = if args.private { "warn" } else { "info" };
+    start_logging(&args);
+    let policy = match Policy::load(&args.policy) {
+        Ok(policy) => policy,
+        Err(error) => {
+            eprintln!("sandstep-runner: {error}");
+            return ExitCode::from(BAD_USAGE);
+        }
+    };
+    let Err(error) = serve(&args, policy).await else { return ExitCode::SUCCESS };
+    eprintln!("sandstep-runner: {error}");
+    if is_permanent(&error) { ExitCode::from(args.unfit_host_status) } else { ExitCode::FAILURE }
+}
+
+fn start_logging(args: &Args) {
+    let default_level = if args.private { "warn" } else { "info" };
+    let filter = EnvFilter::try_from_env("SANDSTEP_LOG").unwrap_or_else(|_| default_level.into());
     let log = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("SANDSTEP_LOG").unwrap_or_else(|_| level.into()))
+        .with_env_filter(filter)
         .with_ansi(io::stderr().is_terminal())
         .with_writer(io::stderr)
-        // Reporting that stderr is closed or full would panic.
+        // If stderr is closed or full, the attempt to report that on stderr would panic.
         .log_internal_errors(false);
     match args.log_format {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
     }
-    let unfit_host = ExitCode::from(args.unfit_host_status);
-    let (error, status) = match Policy::load(&args.policy) {
-        Err(error) => (error.into(), ExitCode::from(BAD_USAGE)),
-        Ok(policy) => match serve(args, policy).await {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) if is_permanent(&error) => (error, unfit_host),
-            Err(error) => (error, ExitCode::FAILURE),
-        },
-    };
-    eprintln!("sandstep-runner: {error}");
-    status
 }
 
 /// Whether the runner would fail to start in the same way until someone changes the host.
@@ -90,50 +98,83 @@ fn is_permanent(error: &anyhow::Error) -> bool {
     }
 }
 
-async fn serve(args: Args, policy: Policy) -> anyhow::Result<()> {
+/// Starts the runner, and returns when it has been told to stop and has stopped.
+async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
     // The usual soft limit, 1024, is too low for a full queue.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut told_to_stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => (),
-            _ = interrupt.recv() => (),
-        }
-    };
+    let (_soft_limit, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+    // The handlers are installed first, so that a signal during the start is kept for later.
+    let mut stop_signals = StopSignals::install()?;
+    let hang_ups = signal(SignalKind::hangup())?;
 
-    let Args { policy: file, socket, socket_group, state_dir, dns_upstream, private, .. } = args;
-    let config = Config { policy, socket, socket_group, state_dir, dns_upstream, private };
+    let config = Config {
+        policy,
+        socket: args.socket.clone(),
+        socket_group: args.socket_group.clone(),
+        state_dir: args.state_dir.clone(),
+        dns_upstream: args.dns_upstream,
+        private: args.private,
+    };
     let daemon = Daemon::start(config).await?;
-    // Nobody need be listening to either.
+    // It is no error if nobody reads stdout, or if systemd did not start the runner.
     let _ = writeln!(io::stdout(), "ready");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let reloads = async {
-        while hang_up.recv().await.is_some() {
-            daemon.reload(Policy::load(&file)).await;
-        }
-    };
+
     tokio::select! {
-        () = told_to_stop() => {
+        () = stop_signals.next() => {
             tracing::info!("stopping once the running jobs have ended");
             let _ = sd_notify::notify(&[NotifyState::Stopping]);
             tokio::select! {
                 () = daemon.drain() => {}
-                () = told_to_stop() => {}
+                () = stop_signals.next() => {}
             }
         }
-        () = stdin_closed(), if private => {}
-        () = reloads => {}
+        () = stdin_closed(), if args.private => {}
+        () = reload_on_each_signal(hang_ups, &args.policy, &daemon) => {}
     }
     daemon.stop().await;
     Ok(())
 }
 
+/// SIGTERM and SIGINT, which the runner treats alike.
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn install() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+async fn reload_on_each_signal(mut signals: Signal, policy_file: &Path, daemon: &Daemon) {
+    while signals.recv().await.is_some() {
+        let file = policy_file.to_owned();
+        match tokio::task::spawn_blocking(move || Policy::load(&file)).await {
+            Ok(loaded) => daemon.reload(loaded).await,
+            Err(error) => tracing::error!(%error, "the policy was not reloaded; the old one stays"),
+        }
+    }
+}
+
+/// Returns when stdin closes, which tells a private runner that its `sandstep` command has gone.
 async fn stdin_closed() {
-    // On a plain thread, since the runtime would wait for one of its own at exit.
-    let (alive, closed) = tokio::sync::oneshot::channel::<()>();
-    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), drop(alive)));
+    let (send_closed, closed) = tokio::sync::oneshot::channel();
+    // This is a plain thread, because at exit the runtime would wait for one of its own.
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = send_closed.send(());
+    });
     let _ = closed.await;
 }

@@ -88,8 +88,6 @@ impl Args {
             ready_timeout_ms: self.sidecar.ready_timeout,
         });
         ContainerRequest {
-            connection,
-            image: self.step.image.clone(),
             command,
             inputs: self.input.clone(),
             transport: self.transport.or(sidecar.as_ref().map(|_| Transport::Sidecar)),
@@ -97,13 +95,7 @@ impl Args {
             input_file: self.input_file.then_some(true),
             checkout: self.checkout.as_ref().map(Branch::to_string),
             checkout_fallback: self.checkout_fallback.then_some(true),
-            network: self.step.network,
-            memory: self.step.memory.map(|memory| memory.to_string()),
-            cpus: self.step.cpus,
-            timeout_ms: self.step.timeout,
-            env: self.step.env.iter().cloned().collect(),
-            secrets: self.step.secret.clone(),
-            labels: self.step.label.iter().cloned().collect(),
+            ..ContainerRequest::from_common(self.step.common_fields(connection))
         }
     }
 }

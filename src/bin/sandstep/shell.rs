@@ -98,19 +98,11 @@ impl Args {
     fn request(&self, connection: String, command: String) -> ShellRequest {
         let new_branch = || format!("auto/{:012x}", Uuid::new_v4().as_u128() >> 80);
         ShellRequest {
-            connection,
-            image: self.step.image.clone(),
             branch: self.branch.as_ref().map_or_else(new_branch, Branch::to_string),
             command,
             push: self.no_push.then_some(false),
             cache: self.cache.as_ref().map(CacheName::to_string),
-            network: self.step.network,
-            memory: self.step.memory.map(|memory| memory.to_string()),
-            cpus: self.step.cpus,
-            timeout_ms: self.step.timeout,
-            env: self.step.env.iter().cloned().collect(),
-            secrets: self.step.secret.clone(),
-            labels: self.step.label.iter().cloned().collect(),
+            ..ShellRequest::from_common(self.step.common_fields(connection))
         }
     }
 

@@ -1,7 +1,7 @@
 //! What `shell` and `container` share: the flags of every step, and following one to its end.
 
 use sandstep_policy::{MemoryLimit, shell_word};
-use sandstep_protocol::{Call, Client, ClientError, Event, Network};
+use sandstep_protocol::{Call, Client, ClientError, CommonFields, Event, Network};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
@@ -46,6 +46,21 @@ pub struct Args {
 }
 
 impl Args {
+    /// The part of a request that these flags decide.
+    pub fn common_fields(&self, connection: String) -> CommonFields {
+        CommonFields {
+            connection,
+            image: self.image.clone(),
+            network: self.network,
+            memory: self.memory.map(|memory| memory.to_string()),
+            cpus: self.cpus,
+            timeout_ms: self.timeout,
+            env: self.env.iter().cloned().collect(),
+            secrets: self.secret.clone(),
+            labels: self.label.iter().cloned().collect(),
+        }
+    }
+
     /// Makes the call and shows its output. The first interrupt cancels the job but still waits
     /// for the answer, which may be that the push had already landed. The second hangs up.
     pub async fn follow<T>(

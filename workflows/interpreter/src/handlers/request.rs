@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use sandstep_protocol::{ContainerRequest, Json, Network, ShellRequest, Sidecar, Transport};
+use sandstep_protocol::{
+    CommonFields, ContainerRequest, Json, Network, ShellRequest, Sidecar, Transport,
+};
 use sandstep_workflow::spec::{self, ContainerStep, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
 
@@ -25,31 +27,13 @@ pub fn shell(
 ) -> Request {
     let input =
         |name, otherwise| inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned();
-    let ContainerRequest {
-        connection,
-        network,
-        memory,
-        cpus,
-        timeout_ms,
-        env,
-        secrets,
-        labels,
-        ..
-    } = common(sandbox, task, workplace);
     Request::Shell(ShellRequest {
         image: input("image", &sandbox.image),
         command: input("command", &shell.command),
         branch: input("branch", &workplace.branch),
         push: shell.push,
         cache: shell.cache.as_deref().map(str::to_owned),
-        connection,
-        network,
-        memory,
-        cpus,
-        timeout_ms,
-        env,
-        secrets,
-        labels,
+        ..ShellRequest::from_common(common_fields(sandbox, task, workplace))
     })
 }
 
@@ -79,12 +63,13 @@ pub fn container(
             readiness_path: sidecar.readiness_path.as_deref().map(String::from),
             ready_timeout_ms: sidecar.ready_timeout_ms.map(|ms| ms.get().into()),
         }),
-        ..common(sandbox, task, workplace)
+        ..ContainerRequest::from_common(common_fields(sandbox, task, workplace))
     }))
 }
 
-fn common(sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> ContainerRequest {
-    ContainerRequest {
+/// The part of a request that is the same for both kinds of node.
+fn common_fields(sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> CommonFields {
+    CommonFields {
         connection: workplace.connection.clone(),
         image: sandbox.image.to_string(),
         network: sandbox.network.map(|network| match network {
@@ -100,6 +85,5 @@ fn common(sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> ContainerReq
             (KEY_LABEL.into(), task.key.clone()),
             (NODE_LABEL.into(), task.visit.node.clone()),
         ]),
-        ..ContainerRequest::default()
     }
 }

@@ -1,4 +1,8 @@
-//! Starting, serving and stopping.
+//! Starts a runner, and stops it. The `sandstep-runner` program is the only caller.
+//!
+//! The configuration comes from the operator and is trusted. The start assumes that the last runner
+//! on this state directory was killed: it removes that runner's containers and ends its jobs, and
+//! only then listens for callers.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,7 +13,7 @@ use sandstep_checkout::{Repos, StorageError};
 use sandstep_dns_filter::{Upstream, UpstreamError};
 use sandstep_policy::{Policy, PolicyError};
 use sandstep_sandbox::{Engine, Pool, RESERVE, SandboxError, UnfitHost, User};
-use tokio::sync::Notify;
+use sandstep_state::blocking::run_blocking_in_place;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,24 +21,28 @@ use crate::api::{Server, Socket, SocketError};
 use crate::caches::Caches;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
+use crate::policy_in_force::{PolicyInForce, record_policy};
 use crate::runner::Runner;
 use crate::store::{
     self, Artifacts, AuditLog, Records, StateCheck, StateDir, StateDirError, StoreError, with_path,
 };
 use crate::{allocator, lifecycle, upkeep};
 
-/// How long containers and their files get to go at shutdown. The next start removes the rest.
+/// How long a stopping runner spends on removing containers and their files. The next start
+/// removes the rest.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a git server may say nothing at all.
-const GIT_SILENCE: Duration = Duration::from_secs(60);
-/// Containers that may still be on their way out while every slot has a new one.
-const REMOVAL_BACKLOG: usize = 16;
+/// How long a git server may send nothing at all.
+const MAX_GIT_SILENCE: Duration = Duration::from_secs(60);
+/// How many containers may be waiting for their removal while every slot already has a new one.
+const MAX_CONTAINERS_BEING_REMOVED: usize = 16;
+/// How many spare checkouts a standing runner keeps for a connection.
+const SPARE_CHECKOUTS: usize = 2;
 
 /// How a runner is set up.
 pub struct Config {
-    /// The rules.
+    /// The policy that it starts with.
     pub policy: Policy,
-    /// Where it listens.
+    /// The path of the Unix socket that it listens on.
     pub socket: PathBuf,
     /// The group, by name or number, that may use the socket. By default the runner's own.
     pub socket_group: Option<String>,
@@ -42,7 +50,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The resolver to ask for allowed names. By default the host's.
     pub dns_upstream: Option<SocketAddr>,
-    /// It serves one command and then stops, so it prepares nothing for later steps.
+    /// A private runner serves one `sandstep` command and then stops. So it has no pool, makes no
+    /// spare checkouts and does no upkeep.
     pub private: bool,
 }
 
@@ -74,106 +83,70 @@ pub enum StartError {
     Socket(#[from] SocketError),
 }
 
-/// What a runner keeps in its state directory, but for mirrors and sandboxes.
-struct Storage {
-    artifacts: Artifacts,
-    caches: Caches,
-    records: Records,
-    audit: AuditLog,
-}
-
-impl Storage {
-    /// Whatever frees space comes before whatever needs some, since the disk may be full.
-    async fn open(state: &StateDir, config: &Config) -> Result<Self, StoreError> {
-        let layout = state.layout();
-        store::free_space_to_start(&Artifacts::existing(layout.artifacts()), 0)?;
-        let artifacts = Artifacts::open(layout.artifacts())?;
-        let caches = Caches::open(&layout.caches()).map_err(with_path(&layout.caches()))?;
-        let records = Records::open(&layout.records(), artifacts.clone())?;
-        if !config.private && store::free_bytes_blocking(layout.root())? < RESERVE {
-            // The limits may have been lowered for just this reason.
-            caches.trim((&config.policy).into()).await?;
-            if let Err(error) = records.apply_retention(config.policy.retention()).await {
-                tracing::warn!(%error, "cannot apply the retention limits");
-            }
-        }
-        store::free_space_to_start(&artifacts, records.bytes_to_upgrade().await?)?;
-        records.upgrade().await?;
-        Ok(Self { artifacts, caches, records, audit: AuditLog::open(&layout.audit())? })
-    }
-}
-
 /// A runner that is serving.
 pub struct Daemon {
     runner: Arc<Runner>,
     server: Server,
     upkeep: Option<AbortOnDropHandle<()>>,
-    _state: StateDir,
+    /// Holds the lock that keeps a second runner out of the state directory.
+    _state_dir: StateDir,
 }
 
 impl Daemon {
     /// Checks the host, clears what a crash left behind, and starts to serve.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         allocator::return_large_blocks();
-        let state = StateDir::open(&config.state_dir)?;
-        let Storage { artifacts, caches, records, audit } = Storage::open(&state, &config).await?;
-        let upstream = Upstream::new(config.dns_upstream)?;
-        let pool_size = if config.private { 0 } else { config.policy.pool().size };
-        let limits = config.policy.limits();
-        let jobs = Jobs::new(limits);
+        let state_dir = run_blocking_in_place(|| StateDir::open(&config.state_dir))?;
+        let storage = Storage::open(&state_dir, &config).await?;
+        let upstream = run_blocking_in_place(|| Upstream::new(config.dns_upstream))?;
+        let jobs = run_blocking_in_place(|| Jobs::new(config.policy.limits()));
 
-        let engine = Engine::open(sandstep_sandbox::Settings {
-            runner_id: state.runner_id().to_owned(),
-            directory: state.root().to_owned(),
-            max_containers: jobs.queue.slots() + pool_size + REMOVAL_BACKLOG,
-            remove_tree: sandstep_checkout::remove_tree,
-        })
-        .await?;
-        // Only now, since the engine has removed the workspaces that a crash left.
-        store::free_space_for_steps(&artifacts).map_err(StoreError::Io)?;
-        // A private runner's one step is its trial.
+        let pool_size = if config.private { 0 } else { config.policy.pool().size };
+        let engine = open_engine(&state_dir, jobs.queue.slots() + pool_size).await?;
+        // Opening the engine has removed the workspaces that a crash left, which may be enough.
+        run_blocking_in_place(|| store::free_space_for_steps(&storage.artifacts))
+            .map_err(StoreError::Io)?;
+        // A private runner skips the trial, since its first step shows the same failures.
         if !config.private {
             engine.trial().await.map_err(StartError::Trial)?;
         }
-        let git = sandstep_checkout::Settings {
-            owner: User::for_step(None).as_owner(),
-            checkout_bytes: limits.workspace_bytes,
-            spares: if config.private { 0 } else { 2 },
-            // A fetch that has been given up on keeps its mirror until this runs out.
-            network_timeout: GIT_SILENCE.min(limits.git_timeout + Duration::from_secs(1)),
-            mirrors_bytes: limits.mirrors_bytes,
-        };
-        let repos = Repos::open(&state.layout().git(), git).map_err(StartError::Mirrors)?;
+        let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
         let runner = Arc::new(Runner {
-            id: state.runner_id().to_owned(),
+            id: state_dir.runner_id().to_owned(),
             pool: Pool::new(engine.clone(), pool_size, config.policy.pool().idle_timeout),
-            policy: Arc::new(config.policy).into(),
-            reloaded: Notify::new(),
-            metrics: Metrics::new(),
+            policy_in_force: PolicyInForce::new(config.policy),
             engine,
             upstream,
             repos,
-            caches,
             jobs,
-            records,
-            artifacts,
-            audit,
+            caches: storage.caches,
+            records: storage.records,
+            artifacts: storage.artifacts,
+            audit: storage.audit,
+            metrics: Metrics::new(),
         });
         lifecycle::end_interrupted_jobs(&runner).await?;
-        let check = StateCheck::new(state.layout().clone()).map_err(StoreError::Io)?;
-        let socket = Socket::bind(&config.socket, config.socket_group.as_deref())?;
-        runner.announce(&runner.policy()).await?;
-        // A private runner may be using the records of one whose policy keeps them for longer.
-        let upkeep = (!config.private).then(|| tokio::spawn(upkeep::run(runner.clone())));
-        let upkeep = upkeep.map(AbortOnDropHandle::new);
-        let server = Server::start(socket, runner.clone(), check);
-        Ok(Self { server, upkeep, runner, _state: state })
+
+        let state_check = run_blocking_in_place(|| StateCheck::new(state_dir.layout().clone()))
+            .map_err(StoreError::Io)?;
+        let socket_group = config.socket_group.as_deref();
+        let socket = run_blocking_in_place(|| Socket::bind(&config.socket, socket_group))?;
+        record_policy(&runner.policy(), &runner.audit).await?;
+        // A private runner must not apply retention. It may be using the state directory of a
+        // standing runner whose policy keeps records for longer.
+        let upkeep = if config.private {
+            None
+        } else {
+            Some(AbortOnDropHandle::new(tokio::spawn(upkeep::run(runner.clone()))))
+        };
+        let server = Server::start(socket, runner.clone(), state_check);
+        Ok(Self { runner, server, upkeep, _state_dir: state_dir })
     }
 
-    /// Puts a freshly read policy in force. If it is bad, the old one stays and the log says why.
-    pub async fn reload(&self, read: Result<Policy, PolicyError>) {
-        self.runner.reload(read).await;
+    /// Puts a newly loaded policy in force. If it is bad, the old one stays and the log says why.
+    pub async fn reload(&self, loaded: Result<Policy, PolicyError>) {
+        self.runner.policy_in_force.reload(loaded, &self.runner.audit).await;
     }
 
     /// Refuses new and waiting jobs, and returns when the running ones have ended.
@@ -194,5 +167,69 @@ impl Daemon {
             Ok(Err(error)) => tracing::warn!(%error, "the clean-up is left to the next start"),
             Err(_) => tracing::warn!("the clean-up is slow, and is left to the next start"),
         }
+    }
+}
+
+/// Connects to Docker, with room for this many sandboxes that run a step or wait in the pool.
+async fn open_engine(state_dir: &StateDir, max_sandboxes: usize) -> Result<Engine, UnfitHost> {
+    Engine::open(sandstep_sandbox::Settings {
+        runner_id: state_dir.runner_id().to_owned(),
+        directory: state_dir.root().to_owned(),
+        max_containers: max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
+        remove_tree: sandstep_checkout::remove_tree,
+    })
+    .await
+}
+
+/// Opens the git mirrors. It blocks.
+fn open_repos(state_dir: &StateDir, config: &Config) -> Result<Repos, StartError> {
+    let limits = config.policy.limits();
+    let settings = sandstep_checkout::Settings {
+        owner: User::for_step(None).as_owner(),
+        checkout_bytes: limits.workspace_bytes,
+        spares: if config.private { 0 } else { SPARE_CHECKOUTS },
+        // A fetch from a silent server blocks its mirror until this runs out, even after its step
+        // has given up. So this is not much longer than a step waits.
+        network_timeout: MAX_GIT_SILENCE.min(limits.git_timeout + Duration::from_secs(1)),
+        mirrors_bytes: limits.mirrors_bytes,
+    };
+    Repos::open(&state_dir.layout().git(), settings).map_err(StartError::Mirrors)
+}
+
+/// What a runner keeps in its state directory, apart from mirrors and sandboxes.
+struct Storage {
+    artifacts: Artifacts,
+    caches: Caches,
+    records: Records,
+    audit: AuditLog,
+}
+
+impl Storage {
+    /// The disk may be full, so each step that frees space comes before a step that needs some.
+    async fn open(state_dir: &StateDir, config: &Config) -> Result<Self, StoreError> {
+        let layout = state_dir.layout();
+        let unopened = Artifacts::existing(layout.artifacts());
+        run_blocking_in_place(|| store::free_space_to_start(&unopened, 0))?;
+        let artifacts = run_blocking_in_place(|| Artifacts::open(layout.artifacts()))?;
+        let caches = run_blocking_in_place(|| Caches::open(&layout.caches()))
+            .map_err(with_path(&layout.caches()))?;
+        let records =
+            run_blocking_in_place(|| Records::open(&layout.records(), artifacts.clone()))?;
+
+        // The operator may have lowered the limits to make room on a full disk. If so, applying
+        // them cannot wait until the runner is up.
+        let free_bytes = || run_blocking_in_place(|| store::free_bytes_blocking(layout.root()));
+        if !config.private && free_bytes()? < RESERVE {
+            caches.trim((&config.policy).into()).await?;
+            if let Err(error) = records.apply_retention(config.policy.retention()).await {
+                tracing::warn!(%error, "cannot apply the retention limits");
+            }
+        }
+
+        let upgrade_bytes = records.bytes_to_upgrade().await?;
+        run_blocking_in_place(|| store::free_space_to_start(&artifacts, upgrade_bytes))?;
+        records.upgrade().await?;
+        let audit = run_blocking_in_place(|| AuditLog::open(&layout.audit()))?;
+        Ok(Self { artifacts, caches, records, audit })
     }
 }

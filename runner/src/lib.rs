@@ -13,8 +13,9 @@
 //! 5. `edge` turns outcomes and typed errors into the API's answers and error codes.
 //!
 //! The rest supports that path. `store` and `caches` hold what outlives the process. `runner` is
-//! the state that all requests share. `daemon` starts and stops the whole, and `upkeep` does the
-//! periodic work. `metrics`, `blocking` and `allocator` are small helpers.
+//! the state that all requests share, and `policy_in_force` is the part of it that a reload
+//! replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work. `metrics`,
+//! `blocking` and `allocator` are small helpers.
 //!
 //! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
 //! `admit` → `secrets` and `store`.
@@ -30,6 +31,7 @@ mod jobs;
 mod lifecycle;
 mod metrics;
 mod peer;
+mod policy_in_force;
 mod runner;
 mod secrets;
 mod step;

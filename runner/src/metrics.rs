@@ -1,7 +1,9 @@
-//! Prometheus metrics. No label names a team, an image or a host, so any caller may read them and
-//! no step can grow them.
+//! The Prometheus metrics that `GET /metrics` serves.
+//!
+//! No label names a team, an image or a host: each takes its values from a fixed set. So any caller
+//! may read the metrics, and no step or caller can make them grow.
 
-use std::fs;
+use std::{fs, io};
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -10,57 +12,105 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use sandstep_protocol::{Egress, ErrorCode, Job, PhaseTimes};
+use sandstep_state::blocking::SharedThread;
 use serde::Serialize;
 
-type By<const N: usize, M = Counter> = Family<[(&'static str, String); N], M>;
+/// The names and values of `N` labels.
+type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
     registry: Registry,
-    jobs: By<2>,
-    errors: By<1>,
-    sandboxes: By<1>,
-    egress_refusals: By<1>,
-    egress_bytes: By<1>,
-    phases: By<1, Histogram>,
-    pub running: Gauge,
-    pub waiting: Gauge,
-    pub warm: Gauge,
-    pub policy_stale: Gauge,
-    pub audit_entries: Gauge,
-    resident: Gauge,
-    descriptors: Gauge,
+    phase_seconds: Family<Labels<1>, Histogram>,
+    jobs: Family<Labels<2>, Counter>,
+    errors: Family<Labels<1>, Counter>,
+    sandboxes: Family<Labels<1>, Counter>,
+    egress_refusals: Family<Labels<1>, Counter>,
+    egress_bytes: Family<Labels<1>, Counter>,
+    running_jobs: Gauge,
+    waiting_jobs: Gauge,
+    warm_sandboxes: Gauge,
+    policy_stale: Gauge,
+    audit_entries: Gauge,
+    resident_bytes: Gauge,
+    open_descriptors: Gauge,
+}
+
+/// The values of the gauges, which are measured for each request and not kept up to date.
+pub struct Snapshot {
+    pub running_jobs: usize,
+    pub waiting_jobs: usize,
+    pub warm_sandboxes: usize,
+    pub policy_is_stale: bool,
+    pub audit_entries: u64,
+    pub process: ProcessUsage,
 }
 
 impl Metrics {
     pub fn new() -> Self {
-        fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            to.register(name, help, metric.clone());
-            metric
-        }
         let mut registry = Registry::default();
-        let to = &mut registry;
-        let phases: By<1, Histogram> =
+        // Twelve buckets, from 1 ms to about 70 minutes.
+        let phase_seconds: Family<Labels<1>, Histogram> =
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 12)));
-        to.register("sandstep_phase_seconds", "Time that jobs spent in a phase", phases.clone());
+        registry.register(
+            "sandstep_phase_seconds",
+            "Time that jobs spent in a phase",
+            phase_seconds.clone(),
+        );
         Self {
-            jobs: add(to, "sandstep_jobs", "Jobs that have ended"),
-            errors: add(to, "sandstep_errors", "Requests for a step that ended in an error"),
-            sandboxes: add(to, "sandstep_sandboxes", "Sandboxes given to steps"),
-            egress_refusals: add(to, "sandstep_egress_refusals", "Refused lookups and connections"),
-            egress_bytes: add(to, "sandstep_egress_bytes", "Bytes relayed for steps"),
-            running: add(to, "sandstep_running_jobs", "Jobs under way"),
-            waiting: add(to, "sandstep_waiting_jobs", "Jobs that wait for a slot"),
-            warm: add(to, "sandstep_warm_sandboxes", "Sandboxes that wait for a step"),
-            policy_stale: add(to, "sandstep_policy_stale", "1 if the last reload failed"),
-            audit_entries: add(to, "sandstep_audit_entries", "The number of the last audit entry"),
-            resident: add(to, "process_resident_memory_bytes", "The runner's memory"),
-            descriptors: add(to, "process_open_fds", "The runner's open descriptors"),
-            phases,
+            phase_seconds,
+            jobs: register(&mut registry, "sandstep_jobs", "Jobs that have ended"),
+            errors: register(
+                &mut registry,
+                "sandstep_errors",
+                "Requests for a step that ended in an error",
+            ),
+            sandboxes: register(&mut registry, "sandstep_sandboxes", "Sandboxes given to steps"),
+            egress_refusals: register(
+                &mut registry,
+                "sandstep_egress_refusals",
+                "Refused lookups and connections",
+            ),
+            egress_bytes: register(
+                &mut registry,
+                "sandstep_egress_bytes",
+                "Bytes relayed for steps",
+            ),
+            running_jobs: register(&mut registry, "sandstep_running_jobs", "Jobs under way"),
+            waiting_jobs: register(
+                &mut registry,
+                "sandstep_waiting_jobs",
+                "Jobs that wait for a slot",
+            ),
+            warm_sandboxes: register(
+                &mut registry,
+                "sandstep_warm_sandboxes",
+                "Sandboxes that wait for a step",
+            ),
+            policy_stale: register(
+                &mut registry,
+                "sandstep_policy_stale",
+                "1 if the last reload failed",
+            ),
+            audit_entries: register(
+                &mut registry,
+                "sandstep_audit_entries",
+                "The number of the last audit entry",
+            ),
+            resident_bytes: register(
+                &mut registry,
+                "process_resident_memory_bytes",
+                "The runner's memory",
+            ),
+            open_descriptors: register(
+                &mut registry,
+                "process_open_fds",
+                "The runner's open descriptors",
+            ),
             registry,
         }
     }
 
+    /// Counts a job that has ended, with its error if it has one.
     pub fn count_job(
         &self,
         job: &Job,
@@ -68,51 +118,107 @@ impl Metrics {
         times: &PhaseTimes,
         egress: Option<&Egress>,
     ) {
-        self.jobs.get_or_create(&[("kind", name(job.kind)), ("state", name(job.state))]).inc();
+        let labels = [("kind", api_name(job.kind)), ("state", api_name(job.state))];
+        self.jobs.get_or_create(&labels).inc();
         if let Some(code) = error {
             self.count_error(code);
         }
-        let PhaseTimes { queue_ms, prepare_ms, run_ms, collect_ms, push_ms } = *times;
-        let phases = ["queue", "prepare", "run", "collect", "push"].into_iter();
-        for (phase, ms) in phases.zip([queue_ms, prepare_ms, run_ms, collect_ms, push_ms]) {
-            if ms > 0.0 {
-                self.phases.get_or_create(&[("phase", phase.into())]).observe(ms / 1000.0);
-            }
-        }
-        for refused in egress.iter().flat_map(|egress| &egress.refused) {
-            let reason = [("reason", refused.reason.clone())];
-            self.egress_refusals.get_or_create(&reason).inc_by(refused.count);
-        }
-        for reached in egress.iter().flat_map(|egress| &egress.reached) {
-            for (way, bytes) in [("sent", reached.bytes_sent), ("received", reached.bytes_received)]
-            {
-                self.egress_bytes.get_or_create(&[("direction", way.into())]).inc_by(bytes);
-            }
+        self.observe_phases(times);
+        if let Some(egress) = egress {
+            self.count_egress(egress);
         }
     }
 
+    /// Counts a refused request or a failed job.
     pub fn count_error(&self, code: ErrorCode) {
-        self.errors.get_or_create(&[("code", name(code))]).inc();
+        self.errors.get_or_create(&[("code", api_name(code))]).inc();
     }
 
+    /// Counts a sandbox that a step got. It is `warm` if it came from the pool.
     pub fn count_sandbox(&self, warm: bool) {
         self.sandboxes.get_or_create(&[("warm", warm.to_string())]).inc();
     }
 
-    /// The OpenMetrics text.
-    pub fn render(&self) -> String {
-        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let kib = resident.and_then(|field| field.split_whitespace().next()?.parse().ok());
-        self.resident.set(kib.unwrap_or(0) * 1024);
-        self.descriptors.set(fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64);
+    fn observe_phases(&self, times: &PhaseTimes) {
+        let phases = [
+            ("queue", times.queue_ms),
+            ("prepare", times.prepare_ms),
+            ("run", times.run_ms),
+            ("collect", times.collect_ms),
+            ("push", times.push_ms),
+        ];
+        for (phase, ms) in phases {
+            // A phase that the job skipped has no time, and is not observed.
+            if ms > 0.0 {
+                self.phase_seconds.get_or_create(&[("phase", phase.into())]).observe(ms / 1000.0);
+            }
+        }
+    }
+
+    fn count_egress(&self, egress: &Egress) {
+        for refused in &egress.refused {
+            let labels = [("reason", refused.reason.clone())];
+            self.egress_refusals.get_or_create(&labels).inc_by(refused.count);
+        }
+        for reached in &egress.reached {
+            self.count_egress_bytes("sent", reached.bytes_sent);
+            self.count_egress_bytes("received", reached.bytes_received);
+        }
+    }
+
+    fn count_egress_bytes(&self, direction: &str, bytes: u64) {
+        self.egress_bytes.get_or_create(&[("direction", direction.into())]).inc_by(bytes);
+    }
+
+    /// All metrics as OpenMetrics text.
+    pub fn render(&self, snapshot: Snapshot) -> String {
+        self.running_jobs.set(snapshot.running_jobs as i64);
+        self.waiting_jobs.set(snapshot.waiting_jobs as i64);
+        self.warm_sandboxes.set(snapshot.warm_sandboxes as i64);
+        self.policy_stale.set(snapshot.policy_is_stale.into());
+        self.audit_entries.set(snapshot.audit_entries as i64);
+        self.resident_bytes.set(snapshot.process.resident_bytes);
+        self.open_descriptors.set(snapshot.process.open_descriptors as i64);
         let mut text = String::new();
+        // Writing to a string cannot fail.
         let _ = encode(&mut text, &self.registry);
         text
     }
 }
 
-/// A value's name in the API.
-pub fn name(value: impl Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// What the runner's own process uses. A figure that cannot be read is 0.
+#[derive(Default)]
+pub struct ProcessUsage {
+    resident_bytes: i64,
+    open_descriptors: usize,
+}
+
+impl ProcessUsage {
+    /// Reads the figures from `/proc`.
+    pub async fn measure() -> Self {
+        let read = || {
+            io::Result::Ok(Self {
+                resident_bytes: resident_kib().unwrap_or(0) * 1024,
+                open_descriptors: fs::read_dir("/proc/self/fd").map_or(0, Iterator::count),
+            })
+        };
+        SharedThread::acquire().await.run(read).await.unwrap_or_default()
+    }
+}
+
+fn resident_kib() -> Option<i64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+/// How the API spells a variant of one of the protocol's enums, such as `containerStep`.
+pub fn api_name(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }

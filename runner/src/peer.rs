@@ -1,61 +1,82 @@
-//! Who is calling, and what they may see.
+//! Who is calling, and which teams they may act for.
+//!
+//! A caller's identity is its Unix user and groups, as the kernel recorded them when it connected.
+//! `api` reads them once for each connection. Nothing that the caller sends plays any part.
 
 use std::io;
 use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::unistd::geteuid;
 use sandstep_policy::{CallerRefusal, Policy, Team};
 use sandstep_protocol::Caller;
 pub use sandstep_state::Scope;
 use tokio::net::UnixStream;
 
-/// The kernel's limit on the groups of a process.
-const MAX_GROUPS: usize = 65_536;
+/// Nearly every process has fewer supplementary groups than this.
+const USUAL_MAX_GROUPS: usize = 64;
+/// The kernel's limit on the supplementary groups of a process.
+const KERNEL_MAX_GROUPS: usize = 65_536;
 
 /// The credentials that a process had when it connected.
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub caller: Caller,
-    /// The primary one among them.
+    /// Its supplementary groups and its primary group.
     groups: Vec<u32>,
 }
 
 impl Peer {
-    pub fn of(stream: &UnixStream) -> io::Result<Self> {
-        let found = stream.peer_cred()?;
-        let caller = Caller { uid: found.uid(), gid: found.gid(), pid: found.pid().unwrap_or(0) };
-        let mut groups = groups(stream, 64).or_else(|_| groups(stream, MAX_GROUPS))?;
+    /// Asks the kernel who is at the other end. This reads no file and does not block.
+    pub fn identify(stream: &UnixStream) -> io::Result<Self> {
+        let credentials = stream.peer_cred()?;
+        let caller = Caller {
+            uid: credentials.uid(),
+            gid: credentials.gid(),
+            pid: credentials.pid().unwrap_or(0),
+        };
+        let mut groups = supplementary_groups(stream, USUAL_MAX_GROUPS)
+            .or_else(|_too_many| supplementary_groups(stream, KERNEL_MAX_GROUPS))?;
         groups.push(caller.gid);
         Ok(Self { caller, groups })
     }
 
+    /// Checks the caller against the team's `callers` in the policy.
     pub fn may_act_for(&self, team: &Team) -> Result<(), CallerRefusal> {
         team.admit_caller(self.caller.uid, &self.groups)
     }
 
-    /// Once a team has left the policy, only the runner's own user sees its jobs.
+    /// The teams whose jobs, artifacts and caches the caller may see: those that it may act for.
+    /// The runner's own user also sees the teams that have left the policy, which nobody else does.
     pub fn scope(&self, policy: &Policy) -> Scope {
-        let teams = |allowed: bool| {
-            let teams = policy.teams().filter(|team| self.may_act_for(team).is_ok() == allowed);
-            teams.map(|team| team.name().to_owned()).collect()
-        };
-        match self.caller.uid == nix::unistd::geteuid().as_raw() {
-            true => Scope::AllBut(teams(false)),
-            false => Scope::Only(teams(true)),
+        let mut allowed = Vec::new();
+        let mut refused = Vec::new();
+        for team in policy.teams() {
+            match self.may_act_for(team) {
+                Ok(()) => allowed.push(team.name().to_owned()),
+                Err(_) => refused.push(team.name().to_owned()),
+            }
         }
+        let is_runners_user = self.caller.uid == geteuid().as_raw();
+        if is_runners_user { Scope::AllBut(refused) } else { Scope::Only(allowed) }
     }
 }
 
-/// Not from `/proc`, where the pid may by now be another process's.
+/// Reads the peer's groups from the socket, and fails if there are more than `max_groups`. `/proc`
+/// would not do, because the caller's pid may belong to another process by now.
 #[allow(unsafe_code, reason = "no crate that we use wraps SO_PEERGROUPS")]
-fn groups(stream: &UnixStream, room: usize) -> io::Result<Vec<u32>> {
-    let mut groups: Vec<libc::gid_t> = vec![0; room];
-    let mut bytes = size_of_val(&*groups) as libc::socklen_t;
-    let (socket, list) = (stream.as_raw_fd(), groups.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `bytes` bytes to `list`, which points at that many.
-    Errno::result(unsafe {
-        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERGROUPS, list, &mut bytes)
-    })?;
-    Ok(groups[..bytes as usize / size_of::<libc::gid_t>()].to_vec())
+fn supplementary_groups(stream: &UnixStream, max_groups: usize) -> io::Result<Vec<u32>> {
+    let mut groups: Vec<libc::gid_t> = vec![0; max_groups];
+    // The kernel reads the buffer's size from this, and overwrites it with the size that it used.
+    let mut bytes = size_of_val(groups.as_slice()) as libc::socklen_t;
+    let socket = stream.as_raw_fd();
+    let buffer = groups.as_mut_ptr().cast();
+    // SAFETY: the kernel writes at most `bytes` bytes to `buffer`, which points at that many.
+    let status = unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERGROUPS, buffer, &mut bytes)
+    };
+    Errno::result(status)?;
+    let count = bytes as usize / size_of::<libc::gid_t>();
+    Ok(groups[..count].to_vec())
 }

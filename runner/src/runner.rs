@@ -1,29 +1,34 @@
-//! What every request and job shares, and the policy in force.
+//! The state that every request and job shares. `daemon` builds one [`Runner`] at start-up.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
-use sandstep_audit::{Event, Kind};
 use sandstep_checkout::Repos;
 use sandstep_dns_filter::Upstream;
-use sandstep_policy::{Policy, PolicyError};
+use sandstep_policy::Policy;
 use sandstep_sandbox::{Engine, Pool};
-use tokio::sync::Notify;
 
 use crate::caches::Caches;
 use crate::jobs::{JobLookup, Jobs};
 use crate::metrics::Metrics;
-use crate::store::{Artifacts, AuditLog, Records, StoreError};
+use crate::policy_in_force::PolicyInForce;
+use crate::store::{Artifacts, AuditLog, Records};
 
 pub struct Runner {
+    /// Labels this runner's containers. It is kept in the state directory, so it outlasts a restart.
     pub id: String,
-    pub policy: RwLock<Arc<Policy>>,
-    pub reloaded: Notify,
+    pub policy_in_force: PolicyInForce,
+    /// Resolves images and starts sandboxes.
     pub engine: Engine,
+    /// The sandboxes that were started ahead of their steps.
     pub pool: Pool,
+    /// The DNS resolver that is asked for the names that a step may reach.
     pub upstream: Upstream,
+    /// The git mirrors, from which checkouts are made.
     pub repos: Repos,
     pub caches: Caches,
+    /// The jobs that have not ended.
     pub jobs: Jobs,
+    /// The stored record of every job, ended or not.
     pub records: Records,
     pub artifacts: Artifacts,
     pub audit: AuditLog,
@@ -31,56 +36,13 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// The policy in force now. A running step must use the one in its `Admitted` instead.
     pub fn policy(&self) -> Arc<Policy> {
-        self.policy.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.policy_in_force.current()
     }
 
     /// Finds jobs, whether they have ended or not.
     pub fn job_lookup(&self) -> JobLookup<'_> {
         JobLookup { unfinished: &self.jobs, records: &self.records }
-    }
-
-    /// Records that `policy` is about to come into force.
-    pub async fn announce(&self, policy: &Policy) -> Result<(), StoreError> {
-        let hash = Some(policy.hash().to_owned());
-        self.audit.record(Event { event: Kind::Policy, policy: hash, ..Event::default() }).await?;
-        policy.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
-    }
-
-    /// Jobs that were admitted before keep the policy that they arrived under.
-    pub async fn reload(&self, read: Result<Policy, PolicyError>) {
-        let old = self.policy();
-        let reason = match read {
-            Err(error) => error.to_string(),
-            Ok(new) => match self.announce(&new).await {
-                Ok(()) => return self.adopt(new, &old),
-                Err(error) => error.to_string(),
-            },
-        };
-        self.metrics.policy_stale.set(1);
-        let (policy, why) = (Some(old.hash().to_owned()), Some(reason.clone()));
-        let event = Event { event: Kind::PolicyRefused, policy, reason: why, ..Event::default() };
-        let recorded = self.audit.record(event).await.is_ok();
-        tracing::error!(reason, recorded, "the policy was not reloaded; the old one stays");
-    }
-
-    fn adopt(&self, new: Policy, old: &Policy) {
-        let fixed = |policy: &Policy| {
-            let limits = policy.limits();
-            let jobs = (limits.running_jobs, limits.waiting_jobs);
-            (jobs, limits.mirrors_bytes, policy.pool().size)
-        };
-        if fixed(&new) != fixed(old) {
-            tracing::warn!(
-                "running_jobs, waiting_jobs, mirrors_bytes and the pool's size and \
-                 memory change only with a restart"
-            );
-        }
-        let hash = new.hash().to_owned();
-        *self.policy.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
-        self.metrics.policy_stale.set(0);
-        self.reloaded.notify_one();
-        tracing::info!(hash, "the policy was reloaded");
     }
 }

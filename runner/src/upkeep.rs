@@ -1,107 +1,132 @@
-//! What the runner does between requests, so that it can be left alone.
+//! The periodic work of a standing runner, which lets it run unattended: it applies the retention
+//! limits, keeps the pool's shapes current and cleans up after crashes.
+//!
+//! Each loop logs its errors and goes on. A private runner runs none of this.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_audit::ChainHead;
-use sandstep_policy::WarmShape;
+use sandstep_policy::Policy;
 use sandstep_sandbox::{Shape, Standing, User};
 use tokio::time::{sleep, timeout};
 
 use crate::runner::Runner;
 
-const ROUND: Duration = Duration::from_secs(10);
-const SWEEP_ROUND: Duration = Duration::from_secs(600);
-const ORPHANS_ROUND: Duration = Duration::from_secs(3600);
-const RETENTION_ROUND: Duration = Duration::from_secs(1);
+const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
+/// The extra pause after retention has failed, so that its warning does not flood the log.
+const RETENTION_ERROR_DELAY: Duration = Duration::from_secs(10);
+const POOL_SHAPES_INTERVAL: Duration = Duration::from_secs(10);
+const AUDIT_HEAD_INTERVAL: Duration = Duration::from_secs(60);
+const FIRST_ORPHAN_SEARCH_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_ORPHAN_SEARCH_INTERVAL: Duration = Duration::from_secs(3600);
+const FIRST_SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
-/// Never returns.
+/// Runs all the loops. It never returns; `daemon` aborts it when the runner stops.
 pub async fn run(runner: Arc<Runner>) {
     tokio::join!(
-        retention(&runner),
-        orphans(&runner),
-        caches(&runner),
-        standing_shapes(&runner),
-        sweep(&runner),
-        anchor(&runner)
+        apply_retention(&runner),
+        adopt_orphaned_files(&runner),
+        trim_caches(&runner),
+        update_pool_shapes(&runner),
+        sweep_containers(&runner),
+        log_audit_heads(&runner)
     );
 }
 
-async fn retention(runner: &Runner) {
+async fn apply_retention(runner: &Runner) {
     loop {
-        sleep(RETENTION_ROUND).await;
+        sleep(RETENTION_INTERVAL).await;
         let policy = runner.policy();
         if let Err(error) = runner.records.apply_retention(policy.retention()).await {
             tracing::warn!(%error, "cannot apply the retention limits");
-            sleep(ROUND).await;
+            sleep(RETENTION_ERROR_DELAY).await;
         }
     }
 }
 
-/// Often at first, and then seldom: it lists every stored file.
-async fn orphans(runner: &Runner) {
-    let mut pause = Duration::from_secs(10);
+/// Brings files that have no record under retention. A search lists every stored file, so it runs
+/// often only just after the start.
+async fn adopt_orphaned_files(runner: &Runner) {
+    let mut interval = FIRST_ORPHAN_SEARCH_INTERVAL;
     loop {
         if let Err(error) = runner.records.adopt_orphans().await {
             tracing::warn!(%error, "cannot look for files that have no record");
         }
-        sleep(pause).await;
-        pause = ORPHANS_ROUND.min(pause * 8);
+        sleep(interval).await;
+        interval = MAX_ORPHAN_SEARCH_INTERVAL.min(interval * 8);
     }
 }
 
-async fn caches(runner: &Runner) {
+async fn trim_caches(runner: &Runner) {
     loop {
-        sleep(RETENTION_ROUND).await;
-        if let Err(error) = runner.caches.trim(runner.policy().as_ref().into()).await {
+        sleep(RETENTION_INTERVAL).await;
+        let cache_limits = runner.policy().as_ref().into();
+        if let Err(error) = runner.caches.trim(cache_limits).await {
             tracing::warn!(%error, "cannot apply the limits on caches");
-            sleep(ROUND).await;
+            sleep(RETENTION_ERROR_DELAY).await;
         }
     }
 }
 
-/// Looked up again and again, since a tag can move.
-async fn standing_shapes(runner: &Runner) {
+/// Tells the pool which shapes the policy wants it to keep ready. This repeats even without a
+/// reload, because a tag can move to another image.
+async fn update_pool_shapes(runner: &Runner) {
     loop {
         let policy = runner.policy();
-        let mut standing = Vec::new();
-        for &WarmShape { ref image, count, egress, memory, millicpus } in &policy.pool().warm {
-            // A missing image is pulled by its first step, not in a loop.
-            if let Ok(Some(found)) = runner.engine.local_image(image.reference()).await {
-                let (user, pids) = (User::for_step(image.user()), policy.limits().pids);
-                let shape = Shape { image: found, user, egress, memory, millicpus, pids };
-                standing.push(Standing { name: image.reference().to_string(), shape, count });
-            }
-        }
-        runner.pool.keep(standing, policy.pool().idle_timeout);
-        let _ = timeout(ROUND, runner.reloaded.notified()).await;
+        let shapes = shapes_to_keep_ready(runner, &policy).await;
+        runner.pool.keep(shapes, policy.pool().idle_timeout);
+        let _ = timeout(POOL_SHAPES_INTERVAL, runner.policy_in_force.reloaded()).await;
     }
 }
 
-/// Often at first, while Docker may still be acting on the requests of a runner that was killed.
-async fn sweep(runner: &Runner) {
-    let mut pause = Duration::from_secs(2);
+async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<Standing> {
+    let mut shapes = Vec::new();
+    for wanted in &policy.pool().warm {
+        let reference = wanted.image.reference();
+        // A missing image is left for its first step to pull, so that this loop never pulls.
+        let Ok(Some(image)) = runner.engine.local_image(reference).await else { continue };
+        let shape = Shape {
+            image,
+            user: User::for_step(wanted.image.user()),
+            egress: wanted.egress,
+            memory: wanted.memory,
+            millicpus: wanted.millicpus,
+            pids: policy.limits().pids,
+        };
+        shapes.push(Standing { name: reference.to_string(), shape, count: wanted.count });
+    }
+    shapes
+}
+
+/// Removes this runner's containers and volumes that nothing uses. It runs often just after the
+/// start, while Docker may still be acting on the requests of a runner that was killed.
+async fn sweep_containers(runner: &Runner) {
+    let mut interval = FIRST_SWEEP_INTERVAL;
     loop {
-        sleep(pause).await;
-        pause = SWEEP_ROUND.min(pause * 4);
+        sleep(interval).await;
+        interval = MAX_SWEEP_INTERVAL.min(interval * 4);
         if let Err(error) = runner.engine.sweep().await {
             tracing::warn!(%error, "cannot remove unused containers and volumes");
         }
     }
 }
 
-async fn anchor(runner: &Runner) {
-    let mut logged = 0;
+async fn log_audit_heads(runner: &Runner) {
+    let mut last_logged_seq = 0;
     loop {
         let head = runner.audit.head().await;
-        if std::mem::replace(&mut logged, head.seq) != head.seq {
+        if head.seq != last_logged_seq {
+            last_logged_seq = head.seq;
             log_audit_head(head);
         }
-        sleep(ROUND * 6).await;
+        sleep(AUDIT_HEAD_INTERVAL).await;
     }
 }
 
-/// Puts the audit log's last hash in the runner's own log, where a cut or rewritten chain shows.
+/// Copies the number and hash of the audit log's last entry to the runner's own log. An operator
+/// who keeps that log elsewhere can then tell if the audit log was cut short or rewritten.
 pub fn log_audit_head(head: ChainHead) {
     tracing::info!(seq = head.seq, hash = head.hash, "audit log head");
 }

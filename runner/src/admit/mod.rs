@@ -8,6 +8,8 @@ mod admitted;
 mod decision;
 mod error;
 mod fields;
+#[cfg(test)]
+mod tests;
 mod waiting;
 mod work;
 

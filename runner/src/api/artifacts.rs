@@ -1,46 +1,47 @@
 //! The route that serves stored logs and patches.
+//!
+//! The id comes from the caller. It is parsed into a job's UUID before any path is made from it,
+//! and the caller must be allowed to see that job.
 
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
 use axum::response::Response;
-use sandstep_protocol::{ApiError, ErrorBody, ErrorCode, Stream};
+use sandstep_protocol::{ErrorBody, Stream};
 use serde::Deserialize;
 
-use super::jobs::Id;
-use super::reply::{self, Reply};
-use super::{State, Who};
+use super::extract::{IdArg, PeerArg, QueryArg, RunnerArg, checked_id, checked_query};
+use super::response::{ApiResult, payload_response};
 use crate::store::{Artifact, LookupError};
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Part {
+pub struct ArtifactQuery {
     /// Only this stream of a log. By default stdout comes first, then stderr.
     stream: Option<Stream>,
 }
 
 /// Read a stored log or patch
-#[utoipa::path(get, path = "/v1/artifacts/{id}", params(("id" = String, Path), Part), responses(
+#[utoipa::path(get, path = "/v1/artifacts/{id}", params(("id" = String, Path), ArtifactQuery), responses(
     (status = 200, description = "Its bytes.", content_type = "application/octet-stream"),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
 pub async fn get_artifact(
-    runner: State,
-    peer: Who,
-    id: Id,
-    part: Result<Query<Part>, QueryRejection>,
-) -> Reply<Response> {
-    let id = id?.0;
-    let part = part?.0;
-    let unknown = || ApiError::from(LookupError::NoArtifact(id.clone()));
-    let artifact = Artifact::parse(&id).ok_or_else(unknown)?;
-    let job = runner
-        .job_lookup()
-        .without_outcome(&artifact.job().to_string(), &peer.scope(&runner.policy()))
-        .await
-        .map_err(ApiError::from);
-    let job =
-        job.map_err(|error| if error.code == ErrorCode::NotFound { unknown() } else { error })?;
-    let files = runner.artifacts.read(&job, artifact, part.stream).await.map_err(ApiError::from)?;
-    Ok(reply::of_texts("application/octet-stream", files))
+    runner: RunnerArg,
+    peer: PeerArg,
+    id: IdArg,
+    query: QueryArg<ArtifactQuery>,
+) -> ApiResult<Response> {
+    let id = checked_id(id)?;
+    let query = checked_query(query)?;
+    let Some(artifact) = Artifact::parse(&id) else {
+        return Err(LookupError::NoArtifact(id).into());
+    };
+    let scope = peer.scope(&runner.policy());
+    let job_id = artifact.job().to_string();
+    let job = match runner.job_lookup().without_outcome(&job_id, &scope).await {
+        Ok(job) => job,
+        Err(LookupError::NoJob(_)) => return Err(LookupError::NoArtifact(id).into()),
+        Err(error) => return Err(error.into()),
+    };
+    let files = runner.artifacts.read(&job, artifact, query.stream).await?;
+    Ok(payload_response("application/octet-stream", files))
 }

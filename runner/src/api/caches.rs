@@ -1,29 +1,30 @@
-//! The routes that list and clear dependency caches.
+//! The routes that list and clear dependency caches. Both reach only the caches of the teams that
+//! the caller may act for.
 
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
 use axum::response::Response;
 use sandstep_audit::Event;
 use sandstep_policy::CacheName;
 use sandstep_protocol::{ApiError, CacheList, CacheQuery, ErrorBody, ErrorCode};
 
-use super::reply::{self, Reply};
-use super::{State, Who};
+use super::extract::{PeerArg, QueryArg, RunnerArg, checked_query};
+use super::response::{ApiResult, json_response};
 use crate::caches::CacheFilter;
 use crate::peer::Peer;
 use crate::runner::Runner;
-
-type Asked = Result<Query<CacheQuery>, QueryRejection>;
 
 /// List caches
 #[utoipa::path(get, path = "/v1/caches", params(CacheQuery), responses(
     (status = 200, description = "Each branch's copy.", body = CacheList),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn list_caches(runner: State, peer: Who, query: Asked) -> Reply<Response> {
-    let filter = filter(&runner, &peer, query?.0).await?;
+pub async fn list_caches(
+    runner: RunnerArg,
+    peer: PeerArg,
+    query: QueryArg<CacheQuery>,
+) -> ApiResult<Response> {
+    let filter = cache_filter(&runner, &peer, checked_query(query)?).await?;
     let caches = runner.caches.list(filter).await?;
-    Ok(reply::of_value(&runner, || CacheList { caches }).await)
+    Ok(json_response(&runner, || CacheList { caches }).await)
 }
 
 /// Clear caches
@@ -33,36 +34,54 @@ pub async fn list_caches(runner: State, peer: Who, query: Asked) -> Reply<Respon
     (status = 200, description = "The copies that were removed.", body = CacheList),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn clear_caches(runner: State, peer: Who, query: Asked) -> Reply<Response> {
-    let filter = filter(&runner, &peer, query?.0).await?;
+pub async fn clear_caches(
+    runner: RunnerArg,
+    peer: PeerArg,
+    query: QueryArg<CacheQuery>,
+) -> ApiResult<Response> {
+    let filter = cache_filter(&runner, &peer, checked_query(query)?).await?;
+    // The audit entries come first, so that nothing is cleared if they cannot be written.
     let copies = runner.caches.list(filter.clone()).await?;
     for event in filter.cleared_events(&copies, peer.caller) {
         let policy = Some(runner.policy().hash().to_owned());
         runner.audit.record(Event { policy, ..event }).await?;
     }
     let caches = runner.caches.clear(filter).await?;
-    Ok(reply::of_value(&runner, || CacheList { caches }).await)
+    Ok(json_response(&runner, || CacheList { caches }).await)
 }
 
-async fn filter(runner: &Runner, peer: &Peer, query: CacheQuery) -> Result<CacheFilter, ApiError> {
-    let name = query.name.as_deref().map(CacheName::parse).transpose();
-    let name = name.map_err(|cause| ApiError::new(ErrorCode::InvalidRequest, cause))?;
+/// Checks a query, and narrows it to the caller's teams.
+async fn cache_filter(
+    runner: &Runner,
+    peer: &Peer,
+    query: CacheQuery,
+) -> Result<CacheFilter, ApiError> {
+    let name = match query.name.as_deref().map(CacheName::parse) {
+        None => None,
+        Some(Ok(name)) => Some(name),
+        Some(Err(problem)) => return Err(ApiError::new(ErrorCode::InvalidRequest, problem)),
+    };
     let policy = runner.policy();
-    let mut filter =
-        CacheFilter { teams: peer.scope(&policy), connection: query.connection, name: None };
-    match filter.connection.as_deref().map(|connection| policy.connection(connection)) {
-        Some(Ok((connection, team))) => {
-            let refusal = |other| ApiError::new(ErrorCode::CallerNotAllowed, other);
-            peer.may_act_for(team).map_err(refusal)?;
-            filter.connection = Some(connection.name.clone());
+    let teams = peer.scope(&policy);
+    let Some(requested) = query.connection else {
+        return Ok(CacheFilter { teams, connection: None, name });
+    };
+
+    match policy.connection(&requested) {
+        Ok((connection, team)) => {
+            peer.may_act_for(team)
+                .map_err(|refusal| ApiError::new(ErrorCode::CallerNotAllowed, refusal))?;
+            Ok(CacheFilter { teams, connection: Some(connection.name.clone()), name })
         }
-        // One that has left the policy may still have caches. A misspelt one must not pass for
-        // one that has been cleared.
-        Some(Err(unknown)) => {
-            let left = runner.caches.list(filter.clone()).await?;
-            left.first().ok_or_else(|| ApiError::new(ErrorCode::UnknownConnection, unknown))?;
+        // A connection that has left the policy may still have caches, so its name stays usable
+        // while it has any. Any other name is refused: for a misspelt one, an empty answer would
+        // look as if its caches had been cleared.
+        Err(unknown) => {
+            let any_name = CacheFilter { teams, connection: Some(requested), name: None };
+            if runner.caches.list(any_name.clone()).await?.is_empty() {
+                return Err(ApiError::new(ErrorCode::UnknownConnection, unknown));
+            }
+            Ok(CacheFilter { name, ..any_name })
         }
-        None => {}
     }
-    Ok(CacheFilter { name, ..filter })
 }

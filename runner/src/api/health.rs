@@ -1,4 +1,5 @@
-//! The route that says whether a step could run now.
+//! The route that says whether a step could run now. Any caller may ask, as often as it likes, so
+//! only one check runs at a time.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,45 +9,50 @@ use axum::{Extension, Json};
 use sandstep_protocol::{ApiError, ErrorBody, ErrorCode, Health, JobState};
 use tokio::sync::Mutex;
 
-use super::State;
-use super::reply::{Failure, Reply};
+use super::extract::RunnerArg;
+use super::response::{ApiResult, ErrorResponse};
 use crate::jobs::QueueError;
 use crate::runner::Runner;
 use crate::store::StateCheck;
 
-/// Looks at all that steps depend on. Callers who ask while it looks share what it finds.
-pub struct Probe {
-    state: StateCheck,
-    last: Mutex<Option<Finding>>,
+/// Checks everything that steps depend on. Callers who ask during a check share its result.
+pub struct HealthProbe {
+    state_check: StateCheck,
+    /// Locked for the whole of a check.
+    last_check: Mutex<Option<FinishedCheck>>,
 }
 
-struct Finding {
-    made: Instant,
-    docker_version: Result<String, ApiError>,
+struct FinishedCheck {
+    finished_at: Instant,
+    /// Docker's version if all was well.
+    result: Result<String, ApiError>,
 }
 
-impl Probe {
-    pub fn new(state: StateCheck) -> Self {
-        Self { state, last: Mutex::default() }
+impl HealthProbe {
+    pub fn new(state_check: StateCheck) -> Self {
+        Self { state_check, last_check: Mutex::default() }
     }
 
-    /// Gives Docker's version if all is well.
-    async fn run(&self, runner: &Runner) -> Result<String, ApiError> {
-        let asked = Instant::now();
-        let mut last = self.last.lock().await;
-        if let Some(finding) = last.as_ref().filter(|finding| finding.made > asked) {
-            return finding.docker_version.clone();
+    /// Gives the result of a check that finishes after this call: Docker's version if all is well.
+    async fn fresh_result(&self, runner: &Runner) -> Result<String, ApiError> {
+        let asked_at = Instant::now();
+        let mut last_check = self.last_check.lock().await;
+        if let Some(check) = &*last_check
+            && check.finished_at > asked_at
+        {
+            return check.result.clone();
         }
-        let docker_version = self.look(runner).await;
-        last.insert(Finding { made: Instant::now(), docker_version }).docker_version.clone()
+        let result = self.check(runner).await;
+        *last_check = Some(FinishedCheck { finished_at: Instant::now(), result: result.clone() });
+        result
     }
 
-    async fn look(&self, runner: &Runner) -> Result<String, ApiError> {
-        self.state.run().await?;
+    async fn check(&self, runner: &Runner) -> Result<String, ApiError> {
+        self.state_check.run().await?;
         runner.audit.check().await?;
         runner.records.check().await?;
         let version = runner.engine.version().await;
-        version.map_err(|down| ApiError::new(ErrorCode::DockerUnavailable, down))
+        version.map_err(|cause| ApiError::new(ErrorCode::DockerUnavailable, cause))
     }
 }
 
@@ -55,12 +61,15 @@ impl Probe {
     (status = 200, description = "It can.", body = Health),
     (status = 503, description = "Docker does not answer, the state directory is full or damaged, or the runner is stopping.", body = ErrorBody),
 ))]
-pub async fn health(runner: State, probe: Extension<Arc<Probe>>) -> Reply<Json<Health>> {
+pub async fn health(
+    runner: RunnerArg,
+    probe: Extension<Arc<HealthProbe>>,
+) -> ApiResult<Json<Health>> {
     if runner.jobs.queue.is_closed() {
-        return Err(ApiError::from(QueueError::ShuttingDown).into());
+        return Err(QueueError::ShuttingDown.into());
     }
-    let unavailable = |error| Failure::with_status(error, StatusCode::SERVICE_UNAVAILABLE);
-    let docker_version = probe.run(&runner).await.map_err(unavailable)?;
+    let unavailable = |error| ErrorResponse::with_status(error, StatusCode::SERVICE_UNAVAILABLE);
+    let docker_version = probe.fresh_result(&runner).await.map_err(unavailable)?;
     Ok(Json(Health {
         status: "ok".into(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -70,6 +79,6 @@ pub async fn health(runner: State, probe: Extension<Arc<Probe>>) -> Reply<Json<H
         slots: runner.jobs.queue.slots(),
         waiting: runner.jobs.count(JobState::Queued),
         warm_sandboxes: runner.pool.waiting(),
-        policy_stale: runner.metrics.policy_stale.get() == 1,
+        policy_stale: runner.policy_in_force.is_stale(),
     }))
 }

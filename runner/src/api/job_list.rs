@@ -1,4 +1,7 @@
-//! A list of jobs as an answer. It is written a page at a time, as the caller reads it.
+//! Writes the answer to `GET /v1/jobs`.
+//!
+//! A list can have a thousand jobs with long commands and labels. So its JSON is written a page at
+//! a time, and the next page is read only when the caller has taken the last.
 
 use std::io;
 use std::sync::Arc;
@@ -7,71 +10,87 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sandstep_protocol::{ApiError, JobList};
+use sandstep_protocol::{Job, JobList};
 
-use super::reply::{self, JSON};
+use super::response::{JSON, payload_response};
 use crate::runner::Runner;
-use crate::store::{Listing, Payload};
+use crate::store::{Listing, Payload, StoreError};
 
-/// Writes the JSON of a [`JobList`].
-struct Writer {
-    runner: Arc<Runner>,
+/// Reads the first page before it answers, so that an early error still gets its HTTP status.
+pub async fn job_list_response(
+    runner: &Arc<Runner>,
     listing: Listing,
-    has_begun: bool,
-    has_a_job: bool,
-    damaged: Vec<String>,
-}
-
-pub async fn answer(runner: Arc<Runner>, listing: Listing) -> Result<Response, ApiError> {
-    let mut writer =
-        Writer { runner, listing, has_begun: false, has_a_job: false, damaged: Vec::new() };
-    let first = writer.next_part().await?;
+) -> Result<Response, StoreError> {
+    let mut writer = JobListWriter::new(runner.clone(), listing);
+    let first_part = writer.next_part().await?;
     if writer.listing.is_done() {
-        return Ok(reply::of_texts(JSON, vec![first]));
+        return Ok(payload_response(JSON, vec![first_part]));
     }
-    // An error from here on cuts the answer off, so it cannot pass for a shorter list.
-    let later = stream::try_unfold(writer, async |mut writer| {
+    // An error from here on cuts the answer off, so it cannot be mistaken for a shorter list.
+    let later_parts = stream::try_unfold(writer, async |mut writer| {
         if writer.listing.is_done() {
             return Ok(None);
         }
         let part = writer.next_part().await.map_err(io::Error::other)?;
         io::Result::Ok(Some((part.into_pieces(), writer)))
     });
-    let body = Body::from_stream(first.into_pieces().chain(later.try_flatten()));
+    let body = Body::from_stream(first_part.into_pieces().chain(later_parts.try_flatten()));
     Ok(([(CONTENT_TYPE, JSON)], body).into_response())
 }
 
-impl Writer {
-    /// The text of the next jobs, with the list's start or end where that is due.
-    async fn next_part(&mut self) -> Result<Payload, ApiError> {
-        let mut jobs = Vec::new();
-        while jobs.is_empty() && !self.listing.is_done() {
-            let page = self.runner.job_lookup().page(&mut self.listing).await?;
-            jobs = page.jobs;
-            self.damaged.extend(page.damaged);
-            self.damaged.truncate(JobList::MOST_DAMAGED);
-        }
+/// Writes the JSON of a [`JobList`] in parts.
+struct JobListWriter {
+    runner: Arc<Runner>,
+    listing: Listing,
+    wrote_start: bool,
+    wrote_a_job: bool,
+    /// The ids of the damaged records so far. They are written at the end.
+    damaged: Vec<String>,
+}
 
-        let mut text = Vec::new();
-        if !std::mem::replace(&mut self.has_begun, true) {
-            text.extend(b"{\"jobs\":[");
-        }
-        for job in jobs {
-            if std::mem::replace(&mut self.has_a_job, true) {
-                text.push(b',');
-            }
-            text.extend(serde_json::to_vec(&job).unwrap_or_default());
-        }
-        if self.listing.is_done() {
-            text.extend(self.end().bytes());
-        }
-        Ok(self.runner.artifacts.spool().hold(&text).await)
+impl JobListWriter {
+    fn new(runner: Arc<Runner>, listing: Listing) -> Self {
+        Self { runner, listing, wrote_start: false, wrote_a_job: false, damaged: Vec::new() }
     }
 
-    fn end(&self) -> String {
+    /// The JSON of the next jobs. The first part also opens the list, and the last closes it.
+    async fn next_part(&mut self) -> Result<Payload, StoreError> {
+        let jobs = self.next_jobs().await?;
+        let mut json = Vec::new();
+        if !self.wrote_start {
+            json.extend(br#"{"jobs":["#);
+            self.wrote_start = true;
+        }
+        for job in jobs {
+            if self.wrote_a_job {
+                json.push(b',');
+            }
+            json.extend(serde_json::to_vec(&job).unwrap_or_default());
+            self.wrote_a_job = true;
+        }
+        if self.listing.is_done() {
+            json.extend(self.end_of_list().bytes());
+        }
+        Ok(self.runner.artifacts.spool().hold(&json).await)
+    }
+
+    /// Reads pages until one has jobs or the list ends.
+    async fn next_jobs(&mut self) -> Result<Vec<Job>, StoreError> {
+        while !self.listing.is_done() {
+            let page = self.runner.job_lookup().page(&mut self.listing).await?;
+            self.damaged.extend(page.damaged);
+            self.damaged.truncate(JobList::MOST_DAMAGED);
+            if !page.jobs.is_empty() {
+                return Ok(page.jobs);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn end_of_list(&self) -> String {
         if self.damaged.is_empty() {
             return "]}".to_owned();
         }
-        format!("],\"damaged\":{}}}", serde_json::json!(self.damaged))
+        format!(r#"],"damaged":{}}}"#, serde_json::json!(self.damaged))
     }
 }

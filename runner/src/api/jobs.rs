@@ -1,16 +1,14 @@
-//! The routes that list, show and cancel jobs.
+//! The routes that list, show and cancel jobs. A caller sees only the jobs of the teams that it may
+//! act for under the present policy, but all of those, whoever submitted them.
 
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query};
 use axum::response::Response;
-use sandstep_protocol::{ApiError, ErrorBody, Job, JobList, JobQuery};
+use sandstep_protocol::{ErrorBody, Job, JobList, JobQuery};
 
-use super::reply::{self, JSON, Reply};
-use super::{State, Who, job_list};
+use super::extract::{IdArg, PeerArg, QueryArg, RunnerArg, checked_id, checked_query};
+use super::job_list::job_list_response;
+use super::response::{ApiResult, JSON, payload_response};
 use crate::runner::Runner;
 use crate::store::{Listing, Record};
-
-pub type Id = Result<Path<String>, PathRejection>;
 
 /// List jobs, newest first
 #[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses(
@@ -18,12 +16,13 @@ pub type Id = Result<Path<String>, PathRejection>;
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
 pub async fn list_jobs(
-    runner: State,
-    peer: Who,
-    query: Result<Query<JobQuery>, QueryRejection>,
-) -> Reply<Response> {
-    let listing = Listing::new(query?.0, peer.scope(&runner.policy())).map_err(ApiError::from)?;
-    Ok(job_list::answer(runner.0, listing).await?)
+    runner: RunnerArg,
+    peer: PeerArg,
+    query: QueryArg<JobQuery>,
+) -> ApiResult<Response> {
+    let scope = peer.scope(&runner.policy());
+    let listing = Listing::new(checked_query(query)?, scope)?;
+    Ok(job_list_response(&runner, listing).await?)
 }
 
 /// Look up a job
@@ -31,9 +30,10 @@ pub async fn list_jobs(
     (status = 200, description = "The job, with its result or error once it has ended.", body = Job),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
-    let record = runner.job_lookup().with_outcome(&id?, &peer.scope(&runner.policy())).await?;
-    Ok(answer(&runner, &record).await)
+pub async fn get_job(runner: RunnerArg, peer: PeerArg, id: IdArg) -> ApiResult<Response> {
+    let scope = peer.scope(&runner.policy());
+    let record = runner.job_lookup().with_outcome(&checked_id(id)?, &scope).await?;
+    Ok(job_response(&runner, &record).await)
 }
 
 /// Cancel a job and wait for it to end
@@ -43,11 +43,12 @@ pub async fn get_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
     (status = 200, description = "The job as it ended.", body = Job),
     (status = "default", description = "An error.", body = ErrorBody),
 ))]
-pub async fn cancel_job(runner: State, peer: Who, id: Id) -> Reply<Response> {
-    let record = runner.job_lookup().cancel(&id?, &peer.scope(&runner.policy())).await?;
-    Ok(answer(&runner, &record).await)
+pub async fn cancel_job(runner: RunnerArg, peer: PeerArg, id: IdArg) -> ApiResult<Response> {
+    let scope = peer.scope(&runner.policy());
+    let record = runner.job_lookup().cancel(&checked_id(id)?, &scope).await?;
+    Ok(job_response(&runner, &record).await)
 }
 
-async fn answer(runner: &Runner, record: &Record) -> Response {
-    reply::of_texts(JSON, record.json_parts(runner.artifacts.spool()).await)
+async fn job_response(runner: &Runner, record: &Record) -> Response {
+    payload_response(JSON, record.json_parts(runner.artifacts.spool()).await)
 }

@@ -1,4 +1,5 @@
-//! The API's description, generated from the routes and their types.
+//! The API's OpenAPI description, generated from the handlers and the protocol's types. A test
+//! keeps `docs/openapi.json` equal to it, so a change to the API shows in a diff.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use sandstep_protocol::{JobState, LastLine, Stream};
 use utoipa::OpenApi;
 
-use super::reply::{self, JSON};
+use super::response::{JSON, payload_response};
 use super::{artifacts, caches, health, jobs, status, steps};
 use crate::store::Payload;
 
@@ -37,7 +38,7 @@ struct Api;
 pub async fn description() -> Response {
     static TEXT: LazyLock<Bytes> =
         LazyLock::new(|| serde_json::to_vec(&Api::openapi()).unwrap_or_default().into());
-    reply::of_texts(JSON, vec![Payload::Memory(TEXT.clone())])
+    payload_response(JSON, vec![Payload::Memory(TEXT.clone())])
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
-//! Accepting connections and speaking HTTP on them, so that no caller can hold the runner up.
+//! Accepts connections on the socket, and speaks HTTP/1.1 on each.
+//!
+//! Each connection has its own task, a small buffer and timeouts for reading and writing, so a
+//! caller who stalls holds up nobody else and costs little memory.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,93 +14,113 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::UnixStream;
+use sandstep_state::blocking::run_blocking_in_place;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Socket;
-use super::connections::Connections;
+use super::connections::ConnectionLimits;
+use super::routes::router;
+use super::socket::{Socket, SocketFile};
 use crate::peer::Peer;
 use crate::runner::Runner;
 use crate::store::StateCheck;
 
-/// For a request's head, for an idle connection, and for a caller who reads nothing.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// What a connection buffers in each direction, and so the longest head of a request.
+/// A connection is closed if it takes this long to send a request's head, if it is idle for this
+/// long between requests, or if it reads nothing of an answer for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a connection buffers in each direction. This is also the limit on a request's head.
 const BUFFER_BYTES: usize = 16 << 10;
 /// How long callers get to read their last answers when the runner stops.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause after a failed `accept`, which usually means that no descriptor is free.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
+/// The API, being served.
 pub struct Server {
+    socket_file: SocketFile,
     stopping: CancellationToken,
+    /// The task that accepts, and one task for each connection.
     tasks: TaskTracker,
 }
 
 impl Server {
-    pub fn start(socket: Socket, runner: Arc<Runner>, state: StateCheck) -> Self {
-        let connections = Connections::new(runner.jobs.queue.capacity());
-        let routes = super::routes(runner, state);
-        let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let accepting = accept(socket, connections, routes, stopping.clone(), tasks.clone());
+    pub fn start(socket: Socket, runner: Arc<Runner>, state_check: StateCheck) -> Self {
+        let limits = ConnectionLimits::new(runner.jobs.queue.capacity());
+        let router = router(runner, state_check);
+        let stopping = CancellationToken::new();
+        let tasks = TaskTracker::new();
+        let accepting =
+            accept_connections(socket.listener, limits, router, stopping.clone(), tasks.clone());
         tasks.spawn(stopping.clone().run_until_cancelled_owned(accepting));
-        Self { stopping, tasks }
+        Self { socket_file: socket.file, stopping, tasks }
     }
 
+    /// Removes the socket, and waits a short while for the answers that are being sent.
     pub async fn stop(self) {
+        run_blocking_in_place(|| drop(self.socket_file));
         self.stopping.cancel();
         self.tasks.close();
-        let _ = timeout(FAREWELL, self.tasks.wait()).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, self.tasks.wait()).await;
     }
 }
 
-async fn accept(
-    socket: Socket,
-    mut connections: Connections,
-    routes: Router,
+async fn accept_connections(
+    listener: UnixListener,
+    mut limits: ConnectionLimits,
+    router: Router,
     stopping: CancellationToken,
     tasks: TaskTracker,
 ) {
     loop {
-        let stream = match socket.listener.accept().await {
-            Ok((stream, _)) => stream,
+        let stream = match listener.accept().await {
+            Ok((stream, _address)) => stream,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(200)).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             }
         };
-        let Ok(peer) = Peer::of(&stream) else { continue };
-        let Some(admission) = connections.admit(peer.caller.uid).await else {
-            connections.turn_away(stream);
+        // A caller whom the kernel does not identify is disconnected.
+        let Ok(peer) = Peer::identify(&stream) else { continue };
+        let Some(permit) = limits.acquire(peer.caller.uid).await else {
+            limits.refuse(stream);
             continue;
         };
-        let routes = routes.clone();
+        let router = router.clone();
         let stopping = stopping.clone();
         tasks.spawn(async move {
-            serve(stream, peer, routes, stopping).await;
-            drop(admission);
+            serve_connection(stream, peer, router, stopping).await;
+            drop(permit);
         });
     }
 }
 
-async fn serve(stream: UnixStream, peer: Peer, routes: Router, stopping: CancellationToken) {
-    let routes = TowerToHyperService::new(routes);
+async fn serve_connection(
+    stream: UnixStream,
+    peer: Peer,
+    router: Router,
+    stopping: CancellationToken,
+) {
+    let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        routes.call(request)
+        router.call(request)
     });
     let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(PATIENCE));
+    stream.set_timeout(Some(IDLE_TIMEOUT));
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
+            .header_read_timeout(IDLE_TIMEOUT)
             .max_buf_size(BUFFER_BYTES)
             .serve_connection(TokioIo::new(Box::pin(stream)), service)
     );
-    if stopping.run_until_cancelled(&mut connection).await.is_none() {
+    let closed_by_itself = stopping.run_until_cancelled(&mut connection).await.is_some();
+    if !closed_by_itself {
+        // The answer that is under way is finished, and no further request is read.
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

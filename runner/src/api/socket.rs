@@ -1,5 +1,7 @@
-//! The listening socket. Whoever can open it can run steps, so it is never open to more than its
-//! group, not even for a moment.
+//! Creates the runner's listening socket.
+//!
+//! Whoever can connect to it can ask for steps. So it is never open to anyone but its owner and its
+//! group, not even for a moment: its mode and group are set before it listens.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -10,7 +12,10 @@ use nix::unistd::Group;
 use sandstep_protocol::SocketAddress;
 use tokio::net::{UnixListener, UnixSocket};
 
+/// How many connections the kernel holds that the runner has not accepted yet.
 const BACKLOG: u32 = 4096;
+/// The owner and the group may connect.
+const SOCKET_MODE: u32 = 0o660;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}: {problem}", path.display())]
@@ -29,53 +34,68 @@ enum Problem {
     NotASocket,
     #[error("there is no group {0:?}")]
     NoGroup(String),
-    #[error("it cannot be given to group {0:?} ({1}); the runner must be root or a member")]
-    Ownership(String, io::Error),
+    #[error("it cannot be given to group {group:?} ({cause}); the runner must be root or a member")]
+    Ownership { group: String, cause: io::Error },
 }
 
-/// Dropping it removes its path.
+/// A socket that is listening.
 pub struct Socket {
     pub(super) listener: UnixListener,
-    _path: Bound,
+    pub(super) file: SocketFile,
 }
 
-struct Bound(PathBuf);
+/// The socket's entry in the file system. Dropping this removes it.
+pub(super) struct SocketFile(PathBuf);
 
-impl Drop for Bound {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
 }
 
 impl Socket {
+    /// Listens at `path`. `group` is a name or a gid, and by default the runner's own. It blocks.
     pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
-        Self::open(path, group).map_err(|problem| SocketError { path: path.to_owned(), problem })
-    }
-
-    fn open(path: &Path, group: Option<&str>) -> Result<Self, Problem> {
-        let address = SocketAddress::new(path)?;
-        clear(address.as_ref())?;
-        let socket = UnixSocket::new_stream()?;
-        socket.bind(&address)?;
-        let bound = Bound(std::path::absolute(path)?);
-        // Nobody can connect before `listen`.
-        fs::set_permissions(&address, Permissions::from_mode(0o660))?;
-        if let Some(name) = group {
-            let named = || Some(Group::from_name(name).ok()??.gid.as_raw());
-            let gid = name.parse().ok().or_else(named).ok_or(Problem::NoGroup(name.into()))?;
-            chown(&address, None, Some(gid)).map_err(|e| Problem::Ownership(name.into(), e))?;
-        }
-        Ok(Self { listener: socket.listen(BACKLOG)?, _path: bound })
+        listen(path, group).map_err(|problem| SocketError { path: path.to_owned(), problem })
     }
 }
 
-/// Removes the socket that a killed runner left.
-fn clear(path: &Path) -> Result<(), Problem> {
-    match fs::symlink_metadata(path) {
+fn listen(path: &Path, group: Option<&str>) -> Result<Socket, Problem> {
+    let address = SocketAddress::new(path)?;
+    remove_stale_socket(address.as_ref())?;
+    let socket = UnixSocket::new_stream()?;
+    socket.bind(&address)?;
+    let file = SocketFile(std::path::absolute(path)?);
+
+    // Nobody can connect before `listen`, whatever mode `bind` gave the file.
+    fs::set_permissions(&address, Permissions::from_mode(SOCKET_MODE))?;
+    if let Some(group) = group {
+        chown(&address, None, Some(group_id(group)?))
+            .map_err(|cause| Problem::Ownership { group: group.to_owned(), cause })?;
+    }
+    Ok(Socket { listener: socket.listen(BACKLOG)?, file })
+}
+
+fn group_id(name_or_gid: &str) -> Result<u32, Problem> {
+    if let Ok(gid) = name_or_gid.parse() {
+        return Ok(gid);
+    }
+    match Group::from_name(name_or_gid) {
+        Ok(Some(group)) => Ok(group.gid.as_raw()),
+        Ok(None) | Err(_) => Err(Problem::NoGroup(name_or_gid.to_owned())),
+    }
+}
+
+/// Removes the socket that a killed runner left. Anything else at `path` is left alone.
+fn remove_stale_socket(path: &Path) -> Result<(), Problem> {
+    let metadata = match fs::symlink_metadata(path) {
+        Ok(metadata) => metadata,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        Ok(found) if !found.file_type().is_socket() => return Err(Problem::NotASocket),
-        found => found?,
+        Err(error) => return Err(error.into()),
     };
+    if !metadata.file_type().is_socket() {
+        return Err(Problem::NotASocket);
+    }
     match std::os::unix::net::UnixStream::connect(path) {
         Ok(_) => Err(Problem::InUse),
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(fs::remove_file(path)?),

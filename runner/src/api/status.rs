@@ -1,62 +1,82 @@
-//! The routes on which the runner describes itself.
+//! The routes on which the runner describes itself: its policy and its metrics.
+//!
+//! The view of the policy is built field by field, so that no URL, credential or path of a secret
+//! can reach a caller by accident.
+
+use std::collections::BTreeMap;
 
 use axum::response::Response;
 use sandstep_policy::{Policy, Team};
 use sandstep_protocol::{ConnectionView, JobState, PolicyView, TeamView};
 
-use super::{State, Who, reply};
+use super::extract::{PeerArg, RunnerArg};
+use super::response::{json_response, payload_response};
+use crate::metrics::{ProcessUsage, Snapshot};
 use crate::peer::Peer;
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Read the policy in force
 #[utoipa::path(get, path = "/v1/policy", responses(
     (status = 200, description = "The caller's teams and connections, without URLs or credentials.", body = PolicyView),
 ))]
-pub async fn policy(runner: State, peer: Who) -> Response {
-    reply::of_value(&runner, || policy_view(&runner.policy(), &peer)).await
+pub async fn policy(runner: RunnerArg, peer: PeerArg) -> Response {
+    json_response(&runner, || policy_view(&runner.policy(), &peer)).await
 }
 
+/// The teams that `peer` may act for, and their connections.
 fn policy_view(policy: &Policy, peer: &Peer) -> PolicyView {
     let scope = peer.scope(policy);
-    let teams = policy.teams().filter(|team| scope.includes(team.name()));
-    let connections = policy.connections().filter(|connection| scope.includes(&connection.team));
-    let connections = connections.map(|connection| {
-        let base_branch = connection.base_branch.as_ref().map(ToString::to_string);
-        (connection.name.clone(), ConnectionView { team: connection.team.clone(), base_branch })
-    });
-    PolicyView {
-        hash: policy.hash().to_owned(),
-        teams: teams.map(|team| (team.name().to_owned(), view(team))).collect(),
-        connections: connections.collect(),
+    let mut teams = BTreeMap::new();
+    for team in policy.teams().filter(|team| scope.includes(team.name())) {
+        teams.insert(team.name().to_owned(), team_view(team));
     }
+    let mut connections = BTreeMap::new();
+    for connection in policy.connections().filter(|connection| scope.includes(&connection.team)) {
+        let base_branch = connection.base_branch.as_ref().map(ToString::to_string);
+        let view = ConnectionView { team: connection.team.clone(), base_branch };
+        connections.insert(connection.name.clone(), view);
+    }
+    PolicyView { hash: policy.hash().to_owned(), teams, connections }
 }
 
-fn view(team: &Team) -> TeamView {
+fn team_view(team: &Team) -> TeamView {
     let rights = team.rights();
-    TeamView {
+    let mut view = TeamView {
         images: rights.images,
         pins: rights.pins,
         require_digest: rights.require_digest,
         protected_paths: rights.protected_paths,
         push_branches: rights.push_branches,
         max_memory: Some(rights.max_memory),
-        egress_mode: rights.egress.as_ref().map(|egress| egress.mode.to_string()),
-        private_ranges: rights.egress.iter().flat_map(|e| e.private_ranges.clone()).collect(),
-        egress: rights.egress.map(|egress| egress.entries),
         secrets: rights.secrets.into_keys().collect(),
         caches: rights.caches,
+        egress: None,
+        egress_mode: None,
+        private_ranges: Vec::new(),
+    };
+    if let Some(egress) = rights.egress {
+        view.egress = Some(egress.entries);
+        view.egress_mode = Some(egress.mode.to_string());
+        view.private_ranges = egress.private_ranges;
     }
+    view
 }
 
 /// Read the Prometheus metrics
 #[utoipa::path(get, path = "/metrics", responses(
     (status = 200, description = "Totals for the whole runner.", content_type = "application/openmetrics-text"),
 ))]
-pub async fn metrics(runner: State) -> Response {
-    let metrics = &runner.metrics;
-    metrics.running.set(runner.jobs.count(JobState::Running) as i64);
-    metrics.waiting.set(runner.jobs.count(JobState::Queued) as i64);
-    metrics.warm.set(runner.pool.waiting() as i64);
-    metrics.audit_entries.set(runner.audit.head().await.seq as i64);
-    let text = runner.artifacts.spool().hold_with(|| metrics.render().into_bytes()).await;
-    reply::of_texts("application/openmetrics-text; version=1.0.0; charset=utf-8", vec![text])
+pub async fn metrics(runner: RunnerArg) -> Response {
+    let snapshot = Snapshot {
+        process: ProcessUsage::measure().await,
+        audit_entries: runner.audit.head().await.seq,
+        running_jobs: runner.jobs.count(JobState::Running),
+        waiting_jobs: runner.jobs.count(JobState::Queued),
+        warm_sandboxes: runner.pool.waiting(),
+        policy_is_stale: runner.policy_in_force.is_stale(),
+    };
+    let render = || runner.metrics.render(snapshot).into_bytes();
+    let text = runner.artifacts.spool().hold_with(render).await;
+    payload_response(OPENMETRICS, vec![text])
 }

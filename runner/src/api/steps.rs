@@ -1,31 +1,33 @@
-//! The routes that run a step.
+//! The two routes that run a step. Both read the request, have it admitted, submit it as a job, and
+//! answer with the job's outcome.
+//!
+//! A request that does not become a job is recorded in the audit log as refused.
 
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::HeaderMap;
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use axum::response::Response;
 use sandstep_protocol::{
-    ApiError, ContainerOutput, ContainerRequest, ErrorBody, ErrorCode, Event, NDJSON, ShellOutput,
-    ShellRequest,
+    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, ShellOutput, ShellRequest,
 };
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
-use super::refusal::{self, Named};
-use super::reply::{self, JSON, Reply};
-use super::{State, Who, body};
+use super::body::receive_body;
+use super::extract::{PeerArg, RunnerArg};
+use super::headers::{idempotency_key, wants_stream};
+use super::parse::parse_json_object;
+use super::refusal::{RequestNames, record_refusal};
+use super::response::ApiResult;
+use super::step_answer::{outcome_response, stream_response};
 use crate::admit::{StepRequest, admit};
-use crate::jobs::{JobHandle, json_line};
+use crate::jobs::JobHandle;
 use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
 use crate::runner::Runner;
-use crate::store::{IdempotencyKey, Outcome, Payload, StoreError, block_in_place_if_large};
+use crate::store::{StoreError, block_in_place_if_large};
 
-const KEY_BYTES: usize = 255;
+/// Parses a body as one kind of request.
+type RequestParser = fn(&[u8]) -> Result<StepRequest, ApiError>;
 
 /// Run a command in a checkout, then commit and push what it changed
 #[utoipa::path(
@@ -39,8 +41,14 @@ const KEY_BYTES: usize = 255;
         (status = "default", description = "An error.", body = ErrorBody),
     ),
 )]
-pub async fn shell(runner: State, peer: Who, headers: HeaderMap, body: Body) -> Reply<Response> {
-    run(runner.0, &peer, headers, body, StepRequest::Shell).await
+pub async fn shell(
+    runner: RunnerArg,
+    peer: PeerArg,
+    headers: HeaderMap,
+    body: Body,
+) -> ApiResult<Response> {
+    let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Shell);
+    run_step(&runner, &peer, headers, body, parse).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -56,107 +64,68 @@ pub async fn shell(runner: State, peer: Who, headers: HeaderMap, body: Body) -> 
     ),
 )]
 pub async fn container_step(
-    runner: State,
-    peer: Who,
+    runner: RunnerArg,
+    peer: PeerArg,
     headers: HeaderMap,
     body: Body,
-) -> Reply<Response> {
-    run(runner.0, &peer, headers, body, StepRequest::Container).await
+) -> ApiResult<Response> {
+    let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Container);
+    run_step(&runner, &peer, headers, body, parse).await
 }
 
-async fn run<T: DeserializeOwned>(
-    runner: Arc<Runner>,
+async fn run_step(
+    runner: &Arc<Runner>,
     peer: &Peer,
     headers: HeaderMap,
     body: Body,
-    into_step: fn(T) -> StepRequest,
-) -> Reply<Response> {
-    let follow = wants_stream(&headers);
-    let mut named = Named::default();
-    let submitted = async {
-        let (text, permit) = body::read(body, &headers, &runner).await?;
-        let turn = runner.artifacts.spool().permit_to_load(text.length()).await;
-        let _parsing = runner.jobs.queue.wait_to_parse().await;
-        let bytes = text.load().await.map_err(StoreError::Io)?;
-        let (request, key) = block_in_place_if_large(text.length(), || {
-            named = Named::in_body(&bytes);
-            let request = into_step(body::parse::<T>(&bytes)?);
-            let key = key(&headers, &request)?;
-            Ok::<_, ApiError>((request, key))
-        })?;
-        drop(bytes);
-        // Read only now: a reload may have come while the body trickled in.
-        let admission = admit(runner.policy(), peer, request).await?;
-        named = Named::in_record(&admission.record);
-        let options = CallerOptions { key, wants_stream: follow };
-        let submission = Submission::new(&runner, admission, options, permit).await?;
-        drop((text, turn));
-        Ok(submit(&runner, submission).await?)
-    };
-    // Boxed, so that a caller who waits for its job does not keep the room that this needs.
-    let ticket = match Box::pin(submitted).await {
-        Ok(ticket) => ticket,
+    parse: RequestParser,
+) -> ApiResult<Response> {
+    let mut names = RequestNames::default();
+    // These two futures are large. Boxing frees their memory while the caller waits for its job.
+    let job = match Box::pin(start_job(runner, peer, &headers, body, parse, &mut names)).await {
+        Ok(job) => job,
         Err(error) => {
-            Box::pin(refusal::record(&runner, peer, named, &error)).await;
+            Box::pin(record_refusal(runner, peer, names, &error)).await;
             return Err(error.into());
         }
     };
-    if follow {
-        return Ok(live(runner, ticket));
+    if wants_stream(&headers) {
+        return Ok(stream_response(runner.clone(), job));
     }
-    Ok(match outcome(&runner, &ticket).await {
-        Outcome::Result(result) => reply::of_texts(JSON, vec![result]),
-        Outcome::Error(code, error) => {
-            let texts = vec!["{\"error\":".into(), error, "}".into()];
-            (reply::status_of(code), reply::of_texts(JSON, texts)).into_response()
-        }
-    })
+    Ok(outcome_response(runner, job).await)
 }
 
-/// The request is hashed as parsed, so the layout and the order of its fields do not count.
-fn key(headers: &HeaderMap, request: &impl Serialize) -> Result<Option<IdempotencyKey>, ApiError> {
-    let mut given = headers.get_all("idempotency-key").iter();
-    let Some(value) = given.next() else { return Ok(None) };
-    let name = value.to_str().ok().filter(|name| (1..=KEY_BYTES).contains(&name.len()));
-    let name = name.filter(|_| given.next().is_none()).ok_or_else(|| {
-        let message = format!("Idempotency-Key: give one, of 1 to {KEY_BYTES} ASCII characters");
-        ApiError::new(ErrorCode::InvalidRequest, message)
+/// Takes a request from its first byte to its job. It keeps `names` up to date with what is known
+/// of the request, for the audit entry in case of a refusal.
+async fn start_job(
+    runner: &Arc<Runner>,
+    peer: &Peer,
+    headers: &HeaderMap,
+    body: Body,
+    parse: RequestParser,
+    names: &mut RequestNames,
+) -> Result<JobHandle, ApiError> {
+    let (body, body_permit) = receive_body(body, headers, runner).await?;
+    let body_bytes = body.length();
+    let load_permit = runner.artifacts.spool().permit_to_load(body_bytes).await;
+    let _parse_permit = runner.jobs.queue.wait_to_parse().await;
+
+    let bytes = body.load().await.map_err(StoreError::Io)?;
+    drop(body);
+    let request = block_in_place_if_large(body_bytes, || {
+        parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))
     })?;
-    let request_hash = hex::encode(Sha256::digest(json_line(request)));
-    Ok(Some(IdempotencyKey { name: name.to_owned(), request_hash }))
-}
+    drop(bytes);
+    *names = RequestNames::in_request(&request);
+    let key = block_in_place_if_large(body_bytes, || idempotency_key(headers, &request))?;
 
-fn wants_stream(headers: &HeaderMap) -> bool {
-    let accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    accepted.flat_map(|list| list.split([',', ';'])).any(|t| t.trim().eq_ignore_ascii_case(NDJSON))
-}
+    // The policy is taken only now, since it may have been reloaded while the body trickled in.
+    let admission = admit(runner.policy(), peer, request).await?;
+    *names = RequestNames::in_record(&admission.record);
 
-fn live(runner: Arc<Runner>, ticket: JobHandle) -> Response {
-    let first = json_line(&Event::Job { job_id: ticket.job_id() });
-    let rest = stream::unfold(Some((runner, ticket)), async |following| {
-        let (runner, mut ticket) = following?;
-        if let Some(event) = ticket.next_line().await {
-            return Some((vec![Payload::Memory(event)], Some((runner, ticket))));
-        }
-        Some((last_line(outcome(&runner, &ticket).await), None))
-    });
-    let texts = stream::iter([vec![Payload::Memory(first)]]).chain(rest);
-    ([(CONTENT_TYPE, NDJSON)], Body::from_stream(texts.flat_map(reply::pieces))).into_response()
-}
-
-/// The text of a [`LastLine`](sandstep_protocol::LastLine).
-fn last_line(outcome: Outcome) -> Vec<Payload> {
-    let (start, text) = match outcome {
-        Outcome::Result(result) => ("{\"type\":\"result\",\"result\":", result),
-        Outcome::Error(_, error) => ("{\"type\":\"error\",\"error\":", error),
-    };
-    vec![start.into(), text, "}\n".into()]
-}
-
-async fn outcome(runner: &Runner, ticket: &JobHandle) -> Outcome {
-    if let Some(outcome) = ticket.outcome().await {
-        return outcome;
-    }
-    let missing = ApiError::new(ErrorCode::Internal, "the job's record has no outcome");
-    Outcome::from_error(&missing, runner.artifacts.spool()).await
+    let options = CallerOptions { key, wants_stream: wants_stream(headers) };
+    let submission = Submission::new(runner, admission, options, body_permit).await?;
+    // The bulk of a large request is on disk again, so another may be loaded.
+    drop(load_permit);
+    Ok(submit(runner, submission).await?)
 }

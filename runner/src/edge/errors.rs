@@ -1,12 +1,13 @@
 //! Gives each of the runner's typed errors its code in the API.
 //!
 //! The message is the error's own text. The code decides the HTTP status and, unless a conversion
-//! says otherwise, whether the error is retryable.
+//! says otherwise, whether the error is retryable. The state directory's errors are converted in
+//! `sandstep_state`, because the `sandstep` command reports them too.
 
 use sandstep_protocol::{ApiError, ErrorCode};
 
 use crate::admit::{AdmitError, ResumeError};
-use crate::jobs::{JobPanicked, LookupError, QueueError, StopReason, SubmitError};
+use crate::jobs::{JobPanicked, QueueError, StopReason, SubmitError};
 use crate::secrets::SecretsError;
 
 impl From<AdmitError> for ApiError {
@@ -68,15 +69,6 @@ impl From<SubmitError> for ApiError {
             SubmitError::Queue(error) => error.into(),
             SubmitError::Store(error) => error.into(),
             SubmitError::Panicked(error) => error.into(),
-        }
-    }
-}
-
-impl From<LookupError> for ApiError {
-    fn from(error: LookupError) -> Self {
-        match error {
-            LookupError::NoSuchJob { .. } => Self::new(ErrorCode::NotFound, error),
-            LookupError::Store(error) => error.into(),
         }
     }
 }

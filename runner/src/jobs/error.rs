@@ -1,6 +1,4 @@
-//! Why a job was not started or not found. `edge::errors` gives each case its code in the API.
-
-use sandstep_policy::quote;
+//! Why a job was not started, or did not finish. `edge::errors` gives each case its code in the API.
 
 use super::queue::QueueError;
 use crate::store::StoreError;
@@ -22,13 +20,3 @@ pub enum SubmitError {
 #[derive(Debug, thiserror::Error)]
 #[error("a fault in the runner ended the job; its log has the details")]
 pub struct JobPanicked;
-
-/// Why a job could not be looked up.
-#[derive(Debug, thiserror::Error)]
-pub enum LookupError {
-    /// There is no such job, or it belongs to a team that the caller may not act for.
-    #[error("there is no job {:?}", quote(id))]
-    NoSuchJob { id: String },
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}

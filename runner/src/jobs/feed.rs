@@ -33,9 +33,12 @@ pub(super) type Offsets = [u64; 2];
 pub struct Feed {
     /// Never locked during I/O, so async code may lock it.
     state: Mutex<State>,
+    /// Held during a write, so that the two streams are logged in the order in which their output
+    /// arrived, and not in the order in which two threads happen to finish.
+    writing: tokio::sync::Mutex<()>,
     /// Followers other than the submitter take this before they read a log. However many there
     /// are, they then use one thread, and at most one of them is ahead of the step.
-    pub(super) joiners: tokio::sync::Mutex<()>,
+    pub(super) joiner_reading: tokio::sync::Mutex<()>,
     /// Wakes the followers when there is a new phase, more output, or the end.
     changed: watch::Sender<()>,
     /// Wakes a write that waits for the submitter.
@@ -44,7 +47,7 @@ pub struct Feed {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub logs: [Option<LogWriter>; 2],
+    logs: [Option<LogWriter>; 2],
     /// The order in which the two streams were written.
     pub bursts: VecDeque<Burst>,
     pub phases: Vec<PhaseStart>,
@@ -128,6 +131,7 @@ impl Feed {
 
     /// Writes as much as the submitter has left room for, and returns how much that was.
     async fn write_what_fits(&self, stream: Stream, bytes: &[u8]) -> io::Result<usize> {
+        let _writing = self.writing.lock().await;
         let Some(log) = self.log(stream) else { return Ok(bytes.len()) };
         let room = self.state().room_in(&log, stream);
         let count = room.min(bytes.len() as u64) as usize;
@@ -172,7 +176,7 @@ impl Feed {
         self.changed.send_replace(());
     }
 
-    fn log(&self, stream: Stream) -> Option<LogWriter> {
+    pub(super) fn log(&self, stream: Stream) -> Option<LogWriter> {
         self.state().logs[stream as usize].clone()
     }
 }

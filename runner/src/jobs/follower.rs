@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::feed::{Burst, Feed, Offsets};
 use super::lines::{LineEncoder, MAX_LINE_OUTPUT_BYTES, bytes_that_fit, json_line};
-use crate::store::{LogRead, LogWriter, STREAMS};
+use crate::store::{LogRead, STREAMS};
 
 /// How a caller came to follow a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,16 +95,16 @@ impl Follower {
         }
     }
 
-    /// Reads on in `burst`. Gives no line if the bytes that it read only begin a character.
+    /// Reads the next piece of `burst`. Gives no line if that piece only begins a character.
     async fn read_output(&mut self, burst: Burst) -> Option<Bytes> {
         let feed = self.feed.clone();
-        let _first_joiner = match self.role {
+        let _joiner_reading = match self.role {
             Role::Submitter => None,
-            Role::Joiner => Some(feed.joiners.lock().await),
+            Role::Joiner => Some(feed.joiner_reading.lock().await),
         };
         let stream = burst.stream;
         // A stream has a burst only once it has a log.
-        let log: LogWriter = self.feed.state().logs[stream as usize].clone()?;
+        let log = feed.log(stream)?;
         let start = self.offset(stream);
         let end = burst.end.min(start + MAX_LINE_OUTPUT_BYTES);
         match log.read(start..end).await {
@@ -148,6 +148,7 @@ mod tests {
 
     use super::*;
     use crate::jobs::feed::STALL_TIMEOUT;
+    use crate::store::LogWriter;
 
     /// A feed whose logs hold 40 bytes each.
     fn feed() -> (Arc<Feed>, TempDir) {

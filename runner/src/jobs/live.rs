@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use super::feed::Feed;
 use super::lock::lock;
+use crate::metrics::api_name;
 use crate::store::{LargeLoadPermit, Record};
 
 /// How long after a job's end its sandbox is removed. This is enough to send the answer first.
@@ -131,7 +132,7 @@ impl LiveJob {
 
     /// Moves the job on to `phase`, and tells its followers.
     pub fn enter_phase(&self, phase: Phase) {
-        tracing::debug!(phase = crate::metrics::name(phase), "entered");
+        tracing::debug!(phase = api_name(phase), "entered");
         {
             let mut progress = lock(&self.progress);
             progress.update_phase_times();
@@ -160,7 +161,7 @@ impl LiveJob {
     }
 
     /// Keeps the spool's permit for a large result that the step has loaded into memory. No other
-    /// job can load a large text until [`Self::release_result_permit`].
+    /// job can load a large payload until [`Self::release_result_permit`].
     pub fn hold_result_permit(&self, permit: LargeLoadPermit) {
         *lock(&self.result_permit) = Some(permit);
     }

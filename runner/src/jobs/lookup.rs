@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use sandstep_protocol::{Job, JobState};
 
-use super::error::LookupError;
 use super::live::{CancelCause, LiveJob};
 use super::registry::Jobs;
 use crate::peer::Scope;
-use crate::store::{Listing, Page, Record, Records, StoreError};
+use crate::store::{Listing, LookupError, Page, Record, Records, StoreError};
 
 /// The two places where a job can be.
 pub struct JobLookup<'a> {
@@ -73,5 +72,5 @@ impl JobLookup<'_> {
 }
 
 fn no_such_job(id: &str) -> LookupError {
-    LookupError::NoSuchJob { id: id.to_owned() }
+    LookupError::NoJob(id.to_owned())
 }

@@ -20,7 +20,7 @@ mod queue;
 mod registry;
 mod replay;
 
-pub use error::{JobPanicked, LookupError, SubmitError};
+pub use error::{JobPanicked, SubmitError};
 pub use follower::Role;
 pub use handle::JobHandle;
 pub use lines::json_line;

@@ -25,7 +25,7 @@ enum Part {
 impl Part {
     fn length(&self) -> u64 {
         match self {
-            Self::Output(_, text) => text.length(),
+            Self::Output(_, output) => output.length(),
             Self::Gap { bytes } => *bytes,
         }
     }
@@ -49,17 +49,17 @@ impl Replay {
     /// The next line, or `None` when all have been sent.
     pub async fn next_line(&mut self) -> Option<Bytes> {
         loop {
-            let (stream, text) = match self.unsent.pop_front()? {
+            let (stream, output) = match self.unsent.pop_front()? {
                 Part::Gap { bytes } => return Some(json_line(&Event::Dropped { bytes })),
-                Part::Output(stream, text) => (stream, text),
+                Part::Output(stream, output) => (stream, output),
             };
             let encoder = &mut self.encoders[stream as usize];
-            let line = match text.first_piece().await {
-                Err(_) => Some(encoder.gap(text.length())),
+            let line = match output.first_piece().await {
+                Err(_) => Some(encoder.gap(output.length())),
                 Ok(piece) if piece.is_empty() => encoder.flush(),
                 Ok(piece) => {
                     let count = bytes_that_fit(&piece);
-                    self.unsent.push_front(Part::Output(stream, text.after(count)));
+                    self.unsent.push_front(Part::Output(stream, output.after(count)));
                     encoder.output(&piece[..count])
                 }
             };

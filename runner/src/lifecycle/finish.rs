@@ -13,6 +13,7 @@ use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState};
 use sandstep_state::with_job_details;
 
 use crate::jobs::{LiveJob, QueueEntry};
+use crate::metrics::api_name;
 use crate::runner::Runner;
 use crate::step::{Answer, Facts};
 use crate::store::{Outcome, Record, StoreError, is_retryable_result, job_event};
@@ -37,8 +38,8 @@ pub async fn finish_job(runner: &Runner, job: &LiveJob, outcome: WireOutcome, en
     let record = unsaved.record.clone();
     let egress = unsaved.audit_event.as_ref().and_then(|event| event.egress.as_ref());
     runner.metrics.count_job(&record.job, error_code, &job.phase_times(), egress);
-    let code = error_code.map(crate::metrics::name);
-    tracing::info!(state = crate::metrics::name(record.job.state), code, "ended");
+    let code = error_code.map(api_name);
+    tracing::info!(state = api_name(record.job.state), code, "ended");
 
     if let Err(error) = unsaved.save(runner).await {
         tracing::error!(%error, "the job's outcome is not recorded yet");
@@ -101,8 +102,8 @@ impl UnsavedOutcome {
         Self { record: Arc::new(record), audit_event: Some(audit_event) }
     }
 
-    /// Writes the audit entry, a large result's file and the record, in that order. After an error
-    /// it can be called again, and does not repeat the audit entry.
+    /// Writes the audit entry and then the record. After an error it can be called again, and does
+    /// not repeat the audit entry.
     pub async fn save(&mut self, runner: &Runner) -> Result<(), StoreError> {
         if let Some(event) = &self.audit_event {
             runner.audit.record(event.clone()).await?;

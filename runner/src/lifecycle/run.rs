@@ -41,7 +41,7 @@ pub async fn run_to_completion(
             Ok(outcome) => outcome,
             Err(_panic) => Err(JobPanicked.into()),
         };
-        finish_job(runner, job, outcome, entry).await;
+        Box::pin(finish_job(runner, job, outcome, entry)).await;
     };
     run_and_finish.instrument(span).await;
 }
@@ -69,7 +69,7 @@ async fn wait_and_run(
         }
     };
 
-    // The rest is boxed, so that a waiting job does not take the memory of a running one.
+    // The later stages are boxed, so that a waiting job does not take the memory of a running one.
     Box::pin(run_step(runner, job, waiting, key.as_ref())).await
 }
 

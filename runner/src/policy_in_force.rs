@@ -1,0 +1,99 @@
+//! The policy that new requests are checked against, and its replacement on a reload.
+//!
+//! The operator's policy file is trusted. A policy comes into force only after the audit log has
+//! its hash, so every job's `policyHash` can be traced to an earlier entry. A job keeps the policy
+//! that admitted it, whatever is loaded later.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use sandstep_audit::{Event, Kind};
+use sandstep_policy::{Policy, PolicyError};
+use tokio::sync::Notify;
+
+use crate::store::{AuditLog, StoreError};
+
+pub struct PolicyInForce {
+    current: RwLock<Arc<Policy>>,
+    /// Set while the last reload has failed, so that the policy is older than its file.
+    is_stale: AtomicBool,
+    reloaded: Notify,
+}
+
+impl PolicyInForce {
+    /// Holds the first policy. Call [`record_policy`] on it before serving any request.
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            current: RwLock::new(Arc::new(policy)),
+            is_stale: AtomicBool::new(false),
+            reloaded: Notify::new(),
+        }
+    }
+
+    pub fn current(&self) -> Arc<Policy> {
+        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether the last reload failed.
+    pub fn is_stale(&self) -> bool {
+        self.is_stale.load(Ordering::Relaxed)
+    }
+
+    /// Waits until a reload has succeeded since the last call. Only one task may wait.
+    pub async fn reloaded(&self) {
+        self.reloaded.notified().await;
+    }
+
+    /// Puts a newly loaded policy in force. If it is invalid, or the audit log cannot record it,
+    /// the old one stays.
+    pub async fn reload(&self, loaded: Result<Policy, PolicyError>, audit: &AuditLog) {
+        let new = match loaded {
+            Ok(new) => new,
+            Err(error) => return self.refuse_reload(error.to_string(), audit).await,
+        };
+        if let Err(error) = record_policy(&new, audit).await {
+            return self.refuse_reload(error.to_string(), audit).await;
+        }
+        if changes_need_a_restart(&self.current(), &new) {
+            tracing::warn!(
+                "running_jobs, waiting_jobs, mirrors_bytes and the pool's size and \
+                 memory change only with a restart"
+            );
+        }
+        let hash = new.hash().to_owned();
+        *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
+        self.is_stale.store(false, Ordering::Relaxed);
+        self.reloaded.notify_one();
+        tracing::info!(hash, "the policy was reloaded");
+    }
+
+    async fn refuse_reload(&self, reason: String, audit: &AuditLog) {
+        self.is_stale.store(true, Ordering::Relaxed);
+        let event = Event {
+            event: Kind::PolicyRefused,
+            policy: Some(self.current().hash().to_owned()),
+            reason: Some(reason.clone()),
+            ..Event::default()
+        };
+        let recorded = audit.record(event).await.is_ok();
+        tracing::error!(reason, recorded, "the policy was not reloaded; the old one stays");
+    }
+}
+
+/// Records in the audit log that `policy` is about to come into force, and logs its warnings.
+pub async fn record_policy(policy: &Policy, audit: &AuditLog) -> Result<(), StoreError> {
+    let hash = policy.hash().to_owned();
+    audit.record(Event { event: Kind::Policy, policy: Some(hash), ..Event::default() }).await?;
+    for warning in policy.warnings() {
+        tracing::warn!("{warning}");
+    }
+    Ok(())
+}
+
+/// Whether the two differ in a setting that the runner reads only at its start.
+fn changes_need_a_restart(old: &Policy, new: &Policy) -> bool {
+    old.limits().running_jobs != new.limits().running_jobs
+        || old.limits().waiting_jobs != new.limits().waiting_jobs
+        || old.limits().mirrors_bytes != new.limits().mirrors_bytes
+        || old.pool().size != new.pool().size
+}

@@ -61,16 +61,20 @@ impl Prepared {
         self.origin.snapshot.tip.map(|id| id.to_string())
     }
 
-    /// The commit that [`Changes::push_once`] made under `key`, if the branch had it when these
+    /// The commit that [`Approved::push`](crate::Approved::push) made under `key`, if the branch had it when these
     /// files were fetched.
-    pub async fn landed(&self, key: &str) -> Result<Option<Pushed>, CheckoutError> {
+    pub async fn earlier_commit(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
         let Origin { repos, target, snapshot } = &self.origin;
-        landed::find(repos, target, &mut snapshot.clone(), &CommitKey::parse(key)?).await
+        landed::find(repos, target, &mut snapshot.clone(), key).await
     }
 
     /// Renames the files to `dest`, which must not exist, after giving them to `owner`. With
     /// `None` they stay with [`Settings::owner`](crate::Settings::owner).
-    pub async fn place(self, dest: &Path, owner: Option<Owner>) -> Result<Checkout, CheckoutError> {
+    pub async fn move_to(
+        self,
+        dest: &Path,
+        owner: Option<Owner>,
+    ) -> Result<Checkout, CheckoutError> {
         let (Self { origin, tree }, dir) = (self, dest.to_owned());
         blocking(move |cancel| {
             let bytes = tree.bytes();
@@ -106,23 +110,15 @@ impl Checkout {
         &self.left_out
     }
 
-    /// The commit that [`Changes::push_once`] made under `key`, if the branch has it now. This
-    /// waits for this runner's pushes to the branch, and fetches.
-    pub async fn landed(&self, key: &str) -> Result<Option<Pushed>, CheckoutError> {
-        let (Origin { repos, target, .. }, key) = (&self.origin, CommitKey::parse(key)?);
-        drop(repos.pushes().turn(target).await);
-        landed::find(repos, target, &mut repos.fetch(target).await?, &key).await
-    }
-
     /// Finds what the step changed, and copies it out of the step's directory.
     ///
     /// Call this only once every process of the step is dead.
     pub async fn changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
         let (origin, record, dir) = (self.origin.clone(), self.record.clone(), self.dir.clone());
         blocking(move |cancel| {
-            let home = origin.repos.home();
-            let stage = Stage::new(home)?;
-            let blobs = Blobs::open(&origin.snapshot.store, home.mirror_spooler(cancel))?;
+            let context = origin.repos.context();
+            let stage = Stage::new(context)?;
+            let blobs = Blobs::open(&origin.snapshot.store, context.mirror_spooler(cancel))?;
             let found = collect::find(&dir, &record, &blobs, &stage, limits, cancel)?;
             drop(blobs);
             Ok(Changes::new(origin, stage, found))

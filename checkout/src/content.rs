@@ -13,7 +13,7 @@ use std::path::Path;
 use git2::{ObjectType, Oid};
 use tempfile::{SpooledData, SpooledTempFile};
 
-use crate::task::Cancel;
+use crate::cancel::CancelFlag;
 
 /// More than this is kept in a file.
 const MEMORY_BYTES: usize = 256 << 10;
@@ -112,7 +112,7 @@ impl Read for Part<'_> {
 pub(crate) struct Spooler<'a> {
     pub(crate) dir: &'a Path,
     pub(crate) max_bytes: u64,
-    pub(crate) cancel: &'a Cancel,
+    pub(crate) cancel: &'a CancelFlag,
 }
 
 impl<'a> Spooler<'a> {

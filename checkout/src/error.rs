@@ -5,7 +5,7 @@ use std::io;
 use sandstep_policy::quote;
 use sandstep_proxy_and_ca::TunnelError;
 
-use crate::Refusal;
+use crate::RefusedPaths;
 use crate::limits::{COLLECT_TIME, HISTORY_DEPTH, KEY_COMMITS, KEY_LIFETIME, PUSH_ATTEMPTS};
 
 /// The runner's own files failed it.
@@ -177,10 +177,7 @@ pub enum CheckoutError {
     },
     /// The commit holds a path that cannot be written safely.
     #[error("cannot check out the branch: {0}")]
-    Refused(Refusal),
-    /// An idempotency key is not a digest.
-    #[error("a commit's key must be 1 to 128 hexadecimal digits")]
-    BadKey,
+    Refused(RefusedPaths),
     /// The search for a key was given up, so its commit may or may not have landed.
     #[error(
         "cannot tell whether an earlier try has landed: branch {0:?} gained more than \
@@ -243,12 +240,6 @@ pub enum CollectError {
 /// Changes were not pushed. They can still be written as a patch.
 #[derive(Debug, thiserror::Error)]
 pub enum PushError {
-    /// There is nothing to commit.
-    #[error("there are no changes to push")]
-    Empty,
-    /// Some of the step's work cannot be committed, so none of it is.
-    #[error("nothing was pushed: {0}")]
-    Refused(Refusal),
     /// The branch moved, and both sides changed the same paths.
     #[error(
         "branch {branch:?} moved during the step, and the changes conflict at {:?}; run the \

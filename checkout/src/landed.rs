@@ -12,11 +12,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bstr::ByteSlice;
 use git2::{Odb, Oid};
 
+use crate::cancel::CancelFlag;
 use crate::limits::{HISTORY_DEPTH, KEY_COMMITS, KEY_LIFETIME};
 use crate::mirror::Snapshot;
 use crate::objects::{self, Commit, changed_paths};
 use crate::repos::Target;
-use crate::task::{Cancel, blocking};
+use crate::task::blocking;
 use crate::{CheckoutError, Pushed, Repos};
 
 const TRAILER: &str = "Sandstep-Key";
@@ -26,14 +27,20 @@ const BASE_TRAILER: &str = "Sandstep-Base: ";
 /// How much deeper each further fetch goes.
 const DEEPEN: i32 = 8;
 
-/// The trailer's whole line.
-#[derive(Clone)]
-pub(crate) struct CommitKey(String);
+/// A digest of an idempotency key. At most one commit that carries it lands on a branch.
+#[derive(Debug, Clone)]
+pub struct CommitKey(String);
+
+/// A text is not a [`CommitKey`].
+#[derive(Debug, thiserror::Error)]
+#[error("a commit's key must be 1 to 128 hexadecimal digits")]
+pub struct InvalidCommitKey;
 
 impl CommitKey {
-    pub(crate) fn parse(key: &str) -> Result<Self, CheckoutError> {
+    /// Accepts hexadecimal digits only, so that a key cannot add lines to a commit message.
+    pub fn parse(key: &str) -> Result<Self, InvalidCommitKey> {
         if !(1..=128).contains(&key.len()) || !key.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(CheckoutError::BadKey);
+            return Err(InvalidCommitKey);
         }
         Ok(Self(format!("{TRAILER}: {key}")))
     }
@@ -105,7 +112,11 @@ enum Search {
     TooMany,
 }
 
-fn search(snapshot: &Snapshot, key: &CommitKey, cancel: &Cancel) -> Result<Search, CheckoutError> {
+fn search(
+    snapshot: &Snapshot,
+    key: &CommitKey,
+    cancel: &CancelFlag,
+) -> Result<Search, CheckoutError> {
     let odb = objects::open(&[&snapshot.store])?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let oldest = now.saturating_sub(KEY_LIFETIME).as_secs();

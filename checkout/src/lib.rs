@@ -14,10 +14,12 @@
 //! No git implementation is ever pointed at a tree that a step has touched. Every `async` function
 //! does its work on another thread; dropping its future stops the work and cleans up.
 
+mod cancel;
 mod changes;
 mod checkout;
 mod collect;
 mod content;
+mod context;
 mod convert;
 mod crew;
 mod error;
@@ -31,17 +33,17 @@ mod remote;
 mod remove;
 mod repos;
 mod scratch;
+mod settings;
 mod spares;
 mod task;
 mod tree;
 
-pub use changes::{Changes, Pushed};
+pub use changes::{Approved, Changes, NotApproved, Pushed};
 pub use checkout::{Checkout, LeftOut, Prepared};
 pub use error::{CheckoutError, CollectError, PushError, RemoteError, StorageError};
+pub use landed::{CommitKey, InvalidCommitKey};
 pub use limits::CommitLimits;
-pub use refusal::{Reason, Refusal};
+pub use refusal::{Reason, RefusedPaths};
 pub use remove::remove_tree;
-pub use repos::{Lookup, Repos, Settings};
-
-/// A user id and a group id.
-pub type Owner = (u32, u32);
+pub use repos::{RefLookup, Repos};
+pub use settings::{Owner, Settings};

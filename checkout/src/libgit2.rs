@@ -1,19 +1,12 @@
-//! libgit2's process-wide settings, and the one way in which repositories are made and opened.
+//! libgit2's process-wide settings.
 
 #![allow(unsafe_code)]
 
-use std::ffi::OsStr;
-use std::path::Path;
 use std::sync::OnceLock;
-use std::{fs, io};
 
-use git2::{ConfigLevel, Repository, RepositoryOpenFlags, opts};
+use git2::{ConfigLevel, opts};
 
 use crate::remote::{pipe, wire};
-
-const CONFIG: &str = "\
-[core]\n\trepositoryformatversion = 0\n\tbare = true\n\
-[http]\n\tfollowRedirects = false\n";
 
 /// Applies the settings, once.
 pub(crate) fn configure() -> Result<(), git2::Error> {
@@ -46,20 +39,4 @@ unsafe fn set_globals() -> Result<(), git2::Error> {
         wire::register()?;
         git2::transport::register(pipe::SCHEME, pipe::transport)
     }
-}
-
-/// Makes the empty directory `dir` a bare repository, with no template and no probing.
-pub(crate) fn init_bare(dir: &Path) -> io::Result<()> {
-    for child in ["objects/info", "objects/pack", "refs"] {
-        fs::create_dir_all(dir.join(child))?;
-    }
-    fs::write(dir.join("config"), CONFIG)?;
-    fs::write(dir.join("HEAD"), "ref: refs/heads/unused\n")
-}
-
-/// Opens a repository of ours. `Repository::open_bare` would ignore the shallow boundary.
-pub(crate) fn open(dir: &Path) -> Result<Repository, git2::Error> {
-    let flags =
-        RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::BARE | RepositoryOpenFlags::NO_DOTGIT;
-    Repository::open_ext(dir, flags, std::iter::empty::<&OsStr>())
 }

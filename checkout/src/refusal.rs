@@ -56,12 +56,14 @@ pub enum Reason {
 
 /// One or more refused paths.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Refusal {
-    named: Vec<(String, Reason)>,
-    count: usize,
+pub struct RefusedPaths {
+    /// The first ten paths in sorted order, each with its reason.
+    pub named: Vec<(String, Reason)>,
+    /// How many paths were refused in all.
+    pub count: usize,
 }
 
-impl Refusal {
+impl RefusedPaths {
     pub(crate) fn of(path: &[u8], reason: Reason) -> Self {
         let mut refusal = Self::default();
         refusal.add(path, reason);
@@ -75,11 +77,6 @@ impl Refusal {
         self.named.truncate(NAMED);
     }
 
-    /// The first ten paths, sorted, with their reasons.
-    pub fn paths(&self) -> &[(String, Reason)] {
-        &self.named
-    }
-
     /// The same refusal with `mask` applied to each path. A message cuts a long path, and a secret
     /// that was cut in two would no longer be recognised.
     #[must_use]
@@ -87,14 +84,9 @@ impl Refusal {
         let named = self.named.iter().map(|(path, reason)| (mask(path), reason.clone()));
         Self { named: named.collect(), count: self.count }
     }
-
-    /// How many paths were refused in all.
-    pub fn count(&self) -> usize {
-        self.count
-    }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for RefusedPaths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, (path, reason)) in self.named.iter().enumerate() {
             let separator = if index == 0 { "" } else { "; " };

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use crate::remove_tree;
 
 /// A new directory with a random name. What a crash leaves behind, the next start clears.
-pub(crate) struct Scratch(PathBuf);
+pub(crate) struct ScratchDir(PathBuf);
 
-impl Scratch {
+impl ScratchDir {
     pub(crate) fn new(parent: &Path) -> io::Result<Self> {
         let path = parent.join(random_name());
         DirBuilder::new().create(&path)?;
@@ -21,7 +21,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         discard(std::mem::take(&mut self.0));
     }

@@ -3,22 +3,22 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
-
 use crate::CheckoutError;
+use crate::cancel::CancelFlag;
+use crate::context::Context;
 use crate::mirror::{Key, Snapshot};
-use crate::repos::{Home, Target};
-use crate::task::{Cancel, lock};
+use crate::repos::Target;
+use crate::task::lock;
 use crate::tree::Tree;
 
 /// Connections that can have a full set of spares at once. Each spare's listing is in memory.
 const CONNECTIONS: usize = 4;
 
-pub(crate) struct Spares {
-    home: Arc<Home>,
+pub(crate) struct SpareCheckouts {
+    context: Arc<Context>,
     shelf: Mutex<Shelf>,
     /// The connections that have a thread making spares.
-    refilling: watch::Sender<HashSet<Key>>,
+    refilling: Mutex<HashSet<Key>>,
 }
 
 #[derive(Default)]
@@ -34,13 +34,13 @@ struct Shelf {
 /// has claimed it.
 #[derive(Default)]
 struct Draft {
-    claimed: Cancel,
+    claimed: CancelFlag,
     tree: Mutex<Option<Tree>>,
 }
 
-impl Spares {
-    pub(crate) fn new(home: Arc<Home>) -> Self {
-        Self { home, shelf: Mutex::default(), refilling: watch::Sender::default() }
+impl SpareCheckouts {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self { context, shelf: Mutex::default(), refilling: Mutex::default() }
     }
 
     /// A finished spare, or else the one that is being written, as far as it has got: finishing
@@ -62,23 +62,17 @@ impl Spares {
         self.evict();
     }
 
-    pub(crate) async fn settled(&self) -> usize {
-        // This cannot fail: the sender lives in `self`.
-        let _ = self.refilling.subscribe().wait_for(HashSet::is_empty).await;
-        lock(&self.shelf).trees.len()
-    }
-
     /// Makes spares of about `bytes` each on a thread of its own, unless that is under way.
     pub(crate) fn refill(
         self: &Arc<Self>,
         target: Target,
         snapshot: Arc<Snapshot>,
         bytes: u64,
-        cancel: Cancel,
+        cancel: CancelFlag,
     ) {
         let key = snapshot.store.key();
         let start = |keys: &mut HashSet<Key>| keys.len() < CONNECTIONS && keys.insert(key);
-        if !self.wants(key, bytes) || !self.refilling.send_if_modified(start) {
+        if !self.wants(key, bytes) || !start(&mut lock(&self.refilling)) {
             return;
         }
         let turn = Refilling { spares: self.clone(), key };
@@ -102,14 +96,14 @@ impl Spares {
         target: &Target,
         snapshot: &Snapshot,
         bytes: u64,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> Result<(), CheckoutError> {
         let key = snapshot.store.key();
         while self.wants(key, bytes) {
             let draft = Arc::new(Draft::default());
             let mut slot = lock(&draft.tree);
             lock(&self.shelf).drafts.insert(key, draft.clone());
-            let tree = Tree::draft(&self.home, target, snapshot, cancel, &draft.claimed);
+            let tree = Tree::draft(&self.context, target, snapshot, cancel, &draft.claimed);
             let mut shelf = lock(&self.shelf);
             match shelf.drafts.remove(&key) {
                 Some(_) => shelf.trees.push_back((key, tree?)),
@@ -127,14 +121,14 @@ impl Spares {
     fn wants(&self, key: Key, bytes: u64) -> bool {
         let shelf = lock(&self.shelf);
         let held = shelf.trees.iter().filter(|(owner, _)| *owner == key).count();
-        held < self.home.settings.spares && bytes.saturating_mul(held as u64 + 1) <= shelf.room
+        held < self.context.settings.spares && bytes.saturating_mul(held as u64 + 1) <= shelf.room
     }
 
     /// Enforces the limits on count and size, and says whether that took a spare.
     fn evict(&self) -> bool {
         let mut evicted = Vec::new();
         let mut shelf = lock(&self.shelf);
-        while shelf.trees.len() > self.home.settings.spares.saturating_mul(CONNECTIONS)
+        while shelf.trees.len() > self.context.settings.spares.saturating_mul(CONNECTIONS)
             || shelf.trees.iter().map(|(_, tree)| tree.bytes()).sum::<u64>() > shelf.room
         {
             evicted.push(shelf.trees.pop_front());
@@ -147,12 +141,12 @@ impl Spares {
 
 /// Marks a connection as being refilled until dropped.
 struct Refilling {
-    spares: Arc<Spares>,
+    spares: Arc<SpareCheckouts>,
     key: Key,
 }
 
 impl Drop for Refilling {
     fn drop(&mut self) {
-        self.spares.refilling.send_if_modified(|keys| keys.remove(&self.key));
+        lock(&self.spares.refilling).remove(&self.key);
     }
 }

@@ -1,60 +1,20 @@
 //! Blocking work that stops when the future waiting for it is dropped.
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::StorageError;
-
-/// Tells blocking work that nobody wants its result any more.
-#[derive(Clone, Default)]
-pub(crate) struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    pub(crate) fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn check(&self) -> Result<(), StorageError> {
-        if self.is_set() { Err(StorageError::Cancelled) } else { Ok(()) }
-    }
-
-    /// [`Cancel::check`] for a reader or a writer.
-    pub(crate) fn check_io(&self) -> io::Result<()> {
-        self.check().map_err(io::Error::other)
-    }
-}
-
-/// Sets its [`Cancel`] when dropped.
-#[derive(Default)]
-pub(crate) struct CancelOnDrop(Cancel);
-
-impl CancelOnDrop {
-    pub(crate) fn token(&self) -> Cancel {
-        self.0.clone()
-    }
-}
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.set();
-    }
-}
+use crate::cancel::{CancelFlag, CancelOnDrop};
 
 /// Runs `work` on the blocking pool. It outlives a dropped future, so it must own its locks.
 pub(crate) async fn blocking<T, E>(
-    work: impl FnOnce(&Cancel) -> Result<T, E> + Send + 'static,
+    work: impl FnOnce(&CancelFlag) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E>
 where
     T: Send + 'static,
     E: From<StorageError> + Send + 'static,
 {
     let guard = CancelOnDrop::default();
-    let cancel = guard.token();
+    let cancel = guard.flag();
     let outcome = tokio::task::spawn_blocking(move || work(&cancel)).await;
     outcome.unwrap_or_else(|error| Err(StorageError::Aborted(error.to_string()).into()))
 }
@@ -62,14 +22,14 @@ where
 /// [`blocking`] for work that waits for a server. It gets a thread of its own, since all teams
 /// share the pool, and one team's slow server could otherwise come to occupy all of it.
 pub(crate) async fn networking<T, E>(
-    work: impl FnOnce(&Cancel) -> Result<T, E> + Send + 'static,
+    work: impl FnOnce(&CancelFlag) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E>
 where
     T: Send + 'static,
     E: From<StorageError> + Send + 'static,
 {
     let guard = CancelOnDrop::default();
-    let cancel = guard.token();
+    let cancel = guard.flag();
     let (sender, outcome) = tokio::sync::oneshot::channel();
     let runtime = tokio::runtime::Handle::current();
     let thread = std::thread::Builder::new().name("git-network".into());

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_checkout::{Repos, StorageError};
+use sandstep_checkout::{Owner, Repos, StorageError};
 use sandstep_dns_filter::{Upstream, UpstreamError};
 use sandstep_policy::{Policy, PolicyError};
 use sandstep_sandbox::{Engine, Pool, RESERVE, SandboxError, UnfitHost, User};
@@ -185,7 +185,7 @@ async fn open_engine(state_dir: &StateDir, max_sandboxes: usize) -> Result<Engin
 fn open_repos(state_dir: &StateDir, config: &Config) -> Result<Repos, StartError> {
     let limits = config.policy.limits();
     let settings = sandstep_checkout::Settings {
-        owner: User::for_step(None).as_owner(),
+        owner: User::for_step(None).as_owner().map(|(uid, gid)| Owner { uid, gid }),
         checkout_bytes: limits.workspace_bytes,
         spares: if config.private { 0 } else { SPARE_CHECKOUTS },
         // A fetch from a silent server blocks its mirror until this runs out, even after its step

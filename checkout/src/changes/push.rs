@@ -10,15 +10,16 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::apply::Plan;
 use super::{Changes, Staged};
+use crate::cancel::CancelFlag;
 use crate::checkout::Origin;
 use crate::collect::Edit;
 use crate::landed::{self, CommitKey};
 use crate::limits::PUSH_ATTEMPTS;
 use crate::mirror::{Snapshot, StartKind};
-use crate::objects::{self, Commit, Pack, PackEntries, PackWriter};
+use crate::objects::{self, Commit, OutgoingPack, PackEntries, PackWriter};
 use crate::remote::{Answer, Link};
 use crate::repos::Target;
-use crate::task::{Cancel, blocking, lock, networking};
+use crate::task::{blocking, lock, networking};
 use crate::{CheckoutError, PushError, RemoteError, StorageError};
 
 /// Failures to take with the branch standing still, where another try could go differently.
@@ -188,10 +189,10 @@ pub(super) async fn run(
 }
 
 /// Compresses the step's new files. The server has those that were only moved.
-fn pack_files(staged: &Staged, cancel: &Cancel) -> Result<PackEntries, StorageError> {
+fn pack_files(staged: &Staged, cancel: &CancelFlag) -> Result<PackEntries, StorageError> {
     let edits = &staged.found.edits;
     let on_server: HashSet<Oid> = edits.iter().filter_map(Edit::old_content).collect();
-    let mut pack = PackWriter::new(staged.origin.repos.home().spooler(u64::MAX, cancel));
+    let mut pack = PackWriter::new(staged.origin.repos.context().spooler(u64::MAX, cancel));
     for id in edits.iter().filter_map(Edit::new_content).filter(|id| !on_server.contains(id)) {
         pack.add_blob(id, &staged.stage.content(id)?)?;
     }
@@ -204,7 +205,7 @@ impl Offer {
         &self,
         remote: &Snapshot,
         rebuilt: bool,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> Result<Attempt, PushError> {
         let Origin { repos, target, snapshot: seen } = &self.staged.origin;
         let mut stores = vec![&*remote.store];
@@ -221,11 +222,11 @@ impl Offer {
             let reason = "the branch and its base branch were deleted during the step".to_owned();
             return Err(PushError::Rejected { branch: target.branch.to_string(), reason });
         }
-        let mut new_objects = PackWriter::new(repos.home().spooler(u64::MAX, cancel));
+        let mut new_objects = PackWriter::new(repos.context().spooler(u64::MAX, cancel));
         let commit = self.commit(&objects::open(&stores)?, parent, &mut new_objects)?;
-        let pack = Pack::new(&self.files, new_objects.finish()?)?;
+        let pack = OutgoingPack::new(&self.files, new_objects.finish()?)?;
 
-        let answer = Link::new(repos.home(), &target.connection, cancel)
+        let answer = Link::new(repos.context(), &target.connection, cancel)
             .and_then(|link| link.push(&target.branch, branch_tip(remote), commit, &pack));
         Ok(Attempt { commit, rebased: parent != seen.tip, answer })
     }

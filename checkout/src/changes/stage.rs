@@ -9,14 +9,14 @@ use std::io::{self, Write};
 use git2::Oid;
 
 use crate::content::{Content, for_each_chunk};
-use crate::repos::Home;
-use crate::scratch::Scratch;
+use crate::context::Context;
+use crate::scratch::ScratchDir;
 
-pub(crate) struct Stage(Scratch);
+pub(crate) struct Stage(ScratchDir);
 
 impl Stage {
-    pub(crate) fn new(home: &Home) -> io::Result<Self> {
-        Scratch::new(&home.scratch).map(Self)
+    pub(crate) fn new(context: &Context) -> io::Result<Self> {
+        ScratchDir::new(&context.scratch_dir).map(Self)
     }
 
     /// Copies `content`, whose blob id is `id`.

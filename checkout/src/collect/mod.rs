@@ -20,13 +20,13 @@ use rustix::io::Errno;
 
 pub(crate) use self::content::{POINTER_BYTES, is_lfs_pointer};
 use self::open::Node;
+use crate::cancel::CancelFlag;
 use crate::changes::Stage;
 use crate::limits::COLLECT_TIME;
 use crate::limits::{NAMES_BYTES, USUAL_NAME_BYTES, name_weight};
 use crate::objects::Blobs;
-use crate::task::Cancel;
 use crate::tree::{ATTRIBUTES, Entry, IGNORE, Listing, Record, Rules, check_path, join, mode};
-use crate::{CollectError, CommitLimits, Reason, Refusal};
+use crate::{CollectError, CommitLimits, Reason, RefusedPaths};
 
 /// One changed path.
 pub(crate) struct Edit {
@@ -58,7 +58,7 @@ impl Edit {
 pub(crate) struct Found {
     /// Sorted by path.
     pub(crate) edits: Vec<Edit>,
-    pub(crate) refusal: Refusal,
+    pub(crate) refusal: RefusedPaths,
 }
 
 /// Compares the tree at `dir` with `record`, which came from `blobs`, and copies new content to
@@ -69,7 +69,7 @@ pub(crate) fn find(
     blobs: &Blobs<'_>,
     stage: &Stage,
     limits: CommitLimits,
-    cancel: &Cancel,
+    cancel: &CancelFlag,
 ) -> Result<Found, CollectError> {
     let root = Node::at(CWD, dir.as_os_str().as_encoded_bytes())?;
     let root = root.filter(|root| root.kind() == FileType::Directory);
@@ -96,7 +96,7 @@ pub(crate) fn find(
 struct Walk<'a> {
     stage: &'a Stage,
     limits: CommitLimits,
-    cancel: &'a Cancel,
+    cancel: &'a CancelFlag,
     deadline: Instant,
     /// The only checked-out paths that need a look.
     suspects: HashSet<Vec<u8>>,

@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use crate::StorageError;
+use crate::cancel::CancelFlag;
 use crate::crew::{Crew, Queue};
-use crate::task::Cancel;
 use crate::tree::{ATTRIBUTES, Entry, Listing, Record, Stamp, join};
 
 /// Entries that a thread takes at a time.
@@ -26,7 +26,7 @@ struct Batch<'a> {
 pub(super) fn suspects(
     root: BorrowedFd<'_>,
     record: &Record,
-    cancel: &Cancel,
+    cancel: &CancelFlag,
 ) -> Result<HashSet<Vec<u8>>, StorageError> {
     let mut batches = Vec::new();
     divide(b"", &record.listing, &mut batches);

@@ -9,10 +9,11 @@ use git2::{ErrorClass, ObjectType, Oid, Repository};
 
 use super::start::{Namesake, Start, StartKind};
 use super::{History, Snapshot, Store, no_revision, tips};
+use crate::cancel::CancelFlag;
+use crate::context::Context;
 use crate::objects::{IncomingPack, read_header};
 use crate::remote::{DownloadError, Link, Refs, classify};
-use crate::repos::{Home, Lookup, Target};
-use crate::task::Cancel;
+use crate::repos::{RefLookup, Target};
 use crate::{CheckoutError, RemoteError};
 
 /// Conversations in one fetch: the branch, then tags, each again if it met a malformed commit, and
@@ -27,10 +28,10 @@ pub(super) struct Listing {
 }
 
 pub(super) struct Fetch<'a> {
-    pub(super) home: &'a Home,
+    pub(super) context: &'a Context,
     pub(super) target: &'a Target,
     pub(super) depth: i32,
-    pub(super) cancel: &'a Cancel,
+    pub(super) cancel: &'a CancelFlag,
     /// Whether the server sends a commit that no ref is at. It is taken to, until it declines.
     pub(super) sends_unlisted: Cell<bool>,
 }
@@ -84,7 +85,7 @@ impl Fetch<'_> {
         listing: &mut Option<Listing>,
     ) -> Result<Option<Snapshot>, CheckoutError> {
         let asked = Instant::now();
-        let link = Link::new(self.home, &self.target.connection, self.cancel);
+        let link = Link::new(self.context, &self.target.connection, self.cancel);
         let link = link.map_err(|cause| self.failed(cause))?;
         let mut remote = link.remote(repo)?;
         let listed = link.list(&mut remote).map_err(|cause| {
@@ -93,9 +94,9 @@ impl Fetch<'_> {
         })?;
         let refs = Arc::new(listed.refs()?);
         *listing = Some(Listing { asked, refs: Ok(refs.clone()) });
-        let limit = self.home.settings.checkout_bytes;
+        let limit = self.context.settings.checkout_bytes;
         let need = self.need(store, repo, &refs)?;
-        let pack = || IncomingPack::new(store, self.home.mirror_spooler(self.cancel), limit);
+        let pack = || IncomingPack::new(store, self.context.mirror_spooler(self.cancel), limit);
         let downloaded = match &need {
             Need::Nothing(_) => Ok(()),
             Need::Commits { name, .. } => {
@@ -156,7 +157,7 @@ impl Fetch<'_> {
     ) -> Result<Need, CheckoutError> {
         let branch = self.target.branch.as_str();
         let start = Start::of(self.target, refs);
-        if start.kind == StartKind::Base && self.target.lookup == Lookup::Exact {
+        if start.kind == StartKind::Base && self.target.lookup == RefLookup::Revision {
             return Err(no_revision(self.target));
         }
         // A server that declines an id still sends the base branch, which may hold the commit.

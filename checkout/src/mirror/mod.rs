@@ -21,7 +21,8 @@ pub(crate) use self::history::History;
 use self::start::Namesake;
 pub(crate) use self::start::StartKind;
 pub(crate) use self::store::{Pack, Store};
-use crate::repos::{Home, Lookup, Target};
+use crate::context::Context;
+use crate::repos::{RefLookup, Target};
 use crate::task::{lock, networking};
 use crate::{CheckoutError, StorageError, remove_tree};
 
@@ -65,7 +66,7 @@ impl Snapshot {
     pub(crate) fn fit_for(self: Arc<Self>, target: &Target) -> Result<Arc<Self>, CheckoutError> {
         if let Some(namesake) = self.namesake {
             let meaning = match namesake {
-                _ if target.lookup != Lookup::WorkBranch => return Err(no_revision(target)),
+                _ if target.lookup != RefLookup::BranchOrNew => return Err(no_revision(target)),
                 Namesake::Tag => "a tag",
                 Namesake::Commit => "a commit's id",
             };
@@ -133,7 +134,7 @@ impl Mirrors {
 
     pub(crate) async fn fetch(
         &self,
-        home: &Arc<Home>,
+        context: &Arc<Context>,
         target: &Target,
         depth: i32,
     ) -> Result<Snapshot, CheckoutError> {
@@ -145,20 +146,20 @@ impl Mirrors {
             entry.mirror.clone()
         };
         let mut mirror = mirror.lock_owned().await;
-        let (home, target, dir) = (home.clone(), target.clone(), self.dir.clone());
+        let (context, target, dir) = (context.clone(), target.clone(), self.dir.clone());
         let snapshot = networking(move |cancel| {
             let Mirror { store, listing } = &mut *mirror;
             // A listing that was asked for before this request arrived may be out of date.
             listing.take_if(|listing| listing.asked < arrived);
             let fetch = Fetch {
-                home: &home,
+                context: &context,
                 target: &target,
                 depth,
                 cancel,
                 sends_unlisted: Cell::new(true),
             };
             if let Some(used) =
-                store.clone().filter(|store| store.is_fit(home.settings.mirrors_bytes))
+                store.clone().filter(|store| store.is_fit(context.settings.mirrors_bytes))
             {
                 match fetch.run(&used, listing) {
                     Err(CheckoutError::Storage(error)) if !cancel.is_set() => {

@@ -4,7 +4,7 @@ use git2::Oid;
 
 use super::History;
 use crate::remote::Refs;
-use crate::repos::{Lookup, Target};
+use crate::repos::{RefLookup, Target};
 
 const ID_DIGITS: usize = 40;
 /// The fewest digits that git shortens an id to.
@@ -48,10 +48,10 @@ impl<'a> Start<'a> {
         let commit = || full_id(name).map(|id| Self::at_commit(id, refs));
         let tag = || Self::at_tag(&format!("refs/tags/{name}"), refs);
         let named = match target.lookup {
-            Lookup::WorkBranch => branch(),
+            RefLookup::BranchOrNew => branch(),
             // An id pins the content, so no branch that is named like it may take its place.
-            Lookup::Exact => commit().or_else(branch).or_else(tag),
-            Lookup::ExactOrBase => branch().or_else(commit).or_else(tag),
+            RefLookup::Revision => commit().or_else(branch).or_else(tag),
+            RefLookup::RevisionOrBase => branch().or_else(commit).or_else(tag),
         };
         named.unwrap_or_else(|| Self::at_base(target, refs))
     }

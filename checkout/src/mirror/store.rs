@@ -3,14 +3,14 @@
 //! A store only grows. To repair, compact or evict one, it is retired and another is fetched; its
 //! files go when the last checkout that needs its objects does.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
-use git2::Repository;
+use git2::{Repository, RepositoryOpenFlags};
 
 use super::Key;
-use crate::libgit2;
 use crate::scratch::{discard, random_name};
 
 /// Every fetch adds a pack, and every lookup of a missing object reads all their indexes.
@@ -20,6 +20,10 @@ const MAX_PACKS: usize = 128;
 const KEEP: &str = "sandstep-keep";
 /// A file whose presence says that some small file in the packs is a delta of a large one.
 const LARGE_BASES: &str = "sandstep-large-bases";
+
+const CONFIG: &str = "\
+[core]\n\trepositoryformatversion = 0\n\tbare = true\n\
+[http]\n\tfollowRedirects = false\n";
 
 pub(crate) struct Store {
     key: Key,
@@ -40,7 +44,7 @@ impl Store {
         let dir = parent.join(format!("{:032x}-{}", key.0, random_name()));
         // Retired until it is whole, so that a failure removes it.
         let store = Self { key, dir, retired: AtomicBool::new(true) };
-        libgit2::init_bare(&store.dir)?;
+        init_bare(&store.dir)?;
         fs::write(store.dir.join(KEEP), "")?;
         store.retired.store(false, Ordering::Relaxed);
         Ok(store)
@@ -79,7 +83,7 @@ impl Store {
     }
 
     pub(crate) fn open(&self) -> Result<Repository, git2::Error> {
-        libgit2::open(&self.dir)
+        open(&self.dir)
     }
 
     pub(crate) fn packs(&self) -> io::Result<Vec<Pack>> {
@@ -128,4 +132,20 @@ impl Drop for Store {
             discard(std::mem::take(&mut self.dir));
         }
     }
+}
+
+/// Makes the empty directory `dir` a bare repository, with no template and no probing.
+fn init_bare(dir: &Path) -> io::Result<()> {
+    for child in ["objects/info", "objects/pack", "refs"] {
+        fs::create_dir_all(dir.join(child))?;
+    }
+    fs::write(dir.join("config"), CONFIG)?;
+    fs::write(dir.join("HEAD"), "ref: refs/heads/unused\n")
+}
+
+/// Opens a repository of ours. `Repository::open_bare` would ignore the shallow boundary.
+fn open(dir: &Path) -> Result<Repository, git2::Error> {
+    let flags =
+        RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::BARE | RepositoryOpenFlags::NO_DOTGIT;
+    Repository::open_ext(dir, flags, std::iter::empty::<&OsStr>())
 }

@@ -12,8 +12,8 @@ use git2::{Oid, Repository};
 
 use super::Store;
 use crate::CheckoutError;
+use crate::cancel::CancelFlag;
 use crate::objects::Commit;
-use crate::task::Cancel;
 
 const WALKED: &str = "refs/tips";
 /// The notes of commits that libgit2 cannot parse, as empty files.
@@ -41,7 +41,7 @@ pub(super) fn contains(store: &Store, repo: &Repository, tip: Oid, depth: i32) -
 pub(super) fn hide_malformed(
     store: &Store,
     repo: &Repository,
-    cancel: &Cancel,
+    cancel: &CancelFlag,
 ) -> Result<bool, CheckoutError> {
     let odb = repo.odb()?;
     let is_malformed = |id: &Oid| repo.find_object(*id, None).is_err();

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 
+use crate::cancel::CancelFlag;
 use crate::content::Content;
-use crate::task::Cancel;
 
 /// Set in a byte of a number if another byte follows, and in an instruction if it is a copy.
 pub(super) const TOP_BIT: u8 = 0x80;
@@ -13,7 +13,7 @@ const DEFAULT_COPY_BYTES: u64 = 0x1_0000;
 pub(super) fn apply(
     base: &Content,
     mut delta: impl Read,
-    cancel: &Cancel,
+    cancel: &CancelFlag,
     out: &mut impl Write,
 ) -> io::Result<()> {
     if read_size(&mut delta)? != base.size() {
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn delta_gives_exactly_the_size_that_it_declares_or_fails() {
         let base = Content::of_bytes(b"0123456789".to_vec());
-        let cancel = Cancel::default();
+        let cancel = CancelFlag::default();
         let whole = [10, 6, 0x91, 2, 4, 2, b'a', b'b'];
         let mut out = Vec::new();
         apply(&base, &whole[..], &cancel, &mut out).unwrap();

@@ -199,8 +199,8 @@ fn write_index(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cancel::CancelFlag;
     use crate::libgit2;
-    use crate::task::Cancel;
 
     /// A file, and a delta that adds `!` to it.
     fn entries() -> Vec<u8> {
@@ -236,7 +236,7 @@ mod tests {
     }
 
     fn take(store: &Store, pack: &[u8], max_bytes: u64) -> io::Result<()> {
-        let cancel = Cancel::default();
+        let cancel = CancelFlag::default();
         let spooler = Spooler { dir: store.dir(), max_bytes, cancel: &cancel };
         let mut incoming = IncomingPack::new(store, spooler, u64::MAX)?;
         incoming.append(pack)?;
@@ -273,7 +273,7 @@ mod tests {
         let huge = [(None, vec![0; 10 << 20]), (Some(0), vec![0x80, 0x80, 0x80, 5, 1, 1, b'b'])];
         take(&store, &pack_of(&huge), u64::MAX).unwrap();
         assert!(store.has_large_bases());
-        let cancel = Cancel::default();
+        let cancel = CancelFlag::default();
         let spooler = Spooler { dir: dir.path(), max_bytes: u64::MAX, cancel: &cancel };
         let id = Oid::hash_object(ObjectType::Blob, b"b").unwrap();
         let content = Blobs::open(&store, spooler).unwrap().content(id).unwrap();
@@ -283,7 +283,7 @@ mod tests {
     #[test]
     fn damaged_pack_is_refused_whole_or_holds_only_what_was_sent() {
         libgit2::configure().unwrap();
-        let cancel = Cancel::default();
+        let cancel = CancelFlag::default();
         let mut random = fastrand::Rng::with_seed(10);
         for round in 0..300 {
             let dir = tempfile::tempdir().unwrap();

@@ -21,7 +21,7 @@ use git2::{ObjectType, Odb, OdbObject, Oid};
 
 pub(crate) use self::commit::Commit;
 pub(crate) use self::incoming::IncomingPack;
-pub(crate) use self::pack::{Pack, PackEntries, PackWriter};
+pub(crate) use self::pack::{OutgoingPack, PackEntries, PackWriter};
 pub(crate) use self::tree::{TreeEntries, changed_paths, encode_tree, read_tree};
 pub(crate) use self::zlib::Compressor;
 use crate::content::{Content, Spooler};

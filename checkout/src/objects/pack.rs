@@ -19,7 +19,7 @@ pub(crate) struct PackWriter<'a> {
     added: HashSet<Oid>,
 }
 
-/// Compressed objects, which make up a part of a [`Pack`].
+/// Compressed objects, which make up a part of a [`OutgoingPack`].
 pub(crate) struct PackEntries {
     content: Content,
     count: usize,
@@ -55,14 +55,14 @@ impl<'a> PackWriter<'a> {
 }
 
 /// A whole pack. Its files are the same for every attempt, whereas its trees and commit are not.
-pub(crate) struct Pack<'a> {
+pub(crate) struct OutgoingPack<'a> {
     header: Vec<u8>,
     files: &'a PackEntries,
     commit: PackEntries,
     checksum: [u8; CHECKSUM_BYTES],
 }
 
-impl<'a> Pack<'a> {
+impl<'a> OutgoingPack<'a> {
     pub(crate) fn new(files: &'a PackEntries, commit: PackEntries) -> io::Result<Self> {
         let count = u32::try_from(files.count + commit.count).map_err(io::Error::other)?;
         let header = [SIGNATURE_AND_VERSION, &count.to_be_bytes()].concat();

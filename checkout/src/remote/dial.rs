@@ -10,7 +10,7 @@ use url::Url;
 
 use super::classify;
 use crate::RemoteError;
-use crate::repos::Home;
+use crate::context::Context;
 
 /// The way to one connection's server, which is the only place that it leads.
 pub(super) struct Dialler {
@@ -22,12 +22,12 @@ pub(super) struct Dialler {
 }
 
 impl Dialler {
-    pub(super) fn new(home: &Home, connection: &Connection) -> Result<Self, RemoteError> {
+    pub(super) fn new(context: &Context, connection: &Connection) -> Result<Self, RemoteError> {
         let server = connection.server().ok_or_else(|| {
             RemoteError::Setup("the url's host is neither a host name nor an address".into())
         })?;
         let lookup = server.for_lookup(is_rooted(connection.url.as_str()));
-        Ok(Self { server, lookup, proxy: connection.proxy().cloned(), timeout: timeout(home) })
+        Ok(Self { server, lookup, proxy: connection.proxy().cloned(), timeout: timeout(context) })
     }
 
     pub(super) fn server(&self) -> &Endpoint {
@@ -69,8 +69,8 @@ fn is_rooted(url: &str) -> bool {
 }
 
 /// How long a server may be silent. To a socket, zero would mean for ever.
-pub(super) fn timeout(home: &Home) -> Duration {
-    home.settings.network_timeout.max(Duration::from_millis(1))
+pub(super) fn timeout(context: &Context) -> Duration {
+    context.settings.network_timeout.max(Duration::from_millis(1))
 }
 
 #[cfg(test)]

@@ -33,9 +33,9 @@ use self::pipe::Pipe;
 pub(crate) use self::push::Answer;
 pub(crate) use self::refs::Refs;
 use crate::RemoteError;
+use crate::cancel::CancelFlag;
+use crate::context::Context;
 use crate::objects::IncomingPack;
-use crate::repos::Home;
-use crate::task::Cancel;
 
 /// Bytes kept of what a server prints.
 const MESSAGE_BYTES: usize = 2000;
@@ -44,7 +44,7 @@ const MESSAGE_BYTES: usize = 2000;
 pub(crate) struct Link<'a> {
     url: &'a str,
     carrier: Carrier,
-    cancel: &'a Cancel,
+    cancel: &'a CancelFlag,
 }
 
 enum Carrier {
@@ -78,13 +78,13 @@ impl DownloadError {
 impl<'a> Link<'a> {
     /// Reads the connection's credentials afresh, so that a rotated one takes effect at once.
     pub(crate) fn new(
-        home: &Home,
+        context: &Context,
         connection: &'a Connection,
-        cancel: &'a Cancel,
+        cancel: &'a CancelFlag,
     ) -> Result<Self, RemoteError> {
-        let dialler = || Dialler::new(home, connection);
+        let dialler = || Dialler::new(context, connection);
         let carrier = match connection.url.transport().clone() {
-            GitTransport::Daemon(url) => Carrier::Pipe(Pipe::daemon(home, url, dialler()?)),
+            GitTransport::Daemon(url) => Carrier::Pipe(Pipe::daemon(context, url, dialler()?)),
             GitTransport::Http(url) => Carrier::Http(Http::new(url, dialler()?, connection)?),
             GitTransport::Ssh(None) => return Err(RemoteError::Setup(
                 "the url must be https://, http://, ssh://, git://, user@host:path or an absolute \
@@ -93,9 +93,9 @@ impl<'a> Link<'a> {
             )),
             GitTransport::Ssh(Some(ssh)) => {
                 let proxied = connection.proxy().map(|_| dialler()).transpose()?;
-                Carrier::Pipe(Pipe::ssh(home, ssh, proxied, &connection.credentials)?)
+                Carrier::Pipe(Pipe::ssh(context, ssh, proxied, &connection.credentials)?)
             }
-            GitTransport::Local(path) => Carrier::Pipe(Pipe::local(home, path)?),
+            GitTransport::Local(path) => Carrier::Pipe(Pipe::local(context, path)?),
         };
         let url =
             if matches!(carrier, Carrier::Pipe(_)) { pipe::URL } else { connection.url.as_str() };

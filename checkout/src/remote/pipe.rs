@@ -27,8 +27,8 @@ use super::dial::{self, Dialler};
 use super::stream::Stream;
 use super::{MESSAGE_BYTES, bridge};
 use crate::RemoteError;
-use crate::repos::Home;
-use crate::scratch::Scratch;
+use crate::context::Context;
+use crate::scratch::ScratchDir;
 
 pub(crate) const SCHEME: &str = "sandstep-pipe";
 pub(super) const URL: &str = "sandstep-pipe://remote/";
@@ -67,7 +67,7 @@ enum End {
 struct Program {
     peer: Peer,
     /// Holds the program's stderr, and for `ssh` its key and known hosts.
-    dir: Scratch,
+    dir: ScratchDir,
 }
 
 enum Peer {
@@ -80,21 +80,21 @@ enum Peer {
 }
 
 impl Pipe {
-    pub(super) fn daemon(home: &Home, url: Url, dialler: Dialler) -> Self {
-        Self::new(home, End::Daemon(url, dialler))
+    pub(super) fn daemon(context: &Context, url: Url, dialler: Dialler) -> Self {
+        Self::new(context, End::Daemon(url, dialler))
     }
 
-    pub(super) fn local(home: &Home, path: PathBuf) -> Result<Self, RemoteError> {
+    pub(super) fn local(context: &Context, path: PathBuf) -> Result<Self, RemoteError> {
         let metadata = fs::metadata(&path)
             .map_err(|error| RemoteError::NotFound(format!("{}: {error}", path.display())))?;
         // The repository's hooks and configuration are its owner's, and must not gain root.
         let user = (rustix::process::geteuid().is_root() && metadata.uid() != 0)
             .then(|| (metadata.uid(), metadata.gid()));
-        Ok(Self::new(home, End::Program(Program::new(home, Peer::Local { path, user })?)))
+        Ok(Self::new(context, End::Program(Program::new(context, Peer::Local { path, user })?)))
     }
 
     pub(super) fn ssh(
-        home: &Home,
+        context: &Context,
         address: SshAddress,
         proxied: Option<Dialler>,
         credentials: &Credentials,
@@ -103,7 +103,7 @@ impl Pipe {
             let need = "an ssh url needs the connection's ssh_key_file and known_hosts_file";
             return Err(RemoteError::Setup(need.into()));
         };
-        let program = Program::new(home, Peer::Ssh(address, proxied))?;
+        let program = Program::new(context, Peer::Ssh(address, proxied))?;
         // Copied, because `ssh` expands `%` and `~` in a path, and refuses a key that a group can
         // read or that lacks its last newline.
         for (source, name) in [(key_file, "key"), (known_hosts_file, "known_hosts")] {
@@ -116,11 +116,11 @@ impl Pipe {
             copy()
                 .map_err(|e| RemoteError::Setup(format!("cannot use {}: {e}", source.display())))?;
         }
-        Ok(Self::new(home, End::Program(program)))
+        Ok(Self::new(context, End::Program(program)))
     }
 
-    fn new(home: &Home, end: End) -> Self {
-        let timeout = dial::timeout(home);
+    fn new(context: &Context, end: End) -> Self {
+        let timeout = dial::timeout(context);
         let route = Rc::new(Route { end, timeout, not_started: RefCell::default() });
         CURRENT.set(Rc::downgrade(&route));
         Self(route)
@@ -157,8 +157,8 @@ impl Route {
 }
 
 impl Program {
-    fn new(home: &Home, peer: Peer) -> Result<Self, RemoteError> {
-        let dir = Scratch::new(&home.scratch)
+    fn new(context: &Context, peer: Peer) -> Result<Self, RemoteError> {
+        let dir = ScratchDir::new(&context.scratch_dir)
             .map_err(|e| RemoteError::Setup(format!("cannot write the state directory: {e}")))?;
         Ok(Self { peer, dir })
     }

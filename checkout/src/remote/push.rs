@@ -10,7 +10,7 @@ use super::pipe::Pipe;
 use super::receive_pack::{Advertisement, FLUSH, Report};
 use super::{Carrier, Link, failure};
 use crate::RemoteError;
-use crate::objects::Pack;
+use crate::objects::OutgoingPack;
 
 const SERVICE: &str = "receive-pack";
 
@@ -29,7 +29,7 @@ struct Push<'a> {
     name: String,
     expected: Option<Oid>,
     commit: Oid,
-    pack: &'a Pack<'a>,
+    pack: &'a OutgoingPack<'a>,
 }
 
 impl Link<'_> {
@@ -41,7 +41,7 @@ impl Link<'_> {
         branch: &Branch,
         expected: Option<Oid>,
         commit: Oid,
-        pack: &Pack<'_>,
+        pack: &OutgoingPack<'_>,
     ) -> Result<Answer, RemoteError> {
         let push = Push { name: format!("refs/heads/{branch}"), expected, commit, pack };
         match &self.carrier {

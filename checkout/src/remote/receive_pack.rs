@@ -9,9 +9,9 @@ use bstr::ByteSlice;
 use git2::Oid;
 
 use super::MESSAGE_BYTES;
+use crate::cancel::CancelFlag;
 use crate::content::for_each_chunk;
-use crate::objects::Pack;
-use crate::task::Cancel;
+use crate::objects::OutgoingPack;
 
 /// Ends a list of packets.
 pub(super) const FLUSH: &[u8] = b"0000";
@@ -34,7 +34,7 @@ pub(super) struct Advertisement {
 /// The request to move one ref.
 pub(super) struct Update<'a> {
     command: Vec<u8>,
-    pack: &'a Pack<'a>,
+    pack: &'a OutgoingPack<'a>,
 }
 
 /// What a server answers. Whatever was heard before a failure is kept.
@@ -46,7 +46,11 @@ pub(super) struct Report {
 }
 
 impl Advertisement {
-    pub(super) fn read(source: &mut impl Read, name: &str, cancel: &Cancel) -> io::Result<Self> {
+    pub(super) fn read(
+        source: &mut impl Read,
+        name: &str,
+        cancel: &CancelFlag,
+    ) -> io::Result<Self> {
         let mut packet = read_packet(source)?;
         // Over HTTP, the list comes after one that names the service.
         if packet.as_ref().is_some_and(|line| line.starts_with(b"# service=")) {
@@ -73,7 +77,12 @@ impl Advertisement {
     }
 
     /// The request to move `name` from where it was advertised to `commit`.
-    pub(super) fn update<'a>(&self, name: &str, commit: Oid, pack: &'a Pack<'a>) -> Update<'a> {
+    pub(super) fn update<'a>(
+        &self,
+        name: &str,
+        commit: Oid,
+        pack: &'a OutgoingPack<'a>,
+    ) -> Update<'a> {
         let from = self.current.unwrap_or(Oid::ZERO_SHA1);
         let report = if self.reports { " report-status" } else { "" };
         let bands = if self.has_bands { " side-band-64k" } else { "" };
@@ -87,7 +96,7 @@ impl Advertisement {
         &self,
         source: &mut impl Read,
         report: &mut Report,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> io::Result<()> {
         while let Some(packet) = read_packet(source)? {
             match packet.split_first() {
@@ -111,7 +120,7 @@ impl Update<'_> {
     }
 
     /// A server makes nothing of a pack that is cut short, so a cancel can stop this.
-    pub(super) fn send(&self, out: &mut impl Write, cancel: &Cancel) -> io::Result<()> {
+    pub(super) fn send(&self, out: &mut impl Write, cancel: &CancelFlag) -> io::Result<()> {
         let mut out = io::BufWriter::new(out);
         for_each_chunk(self.command.as_slice().chain(self.pack.reader()), |chunk| {
             cancel.check_io()?;
@@ -187,7 +196,7 @@ mod tests {
     fn verdict(has_bands: bool, mut answer: &[u8]) -> Option<Result<(), String>> {
         let mut report = Report::default();
         let server = Advertisement { has_bands, ..Advertisement::default() };
-        let _ = server.read_report(&mut answer, &mut report, &Cancel::default());
+        let _ = server.read_report(&mut answer, &mut report, &CancelFlag::default());
         report.verdict(NAME)
     }
 

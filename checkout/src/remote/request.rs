@@ -13,7 +13,7 @@ use super::response::Response;
 use super::wire::Socket;
 use super::{MESSAGE_BYTES, failure, one_line};
 use crate::RemoteError;
-use crate::task::Cancel;
+use crate::cancel::CancelFlag;
 
 const REDIRECTS: usize = 5;
 const REFS_PATH: &str = "/info/refs";
@@ -48,7 +48,7 @@ impl Http {
         repository: &Url,
         service: &str,
         update: &Update<'_>,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> Result<Answer, RemoteError> {
         let headers = format!(
             "Content-Type: application/x-git-{service}-request\r\nContent-Length: {}\r\n",

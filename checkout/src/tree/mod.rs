@@ -21,10 +21,11 @@ use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Uid};
 pub(crate) use self::listing::{Blob, Entry, Listing, Stamp, Time, mode};
 pub(crate) use self::rules::{ATTRIBUTES, IGNORE, Rules, check_path, join};
 pub(crate) use self::treatment::Filter;
+use crate::cancel::CancelFlag;
+use crate::context::Context;
 use crate::mirror::{Pack, Snapshot};
-use crate::repos::{Home, Target};
-use crate::scratch::Scratch;
-use crate::task::Cancel;
+use crate::repos::Target;
+use crate::scratch::ScratchDir;
 use crate::{CheckoutError, Owner, StorageError};
 
 /// File times tick in milliseconds, so an edit soon after our write can leave the same ctime.
@@ -40,7 +41,7 @@ const FILE_MODE: u32 = 0o644;
 
 /// Files that no step has touched.
 pub(crate) struct Tree {
-    dir: Scratch,
+    dir: ScratchDir,
     owner: Option<Owner>,
     listing: Listing,
     packs: Vec<Pack>,
@@ -61,8 +62,8 @@ impl Record {
 }
 
 impl Tree {
-    pub(crate) fn new(home: &Home) -> io::Result<Self> {
-        let (dir, owner) = (Scratch::new(&home.scratch)?, home.settings.owner);
+    pub(crate) fn new(context: &Context) -> io::Result<Self> {
+        let (dir, owner) = (ScratchDir::new(&context.scratch_dir)?, context.settings.owner);
         set_mode(dir.path(), DIRECTORY_MODE)?;
         give(CWD, dir.path(), owner)?;
         Ok(Self { dir, owner, listing: Listing::default(), packs: Vec::new() })
@@ -71,13 +72,13 @@ impl Tree {
     /// Makes this a checkout of `snapshot`, writing only what differs. A failure discards it.
     pub(crate) fn advance(
         mut self,
-        home: &Home,
+        context: &Context,
         target: &Target,
         snapshot: &Snapshot,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
-        let never = Cancel::default();
-        write::update(&mut self, home, snapshot, cancel, &never)?;
+        let never = CancelFlag::default();
+        write::update(&mut self, context, snapshot, cancel, &never)?;
         dot_git::update(&mut self, target, snapshot)?;
         Ok(self)
     }
@@ -85,14 +86,14 @@ impl Tree {
     /// A new checkout of `snapshot`. Once `pause` is set it is returned as far as it got, for
     /// [`Tree::advance`] to finish.
     pub(crate) fn draft(
-        home: &Home,
+        context: &Context,
         target: &Target,
         snapshot: &Snapshot,
-        cancel: &Cancel,
-        pause: &Cancel,
+        cancel: &CancelFlag,
+        pause: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
-        let mut tree = Self::new(home)?;
-        write::update(&mut tree, home, snapshot, cancel, pause)?;
+        let mut tree = Self::new(context)?;
+        write::update(&mut tree, context, snapshot, cancel, pause)?;
         if !pause.is_set() {
             dot_git::update(&mut tree, target, snapshot)?;
         }
@@ -116,7 +117,7 @@ impl Tree {
         mut self,
         dest: &Path,
         owner: Option<Owner>,
-        cancel: &Cancel,
+        cancel: &CancelFlag,
     ) -> Result<Record, StorageError> {
         if owner.is_some() && owner != self.owner {
             self.owner = owner;
@@ -153,7 +154,7 @@ fn give(
     name: impl rustix::path::Arg,
     owner: Option<Owner>,
 ) -> rustix::io::Result<()> {
-    let Some((uid, gid)) = owner else { return Ok(()) };
+    let Some(Owner { uid, gid }) = owner else { return Ok(()) };
     let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
     rustix::fs::chownat(parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
 }

@@ -19,17 +19,17 @@ use super::{
     ATTRIBUTES, Blob, DIRECTORY_MODE, Entry, Filter, Listing, Rules, Stamp, Tree, check_path, give,
     join, mode, open_dir,
 };
+use crate::cancel::CancelFlag;
 use crate::collect::{POINTER_BYTES, is_lfs_pointer};
 use crate::content::{Spooler, for_each_chunk};
+use crate::context::Context;
 use crate::convert::ConvertError;
 use crate::crew::{Crew, Queue};
 use crate::limits::{CHECKOUT_ENTRIES, RULE_BYTES};
 use crate::mirror::{Snapshot, Store};
 use crate::objects::{Blobs, Commit, TreeEntries, read_tree};
 use crate::remove::remove_at;
-use crate::repos::Home;
-use crate::task::Cancel;
-use crate::{CheckoutError, Owner, Reason, Refusal};
+use crate::{CheckoutError, Owner, Reason, RefusedPaths};
 
 /// How far files are backdated. Git in the step would otherwise distrust the index, and read every
 /// file that was written in the same second as it.
@@ -48,10 +48,10 @@ const DIRECTORY_WEIGHT: usize = 32;
 /// Only a new tree may be paused: what an old one held beyond the pause would be forgotten.
 pub(super) fn update(
     tree: &mut Tree,
-    home: &Home,
+    context: &Context,
     snapshot: &Snapshot,
-    cancel: &Cancel,
-    pause: &Cancel,
+    cancel: &CancelFlag,
+    pause: &CancelFlag,
 ) -> Result<(), CheckoutError> {
     let job = Job {
         store: &snapshot.store,
@@ -60,8 +60,8 @@ pub(super) fn update(
         modified: SystemTime::now() - BACKDATE,
         bytes: AtomicU64::new(0),
         count: AtomicUsize::new(0),
-        max_bytes: home.settings.checkout_bytes,
-        spooler: home.mirror_spooler(cancel),
+        max_bytes: context.settings.checkout_bytes,
+        spooler: context.mirror_spooler(cancel),
         pause,
     };
     let mut writer = Writer::new(&job, Rules::default())?;
@@ -83,7 +83,7 @@ struct Job<'a> {
     count: AtomicUsize,
     max_bytes: u64,
     spooler: Spooler<'a>,
-    pause: &'a Cancel,
+    pause: &'a CancelFlag,
 }
 
 struct Writer<'a> {
@@ -274,7 +274,7 @@ impl<'a> Writer<'a> {
             self.blobs.copy(id, size, &mut file)?;
         }
         file.set_modified(self.job.modified)?;
-        if let Some((uid, gid)) = self.job.owner {
+        if let Some(Owner { uid, gid }) = self.job.owner {
             std::os::unix::fs::fchown(&file, Some(uid), Some(gid))?;
         }
         Ok(Blob { id, on_disk, mode, lfs, stamp: Stamp::of(&rustix::fs::fstat(&file)?) })
@@ -318,5 +318,5 @@ impl<'a> Writer<'a> {
 }
 
 fn refused(path: &[u8], reason: Reason) -> CheckoutError {
-    CheckoutError::Refused(Refusal::of(path, reason))
+    CheckoutError::Refused(RefusedPaths::of(path, reason))
 }

@@ -2,11 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, PushError, Reason, Settings};
+use sandstep_checkout::{
+    CheckoutError, CollectError, CommitLimits, NotApproved, Owner, Reason, Settings,
+};
 use sandstep_policy::Branch;
 use sandstep_testkit::git::{GitDaemon, Remote};
 
-use crate::fixture::{Runner, commits, connection, refused, sh, site, site_with, tree};
+use crate::fixture::{ChangesExt, Runner, commits, connection, refused, sh, site, site_with, tree};
 
 #[tokio::test]
 async fn checkout_is_a_clean_repository_with_fifty_commits_and_their_tags() {
@@ -23,7 +25,7 @@ async fn checkout_is_a_clean_repository_with_fifty_commits_and_their_tags() {
     assert_eq!(step.git(&["tag"]), "light\nv1");
     step.git(&["fsck", "--strict"]);
     let changes = step.changes().await;
-    assert!(matches!(changes.push("Nothing").await, Err(PushError::Empty)));
+    assert!(matches!(changes.objection().await, Some(NotApproved::Empty)));
     assert_eq!(remote.tip("auto/new"), None);
 }
 
@@ -56,7 +58,7 @@ async fn changes_deep_in_a_spare_are_found() {
         ("mv 1 0; mv 2 1; mv 0 2", 400),
         ("mv 3/in .git/in; ln -s ../.git/in 3/in", 201),
     ] {
-        runner.repos.spares_ready().await;
+        runner.wait_for_spares(2);
         assert_eq!(runner.run("main", script).await.paths().len(), count, "{script}");
     }
 }
@@ -64,14 +66,12 @@ async fn changes_deep_in_a_spare_are_found() {
 #[tokio::test]
 async fn checkout_is_given_to_the_steps_user() {
     let (_remote, _daemon, runner) = site();
-    let dir = runner.state().with_file_name("given");
     // Only root can give files away; anyone else can give them to themselves.
     let own = runner.state().metadata().unwrap();
     let (uid, gid) = if own.uid() == 0 { (4321, 4321) } else { (own.uid(), own.gid()) };
-    let main = Branch::parse("main").unwrap();
-    let checkout = runner.repos.checkout(&runner.connection, &main, &dir, Some((uid, gid))).await;
-    sh(&dir, &format!("test -z \"$(find . ! -uid {uid} -o ! -gid {gid})\""));
-    assert!(checkout.unwrap().changes(CommitLimits::default()).await.unwrap().is_empty());
+    let step = runner.try_step_as("main", Some(Owner { uid, gid })).await.unwrap();
+    step.sh(&format!("test -z \"$(find . ! -uid {uid} -o ! -gid {gid})\""));
+    assert!(step.changes().await.is_empty());
 }
 
 #[tokio::test]
@@ -119,7 +119,7 @@ async fn submodule_is_kept_and_an_edit_inside_it_is_refused() {
     assert_eq!(step.checkout.left_out().submodules, ["lib"]);
     let changes = step.sh("echo x > lib/file; echo x > a.txt").changes().await;
     assert_eq!(refused(&changes), [("lib", Reason::Submodule)]);
-    assert!(matches!(changes.push("A step").await, Err(PushError::Refused(_))));
+    assert!(matches!(changes.objection().await, Some(NotApproved::Refused(_))));
 
     step.sh("rm lib/file").changes().await.push("A step").await.unwrap();
     assert_eq!(tree(&remote, "main"), step.tree_by_git());
@@ -152,7 +152,7 @@ async fn commit_limits_hold_to_the_file_and_the_byte() {
     let (_remote, _daemon, runner) = site();
     let step = runner.step("main").await;
     step.sh("echo 1234 > a.txt; echo 1234 > new; rm dir/b.txt");
-    let within = async |files, bytes| step.checkout.changes(CommitLimits { files, bytes }).await;
+    let within = async |files, bytes| step.try_changes(CommitLimits { files, bytes }).await;
     assert!(within(3, 10).await.is_ok());
     assert!(matches!(within(2, 10).await, Err(CollectError::TooManyFiles(2))));
     assert!(matches!(within(3, 9).await, Err(CollectError::TooManyBytes(9))));

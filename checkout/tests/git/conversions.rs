@@ -4,7 +4,7 @@ use std::fs;
 
 use sandstep_testkit::git::{GitDaemon, Remote, git};
 
-use crate::fixture::{Runner, refused, sh, site_with, tree};
+use crate::fixture::{ChangesExt, Runner, refused, sh, site_with, tree};
 
 /// A repository whose `file` was stored as `content` before it was given `attributes`.
 fn site_where(attributes: &str, content: &str) -> (Remote, GitDaemon, Runner) {
@@ -106,7 +106,7 @@ async fn content_that_git_would_not_add_is_refused_by_name() {
         let step = runner.step("main").await;
         step.sh(&format!("printf '{bytes}' > file; if git add file; then exit 1; fi"));
         let changes = step.changes().await;
-        let refusal = changes.refusal().expect(encoding).to_string();
+        let refusal = changes.refused_paths().expect(encoding).to_string();
         assert!(refusal.contains("\"file\"") && refusal.contains(encoding), "{refusal}");
     }
 }
@@ -134,7 +134,7 @@ async fn step_cannot_commit_an_encoding_that_would_stop_every_later_checkout() {
     let naming = |encoding| format!("echo 'file working-tree-encoding={encoding}' >.gitattributes");
     let changes = runner.run("main", &naming("utf8-bom")).await;
     assert_eq!(refused(&changes)[0].0, ".gitattributes");
-    assert!(changes.refusal().unwrap().to_string().contains("utf8-bom"));
+    assert!(changes.refused_paths().unwrap().to_string().contains("utf8-bom"));
 
     let with_a_comment = naming("UTF-16") + "; echo '# working-tree-encoding=x' >>.gitattributes";
     runner.run("main", &with_a_comment).await.push("A step").await.unwrap();

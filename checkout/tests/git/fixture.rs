@@ -7,16 +7,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sandstep_checkout::{
-    Changes, Checkout, CheckoutError, CommitLimits, Pushed, Reason, Repos, Settings,
+    Changes, Checkout, CheckoutError, CollectError, CommitKey, CommitLimits, NotApproved, Owner,
+    Prepared, PushError, Pushed, Reason, RefLookup, Repos, Settings,
 };
-use sandstep_policy::{Author, Branch, Connection, Credentials, GitUrl, Network};
+use sandstep_policy::{
+    Author, Branch, Connection, Credentials, GitUrl, Network, Policy, SecretMatcher, Team,
+};
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
+use sandstep_testkit::wait_for;
 use tempfile::TempDir;
 
 /// Only a policy can make a [`GitUrl`].
 pub fn git_url(text: &str) -> GitUrl {
     let policy = format!("version = 1\n[connections.site]\nteam = 'web'\nurl = {text:?}");
-    let policy = sandstep_policy::Policy::parse(&policy, Path::new("/")).unwrap();
+    let policy = Policy::parse(&policy, Path::new("/")).unwrap();
     policy.connection("site").unwrap().0.url.clone()
 }
 
@@ -84,10 +88,41 @@ impl Runner {
         paths
     }
 
+    /// How many spare checkouts are written, or lack only their last few files.
+    pub fn spares(&self) -> usize {
+        self.list("scratch").iter().filter(|dir| dir.join(".git/packed-refs").exists()).count()
+    }
+
+    pub fn wait_for_spares(&self, count: usize) {
+        wait_for(|| match self.spares() {
+            ready if ready == count => Ok(()),
+            ready => Err(format!("{ready} spare checkouts")),
+        });
+    }
+
+    async fn prepare(&self, branch: &str) -> Result<Prepared, CheckoutError> {
+        let branch = Branch::parse(branch).unwrap();
+        self.repos.prepare(&self.connection, &branch, RefLookup::BranchOrNew).await
+    }
+
+    /// The commit that was pushed to `branch` under `key`, if there is one.
+    pub async fn earlier_commit(&self, branch: &str, key: &str) -> Option<Pushed> {
+        let prepared = self.prepare(branch).await.unwrap();
+        prepared.earlier_commit(&CommitKey::parse(key).unwrap()).await.unwrap()
+    }
+
     pub async fn try_step(&self, branch: &str) -> Result<Step, CheckoutError> {
+        self.try_step_as(branch, None).await
+    }
+
+    pub async fn try_step_as(
+        &self,
+        branch: &str,
+        owner: Option<Owner>,
+    ) -> Result<Step, CheckoutError> {
         let name = format!("step-{}", self.steps.fetch_add(1, Ordering::Relaxed));
-        let (dir, branch) = (self.dir.path().join(name), Branch::parse(branch).unwrap());
-        let checkout = self.repos.checkout(&self.connection, &branch, &dir, None).await?;
+        let dir = self.dir.path().join(name);
+        let checkout = self.prepare(branch).await?.move_to(&dir, owner).await?;
         Ok(Step { checkout, dir })
     }
 
@@ -131,13 +166,58 @@ impl Step {
     }
 
     pub async fn changes(&self) -> Changes {
-        self.checkout.changes(CommitLimits::default()).await.unwrap()
+        self.try_changes(CommitLimits::default()).await.unwrap()
+    }
+
+    /// The only place where the tests call `Checkout::changes`.
+    pub async fn try_changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
+        self.checkout.changes(limits).await
     }
 
     /// The tree that git itself makes of these files.
     pub fn tree_by_git(&self) -> String {
         self.git(&["add", "-A"]);
         self.git(&["write-tree"])
+    }
+}
+
+/// The team `web`, with these lines as its part of the policy.
+pub fn team(rules: &str) -> Arc<Team> {
+    let policy = Policy::parse(&format!("version = 1\n[teams.web]\n{rules}"), Path::new("/"));
+    policy.unwrap().team("web").unwrap().clone()
+}
+
+/// Short ways to use changes, for a team that has no rules.
+pub trait ChangesExt {
+    /// Why the changes are not approved, when there are no secrets.
+    async fn objection(&self) -> Option<NotApproved>;
+    /// The first path to which the step added one of `secrets`.
+    async fn path_with_secret(&self, secrets: &SecretMatcher) -> Option<String>;
+    async fn push(&self, message: &str) -> Result<Pushed, PushError>;
+    async fn push_once(&self, message: &str, key: &str) -> Result<Pushed, PushError>;
+}
+
+impl ChangesExt for Changes {
+    async fn objection(&self) -> Option<NotApproved> {
+        self.approve(&team(""), &SecretMatcher::default()).await.err()
+    }
+
+    async fn path_with_secret(&self, secrets: &SecretMatcher) -> Option<String> {
+        match self.approve(&team(""), secrets).await {
+            Ok(_) => None,
+            Err(NotApproved::Secret(path)) => Some(path),
+            Err(other) => panic!("{other}"),
+        }
+    }
+
+    async fn push(&self, message: &str) -> Result<Pushed, PushError> {
+        let approved = self.approve(&team(""), &SecretMatcher::default()).await.unwrap();
+        approved.push(message, None).await
+    }
+
+    async fn push_once(&self, message: &str, key: &str) -> Result<Pushed, PushError> {
+        let approved = self.approve(&team(""), &SecretMatcher::default()).await.unwrap();
+        approved.push(message, Some(&CommitKey::parse(key).unwrap())).await
     }
 }
 
@@ -153,7 +233,7 @@ pub fn sh(dir: &Path, script: &str) {
 }
 
 pub fn refused(changes: &Changes) -> Vec<(&str, Reason)> {
-    let paths = changes.refusal().map_or(&[][..], |refusal| refusal.paths());
+    let paths = changes.refused_paths().map_or(&[][..], |refusal| &refusal.named);
     paths.iter().map(|(path, reason)| (path.as_str(), reason.clone())).collect()
 }
 

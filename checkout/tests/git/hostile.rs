@@ -5,7 +5,7 @@ use std::fs;
 use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, Reason, remove_tree};
 use sandstep_testkit::git::Remote;
 
-use crate::fixture::{refused, sh, site};
+use crate::fixture::{ChangesExt, refused, sh, site};
 
 #[tokio::test]
 async fn nothing_planted_in_dot_git_is_obeyed() {
@@ -50,7 +50,7 @@ async fn checkout_that_became_a_link_is_not_read() {
     let (_remote, _daemon, runner) = site();
     let step = runner.step("main").await;
     step.sh(r#"mv "$PWD" "$PWD.moved"; ln -s "$PWD.moved" "$PWD""#);
-    let outcome = step.checkout.changes(CommitLimits::default()).await;
+    let outcome = step.try_changes(CommitLimits::default()).await;
     assert!(matches!(outcome, Err(CollectError::Replaced)));
 }
 

@@ -1,11 +1,10 @@
 //! At most one commit lands under one key.
 
 use sandstep_checkout::limits::KEY_COMMITS;
-use sandstep_checkout::{CheckoutError, Lookup, PushError};
-use sandstep_policy::Branch;
+use sandstep_checkout::{CheckoutError, CommitKey, InvalidCommitKey, PushError};
 use sandstep_testkit::git::{HttpServer, git};
 
-use crate::fixture::{Runner, commits, connection, site};
+use crate::fixture::{ChangesExt, Runner, commits, connection, site};
 use crate::remotes::over_http;
 
 const KEY: &str = "0123456789abcdef";
@@ -51,17 +50,13 @@ async fn key_is_looked_for_again_after_a_lost_race() {
 #[tokio::test]
 async fn retry_that_changes_nothing_can_report_the_commit() {
     let (_remote, _daemon, runner) = site();
-    let waiting = runner.step("main").await;
-    assert_eq!(waiting.checkout.landed(KEY).await.unwrap(), None);
+    assert_eq!(runner.earlier_commit("main", KEY).await, None);
     let first = runner.run("main", "echo > new").await.push_once("A step", KEY).await.unwrap();
 
-    let landed = waiting.checkout.landed(KEY).await.unwrap().unwrap();
+    let landed = runner.earlier_commit("main", KEY).await.unwrap();
     assert_eq!((&landed.sha, &landed.paths, landed.earlier), (&first.sha, &first.paths, true));
-    let main = Branch::parse("main").unwrap();
-    let prepared =
-        runner.repos.prepare(&runner.connection, &main, Lookup::WorkBranch).await.unwrap();
-    assert_eq!(prepared.landed(KEY).await.unwrap(), Some(landed));
-    assert_eq!(prepared.landed("ff").await.unwrap(), None);
+    assert_eq!(runner.other().earlier_commit("main", KEY).await, Some(landed));
+    assert_eq!(runner.earlier_commit("main", "ff").await, None);
 }
 
 #[tokio::test]
@@ -123,8 +118,7 @@ async fn text_that_imitates_the_trailer_does_not_stop_a_push() {
     remote.git(&["update-ref", "refs/heads/main", &subject]);
 
     let changes = runner.run("main", "echo > new").await;
-    let outcome = changes.push_once("A step", "ff\nSandstep-Key: ee").await;
-    assert!(matches!(outcome, Err(PushError::Fetch(CheckoutError::BadKey))));
+    assert!(matches!(CommitKey::parse("ff\nSandstep-Key: ee"), Err(InvalidCommitKey)));
     assert!(!changes.push_once("", KEY).await.unwrap().earlier);
     assert!(changes.push_once("", KEY).await.unwrap().earlier);
 }

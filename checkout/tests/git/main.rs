@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
 
+mod approval;
 mod commits;
 mod conversions;
 mod fixture;

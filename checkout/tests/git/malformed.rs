@@ -4,7 +4,7 @@ use std::fs;
 
 use sandstep_testkit::git::Remote;
 
-use crate::fixture::site;
+use crate::fixture::{ChangesExt, site};
 
 const WELL_FORMED: &str = "A <a@example.com> 1 +0000";
 

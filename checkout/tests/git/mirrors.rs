@@ -9,7 +9,7 @@ use sandstep_testkit::git::{GitDaemon, Remote};
 use sandstep_testkit::wait_for;
 use tokio::task::JoinSet;
 
-use crate::fixture::{Runner, connection, no_spares, sh, site};
+use crate::fixture::{ChangesExt, Runner, connection, no_spares, sh, site};
 
 fn with_spares(daemon: &GitDaemon) -> Runner {
     Runner::with(connection(&daemon.url()), Settings::default())
@@ -38,7 +38,7 @@ async fn spare_is_brought_to_the_tip_also_after_a_force_push() {
         "echo '* eol=crlf' > .gitattributes",
         &format!("git reset -q --hard {first}; echo rewritten > new"),
     ] {
-        assert_eq!(runner.repos.spares_ready().await, 2);
+        runner.wait_for_spares(2);
         let tip = remote.commit_with("main", |work| sh(work, script));
         let (step, fresh) = (runner.step("main").await, runner.other());
         assert_eq!(step.git(&["rev-parse", "HEAD"]), tip);
@@ -151,7 +151,7 @@ async fn least_recently_used_mirror_makes_room_and_its_step_can_still_push() {
     for name in ["second", "third", "fourth"] {
         runner.connection = Arc::new(Connection { name: name.into(), ..connection(&daemon.url()) });
         runner.step("main").await;
-        assert_eq!(runner.repos.spares_ready().await, 0);
+        assert_eq!(runner.spares(), 0);
     }
     changes.push("A step").await.unwrap();
     drop(changes);

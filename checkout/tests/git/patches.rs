@@ -1,5 +1,7 @@
 //! A file of any size goes into a patch that `git apply` takes, and comes out of a mirror whole.
 
+use sandstep_policy::SecretMatcher;
+
 use crate::fixture::{sh, site, tree};
 
 #[tokio::test]
@@ -12,7 +14,7 @@ async fn large_and_many_lined_files_go_into_a_patch_as_binary_hunks() {
     let copy = runner.step("main").await;
     let changes = step.sh(script).changes().await;
 
-    changes.save_patch(&copy.dir.join(".git/patch")).await.unwrap();
+    changes.write_patch(&copy.dir.join(".git/patch"), &SecretMatcher::default()).await.unwrap();
     let patch = copy.read(".git/patch");
     assert_eq!(patch.matches("GIT binary patch").count(), 3);
     assert!(patch.contains("\n one\n+1\n"));

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use sandstep_checkout::{Settings, remove_tree};
+use sandstep_policy::SecretMatcher;
 use sandstep_testkit::git::{GitDaemon, Remote};
 
-use crate::fixture::{Runner, connection, tree};
+use crate::fixture::{ChangesExt, Runner, connection, tree};
 
 const NAMES: &[&[u8]] = &[
     b"a",
@@ -192,7 +193,7 @@ async fn agrees_with_git(seed: u64, attributes: bool) {
         if !changes.is_empty() {
             changes.push("A step").await.expect(&context);
             let patch = copy.dir.join(".git/patch");
-            changes.save_patch(&patch).await.unwrap();
+            changes.write_patch(&patch, &SecretMatcher::default()).await.unwrap();
             copy.git(&["apply", "--cached", patch.to_str().unwrap()]);
         }
         assert_eq!(tree(&remote, "main"), expected, "commit of {context}");

@@ -6,7 +6,7 @@ use sandstep_checkout::PushError;
 use sandstep_testkit::git::HttpServer;
 use tokio::task::JoinSet;
 
-use crate::fixture::{Runner, commits, connection, site};
+use crate::fixture::{ChangesExt, Runner, commits, connection, site};
 use crate::remotes::over_http;
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use sandstep_policy::{Connection, Credentials};
 use sandstep_testkit::git::{HttpServer, Listener, SshServer, git};
 
-use crate::fixture::{Runner, connection, git_url, sh, site};
+use crate::fixture::{ChangesExt, Runner, connection, git_url, sh, site};
 use crate::remotes::{cause, impatient, over_http, over_ssh, remote};
 
 const UNREACHABLE: &str = "cannot be reached";

@@ -7,7 +7,7 @@ use sandstep_checkout::{CheckoutError, PushError, RemoteError};
 use sandstep_policy::{Connection, Credentials};
 use sandstep_testkit::git::{Authority, HttpServer, Listener, Remote, SshServer};
 
-use crate::fixture::{Runner, connection, git_url, site};
+use crate::fixture::{ChangesExt, Runner, connection, git_url, site};
 
 pub fn over_http(server: &HttpServer) -> Connection {
     let credentials = Credentials::Token { username: "git".into(), file: server.token_file() };

@@ -5,7 +5,7 @@ use std::fs;
 use sandstep_checkout::Changes;
 use sandstep_policy::SecretMatcher;
 
-use crate::fixture::{Step, site_with};
+use crate::fixture::{ChangesExt, Step, site_with};
 
 fn needles() -> SecretMatcher {
     SecretMatcher::new(&[b"hunter2".to_vec(), b"two\nlines".to_vec(), Vec::new()]).unwrap()
@@ -30,14 +30,14 @@ async fn needle_is_found_wherever_a_commit_would_hold_it() {
         ("echo hunter2 > out; echo out > .gitignore", None),
     ] {
         let changes = runner.run("main", script).await;
-        assert_eq!(changes.find(&needles()).await.unwrap().as_deref(), found, "{script}");
-        assert_eq!(changes.find(&SecretMatcher::default()).await.unwrap(), None);
+        assert_eq!(changes.path_with_secret(&needles()).await.as_deref(), found, "{script}");
+        assert_eq!(changes.path_with_secret(&SecretMatcher::default()).await, None);
     }
 }
 
 /// Saves the masked patch as `.git/patch` in `step`, and returns it.
 async fn masked_patch(changes: &Changes, step: &Step) -> String {
-    changes.save_patch_masked(&step.dir.join(".git/patch"), &needles()).await.unwrap();
+    changes.write_patch(&step.dir.join(".git/patch"), &needles()).await.unwrap();
     let patch = step.read(".git/patch");
     assert!(!patch.contains("hunter2") && !patch.contains("lines"), "{patch}");
     patch
@@ -83,12 +83,12 @@ async fn secret_that_an_encoding_would_disguise_is_found_and_left_out_of_the_pat
         site_with(&[(".gitattributes", attributes), ("narrow", "image: hunter2\n")]);
     // These eight bytes are stored as four CJK characters, and every clone turns them back.
     let changes = runner.run("main", "echo hunter2 > wide").await;
-    assert_eq!(changes.find(&needles()).await.unwrap().as_deref(), Some("wide"));
+    assert_eq!(changes.path_with_secret(&needles()).await.as_deref(), Some("wide"));
     let other = runner.step("main").await;
     masked_patch(&changes, &other).await;
     other.sh("git apply .git/patch");
     assert!(!other.read("wide").contains("hunter2"));
 
     let honest = runner.run("main", "echo hunter3 > wide; echo more >> narrow").await;
-    assert_eq!(honest.find(&needles()).await.unwrap(), None);
+    assert_eq!(honest.path_with_secret(&needles()).await, None);
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hyper::http::uri::PathAndQuery;
-use sandstep_checkout::Lookup;
+use sandstep_checkout::RefLookup;
 use sandstep_policy::{Branch, CacheName};
 use sandstep_protocol::{ContainerRequest, JobKind, Json, ShellRequest, Sidecar, Transport};
 
@@ -47,7 +47,7 @@ pub struct ContainerWork {
     /// The branch, tag or commit to check out.
     pub checkout: Option<Branch>,
     /// How the name in `checkout` is resolved.
-    pub lookup: Lookup,
+    pub lookup: RefLookup,
 }
 
 /// How a container step returns its result.
@@ -105,9 +105,9 @@ impl Work {
 
         let checkout = parse_optional("checkout", request.checkout.as_deref(), Branch::parse)?;
         let lookup = match request.checkout_fallback {
-            Some(true) if checkout.is_some() => Lookup::ExactOrBase,
+            Some(true) if checkout.is_some() => RefLookup::RevisionOrBase,
             Some(true) => return Err(invalid("checkoutFallback", "it needs \"checkout\"")),
-            Some(false) | None => Lookup::Exact,
+            Some(false) | None => RefLookup::Revision,
         };
         let work = ContainerWork { command, inputs, input_file, transport, checkout, lookup };
         Ok(Self::Container(work))
@@ -137,9 +137,9 @@ impl Work {
     }
 
     /// How the name from [`Self::branch`] is resolved to a commit.
-    pub fn lookup(&self) -> Lookup {
+    pub fn lookup(&self) -> RefLookup {
         match self {
-            Self::Shell(_) => Lookup::WorkBranch,
+            Self::Shell(_) => RefLookup::BranchOrNew,
             Self::Container(container) => container.lookup,
         }
     }

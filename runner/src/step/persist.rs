@@ -3,9 +3,9 @@
 use std::io;
 
 use sandstep_checkout::{
-    Changes, Checkout, CollectError, CommitLimits, PushError, Pushed, Refusal,
+    Changes, Checkout, CollectError, CommitKey, CommitLimits, NotApproved, PushError, Pushed,
+    RefusedPaths,
 };
-use sandstep_policy::{PathRefusal, PushRefusal, quote};
 use sandstep_protocol::{Phase, ShellOutput};
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
@@ -24,7 +24,7 @@ pub enum NotKept {
     #[error("the patch could not be stored: {0}")]
     Patch(StoreError),
     #[error("{0}; the other changes are in the stored patch")]
-    Partial(Refusal),
+    Partial(RefusedPaths),
     #[error("{0}; the changes are stored as a patch")]
     Unpushed(NotPushed),
     #[error("{0}; no patch could be stored either: {1}")]
@@ -34,11 +34,7 @@ pub enum NotKept {
 #[derive(Debug, thiserror::Error)]
 pub enum NotPushed {
     #[error(transparent)]
-    Branch(#[from] PushRefusal),
-    #[error(transparent)]
-    Path(#[from] PathRefusal),
-    #[error("{:?} holds a secret, so nothing was pushed; write it outside the checkout", quote(.0))]
-    Secret(String),
+    NotApproved(#[from] NotApproved),
     #[error("the push was not confirmed within {0} s (limits.git_timeout), and may still land")]
     TooSlow(u64),
     #[error("the Idempotency-Key was used for commit {0}, with another request; use a new key")]
@@ -53,6 +49,7 @@ impl NotKept {
         match self {
             Self::Unpushed(why) | Self::Lost(why, _) => match why {
                 NotPushed::Git(error) => error.retryable(),
+                NotPushed::NotApproved(NotApproved::Storage(_)) => true,
                 other => matches!(other, NotPushed::TooSlow(_)),
             },
             other => matches!(other, Self::Patch(_) | Self::Collect(CollectError::Storage(_))),
@@ -78,13 +75,15 @@ pub async fn persist(
     }
     // Before the push, so that a crash in the middle of it cannot lose the work.
     let stored = store_patch(task, &changes).await;
-    let masked = |paths: &Refusal| paths.masked(|path| step.secrets().mask().text(path));
+    let masked = |paths: &RefusedPaths| paths.masked(|path| step.secrets().mask().text(path));
     if !work.push {
         stored.map_err(NotKept::Patch)?;
-        return changes.refusal().map_or(Ok(()), |paths| Err(NotKept::Partial(masked(paths))));
+        return changes
+            .refused_paths()
+            .map_or(Ok(()), |paths| Err(NotKept::Partial(masked(paths))));
     }
     job.enter_phase(Phase::Push);
-    match (push(task, work, &changes).await, stored) {
+    match (push(task, &changes).await, stored) {
         (Ok(pushed), _) => {
             runner.artifacts.discard_patch(job.id).await;
             output.files_changed = pushed.paths;
@@ -92,11 +91,11 @@ pub async fn persist(
             output.rebased = pushed.rebased;
             Ok(())
         }
-        (Err(NotPushed::Git(PushError::Refused(paths))), Ok(())) => {
+        (Err(NotPushed::NotApproved(NotApproved::Refused(paths))), Ok(())) => {
             Err(NotKept::Partial(masked(&paths)))
         }
-        (Err(NotPushed::Git(PushError::Refused(paths))), Err(storage)) => {
-            Err(NotKept::Lost(PushError::Refused(masked(&paths)).into(), storage.into()))
+        (Err(NotPushed::NotApproved(NotApproved::Refused(paths))), Err(storage)) => {
+            Err(NotKept::Lost(NotApproved::Refused(masked(&paths)).into(), storage.into()))
         }
         (Err(why), Ok(())) => Err(NotKept::Unpushed(why)),
         (Err(why), Err(storage)) => Err(NotKept::Lost(why, storage.into())),
@@ -105,42 +104,32 @@ pub async fn persist(
 
 async fn store_patch(task: Task<'_>, changes: &Changes) -> Result<(), StoreError> {
     let Task { runner, job, step, .. } = task;
-    if changes.raw_paths().len() == 0 {
+    if changes.paths().is_empty() {
         return Ok(());
     }
     let draft = runner.artifacts.new_draft().await?;
-    let saved = changes.save_patch_masked(draft.path(), step.secrets().mask().matcher()).await;
+    let saved = changes.write_patch(draft.path(), step.secrets().mask().matcher()).await;
     saved.map_err(io::Error::other)?;
     Ok(runner.artifacts.store_patch(job.id, draft).await?)
 }
 
-async fn push(task: Task<'_>, work: &ShellWork, changes: &Changes) -> Result<Pushed, NotPushed> {
-    let team = task.step.team();
-    // First, since the other refusals quote a path, and may cut it in the middle of a secret.
-    if let Some(path) =
-        changes.find(task.step.secrets().mask().matcher()).await.map_err(PushError::from)?
-    {
-        return Err(NotPushed::Secret(path));
+async fn push(task: Task<'_>, changes: &Changes) -> Result<Pushed, NotPushed> {
+    let step = task.step;
+    let approved = changes.approve(step.team(), step.secrets().mask().matcher()).await?;
+    let mut message = subject(&masked_command(task));
+    if let Some(key) = task.key {
+        message = format!("{message}\n\n{}", request_line(task, key));
     }
-    team.admit_push(&work.branch)?;
-    changes.raw_paths().try_for_each(|path| team.admit_path(path))?;
-    let subject = subject(&masked_command(task));
-    let push = async {
-        match task.key {
-            Some(key) => {
-                changes
-                    .push_once(
-                        &format!("{subject}\n\n{}", request_line(task, key)),
-                        &key.digest(team.name()),
-                    )
-                    .await
-            }
-            None => changes.push(&subject).await,
-        }
-    };
-    let limit = task.step.policy().limits().git_timeout;
+    let key = task.key.map(|key| commit_key(task, key));
+    let push = approved.push(&message, key.as_ref());
+    let limit = step.policy().limits().git_timeout;
     let pushed = timeout(limit, push).await.map_err(|_| NotPushed::TooSlow(limit.as_secs()))??;
     check_same_request(task, &pushed).map(|()| pushed)
+}
+
+/// The form in which an idempotency key goes into a commit.
+pub fn commit_key(task: Task<'_>, key: &IdempotencyKey) -> CommitKey {
+    CommitKey::parse(&key.digest(task.step.team().name())).expect("a digest is hexadecimal")
 }
 
 /// Lets a runner that has no record of a key tell a retry from another request. Anyone can read

@@ -1,7 +1,7 @@
 //! Getting a step's sandbox and files.
 
 use futures_util::future::OptionFuture;
-use sandstep_checkout::{Checkout, CheckoutError, Prepared};
+use sandstep_checkout::{Checkout, CheckoutError, Owner, Prepared};
 use sandstep_protocol::{ApiError, ErrorCode, Phase};
 use sandstep_sandbox::{Command, Sandbox, SandboxError, Shape, User, grant_extra_space};
 
@@ -57,8 +57,9 @@ impl Gathered {
                 let (sandbox, warm) = if alive { self.sandbox } else { sandbox(task).await? };
                 let (place, owner) =
                     (sandbox.workspace().join(CHECKOUT), sandbox.shape().user.as_owner());
+                let owner = owner.map(|(uid, gid)| Owner { uid, gid });
                 let checkout =
-                    OptionFuture::from(self.files.map(|files| files.place(&place, owner))).await;
+                    OptionFuture::from(self.files.map(|files| files.move_to(&place, owner))).await;
                 let checkout = checkout.transpose().map_err(no_checkout)?;
                 if let Some(checkout) = &checkout {
                     // Other branches are in that history, and none of it is the step's doing.

@@ -7,7 +7,7 @@ use sandstep_protocol::{ApiError, ErrorCode, IMAGE_REFUSED, ShellOutput, Usage};
 
 use super::cache::StepCache;
 use super::execute::{Stop, execute};
-use super::persist::{NotKept, check_same_request, persist};
+use super::persist::{NotKept, check_same_request, commit_key, persist};
 use super::prepare::{Gathered, gather, left_out, within_git_timeout};
 use super::verdict::{NO_SANDBOX, Verdict};
 use super::{Answer, Facts, Task};
@@ -79,13 +79,13 @@ async fn attempt(task: Task<'_>, work: &ShellWork) -> Result<Answer, ApiError> {
 /// The answer of an earlier try under the same key, if its commit has landed. Run on top of its
 /// own commit, the command could well fail.
 async fn done_before(
-    task @ Task { job, step, key, .. }: Task<'_>,
+    task @ Task { job, key, .. }: Task<'_>,
     work: &ShellWork,
     gathered: &Gathered,
 ) -> Result<Option<ShellOutput>, ApiError> {
     let (Some(key), Some(files), true) = (key, &gathered.files, work.push) else { return Ok(None) };
-    let digest = key.digest(step.team().name());
-    let landed = job.unless_stopped(within_git_timeout(task, files.landed(&digest))).await??;
+    let key = commit_key(task, key);
+    let landed = job.unless_stopped(within_git_timeout(task, files.earlier_commit(&key))).await??;
     if let Some(Err(other)) = landed.as_ref().map(|pushed| check_same_request(task, pushed)) {
         return Err(ApiError::new(ErrorCode::IdempotencyConflict, other));
     }

@@ -1,0 +1,94 @@
+//! The check that stands between a step's changes and a push.
+//!
+//! Only [`Approved`] can push, and only [`Changes::approve`] can make one, because its field is
+//! private to this file. So every commit that the runner pushes has passed the rules below.
+
+use sandstep_policy::{PathRefusal, PushRefusal, SecretMatcher, Team, quote};
+
+use super::{Changes, push};
+use crate::{CommitKey, PushError, Pushed, RefusedPaths, StorageError};
+
+/// Changes that have passed the team's rules on secrets, branches and paths.
+///
+/// ```
+/// # use sandstep_checkout::{Approved, Changes};
+/// async fn deliver(approved: Approved) {
+///     let _ = approved.push("A step", None).await;
+/// }
+/// ```
+///
+/// Changes that have not been approved cannot be pushed:
+///
+/// ```compile_fail,E0599
+/// # use sandstep_checkout::{Approved, Changes};
+/// async fn deliver(changes: Changes) {
+///     let _ = changes.push("A step", None).await;
+/// }
+/// ```
+pub struct Approved {
+    changes: Changes,
+}
+
+/// Why changes may not be pushed. They can still be written as a patch.
+#[derive(Debug, thiserror::Error)]
+pub enum NotApproved {
+    /// The step added a secret to the name, the link target or the content at this path. A secret
+    /// in the path itself is shown as `***`.
+    #[error("{:?} holds a secret, so nothing was pushed; write it outside the checkout", quote(.0))]
+    Secret(String),
+    /// The team may not push to the branch.
+    #[error(transparent)]
+    Branch(#[from] PushRefusal),
+    /// The team may not change one of the paths.
+    #[error(transparent)]
+    Path(#[from] PathRefusal),
+    /// Some of the step's work cannot be committed, so none of it is.
+    #[error("nothing was pushed: {0}")]
+    Refused(RefusedPaths),
+    /// There is nothing to commit.
+    #[error("there are no changes to push")]
+    Empty,
+    /// The search for secrets could not read the runner's own files.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl Changes {
+    /// Checks that `team` may push these changes to the branch that was checked out, and that the
+    /// step added none of `secrets`.
+    pub async fn approve(
+        &self,
+        team: &Team,
+        secrets: &SecretMatcher,
+    ) -> Result<Approved, NotApproved> {
+        // Secrets come first. The other refusals quote a path, and may cut it in the middle of a
+        // secret, which the mask would then not recognise.
+        if let Some(path) = self.with_search(secrets, |search| search.first_path()).await? {
+            return Err(NotApproved::Secret(path));
+        }
+        team.admit_push(&self.0.origin.target.branch)?;
+        for path in self.raw_paths() {
+            team.admit_path(path)?;
+        }
+        if let Some(refused) = self.refused_paths() {
+            return Err(NotApproved::Refused(refused.clone()));
+        }
+        if self.is_empty() {
+            return Err(NotApproved::Empty);
+        }
+        Ok(Approved { changes: self.clone() })
+    }
+}
+
+impl Approved {
+    /// Commits the changes on the branch's current tip, as the connection's author, and pushes.
+    ///
+    /// With a `key`, nothing is pushed if the branch already has a commit that carries that key.
+    /// That commit is returned instead, with [`Pushed::earlier`] set, whatever these changes are.
+    ///
+    /// A push cannot be called off once its pack has been sent, so it may still land after its
+    /// future was dropped. Later pushes to the branch wait until it has ended.
+    pub async fn push(&self, message: &str, key: Option<&CommitKey>) -> Result<Pushed, PushError> {
+        push::run(&self.changes, message, key).await
+    }
+}

@@ -1,0 +1,28 @@
+//! What every piece of blocking work is given: the settings, and a directory for temporary files.
+
+use std::path::PathBuf;
+
+use crate::cancel::CancelFlag;
+use crate::content::Spooler;
+use crate::limits::STORED_FILE_BYTES;
+use crate::settings::Settings;
+
+/// Made once, by [`Repos::open`](crate::Repos::open), and never changed.
+pub(crate) struct Context {
+    pub(crate) settings: Settings,
+    /// Holds temporary files and unfinished checkouts. No step can reach it, and it is emptied
+    /// each time that the runner starts.
+    pub(crate) scratch_dir: PathBuf,
+}
+
+impl Context {
+    /// A spooler that keeps large content in the scratch directory.
+    pub(crate) fn spooler<'a>(&'a self, max_bytes: u64, cancel: &'a CancelFlag) -> Spooler<'a> {
+        Spooler { dir: &self.scratch_dir, max_bytes, cancel }
+    }
+
+    /// A spooler with room for the largest object that a mirror may hold.
+    pub(crate) fn mirror_spooler<'a>(&'a self, cancel: &'a CancelFlag) -> Spooler<'a> {
+        self.spooler(self.settings.checkout_bytes.max(STORED_FILE_BYTES), cancel)
+    }
+}

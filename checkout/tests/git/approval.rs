@@ -1,0 +1,34 @@
+//! Changes are approved only if they pass every rule of the team.
+
+use sandstep_checkout::NotApproved;
+use sandstep_policy::SecretMatcher;
+
+use crate::fixture::{site, team};
+
+/// The step starts out breaking every rule, and mends one at a time.
+#[tokio::test]
+async fn rules_are_checked_in_order_with_secrets_first() {
+    let (remote, _daemon, runner) = site();
+    let secrets = SecretMatcher::new(&[b"hunter2".to_vec()]).unwrap();
+    let other_branch = team("push_branches = ['auto/**']\nprotected_paths = ['dir/**']");
+    let this_branch = team("push_branches = ['main']\nprotected_paths = ['dir/**']");
+    let step = runner.step("main").await;
+
+    let changes = step.sh("echo hunter2 > key; echo > dir/new; git init -q inner").changes().await;
+    let outcome = changes.approve(&other_branch, &secrets).await;
+    assert!(matches!(outcome, Err(NotApproved::Secret(path)) if path == "key"));
+
+    let changes = step.sh("rm key").changes().await;
+    assert!(matches!(changes.approve(&other_branch, &secrets).await, Err(NotApproved::Branch(_))));
+    assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Path(_))));
+
+    let changes = step.sh("rm dir/new").changes().await;
+    assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Refused(_))));
+
+    let changes = step.sh("rm -r inner").changes().await;
+    assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Empty)));
+
+    let changes = step.sh("echo > new").changes().await;
+    let approved = changes.approve(&this_branch, &secrets).await.unwrap();
+    assert_eq!(Some(approved.push("A step", None).await.unwrap().sha), remote.tip("main"));
+}

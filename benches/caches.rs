@@ -32,8 +32,8 @@ struct Case {
 }
 
 fn main() {
-    let (node, python) =
-        (Image::node().build("toolchain-node"), Image::python().build("toolchain-python"));
+    let node = Image::node().build("toolchain-node");
+    let python = Image::python().build("toolchain-python");
     let stage = Stage::start(std::env::args().any(|argument| argument == "--bench"));
     stage.run(&node, "npm install --package-lock-only", None);
 
@@ -45,7 +45,8 @@ fn main() {
 
 impl Stage {
     fn start(measuring: bool) -> Self {
-        let (dns, authority) = (Dns::serve("127.0.0.1:0"), Authority::generate());
+        let dns = Dns::serve("127.0.0.1:0");
+        let authority = Authority::generate();
         dns.set(Packages::HOST, &["127.0.0.1"]);
         let packages = Packages::serve("127.0.0.1:0", &authority);
         packages.publish_eslint();

@@ -48,7 +48,8 @@ fn main() {
     };
     let server = Server::start("127.0.0.1:0", move |stream| drop(serve(stream, plan.mebibytes)));
     let port = server.address().port();
-    let (plain, tuned) = (Socat::start(port, 8192), Socat::start(port, 1 << 20));
+    let plain = Socat::start(port, 8192);
+    let tuned = Socat::start(port, 1 << 20);
 
     let directory = tempfile::tempdir().expect("make a directory");
     let client = &compile_client(directory.path());

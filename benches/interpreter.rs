@@ -139,7 +139,8 @@ fn direct_calls(socket: &Path, image: &str, count: usize) -> f64 {
     };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-    let (client, began) = (Client::new(socket), Instant::now());
+    let client = Client::new(socket);
+    let began = Instant::now();
     let call = |_| {
         let key = uuid::Uuid::new_v4().to_string();
         let call = Call { idempotency_key: Some(&key), on_event: Some(&mut drop) };

@@ -36,7 +36,8 @@ fn main() {
     let caller = Caller::new(runner.socket(), Image::busybox().build("busybox"));
     let began = Instant::now();
 
-    let (mut kills, mut rng) = (0, fastrand::Rng::with_seed(1));
+    let mut kills = 0;
+    let mut rng = fastrand::Rng::with_seed(1);
     thread::scope(|scope| {
         let work = scope.spawn(|| run(&caller, 0..count / 2));
         while !work.is_finished() {
@@ -100,7 +101,8 @@ fn check_records(runner: &Runner) -> usize {
     });
     let files = sandstep_audit::files(&sandstep_audit::directory(runner.state_dir()));
     let log = Reader::new(files.expect("list the log")).map(|line| line.expect("the chain holds"));
-    let (mut open, mut entries) = (std::collections::HashSet::new(), 0);
+    let mut open = std::collections::HashSet::new();
+    let mut entries = 0;
     for event in log.map(|line| line.entry.event) {
         match event.event {
             Kind::Started => _ = open.insert(event.job_id),

@@ -85,7 +85,8 @@ impl Caller {
 
     pub fn step(&self, n: usize) {
         let (mut request, pointer, expected) = case(n);
-        (request["connection"], request["image"]) = (json!("soak"), json!(self.image));
+        request["connection"] = json!("soak");
+        request["image"] = json!(self.image);
         for _ in 0..TRIES {
             let outcome = match self.runtime.block_on(self.send(request.clone(), &n.to_string())) {
                 Ok(output) => output,

@@ -24,8 +24,8 @@ fn warm(stage: &Stage, step: &Value, shapes: u64, samples: &mut Samples) {
 }
 
 pub fn trivial() {
-    let (pooled, cold) =
-        (Stage::without_repository(""), Stage::without_repository("[pool]\nsize = 0"));
+    let pooled = Stage::without_repository("");
+    let cold = Stage::without_repository("[pool]\nsize = 0");
     let plain = json!({"command": "echo 1"});
     let egress = json!({"command": "echo 1", "network": "egress"});
     pooled.container(&plain);

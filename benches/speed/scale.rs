@@ -40,7 +40,8 @@ pub fn fifty_at_once() {
     let mut streams: Vec<_> =
         (0..50).map(|_| stage.runner.stream("/v1/container-step", &request)).collect();
     assert!(streams.iter_mut().all(|events| events.any(|event| event["type"] == "stderr")));
-    let (seconds, memory) = (began.elapsed().as_secs_f64(), stage.memory("VmRSS"));
+    let seconds = began.elapsed().as_secs_f64();
+    let memory = stage.memory("VmRSS");
     assert_eq!(stage.runner.get("/v1/health").ok()["running"], 50);
     assert!(streams.iter_mut().all(|events| events.any(|event| event["result"]["result"] == 1)));
     println!("| 50 steps at once | all running after {seconds:.1} s; the runner {memory:.1} MB |");
@@ -56,15 +57,16 @@ pub fn more_steps() {
 pub fn more_files() {
     for files in [FILES, FILES * 10] {
         let (_remote, server) = repository(files);
-        let (stage, [mut first, mut later]) =
-            (Stage::new(&server.url(), ""), <[Samples; 2]>::default());
+        let stage = Stage::new(&server.url(), "");
+        let [mut first, mut later] = <[Samples; 2]>::default();
         first.rested(|| edit(&stage));
         for _ in 0..3 {
             stage.wait_for_warm(2);
             later.rested(|| edit(&stage));
         }
-        let (first, later, peak) =
-            (first.percentile(50), later.percentile(50), stage.memory("VmHWM"));
+        let first = first.percentile(50);
+        let later = later.percentile(50);
+        let peak = stage.memory("VmHWM");
         println!(
             "| Shell step on {files} files | first {first:.0} ms, later {later:.0} ms; the runner's peak {peak:.1} MB |"
         );

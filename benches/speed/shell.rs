@@ -14,7 +14,8 @@ const EDIT: &str = "echo edited >>d0/d0/f0.txt";
 
 /// Files of about 1 KB, a hundred to a directory, and 60 commits, served over `git://`.
 pub fn repository(files: usize) -> (Remote, GitDaemon) {
-    let (remote, mut rng) = (Remote::empty(), fastrand::Rng::with_seed(1));
+    let remote = Remote::empty();
+    let mut rng = fastrand::Rng::with_seed(1);
     remote.commit_with("main", |tree| {
         for n in 0..files {
             let directory = tree.join(format!("d{}/d{}", n / 2000, n / 100));
@@ -41,7 +42,8 @@ pub fn edit(stage: &Stage) -> Value {
 /// Gives the clone, whose removal is not timed.
 fn baseline(url: &str, image: &str) -> tempfile::TempDir {
     let clone = tempfile::tempdir().expect("make a directory");
-    let (path, uid) = (clone.path(), nix::unistd::geteuid());
+    let path = clone.path();
+    let uid = nix::unistd::geteuid();
     git(path, &["clone", "--quiet", "--depth", "50", url, "."]);
     let mount = format!("--volume {}:/workspace/repo --workdir /workspace/repo", path.display());
     docker_run(&format!("--rm --network none --user {uid} {mount}"), image, EDIT);
@@ -53,8 +55,8 @@ fn baseline(url: &str, image: &str) -> tempfile::TempDir {
 
 pub fn compare() {
     let (_remote, server) = repository(FILES);
-    let (url, [mut by_hand, mut seen, mut unseen, mut hurried]) =
-        (server.url(), <[Samples; 4]>::default());
+    let url = server.url();
+    let [mut by_hand, mut seen, mut unseen, mut hurried] = <[Samples; 4]>::default();
     let stage = Stage::new(&url, "");
     edit(&stage);
     for _ in 0..ROUNDS {

@@ -41,7 +41,8 @@ impl Stage {
     }
 
     pub fn request(&self, mut fields: Value) -> Value {
-        (fields["connection"], fields["image"]) = (json!("bench"), json!(self.image));
+        fields["connection"] = json!("bench");
+        fields["image"] = json!(self.image);
         fields
     }
 

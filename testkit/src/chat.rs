@@ -72,7 +72,8 @@ impl ChatServer {
 
     /// Over HTTPS.
     pub fn certified_by(authority: &Authority) -> Self {
-        let (script, tls) = (Arc::<Mutex<Script>>::default(), authority.acceptor("IP:127.0.0.1"));
+        let script = Arc::<Mutex<Script>>::default();
+        let tls = authority.acceptor("IP:127.0.0.1");
         let served = script.clone();
         let listener = Listener::start(move |stream| {
             drop(tls.accept(stream).map(|stream| serve(&served, stream)));

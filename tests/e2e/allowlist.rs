@@ -36,7 +36,8 @@ fn unlisted_image_is_exit_126_and_names_the_allowed_ones() {
 
 #[test]
 fn tag_counts_and_spelling_does_not() {
-    let (listed, other_tag) = (numbered("numbered", 1), numbered("numbered", 2));
+    let listed = numbered("numbered", 1);
+    let other_tag = numbered("numbered", 2);
     let site = Setup::new().images(&[&listed]).start();
     assert_eq!(site.result(&Step::entrypoint_of(&listed)), 1);
     assert_refused(&site, &other_tag);
@@ -57,7 +58,8 @@ fn path_entry_ends_at_a_boundary() {
 
 #[test]
 fn pin_decides_what_runs_and_the_job_records_its_id() {
-    let (named, pinned) = (numbered("numbered", 1), numbered("numbered", 2));
+    let named = numbered("numbered", 1);
+    let pinned = numbered("numbered", 2);
     let site = Setup::new().images(&[&named]).pin(&named, &pinned).start();
 
     let output = site.run(&Step::entrypoint_of(&named)).ok();

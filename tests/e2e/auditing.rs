@@ -46,8 +46,8 @@ fn log_says_who_ran_what_under_which_policy_and_what_came_of_it() {
 #[test]
 fn step_that_cannot_be_recorded_does_not_run() {
     let site = Site::start();
-    let (log, aside) =
-        (site.runner.state_dir().join("audit"), site.runner.state_dir().join("aside"));
+    let log = site.runner.state_dir().join("audit");
+    let aside = site.runner.state_dir().join("aside");
     fs::rename(&log, &aside).unwrap();
     let answer = site.run(&Step::shell("echo ran; touch new"));
     assert_mentions(&answer.error("STORAGE_FAILED"), "audit log");

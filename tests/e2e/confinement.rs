@@ -111,7 +111,8 @@ fn engine_shows_a_locked_container_and_nothing_of_the_step() {
     let call = site.submit(&step);
     let held = site.runner.held();
 
-    let (config, host) = (&held.container["Config"], &held.container["HostConfig"]);
+    let config = &held.container["Config"];
+    let host = &held.container["HostConfig"];
     assert_eq!(config["Labels"]["dev.sandstep.runner"], site.runner.id());
     assert_eq!(host["Privileged"], false);
     assert_eq!(host["ReadonlyRootfs"], true);

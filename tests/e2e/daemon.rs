@@ -64,7 +64,8 @@ fn state_directory_may_be_deep_and_oddly_named() {
 
 #[test]
 fn runners_that_share_an_engine_leave_each_other_alone() {
-    let (busy, mut other) = (Site::start(), Site::start());
+    let busy = Site::start();
+    let mut other = Site::start();
     assert_ne!(busy.runner.id(), other.runner.id());
     let call = busy.submit(&Step::container(&format!("{HOLD}; echo 1")));
     let held = busy.runner.held();

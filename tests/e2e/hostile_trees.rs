@@ -18,7 +18,8 @@ fn outside() -> TempDir {
 
 #[test]
 fn planted_hook_does_not_run() {
-    let (site, decoy) = (Site::start(), repository());
+    let site = Site::start();
+    let decoy = repository();
     // A path that can be written both on the host and in the sandbox's own /tmp.
     let marker = format!("/tmp/sandstep-hook-ran-{}", fastrand::u64(..));
     let plant = format!(
@@ -42,7 +43,8 @@ fn planted_hook_does_not_run() {
 
 #[test]
 fn link_out_of_the_tree_is_committed_as_a_link() {
-    let (site, outside) = (Site::start(), outside());
+    let site = Site::start();
+    let outside = outside();
     let target = outside.path().to_str().unwrap();
     site.passes(&Step::shell(&format!("rm -r src; ln -s {target} src; ln -s {target}/app.txt f")));
     assert_eq!(site.remote.files(BRANCH), ["README.md", "f", "src"]);
@@ -54,7 +56,8 @@ fn link_out_of_the_tree_is_committed_as_a_link() {
 
 #[test]
 fn checkout_replaced_by_a_link_is_not_followed() {
-    let (site, outside) = (Site::start(), outside());
+    let site = Site::start();
+    let outside = outside();
     let swap = format!("cd /workspace; mv repo moved; ln -s {} repo", outside.path().display());
     let output = site.fails(&Step::shell(&swap));
     assert_eq!(output["filesChanged"], json!([]));

@@ -54,7 +54,8 @@ fn policy_names_the_user_for_an_image_that_needs_one() {
     let image = Image::busybox().file("/needs", "1234").build("needs-user");
     let site = Setup::new().team(&format!("image_users = {{ {image:?} = \"1234:1235\" }}")).start();
     let ids = Step::shell("touch new; echo $(id -u):$(id -g)");
-    let (named, other) = (site.printed(&ids.clone().image(&image)), site.printed(&ids));
+    let named = site.printed(&ids.clone().image(&image));
+    let other = site.printed(&ids);
     assert_ne!(other, "1234:1235");
     // Only root can give a workspace to another user and take it back.
     assert_eq!(named, if site.runner.uid() == 0 { "1234:1235" } else { &other });

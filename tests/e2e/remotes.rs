@@ -45,7 +45,8 @@ fn https_server_of_an_unknown_authority_gets_no_token() {
 #[test]
 fn ssh_works_with_a_key_and_only_for_the_known_host_key() {
     let remote = repository();
-    let (server, stranger) = (SshServer::serve(&remote), SshServer::serve(&remote));
+    let server = SshServer::serve(&remote);
+    let stranger = SshServer::serve(&remote);
     let keys = format!("ssh_key_file = {:?}\nknown_hosts_file = \"hosts\"", server.key_file());
     let known = |key: String| format!("{} {key}\n", server.host_pattern());
 

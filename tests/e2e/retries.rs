@@ -103,7 +103,8 @@ fn kill_at_each_phase_ends_in_one_commit_per_key_and_nothing_left() {
 
     // Before the server has moved the branch, and after that but before the runner has heard.
     for (hook, expected) in [("pre-receive", 5), ("post-receive", 6)] {
-        let (gate, before) = (Gate::at(&site, hook), site.remote.tip(BRANCH).unwrap());
+        let gate = Gate::at(&site, hook);
+        let before = site.remote.tip(BRANCH).unwrap();
         let _call = site.keyed(hook, &step);
         gate.reached();
         let job = crash(&mut site);
@@ -123,7 +124,8 @@ fn kill_at_each_phase_ends_in_one_commit_per_key_and_nothing_left() {
 fn retry_on_another_runner_while_the_first_still_pushes_lands_once() {
     let (first, server) = site();
     let second = Setup::new().url(server.url()).start();
-    let (step, gate) = (Step::shell("echo once >>log"), Gate::at(&first, "pre-receive"));
+    let step = Step::shell("echo once >>log");
+    let gate = Gate::at(&first, "pre-receive");
     let slow = first.keyed("key", &step);
     gate.reached();
 

@@ -183,7 +183,8 @@ impl Site {
         // On stderr, where a container step may print what is not JSON.
         let command = format!("exec >&2; set -e; {}", text(&step.body["command"]));
         let events: Vec<Value> = self.stream(&step.clone().with("command", command)).collect();
-        let (printed, last) = (output_of(&events, "stderr"), &events[events.len() - 1]);
+        let printed = output_of(&events, "stderr");
+        let last = &events[events.len() - 1];
         assert!(last["type"] == "result" && last["result"]["passed"] != false, "{last}\n{printed}");
         printed.trim().to_owned()
     }

@@ -14,7 +14,8 @@ fn official() -> Image {
 
 #[test]
 fn download_directories_of_an_image_move_under_home_unless_the_step_sets_them() {
-    let (site, image) = (Site::start(), official().build("download-directories"));
+    let site = Site::start();
+    let image = official().build("download-directories");
     let shell = Step::shell(SHOW).image(&image);
     assert_eq!(site.printed(&shell), "/workspace/home/go:/go /workspace/home/.cargo");
     let chosen = json!({"GOPATH": "/go", "HOME": "/workspace"});

@@ -28,7 +28,8 @@ impl Company {
     /// The page's image `name` is pinned to `image`, and the repository has `files`.
     pub fn start(name: &'static str, image: &str, files: &[(&str, &str)]) -> Self {
         stdout_of(Command::new("ip").args("route add local 10.20.0.0/16 dev lo".split(' ')));
-        let (dns, authority) = (Dns::serve("127.0.0.1:0"), Authority::generate());
+        let dns = Dns::serve("127.0.0.1:0");
+        let authority = Authority::generate();
         dns.set(Packages::HOST, &[REGISTRY]);
         dns.set("db.example.com", &[DATABASE]);
         let packages = Packages::serve(&format!("{REGISTRY}:443"), &authority);

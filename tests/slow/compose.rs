@@ -37,8 +37,10 @@ struct Project {
 impl Project {
     /// Its repository is the connection `site` over HTTPS, and `by-ssh`.
     fn new() -> Self {
-        let (directory, remote) = (TempDir::new().expect("make a directory"), repository());
-        let (https, ssh) = (HttpServer::https(&remote), SshServer::serve(&remote));
+        let directory = TempDir::new().expect("make a directory");
+        let remote = repository();
+        let https = HttpServer::https(&remote);
+        let ssh = SshServer::serve(&remote);
         let config = directory.path().join("config");
         fs::create_dir(&config).expect("make a directory");
         for (name, file) in

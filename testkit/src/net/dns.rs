@@ -85,12 +85,14 @@ impl Dns {
 
 impl Zone {
     fn answer(&mut self, query: &[u8]) -> Option<Vec<u8>> {
-        let (mut labels, mut at) = (Vec::new(), 12);
+        let mut labels = Vec::new();
+        let mut at = 12;
         while let length @ 1.. = usize::from(*query.get(at)?) {
             labels.push(String::from_utf8_lossy(query.get(at + 1..=at + length)?).to_lowercase());
             at += 1 + length;
         }
-        let (name, kind) = (labels.join("."), *query.get(at + 2)?);
+        let name = labels.join(".");
+        let kind = *query.get(at + 2)?;
         self.asked.push(name.clone());
 
         let has_additional_records = query[11] > 0;

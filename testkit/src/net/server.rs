@@ -43,13 +43,15 @@ impl Server {
         // Hundreds of clients may come at once, and one that finds the backlog full waits a second.
         listen(&listener, Backlog::MAXCONN).expect("widen the backlog");
         let address = listener.local_addr().expect("the bound address");
-        let (counts, serve) = (Arc::new(Counts::default()), Arc::new(serve));
+        let counts = Arc::new(Counts::default());
+        let serve = Arc::new(serve);
         let server = Self { address, counts: counts.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 counts.opened.fetch_add(1, SeqCst);
                 let _ = stream.set_nodelay(true);
-                let (counts, serve) = (counts.clone(), serve.clone());
+                let counts = counts.clone();
+                let serve = serve.clone();
                 thread::spawn(move || {
                     serve(stream, &counts);
                     counts.closed.fetch_add(1, SeqCst);

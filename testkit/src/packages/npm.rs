@@ -26,7 +26,8 @@ impl Packages {
             let mut places = INSTALLED.iter().map(|root| Path::new(root).join(name));
             places.find(|place| place.join("package.json").exists())
         };
-        let (mut waiting, mut seen) = (vec!["eslint".to_owned()], BTreeSet::new());
+        let mut waiting = vec!["eslint".to_owned()];
+        let mut seen = BTreeSet::new();
         while let Some(name) = waiting.pop() {
             if !seen.insert(name.clone()) {
                 continue;
@@ -53,7 +54,9 @@ impl Packages {
     fn put_npm(&self, mut manifest: Value, archive: Archive) {
         fs::write(archive.place("package.json"), manifest.to_string()).expect("write the manifest");
         let field = |name: &str| manifest[name].as_str().expect("a string").to_owned();
-        let (name, version, tarball) = (field("name"), field("version"), archive.tar_gz());
+        let name = field("name");
+        let version = field("version");
+        let tarball = archive.tar_gz();
         let path = format!("/npm/{name}/-/{version}.tgz");
         manifest["dist"] = json!({
             "tarball": format!("{}{path}", self.url),

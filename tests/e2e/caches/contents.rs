@@ -38,7 +38,8 @@ fn tree_comes_back_as_it_was_and_can_be_changed() {
 fn links_pipes_and_special_modes_do_nothing_to_the_host() {
     let site = setup().start();
     let outside = tempfile::tempdir().unwrap();
-    let (directory, file) = (outside.path().display(), outside.path().join("file"));
+    let directory = outside.path().display();
+    let file = outside.path().join("file");
     fs::write(&file, "host-only-text").unwrap();
     let plant = format!(
         "cd ~; ln -s {directory} d; ln -s {directory}/file f; mkfifo pipe; touch s; chmod 6755 s"

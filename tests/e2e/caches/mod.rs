@@ -123,7 +123,8 @@ fn wrong_base_branch_does_not_open_the_trunk_to_work_branches() {
 
 #[test]
 fn connection_that_is_pointed_elsewhere_starts_afresh() {
-    let (mut site, other) = (setup().start(), crate::site::repository());
+    let mut site = setup().start();
+    let other = crate::site::repository();
     write(&site, "main", "one");
     assert_eq!(seen(&site, "main"), "one");
     site.reload(&site.remote.url(), &other.url());

@@ -35,7 +35,8 @@ fn filters_find_who_reached_a_host_and_what_ran_an_image() {
     };
     let [fetched, blocked, pushed, unpushed, wrong_image] =
         [&log.fetched, &log.blocked, &log.pushed, &log.unpushed, &log.wrong_image].map(job);
-    let (uid, commit) = (log.site.runner.uid(), text(&log.pushed["committedSha"]));
+    let uid = log.site.runner.uid();
+    let commit = text(&log.pushed["committedSha"]);
     let id = text(&log.site.job(&log.pushed["jobId"])["imageId"]).to_owned();
     let one = format!("--job {pushed} --event ended");
     for (flags, jobs) in [
@@ -78,7 +79,8 @@ fn filters_find_who_reached_a_host_and_what_ran_an_image() {
 
 #[test]
 fn changed_or_removed_entry_fails_every_reading() {
-    let (user, lines) = (User::new(), lines());
+    let user = User::new();
+    let lines = lines();
     let readers =
         ["audit", "audit --team none", "audit --verify", "audit verify", "policy suggest"];
     let read = |words: &str, status| {
@@ -108,7 +110,8 @@ fn changed_or_removed_entry_fails_every_reading() {
 
 #[test]
 fn verifying_shows_a_missing_start_and_with_a_hash_a_missing_end() {
-    let (user, lines) = (User::new(), lines());
+    let user = User::new();
+    let lines = lines();
     let verify = |flags: &[&str], status| {
         user.sandstep(&[&["audit", "--verify", "--state-dir", "."], flags].concat()).exits(status)
     };

@@ -5,7 +5,8 @@ use crate::site::{assert_mentions, repository};
 
 #[test]
 fn private_runner_keeps_caches_in_its_state_directory() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     let shell = |state: &[&str], command: &str| {
         let mut step = user.private("shell", &["--repo", &remote.url(), "--cache", "deps"]);
         step.args(state).args(["--", command]);

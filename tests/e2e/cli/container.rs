@@ -31,7 +31,8 @@ fn private_runner_allows_only_the_images_that_were_named() {
 
 #[test]
 fn input_comes_from_a_file_or_stdin_however_it_was_saved() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     user.write("in.json", "\u{feff}{\r\n  \"text\": \"é\"\r\n}\r\n");
     for source in ["@in.json", "@-"] {
         let mut command = user.standing(&site, "container", &["--input", source, "--", ECHO_INPUT]);
@@ -42,7 +43,8 @@ fn input_comes_from_a_file_or_stdin_however_it_was_saved() {
 
 #[test]
 fn large_input_needs_the_file_flag() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let input = json!({"text": "x".repeat(200_000)});
     user.write("in.json", input.to_string());
     let step = || user.standing(&site, "container", &["--quiet", "--input", "@in.json"]);
@@ -54,7 +56,8 @@ fn large_input_needs_the_file_flag() {
 
 #[test]
 fn variables_labels_and_checkout_reach_the_step() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let flags = ["-e", "A=b=c", "--env", "MINE", "--label", "ticket=7", "--checkout", "main", "--"];
     let script = r#"echo "\"$A $MINE $(cat repo/README.md)$OTHER\"""#;
     let mut command = user.standing(&site, "container", &flags);
@@ -65,7 +68,8 @@ fn variables_labels_and_checkout_reach_the_step() {
 
 #[test]
 fn limits_reach_the_container() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let script = format!("echo started >&2; {}; echo 1", sandstep_testkit::HOLD);
     let flags = ["--memory", "64M", "--cpus", "0.5", "--", &script];
     let running = user.standing(&site, "container", &flags).until_it_says("started");
@@ -80,7 +84,8 @@ fn limits_reach_the_container() {
 
 #[test]
 fn ndjson_and_sidecar_transports_return_their_results() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let events = r#"echo working; echo '{"type":"result","result":5}'"#;
     let mut ndjson = user.standing(&site, "container", &["--transport", "ndjson", "--", events]);
     assert_eq!(ndjson.exits(0).json()["result"], 5);
@@ -98,7 +103,8 @@ fn ndjson_and_sidecar_transports_return_their_results() {
 
 #[test]
 fn failed_container_step_prints_the_error_as_json() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let output = user.standing(&site, "container", &["--", "exit 3"]).exits(1).json();
     assert_eq!(output["error"]["code"], "STEP_FAILED");
     assert_eq!(output["error"]["exitCode"], 3);

@@ -33,7 +33,8 @@ fn every_promise_holds_here_and_the_doctor_leaves_nothing() {
 
 #[test]
 fn standing_runner_is_examined_as_far_as_it_can_be() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let report = standing(&user, &site, busybox()).arg("--json").exits(0).json();
     assert_eq!(statuses(&report), ["held", "held", "held", "held", "notChecked", "notChecked"]);
 
@@ -52,7 +53,8 @@ fn broken_promise_fails_with_a_remedy() {
     let sh = "#!/bin/busybox ash\n/bin/busybox ash \"$@\"; status=$?\n\
               echo 'Seccomp: 0' >&2; exit $status\n";
     let image = Image::busybox().script("/weak/sh", sh).env("PATH", "/weak:/bin").build("weak-sh");
-    let (user, site) = (User::new(), Setup::new().limits("pids = 4096").start());
+    let user = User::new();
+    let site = Setup::new().limits("pids = 4096").start();
     let table = standing(&user, &site, &image).exits(1).stdout;
     assert_mentions(&table, "1  FAILED");
     assert_mentions(&table, "FAILED: Seccomp: 0");
@@ -63,7 +65,8 @@ fn broken_promise_fails_with_a_remedy() {
 
 #[test]
 fn nothing_is_held_when_no_probe_could_run() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let mut no_engine = user.sandstep(&["doctor"]);
     no_engine.env("DOCKER_HOST", format!("unix://{}", user.path("no-docker.sock").display()));
 

@@ -23,7 +23,8 @@ fn write_policy(user: &User, proxy: &str, team: &str) {
 
 #[test]
 fn check_reads_the_files_and_show_prints_no_login() {
-    let (user, authority) = (User::new(), Authority::generate());
+    let user = User::new();
+    let authority = Authority::generate();
     write_policy(&user, "proxy.example.com:3128", "env.INDEX = 'https://pypi.example.com/'");
     let check = || user.sandstep(&["policy", "check", "policy.toml", "--json"]).exits(0).json();
     let codes = || {
@@ -54,7 +55,8 @@ fn check_reads_the_files_and_show_prints_no_login() {
 
 #[test]
 fn doctor_tries_the_policys_proxy_and_authorities() {
-    let (user, server) = (User::new(), HttpServer::https(&repository()));
+    let user = User::new();
+    let server = HttpServer::https(&repository());
     let proxy = Tinyproxy::start("127.0.0.1 git.example.com");
     let url = server.url().replace("127.0.0.1", "git.example.com");
     let team = format!("egress = ['{}']", Tinyproxy::FORBIDDEN);
@@ -75,7 +77,8 @@ fn doctor_tries_the_policys_proxy_and_authorities() {
 
 #[test]
 fn private_runner_takes_the_network_from_flags() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     let server = HttpServer::https_named(&remote, "DNS:git.example.invalid");
     let proxy = Tinyproxy::start("127.0.0.1 git.example.invalid");
     write_login(&user, Tinyproxy::LOGIN);

@@ -61,7 +61,8 @@ fn explain_gives_the_verdict_and_the_rule() {
 
 #[test]
 fn explain_refuses_in_the_runners_own_words() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let refused = site.fails(&Step::shell("true").image("sandstep/other"));
     let mut explain = user.sandstep(&["policy", "explain", "--connection", "site", "--json"]);
     explain.args(["--image", "sandstep/other", "--policy"]).arg(site.runner.policy_file());

@@ -24,7 +24,8 @@ fn count(filter: &str) -> usize {
 
 #[test]
 fn interrupt_cancels_the_step_and_leaves_nothing() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let flags = ["--repo", &remote.url(), "--branch", "work", "--", ENDLESS];
         let running = user.private("shell", &flags).until_it_says("started");
@@ -60,7 +61,8 @@ fn other_users_cannot_reach_a_private_runner() {
 
 #[test]
 fn policy_file_is_obeyed_and_its_only_connection_is_the_default() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     let policy = format!(
         "version = 1\n[teams.web]\nimages = [{:?}]\npush_branches = ['auto/*']\n\
          [connections.site]\nteam = 'web'\nurl = {:?}\n",

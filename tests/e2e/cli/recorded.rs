@@ -30,7 +30,8 @@ pub struct Recorded {
 
 impl Recorded {
     pub fn new() -> Self {
-        let (dns, web) = (Dns::serve("127.0.0.1:0"), Web::http("127.0.0.1:0"));
+        let dns = Dns::serve("127.0.0.1:0");
+        let web = Web::http("127.0.0.1:0");
         dns.set(REACHED, &["127.0.0.1"]);
         let port = web.server.address().port();
         let team = "egress = ['bücher.example.com', 'idle.example.com']\n\

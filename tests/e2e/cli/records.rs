@@ -8,14 +8,16 @@ use crate::step::Step;
 
 #[test]
 fn jobs_are_listed_for_people_and_for_programs() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let passed = site.passes(&Step::shell("touch a\ntouch b"));
     let failed = site.fails(&Step::shell("exit 3"));
     let jobs = |args: &[&str]| user.records(&site, "jobs", args).exits(0);
 
     let table = jobs(&[]).stdout;
     let rows: Vec<Vec<_>> = table.lines().map(|l| l.split_whitespace().take(2).collect()).collect();
-    let (passed_id, failed_id) = (text(&passed["jobId"]), text(&failed["jobId"]));
+    let passed_id = text(&passed["jobId"]);
+    let failed_id = text(&failed["jobId"]);
     assert_eq!(rows, [["ID", "STATE"], [failed_id, "failed"], [passed_id, "passed"]]);
     assert_mentions(&jobs(&[passed_id]).stdout, text(&passed["committedSha"]));
     let base = site.remote.tip("main").unwrap();
@@ -34,7 +36,8 @@ fn jobs_are_listed_for_people_and_for_programs() {
 
 #[test]
 fn job_is_cancelled_from_another_terminal_or_with_ctrl_c() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let start = |flags: &[&str]| {
         let mut command = user.standing(&site, "container", flags);
         command.args(["--", "echo started; sleep 600"]).until_it_says("started")
@@ -54,7 +57,8 @@ fn job_is_cancelled_from_another_terminal_or_with_ctrl_c() {
 
 #[test]
 fn logs_take_a_job_id_or_an_artifact_id() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let output =
         site.passes(&Step::shell("echo out; echo err >&2; echo hi > a").with("push", false));
     let logs = |args: &[&str]| user.records(&site, "logs", args).exits(0).stdout;

@@ -20,7 +20,8 @@ fn applied(remote: &Remote, patch: &Path) -> String {
 
 #[test]
 fn one_command_pushes_a_commit_to_a_new_branch_and_leaves_nothing() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     let script = "echo working; echo hi > new.txt";
     let printed = user.private("shell", &["--repo", &remote.url(), "--", script]).exits(0);
     let output = printed.json();
@@ -34,7 +35,8 @@ fn one_command_pushes_a_commit_to_a_new_branch_and_leaves_nothing() {
 
 #[test]
 fn flags_stay_text_in_the_generated_policy() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     remote.commit("next", &[("next.txt", "")]);
     let name = r#"my "site" \ '''é''' #1"#;
     symlink(remote.path(), user.path(name)).unwrap();
@@ -49,7 +51,8 @@ fn flags_stay_text_in_the_generated_policy() {
 
 #[test]
 fn credential_flags_reach_https_and_ssh_servers() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     let https = HttpServer::https(&remote);
     user.write("token", format!("\u{feff}{}\r\n", HttpServer::TOKEN));
     let mut command = user.private("shell", &["--repo", &https.url(), "--token-file", "token"]);
@@ -66,7 +69,8 @@ fn credential_flags_reach_https_and_ssh_servers() {
 
 #[test]
 fn several_words_are_a_program_and_its_arguments() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let words = ["--branch", "work", "--", "touch", "a b", "it's", "$HOME", "*", ";", "é"];
     let output = user.standing(&site, "shell", &words).exits(0).json();
     assert_eq!(output["filesChanged"], json!(["$HOME", "*", ";", "a b", "it's", "é"]));
@@ -74,7 +78,8 @@ fn several_words_are_a_program_and_its_arguments() {
 
 #[test]
 fn failed_step_exits_1_with_its_result() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let printed = user.standing(&site, "shell", &["--", "printf oops >&2; exit 7"]).exits(1);
     assert_eq!(printed.json()["exitCode"], 7);
     assert!(printed.stderr.starts_with("oops\nsandstep: "), "{printed:?}");
@@ -84,7 +89,8 @@ fn failed_step_exits_1_with_its_result() {
 
 #[test]
 fn refused_push_outlives_the_private_runner_as_a_patch() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     remote.set_hook("pre-receive", "exit 1");
     let server = HttpServer::http(&remote);
     let mut command = user.private("shell", &["--repo", &server.url(), "--token-file"]);
@@ -100,7 +106,8 @@ fn refused_push_outlives_the_private_runner_as_a_patch() {
 
 #[test]
 fn no_push_writes_the_patch_where_asked() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let flags = ["--branch", "work", "--no-push", "--patch", "out.patch", "--"];
     let output = user.standing(&site, "shell", &flags).arg("echo hi > new.txt").exits(0).json();
     assert_eq!(output["patchFile"], "out.patch");
@@ -113,7 +120,8 @@ fn no_push_writes_the_patch_where_asked() {
 
 #[test]
 fn state_is_kept_when_the_patch_can_be_saved_nowhere() {
-    let (user, remote) = (User::new(), repository());
+    let user = User::new();
+    let remote = repository();
     user.write(".local", "a file where the directory should be");
     symlink("missing/out.patch", user.path("out.patch")).unwrap();
     let flags = ["--repo", &remote.url(), "--no-push", "--patch", "out.patch"];

@@ -34,7 +34,8 @@ fn suggestion_is_a_policy_that_allows_what_ran_and_nothing_else() {
 
 #[test]
 fn team_that_reached_nothing_gets_no_egress_key() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     site.passes(&Step::shell("true"));
     let mut suggest = user.sandstep(&["policy", "suggest", "--state-dir"]);
     let toml = suggest.arg(site.runner.state_dir()).exits(0).stdout;

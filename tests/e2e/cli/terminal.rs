@@ -38,7 +38,8 @@ pub fn on_terminal(mut command: Command) -> String {
 
 #[test]
 fn escape_sequences_of_a_step_never_reach_a_terminal() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let script = format!("echo '{TRICKS}'; exit 1");
     let step = |kind| user.standing(&site, kind, &["--", &script]);
 

@@ -76,7 +76,8 @@ fn completions_know_the_commands_and_their_flags() {
 
 #[test]
 fn standing_runner_takes_no_url_or_allowlist_from_the_caller() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     for flags in [["--repo", "."], ["--allow-image", "a/*"], ["--policy", "policy.toml"]] {
         let printed = user.standing(&site, "shell", &flags).args(["--", "true"]).exits(2);
         assert_mentions(&printed.stderr, "cannot be used with");
@@ -87,7 +88,8 @@ fn standing_runner_takes_no_url_or_allowlist_from_the_caller() {
 
 #[test]
 fn value_that_the_runner_refuses_is_bad_usage_and_a_missing_runner_is_not() {
-    let (user, site) = (User::new(), Site::start());
+    let user = User::new();
+    let site = Site::start();
     let refused = user.standing(&site, "container", &["--cpus", "99", "--", "true"]).exits(2);
     assert_eq!(refused.json()["error"]["code"], "INVALID_REQUEST");
     let absent = user.sandstep(&["jobs", "--socket", "none.sock"]).exits(1);

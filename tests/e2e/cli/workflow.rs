@@ -47,7 +47,8 @@ fn in_turn(mut nodes: Value) -> Value {
     let all = nodes.as_object_mut().expect("nodes");
     let later: Vec<String> = all.keys().skip(1).cloned().chain(["end".into()]).collect();
     for (node, next) in all.values_mut().zip(later) {
-        (node["next"], node["onFailure"]) = (json!(next), json!(next));
+        node["next"] = json!(next);
+        node["onFailure"] = json!(next);
     }
     nodes["end"] = end("nodes");
     nodes
@@ -91,7 +92,8 @@ impl User {
 
     /// One whose `spec.json` has these nodes, and starts at the first.
     fn with_spec(nodes: Value) -> Self {
-        let (user, entry) = (Self::new(), nodes.as_object().and_then(|nodes| nodes.keys().next()));
+        let user = Self::new();
+        let entry = nodes.as_object().and_then(|nodes| nodes.keys().next());
         let spec = json!({"schemaVersion": 1, "name": "test", "entry": entry, "nodes": nodes});
         user.write(SPEC, format!("{spec:#}"));
         user

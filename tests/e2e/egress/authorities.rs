@@ -55,7 +55,8 @@ fn git_trusts_the_private_authority_beside_the_public_ones() {
     let remote = repository();
     let [private, public, stranger] = [(); 3].map(|()| HttpServer::https(&remote));
     let table = |(name, server): (&str, &HttpServer)| {
-        let (url, token) = (server.url(), server.token_file());
+        let url = server.url();
+        let token = server.token_file();
         format!("[connections.{name}]\nteam = 'web'\nurl = {url:?}\ntoken_file = {token:?}\n")
     };
     let tables = [("private", &private), ("public", &public), ("stranger", &stranger)].map(table);

@@ -12,7 +12,8 @@ const ONLY_GOOD: &str = "egress = ['good.example.com']";
 fn unlisted_name_never_reaches_any_dns_server() {
     isolated(|| {
         let world = World::start(ONLY_GOOD);
-        let (other, other_tcp) = (Dns::serve("11.0.0.53:53"), Server::start("11.0.0.53:53", drop));
+        let other = Dns::serve("11.0.0.53:53");
+        let other_tcp = Server::start("11.0.0.53:53", drop);
         // A, then AAAA, NS, CNAME, MX, TXT, SRV, HTTPS, AXFR and ANY.
         let outcome = world.run(
             "for server in 127.0.0.1 127.0.0.11 11.0.0.53; do for by in udp tcp; do

@@ -105,7 +105,8 @@ fn git_and_ssh_reach_an_allowed_name_and_no_other() {
         world.dns.set("good.example.com", &["127.0.0.1"]);
         world.dns.set("neighbour.example.com", &["127.0.0.1"]);
         let remote = repository();
-        let (daemon, ssh) = (GitDaemon::serve(&remote), SshServer::serve(&remote));
+        let daemon = GitDaemon::serve(&remote);
+        let ssh = SshServer::serve(&remote);
         let http = HttpServer::http(&remote);
         let https = HttpServer::https_named(&remote, "DNS:*.example.com");
 
@@ -181,7 +182,8 @@ fn failed_step_learns_what_was_refused() {
         let output = world.site.fails(&Step::shell(script).with("network", "egress"));
         assert_mentions(&output["summary"].to_string(), "bad.example.com");
 
-        let (reached, refused) = (&output["egress"]["reached"][0], &output["egress"]["refused"][0]);
+        let reached = &output["egress"]["reached"][0];
+        let refused = &output["egress"]["refused"][0];
         assert_eq!((&reached["port"], &reached["connections"]), (&80.into(), &2.into()));
         let bytes = |field: &str| reached[field].as_u64().expect("a count");
         assert!((2 << 20..(2 << 20) + 500).contains(&bytes("bytesReceived")), "{reached}");

@@ -95,7 +95,8 @@ fn waiting_sandbox_has_no_answer_and_no_right_of_an_earlier_step() {
 #[test]
 fn private_runner_reaches_only_the_hosts_on_its_command_line() {
     isolated(|| {
-        let (dns, server) = (Dns::serve("127.0.0.1:0"), Web::http("127.0.0.1:80"));
+        let dns = Dns::serve("127.0.0.1:0");
+        let server = Web::http("127.0.0.1:80");
         dns.set("good.example.com", &["127.0.0.1"]);
         let passes = |flags: &str| {
             let mut sandstep = Command::new(env!("CARGO_BIN_EXE_sandstep"));

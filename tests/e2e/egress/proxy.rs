@@ -28,7 +28,8 @@ fn policy_decides_before_the_proxy_and_no_name_is_looked_up() {
     isolated(|| {
         let team = format!("egress = ['far.example.com:80', 'far.example.com:443', '{BAD}:25']");
         let (proxy, world) = behind(Setup::new().team(&team), "");
-        let (http, https) = (Web::http(&format!("{GOOD}:80")), Web::https(&format!("{GOOD}:443")));
+        let http = Web::http(&format!("{GOOD}:80"));
+        let https = Web::https(&format!("{GOOD}:443"));
         let _speaks_first = Server::start(&format!("{BAD}:25"), |mut client| {
             client.write_all(b"220 ready\n").expect("greet");
         });
@@ -63,7 +64,8 @@ fn proxy_is_never_asked_for_its_own_machine_or_for_no_proxy() {
     isolated(|| {
         let setup = Setup::new().team("egress = []");
         let (proxy, world) = behind(setup, "no_proxy = 'good.example.com, inside.example.com'");
-        let (_far, near) = (Web::http(&format!("{GOOD}:80")), Web::http("127.0.0.1:80"));
+        let _far = Web::http(&format!("{GOOD}:80"));
+        let near = Web::http("127.0.0.1:80");
         for name in ["inside.example.com", "a.localhost", "localhost.localdomain"] {
             world.dns.set(name, &["127.0.0.1"]);
         }

@@ -79,7 +79,8 @@ impl World {
 impl Outcome {
     #[track_caller]
     pub fn of(events: Vec<Value>) -> Self {
-        let (printed, last) = (output_of(&events, "stderr"), &events[events.len() - 1]);
+        let printed = output_of(&events, "stderr");
+        let last = &events[events.len() - 1];
         assert!(last["type"] == "result", "{last}\n{printed}");
         Self { printed: printed.trim().to_owned(), egress: last["result"]["egress"].clone() }
     }

@@ -23,7 +23,8 @@ fn asking(server: &ChatServer, settings: &str) -> User {
 
 #[test]
 fn the_message_is_the_nodes_own_or_its_one_string_or_its_inputs_as_json() {
-    let (server, odd) = (ChatServer::start(), "\"é\" $HOME\n\u{1b}[2J");
+    let server = ChatServer::start();
+    let odd = "\"é\" $HOME\n\u{1b}[2J";
     let with = |inputs| json!({"type": "agent", "agentRef": "w", "inputs": inputs});
     let user = User::with_spec(in_turn(json!({
         "own": {"type": "agent", "agentRef": "w", "userMessage": "hi", "systemPrompt": "Shout.",
@@ -139,7 +140,8 @@ fn a_silent_model_is_given_up_on_at_the_timeout_or_a_cancel() {
 
 #[test]
 fn a_models_key_follows_no_redirect() {
-    let (server, other) = (ChatServer::start(), ChatServer::start());
+    let server = ChatServer::start();
+    let other = ChatServer::start();
     let elsewhere = format!("{}/chat/completions", other.base_url());
     for status in [302, 307] {
         server.will([Reply::error(status, "moved").header("Location", &elsewhere)]);

@@ -20,10 +20,12 @@ fn post(text: &str) -> Value {
 
 /// Puts an approval after a node of [`in_turn`]. Either answer leads on.
 fn approval_after(nodes: &mut Value, id: &str) {
-    let (gate, next) = (format!("{id}Gate"), nodes[id]["next"].take());
+    let gate = format!("{id}Gate");
+    let next = nodes[id]["next"].take();
     nodes[&gate] = json!({"type": "humanApproval", "title": "?", "timeout": "1h",
                           "onApprove": next, "onReject": next, "onTimeout": "end"});
-    (nodes[id]["next"], nodes[id]["onFailure"]) = (json!(gate), json!(gate));
+    nodes[id]["next"] = json!(gate);
+    nodes[id]["onFailure"] = json!(gate);
 }
 
 #[test]
@@ -90,7 +92,8 @@ fn approvals_are_of_different_people_and_a_rejection_voids_them(server: &McpServ
 fn a_branch_binds_itself_and_what_follows_the_join(server: &McpServer, catalog: &str, join: &str) {
     let item = json!({"from": "subtask"});
     let mut after = post("after");
-    (after["next"], after["onFail"]) = (json!("end"), json!("warn"));
+    after["next"] = json!("end");
+    after["onFail"] = json!("warn");
     let user = User::with_spec(json!({
         "each": {"type": "fanOut", "over": {"from": "request.payload"}, "subgraph": "declare", "join": join,
                  "onBranchFail": "continue"},

@@ -12,7 +12,8 @@ use crate::step::{Step, busybox};
 #[test]
 fn the_real_job_changes_tests_waits_for_approval_and_pushes() {
     let remote = Remote::with_files(&[("build.sh", "echo hi  \n")]);
-    let (user, site) = (User::new(), Setup::on(remote).pin("sandstep/base", busybox()).start());
+    let user = User::new();
+    let site = Setup::on(remote).pin("sandstep/base", busybox()).start();
     let flags =
         [&example("tidy-and-publish"), "--connection", "site", "--ticket", "T-9", "--detach"];
     assert_eq!(user.records(&site, "run", &flags).exits(0).json()["status"], "WAITING");
@@ -45,7 +46,8 @@ fn a_nodes_fields_and_inputs_reach_the_runner() {
     }));
     let site = Site::start();
     let printed = user.run_on(&site, &[]).exits(0);
-    let (run, nodes) = (printed.json(), &printed.json()["result"]["value"]);
+    let run = printed.json();
+    let nodes = &printed.json()["result"]["value"];
     assert_eq!(nodes["json"]["output"]["result"], json!({"image": "data", "n": 2}));
     assert_eq!(
         nodes["lines"]["output"]["events"],

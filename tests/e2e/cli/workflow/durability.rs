@@ -18,7 +18,8 @@ fn two_commits(between: &str) -> Value {
 
 #[test]
 fn after_a_kill_resume_joins_the_running_job_and_repeats_nothing() {
-    let (user, site) = (User::with_spec(two_commits(HOLD)), Site::start());
+    let user = User::with_spec(two_commits(HOLD));
+    let site = Site::start();
     let running = user.run_on(&site, &["--branch", "work"]).in_background();
     let held = site.runner.held();
     assert_eq!(user.shown()["driven"], true);
@@ -37,7 +38,8 @@ fn after_a_kill_resume_joins_the_running_job_and_repeats_nothing() {
 #[test]
 fn a_private_runner_keeps_its_state_with_the_run_and_comes_back_with_it() {
     let pause = "test -e released || { echo paused; sleep 600; }";
-    let (user, remote) = (User::with_spec(two_commits(pause)), repository());
+    let user = User::with_spec(two_commits(pause));
+    let remote = repository();
     let flags =
         ["run", SPEC, "--repo", &remote.url(), "--allow-image", busybox(), "--branch", "work"];
     drop(user.sandstep(&flags).until_it_says("second | paused"));
@@ -55,7 +57,8 @@ fn a_private_runner_keeps_its_state_with_the_run_and_comes_back_with_it() {
 
 #[test]
 fn a_runner_that_comes_back_is_waited_for_and_one_that_does_not_fails_no_step() {
-    let (user, mut site) = (User::with_spec(two_commits(HOLD)), Site::start());
+    let user = User::with_spec(two_commits(HOLD));
+    let mut site = Site::start();
     let impatient =
         user.run_on(&site, &["--branch", "work", "--runner-wait", "0s"]).in_background();
     site.runner.held();

@@ -75,7 +75,8 @@ fn each_scorer_of_the_floor_can_block() {
 fn a_block_is_a_gate_failure() {
     for (on_fail, status) in [("warn", 0), ("block", 1)] {
         let mut node = eval(json!("ana@example.com"), json!([{"kind": "pii"}]));
-        (node["onFail"], node["next"]) = (json!(on_fail), json!("end"));
+        node["onFail"] = json!(on_fail);
+        node["next"] = json!("end");
         let user =
             User::with_spec(json!({"a": node, "end": end("nodes.a.error")})).with_catalog("");
         let printed = user.run_catalog(&[]).exits(status);

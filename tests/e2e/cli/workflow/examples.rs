@@ -14,8 +14,10 @@ const EXAMPLE_CATALOG: &str = include_str!("../../../../examples/workflows/catal
 #[test]
 fn a_release_note_is_written_again_when_it_leaks_and_posted_once_it_is_approved() {
     let remote = Remote::with_files(&[("CHANGELOG.md", "# 1.1\r\n- \"Undo\" works\n")]);
-    let (user, site) = (User::new(), Setup::on(remote).pin("sandstep/base", busybox()).start());
-    let (chat, board) = (ChatServer::start(), McpServer::start());
+    let user = User::new();
+    let site = Setup::on(remote).pin("sandstep/base", busybox()).start();
+    let chat = ChatServer::start();
+    let board = McpServer::start();
     let keyed = format!("{}\"\napi_key_env = \"CHAT_KEY", chat.base_url());
     let catalog = EXAMPLE_CATALOG.replace("http://localhost:8080/v1", &keyed);
     user.write(CATALOG, catalog.replace("http://localhost:8000/mcp", &board.url("events")));
@@ -35,7 +37,8 @@ fn a_release_note_is_written_again_when_it_leaks_and_posted_once_it_is_approved(
 #[test]
 fn scripts_are_reviewed_only_if_they_parse() {
     let remote = Remote::with_files(&[("lax.sh", "true\n"), ("strict.sh", "set -e\n")]);
-    let (user, site) = (User::new(), Setup::on(remote).pin("sandstep/base", busybox()).start());
+    let user = User::new();
+    let site = Setup::on(remote).pin("sandstep/base", busybox()).start();
     user.write(CATALOG, EXAMPLE_CATALOG);
     let flags = [&example("script-review"), "--connection", "site", "--catalog", CATALOG];
     let run = user.records(&site, "run", &flags).exits(0).json();

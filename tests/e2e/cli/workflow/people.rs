@@ -129,7 +129,8 @@ fn a_specs_text_cannot_control_a_terminal() {
 #[test]
 fn a_parked_run_escalates_when_its_question_expires() {
     let mut first = approval("First?");
-    (first["timeout"], first["onTimeout"]) = (json!("200ms"), json!("boss"));
+    first["timeout"] = json!("200ms");
+    first["onTimeout"] = json!("boss");
     let user = User::with_spec(json!({"first": first, "boss": approval("Boss?"), "end": end("a")}));
     user.sandstep(&["run", SPEC, "--detach"]).exits(0);
     wait_for(|| match user.sandstep(&["inbox"]).exits(0).stdout {
@@ -147,7 +148,8 @@ fn a_parked_run_escalates_when_its_question_expires() {
 fn waits_of_a_parked_run_follow_one_another_as_if_it_were_driven() {
     let expiring = |next: &str| {
         let mut node = approval("Now?");
-        (node["timeout"], node["onTimeout"]) = (json!("500ms"), json!(next));
+        node["timeout"] = json!("500ms");
+        node["onTimeout"] = json!(next);
         node
     };
     let nodes =

@@ -110,7 +110,8 @@ fn a_servers_key_is_masked_and_follows_no_redirect() {
 #[test]
 fn a_server_that_is_away_or_of_another_kind_is_named_without_its_path() {
     let other = ChatServer::start();
-    let (host, url) = (other.host(), format!("{}/hidden?token=hidden", other.base_url()));
+    let host = other.host();
+    let url = format!("{}/hidden?token=hidden", other.base_url());
     let user =
         User::with_spec(in_turn(json!({"a": tool("find", json!({}))}))).with_catalog(&board(&url));
     let throws = |cause| {
@@ -150,7 +151,8 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
     assert_mentions(&error(nodes_of(&mut user.run_catalog(&[]))), "did not answer within 3s");
     assert_eq!(server.take_calls(), ["post hold"]);
 
-    let (writer, reader) = (calling("post", "hold", ""), calling("find", "hold", ""));
+    let writer = calling("post", "hold", "");
+    let reader = calling("find", "hold", "");
     drop(held(&writer, "post hold"));
     drop(held(&reader, "find hold"));
 

@@ -10,7 +10,8 @@ use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::busybox;
 
 fn copied() -> (User, Site) {
-    let (user, folder) = (User::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/flows"));
+    let user = User::new();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/flows");
     user.command("cp").args(["-r", folder, "."]).exits(0);
     (user, Setup::on(Remote::with_files(&[("a", "")])).pin("sandstep/base", busybox()).start())
 }

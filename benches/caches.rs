@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use measure::Samples;
 
-struct Stage {
+struct Bench {
     runner: Runner,
     packages: Packages,
     measuring: bool,
@@ -34,16 +34,16 @@ struct Case {
 fn main() {
     let node = Image::node().build("toolchain-node");
     let python = Image::python().build("toolchain-python");
-    let stage = Stage::start(std::env::args().any(|argument| argument == "--bench"));
-    stage.run(&node, "npm install --package-lock-only", None);
+    let bench = Bench::start(std::env::args().any(|argument| argument == "--bench"));
+    bench.run(&node, "npm install --package-lock-only", None);
 
     println!("| Install | Cache | Median | Downloads | Restoring | Saving | Size |");
     println!("|---|---|--:|--:|--:|--:|--:|");
-    stage.compare("npm", &node, "npm ci");
-    stage.compare("pip", &python, "pip install pytest");
+    bench.compare("npm", &node, "npm ci");
+    bench.compare("pip", &python, "pip install pytest");
 }
 
-impl Stage {
+impl Bench {
     fn start(measuring: bool) -> Self {
         let dns = Dns::serve("127.0.0.1:0");
         let authority = Authority::generate();
@@ -95,7 +95,7 @@ impl Stage {
             let name = format!("{tool}-{round}");
             for (case, cache) in cases.iter_mut().zip([None, Some(&*name), Some(&*name)]) {
                 if self.measuring {
-                    measure::settle();
+                    measure::wait_until_idle();
                 }
                 case.cache = case.times.time(|| self.run(image, command, cache))["cache"].take();
                 case.downloads = case.downloads.max(self.packages.take_downloads().len());

@@ -19,7 +19,7 @@ use sandstep_testkit::{Image, Launch, Runner, Signal, wait_for};
 use steps::{BRANCHES, Caller, branch, pushes};
 
 const WORKERS: usize = 6;
-const LIFE_MS: Range<u64> = 500..8000;
+const MS_BETWEEN_KILLS: Range<u64> = 500..8000;
 
 fn main() {
     let count: usize = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(1000);
@@ -41,7 +41,7 @@ fn main() {
     thread::scope(|scope| {
         let work = scope.spawn(|| run(&caller, 0..count / 2));
         while !work.is_finished() {
-            thread::sleep(Duration::from_millis(rng.u64(LIFE_MS)));
+            thread::sleep(Duration::from_millis(rng.u64(MS_BETWEEN_KILLS)));
             runner.stop(Signal::SIGKILL);
             runner.restart();
             kills += 1;
@@ -51,7 +51,7 @@ fn main() {
     let marks: Vec<usize> = (5..=10).map(|tenths| count * tenths / 10).collect();
     for part in marks.windows(2) {
         run(&caller, part[0]..part[1]);
-        runner.assert_nothing_left();
+        runner.assert_no_sandboxes();
         let (resident, descriptors) = footprint(&runner);
         println!("| {} | {resident:.1} MB | {descriptors} |", part[1]);
     }

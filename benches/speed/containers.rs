@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use sandstep_testkit::{Signal, docker};
 use serde_json::{Value, json};
 
-use crate::measure::{Samples, eight_at_a_time, row, settle};
-use crate::stage::{Stage, docker_run, image};
+use crate::bench::{Bench, docker_run, image};
+use crate::measure::{Samples, eight_at_a_time, row, wait_until_idle};
 
 const ROUNDS: usize = 20;
 const STEPS: usize = 200;
@@ -18,14 +18,14 @@ fn baseline(image: &str) {
     assert_eq!(docker_run("--rm --network none --user 65534", image, "echo 1"), "1");
 }
 
-fn warm(stage: &Stage, step: &Value, shapes: u64, samples: &mut Samples) {
-    stage.wait_for_warm(2 * shapes);
-    assert!(samples.rested(|| stage.container(step)), "no sandbox was waiting");
+fn warm(bench: &Bench, step: &Value, shapes: u64, samples: &mut Samples) {
+    bench.wait_for_pool(2 * shapes);
+    assert!(samples.time_when_idle(|| bench.container(step)), "no sandbox was waiting");
 }
 
 pub fn trivial() {
-    let pooled = Stage::without_repository("");
-    let cold = Stage::without_repository("[pool]\nsize = 0");
+    let pooled = Bench::without_repository("");
+    let cold = Bench::without_repository("[pool]\nsize = 0");
     let plain = json!({"command": "echo 1"});
     let egress = json!({"command": "echo 1", "network": "egress"});
     pooled.container(&plain);
@@ -35,9 +35,9 @@ pub fn trivial() {
     for _ in 0..ROUNDS {
         warm(&pooled, &plain, 2, &mut waiting);
         warm(&pooled, &egress, 2, &mut with_egress);
-        pooled.wait_for_warm(4);
-        assert!(!none_waiting.rested(|| cold.container(&plain)));
-        docker.rested(|| baseline(&cold.image));
+        pooled.wait_for_pool(4);
+        assert!(!none_waiting.time_when_idle(|| cold.container(&plain)));
+        docker.time_when_idle(|| baseline(&cold.image));
     }
     row("Trivial container step, sandbox waiting", &waiting, &docker);
     row("The same with egress", &with_egress, &docker);
@@ -45,16 +45,16 @@ pub fn trivial() {
 }
 
 pub fn sidecar() {
-    let stage = Stage::without_repository("");
+    let bench = Bench::without_repository("");
     let settings = json!({"port": 8080, "requestPath": "/cgi-bin/step"});
     let step = json!({"command": SERVE, "transport": "sidecar", "sidecar": settings});
-    stage.container(&step);
+    bench.container(&step);
 
     let [mut ours, mut docker] = Default::default();
     for _ in 0..ROUNDS {
-        warm(&stage, &step, 1, &mut ours);
-        stage.wait_for_warm(2);
-        docker.rested(|| published_sidecar(&stage.image));
+        warm(&bench, &step, 1, &mut ours);
+        bench.wait_for_pool(2);
+        docker.time_when_idle(|| published_sidecar(&bench.image));
     }
     row("Sidecar step, sandbox waiting", &ours, &docker);
 }
@@ -80,21 +80,21 @@ fn published_sidecar(image: &str) {
 /// The seconds that `count` steps take on a new runner until its last container is gone, the time
 /// of each step, and the runner's peak memory.
 pub fn burst(count: usize) -> (f64, Samples, f64) {
-    let mut stage = Stage::without_repository("");
-    settle();
+    let mut bench = Bench::without_repository("");
+    wait_until_idle();
     let began = Instant::now();
-    let each = eight_at_a_time(count, || _ = stage.container(&json!({"command": "echo 1"})));
-    let peak = stage.memory("VmHWM");
-    stage.runner.stop(Signal::SIGTERM);
+    let each = eight_at_a_time(count, || _ = bench.container(&json!({"command": "echo 1"})));
+    let peak = bench.memory("VmHWM");
+    bench.runner.stop(Signal::SIGTERM);
     let seconds = began.elapsed().as_secs_f64();
-    assert_eq!(stage.runner.containers(), [""; 0]);
+    assert_eq!(bench.runner.containers(), [""; 0]);
     (seconds, each, peak)
 }
 
 pub fn throughput() {
     let (ours, our_steps, _) = burst(STEPS);
     let image = image();
-    settle();
+    wait_until_idle();
     let began = Instant::now();
     let their_steps = eight_at_a_time(STEPS, || baseline(&image));
     let theirs = began.elapsed().as_secs_f64();

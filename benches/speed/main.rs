@@ -3,11 +3,11 @@
 //! `cargo bench --bench speed` prints the tables of `docs/performance.md`. Name `containers`,
 //! `shell` or `scale` after `--` to run only those parts.
 
+mod bench;
 mod containers;
 mod measure;
 mod scale;
 mod shell;
-mod stage;
 
 use sandstep_testkit::docker;
 

@@ -10,8 +10,8 @@ pub struct Samples(Vec<f64>);
 
 impl Samples {
     /// Times `work` on a quiet machine, so that no sample pays for the clean-up of another.
-    pub fn rested<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        settle();
+    pub fn time_when_idle<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        wait_until_idle();
         self.time(work)
     }
 
@@ -56,7 +56,7 @@ pub fn eight_at_a_time(count: usize, work: impl Fn() + Sync) -> Samples {
 }
 
 /// Returns once the processors have been nearly idle for a moment, or after two minutes.
-pub fn settle() {
+pub fn wait_until_idle() {
     let ticks = || -> (u64, u64) {
         let stat = fs::read_to_string("/proc/stat").expect("read /proc/stat");
         let fields = stat.split_whitespace().skip(1).take(7).filter_map(|f| f.parse().ok());

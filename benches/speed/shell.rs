@@ -5,8 +5,8 @@ use std::fs;
 use sandstep_testkit::git::{GitDaemon, Remote, git};
 use serde_json::{Value, json};
 
-use crate::measure::{Samples, row, settle};
-use crate::stage::{Stage, docker_run};
+use crate::bench::{Bench, docker_run};
+use crate::measure::{Samples, row, wait_until_idle};
 
 pub const FILES: usize = 20_000;
 const ROUNDS: usize = 10;
@@ -32,9 +32,9 @@ pub fn repository(files: usize) -> (Remote, GitDaemon) {
 }
 
 /// Gives the step's `usage`.
-pub fn edit(stage: &Stage) -> Value {
-    let request = stage.request(json!({"branch": "main", "command": EDIT}));
-    let mut output = stage.runner.post("/v1/shell", &request).ok();
+pub fn edit(bench: &Bench) -> Value {
+    let request = bench.request(json!({"branch": "main", "command": EDIT}));
+    let mut output = bench.runner.post("/v1/shell", &request).ok();
     assert!(output["committedSha"].is_string(), "{output}");
     output["usage"].take()
 }
@@ -56,23 +56,23 @@ fn baseline(url: &str, image: &str) -> tempfile::TempDir {
 pub fn compare() {
     let (_remote, server) = repository(FILES);
     let url = server.url();
-    let [mut by_hand, mut seen, mut unseen, mut hurried] = <[Samples; 4]>::default();
-    let stage = Stage::new(&url, "");
-    edit(&stage);
+    let [mut by_hand, mut seen, mut unseen, mut back_to_back] = <[Samples; 4]>::default();
+    let bench = Bench::new(&url, "");
+    edit(&bench);
     for _ in 0..ROUNDS {
-        stage.wait_for_warm(2);
-        let usage = seen.rested(|| edit(&stage));
+        bench.wait_for_pool(2);
+        let usage = seen.time_when_idle(|| edit(&bench));
         eprintln!("seen before: {}", usage["phases"]);
-        stage.wait_for_warm(2);
-        by_hand.rested(|| baseline(&url, &stage.image));
-        let fresh = Stage::new(&url, "");
-        eprintln!("never seen: {}", unseen.rested(|| edit(&fresh))["phases"]);
+        bench.wait_for_pool(2);
+        by_hand.time_when_idle(|| baseline(&url, &bench.image));
+        let fresh = Bench::new(&url, "");
+        eprintln!("never seen: {}", unseen.time_when_idle(|| edit(&fresh))["phases"]);
     }
-    settle();
+    wait_until_idle();
     for _ in 0..ROUNDS {
-        hurried.time(|| edit(&stage));
+        back_to_back.time(|| edit(&bench));
     }
     row("Shell step on 20,000 files, repository seen before", &seen, &by_hand);
-    row("The same, ten in a row with no pause", &hurried, &by_hand);
+    row("The same, ten in a row with no pause", &back_to_back, &by_hand);
     row("The same, repository never seen", &unseen, &by_hand);
 }

@@ -1,4 +1,4 @@
-//! A server of the chat completions API, whose answers a test lays out beforehand.
+//! A server of the chat completions API, whose answers a test sets beforehand.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -91,8 +91,8 @@ impl ChatServer {
         format!("{}://{}/v1", self.scheme, self.host())
     }
 
-    /// Forgets all requests, and lays out the next replies. After those it repeats the user's message.
-    pub fn will(&self, replies: impl IntoIterator<Item = Reply>) {
+    /// Forgets all requests, and sets the next replies. After those it repeats the user's message.
+    pub fn set_replies(&self, replies: impl IntoIterator<Item = Reply>) {
         *self.script.lock().expect("lock") =
             Script { replies: replies.into_iter().collect(), requests: Vec::new() };
     }
@@ -120,9 +120,9 @@ fn serve(script: &Mutex<Script>, stream: impl Read + Write) -> io::Result<()> {
     let key = field("authorization").strip_prefix("Bearer ").unwrap_or_default();
     let reply = match question(&body).filter(|_| field("content-type") == "application/json") {
         _ if start.contains(" /v1/echo") && key == ChatServer::KEY => {
-            let heard = json!({"request": start, "key": field("idempotency-key"), "body": body});
-            script.requests.last_mut().expect("this request").1 = heard.clone();
-            script.replies.pop_front().unwrap_or(Reply::Raw(200, String::new(), heard.to_string()))
+            let echoed = json!({"request": start, "key": field("idempotency-key"), "body": body});
+            script.requests.last_mut().expect("this request").1 = echoed.clone();
+            script.replies.pop_front().unwrap_or(Reply::Raw(200, String::new(), echoed.to_string()))
         }
         _ if !start.starts_with("POST /v1/chat/completions ") => Reply::error(404, "no such route"),
         _ if key != ChatServer::KEY => Reply::error(401, &format!("the key {key} is not known")),

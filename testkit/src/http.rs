@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 
 /// A request that has been sent. Dropping it hangs up.
 #[must_use = "dropping a call hangs up"]
@@ -38,8 +38,8 @@ impl Call {
     ) -> Self {
         let mut stream = UnixStream::connect(socket)
             .unwrap_or_else(|error| panic!("connect to {}: {error}", socket.display()));
-        stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
-        stream.set_write_timeout(Some(PATIENCE)).expect("set a timeout");
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).expect("set a timeout");
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).expect("set a timeout");
         let headers: String = headers.iter().map(|(k, v)| format!("{k}: {v}\r\n")).collect();
         let head = format!(
             "{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n{headers}\r\n",
@@ -54,15 +54,23 @@ impl Call {
     /// Sends these bytes as they are, and does not wait for the answer.
     pub fn send_raw(socket: &Path, request: &[u8]) -> Self {
         let mut stream = UnixStream::connect(socket).expect("connect to the socket");
-        stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).expect("set a timeout");
         stream.write_all(request).expect("send the request");
         Self(BufReader::new(stream))
     }
 
     /// Waits for the first bytes of the answer, and leaves the rest unread.
-    pub fn begun(mut self) -> Self {
+    pub fn wait_for_first_bytes(mut self) -> Self {
         self.0.fill_buf().expect("read the answer");
         self
+    }
+
+    /// Whether the first bytes of the answer have come. It does not wait.
+    pub fn is_answered(&mut self) -> bool {
+        self.0.get_ref().set_nonblocking(true).expect("stop blocking");
+        let answered = self.0.fill_buf().is_ok();
+        self.0.get_ref().set_nonblocking(false).expect("block again");
+        answered
     }
 
     /// Waits for the whole answer.

@@ -17,7 +17,7 @@ pub struct McpServer {
 }
 
 impl McpServer {
-    /// What the `locked` address wants.
+    /// The key that the `locked` address requires.
     pub const KEY: &str = "fixture-key-mcp-40d1c7";
 
     /// Returns once it listens.
@@ -37,9 +37,9 @@ impl McpServer {
         Self { _process: process, directory, port }
     }
 
-    /// Its address in one manner: `events`, `json`, `handshake` or `locked`.
-    pub fn url(&self, manner: &str) -> String {
-        format!("http://127.0.0.1:{}/{manner}/mcp", self.port)
+    /// Its address for one mode of the protocol: `events`, `json`, `handshake` or `locked`.
+    pub fn url(&self, mode: &str) -> String {
+        format!("http://127.0.0.1:{}/{mode}/mcp", self.port)
     }
 
     /// `TOOL TEXT` for each call of `find` or `post` since this was last asked.

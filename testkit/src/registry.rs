@@ -27,6 +27,12 @@ pub struct Published {
     pub by_digest: String,
 }
 
+#[derive(PartialEq)]
+enum Access {
+    Public,
+    Private,
+}
+
 impl Registry {
     /// The user that a private registry knows.
     pub const USER: &str = "puller";
@@ -35,46 +41,46 @@ impl Registry {
 
     /// Starts a registry that anyone may read.
     pub fn public() -> Self {
-        Self::start(false)
+        Self::start(Access::Public)
     }
 
     /// Starts a registry that wants the login in [`Self::docker_config`].
     pub fn private() -> Self {
-        Self::start(true)
+        Self::start(Access::Private)
     }
 
-    fn start(private: bool) -> Self {
+    fn start(access: Access) -> Self {
         let directory = TempDir::new().expect("make a directory");
-        let at = |name: &str| directory.path().join(name);
+        let path_of = |name: &str| directory.path().join(name);
         let mut config = json!({
             "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": at("storage")}},
+            "storage": {"filesystem": {"rootdirectory": path_of("storage")}},
             "http": {"addr": "127.0.0.1:0"},
         });
-        if private {
+        if access == Access::Private {
             let login = [Self::USER, Self::PASSWORD];
-            stdout_of(Command::new("htpasswd").arg("-cbB").arg(at("htpasswd")).args(login));
-            config["auth"] = json!({"htpasswd": {"realm": "tests", "path": at("htpasswd")}});
+            stdout_of(Command::new("htpasswd").arg("-cbB").arg(path_of("htpasswd")).args(login));
+            config["auth"] = json!({"htpasswd": {"realm": "tests", "path": path_of("htpasswd")}});
         }
         // JSON is YAML too.
-        fs::write(at("config.yml"), config.to_string()).expect("write the configuration");
+        fs::write(path_of("config.yml"), config.to_string()).expect("write the configuration");
 
-        let log = File::create(at("log")).expect("create the log");
+        let log = File::create(path_of("log")).expect("create the log");
         let server = Server::spawn(
             Command::new("docker-registry")
                 .arg("serve")
-                .arg(at("config.yml"))
+                .arg(path_of("config.yml"))
                 .stdout(log.try_clone().expect("share the log"))
                 .stderr(log),
         );
         let address = wait_for(|| {
-            let log = fs::read_to_string(at("log")).expect("read the log");
+            let log = fs::read_to_string(path_of("log")).expect("read the log");
             listening_address(&log).ok_or(format!("the registry is not listening: {log}"))
         });
 
         let login = BASE64_STANDARD.encode(format!("{}:{}", Self::USER, Self::PASSWORD));
         let logins = json!({"auths": {&address: {"auth": login}}});
-        fs::write(at("config.json"), logins.to_string()).expect("store the login");
+        fs::write(path_of("config.json"), logins.to_string()).expect("store the login");
         Self { _server: server, address, directory }
     }
 

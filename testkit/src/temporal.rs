@@ -34,8 +34,8 @@ impl Temporal {
         let server = Self { cli, port, _server: Server::spawn(&mut command) };
         wait_for(|| {
             let answer = server.cli().args(["workflow", "count"]).output().expect("run temporal");
-            let said = String::from_utf8_lossy(&answer.stderr).into_owned();
-            answer.status.success().then_some(()).ok_or(said)
+            let stderr = String::from_utf8_lossy(&answer.stderr).into_owned();
+            answer.status.success().then_some(()).ok_or(stderr)
         });
         server
     }

@@ -16,7 +16,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn of(site: &Site) -> Self {
+    pub fn for_site(site: &Site) -> Self {
         Self { home: TempDir::new().expect("make a directory"), socket: site.runner.socket() }
     }
 

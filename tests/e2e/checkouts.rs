@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use sandstep_testkit::stdout_of;
+use sandstep_testkit::{HOLD, stdout_of};
 
 use crate::site::{Setup, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
@@ -45,8 +45,8 @@ fn step_is_not_charged_for_other_branches() {
         site.run(&Step::container("echo 1").with("checkout", &*branch));
         site.remote.git(&["branch", "-D", &branch]);
     }
-    // The workspace is measured every second.
-    site.passes(&Step::shell("sleep 3"));
+    let output = site.run_until_measured(&Step::shell(HOLD)).ok();
+    assert_eq!(output["passed"], true, "{output}");
 
     let hoard = "head -c 12000000 /dev/zero >.git/objects/pack/pack-own.pack; sleep 600";
     assert_mentions(text(&site.fails(&Step::shell(hoard))["summary"]), "workspace");

@@ -7,6 +7,7 @@ use sandstep_testkit::git::GitDaemon;
 use sandstep_testkit::{DockerProxy, HOLD, Signal, docker, wait_for};
 use serde_json::json;
 
+use crate::pool::wait_for_pool;
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, CONTAINER_STEP, SHELL, Step, busybox};
 
@@ -137,6 +138,9 @@ fn killed_runner_leaves_nothing_running_and_the_next_start_clears_the_rest() {
     let id = site.runner.id();
     let _call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
     site.runner.held();
+    // A container that Docker has created but not yet started has no init to end it, and is left
+    // to the next start. Once the pool is full there is none.
+    wait_for_pool(&site, 2);
 
     site.runner.stop(Signal::SIGKILL);
     wait_for(|| match site.runner.containers() {

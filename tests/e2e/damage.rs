@@ -6,7 +6,7 @@ use std::io::Write;
 use sandstep_testkit::{Signal, wait_for};
 use serde_json::{Value, json};
 
-use crate::database::change_records;
+use crate::database::run_sql_on_records;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::Step;
 
@@ -43,8 +43,8 @@ fn runner_starts_after_nuls_at_the_end_of_the_audit_log() {
 fn bad_row_hides_no_other_job_and_stops_neither_the_start_nor_retention() {
     let mut site = Setup::new().tables("[retention]\nage = \"30d\"").start();
     let step = Step::container("echo 1");
-    let [unreadable, unfinished, timeless, sound] =
-        ["a", "b", "c", "d"].map(|key| site.keyed(key, &step).answer().ok()["jobId"].take());
+    let [unreadable, unfinished, timeless, sound] = ["a", "b", "c", "d"]
+        .map(|key| site.submit_with_key(key, &step).answer().ok()["jobId"].take());
     let damage = format!(
         "UPDATE jobs SET brief = '{{', whole = x'00ff' WHERE id = '{}';
          UPDATE jobs SET brief = x'ff', whole = NULL, ended = NULL, state = 'queued' WHERE id = '{}';
@@ -53,7 +53,7 @@ fn bad_row_hides_no_other_job_and_stops_neither_the_start_nor_retention() {
         text(&unfinished),
         text(&timeless),
     );
-    change_records(&mut site, &damage);
+    run_sql_on_records(&mut site, &damage);
 
     let list = site.runner.get("/v1/jobs").ok();
     assert_eq!(list["jobs"][0]["id"], sound);
@@ -62,7 +62,7 @@ fn bad_row_hides_no_other_job_and_stops_neither_the_start_nor_retention() {
     assert_mentions(&refusal.error("STORAGE_FAILED"), "jobs.sqlite");
     assert_eq!(refusal.json()["error"]["retryable"], false);
     // Its key is not stuck on it.
-    assert_ne!(site.keyed("a", &step).answer().ok()["jobId"], unreadable);
+    assert_ne!(site.submit_with_key("a", &step).answer().ok()["jobId"], unreadable);
 
     site.reload("30d", "1s");
     wait_for(|| match site.runner.get("/v1/jobs").ok() {
@@ -96,7 +96,7 @@ fn storage_error_names_its_file_and_the_remedy() {
 fn files_that_lost_their_record_fall_under_retention() {
     let mut site = Setup::new().tables("[retention]\nlogs_bytes = \"50k\"\nage = \"30d\"").start();
     let lost = site.passes(&Step::shell("seq 8000; touch new").with("push", false));
-    change_records(&mut site, "DELETE FROM jobs");
+    run_sql_on_records(&mut site, "DELETE FROM jobs");
     let artifacts = site.runner.state_dir().join("artifacts");
     let file = |job: &Value, kind: &str| artifacts.join(format!("{}.{kind}", text(&job["jobId"])));
     let wait_until_gone = |job: &Value, kind: &str| {

@@ -31,7 +31,7 @@ fn launch(config: &Path) -> Launch {
 }
 
 #[track_caller]
-fn refusal(launch: Launch) -> sandstep_testkit::Refusal {
+fn refusal(launch: Launch) -> sandstep_testkit::FailedStart {
     launch.try_start().err().expect("the runner refuses to start")
 }
 
@@ -112,9 +112,9 @@ fn failed_pull_is_retryable_only_if_its_cause_may_pass() {
         (format!("{stopped}/web/tools:1"), true),
     ];
     let site = Setup::new().images(&images.each_ref().map(|(image, _)| image.as_str())).start();
-    for (image, may_pass) in &images {
+    for (image, retryable) in &images {
         let answer = site.run(&Step::entrypoint_of(image));
         answer.error("IMAGE_UNAVAILABLE");
-        assert_eq!(answer.json()["error"]["retryable"], *may_pass, "{answer:?}");
+        assert_eq!(answer.json()["error"]["retryable"], *retryable, "{answer:?}");
     }
 }

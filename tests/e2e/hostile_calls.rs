@@ -1,7 +1,8 @@
 //! Steps that go for what they share with the runner, or with other steps, in the kernel.
 
-use sandstep_testkit::{HOLD, Image, Signal, docker, wait_for};
+use sandstep_testkit::{HOLD, Image, Signal, WAIT_TIMEOUT, docker, wait_for, with_growing_limit};
 
+use crate::pool::wait_for_pool;
 use crate::site::{Setup, Site, text};
 use crate::step::Step;
 
@@ -23,7 +24,8 @@ fn locking_step() -> Step {
          done
          {HOLD}"
     ))
-    .with("timeoutMs", 60_000)
+    // Longer than any wait of a test, so that the timeout is never what ends the step.
+    .with("timeoutMs", 2 * WAIT_TIMEOUT.as_secs() * 1000)
 }
 
 #[test]
@@ -43,6 +45,9 @@ fn step_that_has_locked_its_output_ends_with_a_killed_runner() {
     let mut site = Site::start();
     let _call = site.submit(&locking_step());
     site.runner.held();
+    // A container that Docker has created but not yet started has no init to end it, and is left
+    // to the next start. Once the pool is full there is none.
+    wait_for_pool(&site, 2);
     site.runner.stop(Signal::SIGKILL);
     wait_for(|| match site.runner.containers() {
         none if none.is_empty() => Ok(()),
@@ -61,13 +66,24 @@ fn entrypoint_that_locks_its_output_at_once_is_still_ended() {
 fn step_ends_soon_after_its_time_even_if_the_runner_hangs() {
     let mut site = Site::start();
     // Init takes no notice of an alarm that the step sends.
-    let call = site.submit(&step(&format!("kill -ALRM 1; {HOLD}")).with("timeoutMs", 5000));
-    let container = site.runner.held().container;
-    site.runner.signal(Signal::SIGSTOP);
+    let step = step(&format!("kill -ALRM 1; {HOLD}"));
+    let (call, container) = with_growing_limit(3, |seconds| {
+        let mut call = site.submit(&step.clone().with("timeoutMs", seconds * 1000));
+        let held = site.runner.held_unless_answered(&mut call)?;
+        let container = text(&held.container["Id"]).to_owned();
+        site.runner.signal(Signal::SIGSTOP);
+        if docker::process_count(&container) > Some(1) {
+            return Ok((call, container));
+        }
+        site.runner.signal(Signal::SIGCONT);
+        call.answer();
+        site.runner.assert_nothing_left();
+        Err("the step ended before the runner hung".into())
+    });
     let ended = std::panic::catch_unwind(|| {
-        wait_for(|| match docker::list(&["top", text(&container["Id"])]) {
-            heading_and_init if heading_and_init.len() == 2 => Ok(()),
-            processes => Err(format!("{processes:?}")),
+        wait_for(|| match docker::process_count(&container) {
+            Some(1) => Ok(()),
+            count => Err(format!("{count:?} processes, not init alone")),
         });
     });
     site.runner.signal(Signal::SIGCONT);
@@ -87,5 +103,6 @@ fn descriptors_that_a_step_parks_do_not_stop_other_sandboxes() {
     let site = Site::start();
     let mut parker = site.stream(&step("hostile park"));
     assert!(parker.any(|event| event["data"] == "parked\n"));
-    assert_eq!(site.result(&step("echo 1")), 1);
+    // Its sandbox must start while they are parked, so it has a shape of which none is waiting.
+    assert_eq!(site.result(&step("echo 1").with("memory", "64m")), 1);
 }

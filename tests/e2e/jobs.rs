@@ -58,7 +58,7 @@ fn cancel_stops_the_step_and_commits_nothing() {
     cancel(&site, id);
 
     call.answer().error("CANCELLED");
-    site.job_in_state(id, "cancelled");
+    site.wait_for_job_state(id, "cancelled");
     site.runner.assert_nothing_left();
     assert_eq!(site.remote.tip(BRANCH), None);
 }
@@ -70,7 +70,7 @@ fn hanging_up_cancels_the_job() {
     let hang_up = |connection: Box<dyn Send>| {
         site.runner.held();
         drop(connection);
-        site.job_in_state(&site.jobs()[0]["id"], "cancelled");
+        site.wait_for_job_state(&site.jobs()[0]["id"], "cancelled");
         site.runner.assert_nothing_left();
     };
     hang_up(Box::new(site.submit(&step)));
@@ -110,7 +110,7 @@ fn full_queue_answers_429_and_waiting_jobs_get_their_turn() {
     let held = site.runner.held();
     let mut waiting = [1, 2].map(|n| site.stream(&Step::container(&format!("echo {n}"))));
     let ids = waiting.each_mut().map(job_id);
-    site.job_in_state(&ids[1], "queued");
+    site.wait_for_job_state(&ids[1], "queued");
 
     let refusal = site.run(&Step::container("true"));
     refusal.error("QUEUE_FULL");
@@ -143,7 +143,7 @@ fn runner_stays_under_100_mb_while_a_step_prints_5_gb() {
 fn caller_that_stops_reading_neither_stalls_the_step_nor_fills_the_runner() {
     let site = Site::start();
     let mut events = site.stream(&Step::shell("dd if=/dev/zero bs=1M count=300"));
-    site.job_in_state(&job_id(&mut events), "passed");
+    site.wait_for_job_state(&job_id(&mut events), "passed");
 
     let rest: Vec<Value> = events.collect();
     assert!(rest.iter().any(|event| event["type"] == "dropped"));

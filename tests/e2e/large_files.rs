@@ -3,9 +3,9 @@
 use std::fs;
 
 use sandstep_testkit::git::Remote;
-use sandstep_testkit::wait_for;
 use serde_json::json;
 
+use crate::push_gate::PushGate;
 use crate::site::{Setup, Site, repository};
 use crate::step::{BRANCH, Step};
 
@@ -66,21 +66,17 @@ fn runner_stays_under_100_mb_while_a_secret_is_masked_in_a_large_file() {
 
 /// Runs `other` as a second team on `url`, while the server of `slow` holds a push of 9 MB.
 fn assert_not_held_up(slow: Remote, url: &str, other: Step) {
-    let held = slow.path().join("held");
-    slow.set_hook(
-        "pre-receive",
-        "mkdir held || exit 0; until test -e held/go; do sleep 0.05; done",
-    );
+    let gate = PushGate::printing(&slow, "pre-receive");
     let second_team = format!(
         "[teams.shop]\nimages = ['sandstep-test/*']\n\
          [connections.shop]\nteam = 'shop'\nurl = {url:?}"
     );
-    let site = Setup::on(slow).limits("git_timeout = '50s'").tables(&second_team).start();
+    let site = Setup::on(slow).limits("git_timeout = '10m'").tables(&second_team).start();
 
     let first = site.submit(&Step::shell("truncate -s 9M first"));
-    wait_for(|| held.exists().then_some(()).ok_or("the push has not arrived".into()));
+    gate.wait_until_reached();
     let second = site.run(&other.with("connection", "shop"));
-    fs::write(held.join("go"), "").expect("let the push go on");
+    gate.open(&site.remote);
     assert_eq!(second.ok()["passed"], true, "{second:?}");
     assert_eq!(first.answer().ok()["passed"], true);
 }

@@ -2,7 +2,7 @@
 
 use sandstep_testkit::{HOLD, docker, wait_for};
 
-use crate::pool::wait_for_warm;
+use crate::pool::wait_for_pool;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::{BRANCH, Step, busybox};
 
@@ -22,7 +22,7 @@ fn waiting_sandbox_whose_limit_was_lifted_is_not_used() {
     let standing = format!("[[pool.warm]]\nteam = \"web\"\nimage = {:?}\ncount = 1", busybox());
     for (flags, name) in LIFTS {
         let site = Setup::new().pool(&standing).start();
-        wait_for_warm(&site, 1);
+        wait_for_pool(&site, 1);
         let waiting = wait_for(|| match &site.runner.containers()[..] {
             [only] => Ok(only.clone()),
             all => Err(format!("the containers are {all:?}")),
@@ -40,7 +40,7 @@ fn waiting_sandbox_whose_limit_was_lifted_is_not_used() {
 #[test]
 fn step_whose_limit_is_lifted_is_stopped_and_commits_nothing() {
     let site = Site::start();
-    let step = Step::shell(&format!("touch ran; {HOLD}")).with("timeoutMs", 30_000);
+    let step = Step::shell(&format!("touch ran; {HOLD}"));
     for (flags, name) in LIFTS {
         let call = site.submit(&step);
         update(text(&site.runner.held().container["Id"]), flags);

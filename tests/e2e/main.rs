@@ -30,6 +30,7 @@ mod memory;
 mod operating;
 mod outages;
 mod pool;
+mod push_gate;
 mod pushes;
 mod released_state;
 mod remedies;

@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandstep_testkit::{Call, Events, HOLD};
 use serde_json::{Value, json};
 
-use crate::database::multiply_job;
+use crate::database::add_copies_of_job;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::{CONTAINER_STEP, Step};
 
@@ -15,7 +15,7 @@ use crate::step::{CONTAINER_STEP, Step};
 const EVENTS: &str = r#"yes "\"$(printf %15000s '')\"" | head -n 1000; echo 7"#;
 
 #[track_caller]
-pub fn assert_small(site: &Site) {
+pub fn assert_peak_under_100_mb(site: &Site) {
     let peak = site.runner.peak_memory();
     eprintln!("the runner's peak: {} MB", peak / 1_000_000);
     assert!(peak < 100_000_000, "the runner took {peak} bytes");
@@ -27,9 +27,9 @@ pub fn allow_many_connections() {
 }
 
 /// Makes `count` calls, and reads no more than the first bytes of each answer.
-fn stalled(count: usize, call: impl Fn() -> Call) -> Vec<Call> {
+fn stalled_calls(count: usize, call: impl Fn() -> Call) -> Vec<Call> {
     let calls: Vec<Call> = (0..count).map(|_| call()).collect();
-    calls.into_iter().map(Call::begun).collect()
+    calls.into_iter().map(Call::wait_for_first_bytes).collect()
 }
 
 fn streamed(site: &Site, key: &str, step: &Step) -> Call {
@@ -41,16 +41,16 @@ fn streamed(site: &Site, key: &str, step: &Step) -> Call {
 fn slow_readers_of_a_large_record_do_not_fill_the_runner() {
     let site = Site::start();
     let step = Step::container(EVENTS).ndjson();
-    let output = site.keyed("key", &step).answer().ok();
+    let output = site.submit_with_key("key", &step).answer().ok();
     let job = format!("/v1/jobs/{}", text(&output["jobId"]));
     let log = format!("/v1/artifacts/{}", text(&output["artifactId"]));
 
-    let mut lookups = stalled(50, || site.runner.request("GET", &job, &[], b""));
-    let mut repeats = stalled(20, || site.keyed("key", &step));
-    let _cancels = stalled(20, || site.runner.request("DELETE", &job, &[], b""));
-    let _streams = stalled(20, || streamed(&site, "key", &step));
-    let _logs = stalled(50, || site.runner.request("GET", &log, &[], b""));
-    assert_small(&site);
+    let mut lookups = stalled_calls(50, || site.runner.request("GET", &job, &[], b""));
+    let mut repeats = stalled_calls(20, || site.submit_with_key("key", &step));
+    let _cancels = stalled_calls(20, || site.runner.request("DELETE", &job, &[], b""));
+    let _streams = stalled_calls(20, || streamed(&site, "key", &step));
+    let _logs = stalled_calls(50, || site.runner.request("GET", &log, &[], b""));
+    assert_peak_under_100_mb(&site);
     assert!(lookups.remove(0).answer().ok()["result"] == output);
     assert!(repeats.remove(0).answer().ok() == output);
 }
@@ -59,10 +59,10 @@ fn slow_readers_of_a_large_record_do_not_fill_the_runner() {
 fn many_callers_who_wait_for_one_large_result_do_not_fill_the_runner() {
     let site = Site::start();
     let step = Step::container(&format!("{HOLD}; {EVENTS}")).ndjson();
-    let calls: Vec<Call> = (0..30).map(|_| site.keyed("key", &step)).collect();
+    let calls: Vec<Call> = (0..30).map(|_| site.submit_with_key("key", &step)).collect();
     site.runner.held().release();
-    let mut calls: Vec<Call> = calls.into_iter().map(Call::begun).collect();
-    assert_small(&site);
+    let mut calls: Vec<Call> = calls.into_iter().map(Call::wait_for_first_bytes).collect();
+    assert_peak_under_100_mb(&site);
     assert_eq!(calls.remove(0).answer().ok()["result"], 7);
 }
 
@@ -72,8 +72,8 @@ fn many_steps_with_large_results_do_not_fill_the_runner() {
     let step = Step::container(&format!("{EVENTS}; {HOLD}")).ndjson();
     let calls: Vec<Call> = (0..4).map(|_| site.submit(&step)).collect();
     site.runner.all_held(calls.len()).iter().for_each(|step| step.release());
-    let mut calls: Vec<Call> = calls.into_iter().map(Call::begun).collect();
-    assert_small(&site);
+    let mut calls: Vec<Call> = calls.into_iter().map(Call::wait_for_first_bytes).collect();
+    assert_peak_under_100_mb(&site);
     assert_eq!(calls.remove(0).answer().ok()["events"].as_array().unwrap().len(), 1001);
 }
 
@@ -81,9 +81,10 @@ fn many_steps_with_large_results_do_not_fill_the_runner() {
 fn slow_readers_of_a_long_list_do_not_fill_the_runner() {
     let mut site = Site::start();
     site.result(&Step::container(&format!(": {}", "\u{1}".repeat(5000))));
-    multiply_job(&mut site, 600);
-    let mut lists = stalled(10, || site.runner.request("GET", "/v1/jobs?limit=600", &[], b""));
-    assert_small(&site);
+    add_copies_of_job(&mut site, 600);
+    let mut lists =
+        stalled_calls(10, || site.runner.request("GET", "/v1/jobs?limit=600", &[], b""));
+    assert_peak_under_100_mb(&site);
 
     let list = lists.remove(0).answer().ok();
     let ids: Vec<&str> = list["jobs"].as_array().unwrap().iter().map(|j| text(&j["id"])).collect();
@@ -95,7 +96,7 @@ fn slow_readers_of_a_long_list_do_not_fill_the_runner() {
 fn filtered_list_does_not_read_the_records_that_it_leaves_out() {
     let mut site = Site::start();
     site.result(&Step::container(&format!(": {}", "x".repeat(500))));
-    multiply_job(&mut site, 20_000);
+    add_copies_of_job(&mut site, 20_000);
     let failed = site.run(&Step::container("exit 1")).json()["error"]["jobId"].take();
     let bytes_read = || {
         let counters = std::fs::read_to_string(format!("/proc/{}/io", site.runner.pid())).unwrap();
@@ -129,7 +130,7 @@ fn large_requests_that_wait_or_trickle_do_not_fill_the_runner() {
     let body = step.body.to_string();
     let headers = [("Accept", "application/x-ndjson")];
     let mut waiting =
-        stalled(16, || site.runner.request("POST", step.route, &headers, body.as_bytes()));
+        stalled_calls(16, || site.runner.request("POST", step.route, &headers, body.as_bytes()));
 
     let head =
         format!("POST {CONTAINER_STEP} HTTP/1.1\r\nHost: x\r\nContent-Length: 8000000\r\n\r\n");
@@ -140,7 +141,7 @@ fn large_requests_that_wait_or_trickle_do_not_fill_the_runner() {
         stream
     };
     let _unfinished: Vec<UnixStream> = (0..20).map(|_| trickle()).collect();
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
 
     waiting.truncate(1);
     held.release();
@@ -161,7 +162,7 @@ fn request_of_a_million_small_values_does_not_fill_the_runner() {
         let answer = site.runner.post_raw(CONTAINER_STEP, format!("{start}{fields}}}").as_bytes());
         assert_mentions(&answer.error("INVALID_REQUEST"), fields.split('"').nth(1).unwrap());
     }
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
     let escaped: Value = (0..4).map(|n| (format!("V{n}"), "\u{1}".repeat(120_000))).collect();
     assert_eq!(site.result(&Step::container("echo ${#V3}").with("env", escaped)), 120_000);
 }
@@ -182,7 +183,7 @@ fn crowd_of_unfinished_heads_does_not_fill_the_runner() {
         let _ = stream.read(&mut [0]);
     }
     assert_eq!(site.result(&Step::container("echo 1")), 1);
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
 }
 
 #[test]
@@ -191,9 +192,9 @@ fn thousand_callers_who_read_nothing_do_not_fill_the_runner() {
     let site = Site::start();
     let output = site.run(&Step::container("printf '\"%400000s\"' ''")).ok();
     let job = format!("/v1/jobs/{}", text(&output["jobId"]));
-    let _crowd = stalled(1000, || site.runner.request("GET", &job, &[], b""));
+    let _crowd = stalled_calls(1000, || site.runner.request("GET", &job, &[], b""));
     assert!(site.job(&output["jobId"])["result"] == output);
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
 }
 
 #[test]
@@ -207,7 +208,7 @@ fn waiting_jobs_with_a_long_secret_do_not_fill_the_runner_and_still_mask_it() {
     let held = site.runner.held();
     let step = Step::container(r#"echo "[${#KEY}, \"$KEY\"]""#).with("secrets", json!(["KEY"]));
     let mut waiting: Vec<Events> = (0..70).map(|_| site.stream(&step)).collect();
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
 
     waiting.truncate(1);
     held.release();
@@ -223,6 +224,6 @@ fn largest_result_with_a_secret_to_mask_does_not_fill_the_runner() {
         head -c 8000000 /dev/zero | tr '\0' x; echo '"}'"#;
     let output =
         site.run(&Step::container(command).ndjson().with("secrets", json!(["TOKEN"]))).ok();
-    assert_small(&site);
+    assert_peak_under_100_mb(&site);
     assert!(text(&output["result"]).starts_with("***xxx"));
 }

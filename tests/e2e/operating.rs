@@ -1,9 +1,8 @@
 //! Reloading, logs, metrics and readiness.
 
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
 
-use sandstep_testkit::{HOLD, Signal};
+use sandstep_testkit::{HOLD, Signal, WAIT_TIMEOUT};
 use serde_json::Value;
 
 use crate::site::{Setup, Site, assert_mentions};
@@ -56,7 +55,7 @@ fn metrics_count_what_happened() {
 fn log_can_be_json_and_systemd_hears_of_readiness() {
     let directory = tempfile::tempdir().unwrap();
     let systemd = UnixDatagram::bind(directory.path().join("notify")).unwrap();
-    systemd.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    systemd.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let heard = || {
         let mut message = [0; 64];
         let length = systemd.recv(&mut message).unwrap();

@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{DockerProxy, HOLD, Signal, as_root, docker, stdout_of, wait_for};
+use sandstep_testkit::{
+    DockerProxy, HOLD, Signal, as_root, docker, stdout_of, wait_for, with_growing_limit,
+};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::pool::wait_for_warm;
+use crate::pool::wait_for_pool;
 use crate::released_state::{released_jobs, released_state};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
@@ -52,7 +54,7 @@ fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
     let site = disk.site();
     site.passes(&Step::shell("touch first"));
     site.runner.assert_nothing_left();
-    let during = site.keyed("during", &Step::shell(HOLD));
+    let during = site.submit_with_key("during", &Step::shell(HOLD));
     site.runner.held();
 
     let ballast = disk.fill();
@@ -99,7 +101,8 @@ fn runner_starts_on_a_disk_that_its_own_logs_filled() {
 
     site.runner.restart();
     site.runner.get("/v1/health").ok();
-    site.passes(&Step::shell("touch new; sleep 0.2"));
+    let output = site.run_until_measured(&Step::shell(&format!("touch new; {HOLD}"))).ok();
+    assert_eq!(output["passed"], true, "{output}");
     site.runner.get(&format!("/v1/artifacts/{}", text(&oldest["artifactId"]))).error("NOT_FOUND");
     assert_eq!(site.artifact(&newest["artifactId"]).text(), "newest\n");
     site.artifact(&patch["patchArtifactId"]);
@@ -159,18 +162,18 @@ fn workspace_limit_stops_large_many_and_deleted_files() {
     assert_mentions(text(&output["summary"]), "workspace_bytes");
     assert_eq!(site.remote.tip(BRANCH), None);
 
-    let within = format!("{} >big; ln big a; ln big b; ln -s / root; sleep 2; echo 1", write(10));
-    assert_eq!(site.result(&Step::container(&within)), 1);
+    let within = format!("{} >big; ln big a; ln big b; ln -s / root; {HOLD}; echo 1", write(10));
+    assert_eq!(site.run_until_measured(&Step::container(&within)).ok()["result"], 1);
     site.runner.assert_nothing_left();
 }
 
 #[test]
 fn docker_restart_is_a_retryable_error_and_the_pool_fills_again() {
     let mut proxy = DockerProxy::start();
-    let site = Setup::new().pool("").start_with(|launch| launch.env("DOCKER_HOST", proxy.host()));
+    let site = Setup::new().start_with(|launch| launch.env("DOCKER_HOST", proxy.host()));
     let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
     site.runner.held();
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
 
     // What a restart does: the socket goes, and every container with it.
     proxy.stop();
@@ -181,18 +184,23 @@ fn docker_restart_is_a_retryable_error_and_the_pool_fills_again() {
     assert_eq!(site.remote.tip(BRANCH), None);
 
     proxy.resume();
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
     assert_eq!(site.passes(&Step::shell("touch new"))["usage"]["warm"], true);
 }
 
 #[test]
 fn stalled_git_server_is_given_up_on_and_no_work_is_lost() {
-    let remote = repository();
-    let server = GitDaemon::serve(&remote);
-    let mut site = Setup::on(remote).url(server.url()).limits("git_timeout = \"3s\"").start();
     let step = Step::shell(&format!("touch new; {HOLD}"));
-    let call = site.keyed("key", &step);
-    let held = site.runner.held();
+    // The limit applies to the first fetch too, which must get through.
+    let (mut site, server, call, held) = with_growing_limit(3, |seconds| {
+        let remote = repository();
+        let server = GitDaemon::serve(&remote);
+        let limit = format!("git_timeout = \"{seconds}s\"");
+        let site = Setup::on(remote).url(server.url()).limits(&limit).start();
+        let mut call = site.submit_with_key("key", &step);
+        let held = site.runner.held_unless_answered(&mut call)?;
+        Ok((site, server, call, held))
+    });
     server.stall(true);
     held.release();
     let output = call.answer().ok();
@@ -204,8 +212,8 @@ fn stalled_git_server_is_given_up_on_and_no_work_is_lost() {
     assert_eq!(answer.json()["error"]["retryable"], true);
 
     server.stall(false);
-    site.reload("3s", "2m");
-    let retry = site.keyed("key", &step);
+    site.reload("git_timeout = ", "# git_timeout = ");
+    let retry = site.submit_with_key("key", &step);
     site.runner.held().release();
     assert_eq!(retry.answer().ok()["committedSha"], site.remote.tip(BRANCH).unwrap());
 }
@@ -227,7 +235,7 @@ fn caller_that_reads_or_sends_nothing_is_cut_off() {
     let mut silent = std::os::unix::net::UnixStream::connect(site.runner.socket()).unwrap();
     write!(silent, "POST /v1/shell HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{{").unwrap();
     let mut deaf = site.stream(&Step::shell("seq 1000000; sleep 600"));
-    let job = site.job_in_state(&deaf.next().unwrap()["jobId"], "cancelled");
+    let job = site.wait_for_job_state(&deaf.next().unwrap()["jobId"], "cancelled");
     assert_mentions(text(&job["error"]["message"]), "read nothing");
     assert_mentions(&io::read_to_string(silent).unwrap(), "REQUEST_TIMEOUT");
     site.runner.assert_nothing_left();

@@ -7,7 +7,7 @@ use crate::site::{Setup, Site};
 use crate::step::{Step, busybox};
 
 #[track_caller]
-pub fn wait_for_warm(site: &Site, count: u64) {
+pub fn wait_for_pool(site: &Site, count: u64) {
     wait_for(|| match site.runner.get("/v1/health").ok()["warmSandboxes"].as_u64() {
         Some(warm) if warm == count => Ok(()),
         warm => Err(format!("{warm:?} sandboxes wait, not {count}")),
@@ -23,12 +23,12 @@ fn run(site: &Site, step: &Step) -> (Value, bool) {
 
 #[test]
 fn pool_is_on_by_default_and_learns_the_shapes_in_use() {
-    let mut site = Setup::new().pool("").start();
+    let mut site = Site::start();
     let step = Step::container("echo 1");
     assert_eq!(run(&site, &step), (json!(1), false));
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
     assert_eq!(run(&site, &step), (json!(1), true));
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
     for (field, value) in [("memory", json!("64m")), ("cpus", json!(0.5))] {
         assert_eq!(run(&site, &step.clone().with(field, value)), (json!(1), false));
     }
@@ -39,7 +39,7 @@ fn pool_is_on_by_default_and_learns_the_shapes_in_use() {
 
 #[test]
 fn nothing_passes_from_one_step_to_the_next() {
-    let setup = Setup::new().pool("");
+    let setup = Setup::new();
     let other = format!(
         "[teams.shop]\nimages = [{:?}]\n[connections.shop]\nteam = \"shop\"\nurl = {:?}",
         busybox(),
@@ -54,13 +54,14 @@ fn nothing_passes_from_one_step_to_the_next() {
     let with_litter = |command: &str| {
         Step::shell(command).with("env", json!({"LITTER": "1"})).with("push", false)
     };
-    let control = site.printed(&with_litter(&format!("{litter}\nusleep 200000; {look}")));
+    let until_started = "until pidof sleep >/dev/null; do :; done";
+    let control = site.printed(&with_litter(&format!("{litter}\n{until_started}; {look}")));
     assert_eq!(control.lines().count(), 10, "{control}");
 
     for connection in ["site", "shop"] {
-        wait_for_warm(&site, 2);
+        wait_for_pool(&site, 2);
         assert_eq!(site.passes(&with_litter(litter))["usage"]["warm"], true);
-        wait_for_warm(&site, 2);
+        wait_for_pool(&site, 2);
         let output = site.passes(&Step::shell(look).with("connection", connection));
         assert_eq!((&output["usage"]["warm"], &output["artifactId"]), (&json!(true), &Value::Null));
     }
@@ -70,23 +71,23 @@ fn nothing_passes_from_one_step_to_the_next() {
 fn moved_tag_never_gets_a_waiting_sandbox_of_the_old_image() {
     let registry = Registry::public();
     let tag = format!("{}/tools:1", registry.address());
-    let site = Setup::new().pool("").images(&[&tag]).start();
+    let site = Setup::new().images(&[&tag]).start();
     for number in [1, 2] {
         let image = Image::busybox().entrypoint(&["echo", &number.to_string()]).build("numbered");
         docker::run(&["tag", &image, &tag]);
         assert_eq!(run(&site, &Step::entrypoint_of(&tag)), (json!(number), false));
-        wait_for_warm(&site, 2);
+        wait_for_pool(&site, 2);
         assert_eq!(run(&site, &Step::entrypoint_of(&tag)), (json!(number), true));
-        wait_for_warm(&site, 2);
+        wait_for_pool(&site, 2);
     }
 }
 
 #[test]
 fn changed_policy_never_gets_a_waiting_sandbox_of_the_old_one() {
-    let mut site = Setup::new().pool("").limits("pids = 100").start();
+    let mut site = Setup::new().limits("pids = 100").start();
     let step = Step::container("cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max || :");
     assert_eq!(run(&site, &step), (json!(100), false));
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
     site.reload("pids = 100", "pids = 50");
     assert_eq!(run(&site, &step), (json!(50), false));
 
@@ -98,9 +99,9 @@ fn changed_policy_never_gets_a_waiting_sandbox_of_the_old_one() {
 fn waiting_sandbox_that_died_is_replaced_unnoticed() {
     let standing = format!("[[pool.warm]]\nteam = \"web\"\nimage = {:?}\ncount = 2", busybox());
     let site = Setup::new().pool(&standing).start();
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
     assert_eq!(run(&site, &Step::container("echo 1")), (json!(1), true));
-    wait_for_warm(&site, 2);
+    wait_for_pool(&site, 2);
 
     let waiting =
         wait_for(|| Some(site.runner.containers()).filter(|c| c.len() == 2).ok_or("more".into()));
@@ -119,13 +120,13 @@ fn pool_is_bounded_in_count_and_memory_and_drains_when_idle() {
         for memory in ["32m", "33m", "34m", "35m"] {
             site.result(&Step::container("true").with("memory", memory));
         }
-        wait_for_warm(&site, 3);
+        wait_for_pool(&site, 3);
         wait_for(|| (site.runner.containers().len() == 3).then_some(()).ok_or("more".into()));
         // The shape that was used longest ago has had to make room.
         assert!(run(&site, &Step::container("true").with("memory", "35m")).1);
         assert!(!run(&site, &Step::container("true").with("memory", "32m")).1);
 
         site.reload("1h", "1s");
-        site.runner.assert_nothing_left();
+        site.runner.assert_no_sandboxes();
     }
 }

@@ -83,7 +83,7 @@ fn jobs_of_the_release_keep_their_results_logs_patches_and_keys() {
         assert_mentions(&site.artifact(&patched["patchArtifactId"]).text(), "+more\n");
 
         let repeat = Step::container(text(&large["command"])).image(text(&large["image"]));
-        assert_eq!(site.keyed("large", &repeat).answer().ok(), large["result"]);
+        assert_eq!(site.submit_with_key("large", &repeat).answer().ok(), large["result"]);
 
         let interrupted = site.job(&site.jobs()[0]["id"]);
         assert_eq!(interrupted["error"]["code"], "INTERRUPTED");

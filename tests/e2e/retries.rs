@@ -3,10 +3,10 @@
 use std::fs;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{HOLD, Signal, docker, wait_for};
+use sandstep_testkit::{Call, HOLD, Signal, docker, wait_for};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
+use crate::push_gate::PushGate;
 use crate::site::{Setup, Site, assert_mentions, repository};
 use crate::step::{BRANCH, Step};
 
@@ -20,27 +20,7 @@ fn commits(site: &Site) -> usize {
     site.remote.git(&["rev-list", "--all", "^main"]).lines().count()
 }
 
-/// A hook that holds the first push until it is opened. It outlives the pusher.
-struct Gate(TempDir);
-
-impl Gate {
-    fn at(site: &Site, hook: &str) -> Self {
-        let gate = Self(TempDir::new().expect("make a directory"));
-        let wait = "mkdir reached || exit 0; while [ -d $PWD/reached ]; do sleep 0.05; done";
-        site.remote.set_hook(hook, &format!("exec 2>&-; cd {}; {wait}", gate.0.path().display()));
-        gate
-    }
-
-    fn reached(&self) {
-        wait_for(|| fs::metadata(self.0.path().join("reached")).map_err(|e| e.to_string()));
-    }
-
-    fn open(self, site: &Site, hook: &str) {
-        site.remote.remove_hook(hook);
-    }
-}
-
-fn in_phase(site: &Site, phase: &str) {
+fn wait_for_phase(site: &Site, phase: &str) {
     wait_for(|| match site.jobs().into_iter().find(|job| job["kind"] == "shell") {
         Some(job) if job["phase"] == phase => Ok(()),
         job => Err(format!("not in {phase}: {job:?}")),
@@ -61,7 +41,12 @@ fn crash(site: &mut Site) -> Value {
 
 #[track_caller]
 fn assert_retry_lands_once(site: &Site, key: &str, step: &Step, expected: usize) {
-    let output = site.keyed(key, step).answer().ok();
+    assert_lands_once(site, key, site.submit_with_key(key, step), expected);
+}
+
+#[track_caller]
+fn assert_lands_once(site: &Site, key: &str, retry: Call, expected: usize) {
+    let output = retry.answer().ok();
     assert_eq!(output["passed"], true, "{key}: {output}");
     assert_eq!(output["committedSha"], site.remote.tip(BRANCH).expect("a branch"), "{key}");
     assert_eq!(output["filesChanged"], json!(["log"]), "{key}");
@@ -77,23 +62,26 @@ fn kill_at_each_phase_ends_in_one_commit_per_key_and_nothing_left() {
 
     let _ahead = site.submit(&Step::container(HOLD));
     site.runner.held();
-    let _call = site.keyed("queue", &step);
-    in_phase(&site, "queue");
+    let _call = site.submit_with_key("queue", &step);
+    wait_for_phase(&site, "queue");
     assert_eq!(crash(&mut site)["error"]["code"], "INTERRUPTED");
     assert_retry_lands_once(&site, "queue", &step, 1);
 
     server.stall(true);
-    let _call = site.keyed("prepare", &step);
-    in_phase(&site, "prepare");
+    let _call = site.submit_with_key("prepare", &step);
+    wait_for_phase(&site, "prepare");
     assert_eq!(crash(&mut site)["error"]["retryable"], true);
     server.stall(false);
     assert_retry_lands_once(&site, "prepare", &step, 2);
 
-    let slow = Step::shell("echo once >>log; sleep 2");
-    let _call = site.keyed("run", &slow);
-    in_phase(&site, "run");
+    let holding = Step::shell(&format!("echo once >>log; {HOLD}"));
+    let _call = site.submit_with_key("run", &holding);
+    site.runner.held();
+    wait_for_phase(&site, "run");
     crash(&mut site);
-    assert_retry_lands_once(&site, "run", &slow, 3);
+    let retry = site.submit_with_key("run", &holding);
+    site.runner.held().release();
+    assert_lands_once(&site, "run", retry, 3);
 
     let headers = [("Idempotency-Key", "collect"), ("Accept", "application/x-ndjson")];
     let call = site.runner.request("POST", step.route, &headers, step.body.to_string().as_bytes());
@@ -103,12 +91,12 @@ fn kill_at_each_phase_ends_in_one_commit_per_key_and_nothing_left() {
 
     // Before the server has moved the branch, and after that but before the runner has heard.
     for (hook, expected) in [("pre-receive", 5), ("post-receive", 6)] {
-        let gate = Gate::at(&site, hook);
+        let gate = PushGate::silent(&site.remote, hook);
         let before = site.remote.tip(BRANCH).unwrap();
-        let _call = site.keyed(hook, &step);
-        gate.reached();
+        let _call = site.submit_with_key(hook, &step);
+        gate.wait_until_reached();
         let job = crash(&mut site);
-        gate.open(&site, hook);
+        gate.open(&site.remote);
         let patched = fs::read_to_string(site.patched_clone(&job, &before).path().join("log"));
         assert_eq!(patched.unwrap().lines().count(), expected);
         assert_retry_lands_once(&site, hook, &step, expected);
@@ -125,12 +113,12 @@ fn retry_on_another_runner_while_the_first_still_pushes_lands_once() {
     let (first, server) = site();
     let second = Setup::new().url(server.url()).start();
     let step = Step::shell("echo once >>log");
-    let gate = Gate::at(&first, "pre-receive");
-    let slow = first.keyed("key", &step);
-    gate.reached();
+    let gate = PushGate::silent(&first.remote, "pre-receive");
+    let slow = first.submit_with_key("key", &step);
+    gate.wait_until_reached();
 
-    let landed = second.keyed("key", &step).answer().ok()["committedSha"].take();
-    gate.open(&first, "pre-receive");
+    let landed = second.submit_with_key("key", &step).answer().ok()["committedSha"].take();
+    gate.open(&first.remote);
     assert_eq!(slow.answer().ok()["committedSha"], landed);
     assert_eq!(commits(&first), 1);
     assert_mentions(
@@ -139,7 +127,10 @@ fn retry_on_another_runner_while_the_first_still_pushes_lands_once() {
     );
 
     let stranger = Setup::new().url(server.url()).start();
-    stranger.keyed("key", &Step::shell("echo other >>log")).answer().error("IDEMPOTENCY_CONFLICT");
+    stranger
+        .submit_with_key("key", &Step::shell("echo other >>log"))
+        .answer()
+        .error("IDEMPOTENCY_CONFLICT");
     assert_retry_lands_once(&first, "another key", &step, 2);
 }
 
@@ -147,20 +138,20 @@ fn retry_on_another_runner_while_the_first_still_pushes_lands_once() {
 fn repeat_joins_the_job_or_gets_its_outcome_and_another_body_is_409() {
     let (mut site, _server) = site();
     let step = Step::container(&format!("{HOLD}; echo $RANDOM$RANDOM"));
-    let hung_up = site.keyed("key", &step);
+    let hung_up = site.submit_with_key("key", &step);
     let held = site.runner.held();
     drop(hung_up);
-    let joined = site.keyed("key", &step);
-    let conflict = site.keyed("key", &step.clone().with("cpus", 2)).answer();
+    let joined = site.submit_with_key("key", &step);
+    let conflict = site.submit_with_key("key", &step.clone().with("cpus", 2)).answer();
     assert_eq!(conflict.status, 409);
     conflict.error("IDEMPOTENCY_CONFLICT");
     held.release();
     let outcome = joined.answer().ok();
 
     crash(&mut site);
-    assert_eq!(site.keyed("key", &step).answer().ok(), outcome);
+    assert_eq!(site.submit_with_key("key", &step).answer().ok(), outcome);
     assert_eq!(site.jobs().len(), 1);
-    site.keyed(&"k".repeat(256), &step).answer().error("INVALID_REQUEST");
+    site.submit_with_key(&"k".repeat(256), &step).answer().error("INVALID_REQUEST");
 }
 
 #[test]

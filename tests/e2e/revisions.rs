@@ -123,12 +123,12 @@ fn every_answer_of_a_shell_step_names_the_commit_that_was_checked_out() {
     let overtake = format!("env -u GIT_QUARANTINE_PATH git update-ref refs/heads/{BRANCH} side");
     site.remote.set_hook("pre-receive", &format!("rm hooks/pre-receive; {overtake}"));
     let step = Step::shell("touch new");
-    let first = site.keyed("key", &step).answer().ok();
+    let first = site.submit_with_key("key", &step).answer().ok();
     assert_eq!([&first["baseSha"], &first["rebased"]], [&json!(base), &json!(true)]);
-    assert_eq!(site.keyed("key", &step).answer().ok()["baseSha"], base);
+    assert_eq!(site.submit_with_key("key", &step).answer().ok()["baseSha"], base);
 
     let without_record = Setup::new().url(site.remote.url()).start();
-    let repeated = without_record.keyed("key", &step).answer().ok();
+    let repeated = without_record.submit_with_key("key", &step).answer().ok();
     assert_eq!(repeated["committedSha"], first["committedSha"]);
     assert_eq!(repeated["baseSha"], base);
 }
@@ -139,7 +139,8 @@ fn error_of_a_container_step_names_the_commit_that_was_checked_out() {
     let site = Setup::on(remote).start();
     let failing = Step::container("false");
     for _ in 0..2 {
-        let answer = site.keyed("key", &failing.clone().with("checkout", "main")).answer();
+        let answer =
+            site.submit_with_key("key", &failing.clone().with("checkout", "main")).answer();
         assert_eq!(answer.json()["error"]["baseSha"], base);
     }
     assert_eq!(site.run(&failing).json()["error"].get("baseSha"), None);
@@ -180,7 +181,7 @@ fn workflow_falls_back_to_the_base_branch_only_for_the_branch_of_its_run() {
     let say = r#"echo '"read"'"#;
     let agent = format!("[agents.reader]\nimage = {:?}\ncommand = {say:?}", busybox());
     let tables = catalog_step("cat repo/version") + &agent;
-    let printed = printed_json(&mut Caller::of(&site).run(nodes, &tables));
+    let printed = printed_json(&mut Caller::for_site(&site).run(nodes, &tables));
 
     let nodes = &printed["result"]["nodes"];
     assert_eq!([&nodes["own"]["output"], &nodes["tag"]["output"]], [3, 1], "{nodes}");
@@ -224,7 +225,7 @@ fn relay_without_fallback(socket: &Path, runner: PathBuf) {
 #[test]
 fn run_that_the_last_release_began_joins_its_job_when_it_resumes() {
     let site = Setup::on(versions().0).start();
-    let mut caller = Caller::of(&site);
+    let mut caller = Caller::for_site(&site);
     caller.socket = caller.home.path().join("runner.sock");
     relay_without_fallback(&caller.socket, site.runner.socket());
     let nodes = json!({"own": {"type": "step", "step": "read", "next": "end"}});

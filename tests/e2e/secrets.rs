@@ -245,7 +245,7 @@ fn secret_that_changes_while_a_job_waits_spoils_neither_its_key_nor_its_commit()
         fs::write(&token, CORE).unwrap();
         let ahead = site.submit(&Step::container(HOLD));
         let held = site.runner.held();
-        let call = site.keyed("key", &step);
+        let call = site.submit_with_key("key", &step);
         wait_for(|| match site.runner.get("/v1/health").ok() {
             health if health["waiting"] == 1 => Ok(()),
             health => Err(health.to_string()),

@@ -124,7 +124,7 @@ fn sidecar_that_asks_for_no_network_gets_none() {
 fn command_and_workflow_ask_for_no_network_only_when_their_user_did() {
     let site = site_with_egress();
     let probe = egress_probe().body;
-    let caller = Caller::of(&site);
+    let caller = Caller::for_site(&site);
     for (flags, has_egress) in [(&[][..], true), (&["--network", "none"], false)] {
         let mut command = caller.command(&["container", "--image", text(&probe["image"])]);
         command.args(["--sidecar-port", "8080", "--request-path", "/cgi-bin/probe"]).args(flags);
@@ -165,5 +165,5 @@ fn many_sidecars_with_large_answers_do_not_fill_the_runner() {
     for call in calls {
         assert_eq!(call.answer().ok()["result"], 7);
     }
-    crate::memory::assert_small(&site);
+    crate::memory::assert_peak_under_100_mb(&site);
 }

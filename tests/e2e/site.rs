@@ -1,7 +1,12 @@
 //! The fixture of most tests: a runner with one team, `web`, and one connection, `site`.
+//!
+//! Its policy has the product's defaults wherever a test sets nothing, so the pool is on, as it is
+//! for users: after a runner's first step, later ones of that shape may get a waiting sandbox.
 
 use sandstep_testkit::git::{Remote, git};
-use sandstep_testkit::{Answer, Call, Events, Launch, Runner, Signal, wait_for};
+use sandstep_testkit::{
+    Answer, Call, Events, Launch, Runner, Signal, wait_for, with_growing_limit,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -14,7 +19,7 @@ pub fn repository() -> Remote {
     Remote::with_files(&[("README.md", "hello\n"), ("src/app.txt", "one\n")])
 }
 
-/// A policy in the making. The methods that take lines put them in the table of their name.
+/// Builds a [`Site`]. A method that takes lines puts them in the policy's table of the same name.
 pub struct Setup {
     remote: Remote,
     url: String,
@@ -39,8 +44,7 @@ impl Setup {
             images: vec!["sandstep-test/*".into()],
             pins: String::new(),
             limits: String::new(),
-            // So that any container that a test sees is a step's.
-            pool: "size = 0".into(),
+            pool: String::new(),
             tables: String::new(),
             team: String::new(),
             connection: String::new(),
@@ -125,8 +129,23 @@ impl Site {
         self.runner.submit(step.route, &step.body)
     }
 
+    /// Runs a step that has `HOLD` in its command, and releases it only once the runner has
+    /// measured its workspace. A step that ends sooner is never held to the limits on disk space.
+    #[track_caller]
+    pub fn run_until_measured(&self, step: &Step) -> Answer {
+        let mut call = self.submit(step);
+        if let Ok(held) = self.runner.held_unless_answered(&mut call) {
+            held.wait_until_measured();
+            // If the runner has stopped the step, its workspace may be gone.
+            if !call.is_answered() {
+                held.release();
+            }
+        }
+        call.answer()
+    }
+
     /// Submits a step with an idempotency key.
-    pub fn keyed(&self, key: &str, step: &Step) -> Call {
+    pub fn submit_with_key(&self, key: &str, step: &Step) -> Call {
         let body = step.body.to_string();
         self.runner.request("POST", step.route, &[("Idempotency-Key", key)], body.as_bytes())
     }
@@ -163,10 +182,26 @@ impl Site {
         output
     }
 
-    /// The answer of a shell step that must be a gate failure.
+    /// The answer of a shell step that must run and not pass.
     #[track_caller]
     pub fn fails(&self, step: &Step) -> Value {
         let output = self.run(step).ok();
+        assert_eq!(output["passed"], false, "{output}");
+        output
+    }
+
+    /// The answer of a shell step that prints `text` and then fails, at its timeout if not before.
+    #[track_caller]
+    pub fn times_out_after_printing(&self, text: &str, step: &Step) -> Value {
+        let output = with_growing_limit(1, |seconds| {
+            let step = step.clone().with("timeoutMs", seconds * 1000);
+            let mut events: Vec<Value> = self.stream(&step).collect();
+            let printed = output_of(&events, "stdout") + &output_of(&events, "stderr");
+            if !printed.contains(text) {
+                return Err(format!("{text:?} is not in {events:?}"));
+            }
+            Ok(events.pop().expect("a last event")["result"].take())
+        });
         assert_eq!(output["passed"], false, "{output}");
         output
     }
@@ -196,7 +231,7 @@ impl Site {
 
     /// Waits until the job is in this state.
     #[track_caller]
-    pub fn job_in_state(&self, id: &Value, state: &str) -> Value {
+    pub fn wait_for_job_state(&self, id: &Value, state: &str) -> Value {
         wait_for(|| match self.job(id) {
             job if job["state"] == state => Ok(job),
             job => Err(format!("the job is not {state}: {job}")),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandstep_testkit::{Events, HOLD, wait_for};
+use sandstep_testkit::{Events, HOLD, WAIT_TIMEOUT, wait_for};
 use serde_json::Value;
 
 use crate::site::{Setup, Site, output_of, text};
@@ -79,13 +79,15 @@ fn caller_that_rejoins_is_told_how_much_is_no_longer_stored() {
 #[test]
 fn slow_second_watcher_does_not_slow_the_step() {
     let site = Setup::new().limits("log_bytes = \"256k\"").start();
-    let step = Step::shell(&format!("{HOLD}; yes | head -c 200000000")).with("timeoutMs", 40_000);
-    let first = site.keyed("key", &step);
+    // At the watcher's pace the step would take over five minutes, and so would time out.
+    let step = Step::shell(&format!("{HOLD}; yes | head -c 200000000"))
+        .with("timeoutMs", WAIT_TIMEOUT.as_secs() * 1000);
+    let first = site.submit_with_key("key", &step);
     let held = site.runner.held();
     let mut watcher = follow(&site, &step);
     held.release();
 
-    // Slow, but never so slow that it counts as stalled.
+    // This pause waits for nothing: it is what makes the watcher slow, though not stalled.
     let mut events = Vec::new();
     while site.jobs()[0]["state"] == "running" {
         events.extend(watcher.next());

@@ -45,7 +45,7 @@ fn kill_is_reported_as_a_signal() {
 fn timeout_is_exit_124_and_keeps_the_output_but_not_the_changes() {
     let site = Site::start();
     let stubborn = "trap '' TERM INT; touch half-done; echo got this far; sleep 600";
-    let output = site.fails(&Step::shell(stubborn).with("timeoutMs", 1000));
+    let output = site.times_out_after_printing("got this far", &Step::shell(stubborn));
     assert_eq!(output["exitCode"], 124);
     assert_eq!(output["timedOut"], true);
     assert_ne!(output["oomKilled"], true);
@@ -99,7 +99,7 @@ fn fork_bomb_stops_at_the_pid_limit_and_is_cleared() {
     // It has a fixed depth, so that it would spare the host even if the limit were missing.
     let bomb = "f() { if [ $1 -gt 0 ]; then f $(($1 - 1)) & f $(($1 - 1)) & fi; exec sleep 600; }
         f 8";
-    let output = site.fails(&Step::shell(bomb).with("timeoutMs", 1000));
+    let output = site.times_out_after_printing("can't fork", &Step::shell(bomb));
     assert_mentions(text(&output["summary"]), "can't fork");
     site.runner.assert_nothing_left();
     site.passes(&Step::shell("true"));

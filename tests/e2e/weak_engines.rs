@@ -1,4 +1,7 @@
 //! Engines that leave a protection off. The runner must see that before the image's code runs.
+//!
+//! Each test runs its control last. A step that passes fills the pool with sound sandboxes, and a
+//! later step would get one of those, not one from the weakened engine.
 
 use std::os::unix::net::UnixListener;
 

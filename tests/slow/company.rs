@@ -8,7 +8,7 @@ use sandstep_testkit::net::{Dns, Tinyproxy};
 use sandstep_testkit::{Launch, Packages, Postgres, stdout_of};
 use serde_json::Value;
 
-use crate::page::{self, Ran};
+use crate::page::{self, ScriptOutput};
 use crate::site::Site;
 use crate::step::Step;
 
@@ -47,14 +47,14 @@ impl Company {
     }
 
     /// Runs the page's block under this heading.
-    pub fn recipe(&self, heading: &str) -> Ran {
+    pub fn recipe(&self, heading: &str) -> ScriptOutput {
         self.run(page::block(heading))
     }
 
     /// Runs a script beside the runner's socket.
-    pub fn run(&self, script: &str) -> Ran {
+    pub fn run(&self, script: &str) -> ScriptOutput {
         let socket = self.site.runner.socket();
-        Ran::of(&mut page::shell(script, socket.parent().expect("a directory")))
+        ScriptOutput::run(&mut page::shell(script, socket.parent().expect("a directory")))
     }
 
     /// Changes the policy as the page says. From then on, only the proxy can find the registry.
@@ -77,7 +77,7 @@ impl Company {
     }
 
     /// Has the toolchain itself write its lock file to `main`.
-    pub fn lock(&self, command: &str) {
+    pub fn commit_lock_file(&self, command: &str) {
         let output = self.site.passes(&self.step(command).with("branch", "main"));
         assert_ne!(output["committedSha"], Value::Null, "{output}");
         self.packages.take_downloads();

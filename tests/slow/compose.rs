@@ -10,7 +10,7 @@ use sandstep_testkit::{TEST_LABEL, as_root, docker, stdout_of, wait_for};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::page::{self, Ran};
+use crate::page::{self, ScriptOutput};
 use crate::site::{assert_mentions, repository, text};
 use crate::step::busybox;
 
@@ -77,8 +77,8 @@ impl Project {
         shell
     }
 
-    fn run(&self, script: &str) -> Ran {
-        Ran::of(&mut self.shell(script))
+    fn run(&self, script: &str) -> ScriptOutput {
+        ScriptOutput::run(&mut self.shell(script))
     }
 
     /// Starts the image as it is, with these options of `docker run`, and gives its whole log once

@@ -7,7 +7,7 @@ use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::Step;
 
 #[track_caller]
-fn assert_told(site: &Site, step: &Step, part: &str) {
+fn assert_summary_mentions(site: &Site, step: &Step, part: &str) {
     assert_mentions(text(&site.fails(step)["summary"]), part);
 }
 
@@ -21,7 +21,7 @@ fn node_and_rustc_are_told_of_the_memory_limit() {
         [(&NODE, heap, "128m"), (&NODE, heap, "512m"), (&RUST, compile, "128m")]
     {
         let step = Step::shell(command).image(image);
-        assert_told(&site, &step.clone().with("memory", memory), "raise \"memory\"");
+        assert_summary_mentions(&site, &step.clone().with("memory", memory), "raise \"memory\"");
         site.passes(&step.with("memory", "2g"));
     }
 }
@@ -32,7 +32,7 @@ fn python_is_told_of_the_process_limit_though_it_starts_only_threads() {
     let threads = "python -c 'import threading, time
 for _ in range(20): threading.Thread(target=time.sleep, args=[600], daemon=True).start()'";
     let step = Step::shell(threads).image(&PYTHON);
-    assert_told(&site, &step, "limits.pids");
+    assert_summary_mentions(&site, &step, "limits.pids");
     site.reload("pids = 16", "pids = 32");
     site.passes(&step);
 }
@@ -59,6 +59,10 @@ fn each_client_is_told_that_the_step_has_no_network() {
         (&GO, "GOPROXY=https://packages.example.com go install example.com/double@latest"),
         (&RUST, cargo),
     ] {
-        assert_told(&site, &Step::shell(command).image(image), "the step has no network");
+        assert_summary_mentions(
+            &site,
+            &Step::shell(command).image(image),
+            "the step has no network",
+        );
     }
 }

@@ -5,14 +5,18 @@ use sandstep_testkit::net::isolated;
 
 use crate::company::{Company, DATABASE};
 use crate::images::{CURL, PSQL};
-use crate::page::Ran;
+use crate::page::ScriptOutput;
 use crate::projects;
 use crate::site::{assert_mentions, text};
 
 const TUNNEL: &str = "CONNECT packages.example.com:443";
 
 /// `distrust` is how the client says that it does not know a certificate's authority.
-fn assert_needs_no_change(mut company: Company, recipe: fn(&Company) -> Ran, distrust: &str) {
+fn assert_needs_no_change(
+    mut company: Company,
+    recipe: fn(&Company) -> ScriptOutput,
+    distrust: &str,
+) {
     let proxy = company.move_behind_proxy();
     recipe(&company).passed();
     assert_eq!(proxy.asked(), [TUNNEL]);
@@ -29,7 +33,7 @@ fn curl_works_behind_a_proxy_with_a_private_authority() {
         let company = Company::start("curlimages/curl", &CURL, &[("README.md", "hello\n")]);
         company.packages.publish_wheel("double", &[]);
         assert_mentions(&company.recipe("A private CA").stderr, "double-1.0-py3-none-any.whl");
-        assert_needs_no_change(company, |it| it.recipe("A private CA"), "curl: (60)");
+        assert_needs_no_change(company, |company| company.recipe("A private CA"), "curl: (60)");
     });
 }
 
@@ -52,17 +56,21 @@ fn npm_works_behind_a_proxy_with_a_private_authority() {
 #[test]
 fn pip_works_behind_a_proxy_with_a_private_authority() {
     let distrust = "CERTIFICATE_VERIFY_FAILED";
-    isolated(|| assert_needs_no_change(projects::python(), |it| it.recipe("Python"), distrust));
+    isolated(|| {
+        assert_needs_no_change(projects::python(), |company| company.recipe("Python"), distrust)
+    });
 }
 
 #[test]
 fn go_works_behind_a_proxy_with_a_private_authority() {
-    isolated(|| assert_needs_no_change(projects::go(), |it| it.recipe("Go"), "unknown authority"));
+    isolated(|| {
+        assert_needs_no_change(projects::go(), |company| company.recipe("Go"), "unknown authority")
+    });
 }
 
 #[test]
 fn cargo_works_behind_a_proxy_with_a_private_authority() {
-    isolated(|| assert_needs_no_change(projects::rust(), |it| it.recipe("Rust"), "[60]"));
+    isolated(|| assert_needs_no_change(projects::rust(), |company| company.recipe("Rust"), "[60]"));
 }
 
 #[test]

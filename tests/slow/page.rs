@@ -8,7 +8,7 @@ use serde_json::Value;
 const PAGE: &str = include_str!("../../docs/recipes.md");
 
 /// What a block printed.
-pub struct Ran {
+pub struct ScriptOutput {
     pub succeeded: bool,
     pub stdout: String,
     pub stderr: String,
@@ -39,8 +39,8 @@ pub fn shell(script: &str, directory: &Path) -> Command {
     shell
 }
 
-impl Ran {
-    pub fn of(command: &mut Command) -> Self {
+impl ScriptOutput {
+    pub fn run(command: &mut Command) -> Self {
         let output = command.output().expect("run sh");
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());

@@ -31,7 +31,7 @@ pub fn node() -> Company {
     let script = "echo 'module.exports = n => 2 * n' >index.js";
     let double = json!({"name": "double", "version": "1.0.0", "scripts": {"postinstall": script}});
     company.packages.publish_npm(double, &[]);
-    company.lock("npm install --package-lock-only");
+    company.commit_lock_file("npm install --package-lock-only");
     company
 }
 
@@ -63,7 +63,7 @@ pub fn go() -> Company {
         ("tool/main.go", "package main\nfunc main() { println(\"the tool ran\") }\n"),
     ];
     company.packages.publish_go("example.com/double", &double);
-    company.lock("go mod tidy");
+    company.commit_lock_file("go mod tidy");
     company
 }
 
@@ -82,6 +82,6 @@ pub fn rust() -> Company {
         ("build.rs", "fn main() {}\n"),
     ];
     company.packages.publish_crate("double", &double);
-    company.lock("cargo generate-lockfile");
+    company.commit_lock_file("cargo generate-lockfile");
     company
 }

@@ -4,7 +4,7 @@ use sandstep_testkit::net::isolated;
 use serde_json::json;
 
 use crate::company::Company;
-use crate::page::Ran;
+use crate::page::ScriptOutput;
 use crate::projects::{self, FORMATTED, UNFORMATTED};
 use crate::site::assert_mentions;
 
@@ -15,14 +15,14 @@ fn break_project(company: &Company, branch: &str, file: &str) {
 
 /// It installed `double` from the registry, ran the tests, and left nothing in the repository.
 #[track_caller]
-fn assert_clean_pass(company: &Company, ran: &Ran, report: &str) {
+fn assert_clean_pass(company: &Company, ran: &ScriptOutput, report: &str) {
     assert_eq!(ran.passed()["filesChanged"], json!([]));
     assert_mentions(&ran.stderr, report);
     assert_mentions(&company.packages.take_downloads().concat(), "/double/");
 }
 
 #[track_caller]
-fn assert_tests_failed(ran: &Ran, report: &str) {
+fn assert_tests_failed(ran: &ScriptOutput, report: &str) {
     ran.failed();
     assert_mentions(&ran.stderr, report);
 }

@@ -7,11 +7,19 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use super::Image;
 use super::layer::Entry;
+use super::recipe::Image;
 use crate::process::{find_program, stdout_of};
 
 impl Image {
+    /// A static busybox, with `sh` and its other tools in `/bin`.
+    pub fn busybox() -> Self {
+        let image = Self::empty().host_file("/bin/busybox", "busybox");
+        busybox_applets()
+            .iter()
+            .fold(image, |image, applet| image.link(&format!("/bin/{applet}"), "busybox"))
+    }
+
     /// Adds the host's program `name` as `/usr/bin/NAME`, with the libraries that it links.
     /// What it opens as it runs, such as Python's modules, needs [`Self::host_tree`] as well.
     pub fn program(self, name: &str) -> Self {
@@ -24,11 +32,11 @@ impl Image {
         self.host_tree_at(&root, &root, &[])
     }
 
-    /// As [`Self::host_tree`], but at `place`, and without what has one of the `unwanted` names.
+    /// As [`Self::host_tree`], but at `destination`, and without what has one of the `unwanted` names.
     pub fn host_tree_at(
         mut self,
         root: impl AsRef<Path>,
-        place: impl AsRef<Path>,
+        destination: impl AsRef<Path>,
         unwanted: &[&str],
     ) -> Self {
         let root = root.as_ref();
@@ -37,7 +45,7 @@ impl Image {
         let found = found.filter_entry(|found| !unwanted.iter().any(|u| found.file_name() == *u));
         for file in found.flatten().filter(|found| found.file_type().is_file()) {
             let inside = file.path().components().skip(root.components().count());
-            let path: PathBuf = place.as_ref().components().chain(inside).collect();
+            let path: PathBuf = destination.as_ref().components().chain(inside).collect();
             self.layer.insert(path, Entry::from_host(file.path()));
             if is_elf(file.path()) {
                 self = self.libraries("ldd", file.path());
@@ -57,7 +65,7 @@ impl Image {
             .libraries("musl-ldd", &program)
     }
 
-    pub(super) fn host_file(self, path: &str, program: &str) -> Self {
+    fn host_file(self, path: &str, program: &str) -> Self {
         self.with(path, Entry::from_host(&find_program(program)))
     }
 
@@ -65,7 +73,7 @@ impl Image {
         // `ldd` fails on a static program, which needs no library.
         let listing = Command::new(ldd).arg(program).output().expect("run ldd").stdout;
         for word in String::from_utf8_lossy(&listing).split_whitespace() {
-            // With `..`, it was found from the program's own place, and moves with its tree.
+            // With `..`, it was found from the program's own directory, and moves with its tree.
             if word.starts_with('/') && !word.contains("/../") {
                 self.layer.insert(word, Entry::from_host(Path::new(word)));
             }
@@ -80,7 +88,7 @@ fn is_elf(path: &Path) -> bool {
     read.is_ok() && magic == *b"\x7fELF"
 }
 
-pub(super) fn busybox_applets() -> &'static [String] {
+fn busybox_applets() -> &'static [String] {
     static APPLETS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let list = stdout_of(Command::new(find_program("busybox")).arg("--list"));
         list.lines().filter(|name| *name != "busybox").map(str::to_owned).collect()

@@ -6,14 +6,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Image;
+use super::recipe::Image;
 use crate::postgres;
 use crate::process::{find_program, stdout_of};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// What the linker reads for a Rust program.
-const LINKED: &str = "Scrt1.o crti.o crtn.o crtbeginS.o crtendS.o libc.so libc_nonshared.a \
+const LINKER_INPUTS: &str = "Scrt1.o crti.o crtn.o crtbeginS.o crtendS.o libc.so libc_nonshared.a \
     libdl.a libgcc.a libgcc_s.so libgcc_s.so.1 liblto_plugin.so libm.so libm.so.6 libmvec.so.1 \
     libpthread.a librt.a libutil.a";
 
@@ -27,17 +27,17 @@ impl Image {
             .host_tree_at(npm, "/usr/local/lib/node_modules/npm", &["docs", "man"])
             .link("/usr/local/bin/npm", "../lib/node_modules/npm/bin/npm-cli.js")
             .link("/usr/local/bin/npx", "../lib/node_modules/npm/bin/npx-cli.js")
-            .env("NODE_VERSION", &said("node", &["--print", "process.versions.node"]));
+            .env("NODE_VERSION", &program_output("node", &["--print", "process.versions.node"]));
         // Debian takes npm's dependencies, and some of Node's own modules, out into this directory.
-        match npm.starts_with("/usr/share/nodejs") {
-            true => image.host_tree("/usr/share/nodejs").link("/usr/local/share", "../share"),
-            false => image,
+        if npm.starts_with("/usr/share/nodejs") {
+            return image.host_tree("/usr/share/nodejs").link("/usr/local/share", "../share");
         }
+        image
     }
 
     /// Python, pip and `venv`. As in the official image, pip does not insist on a `venv`.
     pub fn python() -> Self {
-        let ask = |code: &str| said("python3", &["-I", "-c", code]);
+        let ask = |code: &str| program_output("python3", &["-I", "-c", code]);
         let library = ask("import sysconfig; print(sysconfig.get_path('stdlib'))");
         let pip = "#!/usr/bin/python3\nimport sys\nfrom pip._internal.cli.main import main\n\
                    sys.exit(main())\n";
@@ -56,11 +56,14 @@ impl Image {
     pub fn go() -> Self {
         let unwanted = ["api", "cmd", "doc", "misc", "test", "testdata"];
         Self::toolchain("/go/bin:/usr/local/go/bin:")
-            .host_tree_at(said("go", &["env", "GOROOT"]), "/usr/local/go", &unwanted)
+            .host_tree_at(program_output("go", &["env", "GOROOT"]), "/usr/local/go", &unwanted)
             .directory("/go", 0o1777)
             .directory("/go/bin", 0o1777)
             .directory("/go/src", 0o1777)
-            .env("GOLANG_VERSION", said("go", &["env", "GOVERSION"]).trim_start_matches("go"))
+            .env(
+                "GOLANG_VERSION",
+                program_output("go", &["env", "GOVERSION"]).trim_start_matches("go"),
+            )
             .env("GOTOOLCHAIN", "local")
             .env("GOPATH", "/go")
             // Go 1.20 and later conclude this from the lack of a C compiler.
@@ -69,24 +72,28 @@ impl Image {
 
     /// Rust behind rustup's proxies, with `CARGO_HOME` on the image's own file system.
     pub fn rust() -> Self {
-        let sysroot = PathBuf::from(said("rustc", &["--print", "sysroot"]));
-        let host = said("rustc", &["--print", "host-tuple"]);
-        let version = said("rustc", &["--version"]);
+        let sysroot = PathBuf::from(program_output("rustc", &["--print", "sysroot"]));
+        let host = program_output("rustc", &["--print", "host-tuple"]);
+        let version = program_output("rustc", &["--version"]);
         let version = version.split(' ').nth(1).expect("a version");
-        let place = PathBuf::from(format!("/usr/local/rustup/toolchains/{version}-{host}"));
+        let destination = PathBuf::from(format!("/usr/local/rustup/toolchains/{version}-{host}"));
         let settings = format!("version = \"12\"\ndefault_toolchain = \"{version}-{host}\"\n");
 
         let mut image = Self::toolchain("/usr/local/cargo/bin:")
             .linker()
             .host_tree_at(find_program("rustup"), "/usr/local/cargo/bin/rustup", &[])
-            .host_tree_at(sysroot.join("lib"), place.join("lib"), &["src", "etc"])
+            .host_tree_at(sysroot.join("lib"), destination.join("lib"), &["src", "etc"])
             .file("/usr/local/rustup/settings.toml", settings);
         for made_by_installing in ["downloads", "tmp", "update-hashes"] {
             image = image.directory(&format!("/usr/local/rustup/{made_by_installing}"), 0o777);
         }
         for tool in ["cargo", "rustc", "rustdoc"] {
             image = image
-                .host_tree_at(sysroot.join("bin").join(tool), place.join("bin").join(tool), &[])
+                .host_tree_at(
+                    sysroot.join("bin").join(tool),
+                    destination.join("bin").join(tool),
+                    &[],
+                )
                 .link(&format!("/usr/local/cargo/bin/{tool}"), "rustup");
         }
         image
@@ -120,23 +127,26 @@ impl Image {
     /// As much of GCC as links a program.
     fn linker(self) -> Self {
         let programs = ["collect2", "lto-wrapper"].map(|name| format!("-print-prog-name={name}"));
-        let files = LINKED.split_whitespace().map(|name| format!("-print-file-name={name}"));
-        let found = files.chain(programs).map(|question| PathBuf::from(said("cc", &[&question])));
+        let files = LINKER_INPUTS.split_whitespace().map(|name| format!("-print-file-name={name}"));
+        let found =
+            files.chain(programs).map(|option| PathBuf::from(program_output("cc", &[&option])));
         // A name that comes back bare is of a file that this architecture does without.
         found.filter(|file| file.is_absolute()).fold(
             self.program("cc").program("ld"),
             |image, file| {
                 let directory = fs::canonicalize(file.parent().expect("a directory"));
-                let place = directory.expect("it exists").join(file.file_name().expect("a name"));
+                let destination =
+                    directory.expect("it exists").join(file.file_name().expect("a name"));
                 // Linker scripts count on /lib and /usr/lib being one directory.
-                let twin = Path::new("/").join(place.strip_prefix("/usr").unwrap_or(&place));
-                image.host_tree_at(&file, &place, &[]).host_tree_at(&file, twin, &[])
+                let outside_usr =
+                    Path::new("/").join(destination.strip_prefix("/usr").unwrap_or(&destination));
+                image.host_tree_at(&file, &destination, &[]).host_tree_at(&file, outside_usr, &[])
             },
         )
     }
 }
 
-fn said(program: &str, args: &[&str]) -> String {
+fn program_output(program: &str, args: &[&str]) -> String {
     stdout_of(Command::new(find_program(program)).args(args))
 }
 

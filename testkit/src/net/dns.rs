@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 const A: u8 = 1;
 const CNAME: u8 = 5;
 const AAAA: u8 = 28;
+const NOERROR: u8 = 0;
 const FORMERR: u8 = 1;
 const SERVFAIL: u8 = 2;
 const NXDOMAIN: u8 = 3;
@@ -86,13 +87,15 @@ impl Dns {
 impl Zone {
     fn answer(&mut self, query: &[u8]) -> Option<Vec<u8>> {
         let mut labels = Vec::new();
-        let mut at = 12;
-        while let length @ 1.. = usize::from(*query.get(at)?) {
-            labels.push(String::from_utf8_lossy(query.get(at + 1..=at + length)?).to_lowercase());
-            at += 1 + length;
+        let mut offset = 12;
+        while let length @ 1.. = usize::from(*query.get(offset)?) {
+            labels.push(
+                String::from_utf8_lossy(query.get(offset + 1..=offset + length)?).to_lowercase(),
+            );
+            offset += 1 + length;
         }
         let name = labels.join(".");
-        let kind = *query.get(at + 2)?;
+        let kind = *query.get(offset + 2)?;
         self.asked.push(name.clone());
 
         let has_additional_records = query[11] > 0;
@@ -104,14 +107,16 @@ impl Zone {
             _ => {}
         }
 
-        let code = match self.records.contains_key(&name) {
-            true => 0,
-            false if name == Dns::BROKEN => SERVFAIL,
-            false => NXDOMAIN,
+        let code = if self.records.contains_key(&name) {
+            NOERROR
+        } else if name == Dns::BROKEN {
+            SERVFAIL
+        } else {
+            NXDOMAIN
         };
         let answers = self.records_of(&name, kind);
         let header = [query[0], query[1], 0x81, 0x80 | code, 0, 1, 0, answers.len() as u8];
-        Some([&header, &[0; 4][..], query.get(12..at + 5)?, &answers.concat()].concat())
+        Some([&header, &[0; 4][..], query.get(12..offset + 5)?, &answers.concat()].concat())
     }
 
     fn records_of(&self, name: &str, wanted: u8) -> Vec<Vec<u8>> {

@@ -19,7 +19,7 @@ pub struct Server {
 struct Counts {
     opened: AtomicUsize,
     closed: AtomicUsize,
-    spoke: AtomicUsize,
+    with_data: AtomicUsize,
 }
 
 impl Server {
@@ -28,11 +28,14 @@ impl Server {
         Self::listen(address, move |stream, _| serve(stream))
     }
 
-    /// As [`Self::start`], but only once a client has sent a byte; see [`Self::speakers`].
-    pub fn patient(address: &str, serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
+    /// As [`Self::start`], but only once a client has sent a byte; see [`Self::connections_with_data`].
+    pub fn start_after_first_byte(
+        address: &str,
+        serve: impl Fn(TcpStream) + Send + Sync + 'static,
+    ) -> Self {
         Self::listen(address, move |stream, counts| {
             if stream.peek(&mut [0]).is_ok_and(|count| count > 0) {
-                counts.spoke.fetch_add(1, SeqCst);
+                counts.with_data.fetch_add(1, SeqCst);
                 serve(stream);
             }
         })
@@ -74,16 +77,19 @@ impl Server {
     /// Waits until every connection has ended.
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        wait_for(|| match self.counts.closed.load(SeqCst) == self.connections() {
-            true => Ok(()),
-            false => Err(format!("{} has open connections", self.address)),
+        wait_for(|| {
+            if self.counts.closed.load(SeqCst) < self.connections() {
+                return Err(format!("{} has open connections", self.address));
+            }
+            Ok(())
         });
     }
 
-    /// How many connections to a patient server carried any byte, once all have ended.
+    /// How many connections carried any byte, once all have ended. Only a server that
+    /// [`Self::start_after_first_byte`] made counts them.
     #[track_caller]
-    pub fn speakers(&self) -> usize {
+    pub fn connections_with_data(&self) -> usize {
         self.wait_until_idle();
-        self.counts.spoke.load(SeqCst)
+        self.counts.with_data.load(SeqCst)
     }
 }

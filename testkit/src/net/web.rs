@@ -33,7 +33,9 @@ impl Web {
     pub fn http(address: &str) -> Self {
         let site = Arc::new(Site::default());
         let served = site.clone();
-        let server = Server::patient(address, move |stream| drop(served.converse(stream)));
+        let server = Server::start_after_first_byte(address, move |stream| {
+            drop(served.serve_connection(stream))
+        });
         Self { server, certificate: String::new(), site }
     }
 
@@ -63,8 +65,8 @@ impl Web {
     fn tls(address: &str, tls: SslAcceptor, certificate: String) -> Self {
         let site = Arc::new(Site::default());
         let served = site.clone();
-        let server = Server::patient(address, move |stream| {
-            drop(tls.accept(stream).map(|stream| served.converse(stream)));
+        let server = Server::start_after_first_byte(address, move |stream| {
+            drop(tls.accept(stream).map(|stream| served.serve_connection(stream)));
         });
         Self { server, certificate, site }
     }
@@ -83,7 +85,7 @@ impl Web {
 }
 
 impl Site {
-    fn converse(&self, stream: impl Read + Write) -> io::Result<()> {
+    fn serve_connection(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         loop {
             let lines = (&mut stream).lines().map_while(Result::ok);

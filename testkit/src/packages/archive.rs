@@ -25,7 +25,7 @@ impl Archive {
         let directory = TempDir::new().expect("make a directory");
         let archive = Self { top: directory.path().join("files").join(top), directory };
         for (path, content) in files {
-            fs::write(archive.place(path), content).expect("write a file");
+            fs::write(archive.prepare_path(path), content).expect("write a file");
         }
         archive
     }
@@ -37,14 +37,15 @@ impl Archive {
         for file in found.filter(|found| found.file_type().is_file()) {
             let inside = file.path().components().skip(source.components().count());
             let path: PathBuf = Path::new(path).components().chain(inside).collect();
-            fs::copy(file.path(), self.place(path)).expect("copy a file");
+            fs::copy(file.path(), self.prepare_path(path)).expect("copy a file");
         }
     }
 
-    pub(super) fn place(&self, path: impl AsRef<Path>) -> PathBuf {
-        let place = self.top.join(path);
-        fs::create_dir_all(place.parent().expect("a parent")).expect("make the directories");
-        place
+    /// Where on disk a file of the archive goes. Its directories are made.
+    pub(super) fn prepare_path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let destination = self.top.join(path);
+        fs::create_dir_all(destination.parent().expect("a parent")).expect("make the directories");
+        destination
     }
 
     pub(super) fn tar_gz(self) -> Vec<u8> {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Packages;
 use super::archive::Archive;
+use super::server::Packages;
 
 impl Packages {
     /// Publishes version 1.0.0 of a crate whose name has four letters or more.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Packages;
 use super::archive::Archive;
+use super::server::Packages;
 
 impl Packages {
     /// Publishes v1.0.0 of a module. No checksum database knows it, so set `GONOSUMDB`.

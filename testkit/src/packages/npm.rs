@@ -8,8 +8,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
-use super::Packages;
 use super::archive::Archive;
+use super::server::Packages;
 
 /// Where Debian installs Node's packages.
 const INSTALLED: [&str; 2] = ["/usr/share/nodejs", "/usr/lib/nodejs"];
@@ -23,8 +23,8 @@ impl Packages {
     /// Publishes ESLint and all that it depends on, from Debian's packages of them.
     pub fn publish_eslint(&self) {
         let installed = |name: &str| {
-            let mut places = INSTALLED.iter().map(|root| Path::new(root).join(name));
-            places.find(|place| place.join("package.json").exists())
+            let mut directories = INSTALLED.iter().map(|root| Path::new(root).join(name));
+            directories.find(|directory| directory.join("package.json").exists())
         };
         let mut waiting = vec!["eslint".to_owned()];
         let mut seen = BTreeSet::new();
@@ -52,7 +52,8 @@ impl Packages {
     }
 
     fn put_npm(&self, mut manifest: Value, archive: Archive) {
-        fs::write(archive.place("package.json"), manifest.to_string()).expect("write the manifest");
+        fs::write(archive.prepare_path("package.json"), manifest.to_string())
+            .expect("write the manifest");
         let field = |name: &str| manifest[name].as_str().expect("a string").to_owned();
         let name = field("name");
         let version = field("version");

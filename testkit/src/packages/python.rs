@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::Packages;
 use super::archive::Archive;
+use super::server::Packages;
 
 const INSTALLED: &str = "/usr/lib/python3/dist-packages";
 /// pytest's dependencies, each with its module. Between them they cover its recent versions.
@@ -54,8 +54,8 @@ impl Packages {
             ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
             ("RECORD", ""),
         ] {
-            let place = archive.place(format!("{name}-1.0.dist-info/{file}"));
-            fs::write(place, content).expect("describe the wheel");
+            let destination = archive.prepare_path(format!("{name}-1.0.dist-info/{file}"));
+            fs::write(destination, content).expect("describe the wheel");
         }
         let file = format!("{name}-1.0-py3-none-any.whl");
         let index = format!("<!DOCTYPE html><a href=\"{file}\">{file}</a>");

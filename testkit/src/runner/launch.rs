@@ -9,14 +9,14 @@ use std::process::{Command, ExitStatus, Stdio};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use super::{Daemon, Runner};
+use super::daemon::Daemon;
 use crate::process::stdout_of;
 use crate::{docker, service, wait_for};
 
 /// A uid that no account is likely to have.
 const SPARE_UID: u32 = 61_234;
 
-/// How to start a [`Runner`]. Its policy, socket, state and log live in one temporary directory.
+/// How to start a runner. Its policy, socket, state and log live in one temporary directory.
 ///
 /// Under `scripts/test-host` it is the installed [`service`] instead, with the unit's own paths.
 #[must_use]
@@ -32,7 +32,7 @@ pub struct Launch {
 
 /// A daemon that exited before it was ready.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct FailedStart {
     /// How it exited.
     pub status: ExitStatus,
     /// What it wrote to stderr.
@@ -105,18 +105,6 @@ impl Launch {
         self
     }
 
-    /// Starts the daemon and waits until it serves.
-    #[track_caller]
-    pub fn start(self) -> Runner {
-        self.try_start().expect("the runner starts")
-    }
-
-    /// As [`Self::start`], for a daemon that may refuse to.
-    pub fn try_start(self) -> Result<Runner, Refusal> {
-        let daemon = self.spawn()?;
-        Ok(Runner { daemon, launch: self })
-    }
-
     pub(super) fn path(&self, name: &str) -> PathBuf {
         if service::is_in_use() { service::path(name) } else { self.directory.path().join(name) }
     }
@@ -125,7 +113,7 @@ impl Launch {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
-    pub(super) fn spawn(&self) -> Result<Daemon, Refusal> {
+    pub(super) fn spawn(&self) -> Result<Daemon, FailedStart> {
         if service::is_in_use() {
             let is_plain = self.args.is_empty() && self.env.is_empty() && self.umask.is_none();
             assert!(
@@ -160,7 +148,7 @@ impl Launch {
         });
         match exit {
             None => Ok(Daemon::Child(daemon)),
-            Some(status) => Err(Refusal { status, stderr: self.read("stderr") }),
+            Some(status) => Err(FailedStart { status, stderr: self.read("stderr") }),
         }
     }
 

@@ -1,41 +1,15 @@
-//! What a runner has on the engine and on disk, seen without asking it.
+//! What a runner has on the engine and on disk.
+//!
+//! The lists come from Docker and the file system, not from the runner. They hold the pool's waiting
+//! sandboxes as well as those of steps. To find a step's container, hold the step (see `held.rs`).
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use serde_json::Value;
-
-use super::Runner;
+use super::running::Runner;
 use crate::{docker, wait_for};
-
-/// A shell command that stops a step where it stands, until [`Held::release`].
-pub const HOLD: &str =
-    "touch /workspace/.held; until [ -e /workspace/.released ]; do sleep 0.05; done";
-
-/// A step that has reached [`HOLD`].
-pub struct Held {
-    /// What `docker inspect` says of its container.
-    pub container: Value,
-    /// Its `/workspace`, on the host.
-    pub workspace: PathBuf,
-}
-
-impl Held {
-    /// Lets the step go on.
-    pub fn release(&self) {
-        fs::write(self.workspace.join(".released"), "").expect("release the step");
-    }
-
-    fn find(container: &str) -> Option<Self> {
-        let container = docker::inspect("container", container)?;
-        let mounts = container["Mounts"].as_array()?;
-        let mount = mounts.iter().find(|mount| mount["Destination"] == "/workspace")?;
-        let workspace = PathBuf::from(mount["Source"].as_str()?);
-        let held = workspace.join(".held").exists() && !workspace.join(".released").exists();
-        held.then_some(Self { container, workspace })
-    }
-}
 
 impl Runner {
     /// The ids of its containers, running or not.
@@ -51,39 +25,67 @@ impl Runner {
     /// Its per-sandbox directories.
     pub fn sandbox_directories(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.state_dir().join("sandboxes")).into_iter().flatten();
-        entries.flatten().map(|entry| entry.path()).collect()
+        let mut paths: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+        paths.sort();
+        paths
     }
 
-    /// Waits until a step has reached [`HOLD`].
-    #[track_caller]
-    pub fn held(&self) -> Held {
-        self.all_held(1).remove(0)
+    /// How many sandboxes the runner says are waiting in its pool. One that has stopped has none.
+    pub fn waiting_sandboxes(&self) -> usize {
+        if UnixStream::connect(self.socket()).is_err() {
+            return 0;
+        }
+        // The health answer has this figure too, but not while the disk is full or Docker is down.
+        let metrics = self.get("/metrics").text();
+        let count = metrics.lines().find_map(|line| line.strip_prefix("sandstep_warm_sandboxes "));
+        count.and_then(|count| count.parse().ok()).expect("the metric of waiting sandboxes")
     }
 
-    /// Waits until `count` steps stand at [`HOLD`] together.
-    #[track_caller]
-    pub fn all_held(&self, count: usize) -> Vec<Held> {
-        wait_for(|| {
-            let held: Vec<Held> = self.containers().iter().filter_map(|c| Held::find(c)).collect();
-            match held.len() {
-                found if found >= count => Ok(held),
-                found => Err(format!("{found} of {count} steps are held")),
-            }
-        })
-    }
-
-    /// Waits until no step has a container or a directory. Volumes belong to images, not to steps,
-    /// so only a runner that has stopped must be rid of them.
+    /// Waits until no step has a container or a directory: all that remain are those of waiting
+    /// sandboxes. Volumes belong to images, not to steps, so only a runner that has stopped must be
+    /// rid of them.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
+        wait_for(|| self.check_only_waiting_sandboxes());
+    }
+
+    /// Waits until the runner has no container and no directory at all, so its pool is empty too.
+    #[track_caller]
+    pub fn assert_no_sandboxes(&self) {
         wait_for(|| match (self.containers(), self.sandbox_directories()) {
             (containers, directories) if containers.is_empty() && directories.is_empty() => Ok(()),
             left => Err(format!("left behind: {left:?}")),
         });
     }
 
+    /// Each waiting sandbox has one container and one directory, so anything that a step left makes
+    /// a count too high.
+    fn check_only_waiting_sandboxes(&self) -> Result<(), String> {
+        let directories = self.sandbox_directories();
+        let waiting = self.waiting_sandboxes();
+        if directories.len() != waiting {
+            return Err(format!("{waiting} sandboxes wait, but there are {directories:?}"));
+        }
+        let containers = self.containers();
+        if containers.len() != waiting {
+            return Err(format!("{waiting} sandboxes wait, but there are {containers:?}"));
+        }
+        // The counts can be compared only if no sandbox came or went between them.
+        if self.sandbox_directories() != directories {
+            return Err("the pool is changing".into());
+        }
+        // A used sandbox must not pass for a waiting one, even if the runner counts it as one.
+        for directory in directories {
+            let workspace = fs::read_dir(directory.join("workspace"));
+            if !workspace.is_ok_and(|mut entries| entries.next().is_none()) {
+                return Err(format!("{} has no empty workspace", directory.display()));
+            }
+        }
+        Ok(())
+    }
+
     /// Cleans up after a daemon that could not. It may run during a panic, so it ignores failures.
-    pub(super) fn remove_remains(&self) {
+    pub(super) fn remove_leftovers(&self) {
         if !self.state_dir().join("runner-id").exists() {
             return;
         }

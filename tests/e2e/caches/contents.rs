@@ -7,7 +7,7 @@ use std::process::Command;
 use sandstep_testkit::git::GitDaemon;
 use serde_json::json;
 
-use super::{assert_not_saved, cached, copies, seen, setup, write};
+use super::{assert_not_saved, cached, copies, mark_found_on, setup, write_mark};
 use crate::site::{Setup, Site, repository};
 
 const TREE: &str = r#"cd ~; long=$(printf 'd%.0s' $(seq 120)); mkdir -p bin empty mod/v1 $long/$long
@@ -64,7 +64,7 @@ fn assert_not_stored(site: &Site, text: &str) {
 #[test]
 fn home_beyond_the_limits_is_not_kept_and_the_old_copy_is() {
     let site = setup().limits("cache_bytes = \"1m\"").start();
-    write(&site, "main", "old");
+    write_mark(&site, "main", "old");
     for (command, why) in [
         ("head -c 1100000 /dev/zero >big", "limits.cache_bytes"),
         ("truncate -s 100M holes", "limits.cache_bytes"),
@@ -76,7 +76,7 @@ fn home_beyond_the_limits_is_not_kept_and_the_old_copy_is() {
         let step = cached("main", &format!("cd ~; echo new >mark; {command}"));
         assert_not_saved(&site.passes(&step), why);
     }
-    assert_eq!(seen(&site, "main"), "old");
+    assert_eq!(mark_found_on(&site, "main"), "old");
     let fits = "cd ~; head -c 700000 /dev/zero >big; mkdir -p $(printf 'd/%.0s' $(seq 64))";
     let output = site.passes(&cached("main", fits));
     assert_eq!(output["cache"]["bytes"], copies(&site)[0]["bytes"]);
@@ -105,6 +105,6 @@ fn home_that_holds_a_secret_is_not_kept() {
         assert_not_saved(&output, why);
         assert!(!output.to_string().contains("Zr4mW2kP8v"), "{output}");
     }
-    assert_eq!(seen(&site, "main"), "15");
+    assert_eq!(mark_found_on(&site, "main"), "15");
     assert_not_stored(&site, "Zr4mW2kP8v");
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sandstep_testkit::{HOLD, Signal, wait_for};
 use serde_json::{Value, json};
 
-use super::{assert_not_saved, cached, copies, seen, seen_by, setup, write};
+use super::{assert_not_saved, cached, copies, mark_found_by, mark_found_on, setup, write_mark};
 use crate::released_state::{adopt_released_copy, released_state, site_on};
 use crate::site::{Site, assert_mentions, text};
 
@@ -35,7 +35,7 @@ fn copy_that_has_lain_unused_for_longest_makes_room() {
         |site: &Site, branch| site.passes(&cached(branch, "head -c 800000 /dev/zero >~/big"));
     fill(&site, "auto/a");
     fill(&site, "auto/b");
-    seen(&site, "auto/a");
+    mark_found_on(&site, "auto/a");
     crash(&mut site);
     fill(&site, "main");
     assert_eq!((branches(&copies(&site)), files(&site).len()), (vec!["main", "auto/a"], 2));
@@ -48,7 +48,7 @@ fn copy_that_has_lain_unused_for_longest_makes_room() {
 #[test]
 fn copy_that_nothing_uses_goes_with_the_job_records() {
     let mut site = setup().start();
-    write(&site, "auto/old", "old");
+    write_mark(&site, "auto/old", "old");
     let long_ago = std::time::UNIX_EPOCH;
     fs::File::open(&files(&site)[0]).unwrap().set_modified(long_ago).unwrap();
     site.passes(&cached("main", "true").with("cache", "fresh"));
@@ -67,11 +67,11 @@ fn damaged_copy_costs_a_download_and_no_step() {
     fs::write(file, [&whole[..=header], &[b'x'; 600]].concat()).unwrap();
     let output = site.passes(&cached("main", "test -z \"$(ls ~)\" && echo two >~/mark"));
     assert_mentions(text(&output["cache"]["reason"]), "not restored");
-    assert_eq!(seen(&site, "main"), "two");
+    assert_eq!(mark_found_on(&site, "main"), "two");
 
     fs::write(file, "{}").unwrap();
     crash(&mut site);
-    assert_eq!((seen(&site, "main").as_str(), files(&site).len()), ("", 0));
+    assert_eq!((mark_found_on(&site, "main").as_str(), files(&site).len()), ("", 0));
 }
 
 /// Damages the only copy in each way in turn. None of it may reach a step.
@@ -107,7 +107,7 @@ fn copy_that_is_cut_or_changed_is_not_restored_in_part() {
 
     fs::write(&file, whole).unwrap();
     crash(&mut site);
-    assert_eq!(seen(&site, "main"), "content");
+    assert_eq!(mark_found_on(&site, "main"), "content");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn copy_of_the_release_that_is_cut_or_zeroed_is_not_restored_in_part() {
 #[test]
 fn copy_in_format_1_is_read() {
     let mut site = setup().start();
-    write(&site, "main", "new");
+    write_mark(&site, "main", "new");
     let file = files(&site).remove(0);
     let digest = fs::read(&file).unwrap();
     let digest: Value =
@@ -142,14 +142,17 @@ fn copy_in_format_1_is_read() {
     archive.append_data(&mut entry, "mark", &b"old"[..]).unwrap();
     fs::write(&file, archive.into_inner().unwrap()).unwrap();
     crash(&mut site);
-    assert_eq!((seen(&site, "main"), &copies(&site)[0]["jobId"]), ("old".into(), &json!("j")));
+    assert_eq!(
+        (mark_found_on(&site, "main"), &copies(&site)[0]["jobId"]),
+        ("old".into(), &json!("j"))
+    );
 }
 
 #[test]
 fn cleared_cache_is_not_put_back_by_a_step_that_was_running() {
     let site = setup().start();
-    write(&site, "main", "poison");
-    write(&site, "auto/a", "poison");
+    write_mark(&site, "main", "poison");
+    write_mark(&site, "auto/a", "poison");
     let other = |command: &str| cached("main", command).with("cache", "other");
     let calls = [cached("main", HOLD), other(&format!("echo kept >~/mark; {HOLD}"))];
     let calls = calls.map(|step| site.submit(&step));
@@ -164,10 +167,10 @@ fn cleared_cache_is_not_put_back_by_a_step_that_was_running() {
     held.iter().for_each(|step| step.release());
     let [voided, _] = calls.map(|call| call.answer().ok());
     assert_not_saved(&voided, "cleared while the step ran");
-    assert_eq!([seen(&site, "auto/a"), seen_by(&site, other(""))], ["", "kept"]);
+    assert_eq!([mark_found_on(&site, "auto/a"), mark_found_by(&site, other(""))], ["", "kept"]);
     let audit = site.audit();
     let clears: Vec<_> = audit.iter().filter(|entry| entry["event"] == "cacheCleared").collect();
     assert_eq!((clears.len(), &clears[0]["cache"]), (1, &json!("deps")));
     assert_eq!(clears[0]["team"], "web");
-    write(&site, "main", "clean");
+    write_mark(&site, "main", "clean");
 }

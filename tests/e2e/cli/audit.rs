@@ -5,7 +5,7 @@ use std::fs;
 use sandstep_testkit::{Image, Registry};
 use serde_json::Value;
 
-use super::recorded::{REACHED, REFUSED, Recorded, job, log_of};
+use super::recorded::{AuditedSite, REACHED, REFUSED, job, log_of};
 use super::user::{Run, User};
 use crate::released_state::{released_jobs, released_state};
 use crate::site::{Setup, Site, assert_mentions, text};
@@ -26,7 +26,7 @@ fn hash(line: &str) -> String {
 
 #[test]
 fn filters_find_who_reached_a_host_and_what_ran_an_image() {
-    let log = Recorded::new();
+    let log = AuditedSite::new();
     let found = |flags: &str| -> Vec<String> {
         let mut command = log.sandstep(&["audit", "--json"]);
         let printed = command.args(flags.split(' ')).exits(0).stdout;

@@ -8,7 +8,8 @@ fn private_runner_keeps_caches_in_its_state_directory() {
     let user = User::new();
     let remote = repository();
     let shell = |state: &[&str], command: &str| {
-        let mut step = user.private("shell", &["--repo", &remote.url(), "--cache", "deps"]);
+        let mut step =
+            user.on_private_runner("shell", &["--repo", &remote.url(), "--cache", "deps"]);
         step.args(state).args(["--", command]);
         step
     };
@@ -36,7 +37,7 @@ fn restored_files_keep_their_modes_whatever_the_runners_umask() {
     let remote = repository();
     let shell = |umask: &str, command: &str| {
         let flags = ["--repo", &remote.url(), "--cache", "deps", "--state-dir", "state", "--"];
-        let step = user.private("shell", &flags);
+        let step = user.on_private_runner("shell", &flags);
         let mut wrapper = user.command("sh");
         wrapper.args(["-c", &format!("umask {umask}; exec \"$@\""), "sh", SANDSTEP]);
         wrapper.args(step.get_args()).arg(command).exits(0).stderr

@@ -15,7 +15,8 @@ const ECHO_INPUT: &str = r#"printf %s "$CONTAINER_STEP_INPUT""#;
 fn container_needs_no_repository() {
     let user = User::new();
     let input = r#"{"n": 123456789012345678901234567890}"#;
-    let printed = user.private("container", &["--input", input, "--", ECHO_INPUT]).exits(0);
+    let printed =
+        user.on_private_runner("container", &["--input", input, "--", ECHO_INPUT]).exits(0);
     assert_mentions(&printed.stdout, r#""result":{"n":123456789012345678901234567890}"#);
     user.assert_no_temporary_files();
 }
@@ -26,7 +27,7 @@ fn private_runner_allows_only_the_images_that_were_named() {
     let refused = user.sandstep(&["container", "--image", busybox(), "--", "echo 1"]).exits(1);
     assert_eq!(refused.json()["error"]["code"], "IMAGE_NOT_ALLOWED");
     assert_mentions(&refused.stderr, &format!("--allow-image {}", busybox()));
-    assert_eq!(user.private("container", &["--", "echo 1"]).exits(0).json()["result"], 1);
+    assert_eq!(user.on_private_runner("container", &["--", "echo 1"]).exits(0).json()["result"], 1);
 }
 
 #[test]
@@ -35,7 +36,8 @@ fn input_comes_from_a_file_or_stdin_however_it_was_saved() {
     let site = Site::start();
     user.write("in.json", "\u{feff}{\r\n  \"text\": \"é\"\r\n}\r\n");
     for source in ["@in.json", "@-"] {
-        let mut command = user.standing(&site, "container", &["--input", source, "--", ECHO_INPUT]);
+        let mut command =
+            user.on_standing_runner(&site, "container", &["--input", source, "--", ECHO_INPUT]);
         let output = command.stdin(File::open(user.path("in.json")).unwrap()).exits(0).json();
         assert_eq!(output["result"], json!({"text": "é"}));
     }
@@ -47,7 +49,7 @@ fn large_input_needs_the_file_flag() {
     let site = Site::start();
     let input = json!({"text": "x".repeat(200_000)});
     user.write("in.json", input.to_string());
-    let step = || user.standing(&site, "container", &["--quiet", "--input", "@in.json"]);
+    let step = || user.on_standing_runner(&site, "container", &["--quiet", "--input", "@in.json"]);
     let cat = ["--", "cat $CONTAINER_STEP_INPUT_FILE"];
     assert_eq!(step().args(cat).exits(2).json()["error"]["code"], "INPUT_TOO_LARGE");
     let printed = step().arg("--input-file").args(cat).exits(0);
@@ -60,7 +62,7 @@ fn variables_labels_and_checkout_reach_the_step() {
     let site = Site::start();
     let flags = ["-e", "A=b=c", "--env", "MINE", "--label", "ticket=7", "--checkout", "main", "--"];
     let script = r#"echo "\"$A $MINE $(cat repo/README.md)$OTHER\"""#;
-    let mut command = user.standing(&site, "container", &flags);
+    let mut command = user.on_standing_runner(&site, "container", &flags);
     let output = command.arg(script).envs([("MINE", "mine"), ("OTHER", "!")]).exits(0).json();
     assert_eq!(output["result"], "b=c mine hello");
     assert_eq!(site.job(&output["jobId"])["labels"], json!({"ticket": "7"}));
@@ -72,7 +74,8 @@ fn limits_reach_the_container() {
     let site = Site::start();
     let script = format!("echo started >&2; {}; echo 1", sandstep_testkit::HOLD);
     let flags = ["--memory", "64M", "--cpus", "0.5", "--", &script];
-    let running = user.standing(&site, "container", &flags).until_it_says("started");
+    let running =
+        user.on_standing_runner(&site, "container", &flags).in_background_until_line("started");
     let held = site.runner.held();
     let config = &held.container["HostConfig"];
     let share = |field: &str, whole: f64| config[field].as_f64().unwrap_or(0.0) / whole;
@@ -87,7 +90,8 @@ fn ndjson_and_sidecar_transports_return_their_results() {
     let user = User::new();
     let site = Site::start();
     let events = r#"echo working; echo '{"type":"result","result":5}'"#;
-    let mut ndjson = user.standing(&site, "container", &["--transport", "ndjson", "--", events]);
+    let mut ndjson =
+        user.on_standing_runner(&site, "container", &["--transport", "ndjson", "--", events]);
     assert_eq!(ndjson.exits(0).json()["result"], 5);
 
     let echo = "#!/bin/sh\nprintf 'Content-Type: application/json\\r\\n\\r\\n'\n\
@@ -95,7 +99,7 @@ fn ndjson_and_sidecar_transports_return_their_results() {
     let image = Image::busybox().script("/srv/cgi-bin/echo", echo).file("/srv/up", "");
     let image = image.entrypoint(&["httpd", "-f", "-p", "8080", "-h", "/srv"]).build("cli-sidecar");
     let mut sidecar =
-        user.records(&site, "container", &["--connection", "site", "--image", &image]);
+        user.with_socket(&site, "container", &["--connection", "site", "--image", &image]);
     sidecar.args(["--sidecar-port", "8080", "--request-path", "/cgi-bin/echo"]);
     sidecar.args(["--readiness-path", "/up", "--ready-timeout", "2m", "--input", r#"{"n":1}"#]);
     assert_eq!(sidecar.exits(0).json()["result"], json!({"n": 1}));
@@ -105,7 +109,7 @@ fn ndjson_and_sidecar_transports_return_their_results() {
 fn failed_container_step_prints_the_error_as_json() {
     let user = User::new();
     let site = Site::start();
-    let output = user.standing(&site, "container", &["--", "exit 3"]).exits(1).json();
+    let output = user.on_standing_runner(&site, "container", &["--", "exit 3"]).exits(1).json();
     assert_eq!(output["error"]["code"], "STEP_FAILED");
     assert_eq!(output["error"]["exitCode"], 3);
 }

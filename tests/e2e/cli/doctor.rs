@@ -17,7 +17,7 @@ fn statuses(report: &Value) -> Vec<&str> {
 }
 
 fn standing(user: &User, site: &Site, image: &str) -> Command {
-    user.records(site, "doctor", &["--connection", "site", "--image", image])
+    user.with_socket(site, "doctor", &["--connection", "site", "--image", image])
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn private_runner_takes_the_network_from_flags() {
     let proxy = Tinyproxy::start("127.0.0.1 git.example.invalid");
     write_login(&user, Tinyproxy::LOGIN);
     let url = server.url().replace("127.0.0.1", "git.example.invalid");
-    let mut shell = user.private("shell", &["--repo", &url, "--branch", "work"]);
+    let mut shell = user.on_private_runner("shell", &["--repo", &url, "--branch", "work"]);
     shell.args(["--proxy", &proxy.url(), "--proxy-auth-file", "login", "--no-proxy", "a.test"]);
     shell.arg("--extra-ca-file").arg(server.ca_file()).arg("--token-file").arg(server.token_file());
     shell.args(["--", "echo x > new"]).exits(0);

@@ -28,7 +28,7 @@ fn interrupt_cancels_the_step_and_leaves_nothing() {
     let remote = repository();
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let flags = ["--repo", &remote.url(), "--branch", "work", "--", ENDLESS];
-        let running = user.private("shell", &flags).until_it_says("started");
+        let running = user.on_private_runner("shell", &flags).in_background_until_line("started");
         let containers = its_containers(&user);
         assert_eq!(count(&containers), 1);
         running.signal(signal);
@@ -41,7 +41,8 @@ fn interrupt_cancels_the_step_and_leaves_nothing() {
 #[test]
 fn killed_command_leaves_no_container() {
     let user = User::new();
-    let running = user.private("container", &["--", ENDLESS]).until_it_says("started");
+    let running =
+        user.on_private_runner("container", &["--", ENDLESS]).in_background_until_line("started");
     let containers = its_containers(&user);
     assert_eq!(count(&containers), 1);
     running.signal(Signal::SIGKILL);
@@ -51,7 +52,8 @@ fn killed_command_leaves_no_container() {
 #[test]
 fn other_users_cannot_reach_a_private_runner() {
     let user = User::new();
-    let running = user.private("container", &["--", ENDLESS]).until_it_says("started");
+    let running =
+        user.on_private_runner("container", &["--", ENDLESS]).in_background_until_line("started");
     let directory = &user.temporary_files()[0];
     assert!(directory.join("runner.sock").exists());
     assert_eq!(directory.metadata().unwrap().permissions().mode() & 0o777, 0o700);
@@ -81,7 +83,7 @@ fn policy_file_is_obeyed_and_its_only_connection_is_the_default() {
 #[test]
 fn runner_that_cannot_start_says_why() {
     let user = User::new();
-    let mut command = user.private("container", &["--", "true"]);
+    let mut command = user.on_private_runner("container", &["--", "true"]);
     let no_engine = format!("unix://{}", user.path("no-docker.sock").display());
     assert_mentions(&command.env("DOCKER_HOST", no_engine).exits(1).stderr, "Docker");
     user.assert_no_temporary_files();

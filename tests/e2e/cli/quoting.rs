@@ -5,7 +5,7 @@
 use std::fs;
 use std::process::Command;
 
-use super::terminal::TRICKS;
+use super::terminal::TERMINAL_ESCAPES;
 use super::user::{Run, User};
 
 /// No line of a message needs more, even one that lists every key of a table.
@@ -55,7 +55,7 @@ services:
 
 /// One that every parser takes for a name, and one that a terminal would obey.
 fn hostile_texts() -> [String; 2] {
-    ["é中🦀".repeat(3000), TRICKS.repeat(300)]
+    ["é中🦀".repeat(3000), TERMINAL_ESCAPES.repeat(300)]
 }
 
 #[track_caller]

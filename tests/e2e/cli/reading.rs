@@ -110,11 +110,11 @@ fn empty_list_of_jobs_or_caches_says_why() {
         (&["caches", "dpes"], 0, "there are: deps"),
         (&["caches", "--connection", "stie"], 2, "stie"),
     ] {
-        let by_socket = user.records(&site, words[0], &words[1..]).exits(status);
+        let by_socket = user.with_socket(&site, words[0], &words[1..]).exits(status);
         assert_mentions(&by_socket.stderr, reason);
         assert_mentions(&without_docker(&user, state, words).exits(status).stderr, reason);
     }
-    assert_eq!(user.records(&site, "jobs", &["--connection", "site"]).exits(0).stderr, "");
+    assert_eq!(user.with_socket(&site, "jobs", &["--connection", "site"]).exits(0).stderr, "");
 }
 
 /// Parks a run whose first question expires after `timeout`, and gives its id.

@@ -15,7 +15,7 @@ use crate::step::Step;
 pub const REACHED: &str = "xn--bcher-kva.example.com";
 pub const REFUSED: &str = "unlisted.example.com";
 
-pub struct Recorded {
+pub struct AuditedSite {
     pub user: User,
     pub site: Site,
     /// The port on which [`REACHED`] was reached.
@@ -28,7 +28,7 @@ pub struct Recorded {
     pub wrong_image: Value,
 }
 
-impl Recorded {
+impl AuditedSite {
     pub fn new() -> Self {
         let dns = Dns::serve("127.0.0.1:0");
         let web = Web::http("127.0.0.1:0");

@@ -13,14 +13,15 @@ const FETCH: &str = "wget -qO- http://good.example.com/ >&2";
 
 /// What a failed container step is told. It must name nothing of a policy file.
 #[track_caller]
-fn told(command: &mut Command) -> String {
+fn failure_message(command: &mut Command) -> String {
     let message = text(&command.exits(1).json()["error"]["message"]).to_owned();
     assert!(!message.contains("team") && !message.contains("policy"), "{message}");
     message
 }
 
 fn container(user: &User, flags: &str, script: &str) -> Command {
-    let mut command = user.private("container", &Vec::from_iter(flags.split_whitespace()));
+    let mut command =
+        user.on_private_runner("container", &Vec::from_iter(flags.split_whitespace()));
     command.args(["--", script]);
     command
 }
@@ -43,7 +44,7 @@ fn each_refusal_on_the_way_to_a_private_server_names_its_flag() {
             ("add --allow-host good.example.com", "--allow-host good.example.com"),
             ("add --allow-range ADDRESS", "--allow-range 127.0.0.1"),
         ] {
-            assert_mentions(&told(&mut container(&user, &flags, FETCH)), remedy);
+            assert_mentions(&failure_message(&mut container(&user, &flags, FETCH)), remedy);
             flags = format!("{flags} {filled_in}");
         }
         assert_mentions(&container(&user, &flags, FETCH).exits(0).stderr, "hello good.example.com");
@@ -98,11 +99,11 @@ fn limits_are_named_by_their_flags() {
         ),
         (&fill("$TMPDIR"), "", in_workspace, in_workspace),
     ] {
-        assert_mentions(&told(&mut container(&user, narrow, script)), remedy);
+        assert_mentions(&failure_message(&mut container(&user, narrow, script)), remedy);
         container(&user, wide, script).exits(0);
     }
     let outgrow = format!("{}; sleep 600", fill("/workspace"));
-    let full = told(&mut container(&user, "--limit workspace_bytes=1m", &outgrow));
+    let full = failure_message(&mut container(&user, "--limit workspace_bytes=1m", &outgrow));
     assert_mentions(&full, "raise it with --limit workspace_bytes=SIZE");
 }
 
@@ -132,7 +133,7 @@ fn git_refusal_is_followed_by_the_flag_that_removes_it() {
     let user = User::new();
     let remote = crate::site::repository();
     let server = sandstep_testkit::git::HttpServer::http(&remote);
-    let shell = || user.private("shell", &["--repo", &server.url()]);
+    let shell = || user.on_private_runner("shell", &["--repo", &server.url()]);
     assert_mentions(&shell().args(["--", "true"]).exits(1).stderr, "--token-file FILE");
     shell().arg("--token-file").arg(server.token_file()).args(["--", "true"]).exits(0);
 }

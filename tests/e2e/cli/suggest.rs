@@ -3,14 +3,14 @@
 use sandstep_audit::{Event, Writer};
 use serde_json::json;
 
-use super::recorded::{REACHED, REFUSED, Recorded};
+use super::recorded::{AuditedSite, REACHED, REFUSED};
 use super::user::{Run, User};
 use crate::site::{Site, assert_mentions};
 use crate::step::{Step, busybox};
 
 #[test]
 fn suggestion_is_a_policy_that_allows_what_ran_and_nothing_else() {
-    let log = Recorded::new();
+    let log = AuditedSite::new();
     let present = log.site.runner.policy_file().display().to_string();
     let suggest = |flags: &[&str]| log.sandstep(&["policy", "suggest"]).args(flags).exits(0);
     let explain = |flag, value: &str, status| {

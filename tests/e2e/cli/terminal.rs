@@ -12,7 +12,7 @@ use super::user::{Run, User};
 use crate::site::{Site, assert_mentions, text};
 
 /// Sets the clipboard, clears the screen with the one-character form, and reverses the text.
-pub const TRICKS: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
+pub const TERMINAL_ESCAPES: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
 
 /// All that a command writes to a terminal.
 pub fn on_terminal(mut command: Command) -> String {
@@ -40,16 +40,16 @@ pub fn on_terminal(mut command: Command) -> String {
 fn escape_sequences_of_a_step_never_reach_a_terminal() {
     let user = User::new();
     let site = Site::start();
-    let script = format!("echo '{TRICKS}'; exit 1");
-    let step = |kind| user.standing(&site, kind, &["--", &script]);
+    let script = format!("echo '{TERMINAL_ESCAPES}'; exit 1");
+    let step = |kind| user.on_standing_runner(&site, kind, &["--", &script]);
 
     let piped = step("shell").exits(1);
     let output = piped.json();
     let job = text(&output["jobId"]);
-    assert_mentions(&piped.stderr, TRICKS);
+    assert_mentions(&piped.stderr, TERMINAL_ESCAPES);
     let spelt_out = r"\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
     assert_mentions(text(&output["summary"]), spelt_out);
-    assert_mentions(&user.records(&site, "logs", &[job]).exits(0).stdout, TRICKS);
+    assert_mentions(&user.with_socket(&site, "logs", &[job]).exits(0).stdout, TERMINAL_ESCAPES);
 
     let state = site.runner.state_dir().to_str().unwrap();
     for command in [
@@ -57,10 +57,10 @@ fn escape_sequences_of_a_step_never_reach_a_terminal() {
         user.sandstep(&["audit", "--state-dir", state, "--json"]),
         step("shell"),
         step("container"),
-        user.records(&site, "logs", &[job]),
-        user.records(&site, "jobs", &[]),
-        user.records(&site, "jobs", &[job]),
-        user.records(&site, "jobs", &[job, "--json"]),
+        user.with_socket(&site, "logs", &[job]),
+        user.with_socket(&site, "jobs", &[]),
+        user.with_socket(&site, "jobs", &[job]),
+        user.with_socket(&site, "jobs", &[job, "--json"]),
     ] {
         let screen = on_terminal(command);
         assert_mentions(&screen, "]52;c;aGk=");

@@ -79,18 +79,19 @@ fn standing_runner_takes_no_url_or_allowlist_from_the_caller() {
     let user = User::new();
     let site = Site::start();
     for flags in [["--repo", "."], ["--allow-image", "a/*"], ["--policy", "policy.toml"]] {
-        let printed = user.standing(&site, "shell", &flags).args(["--", "true"]).exits(2);
+        let printed = user.on_standing_runner(&site, "shell", &flags).args(["--", "true"]).exits(2);
         assert_mentions(&printed.stderr, "cannot be used with");
     }
     assert_eq!(site.jobs().len(), 0);
-    user.standing(&site, "shell", &["--", "true"]).exits(0);
+    user.on_standing_runner(&site, "shell", &["--", "true"]).exits(0);
 }
 
 #[test]
 fn value_that_the_runner_refuses_is_bad_usage_and_a_missing_runner_is_not() {
     let user = User::new();
     let site = Site::start();
-    let refused = user.standing(&site, "container", &["--cpus", "99", "--", "true"]).exits(2);
+    let refused =
+        user.on_standing_runner(&site, "container", &["--cpus", "99", "--", "true"]).exits(2);
     assert_eq!(refused.json()["error"]["code"], "INVALID_REQUEST");
     let absent = user.sandstep(&["jobs", "--socket", "none.sock"]).exits(1);
     assert_mentions(&absent.stderr, "cannot reach a runner at none.sock");

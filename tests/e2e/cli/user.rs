@@ -60,19 +60,20 @@ impl User {
     }
 
     /// `shell` or `container` in busybox, with a private runner.
-    pub fn private(&self, kind: &str, args: &[&str]) -> Command {
+    pub fn on_private_runner(&self, kind: &str, args: &[&str]) -> Command {
         self.sandstep(&[&[kind, "--image", busybox(), "--allow-image", busybox()], args].concat())
     }
 
     /// `shell` or `container` in busybox, on a standing runner.
-    pub fn standing(&self, site: &Site, kind: &str, args: &[&str]) -> Command {
-        let mut command = self.records(site, kind, &["--connection", "site", "--image", busybox()]);
+    pub fn on_standing_runner(&self, site: &Site, kind: &str, args: &[&str]) -> Command {
+        let mut command =
+            self.with_socket(site, kind, &["--connection", "site", "--image", busybox()]);
         command.args(args);
         command
     }
 
-    /// `jobs` or `logs`, on a standing runner.
-    pub fn records(&self, site: &Site, kind: &str, args: &[&str]) -> Command {
+    /// Any subcommand, with `--socket` set to the site's runner.
+    pub fn with_socket(&self, site: &Site, kind: &str, args: &[&str]) -> Command {
         let mut command = self.sandstep(&[kind, "--socket"]);
         command.arg(site.runner.socket()).args(args);
         command
@@ -119,7 +120,7 @@ pub trait Run {
     fn in_background(&mut self) -> Running;
 
     /// The same, and waits for a line on stderr.
-    fn until_it_says(&mut self, line: &str) -> Running;
+    fn in_background_until_line(&mut self, line: &str) -> Running;
 }
 
 impl Run for Command {
@@ -136,12 +137,16 @@ impl Run for Command {
     }
 
     #[track_caller]
-    fn until_it_says(&mut self, line: &str) -> Running {
+    fn in_background_until_line(&mut self, line: &str) -> Running {
         let mut running = self.in_background();
         wait_for(|| {
-            let said = fs::read_to_string(&running.stderr).expect("read stderr");
-            assert_eq!(running.child.try_wait().expect("poll the command"), None, "{said}");
-            if said.lines().any(|said| said == line) { Ok(()) } else { Err(said) }
+            let printed = fs::read_to_string(&running.stderr).expect("read stderr");
+            assert_eq!(running.child.try_wait().expect("poll the command"), None, "{printed}");
+            if printed.lines().any(|printed_line| printed_line == line) {
+                Ok(())
+            } else {
+                Err(printed)
+            }
         });
         running
     }
@@ -162,10 +167,10 @@ impl Running {
 
     /// Waits until stderr has this text.
     #[track_caller]
-    pub fn mentions(&self, part: &str) {
+    pub fn wait_for_stderr(&self, part: &str) {
         wait_for(|| match fs::read_to_string(&self.stderr).expect("read stderr") {
-            said if said.contains(part) => Ok(()),
-            said => Err(said),
+            printed if printed.contains(part) => Ok(()),
+            printed => Err(printed),
         });
     }
 

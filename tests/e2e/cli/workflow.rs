@@ -43,7 +43,7 @@ fn end(path: &str) -> Value {
 }
 
 /// Runs these nodes in their order, whatever fails, and ends with `nodes` as `result.value`.
-fn in_turn(mut nodes: Value) -> Value {
+fn in_sequence(mut nodes: Value) -> Value {
     let all = nodes.as_object_mut().expect("nodes");
     let later: Vec<String> = all.keys().skip(1).cloned().chain(["end".into()]).collect();
     for (node, next) in all.values_mut().zip(later) {
@@ -60,7 +60,7 @@ fn model(name: &str, server: &ChatServer) -> String {
     format!("[agents.{name}]\nbase_url = {url:?}\nmodel = 'small'\napi_key_env = 'CHAT_KEY'\n")
 }
 
-/// What [`in_turn`] ended with.
+/// What [`in_sequence`] ended with.
 #[track_caller]
 fn nodes_of(command: &mut Command) -> Value {
     command.exits(0).json()["result"]["value"].take()
@@ -100,26 +100,26 @@ impl User {
     }
 
     fn run_on(&self, site: &Site, args: &[&str]) -> Command {
-        self.records(site, "run", &[&[SPEC, "--connection", "site"], args].concat())
+        self.with_socket(site, "run", &[&[SPEC, "--connection", "site"], args].concat())
     }
 
     /// The id of the latest run.
-    fn latest(&self) -> String {
+    fn latest_run_id(&self) -> String {
         text(&self.sandstep(&["runs", "--json"]).exits(0).json()["runs"][0]["id"]).to_owned()
     }
 
     /// Runs a command on the latest run.
-    fn on_latest(&self, verb: &str, args: &[&str]) -> Command {
-        self.sandstep(&[&[verb, &self.latest()], args].concat())
+    fn on_latest_run(&self, verb: &str, args: &[&str]) -> Command {
+        self.sandstep(&[&[verb, &self.latest_run_id()], args].concat())
     }
 
-    fn shown(&self) -> Value {
-        self.on_latest("runs", &["--json"]).exits(0).json()
+    fn latest_run(&self) -> Value {
+        self.on_latest_run("runs", &["--json"]).exits(0).json()
     }
 
     /// The status of each attempt at a node of the latest run.
     fn attempts(&self, node: &str) -> Vec<String> {
-        let run = self.shown();
+        let run = self.latest_run();
         let steps =
             run["steps"].as_array().expect("steps").iter().filter(|step| step["node"] == node);
         steps.map(|step| text(&step["status"]).to_owned()).collect()

@@ -9,7 +9,7 @@ use sandstep_testkit::git::{Authority, HttpServer};
 use sandstep_testkit::net::{Web, isolated};
 
 use super::clients::{node_image, pip_image, serve_wheel};
-use super::world::{GOOD, World, online};
+use super::world::{GOOD, World, egress_step};
 use crate::site::{Setup, assert_mentions, repository, text};
 use crate::step::Step;
 
@@ -24,7 +24,7 @@ fn curl_pip_and_node_trust_the_private_authority_beside_the_public_ones() {
     isolated(|| {
         let [private, public, stranger] = [(); 3].map(|()| Authority::generate());
         let setup = Setup::new().team(EGRESS).tables("[network]\nca_file = 'ca.pem'");
-        let world = World::launched(setup, |launch| {
+        let world = World::start_with(setup, |launch| {
             launch.file("ca.pem", read(private.ca_file())).env("SSL_CERT_FILE", public.ca_file())
         });
         for (port, authority) in [(443, &private.intermediate()), (444, &public), (445, &stranger)]
@@ -35,7 +35,7 @@ fn curl_pip_and_node_trust_the_private_authority_beside_the_public_ones() {
         let install = format!("{install} --index-url $1/simple --target $(mktemp -d) demo");
         // Node adds to the roots that it was built with, so it does not get the runner's.
         for (image, client, ports) in [
-            (text(&online("").body["image"]).to_owned(), "get $1", "443 444"),
+            (text(&egress_step("").body["image"]).to_owned(), "get $1", "443 444"),
             (pip.build("pip"), &install, "443 444"),
             (node_image().build("node"), "node -e \"fetch('$1')\"", "443"),
         ] {
@@ -44,7 +44,7 @@ fn curl_pip_and_node_trust_the_private_authority_beside_the_public_ones() {
                  for port in {ports}; do fetch https://good.example.com:$port; done
                  no fetch https://good.example.com:445"
             );
-            let outcome = world.run_step(&online(&script).image(&image));
+            let outcome = world.run_step(&egress_step(&script).image(&image));
             assert_eq!(outcome.reached().len(), ports.split(' ').count() + 1, "{client}");
         }
     });

@@ -126,7 +126,7 @@ fn second_site_on_an_allowed_address_is_out_of_reach() {
             ]
         );
         for web in plain.iter().chain(&secure) {
-            assert_eq!(web.server.speakers(), 1, "only the control may send a byte");
+            assert_eq!(web.server.connections_with_data(), 1, "only the control may send a byte");
         }
 
         let outcome = world.run(

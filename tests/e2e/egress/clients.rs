@@ -8,7 +8,7 @@ use sandstep_testkit::Image;
 use sandstep_testkit::git::{GitDaemon, HttpServer, SshServer};
 use sandstep_testkit::net::{Web, isolated};
 
-use super::world::{BAD, GOOD, World, online, tools};
+use super::world::{BAD, GOOD, World, egress_step, tools};
 use crate::site::{assert_mentions, repository};
 use crate::step::Step;
 
@@ -25,9 +25,15 @@ sys.stdout.buffer.write(wheel.getvalue())
 "#;
 
 /// Runs `fetch HOST`, a shell function, for an allowed name and for another with the same server.
-fn both_ways(world: &World, image: &Image, name: &str, script: &str, expected: &str) {
+fn assert_only_allowed_name_works(
+    world: &World,
+    image: &Image,
+    name: &str,
+    script: &str,
+    expected: &str,
+) {
     let script = format!("{script}\nfetch good.example.com; no fetch neighbour.example.com");
-    let outcome = world.run_step(&online(&script).image(&image.build(name)));
+    let outcome = world.run_step(&egress_step(&script).image(&image.build(name)));
     assert_mentions(&outcome.printed, expected);
     assert_eq!(outcome.refused(), ["neighbour.example.com not_listed"], "{script}");
     assert_eq!(world.dns.asked(), ["good.example.com"]);
@@ -92,7 +98,13 @@ fn curl_wget_and_musl_reach_an_allowed_name_and_no_other() {
             "probe get $1 80",
         ] {
             let script = format!("{trust}fetch() {{ {client}; }}");
-            both_ways(&world, &image, "network", &script, "hello good.example.com");
+            assert_only_allowed_name_works(
+                &world,
+                &image,
+                "network",
+                &script,
+                "hello good.example.com",
+            );
         }
         assert_eq!([http.hosts(), https.hosts()].concat(), ["good.example.com"; 6]);
     });
@@ -128,7 +140,7 @@ fn git_and_ssh_reach_an_allowed_name_and_no_other() {
                 files.concat(),
                 url.replace("127.0.0.1", "$1"),
             );
-            both_ways(&world, &image, "git-network", &script, "hello");
+            assert_only_allowed_name_works(&world, &image, "git-network", &script, "hello");
         }
     });
 }
@@ -147,7 +159,7 @@ fn pip_installs_from_an_allowed_index_and_no_other() {
             }}",
             save("/tmp/ca", &index.certificate),
         );
-        both_ways(&world, &image, "pip", &script, "installed");
+        assert_only_allowed_name_works(&world, &image, "pip", &script, "installed");
         assert_eq!(index.hosts(), ["good.example.com"; 2]);
     });
 }
@@ -166,7 +178,13 @@ fn node_fetches_from_an_allowed_name_and_no_other() {
             }}",
             save("/tmp/ca", &https.certificate),
         );
-        both_ways(&world, &node_image(), "node", &script, "hello good.example.com");
+        assert_only_allowed_name_works(
+            &world,
+            &node_image(),
+            "node",
+            &script,
+            "hello good.example.com",
+        );
         assert_eq!([http.hosts(), https.hosts()].concat(), ["good.example.com"; 2]);
     });
 }

@@ -7,14 +7,14 @@ use sandstep_testkit::net::{Server, Web, isolated};
 use sandstep_testkit::{HOLD, wait_for};
 
 use super::clients::node_image;
-use super::world::{GOOD, Outcome, World, online};
+use super::world::{GOOD, Outcome, World, egress_step};
 use crate::site::Setup;
 
 #[test]
 fn flood_of_connections_is_capped_and_leaves_other_steps_alone() {
     isolated(|| {
         let setup = Setup::new().team("egress = ['good.example.com']").limits("running_jobs = 2");
-        let world = World::with(setup);
+        let world = World::from_setup(setup);
         let _web = Web::http(&format!("{GOOD}:80"));
         let greeter = Server::start(&format!("{GOOD}:9000"), |mut stream| {
             let _ = stream.write_all(b"!").and_then(|()| stream.read(&mut [0]));
@@ -23,13 +23,13 @@ fn flood_of_connections_is_capped_and_leaves_other_steps_alone() {
         let descriptors = || fs::read_dir(&files).expect("list the descriptors").count();
 
         let script = format!("probe hold 600 good.example.com 9000 '{HOLD}'");
-        let flood = world.site.stream(&online(&script));
+        let flood = world.site.stream(&egress_step(&script));
         let held = world.site.runner.held();
         assert!(descriptors() < 2 * 512 + 100, "{}", descriptors());
         assert_eq!(world.run("get good.example.com").printed, "hello good.example.com");
         held.release();
 
-        let flood = Outcome::of(flood.collect());
+        let flood = Outcome::from_events(flood.collect());
         assert_eq!((flood.printed.as_str(), greeter.connections()), ("512", 512));
         assert_eq!(flood.refused(), ["good.example.com:9000 too_many_connections"]);
         assert_eq!(flood.egress["refused"][0]["count"], 600 - 512);
@@ -68,14 +68,14 @@ fn connections_that_each_hold_a_large_head_leave_the_runner_under_100_mb() {
                 socket.write('GET / HTTP/1.1\r\nX: ' + 'x'.repeat(65000));
                 socket.once('data', () => ++answered == 512 && child_process.exec(process.env.THEN, () => process.exit()));
             }""#;
-        let step = online(script).image(&node_image().build("node")).with("memory", "1g");
+        let step = egress_step(script).image(&node_image().build("node")).with("memory", "1g");
         let flood = world.site.stream(&step.with("env", serde_json::json!({"THEN": HOLD})));
         let held = world.site.runner.held();
         assert!(server.connections() >= 512);
         let descriptors = fs::read_dir(format!("/proc/{}/fd", world.site.runner.pid())).unwrap();
         assert!(descriptors.count() < 3 * 512 + 100);
         held.release();
-        Outcome::of(flood.collect());
+        Outcome::from_events(flood.collect());
         let peak = world.site.runner.peak_memory();
         assert!(peak < 100 << 20, "{peak}");
     });

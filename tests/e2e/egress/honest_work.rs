@@ -9,7 +9,7 @@ use sandstep_testkit::HOLD;
 use sandstep_testkit::net::{Edns, Server, Web, isolated};
 
 use super::clients::node_image;
-use super::world::{GOOD, Outcome, World, online};
+use super::world::{GOOD, Outcome, World, egress_step};
 
 #[test]
 fn aliases_ipv6_hosts_and_dead_addresses_are_no_obstacle() {
@@ -44,13 +44,13 @@ fn download_outlives_its_ttl_while_the_address_rotates() {
             stream.write_all(&half).expect("send the second half");
         });
         let _moved = Web::http("11.0.0.3:80");
-        let events = world.site.stream(&online(&format!(
+        let events = world.site.stream(&egress_step(&format!(
             "nc good.example.com 9000 </dev/null >file &
              until [ -s file ]; do sleep 0.05; done; {HOLD}; rm /workspace/.held
              until get good.example.com 2>/dev/null; do sleep 0.1; done
              get good.example.com:81 >/dev/null; wait $!; wc -c <file"
         )));
-        let _signal = Server::patient("11.0.0.3:81", move |mut stream| {
+        let _signal = Server::start_after_first_byte("11.0.0.3:81", move |mut stream| {
             finish.send(()).expect("release the download");
             let _ = stream.write_all(b"HTTP/1.1 204 Done\r\n\r\n");
             let _ = stream.read_to_end(&mut Vec::new());
@@ -58,7 +58,10 @@ fn download_outlives_its_ttl_while_the_address_rotates() {
         let held = world.site.runner.held();
         world.dns.set("good.example.com", &["11.0.0.3"]);
         held.release();
-        assert_eq!(Outcome::of(events.collect()).lines(), ["hello good.example.com", "16777216"]);
+        assert_eq!(
+            Outcome::from_events(events.collect()).lines(),
+            ["hello good.example.com", "16777216"]
+        );
     });
 }
 
@@ -81,7 +84,7 @@ fn either_side_may_speak_first_or_close_first() {
         let _answers_a_word = Server::start(&format!("{GOOD}:9002"), |mut stream| {
             stream.read_exact(&mut [0; 4]).and_then(|()| stream.write_all(b"pong")).expect("pong");
         });
-        let events = world.site.stream(&online(&format!(
+        let events = world.site.stream(&egress_step(&format!(
             "head -c 20000000 /dev/urandom | sed '1s/^/\\x01/' >file
              nc good.example.com 9000 <file | cmp - file
              nc good.example.com 9001 -e sh -c 'cat >&2; echo reply'
@@ -90,7 +93,7 @@ fn either_side_may_speak_first_or_close_first() {
         let held = world.site.runner.held();
         assert_eq!(heard.recv().expect("the server's report"), "reply\n");
         held.release();
-        assert_eq!(Outcome::of(events.collect()).lines(), ["greeting", "pong"]);
+        assert_eq!(Outcome::from_events(events.collect()).lines(), ["greeting", "pong"]);
     });
 }
 
@@ -144,7 +147,7 @@ fn fetch_at_once(count: usize, open_together: usize) {
             const pages = await Promise.all(Array.from({{length: {count}}}, page));
             console.log(pages.filter(text => text == 'hello').length)""#
     );
-    let outcome = world.run_step(&online(&script).image(&node_image().build("node")));
+    let outcome = world.run_step(&egress_step(&script).image(&node_image().build("node")));
     assert_eq!(outcome.printed, count.to_string());
     assert_eq!(outcome.refused(), [""; 0]);
 }

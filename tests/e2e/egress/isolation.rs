@@ -6,8 +6,8 @@ use std::process::Command;
 use sandstep_testkit::net::{Dns, Server, Web, isolated};
 use sandstep_testkit::{HOLD, Launch, Signal};
 
-use super::world::{GOOD, Outcome, World, online};
-use crate::pool::wait_for_warm;
+use super::world::{GOOD, Outcome, World, egress_step};
+use crate::pool::wait_for_pool;
 use crate::site::Setup;
 use crate::step::{Step, busybox};
 
@@ -15,7 +15,7 @@ use crate::step::{Step, busybox};
 fn step_with_egress_holds_no_capability() {
     isolated(|| {
         let _good = Web::http(&format!("{GOOD}:80"));
-        let step = online(
+        let step = egress_step(
             r#"get good.example.com >/dev/null; [ "$(id -G)" = $(id -g) ]
                grep -h ^Cap /proc/1/status /proc/self/status | cut -f2 | sort -u
                ip address show lo >/dev/null; no ip address add 198.18.0.2/32 dev lo
@@ -25,7 +25,7 @@ fn step_with_egress_holds_no_capability() {
         );
         let check = |user: &str, adjust: fn(Launch) -> Launch, uid: fn(u32) -> u32| {
             let setup = Setup::new().team(&format!("egress = ['good.example.com']\n{user}"));
-            let world = World::launched(setup, adjust);
+            let world = World::start_with(setup, adjust);
             let uid = uid(world.site.runner.uid()).to_string();
             assert_eq!(world.run_step(&step).lines(), ["0000000000000000", "0", &uid]);
             world.site.runner.uid()
@@ -43,11 +43,11 @@ fn step_with_egress_holds_no_capability() {
 fn sandboxes_reach_neither_each_other_nor_the_host() {
     isolated(|| {
         let team = "egress = ['good.example.com', '127.0.0.0/8']";
-        let world = World::with(Setup::new().team(team).limits("running_jobs = 2"));
+        let world = World::from_setup(Setup::new().team(team).limits("running_jobs = 2"));
         let good = Web::http(&format!("{GOOD}:80"));
         // The second is the port of the relay's own listener, which a step can dial directly.
         let services = ["127.0.0.1:8080", "127.0.0.1:65054"].map(|at| Server::start(at, drop));
-        let first = world.site.stream(&online(&format!(
+        let first = world.site.stream(&egress_step(&format!(
             "echo mine >index.html; httpd -p 8080; get 198.18.0.1:8080
              get good.example.com -o /dev/null -w '%{{remote_ip}}'; {HOLD}"
         )));
@@ -57,7 +57,7 @@ fn sandboxes_reach_neither_each_other_nor_the_host() {
              no get -H 'Host: good.example.com' 198.18.1.1",
         );
         held.release();
-        assert_eq!(Outcome::of(first.collect()).lines(), ["mine", "198.18.1.1"]);
+        assert_eq!(Outcome::from_events(first.collect()).lines(), ["mine", "198.18.1.1"]);
         assert_eq!(second.refused(), ["198.18.1.1:80 address_not_listed"]);
         assert_eq!(services.map(|server| server.connections()), [0, 0]);
         assert_eq!(good.server.connections(), 1);
@@ -74,20 +74,20 @@ fn waiting_sandbox_has_no_answer_and_no_right_of_an_earlier_step() {
         let shop = "[teams.shop]\nimages = ['sandstep-test/*']\negress = ['bad.example.com']\n\
             [connections.shop]\nteam = 'shop'\nurl = '/dev/null'";
         let world =
-            World::with(Setup::new().team("egress = ['good.example.com']").pool("").tables(shop));
+            World::from_setup(Setup::new().team("egress = ['good.example.com']").tables(shop));
         let good = Web::http(&format!("{GOOD}:80"));
         let warm = |step: Step| {
-            wait_for_warm(&world.site, 2);
+            wait_for_pool(&world.site, 2);
             assert_eq!(world.site.run(&step).ok()["usage"]["warm"], true);
         };
         let stand_in = world.run("get good.example.com -o /dev/null -w '%{remote_ip}'").printed;
         let reuse =
             format!("no get -H 'Host: good.example.com' {stand_in}; no get good.example.com");
 
-        warm(online(&reuse).with("connection", "shop"));
-        warm(online("get good.example.com"));
+        warm(egress_step(&reuse).with("connection", "shop"));
+        warm(egress_step("get good.example.com"));
         world.dns.set("good.example.com", &[]);
-        warm(online(&reuse));
+        warm(egress_step(&reuse));
         assert_eq!(good.server.connections(), 2);
     });
 }
@@ -127,8 +127,11 @@ fn connection_ends_with_its_step_or_its_runner() {
         assert!(outcome.egress["reached"][0]["bytesReceived"].as_u64() >= Some(1_000_000));
         endless.wait_until_idle();
 
-        let _call = world.site.submit(&online(&format!("{download}; {HOLD}")));
+        wait_for_pool(&world.site, 2);
+        let _call = world.site.submit(&egress_step(&format!("{download}; {HOLD}")));
         world.site.runner.held();
+        // A kill in the middle of a refill could leave a container that no later start would remove.
+        wait_for_pool(&world.site, 2);
         assert_eq!(endless.connections(), 2);
         world.site.runner.stop(Signal::SIGKILL);
         endless.wait_until_idle();

@@ -4,7 +4,7 @@ use sandstep_testkit::HOLD;
 use sandstep_testkit::net::{OWN_ADDRESS, Server, Web, isolated};
 use serde_json::json;
 
-use super::world::{BAD, GOOD, Outcome, World, online};
+use super::world::{BAD, GOOD, Outcome, World, egress_step};
 use crate::site::assert_mentions;
 use crate::step::Step;
 
@@ -48,14 +48,14 @@ fn rebinding_to_a_private_address_is_refused() {
         let world = World::start("egress = ['good.example.com']");
         let _good = Web::http(&format!("{GOOD}:80"));
         let private = Server::start("127.0.0.1:80", drop);
-        let events = world.site.stream(&online(&format!(
+        let events = world.site.stream(&egress_step(&format!(
             "get good.example.com; {HOLD}
              while get good.example.com 2>/dev/null; do sleep 0.1; done",
         )));
         let held = world.site.runner.held();
         world.dns.set("good.example.com", &["127.0.0.1"]);
         held.release();
-        let outcome = Outcome::of(events.collect());
+        let outcome = Outcome::from_events(events.collect());
         assert_eq!(outcome.refused(), ["good.example.com:80 non_public_address"]);
         assert_eq!(private.connections(), 0);
     });
@@ -71,11 +71,11 @@ fn only_a_step_that_asks_or_a_sidecar_has_its_teams_egress() {
              chmod +x cgi-bin/x; httpd -f -p 8080",
         );
         let sidecar = sidecar.sidecar(json!({"port": 8080, "requestPath": "/cgi-bin/x"}));
-        let offline = online(&format!("no get good.example.com; no get {GOOD}"));
+        let offline = egress_step(&format!("no get good.example.com; no get {GOOD}"));
         let offline = offline.with("network", "none");
 
         let world = World::start("");
-        let refusal = world.site.run(&online("true"));
+        let refusal = world.site.run(&egress_step("true"));
         assert_eq!(refusal.status / 100, 4);
         assert_mentions(&refusal.text(), "egress");
         assert_eq!(world.site.result(&sidecar), false);

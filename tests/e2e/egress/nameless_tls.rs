@@ -7,13 +7,13 @@ use sandstep_testkit::git::Authority;
 use sandstep_testkit::net::{Web, isolated, redis_over_tls};
 
 use super::clients::node_image;
-use super::world::{GOOD, World, online};
+use super::world::{GOOD, World, egress_step};
 use crate::site::{Setup, assert_mentions};
 
 fn world(authority: &Authority) -> World {
     let setup = Setup::new().team("egress = ['good.example.com:6380']\nca_file = 'ca.pem'");
     let certificate = fs::read(authority.ca_file()).expect("read the authority");
-    World::launched(setup, |launch| launch.file("ca.pem", certificate))
+    World::start_with(setup, |launch| launch.file("ca.pem", certificate))
 }
 
 fn allow_the_address(world: &mut World) {
@@ -34,13 +34,13 @@ fn node_is_told_to_name_the_server_and_need_not_where_its_address_is_allowed() {
                     socket.write('GET / HTTP/1.1\r\nHost: it\r\nConnection: close\r\n\r\n');
                     socket.pipe(process.stdout)""#
             );
-            online(&script).image(&image)
+            egress_step(&script).image(&image)
         };
 
         let told = world.site.run(&connect("")).error("STEP_FAILED");
         assert_mentions(&told, "servername in Node's tls.connect");
         assert_mentions(&told, "add \"ADDRESS:6380\" to the team's egress");
-        assert_eq!(web.server.speakers(), 0);
+        assert_eq!(web.server.connections_with_data(), 0);
         let named = world.run_step(&connect("servername: 'good.example.com'"));
         assert_mentions(&named.printed, "hello it");
 
@@ -62,12 +62,12 @@ fn redis_cli_is_told_to_name_the_server_and_need_not_where_its_address_is_allowe
         let image = Image::busybox().program("redis-cli").build("redis");
         let ping = |flags: &str| {
             let tls = "--tls --cacert $SSL_CERT_FILE";
-            online(&format!("redis-cli {tls} -h good.example.com -p 6380 {flags} PING"))
+            egress_step(&format!("redis-cli {tls} -h good.example.com -p 6380 {flags} PING"))
                 .image(&image)
         };
 
         assert_mentions(&world.site.run(&ping("")).error("STEP_FAILED"), "--sni in redis-cli");
-        assert_eq!(redis.speakers(), 0);
+        assert_eq!(redis.connections_with_data(), 0);
         assert_eq!(world.run_step(&ping("--sni good.example.com")).printed, "PONG");
         allow_the_address(&mut world);
         assert_eq!(world.run_step(&ping("")).printed, "PONG");

@@ -26,7 +26,7 @@ fn name_has_one_reading_in_dns_and_on_the_wire() {
         );
         assert_eq!(outcome.reached(), listed.map(|name| format!("{name}:80")));
         assert_eq!(world.dns.asked(), listed);
-        assert_eq!(web.server.speakers(), 4);
+        assert_eq!(web.server.connections_with_data(), 4);
         let refused = outcome.refused();
         for row in ["x?cdn.example.com invalid_name", "good.example.com:80 bad_http"] {
             assert!(refused.iter().any(|found| found == row), "{refused:?}");

@@ -2,13 +2,13 @@
 
 use sandstep_testkit::net::{Web, isolated};
 
-use super::world::{BAD, GOOD, World, online};
+use super::world::{BAD, GOOD, World, egress_step};
 use crate::site::assert_mentions;
 
 /// Runs a script that must be refused, adds the entries that its summary names, and runs it again.
 #[track_caller]
 fn follow_the_remedy(world: &mut World, script: &str, expected: &str) {
-    let told = world.site.run(&online(script)).error("STEP_FAILED");
+    let told = world.site.run(&egress_step(script)).error("STEP_FAILED");
     assert_mentions(&told, &format!("add {expected} to the team's egress"));
     world.site.reload("egress = [", &format!("egress = [{expected}, "));
     assert_eq!(world.run(script).refused(), [""; 0]);
@@ -31,7 +31,7 @@ fn private_address_of_a_listed_name_is_opened_as_the_summary_says() {
         let mut world = World::start("egress = ['good.example.com']");
         let _web = Web::http("127.0.0.1:80");
         world.dns.set("good.example.com", &["127.0.0.1"]);
-        let told = world.site.run(&online("get good.example.com")).error("STEP_FAILED");
+        let told = world.site.run(&egress_step("get good.example.com")).error("STEP_FAILED");
         assert_mentions(&told, "add its ADDRESS to the team's private_ranges");
         world.site.reload("egress = [", "private_ranges = ['127.0.0.1']\negress = [");
         assert_eq!(world.run("get good.example.com").printed, "hello good.example.com");

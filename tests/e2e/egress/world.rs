@@ -19,6 +19,7 @@ const PRELUDE: &str = r#"set -e
     no() { if "$@" >/dev/null 2>&1; then echo "succeeded: $*"; exit 1; fi; }
     get() { curl --silent --show-error --fail "$@"; }"#;
 
+/// A site whose runner resolves names at a DNS server of the test's.
 pub struct World {
     pub site: Site,
     pub dns: Dns,
@@ -36,7 +37,7 @@ pub fn tools() -> Image {
 }
 
 /// A step with egress that runs a script.
-pub fn online(script: &str) -> Step {
+pub fn egress_step(script: &str) -> Step {
     static IMAGE: LazyLock<String> = LazyLock::new(|| tools().build("network"));
     let command = format!("exec >&2; {PRELUDE}\n{script}");
     Step::container(&command).image(&IMAGE).with("network", "egress")
@@ -45,14 +46,14 @@ pub fn online(script: &str) -> Step {
 impl World {
     /// `team` holds the team's settings.
     pub fn start(team: &str) -> Self {
-        Self::with(Setup::new().team(team))
+        Self::from_setup(Setup::new().team(team))
     }
 
-    pub fn with(setup: Setup) -> Self {
-        Self::launched(setup, |launch| launch)
+    pub fn from_setup(setup: Setup) -> Self {
+        Self::start_with(setup, |launch| launch)
     }
 
-    pub fn launched(setup: Setup, adjust: impl FnOnce(Launch) -> Launch) -> Self {
+    pub fn start_with(setup: Setup, adjust: impl FnOnce(Launch) -> Launch) -> Self {
         let dns = Dns::serve("127.0.0.1:0");
         dns.set("good.example.com", &[GOOD]);
         dns.set("neighbour.example.com", &[GOOD]);
@@ -67,18 +68,18 @@ impl World {
     /// Runs a script that must succeed.
     #[track_caller]
     pub fn run(&self, script: &str) -> Outcome {
-        self.run_step(&online(script))
+        self.run_step(&egress_step(script))
     }
 
     #[track_caller]
     pub fn run_step(&self, step: &Step) -> Outcome {
-        Outcome::of(self.site.stream(step).collect())
+        Outcome::from_events(self.site.stream(step).collect())
     }
 }
 
 impl Outcome {
     #[track_caller]
-    pub fn of(events: Vec<Value>) -> Self {
+    pub fn from_events(events: Vec<Value>) -> Self {
         let printed = output_of(&events, "stderr");
         let last = &events[events.len() - 1];
         assert!(last["type"] == "result", "{last}\n{printed}");
@@ -91,12 +92,14 @@ impl Outcome {
 
     /// `HOST:PORT` for each row.
     pub fn reached(&self) -> Vec<String> {
-        self.rows("reached").map(place).collect()
+        self.rows("reached").map(host_and_port).collect()
     }
 
     /// `HOST REASON` or `HOST:PORT REASON` for each row.
     pub fn refused(&self) -> Vec<String> {
-        self.rows("refused").map(|row| format!("{} {}", place(row), text(&row["reason"]))).collect()
+        self.rows("refused")
+            .map(|row| format!("{} {}", host_and_port(row), text(&row["reason"])))
+            .collect()
     }
 
     pub fn rows(&self, list: &str) -> impl Iterator<Item = &Value> {
@@ -104,7 +107,7 @@ impl Outcome {
     }
 }
 
-fn place(row: &Value) -> String {
+fn host_and_port(row: &Value) -> String {
     match row["port"].as_u64() {
         Some(port) => format!("{}:{port}", text(&row["host"])),
         None => text(&row["host"]).to_owned(),

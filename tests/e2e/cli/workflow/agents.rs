@@ -6,7 +6,7 @@ use sandstep_testkit::git::Authority;
 use sandstep_testkit::{ChatServer, Reply, Signal, wait_for};
 use serde_json::{Value, json};
 
-use super::{in_turn, model, nodes_of};
+use super::{in_sequence, model, nodes_of};
 use crate::cli::user::{Run, User};
 use crate::site::{assert_mentions, text};
 
@@ -18,7 +18,7 @@ fn ask(agent: &str) -> Value {
 fn asking(server: &ChatServer, settings: &str) -> User {
     let mut node = ask("w");
     node["onFail"] = json!({"retry": 1});
-    User::with_spec(in_turn(json!({"a": node}))).with_catalog(&(model("w", server) + settings))
+    User::with_spec(in_sequence(json!({"a": node}))).with_catalog(&(model("w", server) + settings))
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn the_message_is_the_nodes_own_or_its_one_string_or_its_inputs_as_json() {
     let server = ChatServer::start();
     let odd = "\"é\" $HOME\n\u{1b}[2J";
     let with = |inputs| json!({"type": "agent", "agentRef": "w", "inputs": inputs});
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "own": {"type": "agent", "agentRef": "w", "userMessage": "hi", "systemPrompt": "Shout.",
                 "spanName": "greet", "inputs": {"x": {"literal": "unsent"}}},
         "one": with(json!({"x": {"literal": odd}})),
@@ -59,7 +59,7 @@ fn a_reference_names_a_version_or_gets_the_active_one() {
     let tables = ["w@9", "w@10", "pinned", "pinned@2", "only"].map(table).concat();
     let asked = ["w", "w@9", "pinned", "pinned@2", "only@1", "w@3"];
     let nodes = asked.iter().enumerate().map(|(n, name)| (format!("n{n}"), ask(name))).collect();
-    let user = User::with_spec(in_turn(Value::Object(nodes))).with_catalog(&tables);
+    let user = User::with_spec(in_sequence(Value::Object(nodes))).with_catalog(&tables);
     let nodes = nodes_of(&mut user.run_catalog(&[]));
     let models = [0, 1, 2, 3, 4].map(|n| text(&nodes[format!("n{n}")]["output"]["model"]));
     assert_eq!(models, ["w@10", "w@9", "pinned", "pinned@2", "only"]);
@@ -70,7 +70,7 @@ fn a_reference_names_a_version_or_gets_the_active_one() {
 fn passing_failures_are_retried_within_one_attempt() {
     let server = ChatServer::start();
     let now = |status| Reply::error(status, "later").header("Retry-After", "0");
-    server.will([Reply::HangUp, now(408), now(429), now(503), Reply::text("at last")]);
+    server.set_replies([Reply::HangUp, now(408), now(429), now(503), Reply::text("at last")]);
     let user = asking(&server, "retries = 4");
     let printed = user.run_catalog(&[]).exits(0);
     assert_eq!(printed.json()["result"]["value"]["a"]["output"]["text"], "at last");
@@ -82,7 +82,7 @@ fn passing_failures_are_retried_within_one_attempt() {
 fn retry_after_is_waited_out_also_before_an_on_fail_retry() {
     let server = ChatServer::start();
     for (retries, attempts) in [("retries = 1", 1), ("retries = 0", 2)] {
-        server.will([Reply::error(429, "slow down").header("Retry-After", "1")]);
+        server.set_replies([Reply::error(429, "slow down").header("Retry-After", "1")]);
         let user = asking(&server, retries);
         assert_eq!(nodes_of(&mut user.run_catalog(&[]))["a"]["output"]["text"], "hi");
         let requests = server.requests();
@@ -112,25 +112,25 @@ fn a_bad_answer_names_its_cause_and_is_asked_for_again_only_if_that_can_help() {
         (choice(json!({"finish_reason": "content_filter"})), "content_filter", 2),
         (body(&" ".repeat((8 << 20) + 1)), "more than the limit of 8 MiB", 2),
     ] {
-        server.will([reply.clone(), reply]);
+        server.set_replies([reply.clone(), reply]);
         let error = nodes_of(&mut user.run_catalog(&[]))["a"]["error"].take();
         assert_mentions(text(&error), &format!("agent \"w\": {} ", server.host()));
         assert_mentions(text(&error), cause);
         assert_eq!(server.requests().len(), requests, "{cause}");
     }
     let parts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
-    server.will([choice(json!({"message": {"content": parts}}))]);
+    server.set_replies([choice(json!({"message": {"content": parts}}))]);
     assert_eq!(nodes_of(&mut user.run_catalog(&[]))["a"]["output"], json!({"text": "ab"}));
 }
 
 #[test]
 fn a_silent_model_is_given_up_on_at_the_timeout_or_a_cancel() {
     let server = ChatServer::start();
-    server.will([Reply::Silence]);
+    server.set_replies([Reply::Silence]);
     let printed = asking(&server, "timeout_ms = 1000").run_catalog(&[]).exits(0);
     assert_mentions(&printed.stderr, "did not answer within 1s");
 
-    server.will([Reply::Silence]);
+    server.set_replies([Reply::Silence]);
     let user = asking(&server, "timeout_ms = 3600000");
     let running = user.run_catalog(&[]).in_background();
     wait_for(|| server.requests().pop().ok_or("no request".into()));
@@ -144,7 +144,7 @@ fn a_models_key_follows_no_redirect() {
     let other = ChatServer::start();
     let elsewhere = format!("{}/chat/completions", other.base_url());
     for status in [302, 307] {
-        server.will([Reply::error(status, "moved").header("Location", &elsewhere)]);
+        server.set_replies([Reply::error(status, "moved").header("Location", &elsewhere)]);
         let nodes = nodes_of(&mut asking(&server, "").run_catalog(&[]));
         assert_mentions(text(&nodes["a"]["error"]), "no redirect is followed");
     }
@@ -156,7 +156,7 @@ fn a_models_key_follows_no_redirect() {
 fn a_key_that_a_model_sends_back_is_masked() {
     let server = ChatServer::start();
     let user = asking(&server, "");
-    server.will([Reply::error(503, ChatServer::KEY), Reply::text(ChatServer::KEY)]);
+    server.set_replies([Reply::error(503, ChatServer::KEY), Reply::text(ChatServer::KEY)]);
     user.assert_masked(&user.run_catalog(&[]).exits(0), ChatServer::KEY);
 
     let printed = user.run_catalog(&[]).env("CHAT_KEY", "stale-\"key\"-1234").exits(0);
@@ -190,7 +190,7 @@ fn a_key_is_sent_only_to_a_certificate_that_is_trusted() {
 #[test]
 fn a_servers_complaint_is_quoted_short_and_with_no_raw_escape() {
     let server = ChatServer::start();
-    server.will([Reply::error(400, &"中\u{1b}[2J\u{202e}".repeat(5000))]);
+    server.set_replies([Reply::error(400, &"中\u{1b}[2J\u{202e}".repeat(5000))]);
     let printed = asking(&server, "").run_catalog(&[]).exits(0);
     let node = printed.json()["result"]["value"]["a"].to_string();
     assert_mentions(&node, r"中\\u{1b}[2J\\u{202e}");

@@ -4,7 +4,7 @@ use sandstep_testkit::McpServer;
 use serde_json::{Value, json};
 
 use super::tools::{board, tool};
-use super::{end, in_turn, nodes_of};
+use super::{end, in_sequence, nodes_of};
 use crate::cli::user::{Run, User};
 use crate::site::{assert_mentions, text};
 
@@ -18,7 +18,7 @@ fn post(text: &str) -> Value {
     tool("post", json!({"text": text}))
 }
 
-/// Puts an approval after a node of [`in_turn`]. Either answer leads on.
+/// Puts an approval after a node of [`in_sequence`]. Either answer leads on.
 fn approval_after(nodes: &mut Value, id: &str) {
     let gate = format!("{id}Gate");
     let next = nodes[id]["next"].take();
@@ -39,7 +39,7 @@ fn a_write_is_refused_while_an_approval_is_owed() {
 }
 
 fn only_a_later_decision_lifts_it(server: &McpServer, catalog: &str) {
-    let mut nodes = in_turn(json!({
+    let mut nodes = in_sequence(json!({
         "undeclared": post("undeclared"),
         "high": declare("high"),
         "forge": {},
@@ -68,7 +68,7 @@ fn only_a_later_decision_lifts_it(server: &McpServer, catalog: &str) {
 }
 
 fn approvals_are_of_different_people_and_a_rejection_voids_them(server: &McpServer, catalog: &str) {
-    let mut nodes = in_turn(json!({
+    let mut nodes = in_sequence(json!({
         "high": declare("high"), "a": post("a"), "b": post("b"), "c": post("c"), "d": post("d"),
         "e": post("e"), "again": declare("high"), "f": post("f"),
     }));
@@ -82,8 +82,8 @@ fn approvals_are_of_different_people_and_a_rejection_voids_them(server: &McpServ
         (&["--approve", "--as", "bo"], &[]),
         (&["--approve", "--as", "ana"], &["post e"]),
     ] {
-        user.on_latest("answer", answer).exits(0);
-        user.on_latest("resume", &["--detach"]).exits(0);
+        user.on_latest_run("answer", answer).exits(0);
+        user.on_latest_run("resume", &["--detach"]).exits(0);
         assert_eq!(server.take_calls(), calls);
     }
     assert_eq!(user.attempts("f"), ["FAILED"]);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{CATALOG, SPEC, end, in_turn};
+use super::{CATALOG, SPEC, end, in_sequence};
 use crate::cli::user::{Run, User};
 use crate::site::assert_mentions;
 
@@ -10,7 +10,7 @@ const VALIDATE: [&str; 4] = ["validate", SPEC, "--catalog", CATALOG];
 
 #[test]
 fn validate_lists_the_hosts_that_a_spec_can_call_and_the_names_that_lead_nowhere() {
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "ask": {"type": "agent", "agentRef": "w"},
         "any": {"type": "step", "step": "mcpCallTool", "config": {"tool": "t"},
                 "inputs": {"connectionRef": {"from": "request.payload.server"}}},
@@ -101,7 +101,7 @@ fn a_run_that_was_stored_with_no_word_of_a_catalog_resumes_with_one() {
         with sqlite3.connect('.local/state/sandstep/runs/runs.sqlite') as db:\n \
         assert db.execute(\"UPDATE starts SET setup = json_remove(setup, '$.catalog', '$.lacks_repository')\").rowcount";
     user.command("/usr/bin/python3").args(["-c", forget]).exits(0);
-    user.on_latest("signal", &["go"]).exits(0);
-    let run = user.on_latest("resume", &["--catalog", CATALOG]).exits(0).json();
+    user.on_latest_run("signal", &["go"]).exits(0);
+    let run = user.on_latest_run("resume", &["--catalog", CATALOG]).exits(0).json();
     assert_eq!(run["result"]["value"], "auto");
 }

@@ -1,11 +1,12 @@
 //! Container nodes, on a real runner.
 
 use sandstep_testkit::git::{GitDaemon, Remote};
-use sandstep_testkit::{HOLD, Signal};
+use sandstep_testkit::{HOLD, Signal, wait_for, with_growing_limit};
 use serde_json::json;
 
 use super::{SPEC, end, example, node};
 use crate::cli::user::{Run, User};
+use crate::push_gate::PushGate;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::{Step, busybox};
 
@@ -16,17 +17,17 @@ fn the_real_job_changes_tests_waits_for_approval_and_pushes() {
     let site = Setup::on(remote).pin("sandstep/base", busybox()).start();
     let flags =
         [&example("tidy-and-publish"), "--connection", "site", "--ticket", "T-9", "--detach"];
-    assert_eq!(user.records(&site, "run", &flags).exits(0).json()["status"], "WAITING");
+    assert_eq!(user.with_socket(&site, "run", &flags).exits(0).json()["status"], "WAITING");
     assert_eq!(user.attempts("check"), ["SUCCESS", "SUCCESS"]);
     assert!(site.remote.tip("auto/T-9").is_some() && site.remote.tip("tidy").is_none());
     assert_mentions(&user.sandstep(&["inbox"]).exits(0).stdout, "build.sh");
 
     assert_mentions(
-        &user.on_latest("answer", &["--approve", "--as", "ana"]).exits(0).stderr,
+        &user.on_latest_run("answer", &["--approve", "--as", "ana"]).exits(0).stderr,
         "sandstep resume",
     );
     let result = json!({"commit": null, "files": ["build.sh"], "approvedBy": "ana"});
-    let mut run = user.on_latest("resume", &[]).exits(0).json();
+    let mut run = user.on_latest_run("resume", &[]).exits(0).json();
     assert_eq!(run["result"]["commit"].take(), json!(site.remote.tip("tidy")));
     assert_eq!(run["result"], result);
     assert_eq!(site.remote.read("tidy", "build.sh").trim_end_matches('\n'), "echo hi");
@@ -75,7 +76,7 @@ fn a_failed_step_runs_again_under_a_new_key_and_a_refused_one_does_not() {
         json!([126, null])
     );
     assert_eq!((user.attempts("exits").len(), user.attempts("refused").len()), (2, 1));
-    let steps = &user.shown()["steps"];
+    let steps = &user.latest_run()["steps"];
     assert_ne!(text(&steps[0]["jobId"]), text(&steps[1]["jobId"]));
 }
 
@@ -90,7 +91,9 @@ fn a_blocked_fan_out_stops_the_other_containers() {
     }));
     let site = Setup::new().limits("running_jobs = 2").start();
     let running = user.run_on(&site, &[]).in_background();
-    site.runner.held().release();
+    let held = site.runner.held();
+    wait_for(|| if site.jobs().len() == 2 { Ok(()) } else { Err("only one was sent".into()) });
+    held.release();
     assert_mentions(text(&running.exits(1).json()["error"]), "branch 1 failed");
     let mut states: Vec<String> =
         site.jobs().iter().map(|job| text(&job["state"]).to_owned()).collect();
@@ -109,7 +112,7 @@ fn a_full_queue_delays_a_step_and_costs_it_no_attempt() {
     let _other = site.submit(&Step::container(HOLD));
     let held = site.runner.held();
     let running = user.run_on(&site, &["--runner-wait", "0s"]).in_background();
-    running.mentions("a: will be sent again");
+    running.wait_for_stderr("a: will be sent again");
     held.release();
     assert_eq!(running.exits(0).json()["result"]["value"], 1);
     assert_eq!(user.attempts("a"), ["SUCCESS"]);
@@ -126,7 +129,7 @@ fn a_cancel_stops_the_container_from_this_terminal_another_or_after_a_crash() {
         site.runner.held();
         signal.into_iter().for_each(|signal| running.signal(signal));
         if signal != Some(Signal::SIGINT) {
-            assert_eq!(user.on_latest("cancel", &[]).exits(0).json()["status"], "CANCELLED");
+            assert_eq!(user.on_latest_run("cancel", &[]).exits(0).json()["status"], "CANCELLED");
         }
         if signal != Some(Signal::SIGKILL) {
             assert_eq!(running.exits(1).json()["status"], "CANCELLED");
@@ -156,15 +159,30 @@ fn with_no_policy_file_a_refusal_names_the_flag_that_lifts_it() {
 
 #[test]
 fn a_push_that_is_never_confirmed_is_sent_again_under_its_key_and_lands_once() {
-    let remote = crate::site::repository();
-    let server = GitDaemon::serve(&remote);
-    let site = Setup::on(remote).url(server.url()).limits("git_timeout = \"4s\"").start();
-    site.remote.set_hook("post-receive", "for i in $(seq 12); do echo busy; sleep 0.5; done");
     let retrying = json!({"onFail": {"retry": 1}});
-    let user = User::with_spec(
-        json!({"a": node("shell", "echo once >>log", retrying), "end": end("nodes.a.output")}),
-    );
-    let run = user.run_on(&site, &["--branch", "work"]).exits(0).json();
+    let nodes =
+        json!({"a": node("shell", "echo once >>log", retrying), "end": end("nodes.a.output")});
+    let (site, _server, user, running) = with_growing_limit(4, |seconds| {
+        let remote = crate::site::repository();
+        let server = GitDaemon::serve(&remote);
+        let gate = PushGate::printing(&remote, "post-receive");
+        let limit = format!("git_timeout = \"{seconds}s\"");
+        let mut site = Setup::on(remote).url(server.url()).limits(&limit).start();
+        let user = User::with_spec(nodes.clone());
+        let running = user.run_on(&site, &["--branch", "work"]).in_background();
+        gate.wait_until_reached();
+
+        // A job keeps the policy that admitted it, so only the first has the short limit.
+        site.reload("git_timeout = ", "# git_timeout = ");
+        let jobs = site.jobs();
+        if jobs.len() > 1 {
+            return Err("a second job came before the limit was lifted".into());
+        }
+        site.wait_for_job_state(&jobs[0]["id"], "failed");
+        gate.open(&site.remote);
+        Ok((site, server, user, running))
+    });
+    let run = running.exits(0).json();
     assert_eq!(run["result"]["value"]["committedSha"], site.remote.tip("work").unwrap());
     assert_eq!(site.remote.read("work", "log"), "once\n");
     assert_eq!((user.attempts("a").len(), site.jobs().len()), (1, 2));

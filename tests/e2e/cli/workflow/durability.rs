@@ -1,6 +1,6 @@
 //! A run outlives its process, and its runner's.
 
-use sandstep_testkit::{HOLD, Signal, wait_for};
+use sandstep_testkit::{HOLD, Signal, wait_until_past};
 use serde_json::{Value, json};
 
 use super::{SPEC, end, node};
@@ -22,14 +22,20 @@ fn after_a_kill_resume_joins_the_running_job_and_repeats_nothing() {
     let site = Site::start();
     let running = user.run_on(&site, &["--branch", "work"]).in_background();
     let held = site.runner.held();
-    assert_eq!(user.shown()["driven"], true);
-    assert_mentions(&user.on_latest("resume", &[]).exits(1).stderr, "another process is driving");
+    assert_eq!(user.latest_run()["driven"], true);
+    assert_mentions(
+        &user.on_latest_run("resume", &[]).exits(1).stderr,
+        "another process is driving",
+    );
     drop(running);
-    assert_eq!(json!([user.shown()["status"], user.shown()["driven"]]), json!(["RUNNING", false]));
+    assert_eq!(
+        json!([user.latest_run()["status"], user.latest_run()["driven"]]),
+        json!(["RUNNING", false])
+    );
 
     user.write(SPEC, "the run keeps its own copy");
-    let resumed = user.on_latest("resume", &[]).current_dir("/").in_background();
-    resumed.mentions("sandstep: run ");
+    let resumed = user.on_latest_run("resume", &[]).current_dir("/").in_background();
+    resumed.wait_for_stderr("sandstep: run ");
     held.release();
     assert_eq!(resumed.exits(0).json()["result"]["value"], json!(["log.txt"]));
     assert_eq!((site.jobs().len(), site.remote.read("work", "log.txt").trim()), (2, "1\n2"));
@@ -42,16 +48,16 @@ fn a_private_runner_keeps_its_state_with_the_run_and_comes_back_with_it() {
     let remote = repository();
     let flags =
         ["run", SPEC, "--repo", &remote.url(), "--allow-image", busybox(), "--branch", "work"];
-    drop(user.sandstep(&flags).until_it_says("second | paused"));
+    drop(user.sandstep(&flags).in_background_until_line("second | paused"));
     remote.commit("work", &[("released", "")]);
-    user.on_latest("resume", &[]).exits(0);
+    user.on_latest_run("resume", &[]).exits(0);
     assert_eq!(remote.read("work", "log.txt").trim(), "1\n2");
     assert_eq!([user.attempts("first"), user.attempts("second")], [["SUCCESS"], ["SUCCESS"]]);
 
-    let state = format!(".local/state/sandstep/runs/{}/runner", user.latest());
+    let state = format!(".local/state/sandstep/runs/{}/runner", user.latest_run_id());
     let jobs = user.sandstep(&["jobs", "--json", "--state-dir", &state]).exits(0).json();
     assert_eq!(jobs["jobs"].as_array().map(Vec::len), Some(3), "{jobs}");
-    user.on_latest("runs", &["--delete"]).exits(0);
+    user.on_latest_run("runs", &["--delete"]).exits(0);
     assert!(!user.path(&state).exists());
 }
 
@@ -68,10 +74,10 @@ fn a_runner_that_comes_back_is_waited_for_and_one_that_does_not_fails_no_step() 
     assert_mentions(&printed.stderr, "step second has no outcome");
 
     site.runner.restart();
-    let patient = user.on_latest("resume", &[]).in_background();
+    let patient = user.on_latest_run("resume", &[]).in_background();
     site.runner.held();
     site.runner.stop(Signal::SIGKILL);
-    patient.mentions("will be sent again");
+    patient.wait_for_stderr("will be sent again");
     site.runner.restart();
     site.runner.held().release();
     patient.exits(0);
@@ -89,23 +95,23 @@ fn a_timer_keeps_its_deadline_across_a_kill_and_fires_with_or_without_a_process(
             json!({"wait": wait, "end": end("a"), "late": {"type": "terminate", "status": "TIMED_OUT"}}),
         )
     };
-    let deadline = |user: &User| user.shown()["steps"][0]["deadlineMs"].as_i64().unwrap();
+    let deadline = |user: &User| user.latest_run()["steps"][0]["deadlineMs"].as_i64().unwrap();
 
     let user = waiting("1h");
     let running = user.sandstep(&["run", SPEC]).in_background();
     user.wait_until_waiting();
     let before = deadline(&user);
     drop(running);
-    user.on_latest("resume", &["--detach"]).exits(0);
-    assert_eq!(user.on_latest("signal", &["go"]).exits(0).json()["status"], "SUCCESS");
+    user.on_latest_run("resume", &["--detach"]).exits(0);
+    assert_eq!(user.on_latest_run("signal", &["go"]).exits(0).json()["status"], "SUCCESS");
     assert_eq!(deadline(&user), before);
 
     let user = waiting("300ms");
     assert_eq!(user.sandstep(&["run", SPEC]).exits(1).json()["status"], "TIMED_OUT");
     user.sandstep(&["run", SPEC, "--detach"]).output().unwrap();
-    let due = deadline(&user);
-    wait_for(|| {
-        (jiff::Timestamp::now().as_millisecond() > due).then_some(()).ok_or("not due".into())
-    });
-    assert_mentions(&user.on_latest("signal", &["go"]).exits(1).stderr, "has ended, as TIMED_OUT");
+    wait_until_past(deadline(&user));
+    assert_mentions(
+        &user.on_latest_run("signal", &["go"]).exits(1).stderr,
+        "has ended, as TIMED_OUT",
+    );
 }

@@ -3,7 +3,7 @@
 use sandstep_testkit::{ChatServer, Reply};
 use serde_json::{Value, json};
 
-use super::{CATALOG, end, in_turn, model, nodes_of};
+use super::{CATALOG, end, in_sequence, model, nodes_of};
 use crate::cli::user::{Run, User};
 use crate::site::{Site, assert_mentions, text};
 use crate::step::busybox;
@@ -26,7 +26,7 @@ fn each_scorer_of_the_floor_can_block() {
         json!([{"kind": "assert", "expr": expr}, {"kind": "assert", "expr": "true"},
                {"kind": "policy", "riskClass": class}, {"kind": "pii"}, {"kind": "trajectory"}])
     };
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "good": eval(json!({"n": 2, "to": "+44 20 7946 0958"}), floor("low", "$.n > 1")),
         "false": eval(json!({"n": 1}), floor("low", "$.n > 1")),
         "raises": eval(json!({}), floor("low", "$.n > 1")),
@@ -91,11 +91,11 @@ fn a_judge_blocks_only_when_it_is_not_advisory_and_is_not_asked_past_a_failed_fl
     let catalog =
         model("evalJudge", &server) + "[rubrics.plain]\ntext = 'No jargon.'\nthreshold = 0.75";
     let judged = |target: &str, rubric, advisory: bool, reply: Reply| {
-        server.will([reply]);
+        server.set_replies([reply]);
         let mut node =
             eval(json!(target), json!([{"kind": "judge", "rubricRef": rubric}, {"kind": "pii"}]));
         node["judgeAdvisory"] = json!(advisory);
-        let user = User::with_spec(in_turn(json!({"a": node}))).with_catalog(&catalog);
+        let user = User::with_spec(in_sequence(json!({"a": node}))).with_catalog(&catalog);
         let output = nodes_of(&mut user.run_catalog(&[]))["a"]["output"].take();
         let error = output["errors"][format!("judge:{rubric}")].as_str().unwrap_or_default();
         (json!([output["passed"], output["score"]]), error.to_owned())
@@ -141,7 +141,7 @@ fn a_gate_tests_its_candidate_and_pushes_nothing() {
     let mut lost = replaced.clone();
     lost["candidateRef"] = json!({"from": "typo"});
     let image = busybox();
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "candidate": gated(json!("fixed"), &["sh", "json"]),
         "own": gated(Value::Null, &["sh"]),
         "replaced": replaced,

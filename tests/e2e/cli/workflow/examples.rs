@@ -21,15 +21,16 @@ fn a_release_note_is_written_again_when_it_leaks_and_posted_once_it_is_approved(
     let keyed = format!("{}\"\napi_key_env = \"CHAT_KEY", chat.base_url());
     let catalog = EXAMPLE_CATALOG.replace("http://localhost:8080/v1", &keyed);
     user.write(CATALOG, catalog.replace("http://localhost:8000/mcp", &board.url("events")));
-    chat.will(["By EMP-123456", "Undo works.", r#"{"score": 0.9}"#].map(Reply::text));
+    chat.set_replies(["By EMP-123456", "Undo works.", r#"{"score": 0.9}"#].map(Reply::text));
 
     let flags =
         [&example("release-note"), "--connection", "site", "--catalog", CATALOG, "--detach"];
-    let run = user.records(&site, "run", &flags).env("CHAT_KEY", ChatServer::KEY).exits(0).json();
+    let run =
+        user.with_socket(&site, "run", &flags).env("CHAT_KEY", ChatServer::KEY).exits(0).json();
     assert_eq!((text(&run["status"]), board.take_calls().len()), ("WAITING", 0));
     assert_mentions(text(&chat.requests()[0].1["messages"][1]["content"]), "Undo works");
-    user.on_latest("answer", &["--approve"]).exits(0);
-    let run = user.on_latest("resume", &[]).exits(0).json();
+    user.on_latest_run("answer", &["--approve"]).exits(0);
+    let run = user.on_latest_run("resume", &[]).exits(0).json();
     assert_eq!(run["result"], json!({"post": {"posted": "Undo works."}, "score": 0.9}));
     assert_eq!(board.take_calls(), ["post Undo works."]);
 }
@@ -41,11 +42,11 @@ fn scripts_are_reviewed_only_if_they_parse() {
     let site = Setup::on(remote).pin("sandstep/base", busybox()).start();
     user.write(CATALOG, EXAMPLE_CATALOG);
     let flags = [&example("script-review"), "--connection", "site", "--catalog", CATALOG];
-    let run = user.records(&site, "run", &flags).exits(0).json();
+    let run = user.with_socket(&site, "run", &flags).exits(0).json();
     assert_eq!(run["result"]["review"], "These go on after an error: ./lax.sh ");
     site.remote.commit("main", &[("broken.sh", "if\n")]);
     assert_mentions(
-        &user.records(&site, "run", &flags).exits(1).stdout,
+        &user.with_socket(&site, "run", &flags).exits(1).stdout,
         "gate:scriptsParse failed",
     );
 }

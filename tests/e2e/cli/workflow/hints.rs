@@ -74,7 +74,7 @@ fn command_to_go_on_finds_the_run_however_its_directory_was_chosen() {
     let installed = user.sandstep(&["run", SPEC, "--detach"]).env("PATH", folder).exits(0);
     assert_eq!(
         after(&installed.stderr, "to go on: "),
-        format!("sandstep resume {}", user.latest())
+        format!("sandstep resume {}", user.latest_run_id())
     );
 }
 
@@ -83,9 +83,9 @@ fn command_to_go_on_keeps_the_catalog_that_a_resume_was_given() {
     let user = User::with_spec(json!({"read": review("end"), "end": end("a")})).with_catalog("");
     user.run_catalog(&["--detach"]).exits(0);
     std::fs::rename(user.path(CATALOG), user.path("moved catalog.toml")).unwrap();
-    assert_mentions(&user.on_latest("resume", &["--detach"]).exits(2).stderr, "No such file");
+    assert_mentions(&user.on_latest_run("resume", &["--detach"]).exits(2).stderr, "No such file");
 
     let parked =
-        user.on_latest("resume", &["--detach", "--catalog", "moved catalog.toml"]).exits(0);
+        user.on_latest_run("resume", &["--detach", "--catalog", "moved catalog.toml"]).exits(0);
     user.paste(&format!("{} --detach", after(&parked.stderr, "to go on: "))).exits(0);
 }

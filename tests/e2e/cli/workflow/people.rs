@@ -1,10 +1,10 @@
 //! Signals, answers and cancels from another terminal. None of these runs needs a runner.
 
-use sandstep_testkit::{Signal, wait_for};
+use sandstep_testkit::{Signal, wait_for, wait_until_past};
 use serde_json::{Value, json};
 
 use super::{SPEC, end, example};
-use crate::cli::terminal::{TRICKS, on_terminal};
+use crate::cli::terminal::{TERMINAL_ESCAPES, on_terminal};
 use crate::cli::user::{Run, User};
 use crate::site::{assert_mentions, text};
 
@@ -20,15 +20,21 @@ fn approval(title: &str) -> Value {
 fn a_signal_from_another_terminal_ends_a_waiting_run() {
     let user = User::new();
     let running = user.sandstep(&["run", &example("invoice")]).in_background();
-    running.mentions("payment: waiting until");
-    assert_mentions(&user.on_latest("signal", &["payed"]).exits(2).stderr, "its signals are: paid");
-    user.on_latest("signal", &["paid", "--input", r#"{"receipt": "R7"}"#]).exits(0);
+    running.wait_for_stderr("payment: waiting until");
+    assert_mentions(
+        &user.on_latest_run("signal", &["payed"]).exits(2).stderr,
+        "its signals are: paid",
+    );
+    user.on_latest_run("signal", &["paid", "--input", r#"{"receipt": "R7"}"#]).exits(0);
     let result = json!({"amounts": [9, 30], "receipt": "R7"});
     assert_eq!(
         running.exits(0).json(),
-        json!({"id": user.latest(), "status": "SUCCESS", "result": result})
+        json!({"id": user.latest_run_id(), "status": "SUCCESS", "result": result})
     );
-    assert_mentions(&user.on_latest("signal", &["paid"]).exits(1).stderr, "has ended, as SUCCESS");
+    assert_mentions(
+        &user.on_latest_run("signal", &["paid"]).exits(1).stderr,
+        "has ended, as SUCCESS",
+    );
 }
 
 #[test]
@@ -84,9 +90,9 @@ fn each_branch_is_answered_by_its_own_name_or_number() {
     user.sandstep(&["run", SPEC, "--detach"]).exits(0);
     let first =
         user.sandstep(&["inbox", "--json"]).exits(0).json()["questions"][0]["number"].to_string();
-    assert_mentions(&user.on_latest("answer", &["--approve"]).exits(2).stderr, "each[1]/ok");
-    user.on_latest("answer", &["each[1]/ok", "--approve", "--as", "bo"]).exits(0);
-    let last = user.on_latest("answer", &[&first, "--approve", "--as", "ana"]).exits(0).json();
+    assert_mentions(&user.on_latest_run("answer", &["--approve"]).exits(2).stderr, "each[1]/ok");
+    user.on_latest_run("answer", &["each[1]/ok", "--approve", "--as", "bo"]).exits(0);
+    let last = user.on_latest_run("answer", &[&first, "--approve", "--as", "ana"]).exits(0).json();
     assert_eq!(last["result"]["value"], json!(["ana", "bo"]));
 }
 
@@ -95,13 +101,13 @@ fn ctrl_c_cancels_a_run_and_a_shutdown_only_parks_it() {
     let user = User::with_spec(json!({"ok": approval("Go?"), "end": end("a")}));
     for (signal, status) in [(Signal::SIGINT, "CANCELLED"), (Signal::SIGTERM, "WAITING")] {
         let running = user.sandstep(&["run", SPEC]).in_background();
-        running.mentions("ok: waiting");
+        running.wait_for_stderr("ok: waiting");
         running.signal(signal);
         assert_eq!(running.exits(1).json()["status"], status);
     }
-    assert_mentions(&user.on_latest("runs", &["--delete"]).exits(1).stderr, "cancel it first");
-    assert_eq!(user.on_latest("cancel", &[]).exits(0).json()["status"], "CANCELLED");
-    let id = user.latest();
+    assert_mentions(&user.on_latest_run("runs", &["--delete"]).exits(1).stderr, "cancel it first");
+    assert_eq!(user.on_latest_run("cancel", &[]).exits(0).json()["status"], "CANCELLED");
+    let id = user.latest_run_id();
     user.sandstep(&["runs", &id, "--delete"]).exits(0);
     user.sandstep(&["runs", &id]).exits(2);
 }
@@ -109,15 +115,16 @@ fn ctrl_c_cancels_a_run_and_a_shutdown_only_parks_it() {
 #[test]
 fn a_specs_text_cannot_control_a_terminal() {
     let user = User::with_spec(
-        json!({TRICKS: approval(TRICKS), "end": end("a"), "idle": end(&format!("nodes.{TRICKS}!"))}),
+        json!({TERMINAL_ESCAPES: approval(TERMINAL_ESCAPES), "end": end("a"), "idle": end(&format!("nodes.{TERMINAL_ESCAPES}!"))}),
     );
-    let run = user.sandstep(&["run", SPEC, "--detach", "--input", &json!(TRICKS).to_string()]);
+    let run =
+        user.sandstep(&["run", SPEC, "--detach", "--input", &json!(TERMINAL_ESCAPES).to_string()]);
     let mut screens = vec![on_terminal(run)];
     let others = [
         user.sandstep(&["validate", SPEC]),
         user.sandstep(&["inbox"]),
-        user.on_latest("runs", &[]),
-        user.on_latest("runs", &["--json"]),
+        user.on_latest_run("runs", &[]),
+        user.on_latest_run("runs", &["--json"]),
     ];
     screens.extend(others.map(on_terminal));
     for screen in screens {
@@ -137,9 +144,9 @@ fn a_parked_run_escalates_when_its_question_expires() {
         inbox if inbox.starts_with("Boss?") => Ok(()),
         inbox => Err(inbox),
     });
-    assert_mentions(&user.on_latest("answer", &["first", "--approve"]).exits(2).stderr, "boss");
+    assert_mentions(&user.on_latest_run("answer", &["first", "--approve"]).exits(2).stderr, "boss");
     assert_eq!(
-        user.on_latest("answer", &["boss", "--approve"]).exits(0).json()["status"],
+        user.on_latest_run("answer", &["boss", "--approve"]).exits(0).json()["status"],
         "SUCCESS"
     );
 }
@@ -156,8 +163,9 @@ fn waits_of_a_parked_run_follow_one_another_as_if_it_were_driven() {
         json!({"a": expiring("b"), "b": expiring("c"), "c": approval("Last?"), "end": end("a")});
     let user = User::with_spec(nodes);
     let id = user.sandstep(&["run", SPEC, "--detach"]).exits(0).json()["id"].take();
-    // Nothing may look at the run until both deadlines have passed.
-    std::thread::sleep(std::time::Duration::from_millis(1100));
+    // Nothing may look at the run until both deadlines have passed. The first wait has begun by now.
+    let latest_second_deadline = jiff::Timestamp::now().as_millisecond() + 2 * 500;
+    wait_until_past(latest_second_deadline);
     let answered = user.sandstep(&["answer", text(&id), "c", "--approve"]).exits(0).json();
     assert_eq!(answered["status"], "SUCCESS");
 }

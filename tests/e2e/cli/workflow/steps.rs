@@ -3,7 +3,7 @@
 use sandstep_testkit::{HOLD, Signal};
 use serde_json::{Value, json};
 
-use super::{CATALOG, in_turn, nodes_of};
+use super::{CATALOG, in_sequence, nodes_of};
 use crate::cli::user::{Run, User};
 use crate::site::{Site, assert_mentions, text};
 use crate::step::busybox;
@@ -39,7 +39,7 @@ fn a_step_gets_its_config_and_inputs_as_data_and_gives_its_result() {
         .iter()
         .map(|(key, value)| (key, json!({"literal": value})))
         .collect();
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "echo": {"type": "step", "step": "echo", "config": {"n": 1}, "inputs": {"to": {"literal": "me"}}},
         "bare": step("echo"),
         "check": step("check"),
@@ -67,7 +67,7 @@ fn a_step_gets_its_config_and_inputs_as_data_and_gives_its_result() {
 #[test]
 fn the_policy_gates_the_catalogs_images_and_the_executors() {
     let executor = |image| json!({"type": "step", "step": "runContainerStep", "config": {"image": image, "command": "echo 1"}});
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "allowed": executor(busybox()),
         "executor": executor("example.com/other:1"),
         "step": step("other"),
@@ -97,7 +97,7 @@ fn a_container_agent_has_a_throwaway_checkout_only_when_it_asks() {
         table("agents.reporter", "system_prompt = 'Be brief.'", report),
         table("agents.mute", "", "echo 1"),
     ];
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "with": {"type": "agent", "agentRef": "reader", "workspace": true},
         "without": {"type": "agent", "agentRef": "reader"},
         "report": {"type": "agent", "agentRef": "reporter", "inputs": {"x": {"literal": "hi"}}},
@@ -119,7 +119,7 @@ fn a_container_agent_has_a_throwaway_checkout_only_when_it_asks() {
 
 #[test]
 fn a_workspace_needs_a_repository() {
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "with": {"type": "agent", "agentRef": "a", "workspace": true, "onFail": {"retry": 1}},
         "without": {"type": "agent", "agentRef": "a"},
     })))
@@ -133,7 +133,7 @@ fn a_workspace_needs_a_repository() {
 #[test]
 fn after_a_kill_a_gate_is_joined_or_cancelled_even_with_its_catalog_gone() {
     let gates = json!([{"kind": "gate", "gate": "slow", "command": "true"}, {"kind": "gate", "gate": "slow"}]);
-    let user = User::with_spec(in_turn(
+    let user = User::with_spec(in_sequence(
         json!({"a": {"type": "eval", "target": {"literal": 1}, "scorers": gates}}),
     ))
     .with_catalog(&table("steps.slow", "type = 'shell'", HOLD));
@@ -145,13 +145,13 @@ fn after_a_kill_a_gate_is_joined_or_cancelled_even_with_its_catalog_gone() {
         held
     };
     killed().release();
-    assert_eq!(nodes_of(&mut user.on_latest("resume", &[]))["a"]["output"]["passed"], true);
+    assert_eq!(nodes_of(&mut user.on_latest_run("resume", &[]))["a"]["output"]["passed"], true);
     assert_eq!(site.jobs().len(), 2);
 
     killed();
     std::fs::remove_file(user.path(CATALOG)).unwrap();
-    assert_mentions(&user.on_latest("resume", &[]).exits(2).stderr, CATALOG);
-    assert_eq!(user.on_latest("cancel", &[]).exits(0).json()["status"], "CANCELLED");
+    assert_mentions(&user.on_latest_run("resume", &[]).exits(2).stderr, CATALOG);
+    assert_eq!(user.on_latest_run("cancel", &[]).exits(0).json()["status"], "CANCELLED");
     assert_eq!(site.jobs()[0]["state"], "cancelled");
     site.runner.assert_nothing_left();
 }

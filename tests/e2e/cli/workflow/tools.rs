@@ -1,9 +1,9 @@
 //! `mcp` nodes, against a real server. It is slow to start, so each test covers several cases.
 
-use sandstep_testkit::{ChatServer, McpServer, Signal};
+use sandstep_testkit::{ChatServer, McpServer, Signal, with_growing_limit};
 use serde_json::{Value, json};
 
-use super::{in_turn, nodes_of};
+use super::{in_sequence, nodes_of};
 use crate::cli::user::{Run, User};
 use crate::site::{assert_mentions, text};
 
@@ -22,7 +22,7 @@ pub fn board(url: &str) -> String {
 fn tools_answer_or_throw_in_each_manner_of_the_protocol() {
     let server = McpServer::start();
     for manner in ["events", "json", "handshake"] {
-        let user = User::with_spec(in_turn(json!({
+        let user = User::with_spec(in_sequence(json!({
             "object": tool("find", json!({"text": "é\n\"", "limit": 2})),
             "text": tool("repeat", json!({"text": "ab", "times": 2})),
             "unlisted": tool("erase", json!({})),
@@ -68,19 +68,19 @@ fn tools_answer_or_throw_in_each_manner_of_the_protocol() {
 fn an_answer_too_deep_to_keep_leaves_the_run_readable() {
     let server = McpServer::start();
     let nest = |depth: u32| tool("nest", json!({"depth": depth}));
-    let user = User::with_spec(in_turn(json!({"fits": nest(50), "deep": nest(123)})))
+    let user = User::with_spec(in_sequence(json!({"fits": nest(50), "deep": nest(123)})))
         .with_catalog(&board(&server.url("json")));
     let nodes = nodes_of(&mut user.run_catalog(&[]));
     assert!(nodes["fits"]["output"]["result"]["in"].is_array(), "{nodes}");
     assert_mentions(text(&nodes["deep"]["error"]), "nested deeper");
-    user.on_latest("resume", &[]).exits(0);
+    user.on_latest_run("resume", &[]).exits(0);
 }
 
 #[test]
 fn a_servers_key_is_masked_and_follows_no_redirect() {
     let server = McpServer::start();
     let calling = |url: &str| {
-        User::with_spec(in_turn(json!({
+        User::with_spec(in_sequence(json!({
             "a": tool("find", json!({"text": "x"})),
             "told": tool("blab", json!({"fail": false})),
             "thrown": tool("blab", json!({"fail": true})),
@@ -112,8 +112,8 @@ fn a_server_that_is_away_or_of_another_kind_is_named_without_its_path() {
     let other = ChatServer::start();
     let host = other.host();
     let url = format!("{}/hidden?token=hidden", other.base_url());
-    let user =
-        User::with_spec(in_turn(json!({"a": tool("find", json!({}))}))).with_catalog(&board(&url));
+    let user = User::with_spec(in_sequence(json!({"a": tool("find", json!({}))})))
+        .with_catalog(&board(&url));
     let throws = |cause| {
         let printed = user.run_catalog(&[]).exits(0);
         let error = printed.json()["result"]["value"]["a"]["error"].take();
@@ -131,7 +131,7 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
     let server = McpServer::start();
     let calling = |name, text, settings| {
         let nodes = json!({"first": tool("post", json!({"text": "done"})), "a": tool(name, json!({"text": text}))});
-        User::with_spec(in_turn(nodes)).with_catalog(&(board(&server.url("events")) + settings))
+        User::with_spec(in_sequence(nodes)).with_catalog(&(board(&server.url("events")) + settings))
     };
     let error = |nodes: Value| text(&nodes["a"]["error"]).to_owned();
     let held = |user: &User, call: &str| {
@@ -146,10 +146,18 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
 
     let mut late = tool("post", json!({"text": "hold"}));
     late["onFail"] = json!({"retry": 5});
-    let user = User::with_spec(in_turn(json!({"a": late})))
-        .with_catalog(&(board(&server.url("events")) + "timeout_ms = 3000"));
-    assert_mentions(&error(nodes_of(&mut user.run_catalog(&[]))), "did not answer within 3s");
-    assert_eq!(server.take_calls(), ["post hold"]);
+    with_growing_limit(3, |seconds| {
+        let catalog = format!("{}timeout_ms = {}", board(&server.url("events")), seconds * 1000);
+        let user = User::with_spec(in_sequence(json!({"a": late}))).with_catalog(&catalog);
+        let message = error(nodes_of(&mut user.run_catalog(&[])));
+        let calls = server.take_calls();
+        if calls.is_empty() {
+            return Err(format!("the call never reached the server: {message}"));
+        }
+        assert_mentions(&message, &format!("did not answer within {seconds}s"));
+        assert_eq!(calls, ["post hold"]);
+        Ok(())
+    });
 
     let writer = calling("post", "hold", "");
     let reader = calling("find", "hold", "");
@@ -159,22 +167,22 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
     let stranded = calling("post", "hold", "");
     drop(held(&stranded, "post hold"));
     let stranded = stranded.with_catalog(&board(&server.url("absent")));
-    let nodes = nodes_of(&mut stranded.on_latest("resume", &[]));
+    let nodes = nodes_of(&mut stranded.on_latest_run("resume", &[]));
     assert_mentions(&error(nodes), "an earlier process may have called it");
     assert_eq!(stranded.attempts("a"), ["FAILED"]);
 
     let cancelled = calling("post", "hold", "");
     let running = held(&cancelled, "post hold");
     running.signal(Signal::SIGINT);
-    running.mentions("cancelling");
+    running.wait_for_stderr("cancelling");
     server.release();
     assert_eq!(running.exits(1).json()["status"], "CANCELLED");
-    assert_eq!(cancelled.shown()["steps"][1]["output"]["result"], json!({"posted": "hold"}));
+    assert_eq!(cancelled.latest_run()["steps"][1]["output"]["result"], json!({"posted": "hold"}));
 
-    let nodes = nodes_of(&mut writer.on_latest("resume", &[]));
+    let nodes = nodes_of(&mut writer.on_latest_run("resume", &[]));
     assert_eq!(nodes["first"]["output"]["result"], json!({"posted": "done"}));
     assert_mentions(&error(nodes), "check on the server whether it took effect");
-    let nodes = nodes_of(reader.on_latest("resume", &[]).current_dir("/"));
+    let nodes = nodes_of(reader.on_latest_run("resume", &[]).current_dir("/"));
     assert_eq!(nodes["a"]["output"]["result"], json!({"hits": ["hold"]}));
     assert_eq!(server.take_calls(), ["find hold"]);
 }

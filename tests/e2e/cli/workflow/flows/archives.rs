@@ -36,7 +36,7 @@ fn record(user: &User) -> Value {
 fn metadata_holds_no_value_even_of_a_failure() {
     let server = ChatServer::start();
     let user = archiving(&server, "long", "");
-    server.will([Reply::error(400, "no ana@example.com here")]);
+    server.set_replies([Reply::error(400, "no ana@example.com here")]);
     let run = user.run_flow(&[INPUT]).exits(1).json();
     let mut record = record(&user);
     let [_, ended, expires] = ["started_at", "ended_at", "expires_at"]
@@ -122,8 +122,8 @@ fn a_record_stays_in_its_archive_replaces_nothing_and_goes_when_its_time_is_up()
     user.write(FLOW, fs::read_to_string(user.path(FLOW)).unwrap().replace("long", "brief"));
     named("two").exits(0);
     wait_for(|| {
-        let said = user.sandstep(&["expire", "."]).exits(0).stdout;
-        if user.path("audit/runs/two").exists() { Err(said) } else { Ok(()) }
+        let printed = user.sandstep(&["expire", "."]).exits(0).stdout;
+        if user.path("audit/runs/two").exists() { Err(printed) } else { Ok(()) }
     });
     assert!(user.path("audit/runs/one").exists() && user.path("audit/runs/foreign").exists());
 
@@ -142,7 +142,7 @@ fn a_parked_run_that_is_cancelled_is_archived() {
     let flow = "workflow: main\nsteps:\nflow: [{name: a, sleep_sec: 600, then: b}, {name: b, terminal: true}]\n";
     let user = User::with_flow(&(flow.to_owned() + &on_complete("long", "")), "", &resources(""));
     user.run_flow(&[INPUT, "--detach"]).exits(0);
-    let run = user.on_latest("cancel", &[]).current_dir("/").exits(0).json();
+    let run = user.on_latest_run("cancel", &[]).current_dir("/").exits(0).json();
     assert_eq!(run, json!({"id": run["id"], "status": "cancelled", "result": null}));
     assert_eq!(record(&user)["status"], "cancelled");
 }

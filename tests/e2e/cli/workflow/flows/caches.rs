@@ -25,7 +25,7 @@ fn cached(server: &ChatServer, ttl: u32) -> User {
 fn a_result_is_kept_for_its_key_and_its_connection_and_a_failure_is_not() {
     let server = ChatServer::start();
     let user = cached(&server, 600);
-    server.will([Reply::error(500, "")]);
+    server.set_replies([Reply::error(500, "")]);
     user.run_flow(&[]).exits(1);
     let result = |args: &[&str]| user.run_flow(args).exits(0).json()["result"].take();
     let on = |connection| result(&["--socket=unused.sock", "--connection", connection]);
@@ -55,8 +55,8 @@ fn an_entry_goes_when_its_time_is_up() {
             .ok_or("it is kept".into())
     });
     wait_for(|| match user.sandstep(&["expire", "."]).exits(0).stdout {
-        said if said == "memo: 1 deleted\n" => Ok(()),
-        said => Err(said),
+        printed if printed == "memo: 1 deleted\n" => Ok(()),
+        printed => Err(printed),
     });
     user.command("grep").args(["-raq", "HTTP/1.1", "memo"]).exits(1);
 }

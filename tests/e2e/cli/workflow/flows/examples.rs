@@ -27,7 +27,7 @@ fn the_flow_that_opens_the_manual_page_runs_as_written() {
         }
     }
     let args = ["workflows/shout.yaml", "--connection=site", "--input", r#"{"text": "hello"}"#];
-    assert_eq!(user.records(&site, "run", &args).exits(0).json()["result"], "HELLO");
+    assert_eq!(user.with_socket(&site, "run", &args).exits(0).json()["result"], "HELLO");
 }
 
 #[test]
@@ -39,8 +39,10 @@ fn versions_are_parsed_side_by_side_and_a_failure_is_collected() {
         "versions parse, for each input",
     );
     let input = r#"{"versions": ["1.2.3", "$(id)", "10.0.0"]}"#;
-    let run =
-        user.records(&site, "run", &[flow, "--connection=site", "--input", input]).exits(0).json();
+    let run = user
+        .with_socket(&site, "run", &[flow, "--connection=site", "--input", input])
+        .exits(0)
+        .json();
     assert_eq!(run["status"], "completed");
     let [first, error, last] = [0, 1, 2].map(|position| &run["result"][position]);
     assert_eq!(json!([first, last["major"]]), json!([{"major": 1, "minor": 2, "patch": 3}, 10]));
@@ -56,12 +58,15 @@ fn a_release_is_published_or_withdrawn_or_undone_by_the_definition_that_it_began
     let run = |deadline: &str, channel: &str| {
         let input =
             json!({"version": "1.2.3", "deadline": deadline, "channel": channel}).to_string();
-        user.records(&site, "run", &[flow, "--connection=site", "--detach", "--input", &input])
+        user.with_socket(&site, "run", &[flow, "--connection=site", "--detach", "--input", &input])
     };
     let approved = |channel| {
         assert_eq!(run("2999-01-01T00:00:00Z", channel).exits(0).json()["status"], "waiting");
-        assert_mentions(&user.on_latest("signal", &["decison"]).exits(2).stderr, "INVALID_SIGNAL");
-        user.on_latest("signal", &["decision", r#"--input={"approved": true}"#]).exits(0);
+        assert_mentions(
+            &user.on_latest_run("signal", &["decison"]).exits(2).stderr,
+            "INVALID_SIGNAL",
+        );
+        user.on_latest_run("signal", &["decision", r#"--input={"approved": true}"#]).exits(0);
     };
     let recorded = |run: &Value| -> Value {
         let record =
@@ -79,7 +84,7 @@ fn a_release_is_published_or_withdrawn_or_undone_by_the_definition_that_it_began
     assert_eq!(recorded(&late)["steps"]["approval"]["status"], "timed_out");
 
     approved("frozen");
-    let undone = user.on_latest("resume", &[]).exits(0).json();
+    let undone = user.on_latest_run("resume", &[]).exits(0).json();
     assert_eq!(
         json!([undone["status"], undone["result"]["action"]]),
         json!(["recovered", "unstage"])
@@ -88,7 +93,7 @@ fn a_release_is_published_or_withdrawn_or_undone_by_the_definition_that_it_began
 
     approved("stable");
     fs::remove_dir_all(user.path("flows/workflows")).unwrap();
-    let published = user.on_latest("resume", &[]).current_dir("/").exits(0).json();
+    let published = user.on_latest_run("resume", &[]).current_dir("/").exits(0).json();
     let sent = json!({"action": "publish", "globals": {"channel": "stable"}, "input": {"major": 1, "minor": 2, "patch": 3}});
     assert_eq!(published, json!({"id": published["id"], "status": "completed", "result": sent}));
     assert_eq!(recorded(&published)["status"], "completed");

@@ -1,9 +1,9 @@
 //! Both transports, and an action's contracts.
 
-use sandstep_testkit::{ChatServer, Reply};
+use sandstep_testkit::{ChatServer, Reply, WAIT_TIMEOUT, with_growing_limit};
 use serde_json::json;
 
-use super::super::{in_turn, node, nodes_of};
+use super::super::{in_sequence, node, nodes_of};
 use super::{FLOW, calling, failure_of, web};
 use crate::cli::user::{Run, User};
 use crate::site::{Site, assert_mentions, text};
@@ -16,14 +16,18 @@ fn raw(body: &str) -> Reply {
 #[test]
 fn http_sends_globals_and_input_and_retries_only_what_may_pass_under_one_key() {
     let server = ChatServer::start();
-    let services = web(&server, "retries: 1, dispatch_timeout_sec: 2, params: {region: eu}");
-    let user =
-        User::with_flow(&calling("service: web, action: 'put:/echo/a?b=1'", ""), &services, "");
+    let with_timeout = |seconds: u64| {
+        let settings =
+            format!("retries: 1, dispatch_timeout_sec: {seconds}, params: {{region: eu}}");
+        let flow = calling("service: web, action: 'put:/echo/a?b=1'", "");
+        User::with_flow(&flow, &web(&server, &settings), "")
+    };
+    let user = with_timeout(WAIT_TIMEOUT.as_secs());
     let listed = user.sandstep(&["validate", FLOW]).exits(0).stdout;
     assert_mentions(&listed, &format!("{}  service \"web\"", server.host()));
 
     for status in [408, 429, 503] {
-        server.will([Reply::error(status, "busy").header("Retry-After", "0")]);
+        server.set_replies([Reply::error(status, "busy").header("Retry-After", "0")]);
         let heard =
             user.run_flow(&[r#"--input={"value": "é\n"}"#]).exits(0).json()["result"].take();
         assert_eq!(heard["request"], "PUT /v1/echo/a?b=1 HTTP/1.1");
@@ -42,8 +46,19 @@ fn http_sends_globals_and_input_and_retries_only_what_may_pass_under_one_key() {
         (vec![raw(r#"{"a": 1, "a": 2}"#)], "MALFORMED_RESPONSE"),
         (vec![raw("1e999")], "MALFORMED_RESPONSE"),
     ] {
-        server.will(replies.clone());
-        let (codes, message) = failure_of(&mut user.run_flow(&[]));
+        let (codes, message) = if code == "DISPATCH_TIMEOUT" {
+            with_growing_limit(2, |seconds| {
+                server.set_replies(replies.clone());
+                let failure = failure_of(&mut with_timeout(seconds).run_flow(&[]));
+                if server.requests().len() < replies.len() {
+                    return Err("a request timed out before it reached the server".into());
+                }
+                Ok(failure)
+            })
+        } else {
+            server.set_replies(replies.clone());
+            failure_of(&mut user.run_flow(&[]))
+        };
         assert_eq!((codes, server.requests().len()), (json!(["STEP_FAILED", code]), replies.len()));
         assert!(!message.contains(ChatServer::KEY), "{message}");
     }
@@ -56,7 +71,7 @@ fn an_actions_input_and_output_must_fit() {
     let server = ChatServer::start();
     let step = "service: web, action: 'POST:/echo', input_schema: {type: integer}, output_schema: {type: string}";
     let user = User::with_flow(&calling(step, ""), &web(&server, "retries: 2"), "");
-    server.will([raw("\"fits\""), raw("7")]);
+    server.set_replies([raw("\"fits\""), raw("7")]);
     assert_eq!(user.run_flow(&[]).exits(0).json()["result"], "fits");
     for (input, cause) in [("{}", "output_schema"), (r#"{"value": "1"}"#, "input_schema")] {
         let (codes, message) = failure_of(&mut user.run_flow(&["--input", input]));
@@ -71,12 +86,12 @@ fn a_containers_failures_have_codes() {
     let site = Site::start();
     for (image, command, code, attempts) in [
         (busybox(), "exit 3", "CONTAINER_FAILED", 2),
-        (busybox(), "sleep 60", "DISPATCH_TIMEOUT", 2),
+        (busybox(), "sleep 600", "DISPATCH_TIMEOUT", 2),
         (busybox(), "echo NaN", "MALFORMED_RESPONSE", 2),
         (busybox(), r#"echo '{"a":1,"a":2}'"#, "MALFORMED_RESPONSE", 1),
         ("other:1", "echo 1", "IMAGE_NOT_ALLOWED", 1),
     ] {
-        let seconds = if code == "DISPATCH_TIMEOUT" { 1 } else { 60 };
+        let seconds = if code == "DISPATCH_TIMEOUT" { 1 } else { WAIT_TIMEOUT.as_secs() };
         let service = json!({"transport": "container", "retries": 1, "dispatch_timeout_sec": seconds,
                              "transport_config": {"image": image, "command": command}});
         let user = User::with_flow(
@@ -84,7 +99,8 @@ fn a_containers_failures_have_codes() {
             &format!("box: {service}"),
             "",
         );
-        let (codes, _) = failure_of(&mut user.records(&site, "run", &[FLOW, "--connection=site"]));
+        let (codes, _) =
+            failure_of(&mut user.with_socket(&site, "run", &[FLOW, "--connection=site"]));
         assert_eq!((codes, user.attempts("call").len()), (json!(["STEP_FAILED", code]), attempts));
     }
 }
@@ -102,7 +118,7 @@ fn a_container_step_of_a_json_spec_has_the_same_contracts() {
             }),
         )
     };
-    let user = User::with_spec(in_turn(json!({
+    let user = User::with_spec(in_sequence(json!({
         "good": step(json!(1), "echo $CONTAINER_STEP_INPUT"),
         "input": step(json!("1"), "echo $CONTAINER_STEP_INPUT"),
         "output": step(json!(1), "echo {}"),

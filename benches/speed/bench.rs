@@ -19,12 +19,12 @@ pub fn docker_run(options: &str, image: &str, command: &str) -> String {
     docker::run(&[&args[..], &[image, "sh", "-c", command]].concat())
 }
 
-pub struct Stage {
+pub struct Bench {
     pub runner: Runner,
     pub image: String,
 }
 
-impl Stage {
+impl Bench {
     /// A runner with default settings, but for `tables`, whose connection leads to `url`.
     pub fn new(url: &str, tables: &str) -> Self {
         let policy = format!(
@@ -53,7 +53,7 @@ impl Stage {
         output["usage"]["warm"] == true
     }
 
-    pub fn wait_for_warm(&self, count: u64) {
+    pub fn wait_for_pool(&self, count: u64) {
         wait_for(|| match self.runner.get("/v1/health").ok()["warmSandboxes"].as_u64() {
             Some(warm) if warm >= count => Ok(()),
             warm => Err(format!("{warm:?} of {count} sandboxes wait")),

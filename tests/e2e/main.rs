@@ -47,6 +47,7 @@ mod step;
 mod streams;
 mod toolchains;
 mod transports;
+mod tutorial;
 mod verdicts;
 mod weak_engines;
 mod workers;

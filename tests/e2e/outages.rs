@@ -54,8 +54,11 @@ fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
     let site = disk.site();
     site.passes(&Step::shell("touch first"));
     site.runner.assert_nothing_left();
+    wait_for_pool(&site, 2);
     let during = site.submit_with_key("during", &Step::shell(HOLD));
     site.runner.held();
+    // A refill that failed on the full disk would free a little of it again.
+    wait_for_pool(&site, 2);
 
     let ballast = disk.fill();
     let stopped = during.answer();

@@ -1,11 +1,14 @@
 //! Sandboxes that wait for a step: when there is one, and that it is as good as a new one.
 
-use sandstep_testkit::{Image, Registry, Signal, docker, wait_for};
+use std::fs;
+
+use sandstep_testkit::{HOLD, Image, Registry, Signal, docker, wait_for};
 use serde_json::{Value, json};
 
 use crate::site::{Setup, Site};
 use crate::step::{Step, busybox};
 
+/// Waits until exactly `count` sandboxes are waiting. The first step of a shape leads to two.
 #[track_caller]
 pub fn wait_for_pool(site: &Site, count: u64) {
     wait_for(|| match site.runner.get("/v1/health").ok()["warmSandboxes"].as_u64() {
@@ -129,4 +132,33 @@ fn pool_is_bounded_in_count_and_memory_and_drains_when_idle() {
         site.reload("1h", "1s");
         site.runner.assert_no_sandboxes();
     }
+}
+
+/// Many tests rely on `assert_nothing_left` to overlook waiting sandboxes and nothing else.
+#[test]
+fn testkit_tells_waiting_sandboxes_from_what_a_step_has_or_left() {
+    let site = Site::start();
+    let call = site.submit(&Step::container(HOLD));
+    let held = site.runner.held();
+    wait_for_pool(&site, 2);
+    assert!(site.runner.check_nothing_left().is_err());
+    held.release();
+    call.answer().ok();
+    site.runner.assert_nothing_left();
+    assert_eq!(site.runner.containers().len(), 2);
+
+    let stray_directory = site.runner.state_dir().join("sandboxes/stray");
+    fs::create_dir_all(stray_directory.join("workspace")).unwrap();
+    assert!(site.runner.check_nothing_left().is_err());
+    fs::remove_dir_all(stray_directory).unwrap();
+
+    let label = format!("--label=dev.sandstep.runner={}", site.runner.id());
+    let stray_container = docker::run(&["create", "--network=none", &label, busybox(), "true"]);
+    let with_stray_container = site.runner.check_nothing_left();
+    docker::run(&["rm", &stray_container]);
+    assert!(with_stray_container.is_err());
+    assert_eq!(site.runner.check_nothing_left(), Ok(()));
+
+    fs::write(site.runner.sandbox_directories()[0].join("workspace/litter"), "").unwrap();
+    assert!(site.runner.check_nothing_left().is_err());
 }

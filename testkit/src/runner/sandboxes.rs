@@ -46,7 +46,7 @@ impl Runner {
     /// rid of them.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
-        wait_for(|| self.check_only_waiting_sandboxes());
+        wait_for(|| self.check_nothing_left());
     }
 
     /// Waits until the runner has no container and no directory at all, so its pool is empty too.
@@ -58,9 +58,9 @@ impl Runner {
         });
     }
 
-    /// Each waiting sandbox has one container and one directory, so anything that a step left makes
-    /// a count too high.
-    fn check_only_waiting_sandboxes(&self) -> Result<(), String> {
+    /// One look of [`Self::assert_nothing_left`]. Each waiting sandbox has one container and one
+    /// directory, so anything that a step left makes a count too high.
+    pub fn check_nothing_left(&self) -> Result<(), String> {
         let directories = self.sandbox_directories();
         let waiting = self.waiting_sandboxes();
         if directories.len() != waiting {

@@ -1,32 +1,35 @@
-//! The certificates of a `ca_file`.
+//! Reads the certificates of a `ca_file`, for git and for the trust bundle that a step gets.
 //!
-//! They are parsed and written out anew, so nothing else in the file, such as a private key, can
-//! travel on with them.
+//! The operator wrote the file, but may have left a private key in it, and a step will read the
+//! result. So each certificate is parsed and written out anew, and nothing else in the file is kept.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use openssl::error::ErrorStack;
 use openssl::x509::X509;
 
-/// Several times a system's whole bundle, which people do append their authority to.
+/// This is several times the size of a system's whole bundle, because some people append their
+/// authority to a copy of that.
 const MAX_FILE_BYTES: u64 = 2 << 20;
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Certificates to trust.
+/// The certificates of some authorities.
 #[derive(Clone, Debug, Default)]
 pub struct Authorities {
     certificates: Vec<X509>,
     pem: Vec<u8>,
-    beside_a_key: bool,
+    found_private_key: bool,
 }
 
-/// Why there is nothing to trust. No message shows any of a file's content.
+/// Why the authorities cannot be read. No message shows any of a file's content.
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
-    /// A file is at fault.
+    /// A `ca_file` is unusable.
     #[error("cannot use ca_file {}: {cause}", sandstep_policy::quote_path(path))]
     File {
         /// The file.
@@ -42,8 +45,9 @@ pub enum AuthorityError {
     NoPublicRoots(String),
 }
 
+/// What is wrong with one file.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum FileError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it is not a regular file")]
@@ -57,58 +61,73 @@ enum Fault {
 }
 
 impl Authorities {
-    /// Reads files of up to 2 MiB: any number of certificates in PEM, or one in DER.
+    /// Reads files of up to 2 MiB. Each holds any number of certificates in PEM, or one in DER.
     pub fn read(files: &[impl AsRef<Path>]) -> Result<Self, AuthorityError> {
-        let mut all = Self::default();
-        for path in files.iter().map(AsRef::as_ref) {
-            let unusable = |cause| AuthorityError::File { path: path.to_owned(), cause };
-            all.add_file(path).map_err(|fault| unusable(fault.to_string()))?;
+        let mut authorities = Self::default();
+        for file in files {
+            let path = file.as_ref();
+            if let Err(cause) = authorities.add_file(path) {
+                return Err(AuthorityError::File {
+                    path: path.to_owned(),
+                    cause: cause.to_string(),
+                });
+            }
         }
-        Ok(all)
+        Ok(authorities)
     }
 
-    /// The bundle of the runner's host. It is read once, since that takes far longer than a step.
+    /// The public authorities of the runner's host. They are read only once, since that takes far
+    /// longer than a step.
     pub fn public() -> Result<&'static Self, AuthorityError> {
-        static ROOTS: OnceLock<Authorities> = OnceLock::new();
-        if let Some(roots) = ROOTS.get() {
-            return Ok(roots);
+        static PUBLIC: OnceLock<Authorities> = OnceLock::new();
+        if let Some(authorities) = PUBLIC.get() {
+            return Ok(authorities);
         }
-        let missing = AuthorityError::NoPublicRoots;
-        let path = openssl_probe::probe().cert_file;
-        let path = path.ok_or_else(|| missing("this host has no bundle of them".into()))?;
-        let mut roots = Self::default();
-        roots.add_file(&path).map_err(|fault| missing(format!("{}: {fault}", path.display())))?;
-        Ok(ROOTS.get_or_init(|| roots))
+        let Some(path) = openssl_probe::probe().cert_file else {
+            return Err(AuthorityError::NoPublicRoots("this host has no bundle of them".into()));
+        };
+        let mut authorities = Self::default();
+        if let Err(cause) = authorities.add_file(&path) {
+            return Err(AuthorityError::NoPublicRoots(format!("{}: {cause}", path.display())));
+        }
+        Ok(PUBLIC.get_or_init(|| authorities))
     }
 
-    fn add_file(&mut self, path: &Path) -> Result<(), Fault> {
-        // Opening a pipe could wait for ever.
+    fn add_file(&mut self, path: &Path) -> Result<(), FileError> {
+        // Opening a named pipe could wait for ever.
         if !path.metadata()?.is_file() {
-            return Err(Fault::NotRegular);
+            return Err(FileError::NotRegular);
         }
         let mut bytes = Vec::new();
-        if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64
-            > MAX_FILE_BYTES
-        {
-            return Err(Fault::TooLarge);
+        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(FileError::TooLarge);
         }
         self.add(&bytes)
     }
 
-    fn add(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        let text = String::from_utf8_lossy(bytes);
-        self.beside_a_key |= text.contains("PRIVATE KEY-----");
-        let text: String =
-            text.split_inclusive(['\n', '\r']).filter(|line| !is_remark(line)).collect();
-        let mut found: Vec<_> = text.split(BEGIN).skip(1).map(decode).collect();
-        if found.is_empty() {
-            found.push(Some(whole(bytes).ok_or(Fault::Empty)?));
+    fn add(&mut self, file_content: &[u8]) -> Result<(), FileError> {
+        let text = String::from_utf8_lossy(file_content);
+        self.found_private_key |= text.contains("PRIVATE KEY-----");
+        let lines = text.split_inclusive(['\n', '\r']);
+        let text: String = lines.filter(|line| !is_commented_out_begin(line)).collect();
+
+        let pem_blocks: Vec<&str> = text.split(BEGIN).skip(1).collect();
+        if pem_blocks.is_empty() {
+            let certificate = parse_der(file_content).ok_or(FileError::Empty)?;
+            return self.push(certificate).map_err(|_| FileError::Damaged(1));
         }
-        for (certificate, number) in found.into_iter().zip(1..) {
-            let certificate = certificate.ok_or(Fault::Damaged(number))?;
-            self.pem.extend(certificate.to_pem().map_err(|_| Fault::Damaged(number))?);
-            self.certificates.push(certificate);
+        for (index, block) in pem_blocks.into_iter().enumerate() {
+            let damaged = || FileError::Damaged(index + 1);
+            let certificate = parse_pem_block(block).ok_or_else(damaged)?;
+            self.push(certificate).map_err(|_| damaged())?;
         }
+        Ok(())
+    }
+
+    fn push(&mut self, certificate: X509) -> Result<(), ErrorStack> {
+        self.pem.extend(certificate.to_pem()?);
+        self.certificates.push(certificate);
         Ok(())
     }
 
@@ -123,27 +142,34 @@ impl Authorities {
     }
 
     /// Whether a file also held a private key.
-    pub fn were_beside_a_key(&self) -> bool {
-        self.beside_a_key
+    pub(crate) fn found_private_key(&self) -> bool {
+        self.found_private_key
     }
 }
 
-/// A block opens only on a line that starts with dashes, so `#` before them retires it.
-fn is_remark(line: &str) -> bool {
-    let unindented = line.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+/// Whether this is a `BEGIN` line with other text, such as `#`, before its dashes. That is how people
+/// disable a certificate, so the block that it opens must not be trusted.
+fn is_commented_out_begin(line: &str) -> bool {
+    let unindented = line.trim_start_matches(|c: char| c.is_whitespace() || c == BYTE_ORDER_MARK);
     line.contains(BEGIN) && !unindented.starts_with("-----")
 }
 
-/// OpenSSL's own reader passes over a block that is indented, or joined to the one before it.
-fn decode(block: &str) -> Option<X509> {
-    let body: String = block.split_once(END)?.0.split_whitespace().collect();
-    whole(&openssl::base64::decode_block(&body).ok()?)
+/// Parses the text that follows a `BEGIN` line. OpenSSL's own PEM reader is not used, because it
+/// silently skips a block that is indented, or that is joined to the one before it.
+fn parse_pem_block(block: &str) -> Option<X509> {
+    let (body, _after_end) = block.split_once(END)?;
+    let base64: String = body.split_whitespace().collect();
+    parse_der(&openssl::base64::decode_block(&base64).ok()?)
 }
 
-/// OpenSSL ignores bytes that are left over, so it would take a stray line for the signature.
-fn whole(der: &[u8]) -> Option<X509> {
+/// Parses bytes that hold exactly one certificate.
+///
+/// OpenSSL ignores bytes that are left over. So if a line of a private key had strayed into a PEM
+/// block, it would accept that line as a part of the certificate's signature, and pass it on.
+fn parse_der(der: &[u8]) -> Option<X509> {
     let certificate = X509::from_der(der).ok()?;
-    (certificate.to_der().ok()?.len() == der.len()).then_some(certificate)
+    let parsed_length = certificate.to_der().ok()?.len();
+    (parsed_length == der.len()).then_some(certificate)
 }
 
 #[cfg(test)]
@@ -168,7 +194,8 @@ mod tests {
 
     #[test]
     fn file_as_people_save_it_gives_the_clean_certificates() {
-        let ((one, key), (two, _)) = (certificate_and_key(), certificate_and_key());
+        let (one, key) = certificate_and_key();
+        let (two, _) = certificate_and_key();
         let both = format!("{one}{two}");
         for saved in [
             format!("\u{feff}{}", both.replace('\n', "\r\n")),
@@ -183,7 +210,8 @@ mod tests {
 
     #[test]
     fn certificate_that_is_commented_out_is_not_trusted() {
-        let ((kept, _), (retired, _)) = (certificate_and_key(), certificate_and_key());
+        let (kept, _) = certificate_and_key();
+        let (retired, _) = certificate_and_key();
         let each_line: String = retired.lines().map(|line| format!("# {line}\n")).collect();
         for remark in [format!("#{retired}"), format!(" ; {retired}"), each_line] {
             assert_eq!(pem_of(format!("{remark}{kept}{remark}")), Ok(kept.clone()), "{remark}");
@@ -211,7 +239,8 @@ mod tests {
     fn no_splice_of_a_certificate_and_its_key_lets_the_key_through() {
         let (certificate, key) = certificate_and_key();
         let key: Vec<&str> = key.lines().collect();
-        let (mut random, mut accepted) = (fastrand::Rng::with_seed(7), 0);
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut accepted = 0;
         for _ in 0..500 {
             let mut spliced: Vec<&str> = certificate.lines().collect();
             for _ in 0..random.usize(1..3) {

@@ -1,7 +1,8 @@
-//! What git and the relay share to work inside a company's network: tunnels through its HTTP
-//! proxy, and its certificate authorities.
+//! What the runner needs inside a company's network: tunnels through its HTTP proxy, and its private
+//! certificate authorities.
 //!
-//! The policy says which proxy and which files. This crate does the I/O.
+//! The policy names the proxy and the files, and this crate does the I/O. Git and the egress relay
+//! both open their tunnels here. Git and the steps both get their authorities from here.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! What is wrong with the content of a policy's `ca_file`s and `proxy_auth_file`.
+//! Finds what is wrong inside a policy's `ca_file`s and its `proxy_auth_file`, for
+//! `sandstep policy check`. The policy crate cannot do this, since it does not parse certificates.
 
 use std::path::Path;
 
@@ -6,46 +7,59 @@ use openssl::asn1::Asn1Time;
 use sandstep_policy::review::{Risk, RiskCode, Scope};
 use sandstep_policy::{Policy, quote_path, read_secret};
 
-use crate::Authorities;
+use crate::authorities::Authorities;
 use crate::tunnel::read_login;
 
-/// Adds to [`sandstep_policy::review::file_risks`], which reports the files that are missing.
+/// The risks in the files' content. A file that is missing or cannot be read as a secret is left to
+/// [`sandstep_policy::review::file_risks`].
 pub fn content_risks(policy: &Policy) -> Vec<Risk> {
     let mut risks = Vec::new();
-    for (scope, file) in policy.ca_files().filter(|(_, file)| file.is_file()) {
-        let risk = |(code, message)| Risk { code, scope: scope.clone(), message };
-        risks.extend(of_authorities(file).into_iter().map(risk));
+    for (scope, file) in policy.ca_files() {
+        if file.is_file() {
+            risks.extend(ca_file_risks(file, &scope));
+        }
     }
-    let login = policy.network().proxy.as_ref().and_then(|proxy| proxy.auth_file());
-    let login = login.filter(|file| file.is_file() && read_secret(file).is_ok());
-    risks.extend(login.and_then(|file| read_login(file).err()).map(|error| Risk {
-        code: RiskCode::FileMalformed,
-        scope: Scope::Table("network"),
-        message: error.to_string(),
-    }));
+    if let Some(risk) = proxy_login_risk(policy) {
+        risks.push(risk);
+    }
     risks
 }
 
-fn of_authorities(file: &Path) -> Vec<(RiskCode, String)> {
+fn ca_file_risks(file: &Path, scope: &Scope) -> Vec<Risk> {
+    let risk = |code, message| Risk { code, scope: scope.clone(), message };
     let authorities = match Authorities::read(&[file]) {
         Ok(authorities) => authorities,
-        Err(error) => return vec![(RiskCode::FileMalformed, error.to_string())],
+        Err(error) => return vec![risk(RiskCode::FileMalformed, error.to_string())],
     };
     let path = quote_path(file);
-    let mut found = Vec::new();
-    if authorities.were_beside_a_key() {
+    let mut risks = Vec::new();
+    if authorities.found_private_key() {
         let message =
             format!("ca_file: {path} holds a private key, which is not needed; remove it");
-        found.push((RiskCode::KeyInCaFile, message));
+        risks.push(risk(RiskCode::KeyInCaFile, message));
     }
-    // A bundle often keeps an old certificate beside its successor.
-    let certificates = authorities.certificates();
-    if Asn1Time::days_from_now(0).is_ok_and(|now| certificates.iter().all(|c| c.not_after() < now))
-    {
-        found.push((
-            RiskCode::CaExpired,
-            format!("ca_file: every certificate in {path} has expired"),
-        ));
+    // One expired certificate is no risk: a bundle often keeps an old one beside its successor.
+    if all_have_expired(&authorities) {
+        let message = format!("ca_file: every certificate in {path} has expired");
+        risks.push(risk(RiskCode::CaExpired, message));
     }
-    found
+    risks
+}
+
+fn all_have_expired(authorities: &Authorities) -> bool {
+    let Ok(now) = Asn1Time::days_from_now(0) else { return false };
+    authorities.certificates().iter().all(|certificate| certificate.not_after() < now)
+}
+
+fn proxy_login_risk(policy: &Policy) -> Option<Risk> {
+    let file = policy.network().proxy.as_ref()?.auth_file()?;
+    if !file.is_file() || read_secret(file).is_err() {
+        return None;
+    }
+    let error = read_login(file).err()?;
+    Some(Risk {
+        code: RiskCode::FileMalformed,
+        scope: Scope::Table("network"),
+        message: error.to_string(),
+    })
 }

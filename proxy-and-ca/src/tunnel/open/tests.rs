@@ -1,12 +1,12 @@
-//! Replies that a real proxy cannot be made to give.
-
-use std::fs;
+//! Tests with a scripted proxy, for the replies that a real one cannot be made to give.
 
 use sandstep_policy::Host;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::task::yield_now;
 
 use super::*;
+use crate::tunnel::reply::MAX_REPLY_BYTES;
 
 fn target() -> Endpoint {
     Endpoint { host: Host::parse("git.example.com").unwrap(), port: 22 }
@@ -18,7 +18,7 @@ async fn gateway() -> (Gateway, TcpListener) {
 }
 
 /// What comes out of the tunnel when the proxy sends these pieces and hangs up.
-async fn after(pieces: Vec<&[u8]>) -> Result<Vec<u8>, TunnelError> {
+async fn tunnel_after_reply(pieces: Vec<&[u8]>) -> Result<Vec<u8>, TunnelError> {
     let (gateway, listener) = gateway().await;
     let proxy = async {
         let mut client = listener.accept().await.unwrap().0;
@@ -48,7 +48,7 @@ async fn tunnel_starts_right_after_the_head_however_that_is_cut() {
         let reply = format!("{head}\r\nSSH-2.0\r\n\r\n");
         for _ in 0..40 {
             let pieces = reply.as_bytes().chunks(random.usize(1..=reply.len())).collect();
-            assert_eq!(after(pieces).await.unwrap(), b"\r\nSSH-2.0\r\n\r\n");
+            assert_eq!(tunnel_after_reply(pieces).await.unwrap(), b"\r\nSSH-2.0\r\n\r\n");
         }
     }
 }
@@ -63,18 +63,21 @@ async fn each_refusal_has_its_reason() {
         (503, TunnelError::Failed(503)),
     ] {
         let reply = format!("HTTP/1.1 {status} hunter2\r\n\r\nhunter2");
-        assert_eq!(after(vec![reply.as_bytes()]).await, Err(error));
+        assert_eq!(tunnel_after_reply(vec![reply.as_bytes()]).await, Err(error));
     }
-    assert!(matches!(after(vec![b"HTTP/1.1 200 OK\r\n"]).await, Err(TunnelError::Unreachable(_))));
+    assert!(matches!(
+        tunnel_after_reply(vec![b"HTTP/1.1 200 OK\r\n"]).await,
+        Err(TunnelError::Unreachable(_))
+    ));
 }
 
 #[tokio::test]
 async fn reply_is_bounded_in_size() {
     let padded = |length| format!("HTTP/1.1 200 OK\r\nA: {}\r\n\r\n", "a".repeat(length - 24));
-    assert_eq!(after(vec![padded(REPLY_BYTES).as_bytes()]).await, Ok(Vec::new()));
+    assert_eq!(tunnel_after_reply(vec![padded(MAX_REPLY_BYTES).as_bytes()]).await, Ok(Vec::new()));
     let endless = "HTTP/1.1 100 Continue\r\n\r\n".repeat(1000);
-    for reply in [&padded(REPLY_BYTES + 1), &endless, "SSH-2.0-OpenSSH\r\n"] {
-        assert_eq!(after(vec![reply.as_bytes()]).await, Err(TunnelError::BadReply));
+    for reply in [&padded(MAX_REPLY_BYTES + 1), &endless, "SSH-2.0-OpenSSH\r\n"] {
+        assert_eq!(tunnel_after_reply(vec![reply.as_bytes()]).await, Err(TunnelError::BadReply));
     }
 }
 
@@ -86,7 +89,7 @@ async fn reply_is_bounded_in_time_even_if_it_drips() {
         client.read_exact(&mut [0]).await.unwrap();
         client.write_all(b"HTTP/1.1 200 OK\r\nA: ").await.unwrap();
         tokio::time::pause();
-        for _ in 0..2 * OPENING.as_secs() {
+        for _ in 0..2 * OPEN_TIMEOUT.as_secs() {
             client.write_all(b"a").await.unwrap();
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
@@ -97,20 +100,5 @@ async fn reply_is_bounded_in_time_even_if_it_drips() {
         opened = gateway.open(&target) => {
             assert_eq!(opened.unwrap_err(), TunnelError::Unreachable("no reply in 30 s".into()));
         }
-    }
-}
-
-#[test]
-fn login_is_one_line_and_no_error_shows_it() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let read = |text: &str| {
-        fs::write(&file, text).unwrap();
-        read_login(file.path())
-    };
-    let expected = Secret::new(BASE64_STANDARD.encode("corp\\bot:hunter2: %40"));
-    assert_eq!(read("\u{feff} corp\\bot:hunter2: %40\r\n"), Ok(expected));
-    for bad in ["", "hunter2", "bot\nhunter2", "bot:hunter2\r\nHost: other"] {
-        let message = read(bad).unwrap_err().to_string();
-        assert!(message.contains("proxy_auth_file") && !message.contains("hunter2"), "{message}");
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use sandstep_policy::Proxy;
-use sandstep_proxy_and_ca::{Gateway, TunnelError};
+use sandstep_proxy_and_ca::{ResolvedProxy, TunnelError};
 use tokio::sync::Mutex;
 
 use crate::limits;
@@ -17,20 +17,20 @@ pub struct ProxyCache {
 }
 
 struct CachedGateway {
-    outcome: Result<Arc<Gateway>, TunnelError>,
+    outcome: Result<Arc<ResolvedProxy>, TunnelError>,
     expires: Instant,
 }
 
 impl ProxyCache {
     /// The proxy's addresses and credentials. A failure is cached too.
-    pub async fn gateway(&self, proxy: &Proxy) -> Result<Arc<Gateway>, TunnelError> {
+    pub async fn gateway(&self, proxy: &Proxy) -> Result<Arc<ResolvedProxy>, TunnelError> {
         let mut cache = self.cache.lock().await;
         if let Some(cached) = &*cache
             && Instant::now() < cached.expires
         {
             return cached.outcome.clone();
         }
-        let outcome = Gateway::find(proxy).await.map(Arc::new);
+        let outcome = ResolvedProxy::find(proxy).await.map(Arc::new);
         if let Err(error) = &outcome {
             tracing::warn!(%proxy, %error, "a step cannot use the proxy");
         }

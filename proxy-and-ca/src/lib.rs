@@ -12,4 +12,4 @@ mod tunnel;
 
 pub use authorities::{Authorities, AuthorityError};
 pub use risks::content_risks;
-pub use tunnel::{Gateway, TunnelError, open_blocking};
+pub use tunnel::{ResolvedProxy, TunnelError, open_blocking};

@@ -11,4 +11,4 @@ mod reply;
 
 pub use error::TunnelError;
 pub(crate) use login::read_login;
-pub use open::{Gateway, open_blocking};
+pub use open::{ResolvedProxy, open_blocking};

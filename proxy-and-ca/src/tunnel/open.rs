@@ -21,13 +21,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A proxy whose name has been resolved and whose login has been read.
-pub struct Gateway {
+pub struct ResolvedProxy {
     addresses: Vec<SocketAddr>,
     /// `USER:PASSWORD`, in base64.
     login: Option<Secret>,
 }
 
-impl Gateway {
+impl ResolvedProxy {
     /// Reads the login, and resolves the proxy's name with the host's own resolver.
     pub async fn find(proxy: &Proxy) -> Result<Self, TunnelError> {
         let login = proxy.auth_file().map(read_login).transpose()?;
@@ -101,7 +101,7 @@ pub fn open_blocking(
 ) -> Result<std::net::TcpStream, TunnelError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let opened = runtime.block_on(async {
-        let find_and_open = async { Gateway::find(proxy).await?.open(target).await };
+        let find_and_open = async { ResolvedProxy::find(proxy).await?.open(target).await };
         let (stream, _proxy_address) =
             timeout(time_limit, find_and_open).await.map_err(io::Error::from)??;
         let stream = stream.into_std()?;

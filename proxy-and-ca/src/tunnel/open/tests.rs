@@ -12,18 +12,18 @@ fn target() -> Endpoint {
     Endpoint { host: Host::parse("git.example.com").unwrap(), port: 22 }
 }
 
-async fn gateway() -> (Gateway, TcpListener) {
+async fn proxy_and_listener() -> (ResolvedProxy, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    (Gateway { addresses: vec![listener.local_addr().unwrap()], login: None }, listener)
+    (ResolvedProxy { addresses: vec![listener.local_addr().unwrap()], login: None }, listener)
 }
 
 /// What comes out of the tunnel when the proxy sends these pieces and hangs up.
 async fn tunnel_after_reply(pieces: Vec<&[u8]>) -> Result<Vec<u8>, TunnelError> {
-    let (gateway, listener) = gateway().await;
+    let (resolved_proxy, listener) = proxy_and_listener().await;
     let proxy = async {
         let mut client = listener.accept().await.unwrap().0;
         client.set_nodelay(true).unwrap();
-        client.read_exact(&mut gateway.request(&target()).into_bytes()).await.unwrap();
+        client.read_exact(&mut resolved_proxy.request(&target()).into_bytes()).await.unwrap();
         for piece in pieces {
             let _ = client.write_all(piece).await;
             yield_now().await;
@@ -31,7 +31,7 @@ async fn tunnel_after_reply(pieces: Vec<&[u8]>) -> Result<Vec<u8>, TunnelError> 
     };
     let client = async {
         let mut rest = Vec::new();
-        gateway.open(&target()).await?.0.read_to_end(&mut rest).await.unwrap();
+        resolved_proxy.open(&target()).await?.0.read_to_end(&mut rest).await.unwrap();
         Ok(rest)
     };
     tokio::join!(proxy, client).1
@@ -83,7 +83,7 @@ async fn reply_is_bounded_in_size() {
 
 #[tokio::test]
 async fn reply_is_bounded_in_time_even_if_it_drips() {
-    let (gateway, listener) = gateway().await;
+    let (resolved_proxy, listener) = proxy_and_listener().await;
     let drip = async {
         let mut client = listener.accept().await.unwrap().0;
         client.read_exact(&mut [0]).await.unwrap();
@@ -97,7 +97,7 @@ async fn reply_is_bounded_in_time_even_if_it_drips() {
     let target = target();
     tokio::select! {
         () = drip => panic!("it still waits"),
-        opened = gateway.open(&target) => {
+        opened = resolved_proxy.open(&target) => {
             assert_eq!(opened.unwrap_err(), TunnelError::Unreachable("no reply in 30 s".into()));
         }
     }

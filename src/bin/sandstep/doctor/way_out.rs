@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sandstep_policy::{EgressTarget, Endpoint, Host, Policy, Proxy, Team};
-use sandstep_proxy_and_ca::{Authorities, Gateway};
+use sandstep_proxy_and_ca::{Authorities, ResolvedProxy};
 
 use super::report::Check;
 
@@ -39,7 +39,7 @@ fn of(outcome: Result<String, impl ToString>) -> Check {
 
 /// Asks for each git server, and for one host of each team. Nothing is sent through a tunnel.
 async fn tunnels(policy: &Policy, proxy: &Proxy) -> Vec<Check> {
-    let gateway = match Gateway::find(proxy).await {
+    let gateway = match ResolvedProxy::find(proxy).await {
         Ok(gateway) => Arc::new(gateway),
         Err(error) => return vec![Check::that(false, error.to_string())],
     };

@@ -17,7 +17,7 @@ use crate::landed::{self, CommitKey};
 use crate::limits::PUSH_ATTEMPTS;
 use crate::mirror::{Snapshot, StartKind};
 use crate::objects::{self, Commit, OutgoingPack, PackEntries, PackWriter};
-use crate::remote::{Answer, Link};
+use crate::remote::{PushAnswer, RemoteClient};
 use crate::repos::Target;
 use crate::task::{blocking, lock, networking};
 use crate::{CheckoutError, PushError, RemoteError, StorageError};
@@ -74,7 +74,7 @@ impl PushQueues {
 struct Attempt {
     commit: Oid,
     rebased: bool,
-    answer: Result<Answer, RemoteError>,
+    answer: Result<PushAnswer, RemoteError>,
 }
 
 impl Attempt {
@@ -145,13 +145,13 @@ pub(super) async fn run(
             offered => offered?,
         };
         let failure = match &attempt.answer {
-            Ok(Answer::Accepted) => return Ok(attempt.pushed(changes)),
-            Ok(Answer::Moved) => None,
-            Ok(Answer::Rejected { status, printed }) => Some(rejected(target, status, printed)),
+            Ok(PushAnswer::Accepted) => return Ok(attempt.pushed(changes)),
+            Ok(PushAnswer::Moved) => None,
+            Ok(PushAnswer::Rejected { status, printed }) => Some(rejected(target, status, printed)),
             Err(cause) => Some(remote_failed(target, cause.clone())),
         };
         let passing = match &attempt.answer {
-            Ok(Answer::Rejected { status, .. }) => is_lost_race(status),
+            Ok(PushAnswer::Rejected { status, .. }) => is_lost_race(status),
             // Even a lasting fault may have come after the branch was moved, so that is checked.
             Err(cause) => cause.retryable(),
             _ => true,
@@ -226,8 +226,8 @@ impl Offer {
         let commit = self.commit(&objects::open(&stores)?, parent, &mut new_objects)?;
         let pack = OutgoingPack::new(&self.files, new_objects.finish()?)?;
 
-        let answer = Link::new(repos.context(), &target.connection, cancel)
-            .and_then(|link| link.push(&target.branch, branch_tip(remote), commit, &pack));
+        let answer = RemoteClient::new(repos.context(), &target.connection, cancel)
+            .and_then(|client| client.push(&target.branch, branch_tip(remote), commit, &pack));
         Ok(Attempt { commit, rebased: parent != seen.tip, answer })
     }
 

@@ -12,7 +12,7 @@ use super::{History, Snapshot, Store, no_revision, tips};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::objects::{IncomingPack, read_header};
-use crate::remote::{DownloadError, Link, Refs, classify};
+use crate::remote::{DownloadError, Refs, RemoteClient, classify};
 use crate::repos::{RefLookup, Target};
 use crate::{CheckoutError, RemoteError};
 
@@ -85,10 +85,15 @@ impl Fetch<'_> {
         listing: &mut Option<Listing>,
     ) -> Result<Option<Snapshot>, CheckoutError> {
         let asked = Instant::now();
-        let link = Link::new(self.context, &self.target.connection, self.cancel);
-        let link = link.map_err(|cause| self.failed(cause))?;
-        let mut remote = link.remote(repo)?;
-        let listed = link.list(&mut remote).map_err(|cause| {
+        let client = RemoteClient::new(self.context, &self.target.connection, self.cancel);
+        let client = client.map_err(|cause| self.failed(cause))?;
+        let mut remote = client.remote(repo)?;
+        let listed = client.list(&mut remote);
+        // A failure that our own caller's cancel brought about must not be shared with other requests.
+        if listed.is_err() {
+            self.cancel.check()?;
+        }
+        let listed = listed.map_err(|cause| {
             *listing = Some(Listing { asked, refs: Err(cause.clone()) });
             self.failed(cause)
         })?;

@@ -1,76 +1,111 @@
-//! A TCP connection to a git server: through the proxy, if there is one for that host.
+//! Opens TCP connections to a git server, through the proxy if the policy has one for that host.
+//!
+//! A [`Dialler`] is made from the policy and takes no address afterwards. So nothing that a server
+//! sends, such as a redirect, can make the runner connect anywhere else.
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_policy::{Connection, Endpoint, Proxy};
+use sandstep_policy::{Connection, Endpoint, GitTransport, Proxy};
 use url::Url;
 
-use super::classify;
-use crate::RemoteError;
+use super::failure::classify;
 use crate::context::Context;
+use crate::error::RemoteError;
 
-/// The way to one connection's server, which is the only place that it leads.
+/// Connects to one connection's server.
 pub(super) struct Dialler {
     server: Endpoint,
-    /// What a direct dial gives the resolver.
-    lookup: String,
+    /// The `HOST:PORT` that the resolver is asked for when there is no proxy.
+    name_to_resolve: String,
     proxy: Option<Arc<Proxy>>,
     timeout: Duration,
 }
 
 impl Dialler {
     pub(super) fn new(context: &Context, connection: &Connection) -> Result<Self, RemoteError> {
-        let server = connection.server().ok_or_else(|| {
+        let server = connection.url.server().cloned().ok_or_else(|| {
             RemoteError::Setup("the url's host is neither a host name nor an address".into())
         })?;
-        let lookup = server.for_lookup(is_rooted(connection.url.as_str()));
-        Ok(Self { server, lookup, proxy: connection.proxy().cloned(), timeout: timeout(context) })
+        let has_trailing_dot = match connection.url.transport() {
+            GitTransport::Http(url) | GitTransport::Daemon(url) => host_ends_in_a_dot(url),
+            GitTransport::Ssh(_) | GitTransport::Local(_) => false,
+        };
+        Ok(Self {
+            name_to_resolve: server.for_lookup(has_trailing_dot),
+            server,
+            proxy: connection.proxy().cloned(),
+            timeout: silence_timeout(context),
+        })
     }
 
     pub(super) fn server(&self) -> &Endpoint {
         &self.server
     }
 
-    /// Every read and write on the socket has the timeout.
+    /// Returns a socket on which every read and write has the [`silence_timeout`].
     pub(super) fn dial(&self) -> Result<TcpStream, RemoteError> {
-        let unreachable =
-            |error: io::Error| RemoteError::Unreachable(format!("{}: {error}", self.server));
         let socket = match &self.proxy {
-            None => self.directly().map_err(|error| {
-                match classify(format!("{}: {error}", self.server)) {
-                    no_such_host @ RemoteError::NotFound(_) => no_such_host,
-                    _ => unreachable(error),
-                }
-            })?,
             Some(proxy) => sandstep_proxy_and_ca::open_blocking(proxy, &self.server, self.timeout)
                 .map_err(|cause| RemoteError::Proxy { server: self.server.to_string(), cause })?,
+            None => self.dial_directly().map_err(|error| self.explain(&error))?,
         };
-        socket.set_nodelay(true).map_err(unreachable)?;
-        socket.set_read_timeout(Some(self.timeout)).map_err(unreachable)?;
-        socket.set_write_timeout(Some(self.timeout)).map_err(unreachable)?;
+        self.set_options(&socket).map_err(|error| self.explain(&error))?;
         Ok(socket)
     }
 
-    fn directly(&self) -> io::Result<TcpStream> {
-        let mut connected = Err(io::Error::other("the host has no address"));
-        for address in self.lookup.to_socket_addrs()? {
-            connected = connected.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
+    /// Tries each of the server's addresses in turn.
+    fn dial_directly(&self) -> io::Result<TcpStream> {
+        let mut last_error = io::Error::other("the host has no address");
+        for address in self.name_to_resolve.to_socket_addrs()? {
+            match TcpStream::connect_timeout(&address, self.timeout) {
+                Ok(socket) => return Ok(socket),
+                Err(error) => last_error = error,
+            }
         }
-        connected
+        Err(last_error)
+    }
+
+    fn set_options(&self, socket: &TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(self.timeout))?;
+        socket.set_write_timeout(Some(self.timeout))
+    }
+
+    /// Every failure to connect is retryable, except that the host name does not exist.
+    fn explain(&self, error: &io::Error) -> RemoteError {
+        let text = format!("{}: {error}", self.server);
+        match classify(text.clone()) {
+            no_such_host @ RemoteError::NotFound(_) => no_such_host,
+            _ => RemoteError::Unreachable(text),
+        }
     }
 }
 
-/// Whether the host ends in a dot, which an [`Endpoint`] does not keep.
-fn is_rooted(url: &str) -> bool {
-    Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(|host| host.ends_with('.')))
+/// A final dot tells the resolver not to try its search domains. An [`Endpoint`] does not keep it.
+fn host_ends_in_a_dot(url: &Url) -> bool {
+    url.host_str().is_some_and(|host| host.ends_with('.'))
 }
 
-/// How long a server may be silent. To a socket, zero would mean for ever.
-pub(super) fn timeout(context: &Context) -> Duration {
+/// How long a server may be silent. It is never zero, which to a socket would mean no limit.
+pub(super) fn silence_timeout(context: &Context) -> Duration {
     context.settings.network_timeout.max(Duration::from_millis(1))
+}
+
+/// Runs a read or a write on a socket that has a timeout, again if a signal interrupts it. The
+/// kernel reports that timeout as `WouldBlock`, which this returns as `TimedOut`.
+pub(super) fn socket_io<T>(mut operation: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match operation() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            result => return result,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -87,7 +122,7 @@ mod tests {
             ("git://git.example.com.:81/a", "git.example.com.:81"),
             ("https://git.example.com:81/a.", "git.example.com:81"),
         ] {
-            assert_eq!(server.for_lookup(is_rooted(url)), looked_up);
+            assert_eq!(server.for_lookup(host_ends_in_a_dot(&Url::parse(url).unwrap())), looked_up);
         }
     }
 }

@@ -1,16 +1,17 @@
-//! Sorting a failed conversation by what the operator should do about it.
+//! Sorts a failed conversation into a [`RemoteError`], which tells the operator what to do.
 //!
-//! Mostly there is only a server's text to go by. A wrong guess changes the advice and whether a
-//! caller tries again, never what is allowed. Callers may retry for ever, so a failure is
-//! retryable only if it is known to pass.
+//! Mostly there is only the server's text to go by, so this matches phrases that git, OpenSSH and
+//! the large forges are known to print. A wrong guess changes the advice and whether a caller tries
+//! again, but never what is allowed. A caller may retry for ever, so a failure is retryable only if
+//! it is known to be temporary.
 
 use std::io;
 
 use git2::{ErrorClass, ErrorCode};
 
-use crate::RemoteError;
+use crate::error::RemoteError;
 
-/// The server says itself that the fault will pass, whatever else it says.
+/// The server itself calls the failure temporary. This overrides the lists below.
 const TEMPORARY: &[&str] = &["temporar", "try again later", "rate limit"];
 
 /// The credential may fetch, but not push.
@@ -28,6 +29,7 @@ const READ_ONLY: &[&str] = &[
     "tf401027",
 ];
 
+/// There is no such repository or host, or the credential may not see it.
 const NOT_FOUND: &[&str] = &[
     // git
     "not appear to be a git repository",
@@ -43,12 +45,11 @@ const NOT_FOUND: &[&str] = &[
     "repository does not exist",
     // Azure DevOps
     "tf401019",
-    // The resolver, of a host that does not exist
+    // The resolver
     "name or service not known",
-    // libgit2, of a web page
-    "content-type",
 ];
 
+/// The credential was refused.
 const DENIED: &[&str] = &[
     "denied",
     "authentication",
@@ -58,8 +59,8 @@ const DENIED: &[&str] = &[
     "dubious ownership",
 ];
 
-/// The network failed, or the server fell over.
-const PASSING: &[&str] = &[
+/// The network failed, or the server is down or overloaded.
+const OUTAGE: &[&str] = &[
     "timed out",
     "connection refused",
     "connection reset",
@@ -72,8 +73,6 @@ const PASSING: &[&str] = &[
     "hung up unexpectedly",
     "early eof",
     "unexpected eof",
-    "invalid eof",
-    "unexpectedly large parse",
     "incomplete pack",
     "could not read refs from remote",
     "could not read from remote",
@@ -82,47 +81,36 @@ const PASSING: &[&str] = &[
     "too many connections",
 ];
 
-/// Whether libgit2 failed over the conversation, and not over the mirror.
-pub(super) fn is_network(error: &git2::Error) -> bool {
-    matches!(error.class(), ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssl)
-        || matches!(error.code(), ErrorCode::Timeout | ErrorCode::Eof)
+/// Whether libgit2 failed because of the conversation, and not because of the mirror.
+pub(super) fn is_network_error(error: &git2::Error) -> bool {
+    error.class() == ErrorClass::Net || matches!(error.code(), ErrorCode::Timeout | ErrorCode::Eof)
 }
 
-/// The HTTP status that libgit2 gave up at.
-pub(super) fn status_of(error: &git2::Error) -> Option<u16> {
-    error.message().strip_prefix("unexpected http status code: ")?.parse().ok()
-}
-
+/// Whether the other side closed the connection.
 pub(super) fn is_hang_up(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
 
-/// Whether what a server printed, before it hung up on a push, says that it gave up.
-pub(super) fn is_final_word(printed: &str) -> bool {
-    printed.contains("fatal:")
-}
-
-/// Sorts a failure to read or write. Only what a server really said can be permanent.
-pub(super) fn classify_io(error: &io::Error, tidy: impl FnOnce(&str) -> String) -> RemoteError {
+/// Sorts a failed read or write. It is retryable unless the server sent something invalid.
+pub(super) fn classify_io(error: &io::Error, sanitize: impl FnOnce(&str) -> String) -> RemoteError {
     match error.kind() {
-        io::ErrorKind::InvalidData => classify(tidy(&error.to_string())),
+        io::ErrorKind::InvalidData => classify(sanitize(&error.to_string())),
         io::ErrorKind::UnexpectedEof => RemoteError::Unreachable("it hung up".into()),
-        io::ErrorKind::WouldBlock => RemoteError::Unreachable("timed out".into()),
-        _ => RemoteError::Unreachable(tidy(&error.to_string())),
+        _ => RemoteError::Unreachable(sanitize(&error.to_string())),
     }
 }
 
-/// Sorts an HTTP status that is not git's answer, with the text that came with it.
-pub(super) fn classify_status(status: u16, said: &str) -> RemoteError {
-    let colon = if said.is_empty() { "" } else { ": " };
-    let text = format!("HTTP {status}{colon}{said}");
+/// Sorts an HTTP response that is not git's answer. `body` is its sanitized text, and may be empty.
+pub(super) fn classify_status(status: u16, body: &str) -> RemoteError {
+    let text =
+        if body.is_empty() { format!("HTTP {status}") } else { format!("HTTP {status}: {body}") };
     match status {
         413 => RemoteError::TooLarge(text),
         // 520 to 524 are how Cloudflare says that the server behind it is down.
         408 | 429 | 500 | 502..=504 | 520..=524 => RemoteError::Unreachable(text),
-        _ if says(said, TEMPORARY) => RemoteError::Unreachable(text),
-        _ if says(said, READ_ONLY) => RemoteError::ReadOnly(text),
+        _ if contains_any(body, TEMPORARY) => RemoteError::Unreachable(text),
+        _ if contains_any(body, READ_ONLY) => RemoteError::ReadOnly(text),
         // Azure DevOps sends its sign-in page as 203, and Bitbucket answers a retired kind of
         // password with 410.
         203 | 401 | 403 | 410 => RemoteError::Denied(text),
@@ -131,39 +119,40 @@ pub(super) fn classify_status(status: u16, said: &str) -> RemoteError {
     }
 }
 
-/// Sorts what a server, `ssh`, `git` or libgit2 said.
+/// Sorts the sanitized text of a server, `ssh`, `git` or libgit2. The first match decides.
 pub(crate) fn classify(text: String) -> RemoteError {
-    let says = |phrases: &[&str]| says(&text, phrases);
-    if says(&["host key verification failed"]) {
-        // Before its last sentences OpenSSH prints a banner, and advice that does not apply here.
-        let cause = if says(&["revoked"]) {
-            "it is revoked"
-        } else if says(&["has changed"]) {
-            "it differs from the known one"
-        } else {
-            "it is not known"
-        };
-        RemoteError::HostKey(cause.into())
-    } else if says(&["cannot redirect", "too many redirects", "unexpected redirect"]) {
-        RemoteError::Redirected
-    } else if says(&["object format 'sha256'"]) {
+    if contains_any(&text, &["host key verification failed"]) {
+        RemoteError::HostKey(host_key_problem(&text).into())
+    } else if contains_any(&text, &["object format 'sha256'"]) {
         RemoteError::Sha256
-    } else if says(TEMPORARY) {
+    } else if contains_any(&text, TEMPORARY) {
         RemoteError::Unreachable(text)
-    } else if says(READ_ONLY) {
+    } else if contains_any(&text, READ_ONLY) {
         RemoteError::ReadOnly(text)
-    } else if says(NOT_FOUND) {
+    } else if contains_any(&text, NOT_FOUND) {
         RemoteError::NotFound(text)
-    } else if says(DENIED) {
+    } else if contains_any(&text, DENIED) {
         RemoteError::Denied(text)
-    } else if says(PASSING) {
+    } else if contains_any(&text, OUTAGE) {
         RemoteError::Unreachable(text)
     } else {
         RemoteError::Refused(text)
     }
 }
 
-fn says(text: &str, phrases: &[&str]) -> bool {
-    let lower = text.to_lowercase();
-    phrases.iter().any(|phrase| lower.contains(phrase))
+/// Sums up OpenSSH's text, most of which is a banner and advice that does not apply to the runner.
+fn host_key_problem(text: &str) -> &'static str {
+    if contains_any(text, &["revoked"]) {
+        "it is revoked"
+    } else if contains_any(text, &["has changed"]) {
+        "it differs from the known one"
+    } else {
+        "it is not known"
+    }
+}
+
+/// Whether `text`, in any letter case, holds one of the lower-case `phrases`.
+fn contains_any(text: &str, phrases: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    phrases.iter().any(|phrase| text.contains(phrase))
 }

@@ -1,102 +1,106 @@
-//! One push: ask where the branch is, send the pack, and hear the verdict.
+//! One attempt at a push: ask where the branch is, send the pack, and read the server's report.
+//!
+//! A push never forces. It is sent only if the branch is at the expected commit, and it names that
+//! commit, so the server repeats the comparison under its own lock. It counts as accepted only if
+//! the server says so for this very ref.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use git2::Oid;
-use sandstep_policy::Branch;
 
-use super::https::Http;
+use super::failure::{classify, is_hang_up};
+use super::http::HttpClient;
+use super::packet::FLUSH;
 use super::pipe::Pipe;
-use super::receive_pack::{Advertisement, FLUSH, Report};
-use super::{Carrier, Link, failure};
-use crate::RemoteError;
+use super::receive_pack::{Advertisement, RefStatus, Report};
+use super::service::Service;
+use super::transport::Transport;
+use crate::cancel::CancelFlag;
+use crate::error::RemoteError;
 use crate::objects::OutgoingPack;
 
-const SERVICE: &str = "receive-pack";
-
 /// What a server did with a push.
-pub(crate) enum Answer {
+pub(crate) enum PushAnswer {
     Accepted,
     /// The branch was not at the expected commit, and nothing was sent.
     Moved,
     Rejected {
+        /// The reason in the server's report.
         status: String,
+        /// What the server's hooks printed.
         printed: String,
     },
 }
 
-struct Push<'a> {
-    name: String,
-    expected: Option<Oid>,
-    commit: Oid,
-    pack: &'a OutgoingPack<'a>,
+/// A request to move the ref `ref_name` from `expected` to `commit`.
+pub(super) struct Push<'a> {
+    pub(super) transport: &'a Transport,
+    pub(super) ref_name: String,
+    pub(super) expected: Option<Oid>,
+    pub(super) commit: Oid,
+    pub(super) pack: &'a OutgoingPack<'a>,
+    pub(super) cancel: &'a CancelFlag,
 }
 
-impl Link<'_> {
-    /// Moves `branch` from `expected` to `commit`, or does nothing.
-    ///
-    /// The check here covers the time since our fetch; the server repeats it under its own lock.
-    pub(crate) fn push(
-        &self,
-        branch: &Branch,
-        expected: Option<Oid>,
-        commit: Oid,
-        pack: &OutgoingPack<'_>,
-    ) -> Result<Answer, RemoteError> {
-        let push = Push { name: format!("refs/heads/{branch}"), expected, commit, pack };
-        match &self.carrier {
-            Carrier::Http(http) => self.push_over_http(http, &push),
-            Carrier::Pipe(pipe) => self.push_over_pipe(pipe, &push),
+impl Push<'_> {
+    pub(super) fn run(&self) -> Result<PushAnswer, RemoteError> {
+        match self.transport {
+            Transport::Http(http) => self.over_http(http),
+            Transport::Pipe(pipe) => self.over_pipe(pipe),
         }
     }
 
-    fn push_over_http(&self, http: &Http, push: &Push<'_>) -> Result<Answer, RemoteError> {
-        let (repository, mut listing) = http.list(SERVICE)?;
-        let server = Advertisement::read(&mut listing, &push.name, self.cancel);
-        let server = server.map_err(|error| self.explain_io(&error))?;
-        drop(listing);
-        if server.current != push.expected {
-            return Ok(Answer::Moved);
+    fn over_http(&self, http: &HttpClient) -> Result<PushAnswer, RemoteError> {
+        let server = self.read_advertisement(&mut http.list_refs(Service::ReceivePack)?)?;
+        if server.current != self.expected {
+            return Ok(PushAnswer::Moved);
         }
-        let update = server.update(&push.name, push.commit, push.pack);
-        let mut answer = http.post(&repository, SERVICE, &update, self.cancel)?;
-        let mut report = Report::default();
-        let heard = server.read_report(&mut answer, &mut report, self.cancel);
-        self.answer(push, &report, heard)
+        let update = server.update(&self.ref_name, self.commit, self.pack);
+        let mut response = http.post_push(&mut update.reader(), update.size())?;
+        self.read_answer(&server, &mut response)
     }
 
-    fn push_over_pipe(&self, pipe: &Pipe, push: &Push<'_>) -> Result<Answer, RemoteError> {
-        let mut stream = pipe.connect(SERVICE)?;
-        let server = Advertisement::read(&mut stream, &push.name, self.cancel);
-        let server = server.map_err(|error| self.explain_io(&error))?;
-        if server.current != push.expected {
-            // Only a courtesy, which keeps a complaint out of the server's log.
+    fn over_pipe(&self, pipe: &Pipe) -> Result<PushAnswer, RemoteError> {
+        let mut stream = pipe.connect(Service::ReceivePack)?;
+        let server = self.read_advertisement(&mut stream)?;
+        if server.current != self.expected {
+            // An empty list of updates keeps the server from logging that we hung up.
             let _ = stream.write_all(FLUSH);
-            return Ok(Answer::Moved);
+            return Ok(PushAnswer::Moved);
         }
-        let sent = server.update(&push.name, push.commit, push.pack).send(&mut stream, self.cancel);
-        let mut report = Report::default();
-        let heard = match sent {
-            Err(error) if !failure::is_hang_up(&error) => Err(error),
+        let update = server.update(&self.ref_name, self.commit, self.pack);
+        match update.write_to(&mut stream, self.cancel) {
+            Err(error) if !is_hang_up(&error) => Err(self.transport.explain_io_error(&error)),
             // A server that hangs up in the middle of the pack may have said why.
-            _ => server.read_report(&mut stream, &mut report, self.cancel),
-        };
-        self.answer(push, &report, heard)
+            _ => self.read_answer(&server, &mut stream),
+        }
     }
 
-    fn answer(
+    fn read_advertisement(&self, source: &mut impl Read) -> Result<Advertisement, RemoteError> {
+        Advertisement::read(source, &self.ref_name, self.cancel)
+            .map_err(|error| self.transport.explain_io_error(&error))
+    }
+
+    fn read_answer(
         &self,
-        push: &Push<'_>,
-        report: &Report,
-        heard: io::Result<()>,
-    ) -> Result<Answer, RemoteError> {
-        let printed = self.tidy(&String::from_utf8_lossy(&report.printed));
-        match (report.verdict(&push.name), heard) {
-            (Some(Ok(())), _) => Ok(Answer::Accepted),
-            (Some(Err(status)), _) => Ok(Answer::Rejected { status: self.tidy(&status), printed }),
-            (None, _) if failure::is_final_word(&printed) => Err(failure::classify(printed)),
-            (None, Err(error)) => Err(self.explain_io(&error)),
-            (None, Ok(())) => Err(RemoteError::Unreachable("it did not confirm the push".into())),
+        server: &Advertisement,
+        source: &mut impl Read,
+    ) -> Result<PushAnswer, RemoteError> {
+        let mut report = Report::default();
+        // The report may be complete enough to go by even if reading it ends in an error.
+        let reading: io::Result<()> = server.read_report(source, &mut report, self.cancel);
+        let printed = self.transport.sanitize(&String::from_utf8_lossy(&report.printed));
+        match report.status_of(&self.ref_name) {
+            Some(RefStatus::Updated) => Ok(PushAnswer::Accepted),
+            Some(RefStatus::Rejected(reason)) => {
+                Ok(PushAnswer::Rejected { status: self.transport.sanitize(&reason), printed })
+            }
+            // Git on the server gave up before it could report, and printed why.
+            None if printed.contains("fatal:") => Err(classify(printed)),
+            None => match reading {
+                Err(error) => Err(self.transport.explain_io_error(&error)),
+                Ok(()) => Err(RemoteError::Unreachable("it did not confirm the push".into())),
+            },
         }
     }
 }

@@ -1,34 +1,35 @@
-//! The messages of a push, as gitprotocol-pack(5) describes them, for any transport.
+//! The three messages of a push, as gitprotocol-pack(5) describes them, for any transport.
 //!
-//! libgit2's own push holds each file in memory for as long as the server takes to accept it, and
-//! stops at old commits that git accepts. The server's messages are hostile, and bounded here.
+//! The server sends an [`Advertisement`], the runner sends an [`Update`], and the server answers
+//! with a [`Report`]. The server is hostile, so only a bounded part of what it sends is kept.
+//!
+//! libgit2's own push is not used. It holds each file in memory for as long as the server takes to
+//! accept it, and it fails on malformed old commits that git accepts.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use bstr::ByteSlice;
 use git2::Oid;
 
-use super::MESSAGE_BYTES;
+use super::message::MAX_READ_BYTES;
+use super::packet::{self, FLUSH};
 use crate::cancel::CancelFlag;
 use crate::content::for_each_chunk;
 use crate::objects::OutgoingPack;
 
-/// Ends a list of packets.
-pub(super) const FLUSH: &[u8] = b"0000";
-const LENGTH_DIGITS: usize = 4;
-/// Twice what is shown of a text, so that a token across the cut is still recognised.
-const KEPT_BYTES: usize = 2 * MESSAGE_BYTES;
-/// A report on one ref is two packets.
-const REPORT_BYTES: usize = 128 << 10;
+/// A report on one ref is two packets, each of at most 64 KiB.
+const MAX_REPORT_BYTES: usize = 128 << 10;
+/// With side bands, each packet's first byte names a channel. This one carries the report, and the
+/// others carry text for people.
 const REPORT_BAND: u8 = 1;
 
-/// What a server says of itself and of one ref, before a push.
+/// What a server says about itself and about one ref, before a push.
 #[derive(Default)]
 pub(super) struct Advertisement {
     /// Where the ref is, if it exists.
     pub(super) current: Option<Oid>,
-    reports: bool,
-    has_bands: bool,
+    supports_reports: bool,
+    supports_side_bands: bool,
 }
 
 /// The request to move one ref.
@@ -37,76 +38,79 @@ pub(super) struct Update<'a> {
     pack: &'a OutgoingPack<'a>,
 }
 
-/// What a server answers. Whatever was heard before a failure is kept.
+/// What a server answers to an [`Update`].
 #[derive(Default)]
 pub(super) struct Report {
-    /// What its hooks printed.
+    /// What the server's hooks printed.
     pub(super) printed: Vec<u8>,
-    packets: Vec<u8>,
+    /// The packets that say what became of the pack and of the ref.
+    status_packets: Vec<u8>,
+}
+
+/// What a [`Report`] says about a ref.
+#[derive(Debug, PartialEq)]
+pub(super) enum RefStatus {
+    Updated,
+    Rejected(String),
 }
 
 impl Advertisement {
+    /// Reads the server's whole list of refs, and keeps only the one called `ref_name`.
     pub(super) fn read(
         source: &mut impl Read,
-        name: &str,
+        ref_name: &str,
         cancel: &CancelFlag,
     ) -> io::Result<Self> {
-        let mut packet = read_packet(source)?;
-        // Over HTTP, the list comes after one that names the service.
-        if packet.as_ref().is_some_and(|line| line.starts_with(b"# service=")) {
-            read_packet(source)?;
-            packet = read_packet(source)?;
-        }
         let mut advertisement = Self::default();
-        while let Some(line) = packet {
+        while let Some(line) = packet::read(source)? {
             cancel.check_io()?;
+            // A line is `ID NAME`. The first one goes on with a NUL and the server's capabilities.
             let line = line.trim_ascii_end();
-            let (line, capabilities) = line.split_once_str("\0").unwrap_or((line, b""));
+            let (id_and_name, capabilities) = line.split_once_str("\0").unwrap_or((line, b""));
             for capability in capabilities.split_str(" ") {
-                advertisement.reports |= capability == b"report-status";
-                advertisement.has_bands |= capability == b"side-band-64k";
+                advertisement.supports_reports |= capability == b"report-status";
+                advertisement.supports_side_bands |= capability == b"side-band-64k";
             }
-            if let Some((id, listed)) = line.split_once_str(" ")
-                && listed == name.as_bytes()
+            if let Some((id, name)) = id_and_name.split_once_str(" ")
+                && name == ref_name.as_bytes()
             {
-                advertisement.current = Some(Oid::from_str(&id.to_str_lossy()).map_err(invalid)?);
+                let id = Oid::from_str(&id.to_str_lossy()).map_err(packet::invalid_data)?;
+                advertisement.current = Some(id);
             }
-            packet = read_packet(source)?;
         }
         Ok(advertisement)
     }
 
-    /// The request to move `name` from where it was advertised to `commit`.
+    /// The request to move `ref_name` from where it was advertised to `commit`.
     pub(super) fn update<'a>(
         &self,
-        name: &str,
+        ref_name: &str,
         commit: Oid,
         pack: &'a OutgoingPack<'a>,
     ) -> Update<'a> {
-        let from = self.current.unwrap_or(Oid::ZERO_SHA1);
-        let report = if self.reports { " report-status" } else { "" };
-        let bands = if self.has_bands { " side-band-64k" } else { "" };
-        let line = format!("{from} {commit} {name}\0{report}{bands}\n");
-        let packet = format!("{:04x}{line}", line.len() + LENGTH_DIGITS);
-        Update { command: [packet.as_bytes(), FLUSH].concat(), pack }
+        let old = self.current.unwrap_or(Oid::ZERO_SHA1);
+        let reports = if self.supports_reports { " report-status" } else { "" };
+        let side_bands = if self.supports_side_bands { " side-band-64k" } else { "" };
+        let line = format!("{old} {commit} {ref_name}\0{reports}{side_bands}\n");
+        Update { command: [&packet::encode(line.as_bytes()), FLUSH].concat(), pack }
     }
 
-    /// Reads the answer to an [`Update`] into `report`.
+    /// Reads the answer to an [`Update`]. After an error, `report` holds what had arrived.
     pub(super) fn read_report(
         &self,
         source: &mut impl Read,
         report: &mut Report,
         cancel: &CancelFlag,
     ) -> io::Result<()> {
-        while let Some(packet) = read_packet(source)? {
-            match packet.split_first() {
-                _ if !self.has_bands => {
-                    let length = format!("{:04x}", packet.len() + LENGTH_DIGITS);
-                    keep(&mut report.packets, &[length.as_bytes(), &packet].concat(), REPORT_BYTES);
+        while let Some(data) = packet::read(source)? {
+            if !self.supports_side_bands {
+                append_up_to(&mut report.status_packets, &packet::encode(&data), MAX_REPORT_BYTES);
+            } else if let Some((&band, content)) = data.split_first() {
+                if band == REPORT_BAND {
+                    append_up_to(&mut report.status_packets, content, MAX_REPORT_BYTES);
+                } else {
+                    append_up_to(&mut report.printed, content, MAX_READ_BYTES);
                 }
-                Some((&REPORT_BAND, data)) => keep(&mut report.packets, data, REPORT_BYTES),
-                Some((_, text)) => keep(&mut report.printed, text, KEPT_BYTES),
-                None => {}
             }
             cancel.check_io()?;
         }
@@ -115,108 +119,92 @@ impl Advertisement {
 }
 
 impl Update<'_> {
+    /// How many bytes [`Self::reader`] gives.
     pub(super) fn size(&self) -> u64 {
         self.command.len() as u64 + self.pack.size()
     }
 
-    /// A server makes nothing of a pack that is cut short, so a cancel can stop this.
-    pub(super) fn send(&self, out: &mut impl Write, cancel: &CancelFlag) -> io::Result<()> {
-        let mut out = io::BufWriter::new(out);
-        for_each_chunk(self.command.as_slice().chain(self.pack.reader()), |chunk| {
+    pub(super) fn reader(&self) -> impl BufRead {
+        self.command.as_slice().chain(self.pack.reader())
+    }
+
+    /// It is safe to cancel this at any point, since a server discards a pack that is cut short.
+    pub(super) fn write_to(&self, stream: &mut impl Write, cancel: &CancelFlag) -> io::Result<()> {
+        let mut stream = io::BufWriter::new(stream);
+        for_each_chunk(self.reader(), |chunk| {
             cancel.check_io()?;
-            out.write_all(chunk)
+            stream.write_all(chunk)
         })?;
-        out.flush()
+        stream.flush()
     }
 }
 
 impl Report {
-    /// Whether `name` was moved, and if not then why. `None` if the server did not say.
-    pub(super) fn verdict(&self, name: &str) -> Option<Result<(), String>> {
-        let mut packets = self.packets.as_slice();
-        let mut unpacking_failure = None;
-        while let Ok(Some(line)) = read_packet(&mut packets) {
+    /// What became of `ref_name`, or `None` if the server did not say.
+    ///
+    /// A report is `unpack ok` or `unpack ERROR`, and then `ok NAME` or `ng NAME REASON`.
+    pub(super) fn status_of(&self, ref_name: &str) -> Option<RefStatus> {
+        let mut packets = self.status_packets.as_slice();
+        let mut unpack_error = None;
+        while let Ok(Some(line)) = packet::read(&mut packets) {
             let line = line.trim_ascii_end().to_str_lossy();
-            let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
-            let (subject, reason) = rest.split_once(' ').unwrap_or((rest, "no reason given"));
-            match word {
-                "unpack" if rest != "ok" => unpacking_failure = Some(rest.to_owned()),
-                "ok" if subject == name && unpacking_failure.is_none() => return Some(Ok(())),
-                "ng" if subject == name => {
-                    let cause = unpacking_failure.map(|cause| format!(": {cause}"));
-                    return Some(Err(format!("{reason}{}", cause.unwrap_or_default())));
+            let (keyword, rest) = line.split_once(' ').unwrap_or((&line, ""));
+            let (name, reason) = rest.split_once(' ').unwrap_or((rest, "no reason given"));
+            match keyword {
+                "unpack" if rest != "ok" => unpack_error = Some(rest.to_owned()),
+                "ok" if name == ref_name && unpack_error.is_none() => {
+                    return Some(RefStatus::Updated);
+                }
+                "ng" if name == ref_name => {
+                    return Some(RefStatus::Rejected(match unpack_error {
+                        Some(cause) => format!("{reason}: {cause}"),
+                        None => reason.to_owned(),
+                    }));
                 }
                 _ => {}
             }
         }
-        unpacking_failure.map(Err)
+        unpack_error.map(RefStatus::Rejected)
     }
 }
 
-/// The next packet's data, or `None` for a flush. A packet that is an error becomes one.
-fn read_packet(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
-    let mut digits = [0; LENGTH_DIGITS];
-    source.read_exact(&mut digits)?;
-    if digits == FLUSH {
-        return Ok(None);
-    }
-    let length = digits.to_str().ok().and_then(|hex| usize::from_str_radix(hex, 16).ok());
-    let Some(length) = length.and_then(|length| length.checked_sub(LENGTH_DIGITS)) else {
-        // Some servers print their refusal in place of the protocol.
-        let mut text = digits.to_vec();
-        let _ = source.take(KEPT_BYTES as u64).read_to_end(&mut text);
-        return Err(invalid(format!("it does not speak git's protocol: {}", text.as_bstr())));
-    };
-    let mut data = vec![0; length];
-    source.read_exact(&mut data)?;
-    match data.strip_prefix(b"ERR ") {
-        Some(text) => Err(invalid(text.as_bstr())),
-        None => Ok(Some(data)),
-    }
-}
-
-fn keep(kept: &mut Vec<u8>, more: &[u8], limit: usize) {
-    kept.extend(more.iter().take(limit.saturating_sub(kept.len())));
-}
-
-fn invalid(text: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, text.to_string())
+/// Appends as much of `more` as keeps `kept` within `max_bytes`.
+fn append_up_to(kept: &mut Vec<u8>, more: &[u8], max_bytes: usize) {
+    let room = max_bytes.saturating_sub(kept.len());
+    kept.extend(more.iter().take(room));
 }
 
 #[cfg(test)]
 mod tests {
+    use super::packet::encode;
     use super::*;
 
-    const NAME: &str = "refs/heads/main";
-
-    fn packet(data: &[u8]) -> Vec<u8> {
-        [format!("{:04x}", data.len() + LENGTH_DIGITS).as_bytes(), data].concat()
-    }
-
-    fn verdict(has_bands: bool, mut answer: &[u8]) -> Option<Result<(), String>> {
+    fn status(server: &Advertisement, mut answer: &[u8]) -> Option<RefStatus> {
         let mut report = Report::default();
-        let server = Advertisement { has_bands, ..Advertisement::default() };
         let _ = server.read_report(&mut answer, &mut report, &CancelFlag::default());
-        report.verdict(NAME)
+        report.status_of("refs/heads/main")
     }
 
     #[test]
     fn report_is_read_however_it_is_split_and_is_no_success_when_cut() {
+        let without_bands = Advertisement::default();
+        let with_bands = Advertisement { supports_side_bands: true, ..Advertisement::default() };
         let mut random = fastrand::Rng::with_seed(7);
-        for (status, expected) in [
-            ("ok refs/heads/main\n", Some(Ok(()))),
+        for (line, expected) in [
+            ("ok refs/heads/main\n", Some(RefStatus::Updated)),
             ("ok refs/heads/main-2\n", None),
-            ("ng refs/heads/main not today\n", Some(Err("not today".to_owned()))),
+            ("ng refs/heads/main not today\n", Some(RefStatus::Rejected("not today".into()))),
         ] {
-            let plain = [packet(b"unpack ok\n"), packet(status.as_bytes())].concat();
-            assert_eq!(verdict(false, &plain), expected);
+            let plain = [encode(b"unpack ok\n"), encode(line.as_bytes())].concat();
+            assert_eq!(status(&without_bands, &plain), expected);
             for _ in 0..200 {
-                let mut banded = packet(b"\x020017ok refs/heads/main\n");
+                // A hook prints what looks like a report.
+                let mut banded = encode(b"\x020017ok refs/heads/main\n");
                 for piece in plain.chunks(random.usize(1..20)) {
-                    banded.extend(packet(&[&[REPORT_BAND], piece].concat()));
+                    banded.extend(encode(&[&[REPORT_BAND], piece].concat()));
                 }
-                assert_eq!(verdict(true, &banded), expected);
-                assert_eq!(verdict(true, &banded[..random.usize(..banded.len())]), None);
+                assert_eq!(status(&with_bands, &banded), expected);
+                assert_eq!(status(&with_bands, &banded[..random.usize(..banded.len())]), None);
             }
         }
     }

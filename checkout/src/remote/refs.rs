@@ -1,4 +1,7 @@
-//! The branches and tags that a server lists.
+//! The branches and tags that a server lists, from which the mirror decides what to fetch.
+//!
+//! The server chooses the names. A tag's name and `HEAD`'s branch can end up in a checkout's `.git`,
+//! so they are kept only if they are valid ref names.
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,9 +10,9 @@ use git2::{Oid, Reference, RemoteHead};
 
 #[derive(Default)]
 pub(crate) struct Refs {
-    /// By short name.
+    /// Each branch's tip, by its short name, such as `main`.
     pub(crate) branches: HashMap<String, Oid>,
-    /// By full name.
+    /// Each tag, by its full name, such as `refs/tags/v1`.
     pub(crate) tags: BTreeMap<String, Tag>,
     pub(crate) head: Option<Oid>,
     /// The short name of the branch that `HEAD` is on.
@@ -19,34 +22,42 @@ pub(crate) struct Refs {
 #[derive(Clone, Copy)]
 pub(crate) struct Tag {
     pub(crate) id: Oid,
-    /// What an annotated tag leads to; for another tag, the same as `id`.
+    /// The object that an annotated tag points to. For a lightweight tag, this is `id`.
     pub(crate) target: Oid,
 }
 
 impl Refs {
-    pub(super) fn new(heads: &[RemoteHead<'_>]) -> Self {
+    pub(super) fn new(listed: &[RemoteHead<'_>]) -> Self {
         let mut refs = Self::default();
-        for head in heads {
-            // git2 panics on a name that is not UTF-8 and offers no bytes. One such ref must not
-            // make the whole repository unusable.
-            let names = catch_unwind(AssertUnwindSafe(|| (head.name(), head.symref_target())));
-            let (Ok((name, symref)), id) = (names, head.oid()) else { continue };
-            if name == "HEAD" {
-                refs.head = Some(id);
-                let symref = symref.filter(|name| Reference::is_valid_name(name));
-                refs.head_branch = symref.and_then(branch_name).map(str::to_owned);
-            } else if let Some(branch) = branch_name(name) {
-                refs.branches.insert(branch.to_owned(), id);
-            } else if let Some(tag) = name.strip_suffix("^{}").and_then(|n| refs.tags.get_mut(n)) {
-                tag.target = id;
-            } else if name.starts_with("refs/tags/") && Reference::is_valid_name(name) {
-                refs.tags.insert(name.to_owned(), Tag { id, target: id });
+        for entry in listed {
+            // git2 panics on a name that is not UTF-8, and has no method that gives the bytes. One
+            // such ref must not make the whole repository unusable.
+            let names = catch_unwind(AssertUnwindSafe(|| (entry.name(), entry.symref_target())));
+            if let Ok((name, symbolic_target)) = names {
+                refs.add(name, entry.oid(), symbolic_target);
             }
         }
         refs
     }
+
+    fn add(&mut self, name: &str, id: Oid, symbolic_target: Option<&str>) {
+        if name == "HEAD" {
+            self.head = Some(id);
+            let valid_target = symbolic_target.filter(|target| Reference::is_valid_name(target));
+            self.head_branch = valid_target.and_then(branch_name).map(str::to_owned);
+        } else if let Some(branch) = branch_name(name) {
+            self.branches.insert(branch.to_owned(), id);
+        } else if let Some(tag_name) = name.strip_suffix("^{}") {
+            // This line follows an annotated tag's own, and gives the object that the tag points to.
+            if let Some(tag) = self.tags.get_mut(tag_name) {
+                tag.target = id;
+            }
+        } else if name.starts_with("refs/tags/") && Reference::is_valid_name(name) {
+            self.tags.insert(name.to_owned(), Tag { id, target: id });
+        }
+    }
 }
 
-fn branch_name(full: &str) -> Option<&str> {
-    full.strip_prefix("refs/heads/")
+fn branch_name(ref_name: &str) -> Option<&str> {
+    ref_name.strip_prefix("refs/heads/")
 }

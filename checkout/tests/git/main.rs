@@ -6,6 +6,7 @@ mod approval;
 mod commits;
 mod conversions;
 mod fixture;
+mod habits;
 mod hostile;
 mod keys;
 mod malformed;

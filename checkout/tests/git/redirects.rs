@@ -1,4 +1,4 @@
-//! Servers that redirect before they ask for a token.
+//! A redirect is followed only within the scheme, host and port of the connection's URL.
 
 use std::io::{self, BufRead, BufReader, Write};
 
@@ -9,23 +9,26 @@ use sandstep_testkit::git::{HttpServer, Listener};
 use crate::fixture::{Runner, connection, git_url};
 use crate::remotes::{cause, impatient, over_http, remote};
 
-/// Redirects `/old` to `location`, in which `PORT` is its own, and answers the rest with `status`.
-/// The redirect announces `withheld` bytes that never come.
-fn redirecting(location: &str, withheld: usize, status: u16) -> (Listener, String) {
+/// Starts a server that redirects `/old` to `location`, and answers any other request with `status`.
+/// `PORT` in `location` stands for the server's own port. The redirect announces a body of
+/// `withheld_bytes`, which is never sent. Returns the server and the URL of `/old`.
+fn redirecting(location: &str, withheld_bytes: usize, status: u16) -> (Listener, String) {
     let location = location.to_owned();
     let server = Listener::start(move |mut stream| {
         let port = stream.local_addr().expect("its address").port().to_string();
-        let moved = format!("302 Found\r\nLocation: {}", location.replace("PORT", &port));
+        let location = location.replace("PORT", &port);
+        let redirect = format!(
+            "HTTP/1.1 302 Found\r\nLocation: {location}\r\nContent-Length: {withheld_bytes}\r\n\r\n"
+        );
+        let refusal = format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n");
         let reader = BufReader::new(stream.try_clone().expect("duplicate the socket"));
-        let mut old = false;
+        let mut asks_for_old = false;
         for line in reader.lines().map_while(io::Result::ok) {
             if line.starts_with("GET ") {
-                old = line.starts_with("GET /old");
+                asks_for_old = line.starts_with("GET /old");
             } else if line.is_empty() {
-                let (head, length) =
-                    if old { (moved.clone(), withheld) } else { (format!("{status} No"), 0) };
-                let reply = format!("HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n");
-                let _ = stream.write_all(reply.as_bytes());
+                let response = if asks_for_old { &redirect } else { &refusal };
+                let _ = stream.write_all(response.as_bytes());
             }
         }
     });

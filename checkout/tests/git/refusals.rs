@@ -188,7 +188,7 @@ async fn https_to_a_server_that_speaks_no_tls_is_not_retryable() {
 }
 
 /// A way to the server at `url` that hangs up once it has passed on `bytes` of the answers.
-fn cut_after(url: &str, bytes: u64) -> (Listener, String) {
+pub fn cut_after(url: &str, bytes: u64) -> (Listener, String) {
     let behind = url.split('/').nth(2).unwrap().to_owned();
     let address = behind.clone();
     let relay = Listener::start(move |mut client| {

@@ -16,7 +16,8 @@ pub fn over_http(server: &HttpServer) -> Connection {
 }
 
 pub fn over_ssh(server: &SshServer) -> Connection {
-    let (key_file, known_hosts_file) = (server.key_file(), server.known_hosts_file());
+    let key_file = server.key_file();
+    let known_hosts_file = server.known_hosts_file();
     let credentials = Credentials::Ssh { key_file, known_hosts_file };
     Connection { credentials, ..connection(&server.url()) }
 }
@@ -25,6 +26,7 @@ pub fn remote() -> Remote {
     Remote::with_files(&[("a.txt", "one\n")])
 }
 
+/// Why the runner cannot fetch `main`.
 pub async fn cause(runner: &Runner) -> RemoteError {
     match runner.failure().await {
         CheckoutError::Remote { cause, .. } => cause,
@@ -36,7 +38,8 @@ pub async fn cause(runner: &Runner) -> RemoteError {
 async fn every_transport_follows_a_long_branch_through_several_steps() {
     let remote = remote();
     remote.add_history("main", 70);
-    let (https, ssh) = (HttpServer::https(&remote), SshServer::serve(&remote));
+    let https = HttpServer::https(&remote);
+    let ssh = SshServer::serve(&remote);
     for connection in [over_http(&https), over_ssh(&ssh), connection(&remote.url())] {
         let runner = Runner::new(connection);
         runner.step("main").await;
@@ -79,7 +82,8 @@ async fn token_is_in_no_file_and_no_error() {
 #[tokio::test]
 async fn token_does_not_follow_a_redirect() {
     let remote = remote();
-    let (server, other) = (HttpServer::http(&remote), HttpServer::http(&remote));
+    let server = HttpServer::http(&remote);
+    let other = HttpServer::http(&remote);
     let runner = Runner::new(over_http(&server));
     let changes = runner.run("main", "echo x > new").await;
     server.redirect_to(&other);
@@ -92,7 +96,8 @@ async fn token_does_not_follow_a_redirect() {
 #[tokio::test]
 async fn private_authority_vouches_only_for_its_connection_and_its_names() {
     let remote = remote();
-    let (server, stranger) = (HttpServer::https(&remote), Authority::generate());
+    let server = HttpServer::https(&remote);
+    let stranger = Authority::generate();
     let misnamed = HttpServer::https_named(&remote, "DNS:git.example.com");
     Runner::new(over_http(&server)).step("main").await;
     let seen = server.tokens_seen();
@@ -110,7 +115,8 @@ async fn private_authority_vouches_only_for_its_connection_and_its_names() {
 #[tokio::test]
 async fn unknown_changed_and_revoked_host_keys_are_refused() {
     let remote = remote();
-    let (server, other) = (SshServer::serve(&remote), SshServer::serve(&remote));
+    let server = SshServer::serve(&remote);
+    let other = SshServer::serve(&remote);
     let runner = Runner::new(over_ssh(&server));
     let known = format!("{} {}\n", server.host_pattern(), server.host_key());
     for (entries, why) in [
@@ -138,7 +144,7 @@ async fn missing_repository_and_dead_server_are_told_apart() {
     assert!(dead.failure().await.retryable());
 }
 
-/// A runner that waits a moment for a server.
+/// A runner that gives up on a silent server after two seconds.
 pub fn impatient(connection: Connection) -> Runner {
     let mut settings = crate::fixture::no_spares();
     settings.network_timeout = Duration::from_secs(2);
@@ -167,7 +173,8 @@ async fn silent_http_server_is_given_up_on() {
 
 #[tokio::test]
 async fn silent_ssh_server_is_given_up_on() {
-    let (remote, silent) = (remote(), Listener::silent());
+    let remote = remote();
+    let silent = Listener::silent();
     let server = SshServer::serve(&remote);
     let url = format!("ssh://git@127.0.0.1:{}/r", silent.port());
     let runner = impatient(Connection { url: git_url(&url), ..over_ssh(&server) });

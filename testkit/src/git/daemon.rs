@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use super::listener::{attach, ignore};
-use super::{Listener, Remote, git_command};
+use super::command::git_command;
+use super::listener::{Listener, run_on_socket, stay_silent};
+use super::remote::Remote;
 
 /// `git daemon` with pushes enabled. Drop it to get a dead server.
 pub struct GitDaemon {
@@ -27,14 +28,14 @@ impl GitDaemon {
         let listener = Listener::start(move |stream| {
             shared.connections.fetch_add(1, Ordering::SeqCst);
             if shared.stalled.load(Ordering::SeqCst) {
-                return ignore(stream);
+                return stay_silent(stream);
             }
             let mut command = git_command(&root);
             command
                 .args(["daemon", "--inetd", "--export-all", "--enable=receive-pack"])
                 .args(["--informative-errors", "--log-destination=none"])
                 .arg(format!("--base-path={}", root.display()));
-            attach(&mut command, stream);
+            run_on_socket(&mut command, stream);
         });
         Self { listener, state }
     }

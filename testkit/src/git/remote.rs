@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use tempfile::TempDir;
 
-use super::{git, git_command, run, temp_dir};
+use super::command::{git, git_command, run};
+use super::files::temp_dir;
 
 /// A bare repository whose default branch is `main`. It is deleted on drop.
 pub struct Remote {
@@ -69,7 +70,8 @@ impl Remote {
 
     /// Commits whatever `edit` does to a work tree of `branch`, ignored files included.
     pub fn commit_with(&self, branch: &str, edit: impl FnOnce(&Path)) -> String {
-        let (work, url) = (self.work_tree(), self.url());
+        let work = self.work_tree();
+        let url = self.url();
         if let Some(start) = [branch, "main"].into_iter().find(|name| self.tip(name).is_some()) {
             git(&work, &["fetch", "-q", "--no-tags", &url, &format!("refs/heads/{start}")]);
             git(&work, &["checkout", "-q", "-f", "-B", branch, "FETCH_HEAD"]);
@@ -77,7 +79,7 @@ impl Remote {
         edit(&work);
         git(&work, &["add", "-A", "-f"]);
         git(&work, &["commit", "-q", "--allow-empty", "-m", "Fixture commit"]);
-        // Fetched rather than pushed, so that a hook under test does not judge the fixture.
+        // Fetched rather than pushed, so that a hook under test does not run for the fixture's commit.
         let refspec = format!("+HEAD:refs/heads/{branch}");
         self.git(&["fetch", "-q", "--no-tags", "../work", &refspec]);
         git(&work, &["rev-parse", "HEAD"])

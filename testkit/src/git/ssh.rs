@@ -7,7 +7,10 @@ use std::process::Command;
 use nix::unistd::{User, geteuid};
 use tempfile::TempDir;
 
-use super::{Listener, Remote, run, temp_dir};
+use super::command::run;
+use super::files::temp_dir;
+use super::listener::Listener;
+use super::remote::Remote;
 
 /// An `sshd` with a host key of its own and one authorised key, which may only run git.
 pub struct SshServer {

@@ -8,7 +8,8 @@ use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 use openssl::x509::X509;
 use tempfile::TempDir;
 
-use super::{run, temp_dir};
+use super::command::run;
+use super::files::temp_dir;
 
 /// A certificate authority that nothing trusts until it is told to.
 pub struct Authority {
@@ -33,7 +34,7 @@ impl Authority {
         self.dir.path().join("ca.key")
     }
 
-    /// The authority's certificate in PEM, signed anew so that it ended yesterday.
+    /// The authority's certificate in PEM, signed anew so that it expired yesterday.
     pub fn expired(&self) -> String {
         let mut command = Command::new("openssl");
         command.current_dir(self.dir.path());
@@ -43,11 +44,11 @@ impl Authority {
 
     /// An authority that this one vouches for. Its servers send its certificate with their own.
     pub fn intermediate(&self) -> Self {
-        let below = Self { dir: temp_dir() };
-        let mut request = below.request("ca");
+        let intermediate = Self { dir: temp_dir() };
+        let mut request = intermediate.request("ca");
         request.args(["-addext", "keyUsage=critical,keyCertSign", "-CA"]).arg(self.ca_file());
         run(request.arg("-CAkey").arg(self.key_file()));
-        below
+        intermediate
     }
 
     /// The server side of TLS, with a certificate for `names` (`DNS:localhost,IP:127.0.0.1`).
@@ -66,6 +67,7 @@ impl Authority {
         tls.build()
     }
 
+    /// The `openssl` command that writes a new `NAME.key` and its certificate `NAME.pem`.
     fn request(&self, name: &str) -> Command {
         let mut command = Command::new("openssl");
         let unique = self.dir.path().file_name().expect("a name").display();

@@ -1,4 +1,4 @@
-//! Builds init as a static program, for the library to embed.
+//! Builds init as a statically linked program, which the library then embeds.
 
 use std::env;
 use std::error::Error;

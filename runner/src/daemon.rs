@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use sandstep_checkout::{Owner, Repos, StorageError};
 use sandstep_dns_filter::{Upstream, UpstreamError};
+use sandstep_docker::{ConnectError, DockerBackend};
 use sandstep_policy::{Policy, PolicyError};
-use sandstep_sandbox::{Engine, Pool, RESERVE, SandboxError, UnfitHost, User};
+use sandstep_sandbox::{OpenError, Pool, RESERVE, SandboxError, Sandboxes, User};
 use sandstep_state::blocking::run_blocking_in_place;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -67,9 +68,12 @@ pub enum StartError {
     /// The mirrors' directory is unusable.
     #[error("cannot open the git mirrors: {0}")]
     Mirrors(StorageError),
-    /// The engine is absent or of the wrong kind.
+    /// The Docker engine is absent or of the wrong kind.
     #[error(transparent)]
-    Host(#[from] UnfitHost),
+    Docker(#[from] ConnectError),
+    /// The state directory cannot hold sandboxes.
+    #[error(transparent)]
+    Sandboxes(#[from] OpenError),
     /// A trial sandbox failed.
     #[error(
         "a trial sandbox failed: {0}; the engine must run on this host and see the state directory at the same path"
@@ -102,21 +106,21 @@ impl Daemon {
         let jobs = run_blocking_in_place(|| Jobs::new(config.policy.limits()));
 
         let pool_size = if config.private { 0 } else { config.policy.pool().size };
-        let engine = open_engine(&state_dir, jobs.queue.slots() + pool_size).await?;
-        // Opening the engine has removed the workspaces that a crash left, which may be enough.
+        let sandboxes = open_sandboxes(&state_dir, jobs.queue.slots() + pool_size).await?;
+        // That has begun to remove the workspaces that a crash left, which may be enough.
         run_blocking_in_place(|| store::free_space_for_steps(&storage.artifacts))
             .map_err(StoreError::Io)?;
         // A private runner skips the trial, since its first step shows the same failures.
         if !config.private {
-            engine.trial().await.map_err(StartError::Trial)?;
+            sandboxes.start_trial_sandbox().await.map_err(StartError::Trial)?;
         }
         let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
         let runner = Arc::new(Runner {
             id: state_dir.runner_id().to_owned(),
-            pool: Pool::new(engine.clone(), pool_size, config.policy.pool().idle_timeout),
+            pool: Pool::new(sandboxes.clone(), pool_size, config.policy.pool().idle_timeout),
             policy_in_force: PolicyInForce::new(config.policy),
-            engine,
+            sandboxes,
             upstream,
             repos,
             jobs,
@@ -162,7 +166,7 @@ impl Daemon {
         self.runner.jobs.interrupt().await;
         self.server.stop().await;
         upkeep::log_audit_head(self.runner.audit.head().await);
-        match timeout(CLEAN_UP_TIMEOUT, self.runner.engine.close()).await {
+        match timeout(CLEAN_UP_TIMEOUT, self.runner.sandboxes.close()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(%error, "the clean-up is left to the next start"),
             Err(_) => tracing::warn!("the clean-up is slow, and is left to the next start"),
@@ -171,14 +175,17 @@ impl Daemon {
 }
 
 /// Connects to Docker, with room for this many sandboxes that run a step or wait in the pool.
-async fn open_engine(state_dir: &StateDir, max_sandboxes: usize) -> Result<Engine, UnfitHost> {
-    Engine::open(sandstep_sandbox::Settings {
-        runner_id: state_dir.runner_id().to_owned(),
+async fn open_sandboxes(
+    state_dir: &StateDir,
+    max_sandboxes: usize,
+) -> Result<Sandboxes, StartError> {
+    let backend = DockerBackend::connect(state_dir.runner_id()).await?;
+    let settings = sandstep_sandbox::Settings {
         directory: state_dir.root().to_owned(),
         max_containers: max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
         remove_tree: sandstep_checkout::remove_tree,
-    })
-    .await
+    };
+    Ok(Sandboxes::open(Box::new(backend), settings).await?)
 }
 
 /// Opens the git mirrors. It blocks.

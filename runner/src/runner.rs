@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sandstep_checkout::Repos;
 use sandstep_dns_filter::Upstream;
 use sandstep_policy::Policy;
-use sandstep_sandbox::{Engine, Pool};
+use sandstep_sandbox::{Pool, Sandboxes};
 
 use crate::caches::Caches;
 use crate::jobs::{JobLookup, Jobs};
@@ -18,7 +18,7 @@ pub struct Runner {
     pub id: String,
     pub policy_in_force: PolicyInForce,
     /// Resolves images and starts sandboxes.
-    pub engine: Engine,
+    pub sandboxes: Sandboxes,
     /// The sandboxes that were started ahead of their steps.
     pub pool: Pool,
     /// The DNS resolver that is asked for the names that a step may reach.

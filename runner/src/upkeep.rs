@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sandstep_audit::ChainHead;
 use sandstep_policy::Policy;
-use sandstep_sandbox::{Shape, Standing, User};
+use sandstep_sandbox::{ConfiguredShape, Shape, User};
 use tokio::time::{sleep, timeout};
 
 use crate::runner::Runner;
@@ -76,17 +76,17 @@ async fn update_pool_shapes(runner: &Runner) {
     loop {
         let policy = runner.policy();
         let shapes = shapes_to_keep_ready(runner, &policy).await;
-        runner.pool.keep(shapes, policy.pool().idle_timeout);
+        runner.pool.configure(shapes, policy.pool().idle_timeout);
         let _ = timeout(POOL_SHAPES_INTERVAL, runner.policy_in_force.reloaded()).await;
     }
 }
 
-async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<Standing> {
+async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<ConfiguredShape> {
     let mut shapes = Vec::new();
     for wanted in &policy.pool().warm {
         let reference = wanted.image.reference();
         // A missing image is left for its first step to pull, so that this loop never pulls.
-        let Ok(Some(image)) = runner.engine.local_image(reference).await else { continue };
+        let Ok(Some(image)) = runner.sandboxes.local_image(reference).await else { continue };
         let shape = Shape {
             image,
             user: User::for_step(wanted.image.user()),
@@ -95,7 +95,11 @@ async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<Standing>
             millicpus: wanted.millicpus,
             pids: policy.limits().pids,
         };
-        shapes.push(Standing { name: reference.to_string(), shape, count: wanted.count });
+        shapes.push(ConfiguredShape {
+            image_name: reference.to_string(),
+            shape,
+            count: wanted.count,
+        });
     }
     shapes
 }
@@ -107,7 +111,7 @@ async fn sweep_containers(runner: &Runner) {
     loop {
         sleep(interval).await;
         interval = MAX_SWEEP_INTERVAL.min(interval * 4);
-        if let Err(error) = runner.engine.sweep().await {
+        if let Err(error) = runner.sandboxes.sweep().await {
             tracing::warn!(%error, "cannot remove unused containers and volumes");
         }
     }

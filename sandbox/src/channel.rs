@@ -1,4 +1,7 @@
 //! The runner's end of the socket to init.
+//!
+//! What arrives on it is hostile. A report has a fixed size, and the number of descriptors that
+//! come with it is bounded, so a sandbox cannot make the runner's memory or its open files grow.
 
 use std::io::{self, IoSliceMut};
 use std::mem::{self, MaybeUninit};
@@ -10,63 +13,85 @@ use sandstep_init::{FRAME_BYTES, Order, Report};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
-/// No report carries more. The kernel closes any beyond the room that is left for them.
+/// The most descriptors that are kept from one report. Any others are closed.
 const MAX_DESCRIPTORS: usize = 8;
 
 pub struct Channel {
-    stream: UnixStream,
-    /// The part of a frame that has arrived, kept here so that a receive can be cancelled.
+    socket: UnixStream,
+    /// What has arrived of the next report. It is kept here so that `receive` can be cancelled.
+    partial: PartialMessage,
+}
+
+/// A report, and the descriptors that were attached to it.
+pub struct Message {
+    pub report: Report,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+#[derive(Default)]
+struct PartialMessage {
     frame: Vec<u8>,
     descriptors: Vec<OwnedFd>,
 }
 
 impl Channel {
-    pub fn new(stream: UnixStream) -> Self {
-        Self { stream, frame: Vec::new(), descriptors: Vec::new() }
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, partial: PartialMessage::default() }
+    }
+
+    /// The host's process id of init, as the kernel reports it.
+    pub fn peer_pid(&self) -> Option<u32> {
+        let pid = self.socket.peer_cred().ok()?.pid()?;
+        u32::try_from(pid).ok()
+    }
+
+    pub fn is_open_and_empty(&self) -> bool {
+        is_open_and_empty(&self.socket)
     }
 
     pub async fn send(&mut self, order: &Order) -> io::Result<()> {
         let mut line = serde_json::to_vec(order)?;
         line.push(b'\n');
-        self.stream.write_all(&line).await
+        self.socket.write_all(&line).await
     }
 
-    pub fn is_quiet(&self) -> bool {
-        is_quiet(&self.stream)
-    }
-
-    /// Cancel safe.
-    pub async fn receive(&mut self) -> io::Result<(Report, Vec<OwnedFd>)> {
-        while self.frame.len() < FRAME_BYTES {
-            let Self { stream, frame, descriptors } = self;
-            stream.async_io(Interest::READABLE, || read_more(stream, frame, descriptors)).await?;
+    /// Waits for the next report. It is cancel safe.
+    pub async fn receive(&mut self) -> io::Result<Message> {
+        while self.partial.frame.len() < FRAME_BYTES {
+            let read_more = || self.partial.read_more(&self.socket);
+            self.socket.async_io(Interest::READABLE, read_more).await?;
         }
-        let report = serde_json::from_slice(&mem::take(&mut self.frame))?;
-        Ok((report, mem::take(&mut self.descriptors)))
+        let PartialMessage { frame, descriptors } = mem::take(&mut self.partial);
+        Ok(Message { report: Report::from_frame(&frame)?, descriptors })
     }
 }
 
-/// Whether a socket is open and has nothing to read.
-pub fn is_quiet(socket: impl AsFd) -> bool {
+impl PartialMessage {
+    /// Reads once from the socket, and never past the end of the current frame.
+    fn read_more(&mut self, socket: &UnixStream) -> io::Result<()> {
+        let mut buffer = [0; FRAME_BYTES];
+        let missing = &mut buffer[self.frame.len()..];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut attachments = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        let received = recvmsg(socket, &mut [IoSliceMut::new(missing)], &mut attachments, flags)?;
+
+        for attachment in attachments.drain() {
+            if let RecvAncillaryMessage::ScmRights(descriptors) = attachment {
+                self.descriptors.extend(descriptors);
+            }
+        }
+        self.descriptors.truncate(MAX_DESCRIPTORS);
+
+        if received.bytes == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "init has gone"));
+        }
+        self.frame.extend(&missing[..received.bytes]);
+        Ok(())
+    }
+}
+
+/// Whether the other end of a socket is still open, and has sent nothing that is unread.
+pub fn is_open_and_empty(socket: impl AsFd) -> bool {
     recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) == Err(Errno::AGAIN)
-}
-
-fn read_more(from: &UnixStream, frame: &mut Vec<u8>, fds: &mut Vec<OwnedFd>) -> io::Result<()> {
-    let mut bytes = [0; FRAME_BYTES];
-    let wanted = &mut bytes[frame.len()..];
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-    let mut control = RecvAncillaryBuffer::new(&mut room);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    let count = recvmsg(from, &mut [IoSliceMut::new(wanted)], &mut control, flags)?.bytes;
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(received) = message {
-            fds.extend(received);
-        }
-    }
-    fds.truncate(MAX_DESCRIPTORS);
-    frame.extend(&wanted[..count]);
-    if count == 0 {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "init has gone"));
-    }
-    Ok(())
 }

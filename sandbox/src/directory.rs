@@ -1,4 +1,13 @@
-//! A sandbox's files on the host.
+//! A sandbox's directory on the host, whose parts the backend mounts into the container.
+//!
+//! ```text
+//! sandboxes/ID/workspace/      at /workspace, writable
+//! sandboxes/ID/control/        at /.ID, read-only: init, its socket, and files from the runner
+//! sandboxes/ID/hosts, passwd…  over the image's files in /etc, read-only
+//! ```
+//!
+//! Modes are set explicitly, whatever the runner's umask, so that a step's user can read the files.
+//! The host's other users are kept out by the mode of the state directory above.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -8,95 +17,129 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::UnixListener;
 
-use crate::{Shape, User, WORKSPACE};
+use crate::blocking::blocking;
+use crate::shape::{Shape, User};
 
+/// Where a sandbox sees its workspace.
+pub const WORKSPACE: &str = "/workspace";
 /// The sandbox's host name, which its `/etc/hosts` resolves.
 pub const HOSTNAME: &str = "sandbox";
-/// Files that cover the image's own in `/etc`. Docker writes none when the network is disabled.
+/// The files that the runner mounts over the image's own in `/etc`.
 pub const ETC_FILES: [&str; 4] = ["group", "hosts", "passwd", "resolv.conf"];
 
 const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 const RESOLV_CONF: &str = "nameserver 127.0.0.1\noptions ndots:0\n";
 
-/// `<state>/sandboxes/<id>`.
+/// The paths of one sandbox's files.
 #[derive(Clone, Debug)]
-pub struct Directory {
+pub struct SandboxDirectory {
+    /// The directory itself.
     pub root: PathBuf,
-    /// Random, so that no image can have a link or a volume waiting at [`Self::control_target`].
+    /// The sandbox's id. It is random, so that no image can have a link or a volume prepared at
+    /// [`Self::control_mount_point`], and replace init with a program of its own.
     pub id: String,
 }
 
-impl Directory {
-    pub fn new(parent: &Path) -> Self {
+impl SandboxDirectory {
+    pub(crate) fn with_random_id(parent: &Path) -> Self {
         let id = uuid::Uuid::new_v4().simple().to_string();
         Self { root: parent.join(&id), id }
     }
 
+    /// The directory to mount at [`WORKSPACE`].
     pub fn workspace(&self) -> PathBuf {
         self.root.join("workspace")
     }
 
-    /// Holds init, its socket and the input file. The sandbox sees it read-only.
+    /// The directory that holds `init`, and the `socket` that init connects to.
     pub fn control(&self) -> PathBuf {
         self.root.join("control")
     }
 
-    pub fn control_target(&self) -> String {
+    /// Where the sandbox sees [`Self::control`].
+    pub fn control_mount_point(&self) -> String {
         format!("/.{}", self.id)
     }
 
-    pub fn etc(&self, name: &str) -> PathBuf {
+    /// The file to mount at `/etc/NAME`, for each of [`ETC_FILES`].
+    pub fn etc_file(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
 
-    /// Makes the files, and listens on init's socket. Modes are set outright, whatever the umask:
-    /// the state directory is what keeps the host's other users out.
-    pub fn create(&self, init: &Path, shape: &Shape) -> io::Result<UnixListener> {
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.control().join("socket")
+    }
+
+    /// Creates all of the files, and listens on the socket that init will connect to.
+    pub(crate) async fn create(&self, init_path: &Path, shape: &Shape) -> io::Result<UnixListener> {
+        let directory = self.clone();
+        let init_path = init_path.to_owned();
+        let shape = shape.clone();
+        blocking(move || {
+            directory.create_control(&init_path)?;
+            directory.create_workspace(&shape)?;
+            directory.create_etc_files(shape.user)?;
+            directory.listen()
+        })
+        .await
+    }
+
+    fn create_control(&self, init_path: &Path) -> io::Result<()> {
         fs::create_dir_all(self.control())?;
         set_mode(&self.control(), 0o755)?;
-        fs::hard_link(init, self.control().join("init"))?;
+        fs::hard_link(init_path, self.control().join("init"))
+    }
 
+    fn create_workspace(&self, shape: &Shape) -> io::Result<()> {
         fs::create_dir(self.workspace())?;
         set_mode(&self.workspace(), 0o755)?;
-        // Otherwise Docker makes these mount points as root, and only root could delete them.
+        // An image may declare volumes under /workspace. If Docker made their mount points, they
+        // would belong to root, and a runner that is not root could not delete them.
         for volume in &shape.image.volumes {
-            if let Ok(inside) = volume.strip_prefix(WORKSPACE) {
-                fs::create_dir_all(self.workspace().join(inside))?;
+            if let Ok(relative) = volume.strip_prefix(WORKSPACE) {
+                fs::create_dir_all(self.workspace().join(relative))?;
             }
         }
-        give(&self.workspace(), shape.user)?;
+        give_to(shape.user, &self.workspace())
+    }
 
-        write_public(&self.etc("hosts"), HOSTS.as_bytes())?;
-        write_public(&self.etc("resolv.conf"), RESOLV_CONF.as_bytes())?;
-        let group = format!("root:x:0:\nstep:x:{}:\n", shape.user.gid);
-        write_public(&self.etc("group"), group.as_bytes())?;
-        self.write_passwd(shape.user, "/tmp")?;
+    fn create_etc_files(&self, user: User) -> io::Result<()> {
+        write_world_readable(&self.etc_file("hosts"), HOSTS.as_bytes())?;
+        write_world_readable(&self.etc_file("resolv.conf"), RESOLV_CONF.as_bytes())?;
+        let groups = format!("root:x:0:\nstep:x:{}:\n", user.gid);
+        write_world_readable(&self.etc_file("group"), groups.as_bytes())?;
+        self.write_passwd(user, "/tmp")
+    }
 
-        // A socket's path holds 107 bytes, and the state directory may be deeper than that.
+    fn listen(&self) -> io::Result<UnixListener> {
+        // A socket's path is limited to 107 bytes, and the state directory's path may be longer.
         let control = File::open(self.control())?;
         let listener = UnixListener::bind(format!("/proc/self/fd/{}/socket", control.as_raw_fd()))?;
-        set_mode(&self.control().join("socket"), 0o666)?;
+        set_mode(&self.socket(), 0o666)?;
         Ok(listener)
     }
 
-    /// Java and ssh take the home directory from here, not from `HOME`. The file is written in
-    /// place, so the sandbox's mount follows.
-    pub fn write_passwd(&self, User { uid, gid }: User, home: &str) -> io::Result<()> {
-        let entries = match uid {
-            0 => format!("root:x:0:{gid}::{home}:/bin/sh\n"),
-            _ => format!("root:x:0:0::/root:/bin/sh\nstep:x:{uid}:{gid}::{home}:/bin/sh\n"),
+    /// Writes `/etc/passwd`, from which Java and ssh take the home directory instead of `HOME`.
+    /// The file is overwritten in place, so that a container that has it mounted sees the change.
+    pub(crate) fn write_passwd(&self, user: User, home: &str) -> io::Result<()> {
+        let User { uid, gid } = user;
+        let entries = if uid == 0 {
+            format!("root:x:0:{gid}::{home}:/bin/sh\n")
+        } else {
+            format!("root:x:0:0::/root:/bin/sh\nstep:x:{uid}:{gid}::{home}:/bin/sh\n")
         };
-        write_public(&self.etc("passwd"), entries.as_bytes())
+        write_world_readable(&self.etc_file("passwd"), entries.as_bytes())
     }
 
-    /// Deletes what Docker made in the workspace for the image's volumes and links. Deleting a
-    /// mount point also unmounts it in the sandbox, so the step sees only the workspace there.
-    pub fn clear_workspace(&self) -> io::Result<()> {
+    /// Deletes the mount points that the image's volumes and links caused in the workspace.
+    /// Deleting a mount point also unmounts it in the sandbox, so the step sees an empty workspace.
+    pub(crate) fn clear_workspace(&self) -> io::Result<()> {
         for entry in fs::read_dir(self.workspace())? {
             let entry = entry?;
-            match entry.file_type()?.is_dir() {
-                true => fs::remove_dir_all(entry.path())?,
-                false => fs::remove_file(entry.path())?,
+            if entry.file_type()?.is_dir() {
+                fs::remove_dir_all(entry.path())?;
+            } else {
+                fs::remove_file(entry.path())?;
             }
         }
         Ok(())
@@ -104,11 +147,14 @@ impl Directory {
 }
 
 /// Makes `user` the owner of `path`.
-pub fn give(path: &Path, user: User) -> io::Result<()> {
-    user.as_owner().map_or(Ok(()), |(uid, gid)| chown(path, Some(uid), Some(gid)))
+pub fn give_to(user: User, path: &Path) -> io::Result<()> {
+    match user.as_owner() {
+        Some((uid, gid)) => chown(path, Some(uid), Some(gid)),
+        None => Ok(()),
+    }
 }
 
-pub fn write_public(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn write_world_readable(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::write(path, content)?;
     set_mode(path, 0o644)
 }

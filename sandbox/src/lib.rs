@@ -1,48 +1,56 @@
-//! Locked, single-use containers.
+//! Locked sandboxes: starting one, checking its confinement, running commands in it and stopping it.
 //!
-//! An [`Engine`] starts a [`Sandbox`] from a [`Shape`]: a container in which only our own init has
-//! run, and whose confinement was read back from the kernel. [`Sandbox::run`] makes it
-//! [`Running`], and that ends as [`Finished`]. Dropping any of them closes init's socket, which
-//! kills the container; it and its directory are then removed in the background.
+//! ```text
+//! Sandboxes::start ─▶ UnusedSandbox ─▶ Sandbox ─▶ Stopped ─▶ StoppedWorkspace
+//!   or Pool::take     the runner       commands    nothing    the only way back
+//!                     adds files       run         can run    to the files
+//! ```
 //!
-//! Whatever comes from a sandbox after the command has started, init's reports included, is
-//! treated as hostile.
+//! A [`Backend`] makes the container: its namespaces, mounts, cgroup and seccomp filter. The
+//! container's first process is always our own init (`sandbox/init`). This crate does not trust the
+//! backend to have done what was asked. It reads the confinement back from the kernel, and makes an
+//! [`UnusedSandbox`] only if all of it holds.
+//!
+//! Once a command has started, everything that comes from the sandbox is hostile, including init's
+//! reports. Dropping a sandbox at any stage ends its processes, and removes its container and its
+//! files in the background.
+//!
+//! Read the modules in this order: `backend`, `start`, `confinement`, `unused`, `sandbox`, `stop`.
 
 #![forbid(unsafe_code)]
 
+mod backend;
+mod blocking;
 mod cgroup;
 mod channel;
+mod cleanup;
 mod confinement;
-mod container;
-mod copier;
 mod directory;
 mod disk;
-mod docker_config;
-mod engine;
 mod error;
-mod host;
 mod image;
-mod last_words;
+mod output;
 mod pool;
-mod request;
-mod running;
+mod sandbox;
+mod sandboxes;
 mod shape;
 mod start;
-mod sweep;
-mod trial;
+mod stop;
+mod unused;
 
+pub use backend::{Backend, Container, PullError, SECCOMP_PROFILE, Started};
+pub use blocking::blocking;
 pub use cgroup::Counters;
-pub use directory::HOSTNAME;
-pub use disk::{Gauge, Overflow, RESERVE, grant_extra_space};
-pub use engine::{Engine, INIT, RUNNER_LABEL, Settings};
-pub use error::{SandboxError, UnfitHost};
+pub use confinement::Shortfall;
+pub use directory::{ETC_FILES, HOSTNAME, SandboxDirectory, WORKSPACE};
+pub use disk::{DiskLimit, DiskWatch, RESERVE};
+pub use error::{OpenError, SandboxError};
 pub use image::Image;
-pub use pool::{Pool, Standing};
-pub use request::{SHM_BYTES, TMP_BYTES};
-pub use running::{Dial, End, Finished, Network, Output, Running};
-pub use sandstep_init::{Command, Exit, Full, Relocation};
-pub use shape::{Shape, User};
-pub use start::Sandbox;
-
-/// Where a sandbox sees its workspace.
-pub const WORKSPACE: &str = "/workspace";
+pub use output::{Copiers, Output, OutputLost};
+pub use pool::{ConfiguredShape, Pool, Taken};
+pub use sandbox::{Dial, EgressSockets, Sandbox};
+pub use sandboxes::{INIT, Sandboxes, Settings};
+pub use sandstep_init::{Background, Command, CommandEnd, EnvOverride, Exit, FullFileSystems};
+pub use shape::{SHM_BYTES, Shape, TMP_BYTES, User};
+pub use stop::{StopReport, Stopped, StoppedWorkspace};
+pub use unused::UnusedSandbox;

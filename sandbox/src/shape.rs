@@ -1,4 +1,6 @@
-//! All that must be known of a step to start its container.
+//! A sandbox's shape: everything that must be known about a step before its container can start.
+//!
+//! A shape holds no command, secret or team. That is what lets the pool start sandboxes in advance.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,22 +8,27 @@ use std::sync::Arc;
 use nix::unistd::{getegid, geteuid};
 use sandstep_policy::MemoryLimit;
 
-use crate::Image;
+use crate::image::Image;
 
-/// Two steps of one shape can use each other's unused sandbox.
+/// The size of every sandbox's `/tmp`.
+pub const TMP_BYTES: u64 = 64 << 20;
+/// The size of every sandbox's `/dev/shm`.
+pub const SHM_BYTES: u64 = 16 << 20;
+
+/// The image, user and limits of a sandbox. An unused sandbox can serve any step of its shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
-    /// What it runs on.
+    /// The image that supplies the root file system.
     pub image: Arc<Image>,
-    /// Who the command runs as.
+    /// The user that commands run as.
     pub user: User,
-    /// Whether init sets up a way out, which ends at the runner.
+    /// Whether init redirects outbound traffic to sockets that the runner serves.
     pub egress: bool,
-    /// The memory limit, with no swap on top.
+    /// The memory limit. No swap is allowed on top of it.
     pub memory: MemoryLimit,
     /// The CPU limit, in thousandths of a core.
     pub millicpus: u32,
-    /// The limit on processes and threads, init included.
+    /// The limit on processes and threads, including init.
     pub pids: u64,
 }
 
@@ -37,17 +44,22 @@ pub struct User {
 impl User {
     const NOBODY: Self = Self { uid: 65534, gid: 65534 };
 
-    /// The user of a step whose policy names `wanted`, or nobody in particular. A runner that is
-    /// not root can read and delete only its own files, so its steps have its own uid.
-    pub fn for_step(wanted: Option<(u32, u32)>) -> Self {
-        if geteuid().is_root() {
-            wanted.map_or(Self::NOBODY, |(uid, gid)| Self { uid, gid })
-        } else {
-            Self { uid: geteuid().as_raw(), gid: getegid().as_raw() }
+    /// Chooses a step's user: the uid and gid that the policy gives its image, or else `nobody`.
+    ///
+    /// A runner that is not root can read and delete only its own files, so its steps always run
+    /// with the runner's own uid.
+    pub fn for_step(from_policy: Option<(u32, u32)>) -> Self {
+        if !geteuid().is_root() {
+            return Self { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+        }
+        match from_policy {
+            Some((uid, gid)) => Self { uid, gid },
+            None => Self::NOBODY,
         }
     }
 
-    /// Who a file must be given to for the step to own it, unless that is the runner already.
+    /// The uid and gid to `chown` a step's files to. It is `None` for a runner that is not root,
+    /// whose files already have the step's owner.
     pub fn as_owner(self) -> Option<(u32, u32)> {
         geteuid().is_root().then_some((self.uid, self.gid))
     }

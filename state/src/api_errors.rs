@@ -6,6 +6,12 @@ use crate::{InvalidQuery, LookupError, SavedStateError, StoreError};
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&StoreError> for ApiError {
+    fn from(error: &StoreError) -> Self {
         Self { retryable: error.is_retryable(), ..Self::new(ErrorCode::StorageFailed, error) }
     }
 }

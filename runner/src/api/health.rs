@@ -51,7 +51,7 @@ impl HealthProbe {
         self.state_check.run().await?;
         runner.audit.check().await?;
         runner.records.check().await?;
-        let version = runner.engine.version().await;
+        let version = runner.sandboxes.backend_version().await;
         version.map_err(|cause| ApiError::new(ErrorCode::DockerUnavailable, cause))
     }
 }

@@ -16,6 +16,7 @@ mod save_permit;
 mod storage;
 mod transfer;
 
+pub use error::CacheError;
 pub use sandstep_state::caches::{CacheFilter, CacheKey};
 pub use save_permit::SavePermit;
 pub use storage::Caches;

@@ -2,6 +2,16 @@
 //!
 //! The stages of the pipeline return typed errors and outcomes, which know no error code, HTTP
 //! status or exit code. `api` and `lifecycle` convert them here, just before a caller is answered
-//! or an outcome is stored.
+//! or an outcome is stored. Nothing in this directory decides what a step may do.
 
+mod answer;
+mod container;
 mod errors;
+mod exit_code;
+mod explain;
+mod shell;
+mod step_errors;
+
+pub use answer::{Answer, AuditFacts};
+pub use container::{container_answer, container_image_refused};
+pub use shell::{shell_answer, shell_image_refused};

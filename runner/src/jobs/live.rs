@@ -121,8 +121,8 @@ impl LiveJob {
     /// Notes the image that the requested name resolved to, for the record and the audit log.
     pub fn set_image(&self, image: &Image) {
         let record = &mut lock(&self.progress).record;
-        record.image_id = Some(image.id().to_owned());
-        record.image_digests = image.digests().to_vec();
+        record.image_id = Some(image.id.clone());
+        record.image_digests = image.digests.clone();
     }
 
     /// Notes the commit that was checked out, for the record and the audit log.

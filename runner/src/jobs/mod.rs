@@ -21,6 +21,7 @@ mod registry;
 mod replay;
 
 pub use error::{JobPanicked, SubmitError};
+pub use feed::Feed;
 pub use follower::Role;
 pub use handle::JobHandle;
 pub use lines::json_line;

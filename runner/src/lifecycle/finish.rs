@@ -2,7 +2,7 @@
 //!
 //! The outcome goes to the audit log first and to the job's record second, so a crash in between
 //! repeats an audit entry and never loses one. The outcome is stored as the JSON that callers get,
-//! and `step` has already masked it.
+//! and `edge` has already masked it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use sandstep_audit::{Event, Kind};
 use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState};
 use sandstep_state::with_job_details;
 
+use crate::edge::{Answer, AuditFacts};
 use crate::jobs::{LiveJob, QueueEntry};
 use crate::metrics::api_name;
 use crate::runner::Runner;
-use crate::step::{Answer, Facts};
 use crate::store::{Outcome, Record, StoreError, is_retryable_result, job_event};
 
 /// The pause between attempts to store an outcome that the disk has refused.
@@ -92,7 +92,7 @@ impl UnsavedOutcome {
                 stored_outcome = Outcome::from_result(&job.id, answer.body, artifacts).await;
             }
             Err(error) => {
-                audit_event = ended_event(&job, Facts::of(&error), Some(error.code));
+                audit_event = ended_event(&job, AuditFacts::of_error(&error), Some(error.code));
                 retryable = error.retryable;
                 let error = with_job_details(&job, error);
                 stored_outcome = Outcome::from_error(&error, artifacts.spool()).await;
@@ -114,7 +114,7 @@ impl UnsavedOutcome {
 }
 
 /// The audit log's entry for the end of `job`.
-fn ended_event(job: &Job, facts: Facts, error_code: Option<ErrorCode>) -> Event {
+fn ended_event(job: &Job, facts: AuditFacts, error_code: Option<ErrorCode>) -> Event {
     let used_network = facts.egress != Egress::default();
     Event {
         state: Some(job.state),

@@ -1,6 +1,6 @@
 //! Takes a recorded job through the queue and its step, to an outcome.
 //!
-//! This is the only caller of `step::run`. Whatever happens on the way, even a panic, the job gets
+//! This is the only caller of `step`. Whatever happens on the way, even a panic, the job gets
 //! an outcome, because callers are waiting for one.
 
 use std::convert::Infallible;
@@ -9,13 +9,15 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use sandstep_policy::ImageRefusal;
+use sandstep_protocol::JobKind;
 use tracing::Instrument;
 
 use super::finish::{WireOutcome, finish_job};
-use crate::admit::WaitingStep;
+use crate::admit::{WaitingStep, Work};
+use crate::edge;
 use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
 use crate::runner::Runner;
-use crate::step::{self, Task};
+use crate::step::{self, StepContext};
 use crate::store::IdempotencyKey;
 
 /// What a new job has yet to run.
@@ -55,7 +57,7 @@ async fn wait_and_run(
     let PendingStep { step, key, body_permit: _body_permit } = pending;
     let mut waiting = match step {
         Ok(waiting) => waiting,
-        Err(refusal) => return step::refused(job, &refusal),
+        Err(refusal) => return refuse_image(job, &refusal),
     };
 
     let slot = runner.jobs.queue.wait_for_slot(entry, waiting.memory(), waiting.spooled_bytes());
@@ -80,10 +82,30 @@ async fn run_step(
     key: Option<&IdempotencyKey>,
 ) -> WireOutcome {
     let admitted = waiting.resume(runner.artifacts.spool()).await?;
-    let task = Task { runner, job, step: &admitted, key };
+    let context = StepContext { runner, job, step: &admitted, key };
     tokio::select! {
-        outcome = Box::pin(step::run(task)) => outcome,
+        outcome = Box::pin(run_and_answer(context)) => outcome,
         never = record_progress(runner, job) => match never {},
+    }
+}
+
+async fn run_and_answer(context: StepContext<'_>) -> WireOutcome {
+    match context.step.work() {
+        Work::Shell(work) => {
+            let outcome = step::run_shell(context, work).await;
+            edge::shell_answer(context, outcome).await
+        }
+        Work::Container(work) => {
+            let outcome = step::run_container(context, work).await;
+            edge::container_answer(context, outcome).await
+        }
+    }
+}
+
+fn refuse_image(job: &LiveJob, refusal: &ImageRefusal) -> WireOutcome {
+    match job.with_record(|record| record.kind) {
+        JobKind::Shell => edge::shell_image_refused(job, refusal),
+        JobKind::ContainerStep => Err(edge::container_image_refused(refusal)),
     }
 }
 

@@ -1,84 +1,103 @@
-//! A shell step's dealings with its cache. Whatever goes wrong is reported, and fails no step.
+//! Restores a shell step's `HOME` from its cache before the command, and saves it afterwards.
+//!
+//! A cache only saves time, so a failure here never fails the step. It is reported in the answer.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use sandstep_checkout::Checkout;
 use sandstep_policy::quote;
-use sandstep_protocol::{ApiError, CacheUse};
-use sandstep_sandbox::Sandbox;
+use sandstep_protocol::CacheUse;
+use sandstep_sandbox::{StoppedWorkspace, UnusedSandbox};
 
-use super::Task;
-use super::prepare::HOME;
+use super::context::StepContext;
+use super::open::HOME_DIRECTORY;
 use crate::admit::ShellWork;
-use crate::caches::{CacheKey, SavePermit};
+use crate::caches::{CacheError, CacheKey, SavePermit};
+use crate::jobs::StopReason;
 
-/// A reason may name a file of the step's.
-const REASON_CHARS: usize = 600;
+/// A reason is cut to this length, since it may name a file that the step made.
+const MAX_REASON_CHARS: usize = 600;
 
+/// The cache of one step, between its restore and its save.
 pub struct StepCache {
-    lease: Arc<SavePermit>,
+    permit: Arc<SavePermit>,
     report: CacheUse,
 }
 
 impl StepCache {
-    /// Fills the sandbox's `HOME`, if the step names a cache.
+    /// Fills the sandbox's `HOME`. Returns `None` if the step names no cache.
     pub async fn restore(
-        Task { runner, job, step, .. }: Task<'_>,
+        context: StepContext<'_>,
         work: &ShellWork,
-        sandbox: &Sandbox,
-        checkout: Option<&Checkout>,
-    ) -> Result<Option<Self>, ApiError> {
+        sandbox: &UnusedSandbox,
+        checkout: &Checkout,
+    ) -> Result<Option<Self>, StopReason> {
+        let StepContext { runner, job, step, .. } = context;
         let Some(cache) = step.cache() else { return Ok(None) };
-        let start = Instant::now();
-        let base = checkout.and_then(Checkout::base_branch);
-        let key = CacheKey::new(step.connection(), cache, work.branch.as_str(), base);
-        let lease = runner.caches.save_permit(key);
-        let (home, owner) = (sandbox.workspace().join(HOME), sandbox.shape().user.as_owner());
-        let restoring = runner.caches.restore(lease.clone(), &home, owner, step.policy().into());
-        let (restored_from, reason) = match job.unless_stopped(restoring).await? {
-            Ok(origin) => (origin, None),
-            Err(cause) => (None, Some(format!("not restored: {cause}"))),
-        };
-        let (name, restore_ms) = (cache.name().to_string(), milliseconds(start));
-        let report = CacheUse { name, restored_from, reason, restore_ms, ..CacheUse::default() };
-        Ok(Some(Self { lease, report }))
+        let began = Instant::now();
+
+        let branch = work.branch.as_str();
+        let key = CacheKey::new(step.connection(), cache, branch, checkout.base_branch());
+        let permit = runner.caches.save_permit(key);
+        let home = sandbox.workspace().join(HOME_DIRECTORY);
+        let owner = sandbox.shape().user.as_owner();
+        let restoring = runner.caches.restore(permit.clone(), &home, owner, step.policy().into());
+
+        let mut report = CacheUse { name: cache.name().to_string(), ..CacheUse::default() };
+        match job.unless_stopped(restoring).await? {
+            Ok(origin) => report.restored_from = origin,
+            Err(cause) => add_reason(context, &mut report, &format!("not restored: {cause}")),
+        }
+        report.restore_ms = milliseconds_since(began);
+        Ok(Some(Self { permit, report }))
     }
 
-    /// Saves the `HOME` of a step that passed, whose `workspace` is then given.
-    pub async fn close(
+    /// Saves the `HOME` in `workspace`. A step that did not pass gives `None`, and saves nothing.
+    pub async fn save(
         self,
-        Task { runner, job, step, .. }: Task<'_>,
-        workspace: Option<&Path>,
+        context: StepContext<'_>,
+        workspace: Option<StoppedWorkspace<'_>>,
     ) -> CacheUse {
-        let start = Instant::now();
-        let saved = match workspace {
-            None => Err("the step did not pass".to_owned()),
-            Some(workspace) => {
-                let (home, secrets) = (workspace.join(HOME), step.secrets().mask().clone());
-                let (id, bounds) = (job.id.to_string(), step.policy().into());
-                let saving =
-                    runner.caches.save(self.lease, home, id, secrets, bounds, job.stopped());
-                saving.await.map_err(|cause| cause.to_string())
-            }
-        };
-        let not_saved = saved.as_ref().err().map(|cause| format!("not saved: {cause}"));
-        let reasons = self.report.reason.into_iter().chain(not_saved);
-        // Masked first, since a secret that is cut or escaped is no longer found.
-        let readable = |reason: String| {
-            quote(step.secrets().mask().text(&reason)).up_to(REASON_CHARS).to_string()
-        };
-        CacheUse {
-            saved: saved.is_ok(),
-            bytes: saved.ok(),
-            reason: reasons.map(readable).reduce(|a, b| a + "; " + &b),
-            save_ms: milliseconds(start),
-            ..self.report
+        let Self { permit, mut report } = self;
+        let began = Instant::now();
+        match workspace {
+            None => add_reason(context, &mut report, "not saved: the step did not pass"),
+            Some(workspace) => match save_home(context, permit, &workspace).await {
+                Ok(bytes) => {
+                    report.saved = true;
+                    report.bytes = Some(bytes);
+                }
+                Err(cause) => add_reason(context, &mut report, &format!("not saved: {cause}")),
+            },
         }
+        report.save_ms = milliseconds_since(began);
+        report
     }
 }
 
-fn milliseconds(since: Instant) -> f64 {
-    since.elapsed().as_micros() as f64 / 1000.0
+async fn save_home(
+    context: StepContext<'_>,
+    permit: Arc<SavePermit>,
+    workspace: &StoppedWorkspace<'_>,
+) -> Result<u64, CacheError> {
+    let StepContext { runner, job, step, .. } = context;
+    let home = workspace.path().join(HOME_DIRECTORY);
+    let secrets = context.mask().clone();
+    let limits = step.policy().into();
+    runner.caches.save(permit, home, job.id.to_string(), secrets, limits, job.stopped()).await
+}
+
+fn add_reason(context: StepContext<'_>, report: &mut CacheUse, reason: &str) {
+    // The mask comes first, since it would not recognise a secret that has been cut or escaped.
+    let masked = context.mask().text(reason);
+    let printable = quote(masked).up_to(MAX_REASON_CHARS).to_string();
+    report.reason = Some(match report.reason.take() {
+        Some(earlier) => format!("{earlier}; {printable}"),
+        None => printable,
+    });
+}
+
+fn milliseconds_since(began: Instant) -> f64 {
+    began.elapsed().as_micros() as f64 / 1000.0
 }

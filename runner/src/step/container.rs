@@ -1,96 +1,61 @@
-//! A container step. Anything but a result is an error.
+//! A container step: run an image on JSON inputs, and read its JSON result.
+//!
+//! The step may be given a checkout, but its files are never read back.
 
-use sandstep_checkout::Checkout;
-use sandstep_protocol::{ApiError, ContainerOutput, ErrorCode, Json};
+use sandstep_checkout::LeftOut;
+use sandstep_protocol::Phase;
 
+use super::context::StepContext;
+use super::error::StepError;
 use super::excerpt::Excerpt;
-use super::execute::{Ran, Stop, execute};
-use super::prepare::{gather, left_out};
-use super::result::Collector;
-use super::verdict::Verdict;
-use super::{Answer, Facts, Task};
-use crate::admit::{ContainerWork, ResultTransport};
-use crate::secrets::Mask;
+use super::execution::{Execution, Interruption, SidecarFailure};
+use super::result::{ResultCollector, ResultError, StepResult};
+use super::{command, exec, open};
+use crate::admit::ContainerWork;
 
-pub async fn run(task: Task<'_>, work: &ContainerWork) -> Result<Answer, ApiError> {
-    let (ready, checkout) = gather(task).await?.assemble(task).await?;
-    let mut collector = Collector::new(&work.transport, task.step.policy().limits());
-    let ran = execute(task, ready, Some(&mut collector)).await?;
-    let mask = task.step.secrets().mask();
-    let outcome = outcome(&ran, Verdict::of(&ran, task.step), &work.transport, collector, mask);
-    let (usage, egress) = (ran.usage(task), ran.egress);
-    task.job.remove_sandbox_after_answer(ran.finished);
-    match outcome {
-        Ok((result, events)) => {
-            let (result, events) = masked(mask, result, events);
-            let artifact_id = task.runner.artifacts.stored_ids(task.job.id).await.log;
-            let output = ContainerOutput {
-                result,
-                events,
-                base_sha: checkout.as_ref().and_then(Checkout::commit),
-                artifact_id,
-                left_out: left_out(checkout.as_ref()),
-                job_id: task.job.id.to_string(),
-                usage,
-                egress,
-            };
-            Answer::new(true, &output, Facts { egress: output.egress.clone(), ..Facts::default() })
-        }
-        Err(error) => {
-            Err(ApiError { usage: Some(usage.into()), egress: Some(egress.into()), ..error })
-        }
-    }
+/// A container step whose command was started.
+pub struct ContainerRun {
+    pub execution: Execution,
+    /// The result, with secrets masked. It is read only if the step finished its work.
+    pub result: Option<Result<StepResult, ResultError>>,
+    /// The body of a sidecar's answer whose status was not 2xx. Otherwise it is empty.
+    pub sidecar_error_body: Excerpt,
+    /// The submodules and LFS files that the checkout lacked.
+    pub left_out: LeftOut,
 }
 
-fn masked(mask: &Mask, result: Json, events: Option<Vec<Json>>) -> (Json, Option<Vec<Json>>) {
-    if mask.is_empty() {
-        return (result, events);
-    }
-    // Megabytes of small tokens take long enough to hold up other jobs.
-    tokio::task::block_in_place(|| {
-        (mask.json(result), events.map(|all| all.into_iter().map(|one| mask.json(one)).collect()))
-    })
-}
+pub async fn run(
+    context: StepContext<'_>,
+    work: &ContainerWork,
+) -> Result<ContainerRun, StepError> {
+    context.job.enter_phase(Phase::Prepare);
+    let (opened, left_out) = match &work.checkout {
+        None => (open::sandbox_alone(context).await?, LeftOut::default()),
+        Some(revision) => {
+            let (sandbox, files) = open::sandbox_and_files(context, revision).await?;
+            let (opened, checkout) = open::add_checkout(context, sandbox, files).await?;
+            (opened, checkout.left_out().clone())
+        }
+    };
+    let command = command::build(context.step, &opened.sandbox)?;
 
-fn outcome(
-    ran: &Ran,
-    Verdict { exit_code, code, explanation, oom_killed, .. }: Verdict,
-    delivery: &ResultTransport,
-    collector: Collector,
-    mask: &Mask,
-) -> Result<(Json, Option<Vec<Json>>), ApiError> {
-    let explained = |code, what: &str| {
-        let code = if oom_killed && code != ErrorCode::StepTimedOut {
-            ErrorCode::OutOfMemory
-        } else {
-            code
-        };
-        let colon = if explanation.is_empty() { "" } else { ": " };
-        ApiError::new(code, format!("{what}{colon}{explanation}"))
-    };
-    let exited = |code, what: &str| ApiError {
-        exit_code: Some(exit_code),
-        ..explained(code, &format!("{what} (exit {exit_code})"))
-    };
-    Err(match &ran.stop {
-        // A sidecar that has answered is killed, so its exit code says nothing.
-        None if exit_code == 0 || matches!(delivery, ResultTransport::Sidecar(_)) => {
-            return collector.finish();
-        }
-        None | Some(Stop::Timeout | Stop::WorkspaceFull) => exited(code, "container step failed"),
-        Some(Stop::Early(code @ ErrorCode::SidecarNotReady)) => {
-            exited(*code, "the sidecar ended before it was ready")
-        }
-        Some(Stop::Early(code)) => exited(*code, "the sidecar ended before it answered"),
-        Some(Stop::Status(status)) => {
-            let body = Excerpt::of(&mask.bytes(collector.text())).text();
-            explained(ErrorCode::SidecarFailed, &format!("the sidecar answered {status} ({body})"))
-        }
-        Some(Stop::Error(error)) => match error.code {
-            ErrorCode::SidecarNotReady | ErrorCode::SidecarFailed => {
-                explained(error.code, &error.message)
-            }
-            _ => (**error).clone(),
-        },
-    })
+    let mut collector = ResultCollector::new(context, &work.transport);
+    let (execution, stopped) =
+        exec::exec_and_stop(context, opened, command, Some(&mut collector)).await?;
+    context.job.remove_sandbox_after_answer(stopped);
+
+    // A sidecar is killed once it has answered, so its exit says nothing about its work.
+    let is_sidecar = context.step.work().sidecar().is_some();
+    let has_answered = is_sidecar && execution.interruption.is_none();
+
+    let mut result = None;
+    let mut sidecar_error_body = Excerpt::default();
+    if execution.succeeded() || has_answered {
+        result = Some(collector.into_result(context).await);
+    } else if let Some(Interruption::Sidecar(SidecarFailure::ErrorStatus(_))) =
+        execution.interruption
+    {
+        sidecar_error_body = collector.into_excerpt(context).await;
+    }
+    Ok(ContainerRun { execution, result, sidecar_error_body, left_out })
 }

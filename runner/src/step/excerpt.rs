@@ -1,18 +1,20 @@
-//! The part of a stream that a summary quotes.
+//! Keeps the beginning and the end of a step's output, for a summary or an error message to quote.
 //!
-//! The bytes are the step's, already masked. The text is cut between characters, and has no
-//! character that a terminal obeys apart from tabs and line ends. The job's log has them raw.
+//! The bytes are hostile, and have already been masked. The quoted text is cut only between
+//! characters, and holds nothing that a terminal would obey except tabs and line ends. The job's
+//! log has the raw bytes.
 
 use sandstep_policy::is_unsafe_to_print;
 
-/// Bytes kept of each end, and the most that are shown of each.
-const END: usize = 2000;
+/// How many bytes are kept of each end of the output, and the most that are shown of each.
+const END_BYTES: usize = 2000;
 
 #[derive(Default)]
 pub struct Excerpt {
     head: Vec<u8>,
+    /// The last bytes of what came after `head`.
     tail: Vec<u8>,
-    total: u64,
+    total_bytes: u64,
 }
 
 impl Excerpt {
@@ -23,89 +25,109 @@ impl Excerpt {
     }
 
     pub fn add(&mut self, bytes: &[u8]) {
-        self.total += bytes.len() as u64;
-        let (first, rest) = bytes.split_at(bytes.len().min(END - self.head.len()));
-        self.head.extend(first);
-        self.tail.extend(&rest[rest.len().saturating_sub(END)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(END));
+        self.total_bytes += bytes.len() as u64;
+
+        let room_in_head = END_BYTES - self.head.len();
+        let (for_head, for_tail) = bytes.split_at(room_in_head.min(bytes.len()));
+        self.head.extend(for_head);
+
+        self.tail.extend(&for_tail[for_tail.len().saturating_sub(END_BYTES)..]);
+        let excess = self.tail.len().saturating_sub(END_BYTES);
+        self.tail.drain(..excess);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.total == 0
+        self.total_bytes == 0
     }
 
+    /// The output as printable text. If it is too long, a note stands in for its middle.
     pub fn text(&self) -> String {
-        let is_whole = self.total <= 2 * END as u64;
-        let (head, tail) = if is_whole {
-            let all = pieces(&[&self.head[..], &self.tail].concat());
-            if all.iter().map(|piece| piece.shown.len()).sum::<usize>() <= 2 * END {
-                return joined(&all).trim_end().to_owned();
-            }
-            (all.clone(), all)
-        } else {
-            (pieces(without_broken_end(&self.head)), pieces(without_broken_start(&self.tail)))
-        };
+        let has_every_byte = self.total_bytes <= 2 * END_BYTES as u64;
+        if !has_every_byte {
+            let head = printable_characters(without_broken_end(&self.head));
+            let tail = printable_characters(without_broken_start(&self.tail));
+            return self.text_of_both_ends(&head, &tail);
+        }
+
+        let all = printable_characters(&[self.head.as_slice(), &self.tail].concat());
+        let text = join(&all);
+        // Escaping can make the text longer than the output.
+        if text.len() > 2 * END_BYTES {
+            return self.text_of_both_ends(&all, &all);
+        }
+        text.trim_end().to_owned()
+    }
+
+    /// Joins as much of the start of `head` and of the end of `tail` as may be shown.
+    fn text_of_both_ends(&self, head: &[Printable], tail: &[Printable]) -> String {
         let head = &head[..count_that_fit(head.iter())];
         let tail = &tail[tail.len() - count_that_fit(tail.iter().rev())..];
-        let quoted: usize = head.iter().chain(tail).map(|piece| piece.source_bytes).sum();
-        let left_out = self.total - quoted as u64;
-        let text = format!("{}\n[{left_out} bytes left out]\n{}", joined(head), joined(tail));
+        let quoted_bytes: usize = head.iter().chain(tail).map(|shown| shown.source_bytes).sum();
+        let left_out = self.total_bytes - quoted_bytes as u64;
+        let text = format!("{}\n[{left_out} bytes left out]\n{}", join(head), join(tail));
         text.trim_end().to_owned()
     }
 }
 
-/// One character of the stream, or bytes that are none, as a summary shows them.
-#[derive(Clone)]
-struct Piece {
+/// One character of the output, or one run of bytes that is not UTF-8, as it will be shown.
+struct Printable {
     source_bytes: usize,
-    shown: String,
+    text: String,
 }
 
-/// Escapes are spelt out and not removed. Removing them could join a secret that the mask saw in
-/// two parts.
-fn pieces(bytes: &[u8]) -> Vec<Piece> {
-    let mut pieces = Vec::new();
+/// Control characters are spelt out, and not removed. Removing one could join the two halves of a
+/// secret, which the mask did not recognise while they were apart.
+fn printable_characters(bytes: &[u8]) -> Vec<Printable> {
+    let mut printable = Vec::new();
     for chunk in bytes.utf8_chunks() {
         let mut characters = chunk.valid().chars().peekable();
         while let Some(character) = characters.next() {
-            let is_layout = matches!(character, '\n' | '\t')
-                || (character == '\r' && characters.peek() == Some(&'\n'));
-            let shown = if is_unsafe_to_print(character) && !is_layout {
+            let starts_crlf = character == '\r' && characters.peek() == Some(&'\n');
+            let is_layout = character == '\n' || character == '\t' || starts_crlf;
+            let text = if is_unsafe_to_print(character) && !is_layout {
                 character.escape_debug().to_string()
             } else {
                 character.to_string()
             };
-            pieces.push(Piece { source_bytes: character.len_utf8(), shown });
+            printable.push(Printable { source_bytes: character.len_utf8(), text });
         }
         if !chunk.invalid().is_empty() {
-            let shown = char::REPLACEMENT_CHARACTER.to_string();
-            pieces.push(Piece { source_bytes: chunk.invalid().len(), shown });
+            let text = char::REPLACEMENT_CHARACTER.to_string();
+            printable.push(Printable { source_bytes: chunk.invalid().len(), text });
         }
     }
-    pieces
+    printable
 }
 
-fn joined(pieces: &[Piece]) -> String {
-    pieces.iter().map(|piece| piece.shown.as_str()).collect()
+fn join(characters: &[Printable]) -> String {
+    characters.iter().map(|character| character.text.as_str()).collect()
 }
 
-fn count_that_fit<'a>(pieces: impl Iterator<Item = &'a Piece>) -> usize {
-    let mut length = 0;
-    let fits = |piece: &&Piece| {
-        length += piece.shown.len();
-        length <= END
-    };
-    pieces.take_while(fits).count()
+/// Counts how many of `characters`, taken in order, fit in [`END_BYTES`].
+fn count_that_fit<'a>(characters: impl Iterator<Item = &'a Printable>) -> usize {
+    let mut bytes = 0;
+    let mut count = 0;
+    for character in characters {
+        bytes += character.text.len();
+        if bytes > END_BYTES {
+            break;
+        }
+        count += 1;
+    }
+    count
 }
 
+/// Drops the first bytes of a character that the end of `bytes` has cut in two.
 fn without_broken_end(bytes: &[u8]) -> &[u8] {
     let broken = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
     &bytes[..bytes.len() - broken]
 }
 
+/// Drops the last bytes, three at most, of a character that the start of `bytes` has cut in two.
 fn without_broken_start(bytes: &[u8]) -> &[u8] {
-    let is_continuation = |byte: &&u8| (0x80..0xc0).contains(*byte);
-    &bytes[bytes.iter().take(3).take_while(is_continuation).count()..]
+    let is_continuation_byte = |byte: &&u8| (0x80..0xc0).contains(*byte);
+    let broken = bytes.iter().take(3).take_while(is_continuation_byte).count();
+    &bytes[broken..]
 }
 
 #[cfg(test)]
@@ -120,7 +142,8 @@ mod tests {
             let expected = match length {
                 ..=4000 => output.clone(),
                 _ => {
-                    let (head, tail) = (&output[..2000], &output[length - 2000..]);
+                    let head = &output[..2000];
+                    let tail = &output[length - 2000..];
                     format!("{head}\n[{} bytes left out]\n{tail}", length - 4000)
                 }
             };
@@ -141,7 +164,7 @@ mod tests {
             let output: String =
                 (0..rng.usize(..4000)).map(|_| alphabet[rng.usize(..kinds)]).collect();
             let text = Excerpt::of(output.as_bytes()).text();
-            assert!(text.len() <= 2 * END + 30, "{}", text.len());
+            assert!(text.len() <= 2 * END_BYTES + 30, "{}", text.len());
             assert!(!text.contains(['\x1b', '\0', '\u{9b}', '\u{202e}', '\u{fffd}']), "{text:?}");
         }
     }

@@ -1,117 +1,123 @@
-//! Carries one of a step's output pipes to its log, its followers and its result.
+//! Reads a step's stdout or stderr, and passes it to the job's log, its followers and its result.
+//!
+//! The bytes are hostile, and may hold secrets. Everything but the result gets them masked. The
+//! result is masked later, after it has been parsed, so that it stays valid JSON.
 
-use std::convert::Infallible;
-use std::future::pending;
-use std::time::Duration;
-
-use sandstep_protocol::{ApiError, Stream};
+use sandstep_protocol::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use super::Task;
+use super::context::StepContext;
 use super::excerpt::Excerpt;
-use super::result::Collector;
+use super::execution::Interruption;
+use super::result::ResultCollector;
+use crate::jobs::Feed;
 use crate::secrets::Masking;
-use crate::store::{LogWriter, StoreError};
+use crate::store::LogWriter;
 
-const READ_BYTES: usize = 64 << 10;
-/// The most that a pipe can hold.
-const PIPE_BYTES: usize = 1 << 20;
-/// How long the last output of a step that is over waits for a slow caller.
-const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_BUFFER_BYTES: usize = 64 << 10;
+/// The largest capacity that a pipe can have.
+const MAX_PIPE_BYTES: usize = 1 << 20;
 
-/// Keeps a slow caller from holding a step that has `ended`. It never returns.
-pub async fn give_up_on_a_slow_caller(task: Task<'_>, ended: &CancellationToken) -> Infallible {
-    ended.cancelled().await;
-    tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
-    task.job.feed().stop_waiting_for_submitter();
-    pending().await
+/// How the two output readers and the code that stops the step tell each other where they are.
+#[derive(Default)]
+pub struct OutputSignals {
+    /// Set by a reader that cannot go on. The step is then stopped.
+    pub read_failure: SetOnce<Interruption>,
+    /// Fired when the step's processes have been killed. Some output may still be on its way.
+    pub processes_ended: CancellationToken,
+    /// Fired when no more output will arrive in the pipes.
+    pub all_output_copied: CancellationToken,
 }
 
-pub struct Pump<'a> {
-    task: Task<'a>,
+pub struct OutputReader<'a> {
     stream: Stream,
-    collector: Option<&'a mut Collector>,
-    /// Set to have the step stopped.
-    alarm: &'a SetOnce<ApiError>,
+    feed: &'a Feed,
+    /// Takes the stream too, if it is the step's result.
+    collector: Option<&'a mut ResultCollector>,
+    signals: &'a OutputSignals,
     masking: Masking<'a>,
     excerpt: Excerpt,
 }
 
-impl<'a> Pump<'a> {
+impl<'a> OutputReader<'a> {
+    /// Opens the job's log for `stream`.
     pub fn new(
-        task: Task<'a>,
+        context: StepContext<'a>,
         stream: Stream,
-        mut collector: Option<&'a mut Collector>,
-        alarm: &'a SetOnce<ApiError>,
+        collector: Option<&'a mut ResultCollector>,
+        signals: &'a OutputSignals,
     ) -> Self {
-        let path = task.runner.artifacts.log_path(task.job.id, stream);
-        let log = LogWriter::new(
-            path,
-            task.runner.artifacts.drafts_directory(),
-            task.step.policy().limits().log_bytes,
-        );
-        task.job.feed().open_log(stream, log);
-        if let Some(collector) = &mut collector {
-            collector.keep_out_of_memory(task);
-        }
-        Self {
-            task,
-            stream,
-            collector,
-            alarm,
-            masking: task.step.secrets().mask().stream(),
-            excerpt: Excerpt::default(),
-        }
+        let artifacts = &context.runner.artifacts;
+        let path = artifacts.log_path(context.job.id, stream);
+        let log = LogWriter::new(path, artifacts.drafts_directory(), context.limits().log_bytes);
+        let feed = context.job.feed();
+        feed.open_log(stream, log);
+
+        let masking = context.mask().stream();
+        Self { stream, feed, collector, signals, masking, excerpt: Excerpt::default() }
     }
 
-    pub async fn run(mut self, pipe: pipe::Receiver, over: &CancellationToken) -> Excerpt {
-        let feed = self.task.job.feed();
-        self.drain(pipe, over).await;
-        if let Err(error) = feed.close_log(self.stream).await {
-            let _ = self.alarm.set(StoreError::from(error).into());
-        }
-        if let Some(collector) = self.collector {
-            // A step that closes its output early must not hold the turn while it runs on.
-            over.cancelled().await;
-            if let Err(error) = collector.load(self.task).await {
-                let _ = self.alarm.set(error);
+    /// Reads `pipe` to its end and closes the log. Returns an excerpt of what was read.
+    pub async fn read(mut self, mut pipe: pipe::Receiver) -> Excerpt {
+        let all_output_copied = &self.signals.all_output_copied;
+        let mut buffer = Vec::with_capacity(READ_BUFFER_BYTES);
+        loop {
+            let read = all_output_copied.run_until_cancelled(pipe.read_buf(&mut buffer)).await;
+            let has_read_bytes = matches!(read, Some(Ok(1..)));
+            if !has_read_bytes {
+                break;
             }
+            self.add_to_result(&buffer).await;
+            let masked = self.masking.push(&buffer);
+            self.add_to_log(&masked).await;
+            buffer.clear();
+        }
+
+        let remainder = read_without_waiting(&pipe);
+        self.add_to_result(&remainder).await;
+        let masked = self.masking.finish(&remainder);
+        self.add_to_log(&masked).await;
+
+        if let Err(error) = self.feed.close_log(self.stream).await {
+            self.fail(Interruption::Log(error.into()));
         }
         self.excerpt
     }
 
-    /// Reads until the pipe closes, or until it is empty after the step is `over`.
-    async fn drain(&mut self, mut pipe: pipe::Receiver, over: &CancellationToken) {
-        let mut buffer = Vec::with_capacity(READ_BYTES);
-        while let Some(Ok(1..)) = over.run_until_cancelled(pipe.read_buf(&mut buffer)).await {
-            self.take(&buffer, false).await;
-            buffer.clear();
+    async fn add_to_result(&mut self, bytes: &[u8]) {
+        let Some(collector) = &mut self.collector else { return };
+        if let Err(error) = collector.add(bytes).await {
+            self.collector = None;
+            self.fail(Interruption::Result(error));
         }
-        // Straight from the kernel: tokio may not have heard yet that there is more.
-        let mut piece = [0; 4096];
-        while buffer.len() < PIPE_BYTES
-            && let Ok(count @ 1..) = nix::unistd::read(&pipe, &mut piece)
-        {
-            buffer.extend(&piece[..count]);
-        }
-        self.take(&buffer, true).await;
     }
 
-    async fn take(&mut self, bytes: &[u8], last: bool) {
-        if let Some(collector) = &mut self.collector
-            && let Err(error) = collector.add(bytes).await
-        {
-            self.collector = None;
-            let _ = self.alarm.set(error);
-        }
-        // The result is masked once it is parsed, so that it stays JSON.
-        let bytes = &*if last { self.masking.finish(bytes) } else { self.masking.push(bytes) };
-        self.excerpt.add(bytes);
-        if let Err(error) = self.task.job.feed().write(self.stream, bytes).await {
-            let _ = self.alarm.set(StoreError::from(error).into());
+    async fn add_to_log(&mut self, masked: &[u8]) {
+        self.excerpt.add(masked);
+        if let Err(error) = self.feed.write(self.stream, masked).await {
+            self.fail(Interruption::Log(error.into()));
         }
     }
+
+    /// Has the step stopped. If both readers fail, the first failure counts.
+    fn fail(&self, failure: Interruption) {
+        let _ = self.signals.read_failure.set(failure);
+    }
+}
+
+/// Reads what is in the pipe now. It asks the kernel directly, because tokio may not have noticed
+/// the last bytes yet. The pipe is non-blocking.
+fn read_without_waiting(pipe: &pipe::Receiver) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut piece = [0; 4096];
+    while bytes.len() < MAX_PIPE_BYTES {
+        match nix::unistd::read(pipe, &mut piece) {
+            Ok(0) | Err(_) => break,
+            Ok(count) => bytes.extend(&piece[..count]),
+        }
+    }
+    bytes
 }

@@ -1,135 +1,127 @@
-//! A container step's result, gathered within its limits.
+//! Collects a container step's result, from its stdout or from a sidecar's answer.
+//!
+//! The bytes are hostile. While the step runs they are only counted and buffered, on disk if they
+//! are many. They are parsed after the step has stopped, one large result at a time, so that many
+//! steps together cannot use up the runner's memory.
 
 use bytes::Bytes;
 use sandstep_policy::{Limits, format_size};
-use sandstep_protocol::{ApiError, ErrorCode, Json};
+use sandstep_protocol::{Json, JsonError};
 
-use super::Task;
-use super::ndjson::{self, LimitCheck, NdjsonError};
+use super::context::StepContext;
+use super::excerpt::Excerpt;
+use super::ndjson::{self, NdjsonError};
 use crate::admit::ResultTransport;
+use crate::secrets::Mask;
 use crate::store::{Buffer, StoreError, block_in_place_if_large};
 
-/// Takes what the step sends as it comes, and parses it only when the step is over.
-pub struct Collector {
+/// A container step's result, with secrets masked.
+pub struct StepResult {
+    pub value: Json,
+    /// Every event, for the ndjson transport.
+    pub events: Option<Vec<Json>>,
+}
+
+/// Why a step's result cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ResultError {
+    #[error("the result is over the limit of {} (limits.result_bytes)", format_size(*limit))]
+    TooLarge { limit: u64 },
+    #[error("the result is not one JSON value ({0}); send everything else to stderr")]
+    NotJson(JsonError),
+    #[error(transparent)]
+    Ndjson(#[from] NdjsonError),
+    /// The runner could not buffer the result on disk, or read it back.
+    #[error(transparent)]
+    Buffer(#[from] StoreError),
+}
+
+pub struct ResultCollector {
+    format: Format,
     limits: Limits,
-    /// For ndjson. Without it, the result is one JSON value: all of stdout, or a sidecar's answer.
-    tally: Option<LimitCheck>,
-    text: Collected,
+    buffer: Buffer,
 }
 
-enum Collected {
-    InMemory(Vec<u8>),
-    Spooled(Buffer),
-    Loaded(Bytes),
+enum Format {
+    /// All of the bytes together are one JSON value.
+    OneValue,
+    Ndjson(ndjson::LimitCheck),
 }
 
-impl Collector {
-    pub fn new(delivery: &ResultTransport, limits: &Limits) -> Self {
-        let tally = matches!(delivery, ResultTransport::Ndjson).then(LimitCheck::default);
-        Self { limits: limits.clone(), tally, text: Collected::InMemory(Vec::new()) }
-    }
-
-    /// Lets a large result wait on disk while the step runs. Call it before the first
-    /// [`add`](Self::add), and [`load`](Self::load) after the last.
-    pub fn keep_out_of_memory(&mut self, task: Task<'_>) {
-        self.text = Collected::Spooled(task.runner.artifacts.spool().buffer());
-    }
-
-    pub async fn add(&mut self, bytes: &[u8]) -> Result<(), ApiError> {
-        let length = self.length() + bytes.len() as u64;
-        let limit = self.limits.result_bytes;
-        match &mut self.tally {
-            Some(tally) => tally.add(bytes, &self.limits)?,
-            None if length > limit => {
-                return Err(too_large("the result is", format_size(limit), "result_bytes"));
-            }
-            None => {}
-        }
-        match &mut self.text {
-            Collected::InMemory(text) => text.extend(bytes),
-            Collected::Spooled(buffer) => buffer.add(bytes).await.map_err(StoreError::Io)?,
-            Collected::Loaded(text) => *text = [text, bytes].concat().into(),
-        }
-        Ok(())
-    }
-
-    /// Brings the text into memory. A large one waits for its turn, which the job then keeps.
-    pub async fn load(&mut self, task: Task<'_>) -> Result<(), ApiError> {
-        let text = match std::mem::replace(&mut self.text, Collected::Loaded(Bytes::new())) {
-            Collected::InMemory(text) => text.into(),
-            Collected::Loaded(text) => text,
-            Collected::Spooled(buffer) => {
-                let text = buffer.finish();
-                if let Some(turn) =
-                    task.runner.artifacts.spool().permit_to_load(text.length()).await
-                {
-                    // Other jobs now wait for this one, so it may no longer wait for its caller.
-                    task.job.feed().stop_waiting_for_submitter();
-                    task.job.hold_result_permit(turn);
-                }
-                text.load().await.map_err(StoreError::Io)?
-            }
+impl ResultCollector {
+    pub fn new(context: StepContext<'_>, transport: &ResultTransport) -> Self {
+        let format = match transport {
+            ResultTransport::Stdout | ResultTransport::Sidecar(_) => Format::OneValue,
+            ResultTransport::Ndjson => Format::Ndjson(ndjson::LimitCheck::default()),
         };
-        self.text = Collected::Loaded(text);
-        Ok(())
+        let buffer = context.runner.artifacts.spool().buffer();
+        Self { format, limits: context.limits().clone(), buffer }
     }
 
-    /// What the step sent, as far as it is in memory.
-    pub fn text(&self) -> &[u8] {
-        match &self.text {
-            Collected::InMemory(text) => text,
-            Collected::Loaded(text) => text,
-            Collected::Spooled(_) => &[],
-        }
-    }
-
-    /// The result and, for ndjson, the events.
-    pub fn finish(self) -> Result<(Json, Option<Vec<Json>>), ApiError> {
-        if let Collected::Spooled(_) = self.text {
-            return Err(ApiError::new(ErrorCode::Internal, "the step's result was never loaded"));
-        }
-        block_in_place_if_large(self.length(), || {
-            if self.tally.is_none() {
-                return one_value(self.text()).map(|result| (result, None));
+    /// Takes the next bytes, and fails as soon as the result is over a limit.
+    pub async fn add(&mut self, bytes: &[u8]) -> Result<(), ResultError> {
+        match &mut self.format {
+            Format::Ndjson(limit_check) => limit_check.add(bytes, &self.limits)?,
+            Format::OneValue => {
+                let limit = self.limits.result_bytes;
+                if self.buffer.length() + bytes.len() as u64 > limit {
+                    return Err(ResultError::TooLarge { limit });
+                }
             }
-            let events = ndjson::parse_events(self.text(), &self.limits)?;
-            drop(self.text);
-            Ok((ndjson::find_result(&events, &self.limits)?, Some(events)))
+        }
+        Ok(self.buffer.add(bytes).await.map_err(StoreError::Io)?)
+    }
+
+    /// Parses what was collected, and masks the step's secrets in it.
+    pub async fn into_result(self, context: StepContext<'_>) -> Result<StepResult, ResultError> {
+        let text = load(context, self.buffer).await?;
+        block_in_place_if_large(text.len() as u64, || {
+            let result = match self.format {
+                Format::OneValue => parse_one_value(text)?,
+                Format::Ndjson(_) => parse_ndjson(text, &self.limits)?,
+            };
+            Ok(mask_result(result, context.mask()))
         })
     }
 
-    fn length(&self) -> u64 {
-        match &self.text {
-            Collected::Spooled(buffer) => buffer.length(),
-            _ => self.text().len() as u64,
-        }
+    /// Returns a masked excerpt of what was collected, for an error message.
+    pub async fn into_excerpt(self, context: StepContext<'_>) -> Excerpt {
+        let text = load(context, self.buffer).await.unwrap_or_default();
+        block_in_place_if_large(text.len() as u64, || Excerpt::of(&context.mask().bytes(&text)))
     }
 }
 
-fn one_value(text: &[u8]) -> Result<Json, ApiError> {
+/// Brings the bytes into memory. For a large result that takes a permit, which the job then holds
+/// until the result has been stored.
+async fn load(context: StepContext<'_>, buffer: Buffer) -> Result<Bytes, StoreError> {
+    let payload = buffer.finish();
+    if let Some(permit) = context.runner.artifacts.spool().permit_to_load(payload.length()).await {
+        context.job.hold_result_permit(permit);
+    }
+    payload.load().await.map_err(StoreError::Io)
+}
+
+/// A step that prints nothing has the result `null`.
+fn parse_one_value(text: Bytes) -> Result<StepResult, ResultError> {
     if text.trim_ascii().is_empty() {
-        return Ok(Json::null());
+        return Ok(StepResult { value: Json::null(), events: None });
     }
-    Json::parse(text).map_err(|cause| {
-        let message =
-            format!("the result is not one JSON value ({cause}); send everything else to stderr");
-        ApiError::new(ErrorCode::InvalidResult, message)
-    })
+    let value = Json::parse(&text).map_err(ResultError::NotJson)?;
+    Ok(StepResult { value, events: None })
 }
 
-impl From<NdjsonError> for ApiError {
-    fn from(error: NdjsonError) -> Self {
-        let code = match error {
-            NdjsonError::InvalidEvent { .. } => ErrorCode::InvalidResult,
-            NdjsonError::EventsTooLarge { .. }
-            | NdjsonError::TooManyLines { .. }
-            | NdjsonError::ResultTooLarge { .. } => ErrorCode::ResultTooLarge,
-        };
-        Self::new(code, error)
-    }
+fn parse_ndjson(text: Bytes, limits: &Limits) -> Result<StepResult, ResultError> {
+    let events = ndjson::parse_events(&text, limits)?;
+    // The text is freed first, since finding the result copies a part of the events.
+    drop(text);
+    let value = ndjson::find_result(&events, limits)?;
+    Ok(StepResult { value, events: Some(events) })
 }
 
-fn too_large(subject: &str, limit: String, key: &str) -> ApiError {
-    let message = format!("{subject} over the limit of {limit} (limits.{key})");
-    ApiError::new(ErrorCode::ResultTooLarge, message)
+fn mask_result(result: StepResult, mask: &Mask) -> StepResult {
+    if mask.is_empty() {
+        return result;
+    }
+    let mask_all = |events: Vec<Json>| events.into_iter().map(|event| mask.json(event)).collect();
+    StepResult { value: mask.json(result.value), events: result.events.map(mask_all) }
 }

@@ -1,130 +1,158 @@
-//! The `sidecar` transport: wait until the step's server is ready, then post the inputs to it.
+//! The `sidecar` transport: wait until the step's HTTP server is ready, then post the inputs to it.
+//!
+//! The server is hostile. Its port is published nowhere: init opens each connection inside the
+//! sandbox, and sends it to the runner. The size of an answer's head and body, and the time that the
+//! server may take, are all limited.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST};
-use hyper::{Request, StatusCode};
+use hyper::http::request::Builder;
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use sandstep_policy::quote;
-use sandstep_protocol::{ApiError, ErrorCode, Json};
-use sandstep_sandbox::{Dial, Running};
+use sandstep_protocol::Json;
+use sandstep_sandbox::{Dial, Sandbox};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::execute::Stop;
-use super::result::Collector;
+use super::execution::{Interruption, SidecarFailure};
+use super::result::ResultCollector;
 use crate::admit::SidecarEndpoint;
 
-/// A server may accept a connection before it is able to answer on it.
+/// The limit on one readiness check. A server may accept a connection before it can answer on it.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const HEAD_BYTES: usize = 64 << 10;
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub async fn call(
-    running: &mut Running,
-    endpoint: &SidecarEndpoint,
-    inputs: &Json,
-    limit: Duration,
-    answer: &mut Collector,
-) -> Result<(), Stop> {
-    let mut last = format!("nothing listens on port {}", endpoint.port);
-    let Ok(ready) = timeout(endpoint.ready_timeout, ready(running, endpoint, &mut last)).await
-    else {
-        let ms = endpoint.ready_timeout.as_millis();
-        return Err(not_ready(format!("the sidecar was not ready within {ms} ms: {last}")));
-    };
-    ready?;
-    timeout(limit, post(running, endpoint, inputs, answer)).await.map_err(|_| Stop::Timeout)?
+/// A response whose body can be read for as long as this value lives.
+struct Exchange {
+    response: Response<Incoming>,
+    _connection: AbortOnDropHandle<hyper::Result<()>>,
 }
 
-/// Polls until a GET answers 2xx, and keeps the latest reason why not in `last`.
-async fn ready(
-    running: &mut Running,
+/// Posts `inputs` to the sidecar, and puts the body of its answer in `collector`.
+/// `time_limit` begins when the sidecar is ready.
+pub async fn call(
+    sandbox: &mut Sandbox,
     endpoint: &SidecarEndpoint,
-    last: &mut String,
-) -> Result<(), Stop> {
+    inputs: &Json,
+    time_limit: Duration,
+    collector: &mut ResultCollector,
+) -> Result<(), Interruption> {
+    let limit = endpoint.ready_timeout;
+    let mut last_finding = format!("nothing listens on port {}", endpoint.port);
+    match timeout(limit, wait_until_ready(sandbox, endpoint, &mut last_finding)).await {
+        Ok(outcome) => outcome?,
+        Err(_elapsed) => return Err(SidecarFailure::NotReadyInTime { limit, last_finding }.into()),
+    }
+
+    match timeout(time_limit, post_inputs(sandbox, endpoint, inputs, collector)).await {
+        Ok(outcome) => outcome,
+        Err(_elapsed) => Err(Interruption::TimedOut),
+    }
+}
+
+/// Polls until a GET is answered with 2xx. `last_finding` is kept up to date for the caller, who
+/// reports it if the time runs out.
+async fn wait_until_ready(
+    sandbox: &mut Sandbox,
+    endpoint: &SidecarEndpoint,
+    last_finding: &mut String,
+) -> Result<(), SidecarFailure> {
     let began = Instant::now();
     let path = quote(&endpoint.readiness_path);
     loop {
-        match running.dial(endpoint.port).await {
-            Dial::Ended => return Err(Stop::Early(ErrorCode::SidecarNotReady)),
+        match sandbox.dial(endpoint.port).await {
+            Dial::Ended => return Err(SidecarFailure::EndedBeforeReady),
             Dial::Refused => {}
             Dial::Connected(stream) => {
-                *last = format!("GET {path} on port {} got no answer", endpoint.port);
-                let head = Request::get(endpoint.readiness_path.as_str());
-                let probe = exchange(stream, endpoint, head, "", None);
-                match timeout(PROBE_TIMEOUT, probe).await {
-                    Ok(Ok(status)) if status.is_success() => return Ok(()),
-                    Ok(Ok(status)) => *last = format!("GET {path} answered {}", status.as_u16()),
-                    _ => {}
+                *last_finding = format!("GET {path} on port {} got no answer", endpoint.port);
+                let request = Request::get(endpoint.readiness_path.as_str());
+                let probe = send(stream, endpoint, request, Bytes::new());
+                if let Ok(Ok(exchange)) = timeout(PROBE_TIMEOUT, probe).await {
+                    let status = exchange.response.status();
+                    if status.is_success() {
+                        return Ok(());
+                    }
+                    *last_finding = format!("GET {path} answered {}", status.as_u16());
                 }
             }
         }
-        // Quick servers are found at once, and slow ones are not pestered.
-        let pause = began.elapsed() / 10;
-        let pause = pause.clamp(Duration::from_millis(1), Duration::from_millis(100));
-        let _ = timeout(pause, running.wait()).await;
+        // The interval grows with the wait, so a quick server is found at once and a slow one is
+        // not flooded with checks.
+        let interval = (began.elapsed() / 10).clamp(MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL);
+        sleep_unless_command_ends(sandbox, interval).await;
     }
 }
 
-async fn post(
-    running: &mut Running,
+async fn post_inputs(
+    sandbox: &mut Sandbox,
     endpoint: &SidecarEndpoint,
     inputs: &Json,
-    answer: &mut Collector,
-) -> Result<(), Stop> {
-    // A server that takes one connection at a time closes its port between two.
+    collector: &mut ResultCollector,
+) -> Result<(), Interruption> {
+    // A server that takes one connection at a time may close its port between two connections.
     let stream = loop {
-        match running.dial(endpoint.port).await {
+        match sandbox.dial(endpoint.port).await {
             Dial::Connected(stream) => break stream,
-            Dial::Refused => drop(timeout(Duration::from_millis(5), running.wait()).await),
-            Dial::Ended => return Err(Stop::Early(ErrorCode::SidecarFailed)),
+            Dial::Refused => sleep_unless_command_ends(sandbox, RECONNECT_INTERVAL).await,
+            Dial::Ended => return Err(SidecarFailure::EndedBeforeAnswering.into()),
         }
     };
+
     let path = endpoint.request_path.as_str();
-    let head = Request::post(path).header(CONTENT_TYPE, "application/json");
-    match exchange(stream, endpoint, head, inputs.as_str(), Some(answer)).await? {
-        status if status.is_success() => Ok(()),
-        status => Err(Stop::Status(status.as_u16())),
-    }
-}
+    let request = Request::post(path).header(CONTENT_TYPE, "application/json");
+    let body = Bytes::copy_from_slice(inputs.as_str().as_bytes());
+    let mut exchange = send(stream, endpoint, request, body).await?;
 
-/// One request on a connection of its own. The body is read only if there is an `answer` for it.
-async fn exchange(
-    stream: TcpStream,
-    endpoint: &SidecarEndpoint,
-    head: hyper::http::request::Builder,
-    body: &str,
-    answer: Option<&mut Collector>,
-) -> Result<StatusCode, Stop> {
-    let request = head
-        .header(HOST, format!("localhost:{}", endpoint.port))
-        .header(CONNECTION, "close")
-        .body(Full::new(Bytes::copy_from_slice(body.as_bytes())))
-        .map_err(broken)?;
-    let mut client = http1::Builder::new();
-    let handshake = client.max_buf_size(HEAD_BYTES).handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(broken)?;
-    let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
-
-    let (head, mut body) = sender.send_request(request).await.map_err(broken)?.into_parts();
-    if let Some(answer) = answer {
-        while let Some(frame) = body.frame().await {
-            if let Some(data) = frame.map_err(broken)?.data_ref() {
-                answer.add(data).await?;
-            }
+    while let Some(frame) = exchange.response.body_mut().frame().await {
+        if let Some(data) = frame.map_err(broken_answer)?.data_ref() {
+            collector.add(data).await.map_err(Interruption::Result)?;
         }
     }
-    Ok(head.status)
+    let status = exchange.response.status();
+    if !status.is_success() {
+        return Err(SidecarFailure::ErrorStatus(status.as_u16()).into());
+    }
+    Ok(())
 }
 
-fn not_ready(message: String) -> Stop {
-    ApiError::new(ErrorCode::SidecarNotReady, message).into()
+/// Sends one request on a connection of its own, and waits for the head of the answer.
+async fn send(
+    stream: TcpStream,
+    endpoint: &SidecarEndpoint,
+    request: Builder,
+    body: Bytes,
+) -> Result<Exchange, SidecarFailure> {
+    let request = request
+        .header(HOST, format!("localhost:{}", endpoint.port))
+        .header(CONNECTION, "close")
+        .body(Full::new(body))
+        .map_err(broken_answer)?;
+
+    let mut client = http1::Builder::new();
+    client.max_buf_size(MAX_HEAD_BYTES);
+    let handshake = client.handshake(TokioIo::new(stream)).await;
+    let (mut sender, connection) = handshake.map_err(broken_answer)?;
+    let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+
+    let response = sender.send_request(request).await.map_err(broken_answer)?;
+    Ok(Exchange { response, _connection: connection })
 }
 
-fn broken(cause: impl std::fmt::Display) -> Stop {
-    let message = format!("the sidecar gave no whole HTTP answer ({cause})");
-    ApiError::new(ErrorCode::SidecarFailed, message).into()
+async fn sleep_unless_command_ends(sandbox: &mut Sandbox, duration: Duration) {
+    let _ = timeout(duration, sandbox.wait()).await;
+}
+
+fn broken_answer(cause: impl Display) -> SidecarFailure {
+    SidecarFailure::BrokenAnswer(cause.to_string())
 }

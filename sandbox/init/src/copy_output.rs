@@ -1,12 +1,12 @@
-//! Copies one of a step's output pipes to the runner. This runs on the host, outside the sandbox.
+//! Copies one of a command's output pipes to the runner. This runs on the host, not in a sandbox.
 //!
-//! A `splice` or `sendfile` into a pipe holds the pipe's lock for as long as its source waits, and
-//! a step can make that last. Whoever then reads or closes the pipe blocks, and cannot even be
-//! killed. So neither the runner nor init holds a step's pipe: this process does. The runner can
-//! still end the step, which frees the lock.
+//! A `splice` or `sendfile` into a pipe holds the pipe's lock while it waits for its source, and a
+//! command can make that wait last forever. Whoever then reads or closes the pipe blocks, and
+//! cannot even be killed. So neither the runner nor init holds a command's pipe: this process
+//! does. The runner stays free to kill the command, which releases the lock.
 //!
-//! Stdin is the step's pipe, and stdout a pipe that only the runner reads. Stderr is a socket that
-//! the runner closes when the step is over. The bytes are hostile, and are never looked at.
+//! Stdin is the command's pipe. Stdout is a pipe that only the runner reads. Stderr is a socket
+//! that the runner closes when the command has ended. The bytes are hostile, and are never parsed.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -18,34 +18,39 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::read;
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// The most that a step can make a pipe hold.
-const PIPE_BYTES: usize = 1 << 20;
+/// The largest capacity that a command can give a pipe.
+const MAX_PIPE_BYTES: usize = 1 << 20;
 
-/// Copies until the pipe closes, or until it is empty after the step is over. A step can leave the
-/// pipe's write end in a socket's queue, where it stays open with no process left.
+/// Copies until the pipe is closed, or until it is empty after the command has ended.
+///
+/// The second case is needed because a pipe can stay open after every process is dead: a command
+/// can leave the write end queued in a Unix socket.
 pub fn run() -> io::Result<()> {
-    let step = io::stdin();
-    let control = io::stderr();
-    // A plain file has no buffer that could hold output back.
-    let mut runner = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    fcntl(&step, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let command_pipe = io::stdin();
+    let control_socket = io::stderr();
+    // Unlike `Stdout`, a `File` has no buffer that could delay output.
+    let mut runner_pipe = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    fcntl(&command_pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
 
     let mut buffer = vec![0; BUFFER_BYTES];
     let mut copied_after_the_end = 0;
-    while copied_after_the_end < PIPE_BYTES {
-        let mut watched =
-            [step.as_fd(), control.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
+    while copied_after_the_end < MAX_PIPE_BYTES {
+        let mut watched = [
+            PollFd::new(command_pipe.as_fd(), PollFlags::POLLIN),
+            PollFd::new(control_socket.as_fd(), PollFlags::POLLIN),
+        ];
         poll(&mut watched, PollTimeout::NONE)?;
-        let step_is_over = watched[1].any().unwrap_or(true);
+        let command_has_ended = watched[1].any().unwrap_or(true);
 
-        let count = match read(&step, &mut buffer) {
+        let count = match read(&command_pipe, &mut buffer) {
             Ok(0) => break,
-            Err(Errno::EAGAIN) if step_is_over => break,
+            Ok(count) => count,
+            Err(Errno::EAGAIN) if command_has_ended => break,
             Err(Errno::EAGAIN) => continue,
-            outcome => outcome?,
+            Err(errno) => return Err(errno.into()),
         };
-        runner.write_all(&buffer[..count])?;
-        if step_is_over {
+        runner_pipe.write_all(&buffer[..count])?;
+        if command_has_ended {
             copied_after_the_end += count;
         }
     }

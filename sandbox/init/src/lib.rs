@@ -1,9 +1,19 @@
-//! The messages between the runner and init, PID 1 of a sandbox.
+//! The messages between the runner and init, which is PID 1 of every sandbox.
 //!
-//! The runner sends [`Order`]s as lines of JSON. Init sends [`Report`]s as frames of
-//! [`FRAME_BYTES`], some with descriptors attached. Frames have one size so that the runner, which
-//! does not trust them, never reads a length that the sandbox chose. Both ends are always of one
-//! build, so the format has no version.
+//! The runner sends each [`Order`] as a line of JSON. Init sends each [`Report`] as a frame of
+//! [`FRAME_BYTES`] bytes, some with file descriptors attached. The runner does not trust a report,
+//! and the fixed size means that it never reads a length that the sandbox chose. Both ends always
+//! come from one build, so the format has no version.
+//!
+//! ```text
+//! runner                  init
+//!                    ◀──  Ready
+//! OpenPipes  ──▶     ◀──  Pipes        ┐
+//! Exec       ──▶                       │ once for each command,
+//! Dial       ──▶     ◀──  Dialled      │ one command at a time
+//!                    ◀──  Exited       ┘
+//! KillAll    ──▶     ◀──  AllKilled
+//! ```
 
 #![forbid(unsafe_code)]
 
@@ -12,97 +22,134 @@ use serde::{Deserialize, Serialize};
 /// The size of a report: its JSON, padded with spaces.
 pub const FRAME_BYTES: usize = 512;
 
-/// With this argument, the program is not init: it copies a step's output, on the host.
+/// With this argument, the program is not init: it runs on the host and copies a command's output.
 pub const COPY_OUTPUT: &str = "copy-output";
 
-/// How init is started: its one argument, as JSON. `docker inspect` shows it.
+/// Init's only argument, given as JSON. `docker inspect` shows it, so it holds no secret.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
-    /// The runner's socket, as the sandbox sees it.
+    /// The path of the runner's socket, as the sandbox sees it.
     pub socket: String,
-    /// With this, init starts as root with `NET_ADMIN`, `SETUID`, `SETGID` and `SETPCAP`, sets the
-    /// network up, and then becomes this account, with no capability.
+    /// Set for a sandbox with egress. Init then starts as root with `NET_ADMIN`, `SETUID`, `SETGID`
+    /// and `SETPCAP`, sets the network up, and becomes this account, with no capability.
     pub egress: Option<Account>,
 }
 
-/// Who the step runs as.
+/// The user and group that commands run as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
-    /// The user, which may be 0.
+    /// The user id, which may be 0.
     pub uid: u32,
-    /// The only group.
+    /// The id of the only group.
     pub gid: u32,
 }
 
-/// From the runner to init.
+/// A message from the runner to init.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Start the step. Init takes this once.
-    Run(Command),
+    /// Make the stdout and stderr pipes of the next command.
+    OpenPipes,
+    /// Start a command. Its pipes must be open, and the previous command must have exited.
+    Exec(Command),
     /// Connect to this TCP port on the sandbox's loopback.
     Dial(u16),
-    /// End the step now.
-    Stop,
+    /// Kill every process but init.
+    KillAll,
 }
 
-/// What a step runs. It may hold secrets, so it has no `Debug`.
+/// A program to run in the sandbox. It may hold secrets, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct Command {
     /// The program's name or path.
     pub program: String,
-    /// Where to look for a program that has only a name, written as `PATH` is.
+    /// The directories in which to look for a program that has only a name, written as `PATH` is.
     pub search_path: String,
-    /// Its arguments.
+    /// The program's arguments.
     pub args: Vec<String>,
-    /// Its whole environment. Of two entries with one name, the later wins.
+    /// The whole environment. If two entries have the same name, the later one wins.
     pub env: Vec<(String, String)>,
-    /// Where it starts.
+    /// The directory in which the program starts.
     pub directory: String,
-    /// Where it starts instead, if the program or an argument is the relative name of a file there.
+    /// The image's `WORKDIR`. The program starts here instead, if the program or one of its
+    /// arguments is the relative name of a file in this directory.
     pub workdir: Option<String>,
-    /// When init ends the step by itself. The runner's own deadline comes first, unless it hangs.
-    pub last_resort_seconds: u32,
+    /// After this many seconds, init kills every process by itself. The runner enforces a shorter
+    /// time limit, so this matters only if the runner hangs. The next command's value replaces it.
+    pub deadline_seconds: u32,
     /// Changes to `env` that depend on the image's files, which only init can see.
-    pub relocations: Vec<Relocation>,
+    pub env_overrides: Vec<EnvOverride>,
+    /// What happens to the other processes of the sandbox when this command exits.
+    pub background: Background,
 }
 
-/// A new value for a variable that names directories.
+/// What happens to background processes when a command exits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Background {
+    /// Init kills them before it reports the exit.
+    Kill,
+    /// They keep running, so that a later command can use them.
+    Keep,
+}
+
+/// A new value for an environment variable, which applies unless the image has certain files.
 #[derive(Serialize, Deserialize)]
-pub struct Relocation {
-    /// Its name.
+pub struct EnvOverride {
+    /// The variable's name.
     pub variable: String,
-    /// What it becomes.
+    /// The new value.
     pub value: String,
-    /// It stays as it is if any of these paths exists.
-    pub unless: Vec<String>,
+    /// The variable keeps its old value if any of these paths exists.
+    pub unless_exists: Vec<String>,
 }
 
-/// From init to the runner.
-#[derive(Debug, Serialize, Deserialize)]
+/// A message from init to the runner.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    /// Confined and waiting. Carries the read ends of the step's stdout and stderr and, with
-    /// [`Launch::egress`], then the DNS UDP socket, the DNS TCP listener and the relay's listener.
+    /// Init has given up its privileges and waits for orders. In a sandbox with egress, three
+    /// descriptors are attached: the DNS UDP socket, the DNS TCP listener and the relay's listener.
     Ready,
-    /// Init could not set the sandbox up.
-    Unfit(String),
-    /// The seccomp profile does not apply: it let this call through.
-    Unfiltered(String),
-    /// The answer to [`Order::Dial`]. Carries the connection, if the port took it.
-    Dialled,
-    /// The step is over, and init is the only process left.
-    Ended {
-        /// How its command ended.
-        exit: Exit,
-        /// What it has filled.
-        full: Full,
-        /// Whether it started in [`Command::workdir`].
-        in_workdir: bool,
-    },
+    /// Init could not set the sandbox up, for this reason.
+    SetUpFailed(String),
+    /// The seccomp profile does not apply: this system call was not refused.
+    SeccompMissing(String),
+    /// The answer to [`Order::OpenPipes`]. The read ends of stdout and stderr are attached.
+    Pipes,
+    /// The answer to [`Order::Dial`] for this port. The connection is attached, if there is one.
+    Dialled(u16),
+    /// The command has exited, or could not be started.
+    Exited(CommandEnd),
+    /// The answer to [`Order::KillAll`]: init is the only process left.
+    AllKilled,
 }
 
-/// Which of the file systems in memory had no room left when the step ended.
+impl Report {
+    /// Encodes the report. One that is too long is cut off, and the runner then refuses it.
+    pub fn to_frame(&self) -> serde_json::Result<Vec<u8>> {
+        let mut frame = serde_json::to_vec(self)?;
+        frame.resize(FRAME_BYTES, b' ');
+        Ok(frame)
+    }
+
+    /// Decodes a frame that came from a sandbox.
+    pub fn from_frame(frame: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(frame)
+    }
+}
+
+/// What init knows about a command that has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandEnd {
+    /// How the command ended.
+    pub exit: Exit,
+    /// Which in-memory file systems were full at that moment.
+    pub full: FullFileSystems,
+    /// Whether the command started in [`Command::workdir`].
+    pub started_in_workdir: bool,
+}
+
+/// Which of the sandbox's in-memory file systems have no room left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Full {
+pub struct FullFileSystems {
     /// `/tmp`.
     pub tmp: bool,
     /// `/dev/shm`.
@@ -116,6 +163,6 @@ pub enum Exit {
     Code(u8),
     /// This signal killed it.
     Signal(u8),
-    /// It could not be started, for this `errno`. Its stderr has the reason.
+    /// It could not be started, for this `errno`. Init has written the reason to its stderr.
     NotStarted(i32),
 }

@@ -1,34 +1,36 @@
-//! PID 1 of a sandbox: starts one command, reaps, and says how it ended.
+//! Init: PID 1 of every sandbox. It starts commands for the runner, and reports how they end.
 //!
-//! It is static, and loads no file and reads no variable of the image. When it exits, for any reason,
-//! the kernel kills every other process of the sandbox.
+//! Init trusts the runner, and nothing in the image. It is linked statically, and it loads no file
+//! and reads no environment variable of the image. When init exits, for any reason, the kernel
+//! kills every other process of the sandbox.
 //!
-//! The same program has two small jobs besides, each chosen by its argument: it copies a step's
-//! output on the host, and it shows `sandstep doctor` that the seccomp profile applies.
+//! This file is init's start-up, and `supervisor` is all that it does afterwards. The same program
+//! has two more jobs, each chosen by its argument. It copies a command's output on the host, and it
+//! shows `sandstep doctor` that the seccomp profile applies.
 
 mod channel;
 mod copy_output;
 mod network;
 mod privileges;
+mod processes;
 mod program;
 mod seccomp;
 mod spawn;
-mod step;
+mod supervisor;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
-use sandstep_init::{Account, COPY_OUTPUT, Launch, Order, Report};
+use sandstep_init::{Account, COPY_OUTPUT, Launch, Report};
 
 use channel::Channel;
-use spawn::Outputs;
 
-/// The argument that the doctor's `inspect.sh` gives.
+/// The argument with which the doctor's `inspect.sh` runs this program.
 const CHECK_SECCOMP: &str = "check-seccomp";
 
 fn main() -> ExitCode {
@@ -51,63 +53,50 @@ fn main() -> ExitCode {
 }
 
 fn run_as_init(launch: &str) -> io::Result<()> {
-    // `kill(-1)` anywhere else would end every process of the user.
+    // Init calls `kill(-1)`, which outside a sandbox would end every process of the user.
     if std::process::id() != 1 {
         return Err(io::Error::other("this program runs only as PID 1 of a sandbox"));
     }
     SigSet::all().thread_block()?;
+
     let launch: Launch = serde_json::from_str(launch)?;
-    let mut channel = Channel::connect(&launch.socket).map_err(|cause| {
+    let channel = Channel::connect(&launch.socket).map_err(|cause| {
         io::Error::other(format!("cannot connect to the runner's socket: {cause}"))
     })?;
     if let Some(call) = seccomp::call_that_got_through() {
-        return channel.send(&Report::Unfiltered(call.to_owned()), &[]);
+        return channel.send(&Report::SeccompMissing(call.to_owned()));
     }
-    let sockets = match prepare(launch.egress) {
-        Ok(sockets) => sockets,
-        Err(cause) => return channel.send(&Report::Unfit(cause.to_string()), &[]),
-    };
-
-    // Made under the final uid, or the step could not open /dev/stdout.
-    let (stdout, stderr) = (io::pipe()?, io::pipe()?);
-    let handed: Vec<OwnedFd> =
-        [stdout.0.into(), stderr.0.into()].into_iter().chain(sockets).collect();
-    channel.send(&Report::Ready, &handed.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-    drop(handed);
-
-    let Some(Order::Run(command)) = channel.receive()? else { return Ok(()) };
-    let workdir = program::needed_workdir(&command);
-    let directory = workdir.unwrap_or(&command.directory);
-    let outputs = Outputs { stdout: stdout.1, stderr: stderr.1 };
-    let exit = step::run(&command, directory.as_ref(), outputs, &mut channel)?;
-    channel
-        .send(&Report::Ended { exit, full: step::full(), in_workdir: workdir.is_some() }, &[])?;
-
-    // The runner reads the cgroup now, and the cgroup goes when init does.
-    while channel.receive()?.is_some() {}
-    Ok(())
+    match set_up(launch.egress) {
+        Ok(egress_sockets) => channel.hand_over(&Report::Ready, egress_sockets)?,
+        Err(cause) => return channel.send(&Report::SetUpFailed(cause.to_string())),
+    }
+    supervisor::run(channel)
 }
 
-/// Returns the sockets through which the runner is to serve the step's egress, if it has any.
-fn prepare(egress: Option<Account>) -> io::Result<Vec<OwnedFd>> {
-    let mut sockets = Vec::new();
+/// Returns the sockets on which the runner will serve the sandbox's egress, if it has any.
+fn set_up(egress: Option<Account>) -> io::Result<Vec<OwnedFd>> {
+    let mut egress_sockets = Vec::new();
     if let Some(account) = egress {
-        sockets.extend(network::set_up()?);
+        egress_sockets.extend(network::set_up()?);
         privileges::drop_to(account)?;
     }
-    // Last, because a change of uid resets whether a process is dumpable.
-    confine()?;
-    Ok(sockets)
+    // This comes last, because a change of uid resets whether a process is dumpable.
+    set_process_attributes()?;
+    Ok(egress_sockets)
 }
 
-fn confine() -> io::Result<()> {
-    // The step has init's uid. This keeps it out of init's memory and descriptors.
+fn set_process_attributes() -> io::Result<()> {
+    // Commands run with init's uid. This keeps them out of init's memory and descriptors.
     prctl::set_dumpable(false)?;
-    // A core file would land in the checkout and be committed.
+
+    // A command's core file would be written into the checkout, and be committed.
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    // Some runtimes hand on the umask of the engine.
+
+    // Init needs a higher limit on open files than commands get. `spawn` explains why.
+    let (_soft_limit, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+
+    // Some container runtimes pass on the umask of the Docker engine.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     Ok(())
 }

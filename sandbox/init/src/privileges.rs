@@ -1,4 +1,6 @@
-//! Gives up, for good, what init needed to set the network up.
+//! Gives up the privileges that init needed to set the network up, so that nothing can regain them.
+//!
+//! Only a sandbox with egress starts with any. The runner checks in `/proc` that they are gone.
 
 use std::io;
 
@@ -10,23 +12,25 @@ use rustix::thread::{
 };
 use sandstep_init::Account;
 
-/// Each call needs a capability that a later one takes away.
+/// Becomes `account`, with no capability. The order matters: each call needs a capability that a
+/// later call removes.
 pub fn drop_to(account: Account) -> io::Result<()> {
     for bit in 0..u64::BITS {
         match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
-            // Past the last capability that this kernel has.
+            // This kernel has no more capabilities.
             Err(Errno::INVAL) => break,
             outcome => outcome?,
         }
     }
     clear_ambient_capability_set()?;
 
-    let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+    let uid = Uid::from_raw(account.uid);
+    let gid = Gid::from_raw(account.gid);
     setgroups(&[gid])?;
     setresgid(gid, gid, gid)?;
     setresuid(uid, uid, uid)?;
 
-    // Changing the uid leaves the inheritable set alone, and all of them if the new uid is 0.
+    // A change of uid does not clear the inheritable set. If the new uid is 0, it clears no set.
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     Ok(set_capabilities(None, sets)?)

@@ -1,4 +1,4 @@
-//! Finds a step's program and its starting directory, and explains a program that cannot start.
+//! Finds a command's program and its starting directory, and explains a program that cannot start.
 //!
 //! Only init can do this, since only it sees the image's files. It has the step's user and no
 //! privilege by now, so a hostile image gains nothing by what it makes init look at.
@@ -12,12 +12,12 @@ use nix::unistd::{AccessFlags, access, getuid};
 use sandstep_init::Command;
 
 /// How much of a name a message shows.
-const SHOWN_CHARS: usize = 200;
+const MAX_QUOTED_CHARS: usize = 200;
 /// The kernel reads no more than this of a script's first line.
 const FIRST_LINE_BYTES: u64 = 256;
 /// The step's own mounts, which hide what the image has at these paths.
-const COVERED: [&str; 2] = ["/workspace", "/tmp"];
-/// What can stand next to a file's name in a shell script.
+const COVERING_MOUNTS: [&str; 2] = ["/workspace", "/tmp"];
+/// The characters that can stand next to a file's name in a shell script.
 const SHELL_PUNCTUATION: &str = "\"';&|<>()=";
 
 /// Why a program did not start.
@@ -27,31 +27,39 @@ pub struct NotStarted {
     pub reason: String,
 }
 
-/// The image's `WORKDIR`, if a word of the entrypoint is the relative name of a file there.
+/// Returns the image's `WORKDIR`, if the command can work only when it starts there.
 ///
-/// Such an entrypoint works nowhere else. Any other may count on starting in the workspace.
+/// That is so when a word of the command is the relative name of a file in that directory, as in
+/// `python app.py`. Every other command starts in the workspace, which it may rely on.
 pub fn needed_workdir(command: &Command) -> Option<&str> {
     let workdir = command.workdir.as_deref()?;
-    let is_separator = |c: char| c.is_whitespace() || SHELL_PUNCTUATION.contains(c);
-    let mut words = command.args.iter().flat_map(|argument| {
-        let whole = [argument.as_str()];
-        whole.into_iter().chain(argument.split(is_separator))
-    });
-    let is_file_there = |name: &Path| {
-        // `.` and `..` exist everywhere, so they say nothing.
+    let is_in_workdir = |name: &Path| {
+        // `.` and `..` exist in every directory, so they prove nothing.
         let has_a_name = name.components().any(|part| matches!(part, Component::Normal(_)));
         name.is_relative() && has_a_name && Path::new(workdir).join(name).exists()
     };
-    let program_is_there = candidates(command).iter().any(|path| is_file_there(path));
-    (program_is_there || words.any(|word| is_file_there(Path::new(word)))).then_some(workdir)
+    if candidates(command).iter().any(|program| is_in_workdir(program)) {
+        return Some(workdir);
+    }
+
+    let is_separator = |c: char| c.is_whitespace() || SHELL_PUNCTUATION.contains(c);
+    for argument in &command.args {
+        // An argument may be one file name, or a whole shell script.
+        let mut words = argument.split(is_separator).map(Path::new);
+        if is_in_workdir(Path::new(argument)) || words.any(is_in_workdir) {
+            return Some(workdir);
+        }
+    }
+    None
 }
 
-/// The file to run, when the step starts in `directory`.
+/// Returns the file to run, for a command that starts in `directory`.
 pub fn find(command: &Command, directory: &Path) -> Result<PathBuf, NotStarted> {
     let paths: Vec<PathBuf> = candidates(command).iter().map(|path| directory.join(path)).collect();
-    let may_run = |path: &&PathBuf| path.is_file() && access(*path, AccessFlags::X_OK).is_ok();
-    if let Some(path) = paths.iter().find(may_run) {
-        return Ok(path.clone());
+    for path in &paths {
+        if path.is_file() && access(path, AccessFlags::X_OK).is_ok() {
+            return Ok(path.clone());
+        }
     }
     if let Some(path) = paths.iter().find(|path| path.exists()) {
         return Err(not_permitted(path));
@@ -64,15 +72,15 @@ pub fn find(command: &Command, directory: &Path) -> Result<PathBuf, NotStarted> 
 }
 
 /// Explains why the kernel refused to run a file that [`find`] gave.
-pub fn explain(path: &Path, error: &io::Error) -> NotStarted {
+pub fn explain_exec_failure(path: &Path, error: &io::Error) -> NotStarted {
     let errno = Errno::from_raw(error.raw_os_error().unwrap_or(0));
-    let name = shown(path);
+    let name = quoted(path);
     let reason = match (errno, interpreter(path)) {
         (Errno::ENOENT, Some(interpreter)) if interpreter.ends_with('\r') => {
             format!("{name} has Windows line ends, so its first line names no interpreter")
         }
         (Errno::ENOENT, Some(interpreter)) => {
-            format!("{name} needs the interpreter {}, which the image lacks", shown(interpreter))
+            format!("{name} needs the interpreter {}, which the image lacks", quoted(interpreter))
         }
         (Errno::ENOENT, None) => format!(
             "{name} needs a dynamic loader that the image lacks; it may be built for another C \
@@ -87,7 +95,7 @@ pub fn explain(path: &Path, error: &io::Error) -> NotStarted {
     NotStarted { errno, reason }
 }
 
-/// Where the program may be, in the order to try.
+/// Lists the paths at which the program may be, in the order in which to try them.
 fn candidates(command: &Command) -> Vec<PathBuf> {
     if command.program.contains('/') {
         return vec![command.program.clone().into()];
@@ -100,26 +108,27 @@ fn not_permitted(path: &Path) -> NotStarted {
     let reason = format!(
         "uid {} may not run {}; make it an executable file, in a directory that is open to all",
         getuid(),
-        shown(path)
+        quoted(path)
     );
     NotStarted { errno: Errno::EACCES, reason }
 }
 
 fn not_on_search_path(command: &Command, tried: &[PathBuf]) -> NotStarted {
-    let name = shown(&command.program);
-    let mut reason = format!("{name} is in no directory of PATH, {}", shown(&command.search_path));
-    if let Some(closed) = tried.iter().find(|path| is_out_of_sight(path)).and_then(|p| p.parent()) {
-        reason += &format!("; uid {} may not look in {}", getuid(), shown(closed));
+    let name = quoted(&command.program);
+    let mut reason = format!("{name} is in no directory of PATH, {}", quoted(&command.search_path));
+    let unreachable = tried.iter().find(|path| is_in_closed_directory(path));
+    if let Some(closed) = unreachable.and_then(|path| path.parent()) {
+        reason += &format!("; uid {} may not look in {}", getuid(), quoted(closed));
     }
     NotStarted { errno: Errno::ENOENT, reason }
 }
 
 fn no_such_path(path: &Path) -> NotStarted {
-    if is_out_of_sight(path) {
+    if is_in_closed_directory(path) {
         return not_permitted(path);
     }
-    let name = shown(path);
-    let reason = match COVERED.iter().find(|mount| path.starts_with(mount)) {
+    let name = quoted(path);
+    let reason = match COVERING_MOUNTS.iter().find(|mount| path.starts_with(mount)) {
         Some(mount) => {
             format!("{name} does not exist; the step's own {mount} hides the image's files there")
         }
@@ -129,7 +138,7 @@ fn no_such_path(path: &Path) -> NotStarted {
 }
 
 /// Whether a directory on the way to `path` is closed to the step's user.
-fn is_out_of_sight(path: &Path) -> bool {
+fn is_in_closed_directory(path: &Path) -> bool {
     access(path, AccessFlags::F_OK) == Err(Errno::EACCES)
 }
 
@@ -143,7 +152,7 @@ fn interpreter(script: &Path) -> Option<String> {
 }
 
 /// A name in quotation marks, cut short, with its control characters escaped.
-fn shown(name: impl AsRef<Path>) -> String {
-    let start: String = name.as_ref().to_string_lossy().chars().take(SHOWN_CHARS).collect();
+fn quoted(name: impl AsRef<Path>) -> String {
+    let start: String = name.as_ref().to_string_lossy().chars().take(MAX_QUOTED_CHARS).collect();
     format!("{start:?}")
 }

@@ -1,10 +1,12 @@
-//! Starts the step's first process.
+//! Starts a command's first process. This is where the image's own code begins to run.
 //!
-//! A step can lock its output pipes, and whoever then closes one blocks and cannot be killed. If
-//! that were init, nothing could end the step. So the child waits before it runs the image's code,
-//! until init has closed its own copies. The standard library's `spawn` has no room for that.
+//! A command can lock its output pipes (`copy_output` explains how), and whoever then closes one
+//! blocks and cannot be killed. If init were blocked like that, it could not end the command. So
+//! the child waits until init has closed its copies of the pipes, and only then runs the program.
+//! The standard library's `spawn` cannot wait at that point, which is why this file forks by hand.
 
 use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process;
@@ -13,90 +15,124 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
-use nix::unistd::{ForkResult, Pid, fork, setsid};
-use sandstep_init::{Command, Relocation};
+use nix::unistd::{ForkResult, Pid, close, fork, setsid};
+use sandstep_init::Command;
 
 use crate::program::{self, NotStarted};
 
-/// Engines often allow a billion descriptors, and some programs loop over them all.
-const OPEN_FILES: u64 = 65_536;
+/// Docker often allows a billion descriptors, and some programs loop over all of them.
+const MAX_OPEN_FILES: u64 = 65_536;
 
-/// The write ends of the step's output pipes.
-pub struct Outputs {
+/// The write ends of a command's output pipes.
+pub struct OutputPipes {
     pub stdout: PipeWriter,
     pub stderr: PipeWriter,
 }
 
 pub enum Spawned {
     Running(Pid),
-    /// The reason has been written to the step's stderr.
+    /// The program did not start. The reason has been written to the command's stderr.
     Failed(Errno),
 }
 
+/// Starts `command` in `directory`. The child closes its copy of `runner_socket` first of all.
 #[allow(unsafe_code, reason = "there is no safe way to fork")]
-pub fn spawn(command: &Command, directory: &Path, outputs: Outputs) -> io::Result<Spawned> {
-    let (mut gate, gate_holder) = io::pipe()?;
-    // A successful exec closes this pipe with nothing written.
-    let (mut failure, mut failure_writer) = io::pipe()?;
+pub fn spawn(
+    command: &Command,
+    directory: &Path,
+    pipes: OutputPipes,
+    runner_socket: BorrowedFd<'_>,
+) -> io::Result<Spawned> {
+    // The child reads from this pipe, and so waits until init closes the write end.
+    let (mut gate_reader, gate_writer) = io::pipe()?;
+    // The child writes an `errno` to this pipe if it fails. A successful exec just closes it.
+    let (mut errno_reader, mut errno_writer) = io::pipe()?;
+
     // SAFETY: init has one thread, so the child inherits no lock that another thread holds.
     match unsafe { fork() } {
         Err(errno) => {
-            writeln!(&outputs.stderr, "there is no room for a process: {}", errno.desc())?;
+            writeln!(&pipes.stderr, "there is no room for a process: {}", errno.desc())?;
             Ok(Spawned::Failed(errno))
         }
         Ok(ForkResult::Child) => {
-            drop(gate_holder);
-            let _ = gate.read(&mut [0]);
-            let NotStarted { errno, reason } = exec(command, directory, &outputs);
-            let _ = writeln!(&outputs.stderr, "{reason}");
-            let _ = failure_writer.write_all(&(errno as i32).to_ne_bytes());
+            // Just before the exec, the child becomes dumpable. A background process of an earlier
+            // command could then take its descriptors, and speak to the runner in init's name.
+            let _ = close(runner_socket.as_raw_fd());
+            drop(gate_writer);
+            let _ = gate_reader.read(&mut [0]);
+
+            let NotStarted { errno, reason } = exec(command, directory, &pipes);
+            let _ = writeln!(&pipes.stderr, "{reason}");
+            let _ = errno_writer.write_all(&(errno as i32).to_ne_bytes());
             process::exit(1)
         }
         Ok(ForkResult::Parent { child }) => {
-            drop(outputs);
-            drop(failure_writer);
-            drop(gate_holder);
+            drop(pipes);
+            drop(errno_writer);
+            drop(gate_writer);
+
             let mut errno = [0; 4];
-            Ok(match failure.read_exact(&mut errno) {
-                Ok(()) => Spawned::Failed(Errno::from_raw(i32::from_ne_bytes(errno))),
-                Err(_) => Spawned::Running(child),
-            })
+            match errno_reader.read_exact(&mut errno) {
+                Ok(()) => Ok(Spawned::Failed(Errno::from_raw(i32::from_ne_bytes(errno)))),
+                Err(_closed_by_exec) => Ok(Spawned::Running(child)),
+            }
         }
     }
 }
 
-/// Becomes the step's program, and returns only if that fails.
-fn exec(command: &Command, directory: &Path, outputs: &Outputs) -> NotStarted {
+/// Replaces this process with the command's program. It returns only if that fails.
+fn exec(command: &Command, directory: &Path, pipes: &OutputPipes) -> NotStarted {
     let path = match program::find(command, directory) {
         Ok(path) => path,
         Err(not_started) => return not_started,
     };
     let mut process = process::Command::new(&path);
-    process.arg0(&command.program).args(&command.args).current_dir(directory);
-    process.env_clear().envs(command.env.iter().map(|(name, value)| (name, value)));
-    for Relocation { variable, value, unless } in &command.relocations {
-        if !unless.iter().any(|path| Path::new(path).exists()) {
-            process.env(variable, value);
-        }
-    }
-    let mut prepare = || {
-        process.stdout(outputs.stdout.try_clone()?).stderr(outputs.stderr.try_clone()?);
-        detach()
+    process.arg0(&command.program);
+    process.args(&command.args);
+    process.current_dir(directory);
+    set_environment(&mut process, command);
+
+    let prepared = set_output(&mut process, pipes).and_then(|()| detach_from_init());
+    let error = match prepared {
+        Ok(()) => process.exec(),
+        Err(error) => error,
     };
-    let error = prepare().err().unwrap_or_else(|| process.exec());
-    program::explain(&path, &error)
+    program::explain_exec_failure(&path, &error)
 }
 
-/// Gives up what the child has inherited from init and the step must not have.
-fn detach() -> io::Result<()> {
+fn set_environment(process: &mut process::Command, command: &Command) {
+    process.env_clear();
+    for (name, value) in &command.env {
+        process.env(name, value);
+    }
+    for change in &command.env_overrides {
+        let keeps_old_value = change.unless_exists.iter().any(|path| Path::new(path).exists());
+        if !keeps_old_value {
+            process.env(&change.variable, &change.value);
+        }
+    }
+}
+
+fn set_output(process: &mut process::Command, pipes: &OutputPipes) -> io::Result<()> {
+    process.stdout(pipes.stdout.try_clone()?);
+    process.stderr(pipes.stderr.try_clone()?);
+    Ok(())
+}
+
+/// Resets what the child has inherited from init, and a command must not have.
+fn detach_from_init() -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     setsid()?;
-    // Well under init's. This limit also caps the descriptors that a uid may have in flight, and a
-    // step that could reach init's would keep every other init from handing over its pipes.
-    let open_files = OPEN_FILES.min(getrlimit(Resource::RLIMIT_NOFILE)?.1 / 2);
+
+    // The kernel also uses this limit for the descriptors that one uid has queued in Unix sockets,
+    // counted over the whole host. If a command could queue as many as init's own limit, the inits
+    // of other sandboxes could no longer send their pipes to the runner. So it gets half at most.
+    let (_soft_limit, init_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let open_files = MAX_OPEN_FILES.min(init_limit / 2);
     setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
-    // At the memory limit the kernel must pick the step, not init. Only a dumpable process owns
-    // the file that says so.
+
+    // At the memory limit, the kernel must kill the command and not init. A process can write its
+    // own `oom_score_adj` only while it is dumpable.
     prctl::set_dumpable(true)?;
     std::fs::write("/proc/self/oom_score_adj", "1000")
 }

@@ -1,134 +1,151 @@
-//! Judges a container's mounts, by `/proc/PID/mountinfo`.
+//! Checks a container's mounts in `/proc/PID/mountinfo`.
 //!
-//! The image's links decide where a mount lands, so ours are known by where they come from. Any
-//! other mount from the host is refused, even a read-only one: it could hold a secret, and a socket
-//! in it would still take connections.
+//! A link in the image can change where a mount lands, so the runner's own mounts are recognised by
+//! their source and not by their target. Any other mount from the host is refused, even a read-only
+//! one: it could hold a secret, and a socket in it would still accept connections.
 
 use std::path::Path;
 
-use sandstep_policy::quote;
+use super::shortfall::Shortfall;
+use crate::shape::{SHM_BYTES, TMP_BYTES};
 
-use crate::{SHM_BYTES, TMP_BYTES};
+/// The trees that the container runtime fills with the kernel's own file systems.
+const RUNTIME_TREES: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// The file systems that the runtime mounts under `/proc` and `/sys`, to show or to hide parts.
+const KERNEL_FILE_SYSTEMS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "tmpfs", "devtmpfs"];
+/// A step could lift its own limits by writing to one of these.
+const CONTROL_FILE_SYSTEMS: [&str; 3] = ["sysfs", "cgroup", "cgroup2"];
+/// A runtime that is not allowed to create device files mounts these from the host's `/dev`.
+const HARMLESS_DEVICES: [&str; 6] = ["/null", "/zero", "/full", "/random", "/urandom", "/tty"];
+/// A step that the policy runs as uid 0 could change the host's kernel by writing to these.
+const MUST_BE_READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
+/// These would show a step the host's memory, and the keys of other processes with its uid.
+const MUST_BE_HIDDEN: [&str; 2] = ["/proc/kcore", "/proc/keys"];
 
-/// What the runtime mounts under `/proc` and `/sys`, to show them and to hide parts of them.
-const KERNEL_KINDS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "tmpfs", "devtmpfs"];
-/// A runtime that may not make device files mounts the host's instead.
-const DEVICES: [&str; 6] = ["/null", "/zero", "/full", "/random", "/urandom", "/tty"];
-/// A step that the policy runs as uid 0 could change the host's kernel through these.
-const READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
-/// These would show a step the host's memory, and the keys of others that share its uid.
-const HIDDEN: [&str; 2] = ["/proc/kcore", "/proc/keys"];
-
+/// One line of `mountinfo`.
 struct Mount<'a> {
     /// What is mounted, as a path within its file system.
     source: &'a Path,
+    /// Where the container sees it.
     target: &'a Path,
     writable: bool,
-    kind: &'a str,
-    /// The size of a tmpfs that was given one.
-    bytes: Option<u64>,
+    file_system: &'a str,
+    /// The size of a tmpfs, if it was given one.
+    size_bytes: Option<u64>,
 }
 
-/// `own_directories` has the names of the host's directories that belong to this container.
-pub fn check(mountinfo: &str, own_directories: &[String]) -> Result<(), String> {
-    let mounts: Option<Vec<Mount>> = mountinfo.lines().map(Mount::parse).collect();
-    let mounts = mounts.ok_or("its list of mounts cannot be read")?;
-    let mut has_tmp = false;
+/// `own_sources` are the names of the host's directories that belong to this container.
+pub fn check(mountinfo: &str, own_sources: &[String]) -> Result<(), Shortfall> {
+    let mut mounts = Vec::new();
+    for line in mountinfo.lines() {
+        mounts.push(Mount::parse(line).ok_or(Shortfall::MountsUnreadable)?);
+    }
+
+    let mut has_seen_tmp = false;
     for mount in &mounts {
-        let target = quote(mount.target.display());
         if mount.target == "/" {
-            mount.must_be_read_only()?;
-        } else if ["/dev", "/proc", "/sys"].iter().any(|top| mount.target.starts_with(top)) {
-            mount.must_be_the_runtimes()?;
-        } else if own_directories.iter().any(|name| mount.comes_from(name)) {
+            mount.check_read_only()?;
+        } else if RUNTIME_TREES.iter().any(|tree| mount.target.starts_with(tree)) {
+            mount.check_made_by_runtime()?;
+        } else if own_sources.iter().any(|name| mount.comes_from(name)) {
+            // The workspace is the only place on disk that a step may write to.
             if !mount.source.ends_with("workspace") {
-                mount.must_be_read_only()?;
+                mount.check_read_only()?;
             }
-        } else if mount.is_whole("tmpfs") && !has_tmp {
-            mount.must_hold_at_most(TMP_BYTES)?;
-            has_tmp = true;
+        } else if mount.is_whole_file_system("tmpfs") && !has_seen_tmp {
+            mount.check_size_is_at_most(TMP_BYTES)?;
+            has_seen_tmp = true;
         } else {
-            return Err(format!("it has a mount at {target:?} that the runner did not ask for"));
+            return Err(Shortfall::UnexpectedMount(mount.target.into()));
         }
     }
     check_proc_is_covered(&mounts)
 }
 
-fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), String> {
-    let on_top = |path: &str| mounts.iter().rfind(|mount| mount.target == path);
-    let this_kernel_has = |path: &&str| Path::new(path).exists();
-    for path in READ_ONLY.into_iter().filter(this_kernel_has) {
-        if on_top(path).is_none_or(|mount| mount.writable && mount.kind == "proc") {
-            return Err(format!("its {path} is not read-only"));
+fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), Shortfall> {
+    // Of several mounts on one path, the last is the one that the container sees.
+    let visible_mount = |path: &str| mounts.iter().rfind(|mount| mount.target == path);
+    let kernel_has = |path: &str| Path::new(path).exists();
+
+    for path in MUST_BE_READ_ONLY {
+        let is_protected =
+            visible_mount(path).is_some_and(|mount| !mount.writable || mount.file_system != "proc");
+        if !is_protected && kernel_has(path) {
+            return Err(Shortfall::ProcWritable(path));
         }
     }
-    for path in HIDDEN.into_iter().filter(this_kernel_has) {
-        if on_top(path).is_none_or(|mount| mount.kind == "proc") {
-            return Err(format!("its {path} is not hidden"));
+    for path in MUST_BE_HIDDEN {
+        let is_hidden = visible_mount(path).is_some_and(|mount| mount.file_system != "proc");
+        if !is_hidden && kernel_has(path) {
+            return Err(Shortfall::ProcVisible(path));
         }
     }
     Ok(())
 }
 
 impl<'a> Mount<'a> {
-    /// The kernel escapes the spaces in a path, so the image cannot shift the fields.
+    /// Parses `ID PARENT DEVICE SOURCE TARGET OPTIONS … - TYPE NAME OPTIONS`.
+    ///
+    /// The kernel escapes the spaces in a path, so a name in the image cannot shift the fields.
     fn parse(line: &'a str) -> Option<Self> {
-        let (of_mount, of_file_system) = line.split_once(" - ")?;
-        let mut fields = of_mount.split(' ').skip(3);
+        let (about_mount, about_file_system) = line.split_once(" - ")?;
+
+        let mut fields = about_mount.split(' ').skip(3);
         let source = Path::new(fields.next()?);
         let target = Path::new(fields.next()?);
         let writable = !fields.next()?.split(',').any(|option| option == "ro");
 
-        let mut fields = of_file_system.split(' ');
-        let kind = fields.next()?;
+        let mut fields = about_file_system.split(' ');
+        let file_system = fields.next()?;
         let mut options = fields.next_back()?.split(',');
-        let kib = options.find_map(|option| option.strip_prefix("size=")?.strip_suffix('k'));
-        let bytes = kib.and_then(|kib| kib.parse::<u64>().ok()?.checked_mul(1024));
-        Some(Self { source, target, writable, kind, bytes })
+        let size_kib = options.find_map(|option| option.strip_prefix("size=")?.strip_suffix('k'));
+        let size_bytes = size_kib.and_then(|kib| kib.parse::<u64>().ok()?.checked_mul(1024));
+        Some(Self { source, target, writable, file_system, size_bytes })
     }
 
-    fn comes_from(&self, directory: &str) -> bool {
-        self.source.iter().any(|name| name == directory)
+    fn comes_from(&self, directory_name: &str) -> bool {
+        self.source.iter().any(|name| name == directory_name)
     }
 
-    /// Whether it is a whole file system of this kind, and not a part of one.
-    fn is_whole(&self, kind: &str) -> bool {
-        self.kind == kind && self.source == "/"
+    /// Whether this is a whole file system of the given type, and not a bind mount of a part.
+    fn is_whole_file_system(&self, file_system: &str) -> bool {
+        self.file_system == file_system && self.source == "/"
     }
 
-    fn must_be_read_only(&self) -> Result<(), String> {
+    fn check_read_only(&self) -> Result<(), Shortfall> {
         if self.writable {
-            return Err(format!("it can write to the disk at {:?}", quote(self.target.display())));
+            return Err(Shortfall::WritableDisk(self.target.into()));
         }
         Ok(())
     }
 
-    /// A tmpfs of the host's shows by its size too.
-    fn must_hold_at_most(&self, limit: u64) -> Result<(), String> {
-        if self.bytes.is_none_or(|bytes| bytes > limit) {
-            let target = quote(self.target.display());
-            return Err(format!("its {target:?} is the host's, or larger than was asked for"));
+    /// This also catches a tmpfs that is shared with the host, which has another size.
+    fn check_size_is_at_most(&self, limit: u64) -> Result<(), Shortfall> {
+        match self.size_bytes {
+            Some(size) if size <= limit => Ok(()),
+            _ => Err(Shortfall::LargeTmpfs(self.target.into())),
         }
-        Ok(())
     }
 
-    /// The runtime hides parts of `/proc` behind `/dev/null`, so the image must supply neither.
-    fn must_be_the_runtimes(&self) -> Result<(), String> {
-        let is_known = match self.target.to_str().and_then(|path| path.strip_prefix("/dev")) {
-            Some("") => self.is_whole("tmpfs"),
-            Some("/pts") => self.is_whole("devpts"),
-            Some("/mqueue") => self.is_whole("mqueue"),
-            Some("/shm") => return self.must_hold_at_most(SHM_BYTES),
-            Some(name) => DEVICES.contains(&name) && self.source == name,
-            None => KERNEL_KINDS.contains(&self.kind),
+    /// Checks a mount under `/dev`, `/proc` or `/sys`.
+    ///
+    /// The runtime hides parts of `/proc` by mounting `/dev/null` over them. An image that supplied
+    /// its own `/dev` or `/proc` could defeat that.
+    fn check_made_by_runtime(&self) -> Result<(), Shortfall> {
+        let path_in_dev = self.target.to_str().and_then(|path| path.strip_prefix("/dev"));
+        let is_expected = match path_in_dev {
+            Some("") => self.is_whole_file_system("tmpfs"),
+            Some("/pts") => self.is_whole_file_system("devpts"),
+            Some("/mqueue") => self.is_whole_file_system("mqueue"),
+            Some("/shm") => return self.check_size_is_at_most(SHM_BYTES),
+            Some(device) => HARMLESS_DEVICES.contains(&device) && self.source == device,
+            None => KERNEL_FILE_SYSTEMS.contains(&self.file_system),
         };
-        if !is_known {
-            let target = quote(self.target.display());
-            return Err(format!("the image or the engine has put files of its own at {target:?}"));
+        if !is_expected {
+            return Err(Shortfall::ForeignFiles(self.target.into()));
         }
-        // Through these, a step could lift its own limits.
-        if ["sysfs", "cgroup", "cgroup2"].contains(&self.kind) && self.writable {
-            return Err(format!("its {:?} is not read-only", quote(self.target.display())));
+        if self.writable && CONTROL_FILE_SYSTEMS.contains(&self.file_system) {
+            return Err(Shortfall::WritableControlFiles(self.target.into()));
         }
         Ok(())
     }
@@ -155,13 +172,13 @@ mod tests {
 14 3 0:9 /zero /dev/zero rw - devtmpfs udev rw
 ";
 
-    fn verdict(mountinfo: &str) -> Result<(), String> {
+    fn check_with_own_id(mountinfo: &str) -> Result<(), Shortfall> {
         check(mountinfo, &["ID".to_owned()])
     }
 
     #[test]
     fn a_mount_that_is_weaker_or_not_ours_is_refused() {
-        assert_eq!(verdict(SOUND), Ok(()));
+        assert_eq!(check_with_own_id(SOUND), Ok(()));
         for (from, to, named) in [
             ("/ / ro,", "/ / rw,", "disk"),
             ("/etc/hosts ro", "/etc/hosts rw", "/etc/hosts"),
@@ -176,7 +193,7 @@ mod tests {
             ("/zero /dev/zero rw - devtmpfs", "/ /run ro - tmpfs", "/run"),
             (" - proc", " proc", "cannot be read"),
         ] {
-            let refusal = verdict(&SOUND.replace(from, to)).unwrap_err();
+            let refusal = check_with_own_id(&SOUND.replace(from, to)).unwrap_err().to_string();
             assert!(refusal.contains(named), "{to}: {refusal}");
         }
     }
@@ -185,7 +202,7 @@ mod tests {
     fn no_cut_makes_a_writable_root_pass() {
         let weak = SOUND.replace("/ / ro,", "/ / rw,");
         for length in 0..weak.len() {
-            assert!(verdict(&weak[..length]).is_err(), "{length}");
+            assert!(check_with_own_id(&weak[..length]).is_err(), "{length}");
         }
     }
 }

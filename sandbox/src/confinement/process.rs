@@ -1,31 +1,45 @@
-//! Judges init's ids and privileges, which the step inherits, by `/proc/PID/status`.
+//! Checks init's ids and privileges in `/proc/PID/status`. Every command inherits them.
 
-use crate::User;
+use super::shortfall::Shortfall;
+use crate::shape::User;
 
 const CAPABILITY_SETS: [&str; 5] = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"];
 const NO_CAPABILITY: &str = "0000000000000000";
+/// The kernel's number for a process that has a seccomp filter.
+const SECCOMP_FILTER_MODE: &str = "2";
 
-pub fn check(status: &str, user: User) -> Result<(), String> {
+pub fn check(status: &str, user: User) -> Result<(), Shortfall> {
     let uid = user.uid.to_string();
     let gid = user.gid.to_string();
-    let others =
-        [("Uid", &*uid), ("Gid", &gid), ("Groups", &gid), ("NoNewPrivs", "1"), ("Seccomp", "2")];
-    let capabilities = CAPABILITY_SETS.map(|set| (set, NO_CAPABILITY));
-    for (name, wanted) in others.into_iter().chain(capabilities) {
-        let found = field(status, name)?;
-        if found.split_whitespace().any(|value| value != wanted) {
-            return Err(format!("its {name} is {found:?}, not {wanted}"));
-        }
+    check_field(status, "Uid", &uid)?;
+    check_field(status, "Gid", &gid)?;
+    check_field(status, "Groups", &gid)?;
+    check_field(status, "NoNewPrivs", "1")?;
+    check_field(status, "Seccomp", SECCOMP_FILTER_MODE)?;
+    for set in CAPABILITY_SETS {
+        check_field(status, set, NO_CAPABILITY)?;
     }
-    match field(status, "NSpid")?.split_whitespace().last() {
-        Some("1") => Ok(()),
-        _ => Err("init is not its PID 1".into()),
+
+    // This field lists the process's id in each of its PID namespaces, with the innermost last.
+    let innermost_pid = field(status, "NSpid")?.split_whitespace().last();
+    if innermost_pid != Some("1") {
+        return Err(Shortfall::InitIsNotPid1);
     }
+    Ok(())
 }
 
-fn field<'a>(status: &'a str, name: &str) -> Result<&'a str, String> {
-    let found = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    found.map(str::trim).ok_or_else(|| format!("the kernel does not report its {name}"))
+/// A field may have several values, as `Uid` does. Each of them must be `wanted`.
+fn check_field(status: &str, name: &'static str, wanted: &str) -> Result<(), Shortfall> {
+    let found = field(status, name)?;
+    if found.split_whitespace().any(|value| value != wanted) {
+        return Err(Shortfall::Status { name, found: found.to_owned(), wanted: wanted.to_owned() });
+    }
+    Ok(())
+}
+
+fn field<'a>(status: &'a str, name: &'static str) -> Result<&'a str, Shortfall> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.map(str::trim).ok_or(Shortfall::StatusMissing { name })
 }
 
 #[cfg(test)]
@@ -53,7 +67,7 @@ mod tests {
             ("Seccomp:\t2\n", "", "Seccomp"),
             ("900\t1", "900", "PID 1"),
         ] {
-            let refusal = check(&STATUS.replace(from, to), user).unwrap_err();
+            let refusal = check(&STATUS.replace(from, to), user).unwrap_err().to_string();
             assert!(refusal.contains(named), "{refusal}");
         }
     }

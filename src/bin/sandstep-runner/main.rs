@@ -92,7 +92,8 @@ fn start_logging(args: &Args) {
 /// Whether the runner would fail to start in the same way until someone changes the host.
 fn is_permanent(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
-        Some(StartError::Host(unfit)) => unfit.is_permanent(),
+        Some(StartError::Docker(failure)) => failure.is_permanent(),
+        Some(StartError::Sandboxes(failure)) => failure.is_permanent(),
         Some(StartError::Trial(failure)) => failure.is_permanent(),
         _ => false,
     }

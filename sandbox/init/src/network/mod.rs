@@ -1,7 +1,9 @@
 //! Makes every outbound connection of the sandbox arrive at sockets that the runner serves.
 //!
-//! None of this is the boundary. The namespace has no interface but loopback, so without these
-//! rules there is no way out at all.
+//! The sandbox's network namespace has no interface but loopback, so no packet can leave it. That is
+//! the security boundary, and it holds even if the rules made here are wrong. Init binds three
+//! sockets on loopback, redirects outbound traffic to them, and sends them to the runner. The
+//! runner's `dns-filter` crate then opens connections from the host, to allowed names only.
 
 mod netlink;
 mod redirect;
@@ -15,24 +17,26 @@ use nix::sys::socket::{Backlog, listen};
 
 /// The sandbox's own address, the source of its outbound connections.
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-/// Both ports lie above the ephemeral range, and far from those that servers favour.
+/// Both ports lie above the range of ephemeral ports, where a step's own servers rarely listen.
 const DNS_PORT: u16 = 65_053;
 const RELAY_PORT: u16 = 65_054;
 
 /// Returns the DNS UDP socket, the DNS TCP listener and the relay's listener.
 pub fn set_up() -> io::Result<[OwnedFd; 3]> {
-    route::add().map_err(failed("cannot add the sandbox's address and route"))?;
-    redirect::add().map_err(failed(
+    route::add().map_err(with_context("cannot add the sandbox's address and route"))?;
+    redirect::add().map_err(with_context(
         "cannot add the sandbox's nftables rules; egress needs a kernel with nf_tables, \
          nft_chain_nat and nft_redir",
     ))?;
-    bind().map_err(failed("cannot bind the sandbox's egress sockets"))
+    bind().map_err(with_context("cannot bind the sandbox's egress sockets"))
 }
 
 fn bind() -> io::Result<[OwnedFd; 3]> {
-    // Bound to 0.0.0.0, the DNS socket would reply from the wrong address.
-    let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT))?;
-    Ok([dns.into(), listener(DNS_PORT)?, listener(RELAY_PORT)?])
+    // If the DNS socket were bound to 0.0.0.0, it would reply from the wrong address.
+    let dns_udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT))?;
+    let dns_tcp = listener(DNS_PORT)?;
+    let relay = listener(RELAY_PORT)?;
+    Ok([dns_udp.into(), dns_tcp, relay])
 }
 
 fn listener(port: u16) -> io::Result<OwnedFd> {
@@ -42,6 +46,7 @@ fn listener(port: u16) -> io::Result<OwnedFd> {
     Ok(listener.into())
 }
 
-fn failed(what: &'static str) -> impl Fn(io::Error) -> io::Error {
+/// Puts `what` in front of an error's message.
+fn with_context(what: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("{what} ({cause})"))
 }

@@ -1,4 +1,6 @@
-//! Sends requests to the kernel and checks its acknowledgements.
+//! Sends netlink requests to the kernel, and checks its acknowledgements.
+//!
+//! This takes the place of `ip` and `nft`, since init runs no program of the image.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -15,6 +17,7 @@ use nix::sys::socket::{
 #[derive(Default)]
 pub struct Batch {
     bytes: Vec<u8>,
+    /// How many of the requests ask for an acknowledgement.
     acknowledgements: usize,
 }
 
@@ -27,7 +30,9 @@ impl Batch {
         let start = self.bytes.len();
         self.bytes.resize(start + message.buffer_len(), 0);
         message.serialize(&mut self.bytes[start..]);
-        self.acknowledgements += usize::from(flags & NLM_F_ACK != 0);
+        if flags & NLM_F_ACK != 0 {
+            self.acknowledgements += 1;
+        }
     }
 
     pub fn send(&self, protocol: SockProtocol) -> io::Result<()> {
@@ -36,15 +41,15 @@ impl Batch {
         send(kernel.as_raw_fd(), &self.bytes, MsgFlags::empty())?;
         let mut reply = [0; 4096];
         for _ in 0..self.acknowledgements {
-            // The kernel has answered by the time that `send` returns, so waiting could only hang.
+            // The kernel answers before `send` returns. If no answer is here now, none will come.
             let length = recv(kernel.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT)?;
-            check(&reply[..length])?;
+            check_acknowledgement(&reply[..length])?;
         }
         Ok(())
     }
 }
 
-fn check(reply: &[u8]) -> io::Result<()> {
+fn check_acknowledgement(reply: &[u8]) -> io::Result<()> {
     let reply = NetlinkBuffer::new_checked(reply).map_err(io::Error::other)?;
     if reply.message_type() != NLMSG_ERROR {
         return Err(io::Error::other("the kernel's reply is not an acknowledgement"));

@@ -1,4 +1,5 @@
-//! The sandbox's nftables rules. In `nft`'s language:
+//! Adds the nftables rules that send the sandbox's DNS queries and TCP connections to the runner's
+//! sockets, and drop its other outbound packets. In the language of `nft`, the rules are:
 //!
 //! ```text
 //! chain redirect { type nat hook output priority -100
@@ -28,38 +29,47 @@ use super::{DNS_PORT, OWN_ADDRESS, RELAY_PORT};
 const TABLE: &str = "sandstep";
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
+/// Where the IPv4 header has the destination address.
+const DESTINATION_ADDRESS_OFFSET: u32 = 16;
+/// Where the TCP and UDP headers have the destination port.
+const DESTINATION_PORT_OFFSET: u32 = 2;
 const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
 
+/// One condition or one action of a rule.
 type Clause = Vec<Expressions>;
 
 pub fn add() -> io::Result<()> {
-    let dns = |number| [not_own(), protocol(number), port(53), redirect_to(DNS_PORT)];
-    let relayed = [not_own(), not_loopback(), protocol(IPPROTO_TCP), redirect_to(RELAY_PORT)];
     let table = TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
+    let dns_over = |protocol_number| {
+        [not_to_own_address(), protocol(protocol_number), to_port(53), redirect_to(DNS_PORT)]
+    };
+    let other_tcp =
+        [not_to_own_address(), not_to_loopback(), protocol(IPPROTO_TCP), redirect_to(RELAY_PORT)];
     let changes = [
         NfTablesMessage::NewTable(table),
         chain("redirect", "nat", -100),
-        rule("redirect", dns(IPPROTO_UDP)),
-        rule("redirect", dns(IPPROTO_TCP)),
-        rule("redirect", relayed),
-        // A datagram dropped on output fails its `send`, so a QUIC client falls back at once.
+        rule("redirect", dns_over(IPPROTO_UDP)),
+        rule("redirect", dns_over(IPPROTO_TCP)),
+        rule("redirect", other_tcp),
+        // When a datagram is dropped here, its `send` fails, so a QUIC client tries TCP at once.
         chain("refuse", "filter", 0),
-        rule("refuse", [not_own(), not_loopback(), discard()]),
+        rule("refuse", [not_to_own_address(), not_to_loopback(), drop_packet()]),
     ];
 
-    let bracket = |message: ControlMessage| {
-        let subsystem = NFNL_SUBSYS_NFTABLES as u16;
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, subsystem);
-        NetfilterMessage::new(header, message)
-    };
     let mut batch = Batch::default();
-    batch.push(bracket(ControlMessage::BatchBegin), 0);
+    batch.push(batch_marker(ControlMessage::BatchBegin), 0);
     for change in changes {
         let header = NetfilterHeader::new(NetfilterProtoFamily::IPv4, 0, 0);
         batch.push(NetfilterMessage::new(header, change), NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND);
     }
-    batch.push(bracket(ControlMessage::BatchEnd), 0);
+    batch.push(batch_marker(ControlMessage::BatchEnd), 0);
     batch.send(SockProtocol::NetlinkNetFilter)
+}
+
+/// The kernel applies all of the changes between two markers, or none of them.
+fn batch_marker(marker: ControlMessage) -> NetfilterMessage {
+    let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, NFNL_SUBSYS_NFTABLES as u16);
+    NetfilterMessage::new(header, marker)
 }
 
 fn chain(name: &str, kind: &str, priority: i32) -> NfTablesMessage {
@@ -82,16 +92,22 @@ fn rule(chain: &str, clauses: impl IntoIterator<Item = Clause>) -> NfTablesMessa
     NfTablesMessage::NewRule(RuleMessage { attributes })
 }
 
-fn not_own() -> Clause {
-    field(NETWORK_HEADER, 16, Operator::NotEqual, &OWN_ADDRESS.octets())
+fn not_to_own_address() -> Clause {
+    match_bytes(
+        NETWORK_HEADER,
+        DESTINATION_ADDRESS_OFFSET,
+        Operator::NotEqual,
+        &OWN_ADDRESS.octets(),
+    )
 }
 
-fn not_loopback() -> Clause {
-    field(NETWORK_HEADER, 16, Operator::NotEqual, &[127])
+/// Compares only the first byte of the address, which is how `127.0.0.0/8` is matched.
+fn not_to_loopback() -> Clause {
+    match_bytes(NETWORK_HEADER, DESTINATION_ADDRESS_OFFSET, Operator::NotEqual, &[127])
 }
 
-fn port(number: u16) -> Clause {
-    field(TRANSPORT_HEADER, 2, Operator::Equal, &number.to_be_bytes())
+fn to_port(number: u16) -> Clause {
+    match_bytes(TRANSPORT_HEADER, DESTINATION_PORT_OFFSET, Operator::Equal, &number.to_be_bytes())
 }
 
 fn protocol(number: i32) -> Clause {
@@ -99,7 +115,8 @@ fn protocol(number: i32) -> Clause {
     vec![Expressions::Meta(load), compare(Operator::Equal, &[number as u8])]
 }
 
-fn field(header: u32, offset: u32, operator: Operator, value: &[u8]) -> Clause {
+/// Compares `value` with the packet's bytes at `offset` in `header`.
+fn match_bytes(header: u32, offset: u32, operator: Operator, value: &[u8]) -> Clause {
     let load = vec![
         Payload::DestinationRegister(Register::Reg1),
         Payload::Base(header),
@@ -123,7 +140,7 @@ fn redirect_to(port: u16) -> Clause {
     ]
 }
 
-fn discard() -> Clause {
+fn drop_packet() -> Clause {
     let verdict = VerdictAttribute::Code(Verdict::Other(NF_DROP.cast_unsigned()));
     vec![store(Register::Verdict, DataAttribute::Verdict(vec![verdict]))]
 }

@@ -1,4 +1,6 @@
-//! An address and a default route on loopback, without which `connect` fails before any rule runs.
+//! Gives the sandbox's loopback interface an address and a default route.
+//!
+//! Without a route, `connect` to an outside address would fail before any nftables rule saw it.
 
 use std::io;
 
@@ -13,7 +15,7 @@ use nix::sys::socket::SockProtocol;
 use super::OWN_ADDRESS;
 use super::netlink::Batch;
 
-/// The same in every network namespace.
+/// Loopback has this interface index in every network namespace.
 const LOOPBACK_INDEX: u32 = 1;
 
 pub fn add() -> io::Result<()> {

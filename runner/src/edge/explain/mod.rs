@@ -1,0 +1,9 @@
+//! Explains to a person why a step failed, and what to do about it.
+//!
+//! This only words the answer. Nothing here affects what a step may do, or whether it passed.
+
+mod egress;
+mod ending;
+mod limits;
+
+pub use ending::Ending;

@@ -1,0 +1,83 @@
+//! Gives the errors of a step's stages their codes in the API.
+
+use sandstep_checkout::CheckoutError;
+use sandstep_policy::format_size;
+use sandstep_protocol::{ApiError, ErrorCode};
+use sandstep_sandbox::{RESERVE, SandboxError};
+
+use super::exit_code;
+use crate::step::{ExecError, Interruption, NdjsonError, OpenError, ResultError, StepError};
+
+pub fn from_step_error(error: &StepError) -> ApiError {
+    match error {
+        StepError::Open(error) => from_open_error(error),
+        StepError::Exec(ExecError::Audit(error)) => ApiError::from(error),
+        StepError::Exec(ExecError::Sandbox(error)) => from_sandbox_error(error),
+        StepError::KeyReused(error) => ApiError::new(ErrorCode::IdempotencyConflict, error),
+        StepError::Stopped(reason) => ApiError::from(*reason),
+    }
+}
+
+fn from_open_error(error: &OpenError) -> ApiError {
+    match error {
+        OpenError::Sandbox(error) => from_sandbox_error(error),
+        OpenError::Checkout(error) => {
+            let code = match error {
+                CheckoutError::Storage(_) => ErrorCode::StorageFailed,
+                _ => ErrorCode::CheckoutFailed,
+            };
+            ApiError { retryable: error.retryable(), ..ApiError::new(code, error) }
+        }
+        OpenError::FetchTimedOut { .. } => {
+            ApiError { retryable: true, ..ApiError::new(ErrorCode::CheckoutFailed, error) }
+        }
+        OpenError::CaFile(error) => ApiError::new(ErrorCode::SecretUnavailable, error),
+    }
+}
+
+pub fn from_sandbox_error(error: &SandboxError) -> ApiError {
+    let code = match error {
+        SandboxError::BackendDown(_) => ErrorCode::DockerUnavailable,
+        SandboxError::Storage(_) => ErrorCode::StorageFailed,
+        SandboxError::ImageUnavailable { .. } => ErrorCode::ImageUnavailable,
+        _ => ErrorCode::SandboxFailed,
+    };
+    let exit_code = counts_as_a_failed_step(error).then_some(exit_code::SANDBOX_FAILED);
+    ApiError { exit_code, retryable: error.is_retryable(), ..ApiError::new(code, error) }
+}
+
+/// Whether the error concerns this step's own sandbox, and so is reported with an exit code.
+/// The others mean that the runner can serve no step at all.
+pub fn counts_as_a_failed_step(error: &SandboxError) -> bool {
+    !matches!(error, SandboxError::BackendDown(_) | SandboxError::Storage(_))
+}
+
+pub fn from_result_error(error: &ResultError) -> ApiError {
+    let code = match error {
+        ResultError::Buffer(error) => return ApiError::from(error),
+        ResultError::NotJson(_) | ResultError::Ndjson(NdjsonError::InvalidEvent { .. }) => {
+            ErrorCode::InvalidResult
+        }
+        ResultError::TooLarge { .. } | ResultError::Ndjson(_) => ErrorCode::ResultTooLarge,
+    };
+    ApiError::new(code, error)
+}
+
+/// Returns the error for an interruption whose cause does not depend on how the command ended.
+/// For the other kinds, the answer is built from the command's exit and output.
+pub fn from_interruption(interruption: &Interruption) -> Option<ApiError> {
+    match interruption {
+        Interruption::TimedOut | Interruption::WorkspaceFull | Interruption::Sidecar(_) => None,
+        Interruption::DiskFull => {
+            let reserve = format_size(RESERVE);
+            let message = format!(
+                "the step was stopped: the state directory's disk has under {reserve} left"
+            );
+            Some(ApiError::new(ErrorCode::StorageFailed, message))
+        }
+        Interruption::Stopped(reason) => Some(ApiError::from(*reason)),
+        Interruption::Sandbox(error) => Some(from_sandbox_error(error)),
+        Interruption::Log(error) => Some(ApiError::from(error)),
+        Interruption::Result(error) => Some(from_result_error(error)),
+    }
+}

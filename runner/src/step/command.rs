@@ -1,0 +1,135 @@
+//! Builds the command that init will run: its program, environment and working directory.
+//!
+//! The step's secrets go in here, as variables. The command travels over init's own socket, so it
+//! appears in no request to the backend and on no command line of the host.
+
+use std::collections::HashSet;
+use std::io;
+use std::time::Duration;
+
+use sandstep_sandbox::{
+    Background, Command, HOSTNAME, Image, SandboxError, UnusedSandbox, WORKSPACE,
+};
+use sandstep_state::blocking::run_blocking_in_place;
+
+use super::error::OpenError;
+use super::open::{CHECKOUT_DIRECTORY, HOME_DIRECTORY};
+use super::{ca_files, toolchains};
+use crate::admit::{
+    Admitted, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// How long after the runner's own time limit init kills a step, in case the runner hangs.
+const INIT_DEADLINE_MARGIN: Duration = Duration::from_secs(5);
+
+/// Environment variables in order. A later entry overrides an earlier one of the same name.
+type Variables = Vec<(String, String)>;
+
+/// Builds the command, and creates in `sandbox` the files and directories that its variables name.
+pub fn build(step: &Admitted, sandbox: &UnusedSandbox) -> Result<Command, OpenError> {
+    let image = &sandbox.shape().image;
+    let script = step.work().command();
+    let (program, args) = program_and_args(script, image)?;
+
+    let mut env = vec![variable("PATH", DEFAULT_PATH), variable("HOSTNAME", HOSTNAME)];
+    env.extend_from_slice(&image.env);
+    let inherited_count = env.len();
+    env.extend(runner_variables(step.work(), sandbox).map_err(SandboxError::Storage)?);
+    env.extend(ca_files::install(step, sandbox)?);
+    env.extend(step.team().env().clone());
+    env.extend(step.env().clone());
+    env.extend(step.secrets().variables());
+    let (inherited, chosen) = env.split_at(inherited_count);
+
+    let directory = match step.work() {
+        Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT_DIRECTORY}"),
+        Work::Container(_) => WORKSPACE.to_owned(),
+    };
+    Ok(Command {
+        program,
+        args,
+        directory,
+        // Only the image's own entrypoint may need the image's `WORKDIR`.
+        workdir: if script.is_none() { image.workdir.clone() } else { None },
+        search_path: search_path(&env),
+        env_overrides: toolchains::env_overrides(inherited, chosen),
+        env,
+        deadline_seconds: init_deadline(step).as_secs() as u32,
+        background: Background::Kill,
+    })
+}
+
+fn program_and_args(
+    script: Option<&str>,
+    image: &Image,
+) -> Result<(String, Vec<String>), SandboxError> {
+    if let Some(script) = script {
+        // Without `--`, the shell would take a script that starts with a dash for an option.
+        let args = vec!["-c".to_owned(), "--".to_owned(), script.to_owned()];
+        return Ok(("sh".to_owned(), args));
+    }
+    match image.entrypoint.split_first() {
+        Some((program, args)) => Ok((program.clone(), args.to_vec())),
+        None => {
+            Err(SandboxError::ImageUnusable("it has no ENTRYPOINT or CMD; give a command".into()))
+        }
+    }
+}
+
+/// Returns the variables that the runner itself sets, after creating what they name.
+fn runner_variables(work: &Work, sandbox: &UnusedSandbox) -> io::Result<Variables> {
+    match work {
+        Work::Shell(_) => run_blocking_in_place(|| shell_variables(sandbox)),
+        Work::Container(work) => container_variables(work, sandbox),
+    }
+}
+
+/// A shell step's home and temporary directories are on disk, beside the checkout.
+fn shell_variables(sandbox: &UnusedSandbox) -> io::Result<Variables> {
+    let home = sandbox.add_directory(HOME_DIRECTORY)?;
+    sandbox.set_home(&home)?;
+    let temporary = sandbox.add_directory("tmp")?;
+    Ok(vec![variable("HOME", &home), variable("TMPDIR", &temporary)])
+}
+
+fn container_variables(work: &ContainerWork, sandbox: &UnusedSandbox) -> io::Result<Variables> {
+    let mut variables = vec![variable("HOME", "/tmp"), variable("TMPDIR", "/tmp")];
+    let inputs = work.inputs.as_str();
+    if fits_in_a_variable(INPUT_VARIABLE, inputs) {
+        variables.push(variable(INPUT_VARIABLE, inputs));
+    }
+    if work.input_file {
+        let path = run_blocking_in_place(|| sandbox.add_file("input.json", inputs.as_bytes()))?;
+        variables.push(variable(INPUT_FILE_VARIABLE, &path));
+    }
+    Ok(variables)
+}
+
+/// Lists the directories in which to look for `sh` or the entrypoint.
+///
+/// The step's own `PATH` comes first, and then each `PATH` that it overrides. Someone who sets
+/// `PATH` for a command does not mean to lose the shell that runs the command.
+fn search_path(env: &[(String, String)]) -> String {
+    let mut seen = HashSet::new();
+    let mut directories = Vec::new();
+    for (name, value) in env.iter().rev() {
+        if name == "PATH" {
+            directories.extend(value.split(':').filter(|directory| seen.insert(*directory)));
+        }
+    }
+    directories.join(":")
+}
+
+/// A little more than the longest time for which the runner lets the step run.
+fn init_deadline(step: &Admitted) -> Duration {
+    let time_to_get_ready = match step.work().sidecar() {
+        Some(endpoint) => endpoint.ready_timeout,
+        None => Duration::ZERO,
+    };
+    time_to_get_ready + step.timeout() + INIT_DEADLINE_MARGIN
+}
+
+fn variable(name: &str, value: &str) -> (String, String) {
+    (name.to_owned(), value.to_owned())
+}

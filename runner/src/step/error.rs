@@ -1,0 +1,78 @@
+//! Why a step's command never started. Whatever goes wrong later is part of the step's outcome.
+
+use std::time::Duration;
+
+use sandstep_checkout::CheckoutError;
+use sandstep_proxy_and_ca::AuthorityError;
+use sandstep_sandbox::SandboxError;
+
+use crate::jobs::StopReason;
+use crate::store::StoreError;
+
+/// The stage that failed.
+#[derive(Debug)]
+pub enum StepError {
+    Open(OpenError),
+    Exec(ExecError),
+    KeyReused(KeyReused),
+    /// The job was cancelled or interrupted.
+    Stopped(StopReason),
+}
+
+/// The step's sandbox or its files could not be prepared.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
+    #[error(transparent)]
+    Checkout(#[from] CheckoutError),
+    #[error(
+        "cannot fetch from connection {connection:?} within {} s (limits.git_timeout); check the \
+         git server",
+        limit.as_secs()
+    )]
+    FetchTimedOut { connection: String, limit: Duration },
+    #[error(transparent)]
+    CaFile(#[from] AuthorityError),
+}
+
+/// The command could not be started in its sandbox.
+#[derive(Debug, thiserror::Error)]
+pub enum ExecError {
+    /// The start could not be written to the audit log.
+    #[error(transparent)]
+    Audit(#[from] StoreError),
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
+}
+
+/// The branch has a commit that was made under this step's idempotency key, by a different request.
+#[derive(Debug, thiserror::Error)]
+#[error("the Idempotency-Key was used for commit {commit}, with another request; use a new key")]
+pub struct KeyReused {
+    pub commit: String,
+}
+
+impl From<OpenError> for StepError {
+    fn from(error: OpenError) -> Self {
+        Self::Open(error)
+    }
+}
+
+impl From<ExecError> for StepError {
+    fn from(error: ExecError) -> Self {
+        Self::Exec(error)
+    }
+}
+
+impl From<KeyReused> for StepError {
+    fn from(error: KeyReused) -> Self {
+        Self::KeyReused(error)
+    }
+}
+
+impl From<StopReason> for StepError {
+    fn from(reason: StopReason) -> Self {
+        Self::Stopped(reason)
+    }
+}

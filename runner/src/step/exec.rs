@@ -1,0 +1,173 @@
+//! The exec stage: start the command, and watch over it until it has to stop.
+//!
+//! From here on the sandbox is hostile. Three things go on at once: the runner supervises the
+//! command, it reads the command's output, and the egress filter serves its network.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use sandstep_audit::Kind;
+use sandstep_dns_filter::{Filter, Sockets};
+use sandstep_protocol::{Egress, Phase, Stream};
+use sandstep_sandbox::{Command, DiskLimit, EgressSockets, Sandbox, SandboxError, Stopped};
+use tokio::time::{sleep, timeout};
+
+use super::context::StepContext;
+use super::error::ExecError;
+use super::execution::{Execution, Interruption};
+use super::open::Opened;
+use super::output::{OutputReader, OutputSignals};
+use super::result::ResultCollector;
+use super::{sidecar, stop};
+use crate::admit::{ContainerWork, ResultTransport, Work};
+use crate::secrets::Mask;
+use crate::store::job_event;
+
+/// After a step's processes have ended, its last output waits this long for a slow caller.
+const SLOW_CALLER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Runs `command` to its end, and then stops the sandbox. A container step's result goes into
+/// `collector`. The stopped sandbox is returned too, unless it was lost.
+pub async fn exec_and_stop(
+    context: StepContext<'_>,
+    opened: Opened,
+    command: Command,
+    collector: Option<&mut ResultCollector>,
+) -> Result<(Execution, Option<Stopped>), ExecError> {
+    let StepContext { runner, job, step, .. } = context;
+    let Opened { sandbox, was_warm, max_workspace_bytes } = opened;
+
+    // A step that cannot be recorded in the audit log does not run.
+    runner.audit.record(job_event(Kind::Started, job.record())).await?;
+    runner.metrics.count_sandbox(was_warm);
+    job.enter_phase(Phase::Run);
+
+    let mut sandbox = sandbox.finish_set_up();
+    let image_workdir = sandbox.shape().image.workdir.clone();
+    let output = sandbox.exec(command).await?;
+    let filter = start_egress_filter(context, &mut sandbox)?;
+
+    let mut stdout_collector = collector;
+    let mut sidecar_collector = None;
+    if step.work().sidecar().is_some() {
+        sidecar_collector = stdout_collector.take();
+    }
+
+    let signals = OutputSignals::default();
+    let supervise_and_stop = async {
+        let interruption =
+            supervise(context, &mut sandbox, max_workspace_bytes, sidecar_collector, &signals)
+                .await;
+        (interruption, stop::stop(sandbox, output.copiers, filter, &signals).await)
+    };
+    let read_stdout =
+        OutputReader::new(context, Stream::Stdout, stdout_collector, &signals).read(output.stdout);
+    let read_stderr =
+        OutputReader::new(context, Stream::Stderr, None, &signals).read(output.stderr);
+    let ((interruption, ended), stdout, stderr) = tokio::select! {
+        all = async { tokio::join!(supervise_and_stop, read_stdout, read_stderr) } => all,
+        never = give_up_on_a_slow_caller(context, &signals) => match never {},
+    };
+
+    let mut interruption = interruption.or(ended.lifted_limit.map(Interruption::Sandbox));
+    if interruption.is_none() && ended.stopped.is_none() {
+        // If the sandbox was lost because the backend went down, that is not the step's fault.
+        interruption = runner.sandboxes.backend_version().await.err().map(Interruption::Sandbox);
+    }
+    // Reading can also fail on the last output, after the command has ended.
+    let interruption = interruption.or(signals.read_failure.into_inner());
+
+    let command_end = ended.command_end;
+    let started_in_workdir = command_end.is_some_and(|end| end.started_in_workdir);
+    let execution = Execution {
+        exit: if ended.stopped.is_some() { command_end.map(|end| end.exit) } else { None },
+        interruption,
+        counters: ended.counters,
+        full: command_end.map(|end| end.full).unwrap_or_default(),
+        unused_workdir: if started_in_workdir { None } else { image_workdir },
+        stdout,
+        stderr,
+        egress: mask_hosts(ended.egress, context.mask()),
+        was_warm,
+    };
+    Ok((execution, ended.stopped))
+}
+
+/// Starts to serve the sandbox's DNS and outbound connections, under the team's rules.
+fn start_egress_filter(
+    context: StepContext<'_>,
+    sandbox: &mut Sandbox,
+) -> Result<Option<Filter>, SandboxError> {
+    let Some(rules) = context.step.egress() else { return Ok(None) };
+    let Some(EgressSockets { dns_udp, dns_tcp, relay }) = sandbox.take_egress_sockets() else {
+        return Ok(None);
+    };
+    let sockets = Sockets { dns_udp, dns_tcp, relay };
+    match Filter::start(sockets, rules.clone(), &context.runner.upstream) {
+        Ok(filter) => Ok(Some(filter)),
+        Err(cause) => Err(SandboxError::NotReady(format!("its network cannot be served: {cause}"))),
+    }
+}
+
+/// Waits until the step has done its work, or until there is a reason to end it sooner.
+async fn supervise(
+    context: StepContext<'_>,
+    sandbox: &mut Sandbox,
+    max_workspace_bytes: u64,
+    sidecar_collector: Option<&mut ResultCollector>,
+    signals: &OutputSignals,
+) -> Option<Interruption> {
+    let disk_limit_exceeded = sandbox.disk_watch().wait_until_exceeded(max_workspace_bytes);
+    let limit_lifted = sandbox.wait_for_lifted_limit();
+    tokio::select! {
+        biased;
+        outcome = wait_for_work(context, sandbox, sidecar_collector) => outcome.err(),
+        reason = context.job.stopped() => Some(Interruption::Stopped(reason)),
+        limit = disk_limit_exceeded => match limit {
+            DiskLimit::Workspace => Some(Interruption::WorkspaceFull),
+            DiskLimit::Reserve => Some(Interruption::DiskFull),
+        },
+        error = limit_lifted => Some(Interruption::Sandbox(error)),
+        // The failure stays in `signals`, and is taken from there when the readers have ended.
+        _ = signals.read_failure.wait() => None,
+    }
+}
+
+/// A sidecar has done its work when it has answered. Any other step has when its command exits.
+async fn wait_for_work(
+    context: StepContext<'_>,
+    sandbox: &mut Sandbox,
+    sidecar_collector: Option<&mut ResultCollector>,
+) -> Result<(), Interruption> {
+    let time_limit = context.step.timeout();
+    if let Work::Container(ContainerWork { transport, inputs, .. }) = context.step.work()
+        && let ResultTransport::Sidecar(endpoint) = transport
+        && let Some(collector) = sidecar_collector
+    {
+        return sidecar::call(sandbox, endpoint, inputs, time_limit, collector).await;
+    }
+    match timeout(time_limit, sandbox.wait()).await {
+        Ok(_command_end) => Ok(()),
+        Err(_elapsed) => Err(Interruption::TimedOut),
+    }
+}
+
+/// Keeps a caller who reads the output slowly from holding up a step that has ended. Never returns.
+async fn give_up_on_a_slow_caller(context: StepContext<'_>, signals: &OutputSignals) -> Infallible {
+    signals.processes_ended.cancelled().await;
+    sleep(SLOW_CALLER_TIMEOUT).await;
+    context.job.feed().stop_waiting_for_submitter();
+    pending().await
+}
+
+/// The step chose the host names, so one could contain a secret.
+fn mask_hosts(mut egress: Egress, mask: &Mask) -> Egress {
+    for reached in &mut egress.reached {
+        reached.host = mask.text(&reached.host);
+    }
+    for refused in &mut egress.refused {
+        refused.host = mask.text(&refused.host);
+    }
+    egress
+}

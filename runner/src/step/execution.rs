@@ -1,0 +1,91 @@
+//! What happened when a step's command ran.
+//!
+//! A command can exit with any code that it likes, so a timeout or a limit is never inferred from
+//! the code. Those facts come from the runner's own clock and from the cgroup.
+
+use std::time::Duration;
+
+use sandstep_protocol::Egress;
+use sandstep_sandbox::{Counters, Exit, FullFileSystems, SandboxError};
+
+use super::excerpt::Excerpt;
+use super::result::ResultError;
+use crate::jobs::StopReason;
+use crate::store::StoreError;
+
+/// The facts about a command that has ended.
+pub struct Execution {
+    /// How the command ended. It is `None` if the sandbox was lost: init died or did not answer, a
+    /// process survived, or some of the output went missing.
+    pub exit: Option<Exit>,
+    /// Why the runner ended the step, or counts it as failed whatever its exit.
+    pub interruption: Option<Interruption>,
+    /// What the cgroup counted.
+    pub counters: Counters,
+    /// The in-memory file systems that were full at the end, according to init.
+    pub full: FullFileSystems,
+    /// The image's `WORKDIR`, if it has one and the command started somewhere else.
+    pub unused_workdir: Option<String>,
+    /// The beginning and end of stdout, with secrets masked.
+    pub stdout: Excerpt,
+    /// The beginning and end of stderr, with secrets masked.
+    pub stderr: Excerpt,
+    /// The hosts that the step reached and was refused, with secrets masked.
+    pub egress: Egress,
+    /// Whether the sandbox was ready in the pool.
+    pub was_warm: bool,
+}
+
+impl Execution {
+    /// Whether the command exited with 0 by itself, and nothing else went wrong.
+    pub fn succeeded(&self) -> bool {
+        self.exit == Some(Exit::Code(0)) && self.interruption.is_none()
+    }
+
+    /// Whether the kernel killed any of the step's processes at the memory limit.
+    pub fn was_oom_killed(&self) -> bool {
+        self.counters.oom_kills.is_some_and(|kills| kills > 0)
+    }
+}
+
+/// Why a step did not simply run to its end.
+#[derive(Debug)]
+pub enum Interruption {
+    /// The step used up its time.
+    TimedOut,
+    /// The workspace grew past its limit.
+    WorkspaceFull,
+    /// The disk that holds the runner's state is nearly full.
+    DiskFull,
+    /// The job was cancelled or interrupted.
+    Stopped(StopReason),
+    /// A limit of the sandbox was lifted, or the backend went down.
+    Sandbox(SandboxError),
+    /// The step's log could not be written.
+    Log(StoreError),
+    /// The result grew past its limit, or could not be buffered.
+    Result(ResultError),
+    Sidecar(SidecarFailure),
+}
+
+/// Why a sidecar gave no result.
+#[derive(Debug)]
+pub enum SidecarFailure {
+    NotReadyInTime {
+        limit: Duration,
+        /// What the last readiness check found.
+        last_finding: String,
+    },
+    EndedBeforeReady,
+    EndedBeforeAnswering,
+    /// The answer was not a complete HTTP response, for this reason.
+    BrokenAnswer(String),
+    /// The answer had this status, which is not 2xx.
+    ErrorStatus(u16),
+}
+
+impl From<SidecarFailure> for Interruption {
+    fn from(failure: SidecarFailure) -> Self {
+        Self::Sidecar(failure)
+    }
+}

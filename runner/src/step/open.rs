@@ -1,0 +1,116 @@
+//! The open stage: get a sandbox, and put the repository's files in its workspace.
+//!
+//! Nothing hostile has run yet. Each function here returns early if the job is told to stop.
+
+use sandstep_checkout::{Checkout, CheckoutError, Owner, Prepared};
+use sandstep_policy::Branch;
+use sandstep_sandbox::{Shape, UnusedSandbox, User};
+use tokio::time::timeout;
+
+use super::context::StepContext;
+use super::error::{OpenError, StepError};
+
+/// The name of the checkout's directory in the workspace.
+pub const CHECKOUT_DIRECTORY: &str = "repo";
+/// The name of a shell step's home directory in the workspace.
+pub const HOME_DIRECTORY: &str = "home";
+
+/// A sandbox that has been chosen for a step, and has run nothing yet.
+pub struct Opened {
+    pub sandbox: UnusedSandbox,
+    /// Whether the sandbox was ready in the pool.
+    pub was_warm: bool,
+    /// How large the workspace may grow while the command runs.
+    pub max_workspace_bytes: u64,
+}
+
+/// Gets a sandbox for a step that has no checkout.
+pub async fn sandbox_alone(context: StepContext<'_>) -> Result<Opened, StepError> {
+    Ok(context.job.unless_stopped(take_sandbox(context)).await??)
+}
+
+/// Gets a sandbox and fetches the files of `revision`, both at the same time.
+pub async fn sandbox_and_files(
+    context: StepContext<'_>,
+    revision: &Branch,
+) -> Result<(Opened, Prepared), StepError> {
+    let step = context.step;
+    let fetch = context.runner.repos.prepare(step.connection(), revision, step.work().lookup());
+    let both =
+        async { tokio::try_join!(take_sandbox(context), within_git_timeout(context, fetch)) };
+    Ok(context.job.unless_stopped(both).await??)
+}
+
+/// Moves the fetched files into the sandbox's workspace.
+pub async fn add_checkout(
+    context: StepContext<'_>,
+    opened: Opened,
+    files: Prepared,
+) -> Result<(Opened, Checkout), StepError> {
+    if let Some(commit) = files.commit() {
+        context.job.set_base_sha(&commit);
+    }
+    Ok(context.job.unless_stopped(move_files_in(context, opened, files)).await??)
+}
+
+async fn move_files_in(
+    context: StepContext<'_>,
+    mut opened: Opened,
+    files: Prepared,
+) -> Result<(Opened, Checkout), OpenError> {
+    // The sandbox may have died during a slow fetch.
+    if !opened.sandbox.is_alive() {
+        drop(opened);
+        opened = take_sandbox(context).await?;
+    }
+
+    let destination = opened.sandbox.workspace().join(CHECKOUT_DIRECTORY);
+    let owner = opened.sandbox.shape().user.as_owner().map(|(uid, gid)| Owner { uid, gid });
+    let checkout = files.move_to(&destination, owner).await?;
+
+    // The history in `.git` includes other branches, so the step is not charged for it.
+    opened.max_workspace_bytes =
+        opened.max_workspace_bytes.saturating_add(checkout.history_bytes());
+    Ok((opened, checkout))
+}
+
+/// Resolves the allowed image name to an id, and gets a sandbox of exactly that id.
+async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
+    let StepContext { runner, job, step, .. } = context;
+    let limits = context.limits();
+
+    let image = runner.sandboxes.find_or_pull_image(step.image(), limits.pull_timeout).await?;
+    job.set_image(&image);
+
+    let shape = Shape {
+        image,
+        user: User::for_step(step.image().user()),
+        egress: step.egress().is_some(),
+        memory: step.memory(),
+        millicpus: step.millicpus(),
+        pids: limits.pids,
+    };
+    let image_name = step.image().reference().to_string();
+    let taken = runner.pool.take(&image_name, shape).await?;
+    Ok(Opened {
+        sandbox: taken.sandbox,
+        was_warm: taken.was_warm,
+        max_workspace_bytes: limits.workspace_bytes,
+    })
+}
+
+/// Limits the whole time of a fetch. The socket's own timeout is not enough, because a server that
+/// sends a byte now and then never triggers it.
+pub async fn within_git_timeout<T>(
+    context: StepContext<'_>,
+    fetch: impl Future<Output = Result<T, CheckoutError>>,
+) -> Result<T, OpenError> {
+    let limit = context.limits().git_timeout;
+    match timeout(limit, fetch).await {
+        Ok(fetched) => Ok(fetched?),
+        Err(_elapsed) => {
+            let connection = context.step.connection().name.clone();
+            Err(OpenError::FetchTimedOut { connection, limit })
+        }
+    }
+}

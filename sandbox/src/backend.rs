@@ -1,0 +1,102 @@
+//! What a backend must do: find images, and start, freeze and remove containers.
+//!
+//! The Docker backend is in `sandbox/docker`. A backend's part ends when init has connected. It
+//! cannot make a sandbox itself, and what it says about confinement and freezing is checked against
+//! the kernel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use sandstep_policy::ImageRef;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::directory::SandboxDirectory;
+use crate::error::SandboxError;
+use crate::image::Image;
+use crate::shape::Shape;
+
+/// The system calls that a sandbox may make, in Docker's format. Every backend installs it.
+///
+/// Its `archMap` must stay. Only with that does an older runc answer `ENOSYS`, not `EPERM`, to the
+/// calls that are too new for it, and programs fall back to an older call only after `ENOSYS`.
+pub const SECCOMP_PROFILE: &str = include_str!("../seccomp.json");
+
+/// A way to run containers on this host. It sees only the containers of one runner.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Returns the backend's version, which shows that it works.
+    async fn version(&self) -> Result<String, SandboxError>;
+
+    /// Returns the image that `name` stands for now, if it is on this host.
+    async fn local_image(&self, name: &ImageRef) -> Result<Option<Arc<Image>>, SandboxError>;
+
+    /// Downloads an image from its registry.
+    async fn pull_image(&self, name: &ImageRef) -> Result<(), PullError>;
+
+    /// Returns an image with no files, making it if need be.
+    async fn empty_image(&self) -> Result<Arc<Image>, SandboxError>;
+
+    /// Returns a handle for the container of a new sandbox, without creating anything. The handle
+    /// comes first so that a start that fails or is abandoned can still be cleaned up.
+    fn new_container(&self, sandbox_id: &str) -> Box<dyn Container>;
+
+    /// Lists this runner's containers, including those of its earlier processes.
+    async fn list_containers(&self) -> Result<Vec<Box<dyn Container>>, SandboxError>;
+
+    /// Deletes data that the backend made for containers, and that none of them uses now.
+    async fn remove_unused_data(&self) -> Result<(), SandboxError>;
+}
+
+/// The container of one sandbox.
+#[async_trait]
+pub trait Container: Send + Sync {
+    /// The backend's name for the container, for the log.
+    fn name(&self) -> &str;
+
+    /// The id that was given to [`Backend::new_container`], if the container was made that way.
+    fn sandbox_id(&self) -> Option<&str>;
+
+    /// Starts init in a container of `shape`, with the files of `directory` mounted, and returns
+    /// when init has connected to `listener`. None of the image's programs may run.
+    async fn start(
+        &mut self,
+        shape: &Shape,
+        directory: &SandboxDirectory,
+        listener: UnixListener,
+    ) -> Result<Started, SandboxError>;
+
+    /// Freezes the container's cgroup.
+    async fn freeze(&mut self) -> Result<(), SandboxError>;
+
+    /// Lets a frozen container run again.
+    async fn thaw(&mut self) -> Result<(), SandboxError>;
+
+    /// Waits for the container to disappear after init has exited, and returns whether it has.
+    async fn wait_until_gone(&mut self, limit: Duration) -> bool;
+
+    /// Kills and removes the container. It succeeds if the container is gone, whoever removed it.
+    async fn remove(&mut self) -> Result<(), SandboxError>;
+}
+
+/// A container whose init has connected. Its confinement has not been checked yet.
+pub struct Started {
+    /// The connection from init.
+    pub init_socket: UnixStream,
+    /// Text that the path of the container's cgroup contains, and that of no other cgroup.
+    pub cgroup_marker: String,
+    /// The names of the backend's own directories from which the container has read-only mounts.
+    pub mount_sources: Vec<String>,
+    /// Gives init's exit status and stderr, if init exits before it has reported.
+    pub early_exit: BoxFuture<'static, String>,
+}
+
+/// Why an image was not pulled.
+#[derive(Debug)]
+pub struct PullError {
+    /// What the backend or the registry said.
+    pub cause: String,
+    /// Whether a later try may succeed with nothing changed, as after an outage.
+    pub retryable: bool,
+}

@@ -1,0 +1,111 @@
+//! Makes sure that every container and its directory are removed, however their sandbox ends.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::backend::Container;
+use crate::blocking::blocking;
+use crate::directory::SandboxDirectory;
+
+/// How long a container gets to disappear by itself after init's socket has been closed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
+
+/// Removes containers and directories, in tasks that the runner waits for when it stops.
+#[derive(Clone)]
+pub struct Cleanup {
+    pub tasks: TaskTracker,
+    pub remove_tree: fn(&Path) -> io::Result<()>,
+}
+
+impl Cleanup {
+    /// Retries until the container is gone, so that it works across a restart of the backend.
+    /// When the runner is stopping it gives up, and the next start removes the container.
+    pub async fn remove_container(&self, container: &mut dyn Container) {
+        let mut delay = FIRST_RETRY_DELAY;
+        while let Err(error) = container.remove().await {
+            tracing::warn!(container = container.name(), %error, "cannot remove a container yet");
+            if self.tasks.is_closed() {
+                return;
+            }
+            sleep(delay).await;
+            delay = MAX_RETRY_DELAY.min(delay * 2);
+        }
+    }
+
+    pub async fn remove_directory(&self, path: PathBuf) {
+        let remove_tree = self.remove_tree;
+        blocking(move || {
+            if let Err(error) = remove_tree(&path)
+                && error.kind() != ErrorKind::NotFound
+            {
+                tracing::warn!(path = %path.display(), %error, "cannot remove a sandbox's files");
+            }
+        })
+        .await;
+    }
+}
+
+/// Owns one container and its directory. Dropping it removes both, in the background.
+pub struct ContainerGuard {
+    pub directory: SandboxDirectory,
+    /// True while init is the only process and waits for an order. Such an init exits as soon as
+    /// its socket is closed. In every other state, the backend has to kill the container.
+    pub init_is_idle: bool,
+    /// This is `None` only during `drop`.
+    owned: Option<Owned>,
+    cleanup: Cleanup,
+    /// Makes a runner that is stopping wait until this guard has been dropped.
+    _in_use: TaskTrackerToken,
+}
+
+struct Owned {
+    container: Box<dyn Container>,
+    /// Counts the container against the runner's limit until it has been removed.
+    permit: OwnedSemaphorePermit,
+}
+
+impl ContainerGuard {
+    pub fn new(
+        container: Box<dyn Container>,
+        directory: SandboxDirectory,
+        permit: OwnedSemaphorePermit,
+        cleanup: Cleanup,
+    ) -> Self {
+        Self {
+            directory,
+            init_is_idle: false,
+            owned: Some(Owned { container, permit }),
+            _in_use: cleanup.tasks.token(),
+            cleanup,
+        }
+    }
+
+    pub fn container(&mut self) -> &mut dyn Container {
+        self.owned.as_mut().expect("only `drop` takes the container").container.as_mut()
+    }
+}
+
+impl Drop for ContainerGuard {
+    fn drop(&mut self) {
+        let Some(Owned { mut container, permit }) = self.owned.take() else { return };
+        let cleanup = self.cleanup.clone();
+        let directory = self.directory.root.clone();
+        let init_is_idle = self.init_is_idle;
+        self.cleanup.tasks.spawn(async move {
+            let has_gone = init_is_idle && container.wait_until_gone(EXIT_TIMEOUT).await;
+            if !has_gone {
+                cleanup.remove_container(container.as_mut()).await;
+            }
+            cleanup.remove_directory(directory).await;
+            drop(permit);
+        });
+    }
+}

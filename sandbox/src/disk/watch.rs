@@ -1,0 +1,99 @@
+//! Decides when to measure a workspace, and when its step must be stopped.
+//!
+//! Walking a workspace is slow, and asking for the disk's free space is quick. So the free space is
+//! polled often. The workspace is measured about once a second, and also as soon as the disk has
+//! lost so much space that the step could be over its limit.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::statvfs;
+use tokio::time::sleep;
+
+use super::measure::{Measurement, measure};
+use crate::blocking::blocking;
+use crate::confinement::Confinement;
+
+/// The space that steps must leave free on the disk, for the runner's records and other programs.
+pub const RESERVE: u64 = 32 << 20;
+const FREE_SPACE_INTERVAL: Duration = Duration::from_millis(50);
+const MIN_MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+/// After a slow measurement, the next routine one waits this many times as long as it took.
+const MEASURE_BACKOFF: u32 = 10;
+
+/// The limit that a step has exceeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskLimit {
+    /// The workspace is larger than the policy allows.
+    Workspace,
+    /// The disk has less than [`RESERVE`] free, and has lost space since the step began.
+    Reserve,
+}
+
+/// Watches the disk space that one sandbox uses.
+pub struct DiskWatch {
+    workspace: PathBuf,
+    confinement: Arc<Confinement>,
+}
+
+impl DiskWatch {
+    pub(crate) fn new(workspace: PathBuf, confinement: Arc<Confinement>) -> Self {
+        Self { workspace, confinement }
+    }
+
+    /// Waits until the step exceeds a limit, which may be never.
+    pub async fn wait_until_exceeded(self, max_workspace_bytes: u64) -> DiskLimit {
+        let free_at_start = self.free_bytes().await;
+        let mut used_when_measured = 0;
+        let mut free_when_measured = free_at_start;
+        let mut next_measurement = Instant::now() + MIN_MEASURE_INTERVAL;
+        loop {
+            sleep(FREE_SPACE_INTERVAL).await;
+            let free = self.free_bytes().await;
+            if free < RESERVE && free < free_at_start {
+                return DiskLimit::Reserve;
+            }
+
+            let most_it_could_use = used_when_measured + free_when_measured.saturating_sub(free);
+            if most_it_could_use <= max_workspace_bytes && Instant::now() < next_measurement {
+                continue;
+            }
+
+            let began = Instant::now();
+            let measurement = self.measure(max_workspace_bytes).await;
+            let mut used = measurement.bytes;
+            if measurement.is_incomplete {
+                // A step that hides files is charged all that the disk has lost since it began.
+                used = used.max(free_at_start.saturating_sub(free));
+            }
+            if used > max_workspace_bytes {
+                return DiskLimit::Workspace;
+            }
+
+            used_when_measured = used;
+            free_when_measured = free;
+            let pause = MIN_MEASURE_INTERVAL.max(began.elapsed() * MEASURE_BACKOFF);
+            next_measurement = Instant::now() + pause;
+        }
+    }
+
+    async fn free_bytes(&self) -> u64 {
+        let workspace = self.workspace.clone();
+        match blocking(move || statvfs(&workspace)).await {
+            Ok(disk) => disk.f_bavail.saturating_mul(disk.f_frsize),
+            Err(_) => 0,
+        }
+    }
+
+    async fn measure(&self, stop_above_bytes: u64) -> Measurement {
+        let workspace = self.workspace.clone();
+        let confinement = self.confinement.clone();
+        blocking(move || {
+            let mut step_pids = confinement.cgroup.processes();
+            step_pids.retain(|&pid| pid != confinement.init_pid);
+            measure(&workspace, &step_pids, stop_above_bytes)
+        })
+        .await
+    }
+}

@@ -1,0 +1,280 @@
+//! A sandbox in use: it runs commands, one after another.
+//!
+//! Commands share init's uid, so the runner treats init's reports as hostile. A report can end a
+//! wait, but no security decision depends on one. `stop` asks the kernel instead.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::{ipproto, sockopt};
+use sandstep_init::{Background, Command, CommandEnd, Order, Report};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::blocking::blocking;
+use crate::cgroup::Counters;
+use crate::channel::{Channel, Message};
+use crate::cleanup::ContainerGuard;
+use crate::confinement::Confinement;
+use crate::disk::DiskWatch;
+use crate::error::SandboxError;
+use crate::output::Output;
+use crate::shape::Shape;
+
+/// How long init may take to accept an order, or to open a command's pipes.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a sandbox's limits are read while a command runs.
+const LIMIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A running container whose confinement was read back from the kernel.
+pub struct Sandbox {
+    // Fields are dropped in this order. Closing the channel makes init exit, which the guard awaits.
+    channel: Channel,
+    pub(crate) guard: ContainerGuard,
+    pub(crate) confinement: Arc<Confinement>,
+    /// The cgroup's counters just before the first command, which leave out the cost of the start.
+    pub(crate) counters_before_commands: Option<Counters>,
+    egress_sockets: Option<EgressSockets>,
+    /// The host's path of the program that copies output.
+    init_path: PathBuf,
+    /// The pipes of the next command, if they have been opened in advance.
+    next_output: Option<Output>,
+    command: CommandState,
+    /// What init does with background processes when the latest command exits.
+    background: Background,
+    /// Init has died, or has sent something that it never should. It is not listened to again.
+    init_is_lost: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CommandState {
+    NoneYet,
+    Running,
+    Ended(CommandEnd),
+}
+
+/// Sockets in the sandbox's network namespace, to which init redirects all outbound traffic.
+/// Nothing leaves the sandbox unless the runner reads it from these and passes it on.
+pub struct EgressSockets {
+    /// The socket that receives DNS queries over UDP.
+    pub dns_udp: OwnedFd,
+    /// The listener for DNS queries over TCP.
+    pub dns_tcp: OwnedFd,
+    /// The listener for every other outbound TCP connection.
+    pub relay: OwnedFd,
+}
+
+/// The outcome of [`Sandbox::dial`].
+pub enum Dial {
+    /// A connection to the server in the sandbox.
+    Connected(TcpStream),
+    /// Nothing listens on the port yet.
+    Refused,
+    /// The command has ended.
+    Ended,
+}
+
+impl Sandbox {
+    pub(crate) fn new(
+        channel: Channel,
+        mut guard: ContainerGuard,
+        confinement: Confinement,
+        egress_sockets: Option<EgressSockets>,
+        init_path: &Path,
+    ) -> Self {
+        guard.init_is_idle = true;
+        Self {
+            channel,
+            guard,
+            confinement: Arc::new(confinement),
+            counters_before_commands: None,
+            egress_sockets,
+            init_path: init_path.to_owned(),
+            next_output: None,
+            command: CommandState::NoneYet,
+            background: Background::Kill,
+            init_is_lost: false,
+        }
+    }
+
+    /// The shape that it was started with.
+    pub fn shape(&self) -> &Shape {
+        &self.confinement.shape
+    }
+
+    /// Hands out the egress sockets, once. A sandbox whose shape has no egress has none.
+    pub fn take_egress_sockets(&mut self) -> Option<EgressSockets> {
+        self.egress_sockets.take()
+    }
+
+    /// Starts a command, and returns its output. The previous command must have ended.
+    pub async fn exec(&mut self, command: Command) -> Result<Output, SandboxError> {
+        if self.command == CommandState::Running {
+            return Err(SandboxError::Busy);
+        }
+        // The limits were last read some time ago: a slow fetch may have come in between.
+        let reading = self.confinement.read_limits_and_counters().await;
+        if let Some(shortfall) = reading.lifted_limit {
+            return Err(SandboxError::LimitLifted(shortfall));
+        }
+        self.counters_before_commands.get_or_insert(reading.counters);
+
+        let output = match self.next_output.take() {
+            Some(output) => output,
+            None => self.open_output().await?,
+        };
+        self.guard.init_is_idle = false;
+        self.command = CommandState::Running;
+        self.background = command.background;
+        let sent = timeout(ORDER_TIMEOUT, self.channel.send(&Order::Exec(command))).await;
+        sent.map_err(SandboxError::not_ready)?.map_err(SandboxError::not_ready)?;
+        Ok(output)
+    }
+
+    /// Waits until the command has ended. Returns `None` if init was lost before it reported that.
+    ///
+    /// It has no time limit of its own, and it is cancel safe.
+    pub async fn wait(&mut self) -> Option<CommandEnd> {
+        while self.command == CommandState::Running {
+            self.next_message().await?;
+        }
+        self.command_end()
+    }
+
+    /// Connects to `port` on the sandbox's loopback, while a command runs.
+    ///
+    /// Init makes the connection and sends it to the runner, so the port is published nowhere.
+    pub async fn dial(&mut self, port: u16) -> Dial {
+        if self.command != CommandState::Running || self.send(&Order::Dial(port)).await.is_none() {
+            return Dial::Ended;
+        }
+        while self.command == CommandState::Running {
+            let Some(mut message) = self.next_message().await else { break };
+            if message.report == Report::Dialled(port) {
+                return match message.descriptors.pop().map(to_tcp_stream) {
+                    Some(Ok(stream)) => Dial::Connected(stream),
+                    Some(Err(_)) | None => Dial::Refused,
+                };
+            }
+        }
+        Dial::Ended
+    }
+
+    /// Returns a watch on the disk space that the sandbox uses.
+    pub fn disk_watch(&self) -> DiskWatch {
+        DiskWatch::new(self.guard.directory.workspace(), self.confinement.clone())
+    }
+
+    /// Waits until one of the sandbox's limits no longer holds, which may be never.
+    pub fn wait_for_lifted_limit(&self) -> impl Future<Output = SandboxError> + use<> {
+        let confinement = self.confinement.clone();
+        async move {
+            loop {
+                sleep(LIMIT_CHECK_INTERVAL).await;
+                if let Some(shortfall) = confinement.read(Confinement::lifted_limit).await {
+                    return SandboxError::LimitLifted(shortfall);
+                }
+            }
+        }
+    }
+
+    /// How the latest command ended, if init has reported that.
+    pub(crate) fn command_end(&self) -> Option<CommandEnd> {
+        match self.command {
+            CommandState::Ended(end) => Some(end),
+            CommandState::NoneYet | CommandState::Running => None,
+        }
+    }
+
+    /// Has init kill every other process. Returns whether init says that it has.
+    pub(crate) async fn ask_init_to_kill_all(&mut self) -> bool {
+        if self.command != CommandState::Running && self.background == Background::Kill {
+            // Init killed them before it reported the command's exit.
+            return !self.init_is_lost;
+        }
+        let answered = self.ask(&Order::KillAll, &Report::AllKilled).await.is_some();
+        // Init reports the exit of a running command before it answers.
+        answered && self.command != CommandState::Running
+    }
+
+    /// Whether init is waiting for an order, and the next command's pipes are open.
+    pub(crate) fn is_ready_for_a_command(&self) -> bool {
+        let copiers_are_alive = self.next_output.as_ref().is_some_and(Output::is_alive);
+        copiers_are_alive && self.channel.is_open_and_empty()
+    }
+
+    /// Opens the next command's pipes in advance.
+    pub(crate) async fn open_next_output(&mut self) -> Result<(), SandboxError> {
+        self.next_output = Some(self.open_output().await?);
+        Ok(())
+    }
+
+    async fn open_output(&mut self) -> Result<Output, SandboxError> {
+        let answer = timeout(ORDER_TIMEOUT, self.ask(&Order::OpenPipes, &Report::Pipes)).await;
+        let Ok(Some(descriptors)) = answer else {
+            self.init_is_lost = true;
+            return Err(SandboxError::not_ready("it did not open the command's pipes"));
+        };
+        let Ok([stdout, stderr]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+            return Err(SandboxError::not_ready("it sent too few descriptors"));
+        };
+        let init_path = self.init_path.clone();
+        let output = blocking(move || Output::start_copying(&init_path, stdout, stderr)).await;
+        output.map_err(|cause| {
+            SandboxError::NotReady(format!("cannot start to copy its output: {cause}"))
+        })
+    }
+
+    /// Sends an order, waits for `answer`, and returns the descriptors that came with it.
+    async fn ask(&mut self, order: &Order, answer: &Report) -> Option<Vec<OwnedFd>> {
+        self.send(order).await?;
+        loop {
+            // Other reports may come first, such as the answer to a dial that was given up.
+            let message = self.next_message().await?;
+            if message.report == *answer {
+                return Some(message.descriptors);
+            }
+        }
+    }
+
+    /// Sends an order. Returns `None` if init is lost.
+    async fn send(&mut self, order: &Order) -> Option<()> {
+        if self.init_is_lost {
+            return None;
+        }
+        self.channel.send(order).await.ok()
+    }
+
+    /// Receives one report, and notes it if it is the command's exit. Returns `None` if init is lost.
+    async fn next_message(&mut self) -> Option<Message> {
+        if self.init_is_lost {
+            return None;
+        }
+        let message = self.channel.receive().await.ok();
+        match message.as_ref().map(|message| &message.report) {
+            Some(Report::Exited(end)) if self.command == CommandState::Running => {
+                self.command = CommandState::Ended(*end);
+            }
+            Some(Report::Pipes | Report::Dialled(_) | Report::AllKilled) => {}
+            Some(_) | None => {
+                self.init_is_lost = true;
+                return None;
+            }
+        }
+        message
+    }
+}
+
+/// Accepts only a TCP socket, since any other kind of descriptor could block a thread of the runner.
+fn to_tcp_stream(descriptor: OwnedFd) -> io::Result<TcpStream> {
+    if sockopt::socket_protocol(&descriptor)? != Some(ipproto::TCP) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let stream = std::net::TcpStream::from(descriptor);
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    TcpStream::from_std(stream)
+}

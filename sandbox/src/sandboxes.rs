@@ -1,0 +1,250 @@
+//! The entry point: all of one runner's sandboxes, on one backend.
+//!
+//! It resolves image names, starts sandboxes, and removes whatever a crash has left behind.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use sandstep_policy::{AllowedImage, ImageRef, Limits, MemoryLimit};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use crate::backend::{Backend, PullError};
+use crate::blocking::blocking;
+use crate::cgroup::Hierarchy;
+use crate::cleanup::{Cleanup, ContainerGuard};
+use crate::directory::{SandboxDirectory, set_mode};
+use crate::error::{OpenError, SandboxError};
+use crate::image::Image;
+use crate::shape::{Shape, User};
+use crate::start::start_and_check;
+use crate::unused::UnusedSandbox;
+
+/// The statically linked program that is PID 1 of every sandbox.
+pub const INIT: &[u8] = include_bytes!(env!("SANDSTEP_INIT"));
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What [`Sandboxes`] needs from the runner.
+pub struct Settings {
+    /// An absolute path that only the runner can enter, and that the backend sees at the same
+    /// place. `init` and `sandboxes/` are kept in it.
+    pub directory: PathBuf,
+    /// How many containers may exist at once. Starts wait when removals fall behind.
+    pub max_containers: usize,
+    /// Deletes a directory tree, even one that a step has made hard to delete.
+    pub remove_tree: fn(&Path) -> io::Result<()>,
+}
+
+/// Starts and removes one runner's sandboxes. Clones share their state.
+#[derive(Clone)]
+pub struct Sandboxes {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    backend: Box<dyn Backend>,
+    cgroups: Arc<Hierarchy>,
+    /// Where [`INIT`] is installed on the host.
+    init_path: PathBuf,
+    /// The parent of every sandbox's directory.
+    sandboxes_path: PathBuf,
+    /// One permit for each container that may exist.
+    container_permits: Arc<Semaphore>,
+    cleanup: Cleanup,
+}
+
+impl Sandboxes {
+    /// Installs init, and starts to remove what an earlier process of this runner left behind.
+    pub async fn open(backend: Box<dyn Backend>, settings: Settings) -> Result<Self, OpenError> {
+        let directory = settings.directory.clone();
+        let shared = blocking(move || Shared::new(backend, settings)).await?;
+        let sandboxes = Self { shared: Arc::new(shared) };
+
+        // This comes first, because it may free the disk space that installing needs.
+        sandboxes.remove_leftovers().await.map_err(OpenError::Leftovers)?;
+
+        let shared = sandboxes.shared.clone();
+        let installed = blocking(move || shared.install_init()).await;
+        installed.map_err(|cause| OpenError::Directory { path: directory, cause })?;
+        Ok(sandboxes)
+    }
+
+    /// Returns the backend's version, which shows that it works.
+    pub async fn backend_version(&self) -> Result<String, SandboxError> {
+        self.shared.backend.version().await
+    }
+
+    /// Returns the image that `name` stands for now, if it is on this host.
+    pub async fn local_image(&self, name: &ImageRef) -> Result<Option<Arc<Image>>, SandboxError> {
+        self.shared.backend.local_image(name).await
+    }
+
+    /// Returns the image that `allowed` names now. A missing one is pulled first.
+    pub async fn find_or_pull_image(
+        &self,
+        allowed: &AllowedImage,
+        pull_timeout: Duration,
+    ) -> Result<Arc<Image>, SandboxError> {
+        let name = allowed.reference();
+        if let Some(image) = self.local_image(name).await? {
+            return Ok(image);
+        }
+        let pulled = self.pull(allowed, pull_timeout).await;
+
+        // Look again even after an error, since a pull that has finished can still end in one.
+        if let Some(image) = self.local_image(name).await? {
+            return Ok(image);
+        }
+        let PullError { cause, retryable } = pulled.err().unwrap_or_else(|| PullError {
+            cause: "it was gone again after the pull".to_owned(),
+            retryable: true,
+        });
+        Err(SandboxError::ImageUnavailable { image: name.to_string(), cause, retryable })
+    }
+
+    async fn pull(&self, allowed: &AllowedImage, limit: Duration) -> Result<(), PullError> {
+        if !allowed.may_pull() {
+            let cause = "an image under sandstep/ is never pulled; check its name, or build it as \
+                         images/README.md says";
+            return Err(PullError { cause: cause.to_owned(), retryable: false });
+        }
+        match timeout(limit, self.shared.backend.pull_image(allowed.reference())).await {
+            Ok(outcome) => outcome,
+            Err(_elapsed) => {
+                let cause = format!("the pull took more than {} s", limit.as_secs());
+                Err(PullError { cause, retryable: true })
+            }
+        }
+    }
+
+    /// Starts a sandbox, and returns it once its confinement has been checked.
+    pub async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
+        // The start has a task of its own, so that it goes on if the caller gives up. A request to
+        // the backend that is abandoned halfway could create a container after the clean-up has run.
+        let shared = self.shared.clone();
+        let starting = self.background().spawn(async move {
+            match timeout(START_TIMEOUT, shared.start(shape)).await {
+                Ok(outcome) => outcome,
+                Err(_elapsed) => Err(SandboxError::StartTimedOut(START_TIMEOUT)),
+            }
+        });
+        starting.await.map_err(SandboxError::not_ready)?
+    }
+
+    /// Shows that this host can confine a step, by starting an empty sandbox and dropping it.
+    pub async fn start_trial_sandbox(&self) -> Result<(), SandboxError> {
+        let shape = Shape {
+            image: self.shared.backend.empty_image().await?,
+            user: User::for_step(None),
+            egress: false,
+            memory: MemoryLimit::default(),
+            millicpus: 1000,
+            pids: Limits::default().pids,
+        };
+        self.start(shape).await.map(drop)
+    }
+
+    /// Removes containers that belong to no sandbox, and the backend's unused data.
+    ///
+    /// A backend can create a container after whoever asked for it has died or given up. Such a
+    /// container has no directory, while the container of a sandbox in use always has one.
+    pub async fn sweep(&self) -> Result<(), SandboxError> {
+        for mut container in self.shared.backend.list_containers().await? {
+            let Some(id) = container.sandbox_id() else { continue };
+            let directory = self.shared.sandboxes_path.join(id);
+            if let Ok(false) = tokio::fs::try_exists(directory).await {
+                container.remove().await?;
+            }
+        }
+        self.shared.backend.remove_unused_data().await
+    }
+
+    /// Waits until every dropped sandbox has been removed, and then sweeps.
+    pub async fn close(&self) -> Result<(), SandboxError> {
+        self.background().close();
+        self.background().wait().await;
+        self.sweep().await
+    }
+
+    /// The tasks that [`Self::close`] waits for.
+    pub(crate) fn background(&self) -> &TaskTracker {
+        &self.shared.cleanup.tasks
+    }
+
+    /// Removes all of this runner's containers and directories, so it is only for start-up.
+    ///
+    /// They are listed now and removed in the background, so that neither a large directory nor a
+    /// stuck container delays the first step.
+    async fn remove_leftovers(&self) -> Result<(), SandboxError> {
+        let mut containers = self.shared.backend.list_containers().await?;
+        let parent = self.shared.sandboxes_path.clone();
+        let directories = blocking(move || list_directory(&parent)).await;
+
+        let cleanup = self.shared.cleanup.clone();
+        self.background().spawn(async move {
+            let containers =
+                containers.iter_mut().map(|old| cleanup.remove_container(old.as_mut()));
+            let directories = directories.into_iter().map(|old| cleanup.remove_directory(old));
+            tokio::join!(join_all(containers), join_all(directories));
+        });
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn new(backend: Box<dyn Backend>, settings: Settings) -> Result<Self, OpenError> {
+        check_directory(&settings.directory)?;
+        Ok(Self {
+            backend,
+            cgroups: Arc::new(Hierarchy::of_host()),
+            init_path: settings.directory.join("init"),
+            sandboxes_path: settings.directory.join("sandboxes"),
+            container_permits: Arc::new(Semaphore::new(settings.max_containers)),
+            cleanup: Cleanup { tasks: TaskTracker::new(), remove_tree: settings.remove_tree },
+        })
+    }
+
+    async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
+        let permit = self.container_permits.clone().acquire_owned().await;
+        let permit = permit.map_err(SandboxError::not_ready)?;
+        let directory = SandboxDirectory::with_random_id(&self.sandboxes_path);
+        let container = self.backend.new_container(&directory.id);
+        let guard = ContainerGuard::new(container, directory, permit, self.cleanup.clone());
+        start_and_check(guard, shape, &self.init_path, self.cgroups.clone()).await
+    }
+
+    fn install_init(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.sandboxes_path)?;
+        // An old container may still be running the old file, and then it cannot be overwritten.
+        let new_file = self.init_path.with_extension("new");
+        fs::write(&new_file, INIT)?;
+        set_mode(&new_file, 0o755)?;
+        fs::rename(new_file, &self.init_path)
+    }
+}
+
+fn check_directory(path: &Path) -> Result<(), OpenError> {
+    let unsuitable = |problem| OpenError::UnsuitableDirectory { path: path.to_owned(), problem };
+    if path.to_str().is_none() {
+        return Err(unsuitable("its path is not UTF-8"));
+    }
+    let file_system = statvfs(path)
+        .map_err(|cause| OpenError::Directory { path: path.to_owned(), cause: cause.into() })?;
+    // Init is run from a bind mount of this directory, and a bind mount keeps the flag.
+    if file_system.flags().contains(FsFlags::ST_NOEXEC) {
+        return Err(unsuitable("it is mounted noexec"));
+    }
+    Ok(())
+}
+
+/// Returns the paths in a directory, or none if it does not exist.
+fn list_directory(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
+}

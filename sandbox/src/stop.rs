@@ -1,0 +1,124 @@
+//! Stops a sandbox, by killing its processes or by freezing them. Only this file makes a [`Stopped`].
+//!
+//! The runner reads a step's files from the host, with more privilege than the step has. A process
+//! that could still run could change them between a check and a read. So the files are offered only
+//! after the kernel has confirmed that nothing can run. Init's word, or the backend's, is not enough.
+
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sandstep_init::CommandEnd;
+use tokio::time::timeout;
+
+use crate::cgroup::Counters;
+use crate::error::SandboxError;
+use crate::sandbox::Sandbox;
+
+/// How long init gets to kill the other processes. After that, the backend kills the container.
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A sandbox in which no process of a step can run: they are all dead, or the cgroup is frozen.
+pub struct Stopped {
+    sandbox: Sandbox,
+    is_frozen: bool,
+}
+
+/// The workspace of a [`Stopped`] sandbox. While this exists, the sandbox cannot be resumed.
+///
+/// ```
+/// # use sandstep_sandbox::{Stopped, StoppedWorkspace};
+/// async fn read_then_resume(stopped: Stopped, read: fn(&StoppedWorkspace)) {
+///     let workspace = stopped.workspace();
+///     read(&workspace);
+///     let _ = stopped.resume().await;
+/// }
+/// ```
+///
+/// ```compile_fail,E0505
+/// # use sandstep_sandbox::{Stopped, StoppedWorkspace};
+/// async fn resume_then_read(stopped: Stopped, read: fn(&StoppedWorkspace)) {
+///     let workspace = stopped.workspace();
+///     let _ = stopped.resume().await;
+///     read(&workspace);
+/// }
+/// ```
+pub struct StoppedWorkspace<'a> {
+    path: PathBuf,
+    stopped: PhantomData<&'a Stopped>,
+}
+
+/// What [`Sandbox::stop`] found.
+pub struct StopReport {
+    /// The stopped sandbox. It is `None` if init died, did not answer, or left a process running.
+    /// The backend then kills the container, and its files are never read.
+    pub stopped: Option<Stopped>,
+    /// How the last command ended, if init reported that.
+    pub command_end: Option<CommandEnd>,
+    /// What the commands used.
+    pub counters: Counters,
+    /// Set if one of the limits no longer held, so that a command may have exceeded it.
+    pub lifted_limit: Option<SandboxError>,
+}
+
+impl Sandbox {
+    /// Kills every process but init, and checks in the cgroup that none is left.
+    pub async fn stop(mut self) -> StopReport {
+        // Read the cgroup first: if init is lost, the cgroup is deleted with the container.
+        let reading = self.confinement.read_limits_and_counters().await;
+        let counters = reading.counters.since(self.counters_before_commands.unwrap_or_default());
+        let lifted_limit = reading.lifted_limit.map(SandboxError::LimitLifted);
+
+        let init_has_killed_all = timeout(KILL_TIMEOUT, self.ask_init_to_kill_all()).await;
+        let command_end = self.command_end();
+
+        let mut stopped = None;
+        if init_has_killed_all == Ok(true) && self.confinement.init_is_alone().await {
+            self.guard.init_is_idle = true;
+            stopped = Some(Stopped { sandbox: self, is_frozen: false });
+        }
+        StopReport { stopped, command_end, counters, lifted_limit }
+    }
+
+    /// Freezes every process, and checks in the cgroup that they are frozen.
+    ///
+    /// The processes go on when the sandbox is resumed. After an error, the sandbox is removed.
+    pub async fn freeze(mut self) -> Result<Stopped, SandboxError> {
+        // A frozen init cannot notice that its socket has been closed.
+        self.guard.init_is_idle = false;
+        self.guard.container().freeze().await?;
+        if !self.confinement.is_frozen().await {
+            return Err(SandboxError::NotFrozen);
+        }
+        Ok(Stopped { sandbox: self, is_frozen: true })
+    }
+}
+
+impl Stopped {
+    /// Gives access to the files that the commands left. Their content and layout are hostile.
+    pub fn workspace(&self) -> StoppedWorkspace<'_> {
+        StoppedWorkspace { path: self.sandbox.guard.directory.workspace(), stopped: PhantomData }
+    }
+
+    /// Lets the sandbox run commands again. Frozen processes go on where they were.
+    pub async fn resume(mut self) -> Result<Sandbox, SandboxError> {
+        if self.is_frozen {
+            self.sandbox.guard.container().thaw().await?;
+        }
+        Ok(self.sandbox)
+    }
+}
+
+impl StoppedWorkspace<'_> {
+    /// The host's path of the directory that commands see as `/workspace`.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Stands in for a sandbox in the tests of crates that read a workspace. Only their
+    /// dev-dependencies turn the feature on, so the released programs do not have this function.
+    #[cfg(feature = "test-support")]
+    pub fn without_a_sandbox(path: &Path) -> Self {
+        Self { path: path.to_owned(), stopped: PhantomData }
+    }
+}

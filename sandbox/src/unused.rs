@@ -1,0 +1,74 @@
+//! A sandbox in which no command has run yet. The pool holds sandboxes in this state.
+//!
+//! Only in this state may the runner write into the sandbox's directory by path. Afterwards, a
+//! command could have replaced any part of a path with a link.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use crate::confinement::Confinement;
+use crate::directory::{WORKSPACE, give_to, set_mode, write_world_readable};
+use crate::error::SandboxError;
+use crate::sandbox::Sandbox;
+use crate::shape::Shape;
+
+/// A running container whose confinement has been checked, and in which only init has run.
+///
+/// The methods that write files block, and are not for an async worker.
+pub struct UnusedSandbox {
+    sandbox: Sandbox,
+}
+
+impl UnusedSandbox {
+    pub(crate) fn new(sandbox: Sandbox) -> Self {
+        Self { sandbox }
+    }
+
+    /// The shape that it was started with.
+    pub fn shape(&self) -> &Shape {
+        self.sandbox.shape()
+    }
+
+    /// Whether init and the processes that will copy the output are still there.
+    pub fn is_alive(&self) -> bool {
+        self.sandbox.is_ready_for_a_command()
+    }
+
+    /// Reads all of the confinement again, since the host may have changed while the sandbox waited.
+    pub(crate) async fn check_again(&self) -> Result<(), SandboxError> {
+        let checked = self.sandbox.confinement.read(Confinement::check).await;
+        checked.map_err(SandboxError::Unconfined)
+    }
+
+    /// The host's path of the directory that commands see as `/workspace`. It starts out empty.
+    pub fn workspace(&self) -> PathBuf {
+        self.sandbox.guard.directory.workspace()
+    }
+
+    /// Makes a directory in the workspace for the step's user. Returns its path in the sandbox.
+    pub fn add_directory(&self, name: &str) -> io::Result<String> {
+        let path = self.workspace().join(name);
+        fs::create_dir(&path)?;
+        set_mode(&path, 0o755)?;
+        give_to(self.shape().user, &path)?;
+        Ok(format!("{WORKSPACE}/{name}"))
+    }
+
+    /// Adds a read-only file outside the workspace. Returns its path in the sandbox.
+    pub fn add_file(&self, name: &str, content: &[u8]) -> io::Result<String> {
+        let directory = &self.sandbox.guard.directory;
+        write_world_readable(&directory.control().join(name), content)?;
+        Ok(format!("{}/{name}", directory.control_mount_point()))
+    }
+
+    /// Sets the home directory of the step's user in `/etc/passwd`. It is `/tmp` by default.
+    pub fn set_home(&self, home: &str) -> io::Result<()> {
+        self.sandbox.guard.directory.write_passwd(self.shape().user, home)
+    }
+
+    /// Ends the set-up. From here on, the files can be reached only by stopping the sandbox.
+    pub fn finish_set_up(self) -> Sandbox {
+        self.sandbox
+    }
+}

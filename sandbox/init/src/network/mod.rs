@@ -5,6 +5,7 @@
 //! sockets on loopback, redirects outbound traffic to them, and sends them to the runner. The
 //! runner's `dns-filter` crate then opens connections from the host, to allowed names only.
 
+mod addresses;
 mod netlink;
 mod redirect;
 mod route;
@@ -15,11 +16,7 @@ use std::os::fd::OwnedFd;
 
 use nix::sys::socket::{Backlog, listen};
 
-/// The sandbox's own address, the source of its outbound connections.
-const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-/// Both ports lie above the range of ephemeral ports, where a step's own servers rarely listen.
-const DNS_PORT: u16 = 65_053;
-const RELAY_PORT: u16 = 65_054;
+use addresses::{DNS_PORT, RELAY_PORT};
 
 /// Returns the DNS UDP socket, the DNS TCP listener and the relay's listener.
 pub fn set_up() -> io::Result<[OwnedFd; 3]> {

@@ -23,8 +23,8 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProto
 use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_DROP, NFNL_SUBSYS_NFTABLES};
 use nix::sys::socket::SockProtocol;
 
+use super::addresses::{DNS_PORT, OWN_ADDRESS, RELAY_PORT};
 use super::netlink::Batch;
-use super::{DNS_PORT, OWN_ADDRESS, RELAY_PORT};
 
 const TABLE: &str = "sandstep";
 const NETWORK_HEADER: u32 = 1;

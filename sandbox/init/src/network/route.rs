@@ -12,7 +12,7 @@ use netlink_packet_route::route::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use nix::sys::socket::SockProtocol;
 
-use super::OWN_ADDRESS;
+use super::addresses::OWN_ADDRESS;
 use super::netlink::Batch;
 
 /// Loopback has this interface index in every network namespace.

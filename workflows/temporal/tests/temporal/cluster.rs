@@ -79,7 +79,7 @@ impl Cluster {
 
     pub fn runner(&self, slots: usize) -> Runner {
         let policy = format!(
-            "version = 1\n[limits]\nrunning_jobs = {slots}\n[pool]\nsize = 0\n\
+            "version = 1\n[limits]\nrunning_jobs = {slots}\n\
              [teams.web]\nimages = ['sandstep-test/*']\nsecrets.TOKEN.file = 'token'\n\
              [connections.site]\nteam = 'web'\nurl = {:?}\n\
              [connections.away]\nteam = 'web'\nurl = 'git://127.0.0.1:1/away.git'\n",

@@ -13,17 +13,17 @@ use crate::limits;
 #[derive(Default)]
 pub struct ProxyCache {
     /// Locked during a fetch, so that the connections which arrive meanwhile share it.
-    cache: Mutex<Option<CachedGateway>>,
+    cache: Mutex<Option<CachedProxy>>,
 }
 
-struct CachedGateway {
+struct CachedProxy {
     outcome: Result<Arc<ResolvedProxy>, TunnelError>,
     expires: Instant,
 }
 
 impl ProxyCache {
     /// The proxy's addresses and credentials. A failure is cached too.
-    pub async fn gateway(&self, proxy: &Proxy) -> Result<Arc<ResolvedProxy>, TunnelError> {
+    pub async fn resolve(&self, proxy: &Proxy) -> Result<Arc<ResolvedProxy>, TunnelError> {
         let mut cache = self.cache.lock().await;
         if let Some(cached) = &*cache
             && Instant::now() < cached.expires
@@ -35,7 +35,7 @@ impl ProxyCache {
             tracing::warn!(%proxy, %error, "a step cannot use the proxy");
         }
         let expires = Instant::now() + limits::PROXY_CACHE_TIME;
-        *cache = Some(CachedGateway { outcome: outcome.clone(), expires });
+        *cache = Some(CachedProxy { outcome: outcome.clone(), expires });
         outcome
     }
 }

@@ -68,8 +68,8 @@ async fn admit_addresses(
     let proxy_guard = state.rules.proxy_guard(permit);
     let mut proxy_addresses = Vec::new();
     if let Some((proxy, _)) = &proxy_guard {
-        match state.proxy_cache.gateway(proxy).await {
-            Ok(gateway) => proxy_addresses = gateway.addresses(),
+        match state.proxy_cache.resolve(proxy).await {
+            Ok(resolved_proxy) => proxy_addresses = resolved_proxy.addresses(),
             Err(error) => return Err(Refusal::connection(permit, Reason::Proxy(error.code()))),
         }
     }

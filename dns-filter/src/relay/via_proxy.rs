@@ -22,13 +22,14 @@ pub async fn connect(
 
     let own_addresses = state.own_addresses.current().await.map_err(|_| unreachable())?;
     let tunnel = state.rules.admit_tunnel(permit, &own_addresses)?;
-    let gateway = state.proxy_cache.gateway(proxy).await.map_err(proxy_failed)?;
+    let resolved_proxy = state.proxy_cache.resolve(proxy).await.map_err(proxy_failed)?;
     // Through a tunnel to the proxy itself, the step could ask the proxy for any host.
     if let Some((_, guard)) = state.rules.proxy_guard(permit) {
-        guard.admit(None, &gateway.addresses(), &own_addresses)?;
+        guard.admit(None, &resolved_proxy.addresses(), &own_addresses)?;
     }
 
-    let (socket, proxy_address) = gateway.open(tunnel.target()).await.map_err(proxy_failed)?;
+    let (socket, proxy_address) =
+        resolved_proxy.open(tunnel.target()).await.map_err(proxy_failed)?;
     configure_for_relay(&socket).map_err(|_| unreachable())?;
     Ok(Server { socket, allowed: tunnel.through(proxy_address) })
 }

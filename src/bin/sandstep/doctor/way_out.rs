@@ -39,8 +39,8 @@ fn of(outcome: Result<String, impl ToString>) -> Check {
 
 /// Asks for each git server, and for one host of each team. Nothing is sent through a tunnel.
 async fn tunnels(policy: &Policy, proxy: &Proxy) -> Vec<Check> {
-    let gateway = match ResolvedProxy::find(proxy).await {
-        Ok(gateway) => Arc::new(gateway),
+    let resolved_proxy = match ResolvedProxy::find(proxy).await {
+        Ok(resolved_proxy) => Arc::new(resolved_proxy),
         Err(error) => return vec![Check::that(false, error.to_string())],
     };
     let proxied = policy.connections().filter(|connection| connection.proxy().is_some());
@@ -53,9 +53,10 @@ async fn tunnels(policy: &Policy, proxy: &Proxy) -> Vec<Check> {
         all => Some(format!("{} more hosts", all - MAX_TUNNELS)),
     };
     let tries = targets.into_iter().take(MAX_TUNNELS).map(|target| {
-        let (gateway, tunnel) = (gateway.clone(), format!("a tunnel through {proxy} to {target}"));
+        let (resolved_proxy, tunnel) =
+            (resolved_proxy.clone(), format!("a tunnel through {proxy} to {target}"));
         tokio::spawn(async move {
-            let opened = gateway.open(&target).await;
+            let opened = resolved_proxy.open(&target).await;
             of(opened.map(|_| format!("{tunnel} opened")).map_err(|why| format!("{tunnel}: {why}")))
         })
     });

@@ -1,106 +1,92 @@
 //! A checkout before and after it is handed to a step.
+//!
+//! The files of a [`Prepared`] are the runner's own. Those of a [`Checkout`] are hostile, and only
+//! [`Checkout::changes`] reads them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::changes::Stage;
-use crate::landed::{self, CommitKey};
-use crate::mirror::Snapshot;
-use crate::objects::Blobs;
-use crate::repos::Target;
-use crate::task::blocking;
-use crate::tree::{Record, Tree};
-use crate::{Changes, CheckoutError, CollectError, CommitLimits, Owner, Pushed, Repos, collect};
+use crate::changes::Changes;
+use crate::collect::find_changes;
+use crate::error::{CheckoutError, CollectError};
+use crate::keys::{CommitKey, Pushed, find_earlier_commit};
+use crate::limits::CommitLimits;
+use crate::settings::Owner;
+use crate::state::Origin;
+use crate::task::run_blocking;
+use crate::worktree::{FreshCheckout, LeftOut, Manifest};
 
-/// Files that are written but not yet where a step can see them. Dropping it deletes them.
+/// A commit's files, written where no step can see them yet. Dropping this deletes them.
 pub struct Prepared {
     origin: Origin,
-    tree: Tree,
-}
-
-/// A checkout that a step may change. Its directory is the caller's to remove.
-pub struct Checkout {
-    origin: Origin,
-    record: Arc<Record>,
-    dir: PathBuf,
-    left_out: LeftOut,
-    history_bytes: u64,
-}
-
-/// Paths whose real content is not in a checkout.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct LeftOut {
-    /// Submodules, which are empty directories.
-    pub submodules: Vec<String>,
-    /// Git LFS files, which are pointers.
-    pub lfs: Vec<String>,
-}
-
-impl LeftOut {
-    /// Whether the checkout is complete.
-    pub fn is_empty(&self) -> bool {
-        self.submodules.is_empty() && self.lfs.is_empty()
-    }
-}
-
-/// Where a checkout came from, and so where its changes go.
-#[derive(Clone)]
-pub(crate) struct Origin {
-    pub(crate) repos: Repos,
-    pub(crate) target: Target,
-    pub(crate) snapshot: Arc<Snapshot>,
+    files: FreshCheckout,
 }
 
 impl Prepared {
-    pub(crate) fn new(repos: Repos, target: Target, snapshot: Arc<Snapshot>, tree: Tree) -> Self {
-        Self { origin: Origin { repos, target, snapshot }, tree }
+    pub(crate) fn new(origin: Origin, files: FreshCheckout) -> Self {
+        Self { origin, files }
     }
 
-    /// The commit that the files are of, in hex; `None` if the repository is empty.
+    /// The id of the commit, in hex. `None` if the repository is empty.
     pub fn commit(&self) -> Option<String> {
-        self.origin.snapshot.tip.map(|id| id.to_string())
+        self.origin.commit()
     }
 
-    /// The commit that [`Approved::push`](crate::Approved::push) made under `key`, if the branch had it when these
-    /// files were fetched.
+    /// The commit that an earlier [push](crate::Approved::push) made under `key`, if the branch had
+    /// it when these files were fetched.
     pub async fn earlier_commit(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
-        let Origin { repos, target, snapshot } = &self.origin;
-        landed::find(repos, target, &mut snapshot.clone(), key).await
+        let Origin { state, target, snapshot } = &self.origin;
+        let mut snapshot = snapshot.clone();
+        find_earlier_commit(state, target, &mut snapshot, key).await
     }
 
-    /// Renames the files to `dest`, which must not exist, after giving them to `owner`. With
-    /// `None` they stay with [`Settings::owner`](crate::Settings::owner).
+    /// Gives the files to `owner`, and renames their directory to `dir`, which must not exist.
+    ///
+    /// With no `owner`, the files stay with [`Settings::owner`](crate::Settings::owner).
     pub async fn move_to(
         self,
-        dest: &Path,
+        dir: &Path,
         owner: Option<Owner>,
     ) -> Result<Checkout, CheckoutError> {
-        let (Self { origin, tree }, dir) = (self, dest.to_owned());
-        blocking(move |cancel| {
-            let bytes = tree.bytes();
-            let history_bytes = tree.history_bytes();
-            let record = tree.hand_over(&dir, owner, cancel)?;
-            origin.repos.refill(&origin.target, &origin.snapshot, bytes);
-            let left_out = record.listing.left_out();
-            Ok(Checkout { origin, record: Arc::new(record), dir, left_out, history_bytes })
+        let Self { origin, files } = self;
+        let dir = dir.to_owned();
+        run_blocking(move |cancel| {
+            let disk_bytes = files.disk_bytes();
+            let history_bytes = files.history_bytes();
+            let manifest = files.hand_over(&dir, owner, cancel)?;
+            origin.refill_spares(disk_bytes);
+            let left_out = LeftOut::find(&manifest.root);
+            Ok(Checkout { origin, manifest: Arc::new(manifest), dir, left_out, history_bytes })
         })
         .await
     }
 }
 
+/// A checkout that a step may change. The caller removes its directory.
+pub struct Checkout {
+    origin: Origin,
+    manifest: Arc<Manifest>,
+    dir: PathBuf,
+    left_out: LeftOut,
+    history_bytes: u64,
+}
+
 impl Checkout {
-    /// The commit that was checked out, in hex; `None` if the repository is empty.
+    /// The id of the commit that was checked out, in hex. `None` if the repository is empty.
     pub fn commit(&self) -> Option<String> {
-        self.origin.snapshot.tip.map(|id| id.to_string())
+        self.origin.commit()
     }
 
-    /// The branch that new branches start from, if the remote has it. A checkout of the remote's
-    /// own default branch has no other as its base.
+    /// The branch that new branches start from, if the remote has it.
+    ///
+    /// This is `None` for a checkout of the remote's default branch, if the connection names some
+    /// other branch as its base.
     pub fn base_branch(&self) -> Option<&str> {
-        self.origin.snapshot.base.as_deref()
+        self.origin.snapshot.base_branch.as_deref()
     }
 
-    /// The size of the packs in its `.git`, which hold all that was fetched over the connection.
+    /// The size of the packs in the checkout's `.git`. They hold everything that was fetched over
+    /// the connection, including other branches.
     pub fn history_bytes(&self) -> u64 {
         self.history_bytes
     }
@@ -114,14 +100,14 @@ impl Checkout {
     ///
     /// Call this only once every process of the step is dead.
     pub async fn changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
-        let (origin, record, dir) = (self.origin.clone(), self.record.clone(), self.dir.clone());
-        blocking(move |cancel| {
-            let context = origin.repos.context();
-            let stage = Stage::new(context)?;
-            let blobs = Blobs::open(&origin.snapshot.store, context.mirror_spooler(cancel))?;
-            let found = collect::find(&dir, &record, &blobs, &stage, limits, cancel)?;
-            drop(blobs);
-            Ok(Changes::new(origin, stage, found))
+        let origin = self.origin.clone();
+        let manifest = self.manifest.clone();
+        let dir = self.dir.clone();
+        run_blocking(move |cancel| {
+            let context = &origin.state.context;
+            let store = &origin.snapshot.store;
+            let diff = find_changes(&dir, &manifest, store, context, limits, cancel)?;
+            Ok(Changes::new(origin, diff))
         })
         .await
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::cancel::CancelFlag;
 use crate::content::Spooler;
-use crate::limits::STORED_FILE_BYTES;
+use crate::limits::MAX_MIRROR_BLOB_BYTES;
 use crate::settings::Settings;
 
 /// Made once, by [`Repos::open`](crate::Repos::open), and never changed.
@@ -23,6 +23,6 @@ impl Context {
 
     /// A spooler with room for the largest object that a mirror may hold.
     pub(crate) fn mirror_spooler<'a>(&'a self, cancel: &'a CancelFlag) -> Spooler<'a> {
-        self.spooler(self.settings.checkout_bytes.max(STORED_FILE_BYTES), cancel)
+        self.spooler(self.settings.checkout_bytes.max(MAX_MIRROR_BLOB_BYTES), cancel)
     }
 }

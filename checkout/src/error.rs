@@ -1,14 +1,18 @@
-//! What can go wrong. Each message is complete by itself, and none holds a credential.
+//! The errors of this crate: one type for each stage, and two for the causes that they share.
+//!
+//! Each message is shown to a caller as it is. So it says what to do next, and holds no credential.
 
 use std::io;
 
 use sandstep_policy::quote;
 use sandstep_proxy_and_ca::TunnelError;
 
-use crate::RefusedPaths;
-use crate::limits::{COLLECT_TIME, HISTORY_DEPTH, KEY_COMMITS, KEY_LIFETIME, PUSH_ATTEMPTS};
+use crate::limits::{
+    COLLECT_TIMEOUT, HISTORY_DEPTH, KEY_LIFETIME, MAX_KEY_SEARCH_COMMITS, MAX_PUSH_ATTEMPTS,
+};
+use crate::refusal::{Reason, RefusedPaths};
 
-/// The runner's own files failed it.
+/// The runner could not read or write its own files.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
     /// A file could not be read or written.
@@ -28,7 +32,7 @@ pub enum StorageError {
 /// The remote could not be talked to. The text in a variant is the library's or the server's.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RemoteError {
-    /// The connection's settings, or the runner's host, lack something.
+    /// Something is missing from the connection's settings, or from the runner's host.
     #[error("{0}")]
     Setup(String),
     /// The server did not accept the credential, or wanted one.
@@ -49,7 +53,7 @@ pub enum RemoteError {
     /// The repository names its objects by SHA-256.
     #[error("the repository uses SHA-256 object ids, and the runner supports only SHA-1")]
     Sha256,
-    /// The server said no, for a reason that is not known to pass.
+    /// The server refused, for a reason that is not known to be temporary.
     #[error("the git server refused the request ({0})")]
     Refused(String),
     /// The TLS certificate did not verify.
@@ -64,7 +68,7 @@ pub enum RemoteError {
          connection's known_hosts_file"
     )]
     HostKey(String),
-    /// The server sent the runner elsewhere.
+    /// The server redirects to another scheme, host or port, which the runner does not follow.
     #[error("the server redirects to another address; put that address in the connection's url")]
     Redirected,
     /// There is no repository at the URL.
@@ -73,7 +77,7 @@ pub enum RemoteError {
          see the repository"
     )]
     NotFound(String),
-    /// The server is down, stalled or overloaded, which may pass.
+    /// The server is down, stalled or overloaded, so a later try may succeed.
     #[error("the git server cannot be reached ({0}); check that it is up, then try again")]
     Unreachable(String),
     /// The proxy gave no tunnel to the server.
@@ -167,7 +171,7 @@ pub enum CheckoutError {
         /// The object's id.
         id: String,
     },
-    /// The repository is past a size limit.
+    /// The repository is beyond a limit on its size.
     #[error("the repository is too large to check out: the limit is {limit} {unit}")]
     TooLarge {
         /// The limit.
@@ -178,19 +182,27 @@ pub enum CheckoutError {
     /// The commit holds a path that cannot be written safely.
     #[error("cannot check out the branch: {0}")]
     Refused(RefusedPaths),
-    /// The search for a key was given up, so its commit may or may not have landed.
+    /// The branch has too many recent commits to search them all for an idempotency key.
     #[error(
         "cannot tell whether an earlier try has landed: branch {0:?} gained more than \
-         {KEY_COMMITS} commits in {hours} hours; use another branch, or no idempotency key",
+         {MAX_KEY_SEARCH_COMMITS} commits in {hours} hours; use another branch, or no idempotency \
+         key",
         hours = KEY_LIFETIME.as_secs() / 3600
     )]
     TooBusy(String),
-    /// The runner's own files failed it.
+    /// The runner could not read or write its own files.
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
 
 impl CheckoutError {
+    /// The error for a path of the commit that cannot be written.
+    pub(crate) fn refused(path: &[u8], reason: Reason) -> Self {
+        let mut paths = RefusedPaths::default();
+        paths.add(path, reason);
+        Self::Refused(paths)
+    }
+
     /// Whether the same request could succeed later with nothing changed on our side.
     pub fn retryable(&self) -> bool {
         match self {
@@ -225,14 +237,14 @@ pub enum CollectError {
          .gitignore, or write it outside the checkout"
     )]
     LongNames,
-    /// The walk ran out of time.
+    /// Finding the changes took too long.
     #[error(
         "finding the step's changes took more than {} s; leave fewer files in the checkout, or \
          ignore their directory as a whole",
-        COLLECT_TIME.as_secs()
+        COLLECT_TIMEOUT.as_secs()
     )]
     TooSlow,
-    /// The runner's own files failed it.
+    /// The runner could not read or write its own files.
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -266,8 +278,8 @@ pub enum PushError {
          behind; push to another branch, or check out another one there"
     )]
     CheckedOut(String),
-    /// Other pushes kept winning.
-    #[error("branch {0:?} moved under {PUSH_ATTEMPTS} pushes in a row; try again later")]
+    /// Other pushes kept moving the branch first.
+    #[error("branch {0:?} moved under {MAX_PUSH_ATTEMPTS} pushes in a row; try again later")]
     Contended(String),
     /// Talking to the remote failed.
     #[error("cannot push to connection {connection:?}: {cause}")]
@@ -277,10 +289,10 @@ pub enum PushError {
         /// What failed.
         cause: RemoteError,
     },
-    /// The fetch that comes before a push failed.
+    /// The branch could not be read, so there was nothing to commit on.
     #[error("nothing was pushed: {0}")]
     Fetch(CheckoutError),
-    /// The runner's own files failed it.
+    /// The runner could not read or write its own files.
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -297,7 +309,20 @@ impl PushError {
     }
 }
 
-/// Lets `?` file a local failure under storage. Errors of the network are classified first.
+/// A push fetches and reads commits too. A failure of the remote or of storage in that work is
+/// reported as the push's own.
+impl From<CheckoutError> for PushError {
+    fn from(error: CheckoutError) -> Self {
+        match error {
+            CheckoutError::Remote { connection, cause } => Self::Remote { connection, cause },
+            CheckoutError::Storage(error) => Self::Storage(error),
+            other => Self::Fetch(other),
+        }
+    }
+}
+
+/// Lets `?` turn an error of the file system or of libgit2 into a [`StorageError`]. An error from
+/// talking to a server must be made a [`RemoteError`] before it gets to a `?`.
 macro_rules! from_storage_failures {
     ($($error:ty),*) => {$(
         impl From<io::Error> for $error {

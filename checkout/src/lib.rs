@@ -1,18 +1,47 @@
-//! Mirrors, checkouts, finding changes, commit and push.
+//! Everything that the runner does with git: fetching a branch, writing its files for a step, and
+//! turning what the step left behind into a patch or a pushed commit.
 //!
-//! ```text
-//! Repos::prepare ─▶ Prepared::place ─▶ (the step runs) ─▶ Checkout::changes ─▶ Changes::push
-//! fetch, write files   rename into place                   walk the hostile tree   or a patch
-//! ```
+//! # How a step's files become a commit
 //!
-//! Objects are kept in three places, and only the last is ever seen by a step:
+//! | Call | What it does | Gives |
+//! |---|---|---|
+//! | [`Repos::prepare`] | Fetches into the mirror, and writes the commit's files | [`Prepared`] |
+//! | [`Prepared::move_to`] | Renames the files into the step's workspace | [`Checkout`] |
+//! | [`Checkout::changes`] | After the step, copies out whatever differs | [`Changes`] |
+//! | [`Changes::approve`] | Checks secrets, branch and paths | [`Approved`] |
+//! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!
-//! - a *mirror* per connection, which holds only what the remote has sent;
-//! - a *stage* per set of [`Changes`], which holds the step's new files;
-//! - the throwaway `.git` of a checkout, which is written once and never read again.
+//! # What is trusted
 //!
-//! No git implementation is ever pointed at a tree that a step has touched. Every `async` function
-//! does its work on another thread; dropping its future stops the work and cleans up.
+//! The settings, the connection and the state directory are trusted. The step's files are hostile.
+//! So is whatever a server sends, because an earlier step may have pushed it. No git
+//! implementation is ever pointed at a directory that a step has touched.
+//!
+//! Git objects are kept in three places, and a step sees only the last:
+//!
+//! - the *mirror* of a connection, which holds only what the remote has sent;
+//! - a private directory for each set of [`Changes`], which holds the step's new files;
+//! - the `.git` of a checkout, which the runner writes once and never reads again.
+//!
+//! # Layers
+//!
+//! Each layer uses only those before it, so the crate can be read in this order.
+//!
+//! 1. Plain data: `limits`, `settings`, `refusal`, `error`, `paths`, `host_paths`.
+//! 2. Threads and temporary files: `cancel`, `task`, `workers`, `remove`, `scratch`, `content`,
+//!    `context`.
+//! 3. Git's formats: `store`, `objects`, `convert`, `rules`.
+//! 4. Talking to a server: `remote`, `libgit2`.
+//! 5. From a server to a step's files: `mirror`, `worktree`, `spares`.
+//! 6. What all steps share: `push_queue`, `state`.
+//! 7. From a step's files to a commit: `collect`, `keys`, `changes`.
+//! 8. The entry points: `checkout`, `repos`.
+//!
+//! # Blocking
+//!
+//! Every `async` function does its file and git work on another thread. Dropping its future stops
+//! that work, and dropping any value of this crate deletes its files in the background. Only
+//! [`Repos::open`] and [`remove_tree`] block their caller.
 
 mod cancel;
 mod changes;
@@ -21,29 +50,37 @@ mod collect;
 mod content;
 mod context;
 mod convert;
-mod crew;
 mod error;
-mod landed;
+mod host_paths;
+mod keys;
 mod libgit2;
-pub mod limits;
+mod limits;
 mod mirror;
 mod objects;
+mod paths;
+mod push_queue;
 mod refusal;
 mod remote;
 mod remove;
 mod repos;
+mod rules;
 mod scratch;
 mod settings;
 mod spares;
+mod state;
+mod store;
 mod task;
-mod tree;
+mod workers;
+mod worktree;
 
-pub use changes::{Approved, Changes, NotApproved, Pushed};
-pub use checkout::{Checkout, LeftOut, Prepared};
+pub use changes::{Approved, Changes, NotApproved};
+pub use checkout::{Checkout, Prepared};
 pub use error::{CheckoutError, CollectError, PushError, RemoteError, StorageError};
-pub use landed::{CommitKey, InvalidCommitKey};
+pub use keys::{CommitKey, InvalidCommitKey, Pushed};
 pub use limits::CommitLimits;
+pub use mirror::RefLookup;
 pub use refusal::{Reason, RefusedPaths};
 pub use remove::remove_tree;
-pub use repos::{RefLookup, Repos};
+pub use repos::Repos;
 pub use settings::{Owner, Settings};
+pub use worktree::LeftOut;

@@ -1,67 +1,83 @@
-//! Bounds on everything that a step or a repository can grow.
+//! Bounds on everything that a step or a repository can grow. `docs/git.md` lists them for users.
 
 use std::time::Duration;
 
-/// Commits of history that a step sees.
-pub const HISTORY_DEPTH: i32 = 50;
-/// Directories above a file.
-pub const TREE_DEPTH: usize = 128;
-/// Bytes in a path, from the root of the checkout.
-pub const PATH_BYTES: usize = 4000;
-/// The changed paths of one commit together, unless its limit on files asks for more.
-pub const NAMES_BYTES: usize = 8 << 20;
-/// What each file of that limit is granted.
-pub(crate) const USUAL_NAME_BYTES: usize = 160;
+// A checkout.
+
+/// How many commits of history a step sees.
+pub(crate) const HISTORY_DEPTH: i32 = 50;
 /// Files and directories in a checkout.
-pub const CHECKOUT_ENTRIES: usize = 2_000_000;
-/// The paths that are reported of a commit that an earlier try pushed, together.
-pub const LANDED_NAMES_BYTES: usize = 32 << 20;
-/// Bytes in one changed file, before and after its attributes are applied.
-pub const FILE_BYTES: u64 = 100 << 20;
-/// Bytes in one commit object or one tree object, which are read into memory.
-pub const OBJECT_BYTES: u64 = 16 << 20;
-/// A larger file is streamed out of a mirror, and not read into memory.
-pub(crate) const WHOLE_FILE_BYTES: u64 = 1 << 20;
-/// A smaller one is streamed too, if it is a delta of a file that is larger than this.
-pub(crate) const LARGE_BASE_BYTES: u64 = 8 << 20;
-/// Bytes in one file of a mirror, unless a checkout may be larger still. An old version of a file
-/// is in no checkout, so the limit on those does not apply to it.
-pub const STORED_FILE_BYTES: u64 = 2 << 30;
-/// Objects in one fetch.
-pub const PACK_OBJECTS: u32 = 8_000_000;
-/// Deltas between an object and a whole one. Git makes no longer chain.
-pub const DELTA_DEPTH: usize = 4095;
-/// Objects in one such chain that other deltas are based on too. Each is held while it is indexed.
-pub const DELTA_FORKS: usize = 512;
-/// Bytes in a file whose lines a patch compares.
-pub const TEXT_BYTES: u64 = 1 << 20;
-/// Lines in such a file.
-pub const TEXT_LINES: usize = 50_000;
-/// Mentions of secrets in the old files that can excuse as many in the new ones.
-pub const OLD_MENTIONS: usize = 50_000;
-/// Bytes in one `$Id: … $`. A longer one is ordinary text.
-pub const IDENT_BYTES: usize = 4096;
-/// Bytes of `.gitignore` files, and of `.gitattributes` files, that apply to one directory.
-pub const RULE_BYTES: usize = 1 << 20;
-/// Patterns and attributes in those files. Each costs some hundred bytes of memory.
-pub const RULE_WORDS: usize = 60_000;
-/// Different attributes in the `.gitattributes` files that apply to one directory.
-pub const ATTRIBUTE_NAMES: usize = 1000;
+pub(crate) const MAX_CHECKOUT_ENTRIES: usize = 2_000_000;
+/// Directories above a file.
+pub(crate) const MAX_PATH_DEPTH: usize = 128;
+/// Bytes in a path, counted from the root of the checkout.
+pub(crate) const MAX_PATH_BYTES: usize = 4000;
+
+// What a server sends.
+
+/// Objects in one fetched pack.
+pub(crate) const MAX_PACK_OBJECTS: u32 = 8_000_000;
+/// Bytes in one commit object or one tree object. Both are read into memory.
+pub(crate) const MAX_COMMIT_OR_TREE_BYTES: u64 = 16 << 20;
+/// Bytes in one blob of a mirror, unless the limit on a whole checkout is larger. That limit alone
+/// would not do, because a mirror also holds old versions of files, which are in no checkout.
+pub(crate) const MAX_MIRROR_BLOB_BYTES: u64 = 2 << 30;
+/// Deltas between an object and the whole object that they start from. Git makes no longer chain.
+pub(crate) const MAX_DELTA_DEPTH: usize = 4095;
+/// Objects in one chain of deltas that must be kept because other deltas are based on them too.
+pub(crate) const MAX_PENDING_BASES: usize = 512;
+/// Bytes in a blob that libgit2 may read into memory. A larger blob is streamed out of its pack.
+pub(crate) const MAX_UNSTREAMED_BLOB_BYTES: u64 = 1 << 20;
+/// Bytes in the base of such a blob, if it is stored as a delta. libgit2 reads the base whole too.
+pub(crate) const MAX_UNSTREAMED_BASE_BYTES: u64 = 8 << 20;
+
+// `.gitignore` and `.gitattributes`. The first three limits count all the files of one kind that
+// apply to a directory, together.
+
+/// Bytes in the rule files.
+pub(crate) const MAX_RULE_BYTES: usize = 1 << 20;
+/// Patterns and attributes in the rule files. Each costs some hundred bytes of memory.
+pub(crate) const MAX_RULE_WORDS: usize = 60_000;
+/// Different attribute names in the rule files.
+pub(crate) const MAX_ATTRIBUTE_NAMES: usize = 1000;
 /// Uses of `**/` in one pattern. Each one doubles the time that a match can take.
-pub const DOUBLE_STARS: usize = 4;
-/// Time to find a step's changes.
-pub const COLLECT_TIME: Duration = Duration::from_secs(300);
-/// Races that one push may lose before it gives up.
-pub const PUSH_ATTEMPTS: u32 = 100;
-/// How far back a key is looked for, beyond the [`HISTORY_DEPTH`] commits that are always read.
-pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-/// Commits within [`KEY_LIFETIME`] that are searched for a key. With more, nothing is pushed.
-pub const KEY_COMMITS: usize = 10_000;
+pub(crate) const MAX_DOUBLE_STARS: usize = 4;
+/// Bytes in one `$Id: … $` keyword. A longer one is treated as ordinary text.
+pub(crate) const MAX_IDENT_BYTES: usize = 4096;
+
+// A step's changes.
+
+/// How long the search for a step's changes may take.
+pub(crate) const COLLECT_TIMEOUT: Duration = Duration::from_secs(300);
+/// Bytes in one changed file, both before and after its attributes are applied.
+pub(crate) const MAX_CHANGED_FILE_BYTES: u64 = 100 << 20;
+/// Bytes in all the changed paths of a commit, unless its limit on files needs more room.
+const MAX_CHANGED_PATHS_BYTES: usize = 8 << 20;
+/// The room for paths that each file of that limit needs.
+const PATH_BYTES_PER_FILE: usize = 160;
+/// Bytes in a file that a patch shows line by line. A larger file goes in as binary.
+pub(crate) const MAX_DIFFED_BYTES: u64 = 1 << 20;
+/// Lines in a file that a patch shows line by line.
+pub(crate) const MAX_DIFFED_LINES: usize = 50_000;
+/// Mentions of secrets that are remembered from the old versions of the changed files.
+pub(crate) const MAX_OLD_MENTIONS: usize = 50_000;
+
+// A push.
+
+/// How often one push is tried while other pushes keep moving the branch.
+pub(crate) const MAX_PUSH_ATTEMPTS: u32 = 100;
+/// The age up to which commits are searched for an idempotency key. The newest [`HISTORY_DEPTH`]
+/// commits are searched whatever their age.
+pub(crate) const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// Commits within [`KEY_LIFETIME`] that are searched. If a branch has more, nothing is pushed.
+pub(crate) const MAX_KEY_SEARCH_COMMITS: usize = 10_000;
+/// Bytes in all the changed paths of a commit that this search finds.
+pub(crate) const MAX_EARLIER_PATHS_BYTES: usize = 32 << 20;
 
 /// The most that one commit may change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CommitLimits {
-    /// Paths added, changed or deleted.
+    /// Paths that are added, changed or deleted.
     pub files: usize,
     /// Bytes in the added and changed files.
     pub bytes: u64,
@@ -73,17 +89,9 @@ impl Default for CommitLimits {
     }
 }
 
-/// The most that a path can take when it is reported, with its odd bytes escaped or replaced.
-pub(crate) fn name_weight(path: &[u8]) -> usize {
-    path.iter()
-        .map(|byte| {
-            if byte.is_ascii_control() {
-                6
-            } else if byte.is_ascii_alphanumeric() {
-                1
-            } else {
-                3
-            }
-        })
-        .sum()
+impl CommitLimits {
+    /// Bytes in all the changed paths together.
+    pub(crate) fn paths_bytes(self) -> usize {
+        MAX_CHANGED_PATHS_BYTES.max(self.files.saturating_mul(PATH_BYTES_PER_FILE))
+    }
 }

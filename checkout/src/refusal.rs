@@ -1,4 +1,6 @@
-//! Paths that cannot go into a commit, each with its reason.
+//! Paths that cannot be checked out or committed, each with its reason.
+//!
+//! A step or a commit chose these paths, so a message names only a few, and quotes each.
 
 use std::fmt;
 
@@ -6,11 +8,12 @@ use bstr::ByteSlice;
 use sandstep_policy::quote;
 
 use crate::limits::{
-    ATTRIBUTE_NAMES, DOUBLE_STARS, FILE_BYTES, PATH_BYTES, RULE_BYTES, RULE_WORDS, TREE_DEPTH,
+    MAX_ATTRIBUTE_NAMES, MAX_CHANGED_FILE_BYTES, MAX_DOUBLE_STARS, MAX_PATH_BYTES, MAX_PATH_DEPTH,
+    MAX_RULE_BYTES, MAX_RULE_WORDS,
 };
 
 /// How many refused paths are named. The rest are only counted.
-const NAMED: usize = 10;
+const MAX_NAMED_PATHS: usize = 10;
 
 /// Why one path is refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -30,20 +33,22 @@ pub enum Reason {
     /// The name means `.git` on some file system, or is otherwise one that git refuses.
     #[error("has a name that git reserves (rename it)")]
     ReservedName,
-    /// A tracked file became a FIFO, a socket or a device.
+    /// A tracked file became a FIFO, a socket or a device, or a commit has a link that cannot
+    /// exist.
     #[error("is no longer a file or a link")]
     SpecialFile,
-    /// One file is past [`FILE_BYTES`].
-    #[error("is larger than {} MiB, the limit for one file", FILE_BYTES >> 20)]
+    /// The file is larger than a changed file may be.
+    #[error("is larger than {} MiB, the limit for one file", MAX_CHANGED_FILE_BYTES >> 20)]
     TooLarge,
-    /// The path is past [`TREE_DEPTH`] or [`PATH_BYTES`].
-    #[error("is more than {TREE_DEPTH} directories deep or {PATH_BYTES} bytes long")]
+    /// The path is too deep or too long.
+    #[error("is more than {MAX_PATH_DEPTH} directories deep or {MAX_PATH_BYTES} bytes long")]
     TooDeep,
-    /// A rule file is past one of its limits, so its directory cannot be judged.
+    /// A `.gitignore` or `.gitattributes` is beyond one of its limits, so its rules are unknown.
     #[error(
-        "has more than {} MiB of rules, {RULE_WORDS} patterns and attributes or {ATTRIBUTE_NAMES} \
-         different attributes, or a pattern with more than {DOUBLE_STARS} \"**/\"",
-        RULE_BYTES >> 20
+        "has more than {} MiB of rules, {MAX_RULE_WORDS} patterns and attributes or \
+         {MAX_ATTRIBUTE_NAMES} different attributes, or a pattern with more than \
+         {MAX_DOUBLE_STARS} \"**/\"",
+        MAX_RULE_BYTES >> 20
     )]
     Rules,
     /// The file is not text in the encoding that `.gitattributes` gives it.
@@ -64,21 +69,17 @@ pub struct RefusedPaths {
 }
 
 impl RefusedPaths {
-    pub(crate) fn of(path: &[u8], reason: Reason) -> Self {
-        let mut refusal = Self::default();
-        refusal.add(path, reason);
-        refusal
-    }
-
     pub(crate) fn add(&mut self, path: &[u8], reason: Reason) {
         self.count += 1;
         self.named.push((path.to_str_lossy().into_owned(), reason));
-        self.named.sort_by(|a, b| a.0.cmp(&b.0));
-        self.named.truncate(NAMED);
+        self.named.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.named.truncate(MAX_NAMED_PATHS);
     }
 
-    /// The same refusal with `mask` applied to each path. A message cuts a long path, and a secret
-    /// that was cut in two would no longer be recognised.
+    /// The same list with `mask` applied to each path.
+    ///
+    /// Masking the finished message would be too late. It shortens a long path, and the mask does
+    /// not recognise a secret that has been cut in two.
     #[must_use]
     pub fn masked(&self, mask: impl Fn(&str) -> String) -> Self {
         let named = self.named.iter().map(|(path, reason)| (mask(path), reason.clone()));

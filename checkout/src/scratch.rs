@@ -1,18 +1,21 @@
-//! Directories that are removed when their owner is dropped.
+//! Temporary directories, which are removed when they are dropped.
+//!
+//! What a crash leaves behind is removed when the runner next starts.
 
-use std::fs::DirBuilder;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io, mem};
 
-use crate::remove_tree;
+use crate::host_paths::random_name;
+use crate::remove::remove_tree;
+use crate::task::run_in_background;
 
-/// A new directory with a random name. What a crash leaves behind, the next start clears.
+/// A new directory with a random name.
 pub(crate) struct ScratchDir(PathBuf);
 
 impl ScratchDir {
     pub(crate) fn new(parent: &Path) -> io::Result<Self> {
         let path = parent.join(random_name());
-        DirBuilder::new().create(&path)?;
+        fs::create_dir(&path)?;
         Ok(Self(path))
     }
 
@@ -23,23 +26,15 @@ impl ScratchDir {
 
 impl Drop for ScratchDir {
     fn drop(&mut self) {
-        discard(std::mem::take(&mut self.0));
+        remove_in_background(mem::take(&mut self.0));
     }
 }
 
-pub(crate) fn random_name() -> String {
-    format!("{:016x}", fastrand::u64(..))
-}
-
-/// Removes a tree without holding up an async task.
-pub(crate) fn discard(path: PathBuf) {
-    let remove = move || {
+/// Removes a directory and all that is in it, without blocking an async worker.
+pub(crate) fn remove_in_background(path: PathBuf) {
+    run_in_background(move || {
         if let Err(error) = remove_tree(&path) {
             tracing::warn!(path = %path.display(), %error, "cannot remove a directory");
         }
-    };
-    match tokio::runtime::Handle::try_current() {
-        Ok(runtime) => drop(runtime.spawn_blocking(remove)),
-        Err(_) => remove(),
-    }
+    });
 }

@@ -1,152 +1,212 @@
-//! Checkouts written ahead of need. No step has touched one, and each is handed out once.
+//! Spare checkouts: checkouts that are written ahead of need, because writing files is slow.
+//!
+//! Each time that a step gets a checkout, a background thread writes more of the same commit. The
+//! next request for that connection takes one, and only rewrites the files that differ. No step
+//! has touched a spare checkout, and each is handed out once.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::thread;
 
-use crate::CheckoutError;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
-use crate::mirror::{Key, Snapshot};
-use crate::repos::Target;
+use crate::error::CheckoutError;
+use crate::mirror::{Snapshot, Target};
+use crate::store::MirrorId;
 use crate::task::lock;
-use crate::tree::Tree;
+use crate::worktree::FreshCheckout;
 
-/// Connections that can have a full set of spares at once. Each spare's listing is in memory.
-const CONNECTIONS: usize = 4;
+/// How many connections can have all their spare checkouts at once. Each spare checkout keeps a
+/// list of its files in memory.
+const MAX_CONNECTIONS: usize = 4;
+
+/// The `nice` value of a thread that writes spare checkouts. Running steps come first.
+const REFILL_NICENESS: i32 = 10;
 
 pub(crate) struct SpareCheckouts {
     context: Arc<Context>,
-    shelf: Mutex<Shelf>,
-    /// The connections that have a thread making spares.
-    refilling: Mutex<HashSet<Key>>,
+    inventory: Mutex<Inventory>,
 }
 
 #[derive(Default)]
-struct Shelf {
-    /// Oldest first.
-    trees: VecDeque<(Key, Tree)>,
-    drafts: HashMap<Key, Arc<Draft>>,
-    /// The disk space that mirrors leave for spares.
-    room: u64,
+struct Inventory {
+    /// The oldest comes first.
+    finished: VecDeque<Spare>,
+    unfinished: HashMap<MirrorId, Arc<Unfinished>>,
+    /// The mirrors for which a thread is writing spare checkouts.
+    refilling: HashSet<MirrorId>,
+    /// The disk space that the mirrors leave for spare checkouts.
+    max_bytes: u64,
 }
 
-/// A spare that is being written. Its maker holds the lock, and leaves the tree there if a request
-/// has claimed it.
+struct Spare {
+    mirror: MirrorId,
+    files: FreshCheckout,
+}
+
+/// A spare checkout that is being written. A request can claim it.
 #[derive(Default)]
-struct Draft {
+struct Unfinished {
+    /// A request sets this to make the writing thread stop early.
     claimed: CancelFlag,
-    tree: Mutex<Option<Tree>>,
+    /// The writing thread holds this lock while it writes. If the checkout was claimed, the thread
+    /// puts it here before it unlocks.
+    files: Mutex<Option<FreshCheckout>>,
+}
+
+/// What to write spare checkouts of.
+pub(crate) struct Refill {
+    pub(crate) target: Target,
+    pub(crate) snapshot: Arc<Snapshot>,
+    /// The disk space that one checkout takes.
+    pub(crate) checkout_bytes: u64,
+    pub(crate) cancel: CancelFlag,
+}
+
+impl Refill {
+    fn mirror(&self) -> MirrorId {
+        self.snapshot.store.id()
+    }
 }
 
 impl SpareCheckouts {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { context, shelf: Mutex::default(), refilling: Mutex::default() }
+        Self { context, inventory: Mutex::default() }
     }
 
-    /// A finished spare, or else the one that is being written, as far as it has got: finishing
-    /// that is quicker than starting another beside it. This blocks.
-    pub(crate) fn take(&self, key: Key) -> Option<Tree> {
-        let mut shelf = lock(&self.shelf);
-        if let Some(index) = shelf.trees.iter().position(|(owner, _)| *owner == key) {
-            return shelf.trees.remove(index).map(|(_, tree)| tree);
+    /// Takes a finished spare checkout, or else the one that is being written, as far as it has
+    /// got. Finishing that one is quicker than starting another beside it. This blocks.
+    pub(crate) fn take(&self, mirror: MirrorId) -> Option<FreshCheckout> {
+        let mut inventory = lock(&self.inventory);
+        if let Some(index) = inventory.finished.iter().position(|spare| spare.mirror == mirror) {
+            return inventory.finished.remove(index).map(|spare| spare.files);
         }
-        let draft = shelf.drafts.remove(&key)?;
-        drop(shelf);
-        draft.claimed.set();
-        lock(&draft.tree).take()
+        let unfinished = inventory.unfinished.remove(&mirror)?;
+        drop(inventory);
+        unfinished.claimed.set();
+        // This waits until the writing thread has stopped.
+        lock(&unfinished.files).take()
     }
 
-    /// Drops the oldest spares until the rest fit in `room` bytes.
-    pub(crate) fn trim(&self, room: u64) {
-        lock(&self.shelf).room = room;
-        self.evict();
+    /// Deletes the oldest spare checkouts until the rest fit in `max_bytes`. This blocks.
+    pub(crate) fn trim(&self, max_bytes: u64) {
+        lock(&self.inventory).max_bytes = max_bytes;
+        self.evict_excess();
     }
 
-    /// Makes spares of about `bytes` each on a thread of its own, unless that is under way.
-    pub(crate) fn refill(
-        self: &Arc<Self>,
-        target: Target,
-        snapshot: Arc<Snapshot>,
-        bytes: u64,
-        cancel: CancelFlag,
-    ) {
-        let key = snapshot.store.key();
-        let start = |keys: &mut HashSet<Key>| keys.len() < CONNECTIONS && keys.insert(key);
-        if !self.wants(key, bytes) || !start(&mut lock(&self.refilling)) {
+    /// Starts a thread that writes spare checkouts, unless there are enough or one is running.
+    pub(crate) fn start_refill(self: &Arc<Self>, refill: Refill) {
+        let mut inventory = lock(&self.inventory);
+        let may_start = self.needs_another(&inventory, &refill)
+            && inventory.refilling.len() < MAX_CONNECTIONS
+            && !inventory.refilling.contains(&refill.mirror());
+        if !may_start {
             return;
         }
-        let turn = Refilling { spares: self.clone(), key };
-        let spawned = std::thread::Builder::new().name("spare-checkout".into()).spawn(move || {
-            // On Linux this lowers one thread's priority: running steps come first.
-            let _ = rustix::process::nice(10);
-            match turn.spares.fill(&target, &snapshot, bytes, &cancel) {
-                Err(error) if !cancel.is_set() => {
-                    tracing::warn!(connection = target.connection.name, %error, "no spare made");
-                }
-                _ => {}
+        inventory.refilling.insert(refill.mirror());
+        drop(inventory);
+
+        let refilling = Refilling { spares: self.clone(), mirror: Some(refill.mirror()) };
+        let started = thread::Builder::new().name("spare-checkout".into()).spawn(move || {
+            // On Linux, this lowers the priority of the calling thread alone.
+            let _ = rustix::process::nice(REFILL_NICENESS);
+            if let Err(error) = refilling.run(&refill)
+                && !refill.cancel.is_set()
+            {
+                tracing::warn!(connection = refill.target.connection.name, %error, "no spare made");
             }
         });
-        if let Err(error) = spawned {
+        if let Err(error) = started {
             tracing::warn!(%error, "cannot start a thread to make spare checkouts");
         }
     }
 
-    fn fill(
-        &self,
-        target: &Target,
-        snapshot: &Snapshot,
-        bytes: u64,
-        cancel: &CancelFlag,
-    ) -> Result<(), CheckoutError> {
-        let key = snapshot.store.key();
-        while self.wants(key, bytes) {
-            let draft = Arc::new(Draft::default());
-            let mut slot = lock(&draft.tree);
-            lock(&self.shelf).drafts.insert(key, draft.clone());
-            let tree = Tree::draft(&self.context, target, snapshot, cancel, &draft.claimed);
-            let mut shelf = lock(&self.shelf);
-            match shelf.drafts.remove(&key) {
-                Some(_) => shelf.trees.push_back((key, tree?)),
-                None => *slot = Some(tree?),
-            }
-            drop((shelf, slot));
-            // Going on after an eviction could have two connections evict each other for ever.
-            if self.evict() {
-                break;
-            }
+    /// Whether the mirror should have one more spare checkout, and there is room for it.
+    fn needs_another(&self, inventory: &Inventory, refill: &Refill) -> bool {
+        let count =
+            inventory.finished.iter().filter(|spare| spare.mirror == refill.mirror()).count();
+        let bytes_with_another = refill.checkout_bytes.saturating_mul(count as u64 + 1);
+        count < self.context.settings.spares && bytes_with_another <= inventory.max_bytes
+    }
+
+    /// Writes one spare checkout. It goes to the inventory, or to the request that claimed it.
+    fn write_one(&self, refill: &Refill) -> Result<(), CheckoutError> {
+        let mirror = refill.mirror();
+        let unfinished = Arc::new(Unfinished::default());
+        let mut for_claimant = lock(&unfinished.files);
+        lock(&self.inventory).unfinished.insert(mirror, unfinished.clone());
+
+        let written = FreshCheckout::write_spare(
+            &self.context,
+            &refill.target,
+            &refill.snapshot,
+            &refill.cancel,
+            &unfinished.claimed,
+        );
+
+        let mut inventory = lock(&self.inventory);
+        let was_claimed = inventory.unfinished.remove(&mirror).is_none();
+        let files = written?;
+        if was_claimed {
+            *for_claimant = Some(files);
+        } else {
+            inventory.finished.push_back(Spare { mirror, files });
         }
         Ok(())
     }
 
-    fn wants(&self, key: Key, bytes: u64) -> bool {
-        let shelf = lock(&self.shelf);
-        let held = shelf.trees.iter().filter(|(owner, _)| *owner == key).count();
-        held < self.context.settings.spares && bytes.saturating_mul(held as u64 + 1) <= shelf.room
-    }
-
-    /// Enforces the limits on count and size, and says whether that took a spare.
-    fn evict(&self) -> bool {
+    /// Enforces the limits on number and size. Returns whether that deleted a spare checkout.
+    fn evict_excess(&self) -> bool {
+        let max_count = self.context.settings.spares.saturating_mul(MAX_CONNECTIONS);
         let mut evicted = Vec::new();
-        let mut shelf = lock(&self.shelf);
-        while shelf.trees.len() > self.context.settings.spares.saturating_mul(CONNECTIONS)
-            || shelf.trees.iter().map(|(_, tree)| tree.bytes()).sum::<u64>() > shelf.room
-        {
-            evicted.push(shelf.trees.pop_front());
+        let mut inventory = lock(&self.inventory);
+        while inventory.finished.len() > max_count || inventory.bytes() > inventory.max_bytes {
+            evicted.push(inventory.finished.pop_front());
         }
-        // Dropping a tree may delete its files on this thread, so the lock goes first.
-        drop(shelf);
+        // Dropping a checkout may delete its files on this thread, so the lock is released first.
+        drop(inventory);
         !evicted.is_empty()
     }
 }
 
-/// Marks a connection as being refilled until dropped.
+impl Inventory {
+    fn bytes(&self) -> u64 {
+        self.finished.iter().map(|spare| spare.files.disk_bytes()).sum()
+    }
+}
+
+/// A thread's entry in [`Inventory::refilling`]. The entry is removed however the thread ends.
 struct Refilling {
     spares: Arc<SpareCheckouts>,
-    key: Key,
+    /// `None` once the entry has been removed.
+    mirror: Option<MirrorId>,
+}
+
+impl Refilling {
+    fn run(mut self, refill: &Refill) -> Result<(), CheckoutError> {
+        loop {
+            let mut inventory = lock(&self.spares.inventory);
+            if !self.spares.needs_another(&inventory, refill) {
+                // This happens under the same lock as the check. Otherwise a request could take a
+                // spare checkout in between, and count on this thread to replace it.
+                inventory.refilling.remove(&refill.mirror());
+                self.mirror = None;
+                return Ok(());
+            }
+            drop(inventory);
+            self.spares.write_one(refill)?;
+            // If the thread went on, two connections could evict each other's checkouts for ever.
+            if self.spares.evict_excess() {
+                return Ok(());
+            }
+        }
+    }
 }
 
 impl Drop for Refilling {
     fn drop(&mut self) {
-        lock(&self.spares.refilling).remove(&self.key);
+        if let Some(mirror) = self.mirror {
+            lock(&self.spares.inventory).refilling.remove(&mirror);
+        }
     }
 }

@@ -1,48 +1,71 @@
-//! Blocking work that stops when the future waiting for it is dropped.
+//! Running blocking work away from the async workers.
+//!
+//! The work goes on after the future that waits for it is dropped, until it next checks its
+//! [`CancelFlag`]. So it must own every lock that it needs, and not borrow one from the future.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 
-use crate::StorageError;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
 use crate::cancel::{CancelFlag, CancelOnDrop};
+use crate::error::StorageError;
 
-/// Runs `work` on the blocking pool. It outlives a dropped future, so it must own its locks.
-pub(crate) async fn blocking<T, E>(
+/// Runs `work` on tokio's pool of blocking threads.
+pub(crate) async fn run_blocking<T, E>(
     work: impl FnOnce(&CancelFlag) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E>
 where
     T: Send + 'static,
     E: From<StorageError> + Send + 'static,
 {
-    let guard = CancelOnDrop::default();
-    let cancel = guard.flag();
-    let outcome = tokio::task::spawn_blocking(move || work(&cancel)).await;
-    outcome.unwrap_or_else(|error| Err(StorageError::Aborted(error.to_string()).into()))
+    let cancel_on_drop = CancelOnDrop::default();
+    let cancel = cancel_on_drop.flag();
+    match tokio::task::spawn_blocking(move || work(&cancel)).await {
+        Ok(result) => result,
+        Err(error) => Err(StorageError::Aborted(error.to_string()).into()),
+    }
 }
 
-/// [`blocking`] for work that waits for a server. It gets a thread of its own, since all teams
-/// share the pool, and one team's slow server could otherwise come to occupy all of it.
-pub(crate) async fn networking<T, E>(
+/// Runs `work` that waits for a server, on a thread of its own.
+///
+/// All teams share tokio's pool, so one team's slow server could otherwise occupy all of it.
+pub(crate) async fn run_on_network_thread<T, E>(
     work: impl FnOnce(&CancelFlag) -> Result<T, E> + Send + 'static,
 ) -> Result<T, E>
 where
     T: Send + 'static,
     E: From<StorageError> + Send + 'static,
 {
-    let guard = CancelOnDrop::default();
-    let cancel = guard.flag();
-    let (sender, outcome) = tokio::sync::oneshot::channel();
-    let runtime = tokio::runtime::Handle::current();
-    let thread = std::thread::Builder::new().name("git-network".into());
-    let started = thread.spawn(move || {
-        // Lets the work hand the removal of a directory to the pool.
+    let cancel_on_drop = CancelOnDrop::default();
+    let cancel = cancel_on_drop.flag();
+    let (sender, receiver) = oneshot::channel();
+    let runtime = Handle::current();
+    let started = thread::Builder::new().name("git-network".into()).spawn(move || {
+        // This lets the work use `run_in_background`.
         let _runtime = runtime.enter();
-        drop(sender.send(work(&cancel)));
+        // Sending fails only if the future was dropped, and then nobody wants the result.
+        let _ = sender.send(work(&cancel));
     });
     started.map_err(StorageError::Io)?;
-    outcome.await.unwrap_or_else(|_| Err(StorageError::Aborted("it panicked".into()).into()))
+    match receiver.await {
+        Ok(result) => result,
+        Err(_) => Err(StorageError::Aborted("it panicked".into()).into()),
+    }
 }
 
-/// Locks state that is valid between any two statements, so that a panic cannot have spoiled it.
+/// Starts blocking `work` without waiting for it, as a `Drop` must on an async worker. On a thread
+/// that has no runtime, the work is done at once.
+pub(crate) fn run_in_background(work: impl FnOnce() + Send + 'static) {
+    match Handle::try_current() {
+        Ok(runtime) => drop(runtime.spawn_blocking(work)),
+        Err(_) => work(),
+    }
+}
+
+/// Locks `mutex` even if a thread panicked while it held the lock. Use this only for state that is
+/// valid between any two statements.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

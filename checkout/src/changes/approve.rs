@@ -5,8 +5,11 @@
 
 use sandstep_policy::{PathRefusal, PushRefusal, SecretMatcher, Team, quote};
 
-use super::{Changes, push};
-use crate::{CommitKey, PushError, Pushed, RefusedPaths, StorageError};
+use super::collected::Changes;
+use super::push::push;
+use crate::error::{PushError, StorageError};
+use crate::keys::{CommitKey, Pushed};
+use crate::refusal::RefusedPaths;
 
 /// Changes that have passed the team's rules on secrets, branches and paths.
 ///
@@ -63,12 +66,12 @@ impl Changes {
     ) -> Result<Approved, NotApproved> {
         // Secrets come first. The other refusals quote a path, and may cut it in the middle of a
         // secret, which the mask would then not recognise.
-        if let Some(path) = self.with_search(secrets, |search| search.first_path()).await? {
+        if let Some(path) = self.first_path_with_secret(secrets).await? {
             return Err(NotApproved::Secret(path));
         }
-        team.admit_push(&self.0.origin.target.branch)?;
-        for path in self.raw_paths() {
-            team.admit_path(path)?;
+        team.admit_push(&self.origin.target.name)?;
+        for edit in &self.diff.edits {
+            team.admit_path(&edit.path)?;
         }
         if let Some(refused) = self.refused_paths() {
             return Err(NotApproved::Refused(refused.clone()));
@@ -89,6 +92,6 @@ impl Approved {
     /// A push cannot be called off once its pack has been sent, so it may still land after its
     /// future was dropped. Later pushes to the branch wait until it has ended.
     pub async fn push(&self, message: &str, key: Option<&CommitKey>) -> Result<Pushed, PushError> {
-        push::run(&self.changes, message, key).await
+        push(&self.changes, message, key).await
     }
 }

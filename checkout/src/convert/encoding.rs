@@ -1,18 +1,21 @@
 //! The `working-tree-encoding` attribute, with git's rules for names and byte order marks.
+//!
+//! Such a file is stored as UTF-8, and is in the named encoding in a checkout. The name comes from
+//! a hostile `.gitattributes`, and is checked against a list before the C library sees it.
 
 use std::collections::HashSet;
 use std::io::Write;
 
-use super::ConvertError;
+use super::error::ConvertError;
 use super::iconv::{Converter, IconvError};
-use crate::Reason;
 use crate::content::{Content, Spooler};
+use crate::refusal::Reason;
 
-const STORED: &str = "UTF-8";
+const REPOSITORY_ENCODING: &str = "UTF-8";
 
-/// The encodings that may be named, in upper case and without `-` and `_`. A hostile repository
-/// must not reach the C library's rarest converters, where its overflows and hangs have been.
-const NAMES: &[&str] = &[
+/// The encodings that may be named, in upper case and without `-` and `_`. The C library's rarer
+/// converters have had overflows and hangs, so a repository must not be able to reach them.
+const ALLOWED_NAMES: &[&str] = &[
     "ASCII",
     "BIG5",
     "EUCCN",
@@ -46,34 +49,37 @@ const NAMES: &[&str] = &[
     "UTF32LE",
     "WINDOWS31J",
 ];
-/// Families whose members differ in a number.
-const FAMILIES: &[&str] = &["CP", "IBM", "ISO8859", "LATIN", "WINDOWS"];
-/// IBM's numbers for EBCDIC with two-byte characters, which are left out of those families.
-const SHIFTING_PAGES: &[u32] = &[930, 933, 935, 937, 939, 1364, 1371, 1388, 1390, 1399];
+/// These may be named with any number after them, as in `CP1252`.
+const ALLOWED_FAMILIES: &[&str] = &["CP", "IBM", "ISO8859", "LATIN", "WINDOWS"];
+/// The exceptions to that: IBM's code pages for EBCDIC with two-byte characters.
+const EXCLUDED_CODE_PAGES: &[u32] = &[930, 933, 935, 937, 939, 1364, 1371, 1388, 1390, 1399];
 
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
-const UTF32_MARKS: [&[u8]; 2] = [b"\xff\xfe\0\0", b"\0\0\xfe\xff"];
+// Byte order marks, the little-endian one first.
+const UTF16_BOMS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+const UTF32_BOMS: [&[u8]; 2] = [b"\xff\xfe\0\0", b"\0\0\xfe\xff"];
 
 /// An encoding other than UTF-8.
 pub(super) struct Encoding<'a> {
+    /// The name as the attribute spells it.
     name: &'a str,
-    /// The name as [`NAMES`] spells it.
-    plain: String,
+    /// The name as [`ALLOWED_NAMES`] spells it.
+    normalized: String,
 }
 
 impl<'a> Encoding<'a> {
     /// `None` for UTF-8, which needs no conversion.
-    pub(super) fn named(name: &'a str) -> Result<Option<Self>, ConvertError> {
-        let encoding = Self { name, plain: name.replace(['-', '_'], "").to_ascii_uppercase() };
-        match encoding.plain.as_str() {
+    pub(super) fn from_name(name: &'a str) -> Result<Option<Self>, ConvertError> {
+        let normalized = name.replace(['-', '_'], "").to_ascii_uppercase();
+        let encoding = Self { name, normalized };
+        match encoding.normalized.as_str() {
             "UTF8" => Ok(None),
-            plain if is_allowed(plain) => Ok(Some(encoding)),
-            _ => Err(encoding.unknown()),
+            normalized if is_allowed(normalized) => Ok(Some(encoding)),
+            _ => Err(encoding.unknown_error()),
         }
     }
 
     /// As in git, text that cannot be converted is written as it is stored.
-    pub(super) fn to_working_tree(
+    pub(super) fn to_checkout(
         &self,
         stored: Content,
         spooler: Spooler<'_>,
@@ -87,20 +93,22 @@ impl<'a> Encoding<'a> {
         spooler: Spooler<'_>,
     ) -> Result<Content, ConvertError> {
         let invalid = || ConvertError::Refused(Reason::Encoding(self.name.to_owned()));
-        if !self.allows_start(&content.bytes(0..4)?) {
+        if !self.has_expected_bom(&content.read_range(0..4)?) {
             return Err(invalid());
         }
-        let source = match self.plain.as_str() {
+        let source = match self.normalized.as_str() {
             "UTF16LEBOM" | "UTF16BEBOM" => "UTF-16",
-            _ => self.library_name(),
+            _ => self.iconv_name(),
         };
-        let mut converter = Converter::open(source, STORED).ok_or_else(|| self.unknown())?;
-        let decoded = spooler.collect(|out| {
+        let mut converter =
+            Converter::open(source, REPOSITORY_ENCODING).ok_or_else(|| self.unknown_error())?;
+        let decoded = spooler.capture(|out| {
             converter.convert(content.reader(), out)?;
             Ok(converter.finish(out)?)
         });
-        let decoded = converted(decoded)?.ok_or_else(invalid)?;
-        // Git checks the way back for this one name, the default of `core.checkRoundtripEncoding`.
+        let decoded = unless_unconvertible(decoded)?.ok_or_else(invalid)?;
+        // Git checks that the text converts back to the same bytes, but by default only for this
+        // encoding. See `core.checkRoundtripEncoding` in git-config(1).
         if self.name.eq_ignore_ascii_case("SHIFT-JIS") {
             let again = self.encode(&decoded, spooler)?.ok_or_else(invalid)?;
             if again.blob_id().ok() != content.blob_id().ok() {
@@ -110,74 +118,104 @@ impl<'a> Encoding<'a> {
         Ok(decoded)
     }
 
+    /// Converts from UTF-8. `None` if this encoding cannot express the text.
     fn encode(
         &self,
         stored: &Content,
         spooler: Spooler<'_>,
     ) -> Result<Option<Content>, ConvertError> {
-        let (mark, target) = self.target();
-        let mut converter = Converter::open(STORED, target).ok_or_else(|| self.unknown())?;
-        converted(spooler.collect(|out| {
-            out.write_all(mark)?;
+        let (bom, target) = self.bom_and_iconv_target();
+        let mut converter =
+            Converter::open(REPOSITORY_ENCODING, target).ok_or_else(|| self.unknown_error())?;
+        unless_unconvertible(spooler.capture(|out| {
+            out.write_all(bom)?;
             converter.convert(stored.reader(), out)
         }))
     }
 
     /// The byte order mark to write first, and the C library's name for what follows it.
-    fn target(&self) -> (&[u8], &str) {
-        match self.plain.as_str() {
-            "UTF16LEBOM" => (UTF16_MARKS[0], "UTF-16LE"),
-            "UTF16BEBOM" => (UTF16_MARKS[1], "UTF-16BE"),
-            _ => (b"", self.library_name()),
+    fn bom_and_iconv_target(&self) -> (&[u8], &str) {
+        match self.normalized.as_str() {
+            "UTF16LEBOM" => (UTF16_BOMS[0], "UTF-16LE"),
+            "UTF16BEBOM" => (UTF16_BOMS[1], "UTF-16BE"),
+            _ => (b"", self.iconv_name()),
         }
     }
 
-    /// Git wants a byte order mark where the name gives no order, and none where it does.
-    fn allows_start(&self, start: &[u8]) -> bool {
-        let has_mark = |marks: [&[u8]; 2]| marks.iter().any(|mark| start.starts_with(mark));
-        match self.plain.as_str() {
-            "UTF16" | "UTF16BEBOM" => has_mark(UTF16_MARKS),
-            "UTF32" => has_mark(UTF32_MARKS),
-            "UTF16LE" | "UTF16BE" => !has_mark(UTF16_MARKS),
-            "UTF32LE" | "UTF32BE" => !has_mark(UTF32_MARKS),
+    /// Git requires a byte order mark if the name gives no byte order, and forbids one if it does.
+    fn has_expected_bom(&self, start: &[u8]) -> bool {
+        let has_mark = |boms: [&[u8]; 2]| boms.iter().any(|bom| start.starts_with(bom));
+        match self.normalized.as_str() {
+            "UTF16" | "UTF16BEBOM" => has_mark(UTF16_BOMS),
+            "UTF32" => has_mark(UTF32_BOMS),
+            "UTF16LE" | "UTF16BE" => !has_mark(UTF16_BOMS),
+            "UTF32LE" | "UTF32BE" => !has_mark(UTF32_BOMS),
             _ => true,
         }
     }
 
-    /// Git knows one spelling that the C library does not.
-    fn library_name(&self) -> &str {
-        if self.plain == "LATIN1" { "ISO-8859-1" } else { self.name }
+    /// The C library's name for this encoding. Git accepts `latin-1`, which the C library does not.
+    fn iconv_name(&self) -> &str {
+        if self.normalized == "LATIN1" { "ISO-8859-1" } else { self.name }
     }
 
-    fn unknown(&self) -> ConvertError {
+    fn unknown_error(&self) -> ConvertError {
         ConvertError::Refused(Reason::UnknownEncoding(self.name.to_owned()))
     }
 }
 
-/// An encoding in this `.gitattributes` that cannot be converted here. Once such a file is
-/// committed, no step can check the branch out, not even to mend it.
-pub(crate) fn first_unknown_encoding(attributes: &[u8]) -> Option<String> {
-    let text = String::from_utf8_lossy(attributes);
-    let rules = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let words = rules.flat_map(str::split_whitespace);
-    let mut names = words.filter_map(|word| word.strip_prefix("working-tree-encoding="));
-    let mut tried = HashSet::new();
-    let is_usable = |name| match Encoding::named(name) {
-        Ok(Some(encoding)) => Converter::open(STORED, encoding.target().1).is_some(),
+/// The first encoding that this `.gitattributes` names and that cannot be converted here.
+///
+/// Once such a file was committed, no step could check the branch out, not even to repair it.
+pub(crate) fn first_unknown_encoding(gitattributes: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(gitattributes);
+    let mut checked = HashSet::new();
+    for line in text.lines() {
+        if line.trim_start().starts_with('#') {
+            continue;
+        }
+        for word in line.split_whitespace() {
+            let Some(name) = word.strip_prefix("working-tree-encoding=") else { continue };
+            if !name.is_empty() && checked.insert(name) && !can_convert(name) {
+                return Some(name.to_owned());
+            }
+        }
+    }
+    None
+}
+
+/// Whether the encoding is allowed, and the host's C library has it.
+fn can_convert(name: &str) -> bool {
+    match Encoding::from_name(name) {
+        Ok(Some(encoding)) => {
+            let (_, target) = encoding.bom_and_iconv_target();
+            Converter::open(REPOSITORY_ENCODING, target).is_some()
+        }
         Ok(None) => true,
         Err(_) => false,
-    };
-    names.find(|name| !name.is_empty() && tried.insert(*name) && !is_usable(name)).map(Into::into)
+    }
 }
 
-fn is_allowed(plain: &str) -> bool {
-    let numbers = FAMILIES.iter().filter_map(|family| plain.strip_prefix(family));
-    let mut numbers = numbers.filter(|rest| !rest.starts_with('+')).flat_map(str::parse::<u32>);
-    NAMES.contains(&plain) || numbers.any(|number| !SHIFTING_PAGES.contains(&number))
+fn is_allowed(normalized: &str) -> bool {
+    if ALLOWED_NAMES.contains(&normalized) {
+        return true;
+    }
+    for family in ALLOWED_FAMILIES {
+        // `parse` alone would accept a plus sign.
+        if let Some(digits) = normalized.strip_prefix(family)
+            && !digits.starts_with('+')
+            && let Ok(number) = digits.parse::<u32>()
+        {
+            return !EXCLUDED_CODE_PAGES.contains(&number);
+        }
+    }
+    false
 }
 
-/// `None` if it is the text that stopped the conversion.
-fn converted(outcome: Result<Content, IconvError>) -> Result<Option<Content>, ConvertError> {
+/// Turns a failure that is the text's fault into `None`.
+fn unless_unconvertible(
+    outcome: Result<Content, IconvError>,
+) -> Result<Option<Content>, ConvertError> {
     match outcome {
         Ok(content) => Ok(Some(content)),
         Err(IconvError::Unconvertible) => Ok(None),

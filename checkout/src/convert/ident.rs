@@ -1,4 +1,4 @@
-//! The `ident` attribute: `$Id$` in the repository is `$Id: <the blob's id> $` in the working tree.
+//! The `ident` attribute: `$Id$` in the repository is `$Id: <the blob's id> $` in a checkout.
 
 use std::io::{self, BufRead, Write};
 
@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use git2::Oid;
 
 use crate::content::for_each_chunk;
-use crate::limits::IDENT_BYTES;
+use crate::limits::MAX_IDENT_BYTES;
 
 const COLLAPSED: &[u8] = b"$Id$";
 const EXPANDED_START: &[u8] = b"$Id:";
@@ -20,58 +20,75 @@ pub(super) fn collapse(source: impl BufRead, out: &mut impl Write) -> io::Result
     replace_keywords(source, out, |_| Some(COLLAPSED))
 }
 
-/// Whether a keyword has several words, as those of CVS and Subversion do. Git leaves them.
+/// Whether a keyword has several words, as those of CVS and Subversion do. Git does not expand it.
 fn is_foreign(keyword: &[u8]) -> bool {
     let inside = keyword.get("$Id: ".len()..keyword.len() - " $".len());
     inside.is_some_and(|inside| inside.contains(&b' '))
 }
 
-/// Copies `source`, with each `$Id$` or `$Id:…$` on one line replaced as `replacement` says.
+/// Copies `source` to `out`. Each `$Id$`, and each `$Id:…$` within one line, is replaced with what
+/// `replacement` returns for it, or is kept if that is `None`.
 fn replace_keywords<'a>(
     source: impl BufRead,
     out: &mut impl Write,
     replacement: impl Fn(&[u8]) -> Option<&'a [u8]>,
 ) -> io::Result<()> {
-    // What may yet become a keyword. It starts with its only `$`.
-    let mut held = Vec::new();
-    for_each_chunk(source, |mut rest| {
-        while !rest.is_empty() {
-            let (text, from_dollar) = rest.split_at(rest.find_byte(b'$').unwrap_or(rest.len()));
-            rest = from_dollar.get(1..).unwrap_or_default();
-            if held.is_empty() {
-                out.write_all(text)?;
-            } else {
-                held.extend_from_slice(text);
-                if text.contains(&b'\n') || !may_become_keyword(&held) {
-                    out.write_all(&held)?;
-                    held.clear();
-                }
-            }
-            if from_dollar.is_empty() {
-                break;
-            }
-            held.push(b'$');
-            let is_keyword = held == COLLAPSED || held.starts_with(EXPANDED_START);
-            match is_keyword.then(|| replacement(&held)).flatten() {
-                Some(replaced) => {
-                    out.write_all(replaced)?;
-                    held.clear();
-                }
-                // This `$` may start a keyword of its own.
-                None => {
-                    out.write_all(&held[..held.len() - 1])?;
-                    held.truncate(1);
-                }
-            }
+    let mut replacer = KeywordReplacer { out, replacement, pending: Vec::new() };
+    for_each_chunk(source, |mut chunk| {
+        while let Some(dollar) = chunk.find_byte(b'$') {
+            replacer.add_text(&chunk[..dollar])?;
+            replacer.add_dollar()?;
+            chunk = &chunk[dollar + 1..];
         }
-        Ok(())
+        replacer.add_text(chunk)
     })?;
-    out.write_all(&held)
+    replacer.flush_pending()
 }
 
-fn may_become_keyword(held: &[u8]) -> bool {
-    EXPANDED_START.starts_with(held)
-        || (held.starts_with(EXPANDED_START) && held.len() < IDENT_BYTES)
+struct KeywordReplacer<W, R> {
+    out: W,
+    replacement: R,
+    /// Text that is held back because it may yet become a keyword. It starts with its only `$`.
+    pending: Vec<u8>,
+}
+
+impl<'a, W: Write, R: Fn(&[u8]) -> Option<&'a [u8]>> KeywordReplacer<W, R> {
+    /// Takes text that has no `$` in it.
+    fn add_text(&mut self, text: &[u8]) -> io::Result<()> {
+        if self.pending.is_empty() {
+            return self.out.write_all(text);
+        }
+        self.pending.extend_from_slice(text);
+        if text.contains(&b'\n') || !may_become_keyword(&self.pending) {
+            self.flush_pending()?;
+        }
+        Ok(())
+    }
+
+    fn add_dollar(&mut self) -> io::Result<()> {
+        self.pending.push(b'$');
+        let is_keyword = self.pending == COLLAPSED || self.pending.starts_with(EXPANDED_START);
+        if is_keyword && let Some(replacement) = (self.replacement)(&self.pending) {
+            self.pending.clear();
+            return self.out.write_all(replacement);
+        }
+        // This `$` ends no keyword that is replaced, so it may start one.
+        self.pending.pop();
+        self.flush_pending()?;
+        self.pending.push(b'$');
+        Ok(())
+    }
+
+    fn flush_pending(&mut self) -> io::Result<()> {
+        self.out.write_all(&self.pending)?;
+        self.pending.clear();
+        Ok(())
+    }
+}
+
+fn may_become_keyword(pending: &[u8]) -> bool {
+    EXPANDED_START.starts_with(pending)
+        || (pending.starts_with(EXPANDED_START) && pending.len() < MAX_IDENT_BYTES)
 }
 
 #[cfg(test)]

@@ -1,227 +1,184 @@
-//! Bringing one branch, tag or commit of a mirror up to date, with as few round trips as will do.
+//! Bringing one branch, tag or commit of a mirror up to date, in as few round trips as will do.
+//!
+//! A fetch goes in rounds. Each round connects to the server, lists its refs, and downloads one
+//! thing that the mirror lacks. A mirror that is already up to date costs one listing, and a
+//! listing that another request has just made costs nothing.
 
-use std::cell::Cell;
 use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use git2::{ErrorClass, ObjectType, Oid, Repository};
+use git2::{ErrorClass, Repository};
 
-use super::start::{Namesake, Start, StartKind};
-use super::{History, Snapshot, Store, no_revision, tips};
+use super::fetched_tips;
+use super::missing::{Goal, Missing};
+use super::revision::RevisionKind;
+use super::snapshot::Snapshot;
+use super::target::Target;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
-use crate::objects::{IncomingPack, read_header};
+use crate::error::{CheckoutError, RemoteError};
+use crate::objects::IncomingPack;
 use crate::remote::{DownloadError, Refs, RemoteClient, classify};
-use crate::repos::{RefLookup, Target};
-use crate::{CheckoutError, RemoteError};
+use crate::store::MirrorStore;
 
-/// Conversations in one fetch: the branch, then tags, each again if it met a malformed commit, and
-/// more if the branch moved in between.
-const ROUNDS: usize = 7;
+/// A fetch may need one round for the commits and one for the tags, each of them again after a
+/// malformed commit, and more if the branch moves in between.
+const MAX_ROUNDS: usize = 8;
 
-/// The remote's latest answer. Failures are shared too, or the requests that queue behind a
-/// stalled server would each wait out the timeout in turn.
-pub(super) struct Listing {
-    pub(super) asked: Instant,
+/// As a depth, this asks for everything that the mirror does not have yet.
+const NO_DEPTH_LIMIT: i32 = 0;
+
+/// The remote's latest answer, which the requests that wait for a mirror share.
+pub(super) struct RefListing {
+    pub(super) asked_at: Instant,
+    /// A failure is shared too. Otherwise each request that waits behind a stalled server would
+    /// wait for the whole timeout in its turn.
     refs: Result<Arc<Refs>, RemoteError>,
 }
 
 pub(super) struct Fetch<'a> {
-    pub(super) context: &'a Context,
-    pub(super) target: &'a Target,
-    pub(super) depth: i32,
-    pub(super) cancel: &'a CancelFlag,
-    /// Whether the server sends a commit that no ref is at. It is taken to, until it declines.
-    pub(super) sends_unlisted: Cell<bool>,
+    context: &'a Context,
+    goal: Goal<'a>,
+    /// The mirror's last listing, if it is recent enough for this request.
+    listing: &'a mut Option<RefListing>,
+    cancel: &'a CancelFlag,
 }
 
-/// What a mirror lacks for a snapshot.
-enum Need {
-    Nothing(Snapshot),
-    Commits {
-        name: String,
-        tip: Oid,
-        is_listed: bool,
-    },
-    /// Annotated tags that were made after their commits were fetched.
-    Tags {
-        names: Vec<String>,
-        without: Snapshot,
-    },
-}
+impl<'a> Fetch<'a> {
+    pub(super) fn new(
+        context: &'a Context,
+        target: &'a Target,
+        depth: i32,
+        listing: &'a mut Option<RefListing>,
+        cancel: &'a CancelFlag,
+    ) -> Self {
+        let goal = Goal { target, depth, server_refuses_unlisted: false };
+        Self { context, goal, listing, cancel }
+    }
 
-impl Fetch<'_> {
-    /// `listing`, if there is one, is recent enough to use.
-    pub(super) fn run(
-        &self,
-        store: &Arc<Store>,
-        listing: &mut Option<Listing>,
-    ) -> Result<Snapshot, CheckoutError> {
-        for round in 0..=ROUNDS {
-            // Opened anew each round: a repository reads its shallow boundary once.
-            let repo = store.open()?;
-            if let Some(listing) = listing {
-                let refs = listing.refs.clone().map_err(|cause| self.failed(cause))?;
-                match self.need(store, &repo, &refs)? {
-                    Need::Nothing(snapshot) => return Ok(snapshot),
-                    Need::Tags { without, .. } if round == ROUNDS => return Ok(without),
-                    Need::Commits { .. } | Need::Tags { .. } => {}
+    pub(super) fn run(&mut self, store: &Arc<MirrorStore>) -> Result<Snapshot, CheckoutError> {
+        let target = self.goal.target;
+        for round in 1..=MAX_ROUNDS {
+            // libgit2 reads the `shallow` file only once, so each round opens the mirror again.
+            let repo = store.open_repository()?;
+            if let Some(listing) = self.listing {
+                let refs = listing.refs.clone().map_err(|cause| target.fetch_failed(cause))?;
+                match self.goal.find_missing(store, &repo, &refs)? {
+                    Missing::Nothing(snapshot) => return Ok(snapshot),
+                    Missing::Tags { snapshot_without_them, .. } if round == MAX_ROUNDS => {
+                        return Ok(snapshot_without_them);
+                    }
+                    Missing::Commits { .. } | Missing::Tags { .. } => {}
                 }
             }
             self.cancel.check()?;
-            if let Some(snapshot) = self.converse(store, &repo, listing)? {
+            if let Some(snapshot) = self.list_and_download(store, &repo)? {
                 return Ok(snapshot);
             }
         }
-        Err(self.failed(RemoteError::Unreachable("it does not send what it lists".into())))
+        Err(target.fetch_failed(RemoteError::Unreachable("it does not send what it lists".into())))
     }
 
-    /// Lists the remote's refs, and either finds the mirror complete or downloads what it lacks.
-    fn converse(
-        &self,
-        store: &Arc<Store>,
+    /// One round. Returns the snapshot if there was nothing to download.
+    fn list_and_download(
+        &mut self,
+        store: &Arc<MirrorStore>,
         repo: &Repository,
-        listing: &mut Option<Listing>,
     ) -> Result<Option<Snapshot>, CheckoutError> {
-        let asked = Instant::now();
-        let client = RemoteClient::new(self.context, &self.target.connection, self.cancel);
-        let client = client.map_err(|cause| self.failed(cause))?;
+        let Goal { target, depth, .. } = self.goal;
+        let asked_at = Instant::now();
+        let client = RemoteClient::new(self.context, &target.connection, self.cancel)
+            .map_err(|cause| target.fetch_failed(cause))?;
         let mut remote = client.remote(repo)?;
-        let listed = client.list(&mut remote);
-        // A failure that our own caller's cancel brought about must not be shared with other requests.
-        if listed.is_err() {
-            self.cancel.check()?;
-        }
-        let listed = listed.map_err(|cause| {
-            *listing = Some(Listing { asked, refs: Err(cause.clone()) });
-            self.failed(cause)
-        })?;
-        let refs = Arc::new(listed.refs()?);
-        *listing = Some(Listing { asked, refs: Ok(refs.clone()) });
-        let limit = self.context.settings.checkout_bytes;
-        let need = self.need(store, repo, &refs)?;
-        let pack = || IncomingPack::new(store, self.context.mirror_spooler(self.cancel), limit);
-        let downloaded = match &need {
-            Need::Nothing(_) => Ok(()),
-            Need::Commits { name, .. } => {
-                listed.download(repo, slice::from_ref(name), self.depth, pack()?)
+        let listed = match client.list(&mut remote) {
+            Ok(listed) => listed,
+            Err(cause) => {
+                // Listing also fails when this request is cancelled. That must not be shared.
+                self.cancel.check()?;
+                return Err(self.share_failure(asked_at, cause));
             }
-            Need::Tags { names, .. } => listed.download(repo, names, 0, pack()?),
         };
-        // Before a failure is shared: one that our own caller brought about is nobody else's.
-        if downloaded.is_err() {
-            self.cancel.check()?;
-        }
-        match (need, downloaded) {
-            (Need::Nothing(snapshot), _) => return Ok(Some(snapshot)),
-            (Need::Commits { tip, .. }, Ok(())) => tips::add(repo, tip, self.depth)?,
-            (Need::Tags { .. }, Ok(())) => {}
-            (_, Err(DownloadError::OnlyListed)) => self.sends_unlisted.set(false),
-            // This is how a server says that it has no such commit, which concerns nobody else.
-            (
-                Need::Commits { is_listed: false, .. },
-                Err(DownloadError::Remote(RemoteError::Refused(_))),
-            ) => return Err(no_revision(self.target)),
-            (_, Err(DownloadError::Remote(cause))) => {
-                *listing = Some(Listing { asked, refs: Err(cause.clone()) });
-                return Err(self.failed(cause));
+        let refs = Arc::new(listed.refs()?);
+        *self.listing = Some(RefListing { asked_at, refs: Ok(refs.clone()) });
+
+        let missing = self.goal.find_missing(store, repo, &refs)?;
+        let spooler = self.context.mirror_spooler(self.cancel);
+        let new_pack = || IncomingPack::new(store, spooler, self.context.settings.checkout_bytes);
+        let downloaded = match missing {
+            Missing::Nothing(snapshot) => return Ok(Some(snapshot)),
+            Missing::Commits { ref refspec, .. } => {
+                listed.download(repo, slice::from_ref(refspec), depth, new_pack()?)
             }
-            (_, Err(DownloadError::TooLarge)) => {
-                return Err(CheckoutError::TooLarge { limit, unit: "bytes" });
+            Missing::Tags { ref full_names, .. } => {
+                listed.download(repo, full_names, NO_DEPTH_LIMIT, new_pack()?)
             }
-            (_, Err(DownloadError::Other(error))) => self.get_over(store, repo, error)?,
+        };
+        match downloaded {
+            Ok(()) => {
+                if let Missing::Commits { tip, .. } = missing {
+                    fetched_tips::add(repo, tip, depth)?;
+                }
+            }
+            Err(error) => self.recover(error, &missing, asked_at, store, repo)?,
         }
         Ok(None)
     }
 
-    /// Returns `Ok` if a download that libgit2 gave up on is worth another try with this mirror.
-    fn get_over(
-        &self,
-        store: &Store,
+    /// Returns `Ok` if another round may succeed after the download of `missing` has failed.
+    fn recover(
+        &mut self,
+        error: DownloadError,
+        missing: &Missing,
+        asked_at: Instant,
+        store: &MirrorStore,
         repo: &Repository,
-        error: git2::Error,
     ) -> Result<(), CheckoutError> {
-        let is_of_disk = matches!(error.class(), ErrorClass::Os | ErrorClass::Filesystem);
-        // An empty mirror is not at fault, so a new one would fare no better.
-        if !is_of_disk && store.packs()?.is_empty() {
-            return Err(self.failed(classify(error.message().to_owned())));
+        // A download also fails when this request is cancelled. That must not be shared.
+        self.cancel.check()?;
+        let asked_by_id =
+            matches!(missing, Missing::Commits { kind: RevisionKind::UnlistedCommit, .. });
+        match error {
+            DownloadError::OnlyListed => {
+                self.goal.server_refuses_unlisted = true;
+                Ok(())
+            }
+            // This is how a server says that it has no such commit. No other request is affected.
+            DownloadError::Remote(RemoteError::Refused(_)) if asked_by_id => {
+                Err(self.goal.target.not_found())
+            }
+            DownloadError::Remote(cause) => Err(self.share_failure(asked_at, cause)),
+            DownloadError::TooLarge => {
+                let limit = self.context.settings.checkout_bytes;
+                Err(CheckoutError::TooLarge { limit, unit: "bytes" })
+            }
+            DownloadError::Other(error) => self.recover_from_libgit2(error, store, repo),
         }
-        let is_of_parsing = matches!(error.class(), ErrorClass::Invalid | ErrorClass::Object);
-        if is_of_parsing && tips::hide_malformed(store, repo, self.cancel)? {
+    }
+
+    /// Handles a failure for which either the mirror or the server may be to blame. If this returns
+    /// a storage error, the caller replaces the mirror.
+    fn recover_from_libgit2(
+        &self,
+        error: git2::Error,
+        store: &MirrorStore,
+        repo: &Repository,
+    ) -> Result<(), CheckoutError> {
+        let is_disk_error = matches!(error.class(), ErrorClass::Os | ErrorClass::Filesystem);
+        // An empty mirror cannot be to blame, so a new one would do no better.
+        if !is_disk_error && store.packs()?.is_empty() {
+            return Err(self.goal.target.fetch_failed(classify(error.message().to_owned())));
+        }
+        let is_parse_error = matches!(error.class(), ErrorClass::Invalid | ErrorClass::Object);
+        if is_parse_error && fetched_tips::hide_malformed_commits(store, repo, self.cancel)? {
             return Ok(());
         }
         Err(error.into())
     }
 
-    fn need(
-        &self,
-        store: &Arc<Store>,
-        repo: &Repository,
-        refs: &Refs,
-    ) -> Result<Need, CheckoutError> {
-        let branch = self.target.branch.as_str();
-        let start = Start::of(self.target, refs);
-        if start.kind == StartKind::Base && self.target.lookup == RefLookup::Revision {
-            return Err(no_revision(self.target));
-        }
-        // A server that declines an id still sends the base branch, which may hold the commit.
-        let is_declined = start.kind == StartKind::Unlisted && !self.sends_unlisted.get();
-        let base_start = Start::at_base(self.target, refs);
-        let fetched = if is_declined { &base_start } else { &start };
-        // Having the commit is not enough: it may have come as the far end of another branch.
-        if let Some(tip) = fetched.tip.filter(|tip| !tips::contains(store, repo, *tip, self.depth))
-        {
-            let is_listed = fetched.kind != StartKind::Unlisted;
-            return Ok(Need::Commits { name: fetched.wanted.clone(), tip, is_listed });
-        }
-        let odb = repo.odb()?;
-        let history = match start.tip {
-            Some(tip) if is_declined && !odb.exists(tip) => {
-                let connection = self.target.connection.name.clone();
-                return Err(CheckoutError::NotServed { connection, id: tip.to_string() });
-            }
-            Some(tip) if read_header(&odb, tip)?.1 != ObjectType::Commit => {
-                return Err(CheckoutError::NotACommit(branch.to_owned()));
-            }
-            Some(tip) => History::of(&odb, tip)?,
-            None => History::default(),
-        };
-        let (tags, absent): (Vec<_>, Vec<_>) = refs
-            .tags
-            .iter()
-            .filter(|(_, tag)| history.contains(tag.target))
-            .map(|(name, tag)| (name.clone(), tag.id))
-            .partition(|(_, id)| odb.exists(*id));
-        // A stale `base_branch` must not make the real trunk pass for a branch off it.
-        let head = refs.head_branch.as_deref();
-        let base = base_start
-            .branch
-            .filter(|base| refs.branches.contains_key(*base))
-            .filter(|base| *base == branch || head != Some(branch));
-        let stands_in = start.kind == StartKind::Base;
-        let namesake = stands_in.then(|| Namesake::of(branch, refs, &history)).flatten();
-        let snapshot = Snapshot {
-            store: store.clone(),
-            tip: start.tip,
-            source: start.branch.map(str::to_owned),
-            base: base.map(str::to_owned),
-            start: start.kind,
-            namesake,
-            remote_is_empty: refs.branches.is_empty(),
-            depth: self.depth,
-            history,
-            tags,
-            packs: store.packs()?,
-        };
-        if absent.is_empty() {
-            return Ok(Need::Nothing(snapshot));
-        }
-        let names = absent.into_iter().map(|(name, _)| name).collect();
-        Ok(Need::Tags { names, without: snapshot })
-    }
-
-    fn failed(&self, cause: RemoteError) -> CheckoutError {
-        CheckoutError::Remote { connection: self.target.connection.name.clone(), cause }
+    /// Leaves the server's failure for the requests that are waiting, and returns it as an error.
+    fn share_failure(&mut self, asked_at: Instant, cause: RemoteError) -> CheckoutError {
+        *self.listing = Some(RefListing { asked_at, refs: Err(cause.clone()) });
+        self.goal.target.fetch_failed(cause)
     }
 }

@@ -1,16 +1,17 @@
-//! A commit, read as leniently as git reads one: only its tree and parents must be well formed.
+//! Reading and writing commit objects.
+//!
+//! A commit is read as leniently as git reads one: only its tree and parents must be well formed.
 
 use bstr::ByteSlice;
 use git2::{ObjectType, Odb, Oid, Signature};
 
-use super::{malformed, read_whole};
-use crate::CheckoutError;
-
-const ID_DIGITS: usize = 40;
+use super::database::{malformed, read_into_memory};
+use super::id::parse_full_id;
+use crate::error::CheckoutError;
 
 pub(crate) struct Commit {
     pub(crate) tree: Oid,
-    /// As stored, including any that lie beyond the mirror's boundary.
+    /// All its parents, including any that a shallow mirror does not have.
     pub(crate) parents: Vec<Oid>,
     /// The committer's time in seconds since 1970, if it can be read.
     pub(crate) time: Option<u64>,
@@ -19,24 +20,31 @@ pub(crate) struct Commit {
 
 impl Commit {
     pub(crate) fn read(odb: &Odb<'_>, id: Oid) -> Result<Self, CheckoutError> {
-        let object = read_whole(odb, id, ObjectType::Commit)?;
+        let object = read_into_memory(odb, id, ObjectType::Commit)?;
         Self::parse(object.data()).ok_or_else(|| malformed(ObjectType::Commit, id))
+    }
+
+    /// The root tree of the commit `id`. No commit, as in an empty repository, has no tree.
+    pub(crate) fn tree_of(odb: &Odb<'_>, id: Option<Oid>) -> Result<Option<Oid>, CheckoutError> {
+        match id {
+            Some(id) => Ok(Some(Self::read(odb, id)?.tree)),
+            None => Ok(None),
+        }
     }
 
     fn parse(object: &[u8]) -> Option<Self> {
         let (header, message) = object.split_once_str("\n\n").unwrap_or((object, b""));
         let mut lines = header.split_str("\n");
-        let tree = parse_id(lines.next()?.strip_prefix(b"tree ")?)?;
-        let parents = lines.map_while(|line| line.strip_prefix(b"parent ")).map(parse_id);
-        Some(Self {
-            tree,
-            parents: parents.collect::<Option<_>>()?,
-            time: committer_time(header),
-            message: message.to_vec(),
-        })
+        let tree = parse_full_id(lines.next()?.strip_prefix(b"tree ")?)?;
+        let mut parents = Vec::new();
+        for line in lines {
+            let Some(hex) = line.strip_prefix(b"parent ") else { break };
+            parents.push(parse_full_id(hex)?);
+        }
+        Some(Self { tree, parents, time: committer_time(header), message: message.to_vec() })
     }
 
-    /// A new commit's bytes, with `author` as its committer too.
+    /// The bytes of a new commit. `author` is its committer too.
     pub(crate) fn encode(
         tree: Oid,
         parent: Option<Oid>,
@@ -55,14 +63,11 @@ impl Commit {
     }
 }
 
-fn parse_id(hex: &[u8]) -> Option<Oid> {
-    let hex = hex.to_str().ok().filter(|hex| hex.len() == ID_DIGITS)?;
-    Oid::from_str(hex).ok()
-}
-
+/// Reads the seconds from the line `committer NAME <EMAIL> SECONDS ZONE`.
 fn committer_time(header: &[u8]) -> Option<u64> {
-    let committer = header.lines().find(|line| line.starts_with(b"committer "))?;
-    committer.rsplit_str(" ").nth(1)?.to_str().ok()?.parse().ok()
+    let line = header.lines().find(|line| line.starts_with(b"committer "))?;
+    let seconds = line.rsplit_str(" ").nth(1)?;
+    seconds.to_str().ok()?.parse().ok()
 }
 
 #[cfg(test)]

@@ -1,15 +1,21 @@
-//! Making a file from its base and a delta, as gitformat-pack(5) describes, a piece at a time.
+//! Making an object from its base and a hostile delta, as gitformat-pack(5) describes.
+//!
+//! A delta is the size of the base, the size of the result, and then instructions. Each either
+//! inserts the bytes that follow it, or copies a range of the base.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
+use super::pack_format::{damaged, read_byte, read_size};
 use crate::cancel::CancelFlag;
 use crate::content::Content;
 
-/// Set in a byte of a number if another byte follows, and in an instruction if it is a copy.
-pub(super) const TOP_BIT: u8 = 0x80;
+/// Set in an instruction that copies. Any other instruction is the number of bytes to insert.
+const COPY_BIT: u8 = 0x80;
 /// What a copy of length zero stands for.
 const DEFAULT_COPY_BYTES: u64 = 0x1_0000;
 
+/// Streams the result to `out`. Fails unless it has exactly the size that the delta declares.
 pub(super) fn apply(
     base: &Content,
     mut delta: impl Read,
@@ -19,60 +25,50 @@ pub(super) fn apply(
     if read_size(&mut delta)? != base.size() {
         return Err(damaged());
     }
-    let mut missing = read_size(&mut delta)?;
-    while missing > 0 {
+    let mut bytes_left = read_size(&mut delta)?;
+    while bytes_left > 0 {
         cancel.check_io()?;
         let instruction = read_byte(&mut delta)?;
-        let (length, written) = if instruction & TOP_BIT == 0 {
-            let length = u64::from(instruction);
-            (length, io::copy(&mut (&mut delta).take(length), out)?)
+        let length;
+        let written;
+        if instruction & COPY_BIT == 0 {
+            length = u64::from(instruction);
+            written = io::copy(&mut delta.by_ref().take(length), out)?;
         } else {
-            let offset = read_sparse(&mut delta, instruction & 0x0f)?;
-            let length = match read_sparse(&mut delta, instruction >> 4 & 0x07)? {
-                0 => DEFAULT_COPY_BYTES,
-                length => length,
-            };
-            (length, io::copy(&mut base.part(offset..offset + length), out)?)
-        };
-        if length == 0 || written != length || length > missing {
+            let range = read_copy_range(&mut delta, instruction)?;
+            length = range.end - range.start;
+            written = io::copy(&mut base.range_reader(range), out)?;
+        }
+        if length == 0 || written != length || length > bytes_left {
             return Err(damaged());
         }
-        missing -= length;
+        bytes_left -= length;
     }
-    // Reading to the end is what checks the stream's checksum.
+    // The zlib stream's checksum is checked only when the stream is read to its end.
     if delta.read(&mut [0])? == 0 { Ok(()) } else { Err(damaged()) }
 }
 
-/// A number in groups of seven bits, lowest first.
-pub(super) fn read_size(source: &mut impl Read) -> io::Result<u64> {
-    let mut size = 0;
-    for shift in (0..56).step_by(7) {
-        let byte = read_byte(source)?;
-        size |= u64::from(byte & !TOP_BIT) << shift;
-        if byte & TOP_BIT == 0 {
-            return Ok(size);
+/// The lowest four bits of `instruction` say which bytes of the offset follow it, and the next
+/// three say which bytes of the length do.
+fn read_copy_range(delta: &mut impl Read, instruction: u8) -> io::Result<Range<u64>> {
+    let offset = read_sparse_number(delta, instruction & 0x0f)?;
+    let length = match read_sparse_number(delta, instruction >> 4 & 0x07)? {
+        0 => DEFAULT_COPY_BYTES,
+        length => length,
+    };
+    Ok(offset..offset + length)
+}
+
+/// Reads a number of up to four bytes, the lowest first. A byte is stored only if its bit is set
+/// in `stored_bytes`, and is zero otherwise.
+fn read_sparse_number(delta: &mut impl Read, stored_bytes: u8) -> io::Result<u64> {
+    let mut number = 0;
+    for index in 0..4 {
+        if stored_bytes & (1 << index) != 0 {
+            number |= u64::from(read_byte(delta)?) << (8 * index);
         }
     }
-    Err(damaged())
-}
-
-/// A number of which only the bytes that have their bit in `present` are stored.
-fn read_sparse(source: &mut impl Read, present: u8) -> io::Result<u64> {
-    let mut number = 0;
-    for index in (0..4).filter(|index| present >> index & 1 == 1) {
-        number |= u64::from(read_byte(source)?) << (8 * index);
-    }
     Ok(number)
-}
-
-pub(super) fn read_byte(source: &mut impl Read) -> io::Result<u8> {
-    let mut byte = [0];
-    source.read_exact(&mut byte)?;
-    Ok(byte[0])
-}
-
-pub(super) fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "a pack is damaged")
 }
 
 #[cfg(test)]
@@ -81,7 +77,7 @@ mod tests {
 
     #[test]
     fn delta_gives_exactly_the_size_that_it_declares_or_fails() {
-        let base = Content::of_bytes(b"0123456789".to_vec());
+        let base = Content::from_bytes(b"0123456789".to_vec());
         let cancel = CancelFlag::default();
         let whole = [10, 6, 0x91, 2, 4, 2, b'a', b'b'];
         let mut out = Vec::new();

@@ -1,6 +1,8 @@
 //! Finding the id of every object in a pack that a server has sent.
 //!
-//! The pack is hostile. Each object is streamed, so only their number decides the memory in use.
+//! A pack does not state its ids. Each object has to be hashed, and one that is stored as a delta
+//! has to be made from its base first. The pack is hostile, so each object is streamed, and only
+//! the number of objects decides how much memory is in use.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -8,48 +10,48 @@ use std::ops::Range;
 
 use git2::{ObjectType, Oid};
 
-use super::delta::{self, damaged};
-use super::entry::{self, Base, Stored};
+use super::delta;
+use super::pack_format::{DeltaBase, EntryKind, damaged, read_entry_header};
+use super::pack_index::IndexEntry;
 use super::zlib::Decompressor;
-use crate::content::{BUFFER_BYTES, Content, Spooler, for_each_chunk};
-use crate::limits::{DELTA_DEPTH, DELTA_FORKS, LARGE_BASE_BYTES, OBJECT_BYTES, WHOLE_FILE_BYTES};
+use crate::content::{Content, Spooler, buffer_size_for, copy_chunks, for_each_chunk};
+use crate::limits::{
+    MAX_COMMIT_OR_TREE_BYTES, MAX_DELTA_DEPTH, MAX_PENDING_BASES, MAX_UNSTREAMED_BASE_BYTES,
+    MAX_UNSTREAMED_BLOB_BYTES,
+};
 
-/// Bases that may wait in memory for more of their deltas. Any further ones wait on disk.
-const BASES_IN_MEMORY: usize = 32;
+/// How many pending bases may be in memory. Any further ones are moved to disk.
+const MAX_BASES_IN_MEMORY: usize = 32;
 
-/// One object of the pack.
-pub(super) struct Placed {
-    /// Where its entry is.
-    pub(super) range: Range<u64>,
-    /// `None` for a delta whose base has not turned up.
-    pub(super) id: Option<Oid>,
-}
+/// An index into [`Resolver::entries`].
+type Position = usize;
 
 pub(super) struct Resolver<'a> {
     pack: &'a Content,
     spooler: Spooler<'a>,
-    /// In the pack's order.
-    pub(super) objects: Vec<Placed>,
-    /// Some small file can be made only from a large one.
+    /// In the order of the pack.
+    pub(super) entries: Vec<IndexEntry>,
+    /// Whether some small object is made from a large one.
     pub(super) has_large_bases: bool,
-    /// The positions of the deltas that have not been applied, by their base.
-    waiting: HashMap<Base, Vec<usize>>,
+    /// The deltas that have not been applied yet, by their base.
+    unapplied: HashMap<DeltaBase, Vec<Position>>,
 }
 
-/// An object with the deltas that are still to be applied to it.
-struct Fork {
+/// An object that is kept because some deltas still have to be applied to it.
+struct PendingBase {
     content: Content,
-    deltas: Vec<usize>,
+    deltas: Vec<Position>,
+    /// The number of objects in the chain that leads to this one, itself included.
     depth: usize,
-    /// The size of the largest object in its chain, itself included.
-    largest: u64,
-    /// The sizes of the forks that wait beneath it, together.
-    beneath: u64,
+    /// The size of the largest object in that chain.
+    largest_in_chain: u64,
+    /// The total size of the earlier objects in that chain that are still pending.
+    bytes_pending_before: u64,
 }
 
 impl<'a> Resolver<'a> {
-    /// Reads the `count` entries that fill `range` of `pack`, and applies the deltas whose base
-    /// is among them.
+    /// Reads the `count` entries that fill `range` of `pack`, and applies every delta whose base is
+    /// among them.
     pub(super) fn run(
         pack: &'a Content,
         range: Range<u64>,
@@ -59,130 +61,196 @@ impl<'a> Resolver<'a> {
         let mut resolver = Self {
             pack,
             spooler,
-            objects: Vec::new(),
+            entries: Vec::new(),
             has_large_bases: false,
-            waiting: HashMap::new(),
+            unapplied: HashMap::new(),
         };
-        let mut source = pack.part(range);
-        let mut whole = Vec::new();
-        for position in 0..count as usize {
-            spooler.cancel.check_io()?;
-            let start = Content::position(&source);
-            let (stored, size) = entry::read_header(&mut source, start)?;
-            let content = spooler.collect(|spool| copy_exactly(&mut source, size, spool))?;
-            let id = match stored {
-                Stored::Whole(kind) => {
-                    whole.push((position, kind));
-                    Some(content.id(kind).map_err(io::Error::other)?)
-                }
-                Stored::Delta(base) => {
-                    resolver.waiting.entry(base).or_default().push(position);
-                    None
-                }
-            };
-            resolver.objects.push(Placed { range: start..Content::position(&source), id });
-        }
-        if !source.fill_buf()?.is_empty() {
-            return Err(damaged());
-        }
-        for (position, kind) in whole {
-            let deltas = resolver.take_deltas_of(position);
+        let whole_objects = resolver.read_entries(range, count)?;
+        for (position, kind) in whole_objects {
+            let deltas = resolver.take_deltas_based_on(position);
             if !deltas.is_empty() {
-                let bytes = resolver.stored_bytes(position)?;
-                let base = spooler.collect(|out| for_each_chunk(bytes, |it| out.write_all(it)))?;
-                resolver.apply(kind, base, deltas)?;
+                let bytes = resolver.decompress_entry(position)?;
+                let base = spooler.capture(|spool| copy_chunks(bytes, spool))?;
+                resolver.apply_deltas(kind, base, deltas)?;
             }
         }
         Ok(resolver)
     }
 
-    /// The ids that deltas are waiting for, in the order in which the pack first needs them.
-    /// Applying the deltas of one can bring another to light.
+    /// Finds where each entry lies, hashes the whole objects, and notes the deltas for later.
+    /// Returns the whole objects.
+    fn read_entries(
+        &mut self,
+        range: Range<u64>,
+        count: u32,
+    ) -> io::Result<Vec<(Position, ObjectType)>> {
+        let mut source = self.pack.range_reader(range);
+        let mut whole_objects = Vec::new();
+        for position in 0..count as usize {
+            self.spooler.cancel.check_io()?;
+            let start = Content::position(&source);
+            let header = read_entry_header(&mut source, start)?;
+            // Even a delta is decompressed now, since nothing else tells where its entry ends.
+            let content = self
+                .spooler
+                .capture(|spool| decompress_exactly(&mut source, header.size, spool))?;
+            let id = match header.kind {
+                EntryKind::Whole(kind) => {
+                    whole_objects.push((position, kind));
+                    Some(content.object_id(kind).map_err(io::Error::other)?)
+                }
+                EntryKind::Delta(base) => {
+                    self.unapplied.entry(base).or_default().push(position);
+                    None
+                }
+            };
+            self.entries.push(IndexEntry { range: start..Content::position(&source), id });
+        }
+        if !source.fill_buf()?.is_empty() {
+            return Err(damaged());
+        }
+        Ok(whole_objects)
+    }
+
+    /// The ids of the bases that have not been found, in the order in which the pack first needs
+    /// them. Supplying one of them can produce another, which is then no longer missing.
     pub(super) fn missing_bases(&self) -> Vec<Oid> {
-        let named = self.waiting.iter().filter_map(|(base, deltas)| match base {
-            Base::Named(id) => Some((deltas.first().copied(), *id)),
-            Base::At(_) => None,
-        });
-        let mut bases: Vec<_> = named.collect();
-        bases.sort();
-        bases.into_iter().map(|(_, id)| id).collect()
+        let mut by_first_use = Vec::new();
+        for (base, deltas) in &self.unapplied {
+            if let DeltaBase::Id(id) = base {
+                by_first_use.push((deltas.first().copied(), *id));
+            }
+        }
+        by_first_use.sort();
+        by_first_use.into_iter().map(|(_, id)| id).collect()
     }
 
     pub(super) fn is_missing(&self, id: Oid) -> bool {
-        self.waiting.contains_key(&Base::Named(id))
+        self.unapplied.contains_key(&DeltaBase::Id(id))
     }
 
     /// Applies the deltas of a base that is not in the pack.
-    pub(super) fn supply(&mut self, id: Oid, kind: ObjectType, base: Content) -> io::Result<()> {
-        let deltas = self.waiting.remove(&Base::Named(id)).unwrap_or_default();
-        self.apply(kind, base, deltas)
+    pub(super) fn supply_base(
+        &mut self,
+        id: Oid,
+        kind: ObjectType,
+        base: Content,
+    ) -> io::Result<()> {
+        let deltas = self.unapplied.remove(&DeltaBase::Id(id)).unwrap_or_default();
+        self.apply_deltas(kind, base, deltas)
     }
 
-    /// Applies `deltas` to `content`, and the deltas of the results to those, depth first.
-    fn apply(&mut self, kind: ObjectType, content: Content, deltas: Vec<usize>) -> io::Result<()> {
-        let largest = content.size();
-        let mut forks = vec![Fork { content, deltas, depth: 1, largest, beneath: 0 }];
-        while let Some(mut fork) = forks.pop() {
-            let Some(position) = fork.deltas.pop() else { continue };
-            if fork.depth > DELTA_DEPTH || forks.len() > DELTA_FORKS {
-                return Err(io::Error::other("the pack's deltas are nested too deeply"));
-            }
-            // A few bytes of delta can make gigabytes, and libgit2 reads all but files whole.
-            let fills_the_disk = fork.beneath > self.spooler.max_bytes.saturating_mul(2);
-            if fills_the_disk || (kind != ObjectType::Blob && fork.largest > OBJECT_BYTES) {
-                return Err(io::ErrorKind::FileTooLarge.into());
-            }
-            let delta = self.stored_bytes(position)?;
-            let cancel = self.spooler.cancel;
-            let content =
-                self.spooler.collect(|out| delta::apply(&fork.content, delta, cancel, out))?;
-            self.objects[position].id = Some(content.id(kind).map_err(io::Error::other)?);
+    /// Applies `deltas` to `content`, and to each result the deltas that are based on it. This goes
+    /// depth first, so that few bases have to be kept at a time.
+    fn apply_deltas(
+        &mut self,
+        kind: ObjectType,
+        content: Content,
+        deltas: Vec<Position>,
+    ) -> io::Result<()> {
+        let largest_in_chain = content.size();
+        let mut stack = vec![PendingBase {
+            content,
+            deltas,
+            depth: 1,
+            largest_in_chain,
+            bytes_pending_before: 0,
+        }];
+        while let Some(mut base) = stack.pop() {
+            let Some(position) = base.deltas.pop() else { continue };
+            self.check_limits(kind, &base, stack.len())?;
+            let content = self.apply_delta(position, kind, &base)?;
 
-            self.has_large_bases |=
-                content.size() <= WHOLE_FILE_BYTES && fork.largest > LARGE_BASE_BYTES;
-
-            let stays = if fork.deltas.is_empty() { 0 } else { fork.content.size() };
-            let next = Fork {
-                deltas: self.take_deltas_of(position),
-                depth: fork.depth + 1,
-                largest: fork.largest.max(content.size()),
-                beneath: fork.beneath + stays,
+            let base_is_still_needed = !base.deltas.is_empty();
+            let kept_bytes = if base_is_still_needed { base.content.size() } else { 0 };
+            let result = PendingBase {
+                deltas: self.take_deltas_based_on(position),
+                depth: base.depth + 1,
+                largest_in_chain: base.largest_in_chain.max(content.size()),
+                bytes_pending_before: base.bytes_pending_before + kept_bytes,
                 content,
             };
-            if !fork.deltas.is_empty() {
-                if forks.len() >= BASES_IN_MEMORY {
-                    fork.content = self.spooler.put_on_disk(fork.content)?;
+            if base_is_still_needed {
+                if stack.len() >= MAX_BASES_IN_MEMORY {
+                    base.content = self.spooler.move_to_disk(base.content)?;
                 }
-                forks.push(fork);
+                stack.push(base);
             }
-            forks.push(next);
+            stack.push(result);
         }
         Ok(())
     }
 
-    fn take_deltas_of(&mut self, position: usize) -> Vec<usize> {
-        let Placed { range, id } = &self.objects[position];
-        let bases = [Some(Base::At(range.start)), id.map(Base::Named)];
-        bases.iter().flatten().filter_map(|base| self.waiting.remove(base)).flatten().collect()
+    /// A few bytes of delta can make gigabytes, so the limit on a download does not bound this
+    /// work.
+    fn check_limits(
+        &self,
+        kind: ObjectType,
+        base: &PendingBase,
+        other_bases: usize,
+    ) -> io::Result<()> {
+        if base.depth > MAX_DELTA_DEPTH || other_bases > MAX_PENDING_BASES {
+            return Err(io::Error::other("the pack's deltas are nested too deeply"));
+        }
+        let fills_the_disk = base.bytes_pending_before > self.spooler.max_bytes.saturating_mul(2);
+        // Only blobs are streamed later. For any other object, libgit2 loads each of its bases.
+        let fills_memory =
+            kind != ObjectType::Blob && base.largest_in_chain > MAX_COMMIT_OR_TREE_BYTES;
+        if fills_the_disk || fills_memory {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        Ok(())
     }
 
-    /// The uncompressed bytes of an entry: a whole object, or a delta.
-    fn stored_bytes(&self, position: usize) -> io::Result<impl BufRead + use<'a>> {
-        let range = &self.objects[position].range;
-        let mut source = self.pack.part(range.clone());
-        let (_, size) = entry::read_header(&mut source, range.start)?;
-        Ok(decompressed(source, size))
+    /// Makes the object that the delta at `position` describes, and notes its id.
+    fn apply_delta(
+        &mut self,
+        position: Position,
+        kind: ObjectType,
+        base: &PendingBase,
+    ) -> io::Result<Content> {
+        let delta = self.decompress_entry(position)?;
+        let cancel = self.spooler.cancel;
+        let content =
+            self.spooler.capture(|out| delta::apply(&base.content, delta, cancel, out))?;
+        self.entries[position].id = Some(content.object_id(kind).map_err(io::Error::other)?);
+        if content.size() <= MAX_UNSTREAMED_BLOB_BYTES
+            && base.largest_in_chain > MAX_UNSTREAMED_BASE_BYTES
+        {
+            self.has_large_bases = true;
+        }
+        Ok(content)
+    }
+
+    /// Removes and returns the deltas that name the entry at `position`, by offset or by id.
+    fn take_deltas_based_on(&mut self, position: Position) -> Vec<Position> {
+        let entry = &self.entries[position];
+        let by_offset = DeltaBase::Offset(entry.range.start);
+        let mut deltas = self.unapplied.remove(&by_offset).unwrap_or_default();
+        if let Some(id) = entry.id {
+            deltas.extend(self.unapplied.remove(&DeltaBase::Id(id)).unwrap_or_default());
+        }
+        deltas
+    }
+
+    /// The bytes of the whole object or the delta at `position`.
+    fn decompress_entry(&self, position: Position) -> io::Result<impl BufRead + use<'a>> {
+        let range = &self.entries[position].range;
+        let mut source = self.pack.range_reader(range.clone());
+        let header = read_entry_header(&mut source, range.start)?;
+        Ok(decompress(source, header.size))
     }
 }
 
-fn decompressed<R: BufRead>(source: R, size: u64) -> BufReader<Decompressor<R>> {
-    BufReader::with_capacity(size.clamp(1, BUFFER_BYTES as u64) as usize, Decompressor::new(source))
+fn decompress<R: BufRead>(source: R, expected_size: u64) -> BufReader<Decompressor<R>> {
+    BufReader::with_capacity(buffer_size_for(expected_size), Decompressor::new(source))
 }
 
-/// Copies the compressed stream that `source` starts with, which must hold `size` bytes.
-fn copy_exactly(source: impl BufRead, size: u64, out: &mut impl Write) -> io::Result<()> {
+/// Decompresses the stream that `source` starts with, which must give exactly `size` bytes.
+fn decompress_exactly(source: impl BufRead, size: u64, out: &mut impl Write) -> io::Result<()> {
     let mut copied = 0;
-    for_each_chunk(decompressed(source, size).take(size + 1), |chunk| {
+    // One byte more is enough to tell that the stream is too long.
+    for_each_chunk(decompress(source, size).take(size + 1), |chunk| {
         copied += chunk.len() as u64;
         out.write_all(chunk)
     })?;

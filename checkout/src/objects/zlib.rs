@@ -1,4 +1,6 @@
-//! zlib streams, a buffer at a time.
+//! Compressing and decompressing zlib streams, one buffer at a time.
+//!
+//! A hostile stream can expand to any size. Whoever reads a [`Decompressor`] bounds what it keeps.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -6,8 +8,11 @@ use zlib_rs::{Deflate, DeflateFlush, Inflate, InflateFlush, Status};
 
 use crate::content::BUFFER_BYTES;
 
-const LEVEL: i32 = 6;
+/// zlib's default, which git uses too.
+const COMPRESSION_LEVEL: i32 = 6;
 const WINDOW_BITS: u8 = 15;
+/// Git's streams have zlib's header and checksum around the compressed data.
+const WITH_ZLIB_HEADER: bool = true;
 
 /// Compresses one stream after another, with the same buffers.
 pub(crate) struct Compressor {
@@ -17,7 +22,8 @@ pub(crate) struct Compressor {
 
 impl Compressor {
     pub(crate) fn new() -> Self {
-        Self { state: Deflate::new(LEVEL, true, WINDOW_BITS), buffer: vec![0; BUFFER_BYTES] }
+        let state = Deflate::new(COMPRESSION_LEVEL, WITH_ZLIB_HEADER, WINDOW_BITS);
+        Self { state, buffer: vec![0; BUFFER_BYTES] }
     }
 
     pub(crate) fn compress(
@@ -33,8 +39,10 @@ impl Compressor {
             let written_before = self.state.total_out();
             let status = self.state.compress(input, &mut self.buffer, flush);
             let status = status.map_err(|error| io::Error::other(error.as_str()))?;
-            source.consume((self.state.total_in() - read_before) as usize);
-            out.write_all(&self.buffer[..(self.state.total_out() - written_before) as usize])?;
+            let read = (self.state.total_in() - read_before) as usize;
+            let written = (self.state.total_out() - written_before) as usize;
+            source.consume(read);
+            out.write_all(&self.buffer[..written])?;
             if status == Status::StreamEnd {
                 return Ok(());
             }
@@ -42,7 +50,8 @@ impl Compressor {
     }
 }
 
-/// Reads the stream that `source` starts with. It ends only once its checksum has matched.
+/// Reads the stream that `source` starts with, and leaves the rest of `source` unread. It reports
+/// the end of the stream only after the stream's checksum has matched.
 pub(super) struct Decompressor<R> {
     source: R,
     state: Inflate,
@@ -51,7 +60,7 @@ pub(super) struct Decompressor<R> {
 
 impl<R: BufRead> Decompressor<R> {
     pub(super) fn new(source: R) -> Self {
-        Self { source, state: Inflate::new(true, WINDOW_BITS), ended: false }
+        Self { source, state: Inflate::new(WITH_ZLIB_HEADER, WINDOW_BITS), ended: false }
     }
 }
 

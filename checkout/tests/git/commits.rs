@@ -43,7 +43,8 @@ async fn swapped_directories_are_found() {
     assert_eq!(runner.run("main", "mv x z; mv y x; mv z y").await.paths(), ["x/f", "y/f"]);
 }
 
-/// The stamps of a spare are old enough to be trusted, so most of it is never read.
+/// The files of a spare checkout are old enough for their times to be trusted, so most of them are
+/// never read.
 #[tokio::test]
 async fn changes_deep_in_a_spare_are_found() {
     let (remote, daemon, _) = site();
@@ -68,7 +69,9 @@ async fn checkout_is_given_to_the_steps_user() {
     let (_remote, _daemon, runner) = site();
     // Only root can give files away; anyone else can give them to themselves.
     let own = runner.state().metadata().unwrap();
-    let (uid, gid) = if own.uid() == 0 { (4321, 4321) } else { (own.uid(), own.gid()) };
+    let is_root = own.uid() == 0;
+    let uid = if is_root { 4321 } else { own.uid() };
+    let gid = if is_root { 4321 } else { own.gid() };
     let step = runner.try_step_as("main", Some(Owner { uid, gid })).await.unwrap();
     step.sh(&format!("test -z \"$(find . ! -uid {uid} -o ! -gid {gid})\""));
     assert!(step.changes().await.is_empty());

@@ -86,6 +86,14 @@ async fn other_attributes_give_the_bytes_of_git() {
 }
 
 #[tokio::test]
+async fn file_whose_mode_changed_is_converted_again() {
+    let (remote, _daemon, runner) = site_where("text", "one\r\n");
+    assert!(runner.run("main", "true").await.is_empty());
+    runner.push("main", "chmod +x file").await;
+    assert_eq!(remote.read("main", "file"), "one\n");
+}
+
+#[tokio::test]
 async fn text_that_the_encoding_cannot_hold_is_written_as_stored_as_in_git() {
     let (remote, _daemon, runner) = site_where("working-tree-encoding=SHIFT-JIS", "日本語 😀\n");
     let step = runner.step("main").await;

@@ -12,7 +12,8 @@ async fn nothing_planted_in_dot_git_is_obeyed() {
     let (remote, _daemon, runner) = site();
     let decoy = Remote::empty();
     let step = runner.step("main").await;
-    let (marker, decoy_url) = (runner.state().with_file_name("ran"), decoy.url());
+    let marker = runner.state().with_file_name("ran");
+    let decoy_url = decoy.url();
     step.sh(&format!(
         "git config filter.x.clean 'touch {0}; cat'
          git config core.fsmonitor 'touch {0}; false'
@@ -36,7 +37,8 @@ async fn links_are_not_followed_for_content_rules_or_removal() {
     let (remote, _daemon, runner) = site();
     let outside = tempfile::tempdir().unwrap();
     fs::write(outside.path().join("b.txt"), "*\n").unwrap();
-    let (step, path) = (runner.step("main").await, outside.path().display());
+    let step = runner.step("main").await;
+    let path = outside.path().display();
     step.sh(&format!("rm -r dir; ln -s {path} dir; ln -s {path}/b.txt .gitignore; echo x > new"));
     step.changes().await.push("A step").await.unwrap();
     assert_eq!(remote.files("main"), [".gitignore", "a.txt", "dir", "new"]);

@@ -1,6 +1,5 @@
 //! At most one commit lands under one key.
 
-use sandstep_checkout::limits::KEY_COMMITS;
 use sandstep_checkout::{CheckoutError, CommitKey, InvalidCommitKey, PushError};
 use sandstep_testkit::git::{HttpServer, git};
 
@@ -8,6 +7,8 @@ use crate::fixture::{ChangesExt, Runner, commits, connection, site};
 use crate::remotes::over_http;
 
 const KEY: &str = "0123456789abcdef";
+/// The limit that `docs/git.md` gives.
+const MAX_SEARCHED_COMMITS: usize = 10_000;
 
 #[tokio::test]
 async fn retry_on_another_runner_gets_the_first_commit() {
@@ -29,9 +30,11 @@ async fn retry_on_another_runner_gets_the_first_commit() {
 async fn tries_that_race_land_one_commit() {
     let (remote, _daemon, runner) = site();
     let other = runner.other();
-    let (one, two) = (runner.run("new", "echo > 1").await, other.run("new", "echo > 2").await);
+    let one = runner.run("new", "echo > 1").await;
+    let two = other.run("new", "echo > 2").await;
     let (one, two) = tokio::join!(one.push_once("A step", KEY), two.push_once("A step", KEY));
-    let (one, two) = (one.unwrap(), two.unwrap());
+    let one = one.unwrap();
+    let two = two.unwrap();
     assert!(one.sha == two.sha && one.earlier != two.earlier);
     assert_eq!(commits(&remote, "new"), 2);
 }
@@ -78,8 +81,9 @@ async fn commit_is_found_at_and_beyond_the_shallow_boundary() {
 #[tokio::test]
 async fn search_that_cannot_finish_pushes_nothing() {
     let (remote, _daemon, runner) = site();
-    remote.add_empty_commits("main", KEY_COMMITS, 0);
-    let (changes, tip) = (runner.run("main", "echo > new").await, remote.tip("main"));
+    remote.add_empty_commits("main", MAX_SEARCHED_COMMITS, 0);
+    let changes = runner.run("main", "echo > new").await;
+    let tip = remote.tip("main");
     let outcome = changes.push_once("A step", KEY).await;
     assert!(matches!(outcome, Err(PushError::Fetch(CheckoutError::TooBusy(_)))), "{outcome:?}");
     assert_eq!(remote.tip("main"), tip);
@@ -98,7 +102,8 @@ async fn old_history_is_not_fetched_for_the_search() {
 async fn server_that_is_itself_shallow_ends_the_search() {
     let (remote, ..) = site();
     remote.add_history("main", 9);
-    let (dir, url) = (tempfile::tempdir().unwrap(), format!("file://{}", remote.url()));
+    let dir = tempfile::tempdir().unwrap();
+    let url = format!("file://{}", remote.url());
     git(dir.path(), &["clone", "-q", "--bare", "--depth=2", &url, "."]);
     let runner = Runner::new(connection(dir.path().to_str().unwrap()));
     assert!(!runner.run("main", "echo > 1").await.push_once("A step", KEY).await.unwrap().earlier);

@@ -15,7 +15,7 @@ fn with_spares(daemon: &GitDaemon) -> Runner {
     Runner::with(connection(&daemon.url()), Settings::default())
 }
 
-/// Commits 100 kB that do not compress, in place of the last such.
+/// Commits 100 kB that do not compress, in place of any that were committed before.
 fn add_noise(remote: &Remote) {
     remote.commit_with("main", |work| sh(work, "head -c 100000 /dev/urandom > noise"));
 }
@@ -30,7 +30,8 @@ fn wait_for_mirrors(runner: &Runner, count: usize) {
 #[tokio::test]
 async fn spare_is_brought_to_the_tip_also_after_a_force_push() {
     let (remote, daemon, _) = site();
-    let (runner, first) = (with_spares(&daemon), remote.tip("main").unwrap());
+    let runner = with_spares(&daemon);
+    let first = remote.tip("main").unwrap();
     runner.step("main").await;
     for script in [
         "echo changed > a.txt; chmod +x dir/b.txt; ln -s a.txt link",
@@ -40,7 +41,8 @@ async fn spare_is_brought_to_the_tip_also_after_a_force_push() {
     ] {
         runner.wait_for_spares(2);
         let tip = remote.commit_with("main", |work| sh(work, script));
-        let (step, fresh) = (runner.step("main").await, runner.other());
+        let step = runner.step("main").await;
+        let fresh = runner.other();
         assert_eq!(step.git(&["rev-parse", "HEAD"]), tip);
         assert_eq!(step.git(&["status", "--porcelain"]), "");
         let expected = fresh.step("main").await.dir;
@@ -87,7 +89,8 @@ async fn nothing_passes_from_one_checkout_to_the_next() {
 #[tokio::test]
 async fn steps_that_arrive_together_share_fetches() {
     let (remote, daemon, runner) = site();
-    let (runner, mut steps) = (Arc::new(runner), JoinSet::new());
+    let runner = Arc::new(runner);
+    let mut steps = JoinSet::new();
     for index in 0..12 {
         let runner = runner.clone();
         steps.spawn(async move { runner.step(&format!("auto/{index}")).await.checkout.commit() });
@@ -162,7 +165,8 @@ async fn least_recently_used_mirror_makes_room_and_its_step_can_still_push() {
 async fn mirror_in_use_does_not_grow_without_end() {
     let (remote, daemon, _) = site();
     let settings = Settings { mirrors_bytes: 250_000, ..no_spares() };
-    let (runner, first) = (Runner::with(connection(&daemon.url()), settings), remote.tip("main"));
+    let runner = Runner::with(connection(&daemon.url()), settings);
+    let first = remote.tip("main");
     for _ in 0..7 {
         remote.git(&["update-ref", "refs/heads/main", first.as_ref().unwrap()]);
         add_noise(&remote);

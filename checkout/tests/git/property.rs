@@ -81,6 +81,7 @@ const ATTRIBUTES: &[&str] = &[
     "*.txt !text",
 ];
 
+/// Makes random changes to the files under `root`.
 struct Chaos {
     rng: Rng,
     root: PathBuf,
@@ -121,6 +122,12 @@ impl Chaos {
     fn rules(&mut self, name: &str, lines: &[&str]) {
         let text: String = (0..3).map(|_| format!("{}\n", self.pick(lines))).collect();
         fs::write(self.directory().join(name), text).unwrap();
+    }
+
+    fn make_changes(&mut self, count: usize) {
+        for _ in 0..count {
+            self.change();
+        }
     }
 
     fn change(&mut self) {
@@ -176,19 +183,21 @@ fn walk(dir: &Path, paths: &mut Vec<PathBuf>) {
 async fn agrees_with_git(seed: u64, attributes: bool) {
     let remote = Remote::empty();
     let mut chaos = Chaos { rng: Rng::with_seed(seed), root: remote.work_tree() };
-    // Forced in, so some files are both tracked and ignored.
-    remote.commit_with("main", |_| (0..40).for_each(|_| chaos.change()));
+    // This commit takes ignored files too, so some files are both tracked and ignored.
+    remote.commit_with("main", |_| chaos.make_changes(40));
     let daemon = GitDaemon::serve(&remote);
     let runner = Runner::with(connection(&daemon.url()), Settings::default());
     for round in 0..5 {
-        let (step, copy) = (runner.step("main").await, runner.step("main").await);
+        let step = runner.step("main").await;
+        let copy = runner.step("main").await;
         chaos.root.clone_from(&step.dir);
-        (0..12).for_each(|_| chaos.change());
+        chaos.make_changes(12);
         if attributes {
             chaos.rules(".gitattributes", ATTRIBUTES);
             chaos.touch_all();
         }
-        let (changes, context) = (step.changes().await, format!("seed {seed}, round {round}"));
+        let changes = step.changes().await;
+        let context = format!("seed {seed}, round {round}");
         let expected = step.tree_by_git();
         if !changes.is_empty() {
             changes.push("A step").await.expect(&context);

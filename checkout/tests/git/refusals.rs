@@ -1,4 +1,4 @@
-//! A server's refusal is reported with its cause, and only a fault that passes is retryable.
+//! A server's refusal is reported with its cause, and only a temporary fault is retryable.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

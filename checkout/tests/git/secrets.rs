@@ -48,7 +48,8 @@ async fn masked_patch_applies_and_gives_masked_files() {
     let (remote, _daemon, runner) = site_with(&[("a.txt", "one\n")]);
     let script = r"printf 'two\nlines\n' >> a.txt; printf '\0hunter2' > binary
                    ln -s hunter2 link; echo 1 > hunter2; mkdir '***'; echo 2 > '***/f'";
-    let (changes, copy) = (runner.run("main", script).await, runner.step("main").await);
+    let changes = runner.run("main", script).await;
+    let copy = runner.step("main").await;
     masked_patch(&changes, &copy).await;
     copy.git(&["apply", ".git/patch"]);
     let contents = ["a.txt", "binary", "***~3", "***/f"].map(|path| copy.read(path));

@@ -1,4 +1,4 @@
-//! A binary hunk: a whole file, compressed and then written as lines of git's base 85.
+//! A binary hunk: a whole file, compressed with zlib and then written as lines of git's base 85.
 
 use std::io::{self, Write};
 
@@ -7,8 +7,13 @@ use crate::objects::Compressor;
 
 const DIGITS: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
-/// A line starts with a letter that says how many bytes it holds, from 1 to 52.
-const LENGTHS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+
+const BYTES_PER_LINE: usize = 52;
+/// A line starts with a letter that says how many bytes it holds: `A` for 1, and `z` for 52.
+const LENGTH_LETTERS: &[u8; BYTES_PER_LINE] =
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+/// That letter, five digits for every four bytes, and a newline.
+const MAX_LINE_LENGTH: usize = 1 + BYTES_PER_LINE / 4 * 5 + 1;
 
 pub(super) fn write_literal(
     content: &Content,
@@ -16,28 +21,29 @@ pub(super) fn write_literal(
     out: &mut impl Write,
 ) -> io::Result<()> {
     writeln!(out, "literal {}", content.size())?;
-    let mut lines = Lines { out, held: Vec::new() };
-    compressor.compress(content.reader(), &mut lines)?;
-    if !lines.held.is_empty() {
-        write_line(&lines.held, lines.out)?;
+    let mut encoder = Base85Writer { out, pending: Vec::new() };
+    compressor.compress(content.reader(), &mut encoder)?;
+    if !encoder.pending.is_empty() {
+        write_line(&encoder.pending, encoder.out)?;
     }
-    writeln!(lines.out)
+    writeln!(out)
 }
 
-/// Writes whole lines, and holds what is left over.
-struct Lines<'a, W> {
+/// Encodes what is written to it, one full line at a time.
+struct Base85Writer<'a, W> {
     out: &'a mut W,
-    held: Vec<u8>,
+    /// The bytes that do not fill a line yet.
+    pending: Vec<u8>,
 }
 
-impl<W: Write> Write for Lines<'_, W> {
+impl<W: Write> Write for Base85Writer<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.held.extend_from_slice(bytes);
-        let whole = self.held.len() - self.held.len() % LENGTHS.len();
-        for line in self.held[..whole].chunks(LENGTHS.len()) {
+        self.pending.extend_from_slice(bytes);
+        let in_full_lines = self.pending.len() - self.pending.len() % BYTES_PER_LINE;
+        for line in self.pending[..in_full_lines].chunks(BYTES_PER_LINE) {
             write_line(line, self.out)?;
         }
-        self.held.drain(..whole);
+        self.pending.drain(..in_full_lines);
         Ok(bytes.len())
     }
 
@@ -46,17 +52,17 @@ impl<W: Write> Write for Lines<'_, W> {
     }
 }
 
-/// Each four bytes, filled up with zeros, become five digits.
+/// Every four bytes become five digits, the highest first. The last four are filled up with zeros.
 fn write_line(bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
-    let mut line = [0; 1 + LENGTHS.len() / 4 * 5 + 1];
-    line[0] = LENGTHS[bytes.len() - 1];
+    let mut line = [0; MAX_LINE_LENGTH];
+    line[0] = LENGTH_LETTERS[bytes.len() - 1];
     let mut end = 1;
     for group in bytes.chunks(4) {
         let mut padded = [0; 4];
         padded[..group.len()].copy_from_slice(group);
         let mut number = u32::from_be_bytes(padded) as usize;
-        for place in [4, 3, 2, 1, 0] {
-            line[end + place] = DIGITS[number % DIGITS.len()];
+        for digit in [4, 3, 2, 1, 0] {
+            line[end + digit] = DIGITS[number % DIGITS.len()];
             number /= DIGITS.len();
         }
         end += 5;

@@ -1,0 +1,81 @@
+//! [`Changes`]: what a step changed, before anyone has decided whether it may be pushed.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use sandstep_policy::SecretMatcher;
+
+use super::patch;
+use super::secrets::SecretSearch;
+use crate::collect::Diff;
+use crate::error::StorageError;
+use crate::refusal::RefusedPaths;
+use crate::state::Origin;
+use crate::task::run_blocking;
+
+/// What a step changed. This holds copies of the new files, so the step's directory may be removed.
+/// Clones share those copies.
+#[derive(Clone)]
+pub struct Changes {
+    pub(super) origin: Origin,
+    pub(super) diff: Arc<Diff>,
+}
+
+impl Changes {
+    pub(crate) fn new(origin: Origin, diff: Diff) -> Self {
+        Self { origin, diff: Arc::new(diff) }
+    }
+
+    /// The paths that were added, changed or deleted, sorted, for people to read. Bytes that are
+    /// not UTF-8 are replaced. Refused paths are not among them.
+    pub fn paths(&self) -> Vec<String> {
+        self.diff.edits.iter().map(|edit| edit.path.to_str_lossy().into_owned()).collect()
+    }
+
+    /// Whether the step left everything as it was: nothing changed, and nothing was refused.
+    pub fn is_empty(&self) -> bool {
+        self.diff.edits.is_empty() && self.refused_paths().is_none()
+    }
+
+    /// The paths that cannot be committed. If there are any, the changes are not approved, and the
+    /// patch holds only the other paths.
+    pub fn refused_paths(&self) -> Option<&RefusedPaths> {
+        let refused = &self.diff.refused;
+        (refused.count > 0).then_some(refused)
+    }
+
+    /// Writes the changes to `path` as a patch, with `***` for each secret that the step added.
+    pub async fn write_patch(
+        &self,
+        path: &Path,
+        secrets: &SecretMatcher,
+    ) -> Result<(), StorageError> {
+        let changes = self.clone();
+        let secrets = secrets.clone();
+        let path = path.to_owned();
+        run_blocking(move |cancel| {
+            let search = SecretSearch::new(&secrets, &changes.origin, &changes.diff, cancel)?;
+            let mut file = BufWriter::new(File::create(path)?);
+            patch::write(&search, &mut file)?;
+            Ok(file.flush()?)
+        })
+        .await
+    }
+
+    /// See [`SecretSearch::first_path_with_secret`].
+    pub(super) async fn first_path_with_secret(
+        &self,
+        secrets: &SecretMatcher,
+    ) -> Result<Option<String>, StorageError> {
+        let changes = self.clone();
+        let secrets = secrets.clone();
+        run_blocking(move |cancel| {
+            let search = SecretSearch::new(&secrets, &changes.origin, &changes.diff, cancel)?;
+            search.first_path_with_secret()
+        })
+        .await
+    }
+}

@@ -1,0 +1,204 @@
+//! Deciding whether one file or link of a step has changed, and copying it out if it has.
+//!
+//! This is where a file gets the form in which it is committed, and where most paths that cannot be
+//! committed are refused.
+
+use std::io;
+
+use git2::Oid;
+
+use super::diff::DiffBuilder;
+use super::step_file::StepFile;
+use crate::content::{Content, Spooler};
+use crate::convert::{ConvertError, first_unknown_encoding, is_lfs_pointer};
+use crate::error::CollectError;
+use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_RULE_BYTES};
+use crate::objects::{Blobs, GitMode, Version};
+use crate::paths::{GITATTRIBUTES, check_path};
+use crate::refusal::Reason;
+use crate::rules::{FileAttributes, Filter, RuleStack};
+use crate::worktree::{Entry, Manifest, WrittenBlob};
+
+/// A regular file or a link that the step left, and what the checkout had at the same path.
+pub(super) struct BlobComparison<'a> {
+    pub(super) file: &'a StepFile<'a>,
+    pub(super) path: &'a [u8],
+    /// The number of directories above it.
+    pub(super) depth: usize,
+    pub(super) old: Option<&'a Entry>,
+    pub(super) manifest: &'a Manifest,
+    pub(super) old_blobs: &'a Blobs<'a>,
+}
+
+/// Why a file does not become an edit.
+enum Failure {
+    /// This path cannot be committed, but the walk goes on.
+    Refused(Reason),
+    /// The walk ends.
+    Fatal(CollectError),
+}
+
+impl<E: Into<CollectError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Fatal(error.into())
+    }
+}
+
+impl BlobComparison<'_> {
+    /// Adds an edit or a refusal to `diff`, unless the file is unchanged.
+    pub(super) fn add_to(
+        &self,
+        diff: &mut DiffBuilder<'_>,
+        rules: &mut RuleStack,
+    ) -> Result<(), CollectError> {
+        match self.compare(diff, rules) {
+            Ok(()) => {}
+            Err(Failure::Refused(reason)) => diff.refuse(self.path, reason),
+            Err(Failure::Fatal(error)) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn compare(&self, diff: &mut DiffBuilder<'_>, rules: &mut RuleStack) -> Result<(), Failure> {
+        let file = self.file;
+        let mode = GitMode::from_bits(file.stamp.mode);
+        let size = file.stamp.size;
+        if let Some(written) = self.written()
+            && self.is_untouched(written)?
+        {
+            // A file whose mode has changed is converted again below, unless it is too large.
+            if mode == written.version.mode || size > MAX_CHANGED_FILE_BYTES {
+                return self.add_mode_change(diff, written, mode);
+            }
+        }
+
+        check_path(self.path, file.name, self.depth, file.is_link()).map_err(Failure::Refused)?;
+        // Sizes are checked before anything is read, because a sparse file costs a step nothing.
+        if size > MAX_CHANGED_FILE_BYTES {
+            return Err(Failure::Refused(Reason::TooLarge));
+        }
+        // A file that was rewritten with the same bytes must not count towards the limit. So only
+        // its growth is counted now, and the rest once it is known to differ.
+        let growth = size.saturating_sub(self.written().map_or(0, |written| written.stamp.size));
+        diff.count_bytes(growth)?;
+
+        let content;
+        let has_encoding;
+        if file.is_link() {
+            content = Content::from_bytes(file.link_target()?);
+            has_encoding = false;
+        } else {
+            let attributes = rules.attributes(self.path)?;
+            content = self.content_to_commit(&attributes)?;
+            has_encoding = attributes.conversion.encoding.is_some();
+        }
+        let id = content.blob_id()?;
+        if let Some(written) = self.written()
+            && written.version.id == id
+        {
+            return self.add_mode_change(diff, written, mode);
+        }
+
+        if file.name == GITATTRIBUTES && !file.is_link() {
+            check_encodings_in(&content)?;
+        }
+        // Converting a file from its encoding can make it larger.
+        diff.count_bytes(size.max(content.size()) - growth)?;
+        diff.new_blobs().add(id, &content)?;
+        let unconverted_blob = if has_encoding { Some(self.copy_unconverted(diff)?) } else { None };
+        let old = self.old.and_then(Entry::version);
+        Ok(diff.add_edit(self.path, old, Some(Version { mode, id }), unconverted_blob)?)
+    }
+
+    /// The file or link that the runner wrote at this path, if it wrote one.
+    fn written(&self) -> Option<&WrittenBlob> {
+        match self.old {
+            Some(Entry::Blob(written)) => Some(written),
+            _ => None,
+        }
+    }
+
+    /// Adds an edit for a file with unchanged content, if `mode` differs from the old one.
+    fn add_mode_change(
+        &self,
+        diff: &mut DiffBuilder<'_>,
+        written: &WrittenBlob,
+        mode: GitMode,
+    ) -> Result<(), Failure> {
+        let old = written.version;
+        if mode != old.mode {
+            diff.add_edit(self.path, Some(old), Some(Version { mode, id: old.id }), None)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the file still has the bytes that the runner wrote, and was not written again.
+    ///
+    /// As in git, a file that was written again goes through the attributes, even with the same
+    /// bytes. The exception is one that is too large for that, and would be refused.
+    fn is_untouched(&self, written: &WrittenBlob) -> Result<bool, CollectError> {
+        let now = self.file.stamp;
+        if self.manifest.proves_unchanged(written.stamp, now) {
+            return Ok(true);
+        }
+        let are_regular_files =
+            self.file.is_regular_file() && written.version.mode.is_regular_file();
+        if !are_regular_files || now.size != written.stamp.size {
+            return Ok(false);
+        }
+        let was_written_again =
+            now.inode != written.stamp.inode || now.mtime != written.stamp.mtime;
+        if was_written_again && now.size <= MAX_CHANGED_FILE_BYTES {
+            return Ok(false);
+        }
+        Ok(self.file.content()?.blob_id()? == written.id_on_disk)
+    }
+
+    /// A regular file's content, as `git add` would store it.
+    fn content_to_commit(&self, attributes: &FileAttributes) -> Result<Content, Failure> {
+        let content = self.file.content()?;
+        if let Some(reason) = needs_filter(&content, attributes)? {
+            // A file that is already in the repository like this may stay as it is.
+            let id = content.blob_id()?;
+            if self.written().is_none_or(|written| written.id_on_disk != id) {
+                return Err(Failure::Refused(reason));
+            }
+        }
+        let read_previous = || self.old_blobs.content(self.written()?.version.id).ok();
+        let spooler = Spooler { max_bytes: MAX_CHANGED_FILE_BYTES, ..self.old_blobs.spooler };
+        match attributes.conversion.to_repository(content, read_previous, spooler) {
+            Ok(converted) => Ok(converted),
+            Err(ConvertError::Refused(reason)) => Err(Failure::Refused(reason)),
+            Err(ConvertError::TooLarge) => Err(Failure::Refused(Reason::TooLarge)),
+            Err(ConvertError::Io(error)) => Err(error.into()),
+        }
+    }
+
+    /// Copies the file as it is on disk, for the search for secrets. Returns the copy's id.
+    fn copy_unconverted(&self, diff: &DiffBuilder<'_>) -> Result<Oid, CollectError> {
+        let content = self.file.content()?;
+        let id = content.blob_id()?;
+        diff.new_blobs().add(id, &content)?;
+        Ok(id)
+    }
+}
+
+/// Why `content` must not be committed without the filter that its attributes name, if it must not.
+fn needs_filter(content: &Content, attributes: &FileAttributes) -> io::Result<Option<Reason>> {
+    if content.size() == 0 {
+        return Ok(None);
+    }
+    Ok(match &attributes.filter {
+        Some(Filter::Lfs) if !is_lfs_pointer(content)? => Some(Reason::Lfs),
+        Some(Filter::Encrypting(name)) => Some(Reason::Encrypted(name.clone())),
+        _ => None,
+    })
+}
+
+/// Refuses a `.gitattributes` that would stop every later checkout.
+fn check_encodings_in(gitattributes: &Content) -> Result<(), Failure> {
+    match first_unknown_encoding(&gitattributes.read_range(0..MAX_RULE_BYTES as u64)?) {
+        Some(name) => Err(Failure::Refused(Reason::UnknownEncoding(name))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,151 @@
+//! The list of a step's changes, and the limits that apply while it grows.
+
+use bstr::ByteSlice;
+use git2::Oid;
+
+use super::new_blobs::NewBlobs;
+use crate::error::CollectError;
+use crate::limits::CommitLimits;
+use crate::objects::{GitMode, Version};
+use crate::paths::join;
+use crate::refusal::{Reason, RefusedPaths};
+use crate::worktree::{Entry, Listing};
+
+/// How a step's files differ from the commit that was checked out.
+pub(crate) struct Diff {
+    /// Sorted by path.
+    pub(crate) edits: Vec<Edit>,
+    /// The changed paths that cannot be committed. They are not among `edits`.
+    pub(crate) refused: RefusedPaths,
+    pub(crate) new_blobs: NewBlobs,
+}
+
+/// One file, link or submodule that was added, changed or deleted.
+pub(crate) struct Edit {
+    pub(crate) path: Vec<u8>,
+    /// `None` if the path was added.
+    pub(crate) old: Option<Version>,
+    /// `None` if the path was deleted.
+    pub(crate) new: Option<Version>,
+    /// If `new` was converted from a `working-tree-encoding`, this is the blob in [`NewBlobs`] that
+    /// holds the bytes as the step wrote them. Secrets are looked for in both.
+    pub(crate) unconverted_blob: Option<Oid>,
+    /// How many bytes at the start of `path` named something before the step ran. The step chose
+    /// only the rest, so only there can it have added a secret.
+    pub(crate) existing_prefix_length: usize,
+}
+
+impl Edit {
+    /// The blob that the step wrote, which is in [`NewBlobs`]. A change of mode alone has none.
+    pub(crate) fn new_blob(&self) -> Option<Oid> {
+        if self.keeps_content() { None } else { Some(self.new?.id) }
+    }
+
+    /// The blob that the step replaced or deleted, which is in the mirror.
+    pub(crate) fn old_blob(&self) -> Option<Oid> {
+        let old = self.old?;
+        if old.mode == GitMode::Submodule || self.keeps_content() { None } else { Some(old.id) }
+    }
+
+    fn keeps_content(&self) -> bool {
+        matches!((self.old, self.new), (Some(old), Some(new)) if old.id == new.id)
+    }
+}
+
+/// A [`Diff`] that is being collected.
+pub(super) struct DiffBuilder<'a> {
+    diff: Diff,
+    /// What was checked out.
+    root: &'a Listing,
+    limits: CommitLimits,
+    content_bytes: u64,
+    paths_bytes: usize,
+}
+
+impl<'a> DiffBuilder<'a> {
+    pub(super) fn new(root: &'a Listing, new_blobs: NewBlobs, limits: CommitLimits) -> Self {
+        let diff = Diff { edits: Vec::new(), refused: RefusedPaths::default(), new_blobs };
+        Self { diff, root, limits, content_bytes: 0, paths_bytes: 0 }
+    }
+
+    pub(super) fn new_blobs(&self) -> &NewBlobs {
+        &self.diff.new_blobs
+    }
+
+    pub(super) fn add_edit(
+        &mut self,
+        path: &[u8],
+        old: Option<Version>,
+        new: Option<Version>,
+        unconverted_blob: Option<Oid>,
+    ) -> Result<(), CollectError> {
+        if self.diff.edits.len() == self.limits.files {
+            return Err(CollectError::TooManyFiles(self.limits.files));
+        }
+        self.paths_bytes += max_reported_length(path);
+        if self.paths_bytes > self.limits.paths_bytes() {
+            return Err(CollectError::LongNames);
+        }
+        let existing_prefix_length = existing_prefix_length(self.root, path);
+        let path = path.to_vec();
+        self.diff.edits.push(Edit { path, old, new, unconverted_blob, existing_prefix_length });
+        Ok(())
+    }
+
+    /// Adds the deletion of `old`, or of everything below it if it is a directory.
+    pub(super) fn add_deletion(&mut self, path: &[u8], old: &Entry) -> Result<(), CollectError> {
+        let Entry::Dir(listing) = old else {
+            return self.add_edit(path, old.version(), None, None);
+        };
+        for child in &listing.entries {
+            self.add_deletion(&join(path, &child.name), &child.entry)?;
+        }
+        Ok(())
+    }
+
+    /// Notes a path that cannot be committed. This is not an error, because the step's other
+    /// changes should still go into a patch.
+    pub(super) fn refuse(&mut self, path: &[u8], reason: Reason) {
+        self.diff.refused.add(path, reason);
+    }
+
+    /// Counts `bytes` of changed content towards the limit on a commit.
+    pub(super) fn count_bytes(&mut self, bytes: u64) -> Result<(), CollectError> {
+        self.content_bytes = self.content_bytes.saturating_add(bytes);
+        if self.content_bytes > self.limits.bytes {
+            return Err(CollectError::TooManyBytes(self.limits.bytes));
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Diff {
+        self.diff.edits.sort_by(|a, b| a.path.cmp(&b.path));
+        self.diff
+    }
+}
+
+/// The most bytes that `path` can take in a JSON answer.
+fn max_reported_length(path: &[u8]) -> usize {
+    let length_of = |byte: &u8| {
+        if byte.is_ascii_control() {
+            r"\u0000".len()
+        } else if byte.is_ascii_alphanumeric() {
+            1
+        } else {
+            char::REPLACEMENT_CHARACTER.len_utf8()
+        }
+    };
+    path.iter().map(length_of).sum()
+}
+
+/// The length of the longest start of `path`, in whole names, that is in `listing`.
+fn existing_prefix_length(mut listing: &Listing, path: &[u8]) -> usize {
+    let mut length = 0;
+    for name in path.split_str("/") {
+        let Some(entry) = listing.get(name) else { break };
+        length += name.len() + "/".len();
+        let Entry::Dir(inner) = entry else { break };
+        listing = inner;
+    }
+    length.min(path.len())
+}

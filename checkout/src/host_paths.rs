@@ -1,0 +1,13 @@
+//! Two kinds of name for the runner's own use in the host's file system.
+
+use std::os::fd::AsRawFd;
+
+/// A name for a new file or directory. It is unlikely to be in use, but it is not a secret.
+pub(crate) fn random_name() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+/// A path that leads to exactly this open file, whatever has happened to the file's own name.
+pub(crate) fn descriptor_path(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

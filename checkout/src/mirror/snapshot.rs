@@ -1,0 +1,72 @@
+//! The result of a fetch: one branch, tag or commit of a remote, as it was at one moment.
+
+use std::sync::Arc;
+
+use git2::Oid;
+
+use super::history::History;
+use super::revision::{NameClash, RevisionKind};
+use super::target::{RefLookup, Target};
+use crate::error::CheckoutError;
+use crate::store::{MirrorStore, StoredPack};
+
+/// Everything that is needed to check a [`Target`] out, or to commit on top of it.
+pub(crate) struct Snapshot {
+    /// Holds the objects.
+    pub(crate) store: Arc<MirrorStore>,
+    /// The packs that the store had at that moment.
+    pub(crate) packs: Vec<StoredPack>,
+    /// What the target's name turned out to be.
+    pub(crate) kind: RevisionKind,
+    /// The commit to check out. `None` if not even the base branch exists.
+    pub(crate) tip: Option<Oid>,
+    /// The short name of the branch that `tip` came from, unless it came from a tag or an id.
+    pub(crate) tip_branch: Option<String>,
+    /// The connection's base branch, or else the branch that the remote's `HEAD` names.
+    pub(crate) base_branch: Option<String>,
+    /// What else the target's name means. This is set only with [`RevisionKind::BaseBranch`].
+    pub(super) name_clash: Option<NameClash>,
+    pub(super) remote_is_empty: bool,
+    /// How many commits of history the server was asked for. This can be more than `history` has.
+    pub(crate) depth: i32,
+    pub(crate) history: History,
+    /// The tags that point into `history`.
+    pub(crate) tags: Vec<TagRef>,
+}
+
+pub(crate) struct TagRef {
+    /// The name, with `refs/tags/`.
+    pub(crate) full_name: String,
+    pub(crate) id: Oid,
+}
+
+impl Snapshot {
+    /// The commit that the target's own branch is at. `None` if the remote has no such branch.
+    pub(crate) fn branch_tip(&self) -> Option<Oid> {
+        if self.kind == RevisionKind::Branch { self.tip } else { None }
+    }
+
+    /// Refuses to check out the base branch under the name of a tag or a commit. Also refuses an
+    /// empty checkout, unless the remote has no branches at all.
+    pub(crate) fn check_usable(&self, target: &Target) -> Result<(), CheckoutError> {
+        if let Some(clash) = self.name_clash {
+            if target.lookup != RefLookup::BranchOrNew {
+                return Err(target.not_found());
+            }
+            let meaning = match clash {
+                NameClash::Tag => "a tag",
+                NameClash::Commit => "a commit's id",
+            };
+            return Err(CheckoutError::NotABranch { name: target.name.to_string(), meaning });
+        }
+        if self.tip.is_some() || self.remote_is_empty {
+            return Ok(());
+        }
+        let base = match &target.connection.base_branch {
+            Some(base) => format!("branch {:?}", base.as_str()),
+            None => "default branch".to_owned(),
+        };
+        let connection = target.connection.name.clone();
+        Err(CheckoutError::NoBase { connection, branch: target.name.to_string(), base })
+    }
+}

@@ -1,0 +1,168 @@
+//! The rules that apply in the directory that a walk has reached.
+//!
+//! A walk pushes a directory's rule files when it enters the directory, and pops them when it
+//! leaves. gitoxide does the matching.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use gix_attributes::glob::pattern::Case;
+use gix_attributes::search::{MetadataCollection, Outcome};
+
+use super::attributes::FileAttributes;
+use super::size::{RulesSize, as_git_reads};
+use crate::paths::{GITATTRIBUTES, GITIGNORE, join};
+use crate::refusal::Reason;
+
+/// Each thread compiles its own copy of the attributes. Beyond this size, that takes too much
+/// memory, and a directory is written by one thread.
+const MAX_COPIED_ATTRIBUTE_BYTES: usize = 32 << 10;
+
+#[derive(Default)]
+pub(crate) struct RuleStack {
+    ignores: gix_ignore::Search,
+    /// For each `.gitignore` in `ignores`, its size together with those above it.
+    ignore_totals: Vec<RulesSize>,
+    attribute_files: AttributeFiles,
+    /// Compiled when it is first needed, and thrown away when `attribute_files` changes. gitoxide
+    /// never forgets an attribute's name, and a hostile tree could go on inventing names.
+    compiled_attributes: Option<CompiledAttributes>,
+}
+
+/// The `.gitattributes` files that apply, starting with the one nearest to the root.
+#[derive(Clone, Default)]
+pub(crate) struct AttributeFiles(Vec<AttributeFile>);
+
+#[derive(Clone)]
+struct AttributeFile {
+    path: PathBuf,
+    content: Vec<u8>,
+    /// Its size together with the files above it.
+    total: RulesSize,
+}
+
+impl AttributeFiles {
+    fn total_size(&self) -> RulesSize {
+        self.0.last().map(|file| file.total).unwrap_or_default()
+    }
+
+    /// A new stack that has these attributes and no ignore rules.
+    pub(crate) fn to_stack(&self) -> RuleStack {
+        RuleStack { attribute_files: self.clone(), ..RuleStack::default() }
+    }
+}
+
+impl RuleStack {
+    /// Adds the `.gitignore` of `dir`. If it is refused, the stack stays as it was.
+    pub(crate) fn push_gitignore(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
+        let above = self.ignore_totals.last().copied().unwrap_or_default();
+        let total = above.with_gitignore(content)?;
+        let path = rule_file_path(dir, GITIGNORE);
+        self.ignores
+            .add_patterns_buffer(&as_git_reads(content), path, Some(root()), Default::default())
+            .map_err(|_| Reason::Rules)?;
+        self.ignore_totals.push(total);
+        Ok(())
+    }
+
+    pub(crate) fn pop_gitignore(&mut self) {
+        self.ignores.patterns.pop();
+        self.ignore_totals.pop();
+    }
+
+    /// Adds the `.gitattributes` of `dir`. If it is refused, the stack stays as it was.
+    pub(crate) fn push_gitattributes(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
+        let total = self.attribute_files.total_size().with_gitattributes(content)?;
+        let path = rule_file_path(dir, GITATTRIBUTES);
+        self.attribute_files.0.push(AttributeFile { path, content: as_git_reads(content), total });
+        self.compiled_attributes = None;
+        Ok(())
+    }
+
+    pub(crate) fn pop_gitattributes(&mut self) {
+        self.attribute_files.0.pop();
+        self.compiled_attributes = None;
+    }
+
+    /// A copy of the attributes for other threads. `None` if they are too large for that.
+    pub(crate) fn attributes_for_other_threads(&self) -> Option<AttributeFiles> {
+        let is_small = self.attribute_files.total_size().bytes <= MAX_COPIED_ATTRIBUTE_BYTES;
+        is_small.then(|| self.attribute_files.clone())
+    }
+
+    pub(crate) fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
+        let path = path.as_bstr();
+        let rule = self.ignores.pattern_matching_relative_path(path, Some(is_dir), Case::Sensitive);
+        rule.is_some_and(|rule| !rule.pattern.is_negative())
+    }
+
+    /// The attributes of the regular file at `path`.
+    pub(crate) fn attributes(&mut self, path: &[u8]) -> io::Result<FileAttributes> {
+        if self.attribute_files.0.is_empty() {
+            return Ok(FileAttributes::default());
+        }
+        let compiled = match &mut self.compiled_attributes {
+            Some(compiled) => compiled,
+            empty => empty.insert(CompiledAttributes::new(&self.attribute_files)?),
+        };
+        Ok(compiled.attributes(path))
+    }
+}
+
+struct CompiledAttributes {
+    search: gix_attributes::Search,
+    names: MetadataCollection,
+    /// Receives the result of each match.
+    outcome: Outcome,
+}
+
+impl CompiledAttributes {
+    fn new(files: &AttributeFiles) -> io::Result<Self> {
+        let mut names = MetadataCollection::default();
+        // This defines git's built-in macro `binary`, and reads none of the host's files.
+        let no_global_files = std::iter::empty::<PathBuf>();
+        let mut search =
+            gix_attributes::Search::new_globals(no_global_files, &mut Vec::new(), &mut names)?;
+        for file in &files.0 {
+            // As in git, only the file at the root may define macros.
+            let allow_macros = file.path.as_os_str().as_bytes() == GITATTRIBUTES;
+            let path = file.path.clone();
+            search.add_patterns_buffer(
+                &file.content,
+                path,
+                Some(root()),
+                &mut names,
+                allow_macros,
+            )?;
+        }
+        let mut outcome = Outcome::default();
+        outcome.initialize_with_selection(&names, FileAttributes::NAMES);
+        Ok(Self { search, names, outcome })
+    }
+
+    fn attributes(&mut self, path: &[u8]) -> FileAttributes {
+        let is_dir = Some(false);
+        self.outcome.initialize(&self.names);
+        self.search.pattern_matching_relative_path(
+            path.as_bstr(),
+            Case::Sensitive,
+            is_dir,
+            &mut self.outcome,
+        );
+        FileAttributes::from_match(&self.outcome)
+    }
+}
+
+/// The root of the checkout, which all paths are relative to.
+fn root() -> &'static Path {
+    Path::new("")
+}
+
+/// gitoxide takes the directory that a file's patterns apply to from this path. It does not open
+/// it.
+fn rule_file_path(dir: &[u8], name: &[u8]) -> PathBuf {
+    OsStr::from_bytes(&join(dir, name)).into()
+}

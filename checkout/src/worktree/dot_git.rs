@@ -1,0 +1,133 @@
+//! Writing the `.git` that lets a step run `git log`, `git diff` and `git commit`.
+//!
+//! It names no remote and holds no credential. The runner never reads it again, so nothing that a
+//! step plants in it has any effect.
+
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::fs::CWD;
+use sandstep_policy::Author;
+
+use super::permissions::{DIRECTORY_MODE, FILE_MODE, set_mode, set_owner};
+use crate::mirror::{RevisionKind, Snapshot, Target};
+use crate::remove::remove_tree;
+use crate::settings::Owner;
+use crate::store::StoredPack;
+
+/// The first is `.git` itself.
+const DIRECTORIES: [&str; 9] = [
+    "",
+    "objects",
+    "objects/info",
+    "objects/pack",
+    "refs",
+    "refs/heads",
+    "refs/tags",
+    "info",
+    "hooks",
+];
+
+/// Writes or updates everything but the index. `old_packs` are those that `git_dir` already has.
+pub(super) fn write(
+    git_dir: &Path,
+    old_packs: &[StoredPack],
+    target: &Target,
+    snapshot: &Snapshot,
+) -> io::Result<()> {
+    for dir in DIRECTORIES {
+        let dir = git_dir.join(dir);
+        fs::create_dir_all(&dir)?;
+        set_mode(&dir, DIRECTORY_MODE)?;
+    }
+    update_packs(&git_dir.join("objects/pack"), old_packs, snapshot)?;
+
+    let branch = match snapshot.kind {
+        RevisionKind::Branch | RevisionKind::BaseBranch => Some(target.name.as_str()),
+        RevisionKind::ListedCommit | RevisionKind::UnlistedCommit => None,
+    };
+    let head = match (branch, snapshot.tip) {
+        (None, Some(tip)) => format!("{tip}\n"),
+        _ => format!("ref: refs/heads/{}\n", target.name),
+    };
+    let shallow: String = snapshot.history.boundary.iter().map(|id| format!("{id}\n")).collect();
+    replace_file(&git_dir.join("HEAD"), &head)?;
+    replace_file(&git_dir.join("config"), &config(&target.connection.author))?;
+    replace_file(&git_dir.join("packed-refs"), &packed_refs(branch, snapshot))?;
+    replace_file(&git_dir.join("shallow"), &shallow)
+}
+
+fn update_packs(pack_dir: &Path, old_packs: &[StoredPack], snapshot: &Snapshot) -> io::Result<()> {
+    let mirror_pack_dir = snapshot.store.pack_dir();
+    for extension in ["pack", "idx"] {
+        for pack in old_packs.iter().filter(|pack| !snapshot.packs.contains(pack)) {
+            fs::remove_file(pack_dir.join(pack.file_name(extension)))?;
+        }
+        for pack in snapshot.packs.iter().filter(|pack| !old_packs.contains(pack)) {
+            // Through a hard link, the step could rewrite the mirror. So this must be a copy.
+            let name = pack.file_name(extension);
+            fs::copy(mirror_pack_dir.join(&name), pack_dir.join(&name))?;
+            set_mode(&pack_dir.join(&name), FILE_MODE)?;
+        }
+    }
+    Ok(())
+}
+
+fn replace_file(path: &Path, content: &str) -> io::Result<()> {
+    // Overwriting would be slower, because ext4 then flushes the file to disk.
+    remove_tree(path)?;
+    // Git treats a repository as shallow even if its `shallow` file is empty.
+    if content.is_empty() {
+        return Ok(());
+    }
+    write_file(path, content.as_bytes())
+}
+
+pub(super) fn write_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    fs::write(path, content)?;
+    set_mode(path, FILE_MODE)
+}
+
+pub(super) fn set_owner_recursively(dir: &Path, owner: Option<Owner>) -> io::Result<()> {
+    if owner.is_none() {
+        return Ok(());
+    }
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            set_owner_recursively(&entry.path(), owner)?;
+        } else {
+            set_owner(CWD, entry.path(), owner)?;
+        }
+    }
+    Ok(set_owner(CWD, dir, owner)?)
+}
+
+fn config(author: &Author) -> String {
+    let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!(
+        "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n\
+         [gc]\n\tauto = 0\n\
+         [maintenance]\n\tauto = false\n\
+         [user]\n\tname = \"{}\"\n\temail = \"{}\"\n",
+        escape(&author.name),
+        escape(&author.email),
+    )
+}
+
+/// `branch` is the branch that `HEAD` is on. A tag or a commit is checked out on none.
+fn packed_refs(branch: Option<&str>, snapshot: &Snapshot) -> String {
+    let mut refs = String::new();
+    if let Some(branch) = branch
+        && let Some(tip) = snapshot.tip
+    {
+        refs += &format!("{tip} refs/heads/{branch}\n");
+        if let Some(remote_branch) = &snapshot.tip_branch {
+            refs += &format!("{tip} refs/remotes/origin/{remote_branch}\n");
+        }
+    }
+    for tag in &snapshot.tags {
+        refs += &format!("{} {}\n", tag.id, tag.full_name);
+    }
+    refs
+}

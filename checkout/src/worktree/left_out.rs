@@ -1,0 +1,29 @@
+//! What a checkout lacks, which the step's answer reports.
+
+use bstr::ByteSlice;
+
+use super::listing::{Entry, Listing};
+
+/// Paths whose real content is not in a checkout.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct LeftOut {
+    /// Submodules, which are empty directories.
+    pub submodules: Vec<String>,
+    /// Git LFS files, which are pointers.
+    pub lfs: Vec<String>,
+}
+
+impl LeftOut {
+    pub(crate) fn find(root: &Listing) -> Self {
+        let mut left_out = Self::default();
+        root.for_each_leaf(b"", &mut |path, entry| {
+            let paths = match entry {
+                Entry::Submodule(_) => &mut left_out.submodules,
+                Entry::Blob(blob) if blob.is_lfs_pointer => &mut left_out.lfs,
+                _ => return,
+            };
+            paths.push(path.to_str_lossy().into_owned());
+        });
+        left_out
+    }
+}

@@ -1,0 +1,26 @@
+//! What a step was given, to compare with what it leaves behind.
+//!
+//! The manifest stays in the runner's memory, so the step cannot alter it, as it could the index in
+//! its `.git`.
+
+use super::listing::Listing;
+use super::stamp::{FileTime, Stamp};
+
+/// The file system's clock advances only every few milliseconds. This is 10 ms.
+const CLOCK_TICK: FileTime = 10_000_000;
+
+pub(crate) struct Manifest {
+    pub(crate) root: Listing,
+    /// The file system's clock just before the step got the files.
+    pub(super) handed_over_at: FileTime,
+}
+
+impl Manifest {
+    /// Whether two stamps are enough to prove that a file, or the list of names in a directory, is
+    /// still as it was written. If they are not, it has to be read.
+    pub(crate) fn proves_unchanged(&self, as_written: Stamp, now: Stamp) -> bool {
+        // A step's edit in the same tick of the clock as the runner's write leaves the same ctime.
+        let step_came_later = as_written.ctime.saturating_add(CLOCK_TICK) < self.handed_over_at;
+        now == as_written && step_came_later
+    }
+}

@@ -1,0 +1,345 @@
+//! Writing a commit's files into a directory that is empty or holds another commit's files. Only
+//! what differs is touched.
+//!
+//! The commit is hostile. Every name is checked, and every entry is created exclusively and
+//! relative to its parent's descriptor. So no entry can be written outside the checkout, into its
+//! `.git`, or through a link that another entry made.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use git2::Oid;
+use rustix::fs::{AtFlags, CWD, Mode};
+
+use super::budget::Budget;
+use super::listing::{Entry, Listing, NamedEntry};
+use super::permissions::{DIRECTORY_MODE, open_dir, set_owner};
+use super::stamp::Stamp;
+use super::write_blob::BlobWriter;
+use crate::cancel::CancelFlag;
+use crate::content::Spooler;
+use crate::context::Context;
+use crate::error::CheckoutError;
+use crate::limits::MAX_RULE_BYTES;
+use crate::mirror::Snapshot;
+use crate::objects::{Blobs, Commit, GitMode, Tree, TreeEntry};
+use crate::paths::{GITATTRIBUTES, check_path, join};
+use crate::refusal::Reason;
+use crate::remove::remove_tree_at;
+use crate::rules::{AttributeFiles, RuleStack};
+use crate::settings::Owner;
+use crate::workers::{WorkQueue, Workers};
+
+/// How far the files' mtimes are set back. Git does not trust its index for a file that was written
+/// in the same second as the index, so a step's `git status` would otherwise read every file.
+const BACKDATE: Duration = Duration::from_secs(2);
+
+/// The longest name that Linux's file systems take.
+const MAX_NAME_BYTES: usize = 255;
+
+/// A new directory with this many files is worth starting more threads for.
+const MIN_FILES_FOR_THREADS: usize = 256;
+/// For that estimate, a subdirectory counts as this many files.
+const ASSUMED_FILES_PER_DIRECTORY: usize = 32;
+
+/// What the threads that write one checkout share.
+pub(super) struct WriteJob<'a> {
+    snapshot: &'a Snapshot,
+    owner: Option<Owner>,
+    mtime: SystemTime,
+    budget: Budget,
+    workers: Workers,
+    spooler: Spooler<'a>,
+    /// Once this is set, the job returns what it has written so far.
+    pause: &'a CancelFlag,
+}
+
+impl<'a> WriteJob<'a> {
+    /// `pause` may be set only if the job starts with an empty directory. A paused job would leave
+    /// the old files that it had not reached on disk, but out of the listing.
+    pub(super) fn new(
+        context: &'a Context,
+        snapshot: &'a Snapshot,
+        cancel: &'a CancelFlag,
+        pause: &'a CancelFlag,
+    ) -> Self {
+        Self {
+            snapshot,
+            owner: context.settings.owner,
+            mtime: SystemTime::now() - BACKDATE,
+            budget: Budget::new(context.settings.checkout_bytes),
+            workers: Workers::new(),
+            spooler: context.mirror_spooler(cancel),
+            pause,
+        }
+    }
+
+    /// Updates `root`, which holds what `old` lists. Returns what it holds afterwards.
+    pub(super) fn run(&self, root: &Path, old: Listing) -> Result<Listing, CheckoutError> {
+        let mut writer = Writer::new(self, RuleStack::default())?;
+        let tree = Commit::tree_of(&writer.blobs.odb, self.snapshot.tip)?;
+        let root = open_dir(CWD, root)?;
+        writer.update_directory(Directory { fd: root.as_fd(), path: b"", depth: 0 }, old, tree)
+    }
+}
+
+/// An open directory of the checkout.
+#[derive(Clone, Copy)]
+struct Directory<'a> {
+    fd: BorrowedFd<'a>,
+    path: &'a [u8],
+    /// The root has depth 0.
+    depth: usize,
+}
+
+/// The old entries of a directory that are still on disk, by name.
+type KeptEntries = HashMap<Box<[u8]>, Entry>;
+
+/// One thread's part in a [`WriteJob`].
+struct Writer<'a> {
+    job: &'a WriteJob<'a>,
+    blobs: Blobs<'a>,
+    rules: RuleStack,
+}
+
+impl<'a> Writer<'a> {
+    fn new(job: &'a WriteJob<'a>, rules: RuleStack) -> Result<Self, git2::Error> {
+        Ok(Self { job, blobs: Blobs::open(&job.snapshot.store, job.spooler)?, rules })
+    }
+
+    /// Makes `dir`, which holds what `old` lists, match the tree `tree_id`.
+    fn update_directory(
+        &mut self,
+        dir: Directory<'_>,
+        old: Listing,
+        tree_id: Option<Oid>,
+    ) -> Result<Listing, CheckoutError> {
+        let tree = Tree::read(&self.blobs.odb, tree_id)?;
+        if let Some(name) = tree.repeated_name() {
+            return Err(CheckoutError::refused(&join(dir.path, name), Reason::ReservedName));
+        }
+        let kept = remove_outdated(dir, old, &tree)?;
+
+        let has_attributes = self.push_gitattributes(dir, &tree)?;
+        let entries = if kept.is_empty()
+            && is_worth_threads(&tree)
+            && let Some(attributes) = self.rules.attributes_for_other_threads()
+        {
+            self.write_in_parallel(dir, &tree, &attributes)?
+        } else {
+            self.write_in_order(dir, tree, kept)?
+        };
+        if has_attributes {
+            self.rules.pop_gitattributes();
+        }
+
+        let completed_tree = if self.job.pause.is_set() { None } else { tree_id };
+        Ok(Listing::new(completed_tree, Stamp::of_open_file(dir.fd)?, entries))
+    }
+
+    /// Adds the tree's `.gitattributes` to the rules. Returns whether it has one.
+    fn push_gitattributes(
+        &mut self,
+        dir: Directory<'_>,
+        tree: &Tree,
+    ) -> Result<bool, CheckoutError> {
+        let Some(file) = tree.get(GITATTRIBUTES).filter(|file| file.mode.is_regular_file()) else {
+            return Ok(false);
+        };
+        let refused = |reason| CheckoutError::refused(&join(dir.path, GITATTRIBUTES), reason);
+        if self.blobs.size(file.id)? > MAX_RULE_BYTES as u64 {
+            return Err(refused(Reason::Rules));
+        }
+        let content = self.blobs.odb.read(file.id)?;
+        self.rules.push_gitattributes(dir.path, content.data()).map_err(refused)?;
+        Ok(true)
+    }
+
+    fn write_in_order(
+        &mut self,
+        dir: Directory<'_>,
+        tree: Tree,
+        mut kept: KeptEntries,
+    ) -> Result<Vec<NamedEntry>, CheckoutError> {
+        let mut entries = Vec::with_capacity(tree.entries.len());
+        for wanted in tree.entries {
+            if self.job.pause.is_set() {
+                break;
+            }
+            let entry = self.update_entry(dir, &wanted, kept.remove(&wanted.name))?;
+            entries.push(NamedEntry { name: wanted.name, entry });
+        }
+        Ok(entries)
+    }
+
+    /// Fills the empty `dir`, with the help of any idle threads.
+    fn write_in_parallel(
+        &mut self,
+        dir: Directory<'_>,
+        tree: &Tree,
+        attributes: &AttributeFiles,
+    ) -> Result<Vec<NamedEntry>, CheckoutError> {
+        let job = self.job;
+        let queue = WorkQueue::new(&tree.entries);
+        let results = job.workers.run(
+            || self.write_from_queue(dir, &queue),
+            || Writer::new(job, attributes.to_stack())?.write_from_queue(dir, &queue),
+        );
+        let mut entries = Vec::with_capacity(tree.entries.len());
+        for written in results {
+            entries.extend(written?);
+        }
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    fn write_from_queue(
+        &mut self,
+        dir: Directory<'_>,
+        queue: &WorkQueue<'_, TreeEntry>,
+    ) -> Result<Vec<NamedEntry>, CheckoutError> {
+        let mut entries = Vec::new();
+        while !self.job.pause.is_set()
+            && let Some(wanted) = queue.next()
+        {
+            // After a failure, the other threads need not go on.
+            let entry = self.update_entry(dir, wanted, None).inspect_err(|_| queue.close())?;
+            entries.push(NamedEntry { name: wanted.name.clone(), entry });
+        }
+        Ok(entries)
+    }
+
+    /// `kept` is what [`remove_outdated`] has left on disk under the same name.
+    fn update_entry(
+        &mut self,
+        dir: Directory<'_>,
+        wanted: &TreeEntry,
+        kept: Option<Entry>,
+    ) -> Result<Entry, CheckoutError> {
+        let job = self.job;
+        let name: &[u8] = &wanted.name;
+        let version = wanted.version;
+        job.spooler.cancel.check()?;
+        job.budget.spend_entries(1)?;
+        let old_listing = match kept {
+            Some(Entry::Dir(listing)) if listing.tree != Some(version.id) => Some(listing),
+            Some(up_to_date) => {
+                job.budget.spend_bytes(up_to_date.bytes())?;
+                job.budget.spend_entries(up_to_date.entries_below())?;
+                return Ok(up_to_date);
+            }
+            None => None,
+        };
+
+        let path = join(dir.path, name);
+        let is_link = version.mode == GitMode::Link;
+        check_path(&path, name, dir.depth, is_link)
+            .map_err(|reason| CheckoutError::refused(&path, reason))?;
+        if name.len() > MAX_NAME_BYTES {
+            return Err(CheckoutError::refused(&path, Reason::ReservedName));
+        }
+
+        let blob_writer = BlobWriter {
+            dir: dir.fd,
+            name,
+            path: &path,
+            version,
+            owner: job.owner,
+            blobs: &self.blobs,
+            budget: &job.budget,
+        };
+        match version.mode {
+            GitMode::File | GitMode::Executable => {
+                let attributes = self.rules.attributes(&path)?;
+                Ok(Entry::Blob(blob_writer.write_file(&attributes, job.mtime)?))
+            }
+            GitMode::Link => Ok(Entry::Blob(blob_writer.write_link()?)),
+            GitMode::Submodule => {
+                create_directory(dir, name, job.owner)?;
+                Ok(Entry::Submodule(version.id))
+            }
+            GitMode::Directory => {
+                if old_listing.is_none() {
+                    create_directory(dir, name, job.owner)?;
+                }
+                let fd = open_dir(dir.fd, name)?;
+                let inner = Directory { fd: fd.as_fd(), path: &path, depth: dir.depth + 1 };
+                let old = old_listing.unwrap_or_default();
+                Ok(Entry::Dir(self.update_directory(inner, old, Some(version.id))?))
+            }
+        }
+    }
+}
+
+/// Removes the old entries of `dir` that `tree` does not have. What is left is either up to date,
+/// or a directory that can be updated in place.
+fn remove_outdated(
+    dir: Directory<'_>,
+    old: Listing,
+    tree: &Tree,
+) -> Result<KeptEntries, CheckoutError> {
+    // New attributes can change how any file below them is written.
+    let same_attributes =
+        tree.get(GITATTRIBUTES) == old.get(GITATTRIBUTES).and_then(Entry::version);
+    let mut kept = HashMap::new();
+    for NamedEntry { name, entry } in old.entries {
+        let is_reusable = match &entry {
+            Entry::Dir(_) => tree.subtree(&name).is_some(),
+            Entry::Blob(_) | Entry::Submodule(_) => entry.version() == tree.get(&name),
+        };
+        if is_reusable && same_attributes {
+            kept.insert(name, entry);
+        } else {
+            remove_tree_at(dir.fd, &name)?;
+        }
+    }
+    Ok(kept)
+}
+
+fn is_worth_threads(tree: &Tree) -> bool {
+    let estimated_files = |entry: &TreeEntry| match entry.version.mode {
+        GitMode::Directory => ASSUMED_FILES_PER_DIRECTORY,
+        _ => 1,
+    };
+    tree.entries.iter().map(estimated_files).sum::<usize>() >= MIN_FILES_FOR_THREADS
+}
+
+fn create_directory(
+    parent: Directory<'_>,
+    name: &[u8],
+    owner: Option<Owner>,
+) -> rustix::io::Result<()> {
+    let permissions = Mode::from_raw_mode(DIRECTORY_MODE);
+    rustix::fs::mkdirat(parent.fd, name, permissions)?;
+    // This undoes the umask.
+    rustix::fs::chmodat(parent.fd, name, permissions, AtFlags::empty())?;
+    set_owner(parent.fd, name, owner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::objects::Version;
+
+    /// Whether a directory that a paused job left unfinished is still there, on the way to `tree`.
+    fn keeps_unfinished_directory(tree: &Tree) -> bool {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("dir")).unwrap();
+        let unfinished =
+            NamedEntry { name: (*b"dir").into(), entry: Entry::Dir(Listing::default()) };
+        let old = Listing { entries: vec![unfinished], ..Listing::default() };
+        let fd = open_dir(CWD, root.path()).unwrap();
+        remove_outdated(Directory { fd: fd.as_fd(), path: b"", depth: 0 }, old, tree).unwrap();
+        root.path().join("dir").exists()
+    }
+
+    #[test]
+    fn unfinished_directory_of_a_spare_checkout_is_kept_only_if_the_new_commit_has_it() {
+        let version = Version { mode: GitMode::Directory, id: Oid::ZERO_SHA1 };
+        let with_it = Tree { entries: vec![TreeEntry { name: (*b"dir").into(), version }] };
+        assert!(keeps_unfinished_directory(&with_it));
+        assert!(!keeps_unfinished_directory(&Tree::default()));
+    }
+}

@@ -6,6 +6,9 @@ use utoipa::ToSchema;
 
 use crate::ApiError;
 
+/// The media type of a live stream of [`Event`]s.
+pub const NDJSON: &str = "application/x-ndjson";
+
 /// A line of a live stream, other than the last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "camelCase")]

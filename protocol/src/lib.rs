@@ -23,7 +23,7 @@ mod status;
 pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
 pub use error::{ApiError, ErrorBody, ErrorCode};
-pub use event::{Event, LastLine, Phase};
+pub use event::{Event, LastLine, NDJSON, Phase};
 pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
 pub use json::{Json, JsonError};
 pub use output::{
@@ -32,6 +32,3 @@ pub use output::{
 pub use request::{CommonFields, ContainerRequest, Network, ShellRequest, Sidecar, Transport};
 pub use socket::SocketAddress;
 pub use status::{ConnectionView, Health, PolicyView, TeamView};
-
-/// The media type of a live stream of [`Event`]s.
-pub const NDJSON: &str = "application/x-ndjson";

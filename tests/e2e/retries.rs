@@ -155,6 +155,25 @@ fn repeat_joins_the_job_or_gets_its_outcome_and_another_body_is_409() {
 }
 
 #[test]
+fn requests_that_arrive_together_start_one_job_for_each_key() {
+    let (mut site, _server) = site();
+    let step = Step::container("echo 1");
+    let keys = ["first", "second"];
+    // The requests pile up in the socket while the runner is suspended, and it finds them all at once.
+    site.runner.signal(Signal::SIGSTOP);
+    let calls: Vec<Call> = (0..16).map(|n| site.submit_with_key(keys[n % 2], &step)).collect();
+    site.runner.signal(Signal::SIGCONT);
+    let job_ids: Vec<Value> =
+        calls.into_iter().map(|call| call.answer().ok()["jobId"].clone()).collect();
+
+    assert_ne!(job_ids[0], job_ids[1]);
+    for (n, job_id) in job_ids.iter().enumerate() {
+        assert_eq!(*job_id, job_ids[n % 2]);
+    }
+    assert_eq!(site.jobs().len(), 2);
+}
+
+#[test]
 fn sigterm_lets_the_running_job_land_and_turns_the_rest_away() {
     let (mut site, _server) = site();
     let running = site.submit(&Step::shell(&format!("touch new; {HOLD}")));

@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::UnixListener;
 
-use crate::blocking::blocking;
 use crate::shape::{Shape, User};
 
 /// Where a sandbox sees its workspace.
@@ -70,18 +69,12 @@ impl SandboxDirectory {
         self.control().join("socket")
     }
 
-    /// Creates all of the files, and listens on the socket that init will connect to.
-    pub(crate) async fn create(&self, init_path: &Path, shape: &Shape) -> io::Result<UnixListener> {
-        let directory = self.clone();
-        let init_path = init_path.to_owned();
-        let shape = shape.clone();
-        blocking(move || {
-            directory.create_control(&init_path)?;
-            directory.create_workspace(&shape)?;
-            directory.create_etc_files(shape.user)?;
-            directory.listen()
-        })
-        .await
+    /// Creates all of the files, and listens on the socket that init will connect to. It blocks.
+    pub(crate) fn create(&self, init_path: &Path, shape: &Shape) -> io::Result<UnixListener> {
+        self.create_control(init_path)?;
+        self.create_workspace(shape)?;
+        self.create_etc_files(shape.user)?;
+        self.listen()
     }
 
     fn create_control(&self, init_path: &Path) -> io::Result<()> {

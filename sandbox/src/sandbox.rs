@@ -42,6 +42,8 @@ pub struct Sandbox {
     init_path: PathBuf,
     /// The pipes of the next command, if they have been opened in advance.
     next_output: Option<Output>,
+    /// How many orders to open pipes init has yet to answer. A cancelled `exec` can leave one.
+    unanswered_pipe_orders: usize,
     command: CommandState,
     /// What init does with background processes when the latest command exits.
     background: Background,
@@ -94,6 +96,7 @@ impl Sandbox {
             egress_sockets,
             init_path: init_path.to_owned(),
             next_output: None,
+            unanswered_pipe_orders: 0,
             command: CommandState::NoneYet,
             background: Background::Kill,
             init_is_lost: false,
@@ -195,9 +198,16 @@ impl Sandbox {
             // Init killed them before it reported the command's exit.
             return !self.init_is_lost;
         }
-        let answered = self.ask(&Order::KillAll, &Report::AllKilled).await.is_some();
-        // Init reports the exit of a running command before it answers.
-        answered && self.command != CommandState::Running
+        if self.send(&Order::KillAll).await.is_none() {
+            return false;
+        }
+        while let Some(message) = self.next_message().await {
+            if message.report == Report::AllKilled {
+                // Init reports the exit of a running command before it answers.
+                return self.command != CommandState::Running;
+            }
+        }
+        false
     }
 
     /// Whether init is waiting for an order, and the next command's pipes are open.
@@ -213,7 +223,7 @@ impl Sandbox {
     }
 
     async fn open_output(&mut self) -> Result<Output, SandboxError> {
-        let answer = timeout(ORDER_TIMEOUT, self.ask(&Order::OpenPipes, &Report::Pipes)).await;
+        let answer = timeout(ORDER_TIMEOUT, self.ask_for_pipes()).await;
         let Ok(Some(descriptors)) = answer else {
             self.init_is_lost = true;
             return Err(SandboxError::not_ready("it did not open the command's pipes"));
@@ -228,13 +238,14 @@ impl Sandbox {
         })
     }
 
-    /// Sends an order, waits for `answer`, and returns the descriptors that came with it.
-    async fn ask(&mut self, order: &Order, answer: &Report) -> Option<Vec<OwnedFd>> {
-        self.send(order).await?;
+    /// Has init open new pipes, and returns their read ends.
+    async fn ask_for_pipes(&mut self) -> Option<Vec<OwnedFd>> {
+        self.send(&Order::OpenPipes).await?;
+        self.unanswered_pipe_orders += 1;
         loop {
-            // Other reports may come first, such as the answer to a dial that was given up.
+            // Answers to orders that were given up come first. Init uses only the newest pipes.
             let message = self.next_message().await?;
-            if message.report == *answer {
+            if self.unanswered_pipe_orders == 0 {
                 return Some(message.descriptors);
             }
         }
@@ -258,7 +269,10 @@ impl Sandbox {
             Some(Report::Exited(end)) if self.command == CommandState::Running => {
                 self.command = CommandState::Ended(*end);
             }
-            Some(Report::Pipes | Report::Dialled(_) | Report::AllKilled) => {}
+            Some(Report::Pipes) if self.unanswered_pipe_orders > 0 => {
+                self.unanswered_pipe_orders -= 1;
+            }
+            Some(Report::Dialled(_) | Report::AllKilled) => {}
             Some(_) | None => {
                 self.init_is_lost = true;
                 return None;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sandstep_init::Report;
+use tokio::net::UnixListener;
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
@@ -27,13 +28,13 @@ use crate::unused::UnusedSandbox;
 const EARLY_EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub async fn start_and_check(
-    mut guard: ContainerGuard,
+    guard: ContainerGuard,
     shape: Shape,
     init_path: &Path,
     cgroups: Arc<Hierarchy>,
 ) -> Result<UnusedSandbox, SandboxError> {
+    let (mut guard, listener) = create_directory(guard, init_path, &shape).await?;
     let directory = guard.directory.clone();
-    let listener = directory.create(init_path, &shape).await.map_err(SandboxError::Storage)?;
 
     let started = guard.container().start(&shape, &directory, listener).await?;
     let mut channel = Channel::new(started.init_socket);
@@ -59,6 +60,22 @@ pub async fn start_and_check(
     // The first command's pipes are opened now, so that a step does not have to wait for them.
     sandbox.open_next_output().await?;
     Ok(UnusedSandbox::new(sandbox))
+}
+
+/// The guard goes to the other thread too. If this is cancelled, the directory is then removed
+/// after it has been created, and not while it is being created.
+async fn create_directory(
+    guard: ContainerGuard,
+    init_path: &Path,
+    shape: &Shape,
+) -> Result<(ContainerGuard, UnixListener), SandboxError> {
+    let init_path = init_path.to_owned();
+    let shape = shape.clone();
+    blocking(move || {
+        let listener = guard.directory.create(&init_path, &shape).map_err(SandboxError::Storage)?;
+        Ok((guard, listener))
+    })
+    .await
 }
 
 /// Waits for init's first report, and returns the descriptors that came with it.

@@ -83,12 +83,19 @@ impl Sandbox {
     /// Freezes every process, and checks in the cgroup that they are frozen.
     ///
     /// The processes go on when the sandbox is resumed. After an error, the sandbox is removed.
+    ///
+    /// Frozen processes keep their open files. So a reader of the workspace must not wait for a
+    /// lease, and must read each file only once, since an asynchronous write may still complete.
+    /// If the runner is killed meanwhile, the container stays frozen until the next start removes it.
     pub async fn freeze(mut self) -> Result<Stopped, SandboxError> {
         // A frozen init cannot notice that its socket has been closed.
         self.guard.init_is_idle = false;
         self.guard.container().freeze().await?;
         if !self.confinement.is_frozen().await {
             return Err(SandboxError::NotFrozen);
+        }
+        if let Some(shortfall) = self.confinement.read_limits_and_counters().await.lifted_limit {
+            return Err(SandboxError::LimitLifted(shortfall));
         }
         Ok(Stopped { sandbox: self, is_frozen: true })
     }

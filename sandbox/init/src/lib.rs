@@ -73,8 +73,10 @@ pub struct Command {
     /// The image's `WORKDIR`. The program starts here instead, if the program or one of its
     /// arguments is the relative name of a file in this directory.
     pub workdir: Option<String>,
-    /// After this many seconds, init kills every process by itself. The runner enforces a shorter
-    /// time limit, so this matters only if the runner hangs. The next command's value replaces it.
+    /// After this many seconds, init kills every process by itself, in case the runner has hung.
+    ///
+    /// The deadline stays in force until the next command replaces it. So it also ends background
+    /// processes that were kept, and time spent frozen counts towards it.
     pub deadline_seconds: u32,
     /// Changes to `env` that depend on the image's files, which only init can see.
     pub env_overrides: Vec<EnvOverride>,
@@ -87,7 +89,9 @@ pub struct Command {
 pub enum Background {
     /// Init kills them before it reports the exit.
     Kill,
-    /// They keep running, so that a later command can use them.
+    /// They keep running, so that a later command can use them. Commands that share a sandbox in
+    /// this way are not protected from each other: a kept process can read a later command's
+    /// variables, write to its output, and decide how it ends.
     Keep,
 }
 

@@ -5,13 +5,16 @@
 //! the child waits until init has closed its copies of the pipes, and only then runs the program.
 //! The standard library's `spawn` cannot wait at that point, which is why this file forks by hand.
 
+use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process;
 
 use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
@@ -30,52 +33,68 @@ pub struct OutputPipes {
 }
 
 pub enum Spawned {
-    Running(Pid),
-    /// The program did not start. The reason has been written to the command's stderr.
-    Failed(Errno),
+    Child(Child),
+    /// The reason has been written to the command's stderr.
+    ForkFailed(Errno),
 }
 
-/// Starts `command` in `directory`. The child closes its copy of `runner_socket` first of all.
+/// A command's first process. It may not have reached the command's program yet.
+pub struct Child {
+    pub pid: Pid,
+    /// A file in memory, to which the child writes an `errno` if the program cannot be started.
+    /// It is not a pipe, because a hostile process can make reading or closing a pipe block.
+    errno_file: File,
+}
+
+impl Child {
+    /// Why the program could not be started, if it could not. Ask after the child has ended.
+    pub fn start_error(&self) -> Option<i32> {
+        let mut errno = [0; 4];
+        self.errno_file.read_exact_at(&mut errno, 0).ok()?;
+        Some(i32::from_ne_bytes(errno))
+    }
+}
+
+/// Starts `command` in `directory`. The child first closes its copies of `inits_descriptors`.
+///
+/// This does not wait for the child, which a background process of an earlier command could stop.
 #[allow(unsafe_code, reason = "there is no safe way to fork")]
 pub fn spawn(
     command: &Command,
     directory: &Path,
     pipes: OutputPipes,
-    runner_socket: BorrowedFd<'_>,
+    inits_descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<Spawned> {
     // The child reads from this pipe, and so waits until init closes the write end.
     let (mut gate_reader, gate_writer) = io::pipe()?;
-    // The child writes an `errno` to this pipe if it fails. A successful exec just closes it.
-    let (mut errno_reader, mut errno_writer) = io::pipe()?;
+    let errno_file = File::from(memfd_create(c"errno", MFdFlags::MFD_CLOEXEC)?);
 
     // SAFETY: init has one thread, so the child inherits no lock that another thread holds.
     match unsafe { fork() } {
         Err(errno) => {
             writeln!(&pipes.stderr, "there is no room for a process: {}", errno.desc())?;
-            Ok(Spawned::Failed(errno))
+            Ok(Spawned::ForkFailed(errno))
         }
         Ok(ForkResult::Child) => {
-            // Just before the exec, the child becomes dumpable. A background process of an earlier
-            // command could then take its descriptors, and speak to the runner in init's name.
-            let _ = close(runner_socket.as_raw_fd());
+            // Just before the exec, the child becomes dumpable. A background process could then
+            // take its descriptors, and speak to the runner in init's name, for example.
+            for descriptor in inits_descriptors {
+                let _ = close(descriptor.as_raw_fd());
+            }
             drop(gate_writer);
             let _ = gate_reader.read(&mut [0]);
+            drop(gate_reader);
 
             let NotStarted { errno, reason } = exec(command, directory, &pipes);
+            let _ = errno_file.write_all_at(&(errno as i32).to_ne_bytes(), 0);
             let _ = writeln!(&pipes.stderr, "{reason}");
-            let _ = errno_writer.write_all(&(errno as i32).to_ne_bytes());
             process::exit(1)
         }
         Ok(ForkResult::Parent { child }) => {
             drop(pipes);
-            drop(errno_writer);
+            drop(gate_reader);
             drop(gate_writer);
-
-            let mut errno = [0; 4];
-            match errno_reader.read_exact(&mut errno) {
-                Ok(()) => Ok(Spawned::Failed(Errno::from_raw(i32::from_ne_bytes(errno)))),
-                Err(_closed_by_exec) => Ok(Spawned::Running(child)),
-            }
+            Ok(Spawned::Child(Child { pid: child, errno_file }))
         }
     }
 }

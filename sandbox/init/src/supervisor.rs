@@ -13,19 +13,21 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{Pid, alarm};
+use nix::unistd::alarm;
 use sandstep_init::{Background, Command, CommandEnd, Exit, FullFileSystems, Order, Report};
 
 use crate::channel::{Channel, Wakeup};
 use crate::processes::{self, Reaped};
 use crate::program;
-use crate::spawn::{OutputPipes, Spawned, spawn};
+use crate::spawn::{Child, OutputPipes, Spawned, spawn};
 
 /// A connection on loopback succeeds or fails at once, unless the server's backlog is full.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Supervisor {
     channel: Channel,
+    /// Becomes readable when a child has ended, or the alarm has gone off.
+    signals: SignalFd,
     /// The write ends of the next command's stdout and stderr.
     next_pipes: Option<OutputPipes>,
     running: Option<RunningCommand>,
@@ -34,7 +36,7 @@ struct Supervisor {
 }
 
 struct RunningCommand {
-    pid: Pid,
+    child: Child,
     background: Background,
     started_in_workdir: bool,
 }
@@ -46,15 +48,16 @@ struct RunningCommand {
 pub fn run(channel: Channel) -> io::Result<()> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let signals = SignalFd::with_flags(&(Signal::SIGCHLD | Signal::SIGALRM), flags)?;
-    let mut supervisor = Supervisor { channel, next_pipes: None, running: None, deadline: None };
+    let mut supervisor =
+        Supervisor { channel, signals, next_pipes: None, running: None, deadline: None };
     loop {
-        if supervisor.channel.wait_for_order_or(signals.as_fd())? == Wakeup::Order {
+        if supervisor.channel.wait_for_order_or(supervisor.signals.as_fd())? == Wakeup::Order {
             match supervisor.channel.receive()? {
                 Some(order) => supervisor.carry_out(order)?,
                 None => return Ok(()),
             }
         }
-        signals.read_signal()?;
+        supervisor.signals.read_signal()?;
         supervisor.enforce_deadline();
         supervisor.reap_ended_processes()?;
     }
@@ -101,12 +104,13 @@ impl Supervisor {
         let directory = Path::new(workdir.unwrap_or(&command.directory));
         let started_in_workdir = workdir.is_some();
         let background = command.background;
-        match spawn(command, directory, pipes, self.channel.socket())? {
-            Spawned::Running(pid) => {
-                self.running = Some(RunningCommand { pid, background, started_in_workdir });
+        let own_descriptors = [self.channel.socket(), self.signals.as_fd()];
+        match spawn(command, directory, pipes, &own_descriptors)? {
+            Spawned::Child(child) => {
+                self.running = Some(RunningCommand { child, background, started_in_workdir });
                 Ok(())
             }
-            Spawned::Failed(errno) => {
+            Spawned::ForkFailed(errno) => {
                 if background == Background::Kill {
                     self.kill_and_reap_all()?;
                 }
@@ -124,13 +128,13 @@ impl Supervisor {
     /// Reaps the processes that have ended. If the command is one of them, reports its exit.
     fn reap_ended_processes(&mut self) -> io::Result<()> {
         while let Some(Reaped { pid, exit }) = processes::reap_if_ended()? {
-            let Some(command) = self.running.take_if(|command| command.pid == pid) else {
+            let Some(command) = self.running.take_if(|command| command.child.pid == pid) else {
                 continue;
             };
             if command.background == Background::Kill {
                 self.kill_and_reap_all()?;
             }
-            self.report_exit(exit, command.started_in_workdir)?;
+            self.report_exit(command.exit_to_report(exit), command.started_in_workdir)?;
         }
         Ok(())
     }
@@ -140,12 +144,14 @@ impl Supervisor {
         processes::kill_all();
         let mut killed_command = None;
         while let Some(Reaped { pid, exit }) = processes::wait_and_reap()? {
-            if let Some(command) = self.running.take_if(|command| command.pid == pid) {
+            if let Some(command) = self.running.take_if(|command| command.child.pid == pid) {
                 killed_command = Some((command, exit));
             }
         }
         match killed_command {
-            Some((command, exit)) => self.report_exit(exit, command.started_in_workdir),
+            Some((command, exit)) => {
+                self.report_exit(command.exit_to_report(exit), command.started_in_workdir)
+            }
             None => Ok(()),
         }
     }
@@ -153,6 +159,16 @@ impl Supervisor {
     fn report_exit(&self, exit: Exit, started_in_workdir: bool) -> io::Result<()> {
         let full = FullFileSystems { tmp: is_full("/tmp"), shm: is_full("/dev/shm") };
         self.channel.send(&Report::Exited(CommandEnd { exit, full, started_in_workdir }))
+    }
+}
+
+impl RunningCommand {
+    /// A child that could not start the program exits like any other, so ask it which it was.
+    fn exit_to_report(&self, child_exit: Exit) -> Exit {
+        match self.child.start_error() {
+            Some(errno) => Exit::NotStarted(errno),
+            None => child_exit,
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! One sandbox runs several commands in turn.
 
 use std::fs;
+use std::time::Duration;
 
 use sandstep_sandbox::{Background, Dial, Exit, SandboxError};
+use tokio::time::timeout;
 
 use crate::fixture::{Fixture, Ran, finish, run, script, stdout_of};
 
@@ -111,6 +113,42 @@ async fn init_kills_a_later_command_at_its_own_deadline() {
 
     // The deadline that has passed does not apply to the next command.
     assert_eq!(stdout_of(&mut sandbox, "echo next").await, "next\n");
+    drop(sandbox);
+    fixture.close().await;
+}
+
+#[tokio::test]
+async fn a_background_process_that_stops_every_new_one_cannot_hold_init_up() {
+    let fixture = Fixture::new().await;
+    let mut sandbox = fixture.start().await;
+    // The loop begins once the command that started it has exited.
+    let stopper = "(while kill -0 $$; do :; done; while :; do kill -STOP -1; done) 2>/dev/null &";
+    stdout_of(&mut sandbox, stopper).await;
+
+    // Looking through this many directories keeps the child busy before its exec.
+    let mut command = script("sleep 1000", Background::Keep);
+    command.search_path = format!("{}/bin", "/nowhere:".repeat(200_000));
+    command.deadline_seconds = 2;
+    let output = sandbox.exec(command).await.unwrap();
+
+    assert_eq!(finish(&mut sandbox, output).await.exit, Exit::Signal(9));
+    drop(sandbox);
+    fixture.close().await;
+}
+
+#[tokio::test]
+async fn an_exec_that_was_given_up_does_not_cost_the_next_command_its_output() {
+    let fixture = Fixture::new().await;
+    let mut sandbox = fixture.start().await;
+    stdout_of(&mut sandbox, "true").await;
+
+    // A frozen init cannot answer, so the exec is given up while it waits for its pipes.
+    fixture.docker_command("pause");
+    let unanswered = sandbox.exec(script("echo first", Background::Keep));
+    assert!(timeout(Duration::from_secs(1), unanswered).await.is_err());
+    fixture.docker_command("unpause");
+
+    assert_eq!(stdout_of(&mut sandbox, "echo second").await, "second\n");
     drop(sandbox);
     fixture.close().await;
 }

@@ -63,8 +63,20 @@ impl Fixture {
 
     /// The state of each container, in Docker's words.
     pub fn container_states(&self) -> Vec<String> {
+        self.list_containers("{{.State}}")
+    }
+
+    /// Runs a `docker` command on the only container, behind the runner's back.
+    pub fn docker_command(&self, command: &str) {
+        let name = self.list_containers("{{.Names}}").remove(0);
+        let mut words: Vec<&str> = command.split(' ').collect();
+        words.push(&name);
+        docker::run(&words);
+    }
+
+    fn list_containers(&self, format: &str) -> Vec<String> {
         let filter = format!("label=dev.sandstep.runner={}", self.runner_id);
-        docker::list(&["ps", "--all", "--filter", &filter, "--format", "{{.State}}"])
+        docker::list(&["ps", "--all", "--filter", &filter, "--format", format])
     }
 
     /// Waits for the clean-up of the dropped sandboxes, and checks that it has left nothing.

@@ -58,6 +58,16 @@ async fn a_backend_that_only_says_that_it_froze_is_not_believed() {
     fixture.close().await;
 }
 
+#[tokio::test]
+async fn a_sandbox_whose_limit_was_lifted_does_not_offer_its_files_when_frozen() {
+    let fixture = Fixture::new().await;
+    let sandbox = fixture.start().await.freeze().await.unwrap().resume().await.unwrap();
+
+    fixture.docker_command("update --pids-limit 1000");
+    assert!(matches!(sandbox.freeze().await, Err(SandboxError::LimitLifted(_))));
+    fixture.close().await;
+}
+
 struct BackendThatNeverFreezes(DockerBackend);
 
 #[async_trait]

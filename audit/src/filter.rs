@@ -46,11 +46,10 @@ impl Filter {
         let event = &entry.event;
         let caller_uid = event.caller.map(|caller| caller.uid);
         let commit = event.commit.as_deref().unwrap_or_default();
-        self.team.as_ref().is_none_or(|team| is_same_name(team, event.team.as_deref()))
-            && self
-                .connection
-                .as_ref()
-                .is_none_or(|name| is_same_name(name, event.connection.as_deref()))
+        let team = event.team.as_deref();
+        let connection = event.connection.as_deref();
+        self.team.as_ref().is_none_or(|wanted| is_same_name(wanted, team))
+            && self.connection.as_ref().is_none_or(|wanted| is_same_name(wanted, connection))
             && self.job.as_ref().is_none_or(|prefix| job_id_starts_with(event, prefix))
             && self.uid.is_none_or(|uid| caller_uid == Some(uid))
             && self.commit.as_ref().is_none_or(|prefix| commit.starts_with(prefix))

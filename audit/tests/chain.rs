@@ -28,7 +28,8 @@ fn read(directory: &Path) -> Result<Vec<Event>, ReadError> {
 #[test]
 fn any_changed_byte_shows() {
     let (directory, file) = log_of_three();
-    let (clean, mut rng) = (fs::read(&file).unwrap(), fastrand::Rng::with_seed(2));
+    let clean = fs::read(&file).unwrap();
+    let mut rng = fastrand::Rng::with_seed(2);
     assert_eq!(read(directory.path()).unwrap()[1], event("two"));
     for at in 0..clean.len() - 1 {
         let mut changed = clean.clone();

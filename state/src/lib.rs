@@ -10,7 +10,6 @@
 
 #![forbid(unsafe_code)]
 
-mod api_errors;
 mod artifacts;
 mod audit_log;
 pub mod blocking;

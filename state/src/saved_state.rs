@@ -104,8 +104,8 @@ impl SavedState {
     }
 
     /// Lists the connections that the recorded jobs name.
-    pub fn connections(&self) -> Result<Vec<String>, StoreError> {
-        self.read_records(|database| {
+    pub fn connections(&self) -> Result<Vec<String>, SavedStateError> {
+        let names = self.read_records(|database| {
             if read_format(database)? == 0 {
                 return Ok(Vec::new());
             }
@@ -113,13 +113,14 @@ impl SavedState {
             let mut query = database.prepare(sql)?;
             let names = query.query_map([], |row| row.get(0))?;
             Ok(names.flatten().collect())
-        })
+        })?;
+        Ok(names)
     }
 
     /// Looks up one job, with its result or error.
-    pub fn job(&self, id: &str) -> Result<Job, LookupError> {
+    pub fn job(&self, id: &str) -> Result<Job, SavedStateError> {
         let job = self.find_job(id, Detail::WithOutcome)?;
-        job.ok_or_else(|| LookupError::NoJob(id.to_owned()))
+        Ok(job.ok_or_else(|| LookupError::NoJob(id.to_owned()))?)
     }
 
     /// Opens a stored log or patch. A log is stdout and then stderr, unless `only_stream` is set.
@@ -127,7 +128,7 @@ impl SavedState {
         &self,
         id: &str,
         only_stream: Option<Stream>,
-    ) -> Result<impl AsyncRead + Unpin + use<>, LookupError> {
+    ) -> Result<impl AsyncRead + Unpin + use<>, SavedStateError> {
         let unknown = || LookupError::NoArtifact(id.to_owned());
         let artifact = Artifact::parse(id).ok_or_else(unknown)?;
         let job_id = artifact.job().to_string();

@@ -13,6 +13,7 @@ use sandstep_policy::format_size;
 use sandstep_protocol::{ApiError, ErrorCode};
 use tokio::time::timeout;
 
+use crate::edge::from_store_error;
 use crate::jobs::BodyPermit;
 use crate::runner::Runner;
 use crate::store::{Payload, StoreError};
@@ -67,7 +68,7 @@ async fn copy_to_spool(
             return Err(too_large(max_bytes));
         }
         runner.jobs.queue.reserve_body(&mut permit, data.len())?;
-        buffer.add(data).await.map_err(StoreError::Io)?;
+        buffer.add(data).await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
     }
     Ok((buffer.finish(), permit))
 }

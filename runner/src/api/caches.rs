@@ -51,15 +51,11 @@ pub async fn clear_caches(
 }
 
 /// Checks a query, and narrows it to the caller's teams.
-async fn cache_filter(
-    runner: &Runner,
-    peer: &Peer,
-    query: CacheQuery,
-) -> Result<CacheFilter, ApiError> {
+async fn cache_filter(runner: &Runner, peer: &Peer, query: CacheQuery) -> ApiResult<CacheFilter> {
     let name = match query.name.as_deref().map(CacheName::parse) {
         None => None,
         Some(Ok(name)) => Some(name),
-        Some(Err(problem)) => return Err(ApiError::new(ErrorCode::InvalidRequest, problem)),
+        Some(Err(problem)) => return Err(ApiError::new(ErrorCode::InvalidRequest, problem).into()),
     };
     let policy = runner.policy();
     let teams = peer.scope(&policy);
@@ -79,7 +75,7 @@ async fn cache_filter(
         Err(unknown) => {
             let any_name = CacheFilter { teams, connection: Some(requested), name: None };
             if runner.caches.list(any_name.clone()).await?.is_empty() {
-                return Err(ApiError::new(ErrorCode::UnknownConnection, unknown));
+                return Err(ApiError::new(ErrorCode::UnknownConnection, unknown).into());
             }
             Ok(CacheFilter { name, ..any_name })
         }

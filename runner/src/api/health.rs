@@ -11,9 +11,10 @@ use tokio::sync::Mutex;
 
 use super::extract::RunnerArg;
 use super::response::{ApiResult, ErrorResponse};
+use crate::edge::from_store_error;
 use crate::jobs::QueueError;
 use crate::runner::Runner;
-use crate::store::StateCheck;
+use crate::store::{StateCheck, StoreError};
 
 /// Checks everything that steps depend on. Callers who ask during a check share its result.
 pub struct HealthProbe {
@@ -48,11 +49,15 @@ impl HealthProbe {
     }
 
     async fn check(&self, runner: &Runner) -> Result<String, ApiError> {
-        self.state_check.run().await?;
-        runner.audit.check().await?;
-        runner.records.check().await?;
+        self.check_storage(runner).await.map_err(|error| from_store_error(&error))?;
         let version = runner.sandboxes.backend_version().await;
         version.map_err(|cause| ApiError::new(ErrorCode::DockerUnavailable, cause))
+    }
+
+    async fn check_storage(&self, runner: &Runner) -> Result<(), StoreError> {
+        self.state_check.run().await?;
+        runner.audit.check().await?;
+        runner.records.check().await
     }
 }
 
@@ -66,7 +71,7 @@ pub async fn health(
     probe: Extension<Arc<HealthProbe>>,
 ) -> ApiResult<Json<Health>> {
     if runner.jobs.queue.is_closed() {
-        return Err(QueueError::ShuttingDown.into());
+        return Err(ApiError::from(QueueError::ShuttingDown).into());
     }
     let unavailable = |error| ErrorResponse::with_status(error, StatusCode::SERVICE_UNAVAILABLE);
     let docker_version = probe.fresh_result(&runner).await.map_err(unavailable)?;

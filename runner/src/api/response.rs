@@ -15,8 +15,9 @@ use futures_util::{Stream, StreamExt, stream};
 use sandstep_protocol::{ApiError, ErrorBody, ErrorCode};
 use serde::Serialize;
 
+use crate::edge::{from_invalid_query, from_lookup_error, from_store_error};
 use crate::runner::Runner;
-use crate::store::Payload;
+use crate::store::{InvalidQuery, LookupError, Payload, StoreError};
 
 pub const JSON: &str = "application/json";
 
@@ -36,12 +37,28 @@ impl ErrorResponse {
     }
 }
 
-/// Lets a handler use `?` on any error that has a code in the API.
-impl<E: Into<ApiError>> From<E> for ErrorResponse {
-    fn from(error: E) -> Self {
-        let error = error.into();
+impl From<ApiError> for ErrorResponse {
+    fn from(error: ApiError) -> Self {
         let status = http_status(error.code);
         Self::with_status(error, status)
+    }
+}
+
+impl From<StoreError> for ErrorResponse {
+    fn from(error: StoreError) -> Self {
+        from_store_error(&error).into()
+    }
+}
+
+impl From<LookupError> for ErrorResponse {
+    fn from(error: LookupError) -> Self {
+        from_lookup_error(&error).into()
+    }
+}
+
+impl From<InvalidQuery> for ErrorResponse {
+    fn from(error: InvalidQuery) -> Self {
+        from_invalid_query(&error).into()
     }
 }
 

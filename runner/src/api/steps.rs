@@ -20,6 +20,7 @@ use super::refusal::{RequestNames, record_refusal};
 use super::response::ApiResult;
 use super::step_answer::{outcome_response, stream_response};
 use crate::admit::{StepRequest, admit};
+use crate::edge::from_store_error;
 use crate::jobs::JobHandle;
 use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
@@ -110,7 +111,7 @@ async fn start_job(
     let load_permit = runner.artifacts.spool().permit_to_load(body_bytes).await;
     let _parse_permit = runner.jobs.queue.wait_to_parse().await;
 
-    let bytes = body.load().await.map_err(StoreError::Io)?;
+    let bytes = body.load().await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
     drop(body);
     let request = block_in_place_if_large(body_bytes, || {
         parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))

@@ -2,10 +2,11 @@
 //!
 //! The message is the error's own text. The code decides the HTTP status and, unless a conversion
 //! says otherwise, whether the error is retryable. The state directory's errors are converted in
-//! `sandstep_state`, because the `sandstep` command reports them too.
+//! `store_errors`.
 
 use sandstep_protocol::{ApiError, ErrorCode};
 
+use super::store_errors::from_store_error;
 use crate::admit::{AdmitError, ResumeError};
 use crate::jobs::{JobPanicked, QueueError, StopReason, SubmitError};
 use crate::secrets::SecretsError;
@@ -45,7 +46,7 @@ impl From<ResumeError> for ApiError {
             // The job has a record by now. If its error were final, every repeat under its
             // idempotency key would get that error, even after the secret's file is repaired.
             ResumeError::Secrets(error) => Self { retryable: true, ..error.into() },
-            ResumeError::Store(error) => error.into(),
+            ResumeError::Store(error) => from_store_error(&error),
         }
     }
 }
@@ -67,7 +68,7 @@ impl From<SubmitError> for ApiError {
         match error {
             SubmitError::KeyReused { .. } => Self::new(ErrorCode::IdempotencyConflict, error),
             SubmitError::Queue(error) => error.into(),
-            SubmitError::Store(error) => error.into(),
+            SubmitError::Store(error) => from_store_error(&error),
             SubmitError::Panicked(error) => error.into(),
         }
     }

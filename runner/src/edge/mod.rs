@@ -11,7 +11,9 @@ mod exit_code;
 mod explain;
 mod shell;
 mod step_errors;
+mod store_errors;
 
 pub use answer::{Answer, AuditFacts};
 pub use container::{container_answer, container_image_refused};
 pub use shell::{shell_answer, shell_image_refused};
+pub use store_errors::{from_invalid_query, from_lookup_error, from_store_error};

@@ -6,12 +6,13 @@ use sandstep_protocol::{ApiError, ErrorCode};
 use sandstep_sandbox::{RESERVE, SandboxError};
 
 use super::exit_code;
+use super::store_errors::from_store_error;
 use crate::step::{ExecError, Interruption, NdjsonError, OpenError, ResultError, StepError};
 
 pub fn from_step_error(error: &StepError) -> ApiError {
     match error {
         StepError::Open(error) => from_open_error(error),
-        StepError::Exec(ExecError::Audit(error)) => ApiError::from(error),
+        StepError::Exec(ExecError::Audit(error)) => from_store_error(error),
         StepError::Exec(ExecError::Sandbox(error)) => from_sandbox_error(error),
         StepError::KeyReused(error) => ApiError::new(ErrorCode::IdempotencyConflict, error),
         StepError::Stopped(reason) => ApiError::from(*reason),
@@ -54,7 +55,7 @@ pub fn counts_as_a_failed_step(error: &SandboxError) -> bool {
 
 pub fn from_result_error(error: &ResultError) -> ApiError {
     let code = match error {
-        ResultError::Buffer(error) => return ApiError::from(error),
+        ResultError::Buffer(error) => return from_store_error(error),
         ResultError::NotJson(_) | ResultError::Ndjson(NdjsonError::InvalidEvent { .. }) => {
             ErrorCode::InvalidResult
         }
@@ -77,7 +78,7 @@ pub fn from_interruption(interruption: &Interruption) -> Option<ApiError> {
         }
         Interruption::Stopped(reason) => Some(ApiError::from(*reason)),
         Interruption::Sandbox(error) => Some(from_sandbox_error(error)),
-        Interruption::Log(error) => Some(ApiError::from(error)),
+        Interruption::Log(error) => Some(from_store_error(error)),
         Interruption::Result(error) => Some(from_result_error(error)),
     }
 }

@@ -20,7 +20,7 @@ use tempfile::NamedTempFile;
 
 use super::stored_log::gap_note_text;
 
-/// A handle on one stream's log. Clones share it: one of them writes, and any number read.
+/// A handle on one stream's log. Clones share the log: one of them writes, and any number read.
 #[derive(Clone)]
 pub struct LogWriter {
     log: Arc<LogFile>,

@@ -63,7 +63,7 @@ fn adopt_batch(
             "INSERT INTO jobs (id, team, connection, state, brief) VALUES (?, '', '', ?, '')",
             [&id, ORPHAN_STATE],
         )?;
-        // The sizes are set apart, because the trigger that keeps the totals fires only on updates.
+        // The sizes are set in a second statement, because the trigger that keeps the totals fires only on updates.
         connection.execute(
             "UPDATE jobs SET ended = ?, record_bytes = ?, log_bytes = ?, patch_bytes = ? WHERE id = ?",
             params![ended.as_millisecond(), sizes.result, sizes.log, sizes.patch, id],

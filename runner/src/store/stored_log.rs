@@ -57,7 +57,8 @@ pub(super) struct GapNote {
     pub missing_bytes: u64,
 }
 
-/// Looks for a gap note that has equally many bytes before it and after it. It blocks.
+/// Looks for a gap note that has the same number of bytes, its *margin*, before it and after it.
+/// It blocks.
 pub(super) fn find_gap_note(log: &Payload) -> io::Result<Option<GapNote>> {
     let widest_margin = log.length() / 2;
     let narrowest_margin = widest_margin.saturating_sub(NOTE_SEARCH_RADIUS);

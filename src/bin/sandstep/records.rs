@@ -9,7 +9,7 @@ use sandstep_protocol::{
     ApiError, CacheList, CacheQuery, Client, ClientError, ErrorCode, Job, JobList, JobQuery,
     JobState, Stream,
 };
-use sandstep_state::SavedState;
+use sandstep_state::{LookupError, SavedState, SavedStateError};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::failure::Failure;
@@ -55,7 +55,7 @@ impl Records {
     pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
         match self {
             Self::Runner(client) => client.jobs(query).await,
-            Self::Directory(state) => Ok(state.jobs(query).map_err(ApiError::from)?),
+            Self::Directory(state) => Ok(state.jobs(query).map_err(as_api_error)?),
         }
     }
 
@@ -63,21 +63,21 @@ impl Records {
     pub async fn connections(&self) -> Result<Vec<String>, ClientError> {
         match self {
             Self::Runner(client) => Ok(client.policy().await?.connections.into_keys().collect()),
-            Self::Directory(state) => Ok(state.connections().map_err(ApiError::from)?),
+            Self::Directory(state) => Ok(state.connections().map_err(as_api_error)?),
         }
     }
 
     pub async fn job(&self, id: &str) -> Result<Job, ClientError> {
         match self {
             Self::Runner(client) => client.job(id).await,
-            Self::Directory(state) => Ok(state.job(id).map_err(ApiError::from)?),
+            Self::Directory(state) => Ok(state.job(id).map_err(as_api_error)?),
         }
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
         match self {
             Self::Runner(client) => client.cancel(id).await,
-            Self::Directory(state) => match state.job(id).map_err(ApiError::from)? {
+            Self::Directory(state) => match state.job(id).map_err(as_api_error)? {
                 job if has_ended(&job) => Ok(job),
                 _ => Err(only_the_runner(&format!("cancel job {}", quote(id)))),
             },
@@ -93,7 +93,7 @@ impl Records {
     ) -> Result<(), ClientError> {
         let mut stored = match self {
             Self::Runner(client) => return client.artifact(id, stream, to).await,
-            Self::Directory(state) => state.artifact(id, stream).await.map_err(ApiError::from)?,
+            Self::Directory(state) => state.artifact(id, stream).await.map_err(as_api_error)?,
         };
         let unreadable = |cause| {
             let message = format!("cannot read the artifact {id}: {cause}; check its disk");
@@ -110,7 +110,7 @@ impl Records {
     pub async fn caches(&self, query: &CacheQuery) -> Result<CacheList, ClientError> {
         match self {
             Self::Runner(client) => client.caches(query).await,
-            Self::Directory(state) => Ok(state.caches(query).map_err(ApiError::from)?),
+            Self::Directory(state) => Ok(state.caches(query).map_err(as_api_error)?),
         }
     }
 
@@ -118,9 +118,7 @@ impl Records {
         match self {
             Self::Runner(client) => client.clear_caches(query).await,
             Self::Directory(state) if state.is_in_use() => Err(only_the_runner("clear caches")),
-            Self::Directory(state) => {
-                Ok(state.clear_caches(query).await.map_err(ApiError::from)?)
-            }
+            Self::Directory(state) => Ok(state.clear_caches(query).await.map_err(as_api_error)?),
         }
     }
 }
@@ -135,4 +133,21 @@ fn only_the_runner(action: &str) -> ClientError {
          place of --state-dir"
     );
     ApiError::new(ErrorCode::StorageFailed, message).into()
+}
+
+/// Gives an error the code that a runner would answer with; see `runner/src/edge/store_errors.rs`.
+fn as_api_error(error: SavedStateError) -> ApiError {
+    let code = match &error {
+        SavedStateError::Store(cause) | SavedStateError::Lookup(LookupError::Store(cause)) => {
+            let retryable = cause.is_retryable();
+            return ApiError { retryable, ..ApiError::new(ErrorCode::StorageFailed, cause) };
+        }
+        SavedStateError::Directory(_) => ErrorCode::StorageFailed,
+        SavedStateError::Lookup(_) => ErrorCode::NotFound,
+        SavedStateError::InvalidQuery(_) | SavedStateError::InvalidCacheName(_) => {
+            ErrorCode::InvalidRequest
+        }
+        SavedStateError::UnknownConnection(_) => ErrorCode::UnknownConnection,
+    };
+    ApiError::new(code, error)
 }

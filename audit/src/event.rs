@@ -1,8 +1,8 @@
 //! What an entry of the log says happened.
 //!
 //! The runner fills these in. Their JSON is a stored format, which `docs/audit.md` describes. The
-//! command, the branch and the host names come from a caller or a step, so whatever prints them must
-//! treat them as hostile text. No field holds a step's output or the value of a secret.
+//! command, the branch and the host names come from a caller or a step, so whatever prints them
+//! must treat them as hostile text. No field holds a step's output or the value of a secret.
 
 use sandstep_protocol::{Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState};
 use serde::{Deserialize, Serialize};

@@ -88,7 +88,8 @@ impl Filter {
         true
     }
 
-    /// A refused DNS lookup has no port. It could have been meant for any, so it matches every port.
+    /// A refused DNS lookup has no port. It could have been meant for any, so it matches every
+    /// port.
     fn matches_host(&self, host: &str, port: Option<u16>) -> bool {
         let Some(wanted) = &self.host else { return true };
         port.is_none_or(|port| wanted.matches_port(port))

@@ -57,7 +57,8 @@ impl ImageQuery {
     }
 
     /// Lists the aliases in `event` that are in this image's repository and have no tag. The log
-    /// cannot tell whether one of them had the tag that is searched for, so the user is told of them.
+    /// cannot tell whether one of them had the tag that is searched for, so the user is told of
+    /// them.
     pub fn untagged_aliases(&self, event: &Event) -> Vec<String> {
         if self.hash_prefix.is_some() {
             return Vec::new();

@@ -1,7 +1,8 @@
 //! Reads the log, and checks the chain as it goes. There is no way to read without checking.
 //!
 //! `sandstep audit` reads whole logs and archives with this, and the writer reads the newest file
-//! when the runner starts. The files may be damaged or tampered with, so a line's length is limited.
+//! when the runner starts. The files may be damaged or tampered with, so a line's length is
+//! limited.
 //!
 //! The last file may have a *torn tail*, which is skipped and is not a fault. That is an unfinished
 //! line, which the runner is still writing or a crash cut off, or NUL bytes, which a power cut
@@ -29,7 +30,8 @@ pub struct Reader {
     path: PathBuf,
     /// The number of the line that was last read from `file`.
     line_number: u64,
-    /// The entry that the next one must follow. It is `None` at the start, and after an invalid line.
+    /// The entry that the next one must follow. It is `None` at the start, and after an invalid
+    /// line.
     previous: Option<ChainHead>,
     torn_bytes: u64,
 }

@@ -149,7 +149,8 @@ fn verify_file(path: &Path) -> Result<FileEnd, ReadError> {
     Ok(FileEnd { head, torn_bytes: reader.torn_bytes() })
 }
 
-/// Cuts off the last `torn_bytes`, makes sure that the file ends in a newline, and returns its length.
+/// Cuts off the last `torn_bytes`, makes sure that the file ends in a newline, and returns its
+/// length.
 fn repair_tail(path: &Path, torn_bytes: u64) -> io::Result<u64> {
     let mut file = File::options().read(true).append(true).open(path)?;
     let length = file.metadata()?.len() - torn_bytes;

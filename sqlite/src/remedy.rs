@@ -2,7 +2,8 @@
 
 use rusqlite::ErrorCode;
 
-/// What a person can do about `error`. It is a clause, to print after the file's name and the cause.
+/// What a person can do about `error`. It is a clause, to print after the file's name and the
+/// cause.
 pub fn remedy(error: &rusqlite::Error) -> &'static str {
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => "free some space on its disk",

@@ -1,9 +1,10 @@
 //! Reads a database that uses a write-ahead log (WAL), without writing anything, and whether or
 //! not a writer has it open. Commands use this to show jobs and runs.
 //!
-//! An ordinary read-only connection will not do. It leaves a `-wal` and a `-shm` file behind, and it
-//! is locked out by a writer in exclusive mode, such as the runner. So where SQLite's locks cannot
-//! be used, this reads without them, checks afterwards whether the files changed, and retries if so.
+//! An ordinary read-only connection will not do. It leaves a `-wal` and a `-shm` file behind, and
+//! it is locked out by a writer in exclusive mode, such as the runner. So where SQLite's locks
+//! cannot be used, this reads without them, checks afterwards whether the files changed, and
+//! retries if so.
 
 use std::fs::{self, File};
 use std::io::Read;

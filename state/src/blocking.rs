@@ -13,8 +13,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// Limits how many [`SharedThread`]s work at once.
 static SHARED_THREADS: Semaphore = Semaphore::const_new(4);
 
-/// Runs `work` on a thread that may block. Once begun, it finishes even if the future is dropped.
-/// A panic in it is returned as an I/O error, so that the job which needed it still gets an outcome.
+/// Runs `work` on a thread that may block. Once begun, it finishes even if the future is dropped. A
+/// panic in it is returned as an I/O error, so that the job which needed it still gets an outcome.
 ///
 /// Each call can start a thread, so use this only where something else limits the number of calls,
 /// such as a lock or the number of running jobs. Otherwise use a [`SharedThread`].

@@ -54,7 +54,8 @@ impl EncryptedFile {
         self.apply_cipher(bytes, offset)
     }
 
-    /// Encrypts or decrypts the bytes that belong at `offset`. In counter mode the two are the same.
+    /// Encrypts or decrypts the bytes that belong at `offset`. In counter mode the two are the
+    /// same.
     fn apply_cipher(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
         let counter = u128::from(offset / AES_BLOCK_BYTES).to_be_bytes();
         let mut cipher = CipherCtx::new()?;

@@ -86,8 +86,8 @@ fn read_entry(home: &Path, found: walkdir::Result<DirEntry>) -> Result<Option<En
     Ok(Some(Entry { kind, host_path, name, metadata }))
 }
 
-/// Checks that `home` is within `max_bytes` and holds none of the step's `secrets`. Returns the disk
-/// space that it will take once restored, so sparse files and hard links count in full.
+/// Checks that `home` is within `max_bytes` and holds none of the step's `secrets`. Returns the
+/// disk space that it will take once restored, so sparse files and hard links count in full.
 pub fn inspect(
     home: &Path,
     max_bytes: u64,

@@ -4,8 +4,8 @@
 //! step starts, a copy is unpacked into its `HOME`. After the step has passed, its `HOME` is packed
 //! into a new file, which replaces its branch's copy whole.
 //!
-//! `storage` has those two operations. `home` walks and checks the hostile tree, `archive` packs and
-//! unpacks it, and `transfer` limits the time and the disk space that this takes.
+//! `storage` has those two operations. `home` walks and checks the hostile tree, `archive` packs
+//! and unpacks it, and `transfer` limits the time and the disk space that this takes.
 //! `sandstep_state::caches` decides which copy a step may read.
 
 mod archive;

@@ -1,8 +1,8 @@
 //! Limits the threads, the time and the disk space that restoring and saving caches can take.
 //!
-//! A *transfer* is the packing or the unpacking of one copy. Steps decide how much work that is, and
-//! all teams share the runner's disk. So only a few transfers run at once, each has a deadline, and
-//! each reserves its disk space before it writes.
+//! A *transfer* is the packing or the unpacking of one copy. Steps decide how much work that is,
+//! and all teams share the runner's disk. So only a few transfers run at once, each has a deadline,
+//! and each reserves its disk space before it writes.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -51,8 +51,8 @@ impl Transfers {
         }
     }
 
-    /// Waits for a slot, and runs `work` on a blocking thread. The transfer is told to stop when its
-    /// time is up, when `stop_signal` completes, or when this future is dropped.
+    /// Waits for a slot, and runs `work` on a blocking thread. The transfer is told to stop when
+    /// its time is up, when `stop_signal` completes, or when this future is dropped.
     pub async fn run<T: Send + 'static>(
         &self,
         stop_signal: impl Future,
@@ -93,8 +93,8 @@ impl Transfers {
 }
 
 impl Transfer {
-    /// Reserves `bytes` of disk space, and returns the directory to write them in. Running steps are
-    /// stopped when less than [`RESERVE`] is free, so transfers leave twice that much.
+    /// Reserves `bytes` of disk space, and returns the directory to write them in. Running steps
+    /// are stopped when less than [`RESERVE`] is free, so transfers leave twice that much.
     pub fn reserve_disk_space(&mut self, bytes: u64) -> Result<PathBuf, CacheError> {
         let usable_bytes =
             free_bytes_blocking(&self.partial_directory)?.saturating_sub(2 * RESERVE);

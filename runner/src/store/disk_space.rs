@@ -1,8 +1,8 @@
 //! Frees disk space when the runner starts on a full disk.
 //!
-//! The retention limits may be larger than the disk, and then the steps' logs can fill it. As a last
-//! resort, start-up deletes the oldest logs early. It never deletes patches, records or the audit
-//! log. Every function here blocks, which does no harm before the runner serves anyone.
+//! The retention limits may be larger than the disk, and then the steps' logs can fill it. As a
+//! last resort, start-up deletes the oldest logs early. It never deletes patches, records or the
+//! audit log. Every function here blocks, which does no harm before the runner serves anyone.
 
 use std::io;
 use std::path::Path;

@@ -144,7 +144,8 @@ impl LogFile {
         if is_in_ring && offsets.start < oldest_offset_in_ring {
             return Ok(LogRead::Overwritten(oldest_offset_in_ring - offsets.start));
         }
-        // Stop at the end of this half, since what follows it in the file may not be what came next.
+        // Stop at the end of this half, since what follows it in the file may not be what came
+        // next.
         let position = self.position(offsets.start);
         let bytes_left_in_half = self.half_bytes - position % self.half_bytes;
         let count = bytes_left_in_half.min(offsets.end - offsets.start);

@@ -50,7 +50,8 @@ fn adopt_batch(
 ) -> Result<(), RowError> {
     let transaction = connection.unchecked_transaction()?;
     for job_id in job_ids {
-        // A job gets its row before it writes a file, so a running job is never taken for an orphan.
+        // A job gets its row before it writes a file, so a running job is never taken for an
+        // orphan.
         let id = job_id.to_string();
         if connection.prepare_cached("SELECT 1 FROM jobs WHERE id = ?")?.exists([&id])? {
             continue;
@@ -63,7 +64,8 @@ fn adopt_batch(
             "INSERT INTO jobs (id, team, connection, state, brief) VALUES (?, '', '', ?, '')",
             [&id, ORPHAN_STATE],
         )?;
-        // The sizes are set in a second statement, because the trigger that keeps the totals fires only on updates.
+        // The sizes are set in a second statement, because the trigger that keeps the totals fires
+        // only on updates.
         connection.execute(
             "UPDATE jobs SET ended = ?, record_bytes = ?, log_bytes = ?, patch_bytes = ? WHERE id = ?",
             params![ended.as_millisecond(), sizes.result, sizes.log, sizes.patch, id],

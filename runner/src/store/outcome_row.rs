@@ -54,7 +54,8 @@ pub fn write(
     Ok(())
 }
 
-/// The value of the `whole` column. It is `None` if the result is in a file, or there is no outcome.
+/// The value of the `whole` column. It is `None` if the result is in a file, or there is no
+/// outcome.
 fn whole_json(record: &Record) -> Result<Option<String>, RowError> {
     let Some(outcome) = &record.outcome else { return Ok(None) };
     if record.large_result().is_some() {

@@ -199,8 +199,8 @@ impl Records {
         self.database.run(Priority::Runner, find).await
     }
 
-    /// Reads the next page of a list, and advances `listing` past it. The page may be empty although
-    /// the list has not ended.
+    /// Reads the next page of a list, and advances `listing` past it. The page may be empty
+    /// although the list has not ended.
     pub async fn next_page(&self, listing: &mut Listing) -> Result<Page, StoreError> {
         let mut cursor = listing.clone();
         let read = move |connection: &Connection| {

@@ -73,7 +73,8 @@ impl CacheKey {
         [&self.team, &self.connection, &self.url_digest, &self.name]
     }
 
-    /// The name of the copy's file. No part can hold a newline, so different parts never hash alike.
+    /// The name of the copy's file. No part can hold a newline, so different parts never hash
+    /// alike.
     pub(super) fn file_name(&self) -> String {
         let parts = format!("{}\n{}", self.cache_identity().join("\n"), self.branch);
         hex::encode(Sha256::digest(parts))

@@ -6,6 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sandstep_sandbox::StoppedWorkspace;
+
 use crate::changes::Changes;
 use crate::collect::find_changes;
 use crate::error::{CheckoutError, CollectError};
@@ -98,8 +100,16 @@ impl Checkout {
 
     /// Finds what the step changed, and copies it out of the step's directory.
     ///
-    /// Call this only once every process of the step is dead.
-    pub async fn changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
+    /// `workspace` must be the one that the files were moved into. Only a stopped sandbox gives it,
+    /// which proves that no process of the step can change the files while they are read.
+    pub async fn changes(
+        &self,
+        workspace: &StoppedWorkspace<'_>,
+        limits: CommitLimits,
+    ) -> Result<Changes, CollectError> {
+        if self.dir.parent() != Some(workspace.path()) {
+            return Err(CollectError::WrongWorkspace);
+        }
         let origin = self.origin.clone();
         let manifest = self.manifest.clone();
         let dir = self.dir.clone();

@@ -219,6 +219,9 @@ pub enum CollectError {
     /// The checkout's directory is gone, or something else has its name.
     #[error("the step removed or replaced the checkout's directory; change files inside it")]
     Replaced,
+    /// The sandbox that was stopped is not the one that has this checkout. That is a bug.
+    #[error("the checkout is not in the workspace of the stopped sandbox")]
+    WrongWorkspace,
     /// Too many paths changed.
     #[error(
         "the step changed more than {0} files, the limit for one commit; list build output in \

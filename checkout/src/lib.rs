@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | [`Repos::prepare`] | Fetches into the mirror, and writes the commit's files | [`Prepared`] |
 //! | [`Prepared::move_to`] | Renames the files into the step's workspace | [`Checkout`] |
-//! | [`Checkout::changes`] | After the step, copies out whatever differs | [`Changes`] |
+//! | [`Checkout::changes`] | Once the sandbox has stopped, copies out whatever differs | [`Changes`] |
 //! | [`Changes::approve`] | Checks secrets, branch and paths | [`Approved`] |
 //! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!

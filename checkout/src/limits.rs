@@ -15,6 +15,10 @@ pub(crate) const MAX_PATH_BYTES: usize = 4000;
 
 // What a server sends.
 
+/// Bytes in the list of refs with which a fetch begins. That is about three million refs.
+pub(crate) const MAX_REF_LIST_BYTES: usize = 256 << 20;
+/// Bytes in one answer of a fetch's negotiation, not counting the pack.
+pub(crate) const MAX_NEGOTIATION_BYTES: usize = 4 << 20;
 /// Objects in one fetched pack.
 pub(crate) const MAX_PACK_OBJECTS: u32 = 8_000_000;
 /// Bytes in one commit object or one tree object. Both are read into memory.

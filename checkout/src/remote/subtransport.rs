@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use git2::transport::{self, SmartSubtransport, SmartSubtransportStream};
 
 use super::http::HttpClient;
-use super::packet::RefListFilter;
+use super::packet::FetchFilter;
 use super::pipe::PipeStream;
 use super::service::Service;
 use super::transport::Transport;
@@ -75,10 +75,10 @@ impl Subtransport {
         match &*self.transport {
             Transport::Pipe(pipe) => {
                 let stream = pipe.connect(Service::UploadPack)?;
-                Ok(Box::new(PipeConversation(RefListFilter::new(stream))))
+                Ok(Box::new(PipeConversation(FetchFilter::from_ref_list(stream))))
             }
             Transport::Http(http) => {
-                let ref_list = RefListFilter::new(http.list_refs(Service::UploadPack)?);
+                let ref_list = FetchFilter::from_ref_list(http.list_refs(Service::UploadPack)?);
                 let response = Box::new(Cursor::new(SERVICE_HEADER).chain(ref_list));
                 Ok(Box::new(HttpExchange::new(self.clone(), Some(response))))
             }
@@ -117,7 +117,7 @@ impl SmartSubtransport for Subtransport {
 }
 
 /// A whole fetch over a pipe.
-struct PipeConversation(RefListFilter<PipeStream>);
+struct PipeConversation(FetchFilter<PipeStream>);
 
 impl Read for PipeConversation {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -159,7 +159,7 @@ impl Read for HttpExchange {
             None => {
                 let sent = subtransport.http()?.post_fetch(&self.request);
                 let response = sent.map_err(|error| subtransport.record_failure(error))?;
-                self.response.insert(Box::new(response))
+                self.response.insert(Box::new(FetchFilter::from_negotiation(response)))
             }
         };
         response.read(buffer).map_err(|error| {

@@ -1,7 +1,8 @@
 //! Changes are approved only if they pass every rule of the team.
 
-use sandstep_checkout::NotApproved;
+use sandstep_checkout::{CollectError, CommitLimits, NotApproved};
 use sandstep_policy::SecretMatcher;
+use sandstep_sandbox::StoppedWorkspace;
 
 use crate::fixture::{site, team};
 
@@ -31,4 +32,17 @@ async fn rules_are_checked_in_order_with_secrets_first() {
     let changes = step.sh("echo > new").changes().await;
     let approved = changes.approve(&this_branch, &secrets).await.unwrap();
     assert_eq!(Some(approved.push("A step", None).await.unwrap().sha), remote.tip("main"));
+}
+
+#[tokio::test]
+async fn changes_are_read_only_from_the_workspace_that_was_stopped() {
+    let (_remote, _daemon, runner) = site();
+    let step = runner.step("main").await;
+    step.sh("echo x > new");
+
+    let another = tempfile::tempdir().unwrap();
+    let another = StoppedWorkspace::without_a_sandbox(another.path());
+    let refused = step.checkout.changes(&another, CommitLimits::default()).await;
+    assert!(matches!(refused, Err(CollectError::WrongWorkspace)));
+    assert_eq!(step.changes().await.paths(), ["new"]);
 }

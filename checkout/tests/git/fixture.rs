@@ -13,6 +13,7 @@ use sandstep_checkout::{
 use sandstep_policy::{
     Author, Branch, Connection, Credentials, GitUrl, Network, Policy, SecretMatcher, Team,
 };
+use sandstep_sandbox::StoppedWorkspace;
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
 use sandstep_testkit::wait_for;
 use tempfile::TempDir;
@@ -169,9 +170,10 @@ impl Step {
         self.try_changes(CommitLimits::default()).await.unwrap()
     }
 
-    /// The only place where the tests call `Checkout::changes`.
+    /// These tests have no sandbox. Their scripts have ended by the time that this is called.
     pub async fn try_changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
-        self.checkout.changes(limits).await
+        let workspace = StoppedWorkspace::without_a_sandbox(self.dir.parent().unwrap());
+        self.checkout.changes(&workspace, limits).await
     }
 
     /// The tree that git itself makes of these files.

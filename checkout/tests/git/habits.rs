@@ -247,6 +247,25 @@ async fn wrong_token_still_fetches_a_public_repository_but_cannot_push() {
 }
 
 #[tokio::test]
+async fn outage_is_retryable_although_the_token_was_refused_first() {
+    for (status, retryable) in [(503, true), (404, false)] {
+        let (_remote, server) = serve_with(&[Habit::Public]);
+        server.require_token("another");
+        server.refuse("git-upload-pack", status, "not now");
+        let error = Runner::new(over_http(&server)).failure().await;
+        assert_eq!(error.retryable(), retryable, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn redirect_to_nowhere_is_not_followed() {
+    let (_remote, server) = serve_with(&[]);
+    server.refuse("git-upload-pack", 302, "");
+    assert_eq!(cause(&Runner::new(over_http(&server))).await, RemoteError::Redirected);
+    assert_eq!(server.tokens_seen().len(), 1);
+}
+
+#[tokio::test]
 async fn server_without_basic_authentication_is_named_as_such() {
     let (_remote, server) = serve_with(&[Habit::OffersOnlyNtlm]);
     let runner = Runner::new(over_http(&server));

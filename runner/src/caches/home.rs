@@ -1,14 +1,16 @@
 //! Walks a step's `HOME`, and checks that it may be saved as a cache.
 //!
-//! The tree is hostile, since the step made it. It cannot change under the walk, because no process
-//! of the step is left. No symbolic link is followed, and pipes, sockets and devices are skipped
+//! The tree is hostile, since the step made it. It cannot change under the walk, because the
+//! sandbox has been stopped. No symbolic link is followed, and pipes, sockets and devices are skipped
 //! without being opened. Everything here blocks, and runs on a transfer's thread.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::OFlag;
 use walkdir::{DirEntry, WalkDir};
 
 use super::error::{CacheError, HomeRefusal};
@@ -43,7 +45,10 @@ pub enum EntryKind {
 impl Entry {
     /// Opens an entry that is a regular file.
     pub fn open(&self) -> Result<File, HomeRefusal> {
-        File::open(&self.host_path).map_err(|cause| self.unreadable(cause))
+        // A frozen process may hold a lease on the file, for which a plain open would wait.
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+        let opened = File::options().read(true).custom_flags(flags.bits()).open(&self.host_path);
+        opened.map_err(|cause| self.unreadable(cause))
     }
 
     fn unreadable(&self, cause: io::Error) -> HomeRefusal {

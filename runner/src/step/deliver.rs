@@ -79,12 +79,12 @@ pub async fn deliver(
     context: StepContext<'_>,
     work: &ShellWork,
     checkout: &Checkout,
-    _workspace: &StoppedWorkspace<'_>,
+    workspace: &StoppedWorkspace<'_>,
 ) -> Delivery {
     context.job.enter_phase(Phase::Collect);
     let limits = context.limits();
     let limits = CommitLimits { files: limits.commit_files as usize, bytes: limits.commit_bytes };
-    let changes = match checkout.changes(limits).await {
+    let changes = match checkout.changes(workspace, limits).await {
         Ok(changes) => changes,
         Err(error) => {
             let outcome = Err(DeliveryError::NotCollected(error));

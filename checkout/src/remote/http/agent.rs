@@ -1,8 +1,9 @@
 //! The `ureq` HTTP client, set up to send one request and decide nothing by itself.
 //!
 //! It follows no redirect, reads no proxy variable, resolves no name and logs nothing. It does deal
-//! with HTTP's framing: lengths, chunks, interim responses, gzip, and reusing a connection. A
-//! response's head is bounded, and its body is streamed.
+//! with HTTP's framing: lengths, chunks, interim responses, gzip, and reusing a connection. Each
+//! head of a response is bounded, and its body is streamed. A server that never finishes its answer
+//! holds a thread until the step's `git_timeout` cancels the work.
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};

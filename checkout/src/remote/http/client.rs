@@ -87,7 +87,12 @@ impl HttpClient {
             return Err(error);
         }
         lock(&self.state).is_anonymous = true;
-        let Ok(ref_list) = self.get_refs(service) else { return Err(error) };
+        let ref_list = match self.get_refs(service) {
+            Ok(ref_list) => ref_list,
+            // During an outage it stays unknown whether the token is needed at all.
+            Err(outage) if outage.retryable() => return Err(outage),
+            Err(_also_refused) => return Err(error),
+        };
         tracing::warn!(%error, "the git server refused the token, but allows a fetch without it");
         Ok(ref_list)
     }
@@ -160,7 +165,7 @@ impl HttpClient {
             let response = sent.map_err(|error| self.explain(error))?;
             let Some(location) = redirect_location(&response) else { return Ok((url, response)) };
             url = match url.join(&location) {
-                Ok(target) if target.origin() == url.origin() => target,
+                Ok(target) if !location.is_empty() && target.origin() == url.origin() => target,
                 _ => return Err(RemoteError::Redirected),
             };
         }

@@ -21,10 +21,14 @@ const DUMB_SERVER: &str = "it speaks only git's dumb HTTP protocol, which has no
 const NO_BASIC_AUTHENTICATION: &str = "the server does not offer Basic authentication, which is \
                                        the only kind that the runner has";
 
-/// Where a response redirects to, if it is a redirect. The location may be relative.
+/// Where a response redirects to, if it is a redirect. The location may be relative, or empty.
 pub(super) fn redirect_location(response: &Response) -> Option<String> {
     let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
-    is_redirect.then(|| header_text(response, header::LOCATION))
+    if !is_redirect {
+        return None;
+    }
+    let location = response.headers().get(header::LOCATION).map(|value| value.as_bytes());
+    Some(String::from_utf8_lossy(location.unwrap_or_default()).into_owned())
 }
 
 /// Returns the packets that list the server's refs, if that is what `response` holds.

@@ -14,8 +14,8 @@
 //!
 //! The rest supports that path. `store` and `caches` hold what outlives the process. `runner` is
 //! the state that all requests share, and `policy_in_force` is the part of it that a reload
-//! replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work. `metrics`,
-//! `blocking` and `allocator` are small helpers.
+//! replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work. `metrics`
+//! counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
 //!
 //! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
 //! `admit` → `secrets` and `store`.
@@ -23,7 +23,6 @@
 mod admit;
 mod allocator;
 mod api;
-mod blocking;
 mod caches;
 mod daemon;
 mod edge;

@@ -8,10 +8,10 @@ use std::io;
 
 use sandstep_policy::MemoryLimit;
 use sandstep_protocol::Json;
+use sandstep_state::blocking::run_blocking_io;
 
 use super::admitted::Admitted;
 use super::work::Work;
-use crate::blocking::run_blocking;
 use crate::secrets::{Secrets, SecretsError};
 use crate::store::{Payload, Spool, StoreError};
 
@@ -46,7 +46,7 @@ impl WaitingStep {
     /// Moves the step's `env` and `inputs` to the spool.
     pub async fn spooled(mut step: Admitted, spool: &Spool) -> Result<Self, StoreError> {
         let spool = spool.clone();
-        run_blocking(move || {
+        run_blocking_io(move || {
             let spooled = SpooledFields::move_out_of(&mut step, &spool)?;
             Ok(Self { incomplete: step, spooled: Some(spooled), secrets_dropped: false })
         })
@@ -85,11 +85,8 @@ impl WaitingStep {
         }
         let Some(spooled) = self.spooled else { return Ok(step) };
         let _load_permit = spool.permit_to_load(spooled.bytes()).await;
-        run_blocking(move || {
-            spooled.move_back_into(&mut step).map_err(StoreError::Io)?;
-            Ok(step)
-        })
-        .await
+        let restore = move || spooled.move_back_into(&mut step).map(|()| step);
+        Ok(run_blocking_io(restore).await.map_err(StoreError::Io)?)
     }
 }
 

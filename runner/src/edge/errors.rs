@@ -35,6 +35,7 @@ impl From<SecretsError> for ApiError {
             SecretsError::Unreadable { .. }
             | SecretsError::TooShort { .. }
             | SecretsError::Unmaskable(_) => ErrorCode::SecretUnavailable,
+            SecretsError::ThreadFailed(_) => ErrorCode::Internal,
         };
         Self::new(code, error)
     }

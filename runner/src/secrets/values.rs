@@ -9,10 +9,10 @@ use std::sync::Arc;
 use sandstep_policy::{
     MIN_SECRET_BYTES, Secret, SecretError, SecretRefusal, Team, read_step_secret,
 };
+use sandstep_state::blocking::run_blocking_io;
 
 use super::mask::Mask;
 use super::spellings;
-use crate::blocking::run_blocking;
 
 const MAX_SECRETS: usize = 32;
 
@@ -41,6 +41,9 @@ pub enum SecretsError {
     TooShort { name: String },
     #[error("cannot mask the secrets: {0}")]
     Unmaskable(io::Error),
+    /// The thread that reads the files has panicked.
+    #[error("cannot read the secrets: {0}")]
+    ThreadFailed(#[from] io::Error),
 }
 
 impl Secrets {
@@ -53,7 +56,7 @@ impl Secrets {
             return Err(SecretsError::TooMany);
         }
         let team = team.clone();
-        run_blocking(move || Self::read_files(&team, names)).await
+        run_blocking_io(move || Self::read_files(&team, names)).await
     }
 
     fn read_files(team: &Team, names: Vec<String>) -> Result<Self, SecretsError> {

@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::backend::Container;
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::directory::SandboxDirectory;
 
 /// How long a container gets to disappear by itself after init's socket has been closed.
@@ -42,7 +42,7 @@ impl Cleanup {
 
     pub async fn remove_directory(&self, path: PathBuf) {
         let remove_tree = self.remove_tree;
-        blocking(move || {
+        run_blocking(move || {
             if let Err(error) = remove_tree(&path)
                 && error.kind() != ErrorKind::NotFound
             {

@@ -39,7 +39,7 @@ mod stop;
 mod unused;
 
 pub use backend::{Backend, Container, PullError, SECCOMP_PROFILE, Started};
-pub use blocking::blocking;
+pub use blocking::run_blocking;
 pub use cgroup::Counters;
 pub use confinement::Shortfall;
 pub use directory::{ETC_FILES, HOSTNAME, SandboxDirectory, WORKSPACE};

@@ -14,7 +14,7 @@ use sandstep_init::{Background, Command, CommandEnd, Order, Report};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::cgroup::Counters;
 use crate::channel::{Channel, Message};
 use crate::cleanup::ContainerGuard;
@@ -232,7 +232,7 @@ impl Sandbox {
             return Err(SandboxError::not_ready("it sent too few descriptors"));
         };
         let init_path = self.init_path.clone();
-        let output = blocking(move || Output::start_copying(&init_path, stdout, stderr)).await;
+        let output = run_blocking(move || Output::start_copying(&init_path, stdout, stderr)).await;
         output.map_err(|cause| {
             SandboxError::NotReady(format!("cannot start to copy its output: {cause}"))
         })

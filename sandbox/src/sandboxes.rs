@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::backend::{Backend, PullError};
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::cleanup::{Cleanup, ContainerGuard};
 use crate::directory::{SandboxDirectory, set_mode};
@@ -63,14 +63,14 @@ impl Sandboxes {
     /// Installs init, and starts to remove what an earlier process of this runner left behind.
     pub async fn open(backend: Box<dyn Backend>, settings: Settings) -> Result<Self, OpenError> {
         let directory = settings.directory.clone();
-        let shared = blocking(move || Shared::new(backend, settings)).await?;
+        let shared = run_blocking(move || Shared::new(backend, settings)).await?;
         let sandboxes = Self { shared: Arc::new(shared) };
 
         // This comes first, because it may free the disk space that installing needs.
         sandboxes.remove_leftovers().await.map_err(OpenError::Leftovers)?;
 
         let shared = sandboxes.shared.clone();
-        let installed = blocking(move || shared.install_init()).await;
+        let installed = run_blocking(move || shared.install_init()).await;
         installed.map_err(|cause| OpenError::Directory { path: directory, cause })?;
         Ok(sandboxes)
     }
@@ -184,7 +184,7 @@ impl Sandboxes {
     async fn remove_leftovers(&self) -> Result<(), SandboxError> {
         let mut containers = self.shared.backend.list_containers().await?;
         let parent = self.shared.sandboxes_path.clone();
-        let directories = blocking(move || list_directory(&parent)).await;
+        let directories = run_blocking(move || list_directory(&parent)).await;
 
         let cleanup = self.shared.cleanup.clone();
         self.background().spawn(async move {

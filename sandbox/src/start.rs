@@ -13,7 +13,7 @@ use sandstep_init::Report;
 use tokio::net::UnixListener;
 use tokio::time::timeout;
 
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::cleanup::ContainerGuard;
@@ -44,7 +44,7 @@ pub async fn start_and_check(
     let init_pid = channel.peer_pid();
     let mut mount_sources = started.mount_sources;
     mount_sources.push(directory.id.clone());
-    let confinement = blocking(move || {
+    let confinement = run_blocking(move || {
         remove_start_up_files(&directory)?;
 
         let not_visible = || SandboxError::Unconfined(Shortfall::CgroupNotVisible);
@@ -71,7 +71,7 @@ async fn create_directory(
 ) -> Result<(ContainerGuard, UnixListener), SandboxError> {
     let init_path = init_path.to_owned();
     let shape = shape.clone();
-    blocking(move || {
+    run_blocking(move || {
         let listener = guard.directory.create(&init_path, &shape).map_err(SandboxError::Storage)?;
         Ok((guard, listener))
     })

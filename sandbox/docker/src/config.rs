@@ -10,7 +10,7 @@ use std::{env, fmt};
 use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use sandstep_policy::quote;
-use sandstep_sandbox::blocking;
+use sandstep_sandbox::run_blocking;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -42,7 +42,7 @@ impl fmt::Display for EngineAddress {
 /// As for the `docker` command, `DOCKER_HOST` comes first, then `DOCKER_CONTEXT`, and then the
 /// context that `docker context use` has chosen.
 pub async fn engine_address() -> Result<EngineAddress, ConnectError> {
-    blocking(read_engine_address).await
+    run_blocking(read_engine_address).await
 }
 
 fn read_engine_address() -> Result<EngineAddress, ConnectError> {
@@ -96,7 +96,7 @@ pub struct UnreadableLogin;
 /// Returns what `docker login` stored for `server`. It may run a credential helper program.
 pub async fn stored_login(server: &str) -> Result<Option<DockerCredentials>, UnreadableLogin> {
     let server = server.to_owned();
-    blocking(move || read_login(server)).await
+    run_blocking(move || read_login(server)).await
 }
 
 fn read_login(server: String) -> Result<Option<DockerCredentials>, UnreadableLogin> {

@@ -15,7 +15,7 @@ mod shortfall;
 use std::fs;
 use std::sync::Arc;
 
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::cgroup::{Cgroup, Counters};
 use crate::shape::Shape;
 pub use shortfall::Shortfall;
@@ -74,7 +74,7 @@ impl Confinement {
     /// Calls one of the blocking methods from async code.
     pub async fn read<T: Send + 'static>(self: &Arc<Self>, method: fn(&Self) -> T) -> T {
         let confinement = self.clone();
-        blocking(move || method(&confinement)).await
+        run_blocking(move || method(&confinement)).await
     }
 
     fn check_limits(&self) -> Result<(), Shortfall> {

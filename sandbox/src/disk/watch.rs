@@ -12,7 +12,7 @@ use rustix::fs::statvfs;
 use tokio::time::sleep;
 
 use super::measure::{Measurement, measure};
-use crate::blocking::blocking;
+use crate::blocking::run_blocking;
 use crate::confinement::Confinement;
 
 /// The space that steps must leave free on the disk, for the runner's records and other programs.
@@ -80,7 +80,7 @@ impl DiskWatch {
 
     async fn free_bytes(&self) -> u64 {
         let workspace = self.workspace.clone();
-        match blocking(move || statvfs(&workspace)).await {
+        match run_blocking(move || statvfs(&workspace)).await {
             Ok(disk) => disk.f_bavail.saturating_mul(disk.f_frsize),
             Err(_) => 0,
         }
@@ -89,7 +89,7 @@ impl DiskWatch {
     async fn measure(&self, stop_above_bytes: u64) -> Measurement {
         let workspace = self.workspace.clone();
         let confinement = self.confinement.clone();
-        blocking(move || {
+        run_blocking(move || {
             let mut step_pids = confinement.cgroup.processes();
             step_pids.retain(|&pid| pid != confinement.init_pid);
             measure(&workspace, &step_pids, stop_above_bytes)

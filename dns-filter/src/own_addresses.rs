@@ -32,10 +32,15 @@ impl OwnAddresses {
         {
             return Ok(Arc::clone(&cached.addresses));
         }
+        let fresh = spawn_blocking(CachedList::read).await??;
+        Ok(Arc::clone(&cache.insert(fresh).addresses))
+    }
+}
+
+impl CachedList {
+    fn read() -> nix::Result<Self> {
         let expires = Instant::now() + CACHE_TIME;
-        let addresses = spawn_blocking(list_interface_addresses).await??;
-        *cache = Some(CachedList { addresses: Arc::clone(&addresses), expires });
-        Ok(addresses)
+        Ok(Self { addresses: list_interface_addresses()?, expires })
     }
 }
 

@@ -11,6 +11,9 @@ use crate::paths::join;
 pub(crate) struct Listing {
     /// The git tree that the directory matches. `None` while it is only partly written.
     pub(super) tree: Option<Oid>,
+    /// The directory's `.gitattributes`, which applied to its files even if the writing was paused
+    /// before that file itself was written.
+    pub(super) gitattributes: Option<Version>,
     /// The directory's own stamp, which changes when an entry is added, removed or renamed.
     pub(crate) stamp: Option<Stamp>,
     /// Sorted by name.
@@ -81,14 +84,19 @@ impl NamedEntry {
 }
 
 impl Listing {
-    pub(super) fn new(tree: Option<Oid>, stamp: Stamp, entries: Vec<NamedEntry>) -> Self {
+    pub(super) fn new(
+        tree: Option<Oid>,
+        gitattributes: Option<Version>,
+        stamp: Stamp,
+        entries: Vec<NamedEntry>,
+    ) -> Self {
         let mut total_bytes = 0;
         let mut total_entries = entries.len();
         for NamedEntry { entry, .. } in &entries {
             total_bytes += entry.bytes();
             total_entries += entry.entries_below();
         }
-        Self { tree, stamp: Some(stamp), entries, total_bytes, total_entries }
+        Self { tree, gitattributes, stamp: Some(stamp), entries, total_bytes, total_entries }
     }
 
     /// Where `name` is in [`Listing::entries`].

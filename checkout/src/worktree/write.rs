@@ -122,6 +122,7 @@ impl<'a> Writer<'a> {
         }
         let kept = remove_outdated(dir, old, &tree)?;
 
+        let gitattributes = tree.get(GITATTRIBUTES);
         let has_attributes = self.push_gitattributes(dir, &tree)?;
         let entries = if kept.is_empty()
             && is_worth_threads(&tree)
@@ -136,7 +137,7 @@ impl<'a> Writer<'a> {
         }
 
         let completed_tree = if self.job.pause.is_set() { None } else { tree_id };
-        Ok(Listing::new(completed_tree, Stamp::of_open_file(dir.fd)?, entries))
+        Ok(Listing::new(completed_tree, gitattributes, Stamp::of_open_file(dir.fd)?, entries))
     }
 
     /// Adds the tree's `.gitattributes` to the rules. Returns whether it has one.
@@ -281,8 +282,7 @@ fn remove_outdated(
     tree: &Tree,
 ) -> Result<KeptEntries, CheckoutError> {
     // New attributes can change how any file below them is written.
-    let same_attributes =
-        tree.get(GITATTRIBUTES) == old.get(GITATTRIBUTES).and_then(Entry::version);
+    let same_attributes = tree.get(GITATTRIBUTES) == old.gitattributes;
     let mut kept = HashMap::new();
     for NamedEntry { name, entry } in old.entries {
         let is_reusable = match &entry {
@@ -324,12 +324,12 @@ mod tests {
     use crate::objects::Version;
 
     /// Whether a directory that a paused job left unfinished is still there, on the way to `tree`.
-    fn keeps_unfinished_directory(tree: &Tree) -> bool {
+    fn keeps_unfinished_directory(gitattributes: Option<Version>, tree: &Tree) -> bool {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir(root.path().join("dir")).unwrap();
         let unfinished =
             NamedEntry { name: (*b"dir").into(), entry: Entry::Dir(Listing::default()) };
-        let old = Listing { entries: vec![unfinished], ..Listing::default() };
+        let old = Listing { entries: vec![unfinished], gitattributes, ..Listing::default() };
         let fd = open_dir(CWD, root.path()).unwrap();
         remove_outdated(Directory { fd: fd.as_fd(), path: b"", depth: 0 }, old, tree).unwrap();
         root.path().join("dir").exists()
@@ -339,7 +339,11 @@ mod tests {
     fn unfinished_directory_of_a_spare_checkout_is_kept_only_if_the_new_commit_has_it() {
         let version = Version { mode: GitMode::Directory, id: Oid::ZERO_SHA1 };
         let with_it = Tree { entries: vec![TreeEntry { name: (*b"dir").into(), version }] };
-        assert!(keeps_unfinished_directory(&with_it));
-        assert!(!keeps_unfinished_directory(&Tree::default()));
+        assert!(keeps_unfinished_directory(None, &with_it));
+        assert!(!keeps_unfinished_directory(None, &Tree::default()));
+
+        // Its files were converted by attributes that the new commit does not have.
+        let attributes = Version { mode: GitMode::File, id: Oid::ZERO_SHA1 };
+        assert!(!keeps_unfinished_directory(Some(attributes), &with_it));
     }
 }

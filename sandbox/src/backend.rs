@@ -1,8 +1,8 @@
 //! What a backend must do: find images, and start, freeze and remove containers.
 //!
-//! The Docker backend is in `sandbox/docker`. A backend's part ends when init has connected. It
-//! cannot make a sandbox itself, and what it says about confinement and freezing is checked against
-//! the kernel.
+//! The Docker backend is in `sandbox/docker`. Commands never pass through a backend: they go over
+//! init's own socket. A backend cannot make a sandbox by itself, and what it says about confinement
+//! and freezing is checked against the kernel. It is relied on to kill a container whose init fails.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,7 +87,7 @@ pub struct Started {
     /// Text that the path of the container's cgroup contains, and that of no other cgroup.
     pub cgroup_marker: String,
     /// The names of the backend's own directories from which the container has read-only mounts.
-    pub mount_sources: Vec<String>,
+    pub own_directory_names: Vec<String>,
     /// Gives init's exit status and stderr, if init exits before it has reported.
     pub early_exit: BoxFuture<'static, String>,
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::confinement::Shortfall;
+use crate::confinement::ConfinementGap;
 
 /// A sandbox could not be started or used.
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +36,10 @@ pub enum SandboxError {
     StartTimedOut(Duration),
     /// What the kernel says about the container differs from what was asked for.
     #[error("the container is not confined, and was not used: {0}")]
-    Unconfined(Shortfall),
+    Unconfined(ConfinementGap),
     /// A limit that held when the sandbox started holds no longer.
     #[error("the step was stopped, since something on the host changed its cgroup: {0}")]
-    LimitLifted(Shortfall),
+    LimitLifted(ConfinementGap),
     /// A command was started while the previous one was still running.
     #[error("the sandbox's previous command has not ended")]
     Busy,

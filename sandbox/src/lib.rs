@@ -9,11 +9,15 @@
 //! A [`Backend`] makes the container: its namespaces, mounts, cgroup and seccomp filter. The
 //! container's first process is always our own init (`sandbox/init`). This crate does not trust the
 //! backend to have done what was asked. It reads the confinement back from the kernel, and makes an
-//! [`UnusedSandbox`] only if all of it holds.
+//! [`UnusedSandbox`] only if that check passes.
 //!
 //! Once a command has started, everything that comes from the sandbox is hostile, including init's
 //! reports. Dropping a sandbox at any stage ends its processes, and removes its container and its
 //! files in the background.
+//!
+//! A step runs one command, and then [`Sandbox::stop`] kills all of its processes. A sandbox can also
+//! run several commands, keep their background processes, and be frozen and resumed. Nothing that a
+//! caller can ask for uses those abilities yet.
 //!
 //! Read the modules in this order: `backend`, `start`, `confinement`, `unused`, `sandbox`, `stop`.
 
@@ -41,7 +45,7 @@ mod unused;
 pub use backend::{Backend, Container, PullError, SECCOMP_PROFILE, Started};
 pub use blocking::run_blocking;
 pub use cgroup::Counters;
-pub use confinement::Shortfall;
+pub use confinement::ConfinementGap;
 pub use directory::{ETC_FILES, HOSTNAME, SandboxDirectory, WORKSPACE};
 pub use disk::{DiskLimit, DiskWatch, RESERVE};
 pub use error::{OpenError, SandboxError};
@@ -52,5 +56,5 @@ pub use sandbox::{Dial, EgressSockets, Sandbox};
 pub use sandboxes::{INIT, Sandboxes, Settings};
 pub use sandstep_init::{Background, Command, CommandEnd, EnvOverride, Exit, FullFileSystems};
 pub use shape::{SHM_BYTES, Shape, TMP_BYTES, User};
-pub use stop::{StopReport, Stopped, StoppedWorkspace};
+pub use stop::{Lost, StopReport, Stopped, StoppedWorkspace};
 pub use unused::UnusedSandbox;

@@ -120,8 +120,8 @@ impl Sandbox {
         }
         // The limits were last read some time ago: a slow fetch may have come in between.
         let reading = self.confinement.read_limits_and_counters().await;
-        if let Some(shortfall) = reading.lifted_limit {
-            return Err(SandboxError::LimitLifted(shortfall));
+        if let Some(gap) = reading.lifted_limit {
+            return Err(SandboxError::LimitLifted(gap));
         }
         self.counters_before_commands.get_or_insert(reading.counters);
 
@@ -177,8 +177,8 @@ impl Sandbox {
         async move {
             loop {
                 sleep(LIMIT_CHECK_INTERVAL).await;
-                if let Some(shortfall) = confinement.read(Confinement::lifted_limit).await {
-                    return SandboxError::LimitLifted(shortfall);
+                if let Some(gap) = confinement.read(Confinement::lifted_limit).await {
+                    return SandboxError::LimitLifted(gap);
                 }
             }
         }

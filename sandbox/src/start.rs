@@ -17,7 +17,7 @@ use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::cleanup::ContainerGuard;
-use crate::confinement::{Confinement, Shortfall};
+use crate::confinement::{Confinement, ConfinementGap};
 use crate::directory::{SandboxDirectory, WORKSPACE};
 use crate::error::SandboxError;
 use crate::sandbox::{EgressSockets, Sandbox};
@@ -42,15 +42,15 @@ pub async fn start_and_check(
     let egress_sockets = if shape.egress { Some(egress_sockets(descriptors)?) } else { None };
 
     let init_pid = channel.peer_pid();
-    let mut mount_sources = started.mount_sources;
-    mount_sources.push(directory.id.clone());
+    let mut own_directory_names = started.own_directory_names;
+    own_directory_names.push(directory.id.clone());
     let confinement = run_blocking(move || {
         remove_start_up_files(&directory)?;
 
-        let not_visible = || SandboxError::Unconfined(Shortfall::CgroupNotVisible);
+        let not_visible = || SandboxError::Unconfined(ConfinementGap::CgroupNotVisible);
         let init_pid = init_pid.ok_or_else(not_visible)?;
         let cgroup = cgroups.find(init_pid, &started.cgroup_marker).ok_or_else(not_visible)?;
-        let confinement = Confinement { init_pid, cgroup, shape, mount_sources };
+        let confinement = Confinement { init_pid, cgroup, shape, own_directory_names };
         confinement.check().map_err(SandboxError::Unconfined)?;
         Ok::<_, SandboxError>(confinement)
     });
@@ -93,7 +93,9 @@ async fn wait_until_ready(
     match message.report {
         Report::Ready => Ok(message.descriptors),
         Report::SetUpFailed(cause) => Err(SandboxError::NotReady(cause)),
-        Report::SeccompMissing(call) => Err(SandboxError::Unconfined(Shortfall::Seccomp { call })),
+        Report::SeccompMissing(call) => {
+            Err(SandboxError::Unconfined(ConfinementGap::Seccomp { call }))
+        }
         other => Err(SandboxError::NotReady(format!("it reported {other:?}"))),
     }
 }

@@ -48,11 +48,15 @@ pub struct StoppedWorkspace<'a> {
     stopped: PhantomData<&'a Stopped>,
 }
 
+/// A sandbox that could not be shown to have stopped: init died, did not answer, or left a process
+/// running. The backend kills its container in the background, and its files are never read.
+#[derive(Debug)]
+pub struct Lost;
+
 /// What [`Sandbox::stop`] found.
 pub struct StopReport {
-    /// The stopped sandbox. It is `None` if init died, did not answer, or left a process running.
-    /// The backend then kills the container, and its files are never read.
-    pub stopped: Option<Stopped>,
+    /// The sandbox, unless it was lost.
+    pub stopped: Result<Stopped, Lost>,
     /// How the last command ended, if init reported that.
     pub command_end: Option<CommandEnd>,
     /// What the commands used.
@@ -72,10 +76,10 @@ impl Sandbox {
         let init_has_killed_all = timeout(KILL_TIMEOUT, self.ask_init_to_kill_all()).await;
         let command_end = self.command_end();
 
-        let mut stopped = None;
+        let mut stopped = Err(Lost);
         if init_has_killed_all == Ok(true) && self.confinement.init_is_alone().await {
             self.guard.init_is_idle = true;
-            stopped = Some(Stopped { sandbox: self, is_frozen: false });
+            stopped = Ok(Stopped { sandbox: self, is_frozen: false });
         }
         StopReport { stopped, command_end, counters, lifted_limit }
     }
@@ -94,8 +98,8 @@ impl Sandbox {
         if !self.confinement.is_frozen().await {
             return Err(SandboxError::NotFrozen);
         }
-        if let Some(shortfall) = self.confinement.read_limits_and_counters().await.lifted_limit {
-            return Err(SandboxError::LimitLifted(shortfall));
+        if let Some(gap) = self.confinement.read_limits_and_counters().await.lifted_limit {
+            return Err(SandboxError::LimitLifted(gap));
         }
         Ok(Stopped { sandbox: self, is_frozen: true })
     }

@@ -15,7 +15,7 @@ pub fn from_step_error(error: &StepError) -> ApiError {
         StepError::Exec(ExecError::Audit(error)) => from_store_error(error),
         StepError::Exec(ExecError::Sandbox(error)) => from_sandbox_error(error),
         StepError::KeyReused(error) => ApiError::new(ErrorCode::IdempotencyConflict, error),
-        StepError::Stopped(reason) => ApiError::from(*reason),
+        StepError::StopRequested(reason) => ApiError::from(*reason),
     }
 }
 
@@ -76,7 +76,7 @@ pub fn from_interruption(interruption: &Interruption) -> Option<ApiError> {
             );
             Some(ApiError::new(ErrorCode::StorageFailed, message))
         }
-        Interruption::Stopped(reason) => Some(ApiError::from(*reason)),
+        Interruption::StopRequested(reason) => Some(ApiError::from(*reason)),
         Interruption::Sandbox(error) => Some(from_sandbox_error(error)),
         Interruption::Log(error) => Some(from_store_error(error)),
         Interruption::Result(error) => Some(from_result_error(error)),

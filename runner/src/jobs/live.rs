@@ -178,7 +178,7 @@ impl LiveJob {
     }
 
     /// Waits until the job is told to stop, which may never happen.
-    pub async fn stopped(&self) -> StopReason {
+    pub async fn stop_requested(&self) -> StopReason {
         self.stop.cancelled().await;
         match self.cancel_cause.get() {
             Some(cause) => StopReason::Cancelled(*cause),
@@ -187,10 +187,13 @@ impl LiveJob {
     }
 
     /// Runs `work`, but drops it as soon as the job is told to stop.
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, StopReason> {
+    pub async fn unless_told_to_stop<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, StopReason> {
         tokio::select! {
             biased;
-            reason = self.stopped() => Err(reason),
+            reason = self.stop_requested() => Err(reason),
             output = work => Ok(output),
         }
     }

@@ -61,7 +61,7 @@ async fn wait_and_run(
     };
 
     let slot = runner.jobs.queue.wait_for_slot(entry, waiting.memory(), waiting.spooled_bytes());
-    let mut slot = pin!(job.unless_stopped(slot));
+    let mut slot = pin!(job.unless_told_to_stop(slot));
     let _slot = match slot.as_mut().now_or_never() {
         Some(at_once) => at_once??,
         // Only a job that really has to wait pays for reading its secrets twice.

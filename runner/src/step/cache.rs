@@ -45,7 +45,7 @@ impl StepCache {
         let restoring = runner.caches.restore(permit.clone(), &home, owner, step.policy().into());
 
         let mut report = CacheUse { name: cache.name().to_string(), ..CacheUse::default() };
-        match job.unless_stopped(restoring).await? {
+        match job.unless_told_to_stop(restoring).await? {
             Ok(origin) => report.restored_from = origin,
             Err(cause) => add_reason(context, &mut report, &format!("not restored: {cause}")),
         }
@@ -85,7 +85,10 @@ async fn save_home(
     let home = workspace.path().join(HOME_DIRECTORY);
     let secrets = context.mask().clone();
     let limits = step.policy().into();
-    runner.caches.save(permit, home, job.id.to_string(), secrets, limits, job.stopped()).await
+    runner
+        .caches
+        .save(permit, home, job.id.to_string(), secrets, limits, job.stop_requested())
+        .await
 }
 
 fn add_reason(context: StepContext<'_>, report: &mut CacheUse, reason: &str) {

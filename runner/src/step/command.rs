@@ -51,7 +51,7 @@ pub fn build(step: &Admitted, sandbox: &UnusedSandbox) -> Result<Command, OpenEr
         args,
         directory,
         // Only the image's own entrypoint may need the image's `WORKDIR`.
-        workdir: if script.is_none() { image.workdir.clone() } else { None },
+        image_workdir: if script.is_none() { image.workdir.clone() } else { None },
         search_path: search_path(&env),
         env_overrides: toolchains::env_overrides(inherited, chosen),
         env,

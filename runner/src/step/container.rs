@@ -32,8 +32,8 @@ pub async fn run(
     let (opened, left_out) = match &work.checkout {
         None => (open::sandbox_alone(context).await?, LeftOut::default()),
         Some(revision) => {
-            let (sandbox, files) = open::sandbox_and_files(context, revision).await?;
-            let (opened, checkout) = open::add_checkout(context, sandbox, files).await?;
+            let (opened, files) = open::sandbox_and_files(context, revision).await?;
+            let (opened, checkout) = open::add_checkout(context, opened, files).await?;
             (opened, checkout.left_out().clone())
         }
     };

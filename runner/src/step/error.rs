@@ -16,7 +16,7 @@ pub enum StepError {
     Exec(ExecError),
     KeyReused(KeyReused),
     /// The job was cancelled or interrupted.
-    Stopped(StopReason),
+    StopRequested(StopReason),
 }
 
 /// The step's sandbox or its files could not be prepared.
@@ -73,6 +73,6 @@ impl From<KeyReused> for StepError {
 
 impl From<StopReason> for StepError {
     fn from(reason: StopReason) -> Self {
-        Self::Stopped(reason)
+        Self::StopRequested(reason)
     }
 }

@@ -3,38 +3,32 @@
 //! From here on the sandbox is hostile. Three things go on at once: the runner supervises the
 //! command, it reads the command's output, and the egress filter serves its network.
 
-use std::convert::Infallible;
-use std::future::pending;
-use std::time::Duration;
-
 use sandstep_audit::Kind;
 use sandstep_dns_filter::{Filter, Sockets};
 use sandstep_protocol::{Egress, Phase, Stream};
-use sandstep_sandbox::{Command, DiskLimit, EgressSockets, Sandbox, SandboxError, Stopped};
-use tokio::time::{sleep, timeout};
+use sandstep_sandbox::{Command, DiskLimit, EgressSockets, Lost, Sandbox, SandboxError, Stopped};
+use tokio::time::timeout;
 
 use super::context::StepContext;
 use super::error::ExecError;
 use super::execution::{Execution, Interruption};
 use super::open::Opened;
-use super::output::{OutputReader, OutputSignals};
+use super::output::{OutputReader, OutputSignals, read_both};
 use super::result::ResultCollector;
-use super::{sidecar, stop};
+use super::sidecar;
+use super::stop::{self, Ended};
 use crate::admit::{ContainerWork, ResultTransport, Work};
 use crate::secrets::Mask;
 use crate::store::job_event;
 
-/// After a step's processes have ended, its last output waits this long for a slow caller.
-const SLOW_CALLER_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// Runs `command` to its end, and then stops the sandbox. A container step's result goes into
-/// `collector`. The stopped sandbox is returned too, unless it was lost.
+/// `collector`.
 pub async fn exec_and_stop(
     context: StepContext<'_>,
     opened: Opened,
     command: Command,
     collector: Option<&mut ResultCollector>,
-) -> Result<(Execution, Option<Stopped>), ExecError> {
+) -> Result<(Execution, Result<Stopped, Lost>), ExecError> {
     let StepContext { runner, job, step, .. } = context;
     let Opened { sandbox, was_warm, max_workspace_bytes } = opened;
 
@@ -45,43 +39,41 @@ pub async fn exec_and_stop(
 
     let mut sandbox = sandbox.finish_set_up();
     let image_workdir = sandbox.shape().image.workdir.clone();
-    let output = sandbox.exec(command).await?;
     let filter = start_egress_filter(context, &mut sandbox)?;
+    let output = sandbox.exec(command).await?;
 
-    let mut stdout_collector = collector;
-    let mut sidecar_collector = None;
-    if step.work().sidecar().is_some() {
-        sidecar_collector = stdout_collector.take();
-    }
+    // The result comes either from a sidecar's answer or from stdout.
+    let (sidecar_collector, stdout_collector) = match step.work().sidecar() {
+        Some(_) => (collector, None),
+        None => (None, collector),
+    };
 
+    // The output is read all the while, since a command blocks when its pipe is full.
     let signals = OutputSignals::default();
+    let stdout_reader = OutputReader::new(context, Stream::Stdout, stdout_collector, &signals);
+    let stderr_reader = OutputReader::new(context, Stream::Stderr, None, &signals);
+    let read_output = read_both(stdout_reader, output.stdout, stderr_reader, output.stderr);
     let supervise_and_stop = async {
-        let interruption =
+        let while_running =
             supervise(context, &mut sandbox, max_workspace_bytes, sidecar_collector, &signals)
                 .await;
-        (interruption, stop::stop(sandbox, output.copiers, filter, &signals).await)
+        let ended = stop::stop(sandbox, output.copiers, filter, &signals).await;
+        (while_running, ended)
     };
-    let read_stdout =
-        OutputReader::new(context, Stream::Stdout, stdout_collector, &signals).read(output.stdout);
-    let read_stderr =
-        OutputReader::new(context, Stream::Stderr, None, &signals).read(output.stderr);
-    let ((interruption, ended), stdout, stderr) = tokio::select! {
-        all = async { tokio::join!(supervise_and_stop, read_stdout, read_stderr) } => all,
-        never = give_up_on_a_slow_caller(context, &signals) => match never {},
+    let ((while_running, mut ended), (stdout, stderr)) =
+        tokio::join!(supervise_and_stop, read_output);
+
+    let interruption = match while_running {
+        Some(interruption) => Some(interruption),
+        None => interruption_found_at_the_end(context, &mut ended, signals).await,
     };
-
-    let mut interruption = interruption.or(ended.lifted_limit.map(Interruption::Sandbox));
-    if interruption.is_none() && ended.stopped.is_none() {
-        // If the sandbox was lost because the backend went down, that is not the step's fault.
-        interruption = runner.sandboxes.backend_version().await.err().map(Interruption::Sandbox);
-    }
-    // Reading can also fail on the last output, after the command has ended.
-    let interruption = interruption.or(signals.read_failure.into_inner());
-
     let command_end = ended.command_end;
     let started_in_workdir = command_end.is_some_and(|end| end.started_in_workdir);
     let execution = Execution {
-        exit: if ended.stopped.is_some() { command_end.map(|end| end.exit) } else { None },
+        exit: match ended.stopped {
+            Ok(_) => command_end.map(|end| end.exit),
+            Err(Lost) => None,
+        },
         interruption,
         counters: ended.counters,
         full: command_end.map(|end| end.full).unwrap_or_default(),
@@ -92,6 +84,24 @@ pub async fn exec_and_stop(
         was_warm,
     };
     Ok((execution, ended.stopped))
+}
+
+/// Looks for a reason to fail a step that [`supervise`] found none for. The first one counts.
+async fn interruption_found_at_the_end(
+    context: StepContext<'_>,
+    ended: &mut Ended,
+    signals: OutputSignals,
+) -> Option<Interruption> {
+    if let Some(error) = ended.lifted_limit.take() {
+        return Some(Interruption::Sandbox(error));
+    }
+    // If the sandbox was lost because the backend went down, that is not the step's fault.
+    if ended.stopped.is_err()
+        && let Err(error) = context.runner.sandboxes.backend_version().await
+    {
+        return Some(Interruption::Sandbox(error));
+    }
+    signals.read_failure.into_inner()
 }
 
 /// Starts to serve the sandbox's DNS and outbound connections, under the team's rules.
@@ -123,7 +133,7 @@ async fn supervise(
     tokio::select! {
         biased;
         outcome = wait_for_work(context, sandbox, sidecar_collector) => outcome.err(),
-        reason = context.job.stopped() => Some(Interruption::Stopped(reason)),
+        reason = context.job.stop_requested() => Some(Interruption::StopRequested(reason)),
         limit = disk_limit_exceeded => match limit {
             DiskLimit::Workspace => Some(Interruption::WorkspaceFull),
             DiskLimit::Reserve => Some(Interruption::DiskFull),
@@ -151,14 +161,6 @@ async fn wait_for_work(
         Ok(_command_end) => Ok(()),
         Err(_elapsed) => Err(Interruption::TimedOut),
     }
-}
-
-/// Keeps a caller who reads the output slowly from holding up a step that has ended. Never returns.
-async fn give_up_on_a_slow_caller(context: StepContext<'_>, signals: &OutputSignals) -> Infallible {
-    signals.processes_ended.cancelled().await;
-    sleep(SLOW_CALLER_TIMEOUT).await;
-    context.job.feed().stop_waiting_for_submitter();
-    pending().await
 }
 
 /// The step chose the host names, so one could contain a secret.

@@ -58,7 +58,7 @@ pub enum Interruption {
     /// The disk that holds the runner's state is nearly full.
     DiskFull,
     /// The job was cancelled or interrupted.
-    Stopped(StopReason),
+    StopRequested(StopReason),
     /// A limit of the sandbox was lifted, or the backend went down.
     Sandbox(SandboxError),
     /// The step's log could not be written.

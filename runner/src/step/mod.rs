@@ -1,17 +1,22 @@
-//! Runs one admitted step. This is the runner's pipeline:
+//! Runs one admitted step. Start with `shell` and `container`, which call the stages in order:
 //!
-//! ```text
-//! Admitted ─▶ open ─────────▶ exec ────▶ stop ────▶ changes ───▶ approve ───▶ push
-//!             UnusedSandbox   Sandbox    Stopped    Changes      Approved     Pushed
-//! ```
+//! | Stage | File | Takes | Gives |
+//! |---|---|---|---|
+//! | open | `open` | `Admitted` | an `UnusedSandbox`, with the checkout in its workspace |
+//! | exec | `exec` | `UnusedSandbox` | a `Sandbox` in which the command runs |
+//! | stop | `stop`, which `exec` calls | `Sandbox` | `Stopped` |
+//! | changes | `deliver` | `Stopped` | `Changes` |
+//! | approve | `deliver` | `Changes` | `Approved` |
+//! | push | `deliver` | `Approved` | `Pushed` |
 //!
-//! Each stage returns a type that only it can make, and the next stage takes that type. So the
-//! compiler refuses code that runs a step without the policy's consent, reads its files while it
-//! can still run, or pushes changes that were not checked.
+//! Those types belong to `admit`, the sandbox crate and the checkout crate, and nothing in this
+//! directory can make one. So the compiler refuses code here that reads a step's files while the
+//! step can still run, or pushes changes that were not checked.
 //!
-//! Start with `shell` and `container`, which are short functions over the stages. The stages are in
-//! `open`, `exec`, `stop` and `deliver`. Their outcomes and errors are typed, and `edge` turns them
-//! into the API's answers, error codes and exit codes.
+//! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
+//! that runs an HTTP server in its own sandbox, to which the runner posts the inputs.
+//!
+//! Outcomes and errors are typed here. `edge` turns them into answers, error codes and exit codes.
 
 mod ca_files;
 mod cache;

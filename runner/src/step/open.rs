@@ -26,7 +26,7 @@ pub struct Opened {
 
 /// Gets a sandbox for a step that has no checkout.
 pub async fn sandbox_alone(context: StepContext<'_>) -> Result<Opened, StepError> {
-    Ok(context.job.unless_stopped(take_sandbox(context)).await??)
+    Ok(context.job.unless_told_to_stop(take_sandbox(context)).await??)
 }
 
 /// Gets a sandbox and fetches the files of `revision`, both at the same time.
@@ -38,7 +38,7 @@ pub async fn sandbox_and_files(
     let fetch = context.runner.repos.prepare(step.connection(), revision, step.work().lookup());
     let both =
         async { tokio::try_join!(take_sandbox(context), within_git_timeout(context, fetch)) };
-    Ok(context.job.unless_stopped(both).await??)
+    Ok(context.job.unless_told_to_stop(both).await??)
 }
 
 /// Moves the fetched files into the sandbox's workspace.
@@ -50,7 +50,7 @@ pub async fn add_checkout(
     if let Some(commit) = files.commit() {
         context.job.set_base_sha(&commit);
     }
-    Ok(context.job.unless_stopped(move_files_in(context, opened, files)).await??)
+    Ok(context.job.unless_told_to_stop(move_files_in(context, opened, files)).await??)
 }
 
 async fn move_files_in(

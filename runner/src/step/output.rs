@@ -3,10 +3,15 @@
 //! The bytes are hostile, and may hold secrets. Everything but the result gets them masked. The
 //! result is masked later, after it has been parsed, so that it stays valid JSON.
 
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::join;
 use sandstep_protocol::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::SetOnce;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::context::StepContext;
@@ -20,6 +25,8 @@ use crate::store::LogWriter;
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// The largest capacity that a pipe can have.
 const MAX_PIPE_BYTES: usize = 1 << 20;
+/// After a step's processes have ended, its last output waits this long for a slow caller.
+const SLOW_CALLER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How the two output readers and the code that stops the step tell each other where they are.
 #[derive(Default)]
@@ -42,6 +49,29 @@ pub struct OutputReader<'a> {
     excerpt: Excerpt,
 }
 
+/// Reads both pipes to their ends, and returns an excerpt of each.
+///
+/// Writing to the log waits for a caller who follows the output. That wait is limited once the
+/// step's processes have ended, so that a slow caller cannot hold up a finished step.
+pub async fn read_both(
+    stdout_reader: OutputReader<'_>,
+    stdout: pipe::Receiver,
+    stderr_reader: OutputReader<'_>,
+    stderr: pipe::Receiver,
+) -> (Excerpt, Excerpt) {
+    let OutputReader { feed, signals, .. } = stdout_reader;
+    let mut reading = pin!(join(stdout_reader.read(stdout), stderr_reader.read(stderr)));
+    let caller_is_too_slow = async {
+        signals.processes_ended.cancelled().await;
+        sleep(SLOW_CALLER_TIMEOUT).await;
+    };
+    tokio::select! {
+        excerpts = &mut reading => return excerpts,
+        () = caller_is_too_slow => feed.stop_waiting_for_submitter(),
+    }
+    reading.await
+}
+
 impl<'a> OutputReader<'a> {
     /// Opens the job's log for `stream`.
     pub fn new(
@@ -61,7 +91,7 @@ impl<'a> OutputReader<'a> {
     }
 
     /// Reads `pipe` to its end and closes the log. Returns an excerpt of what was read.
-    pub async fn read(mut self, mut pipe: pipe::Receiver) -> Excerpt {
+    async fn read(mut self, mut pipe: pipe::Receiver) -> Excerpt {
         let all_output_copied = &self.signals.all_output_copied;
         let mut buffer = Vec::with_capacity(READ_BUFFER_BYTES);
         loop {

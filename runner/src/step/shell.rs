@@ -30,11 +30,11 @@ pub struct ShellRun {
 
 pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutcome, StepError> {
     context.job.enter_phase(Phase::Prepare);
-    let (sandbox, files) = open::sandbox_and_files(context, &work.branch).await?;
+    let (opened, files) = open::sandbox_and_files(context, &work.branch).await?;
     if let Some(pushed) = find_earlier_push(context, work, &files).await? {
         return Ok(ShellOutcome::AlreadyPushed(pushed));
     }
-    let (opened, checkout) = open::add_checkout(context, sandbox, files).await?;
+    let (opened, checkout) = open::add_checkout(context, opened, files).await?;
     let command = command::build(context.step, &opened.sandbox)?;
     let cache = StepCache::restore(context, work, &opened.sandbox, &checkout).await?;
 
@@ -43,7 +43,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     // From here on a cancel is ignored: the command's work is done, and must not be lost.
     let mut delivery = None;
     let mut workspace_to_cache = None;
-    if let Some(stopped) = &stopped
+    if let Ok(stopped) = &stopped
         && execution.succeeded()
     {
         let delivered = deliver(context, work, &checkout, &stopped.workspace()).await;
@@ -76,7 +76,7 @@ async fn find_earlier_push(
     let Some(key) = commit_message::commit_key(context) else { return Ok(None) };
 
     let search = open::within_git_timeout(context, files.earlier_commit(&key));
-    let Some(pushed) = context.job.unless_stopped(search).await?? else { return Ok(None) };
+    let Some(pushed) = context.job.unless_told_to_stop(search).await?? else { return Ok(None) };
 
     commit_message::check_same_request(context, &pushed)?;
     if let Some(base) = &pushed.base {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandstep_dns_filter::Filter;
 use sandstep_protocol::Egress;
 use sandstep_sandbox::{
-    CommandEnd, Copiers, Counters, OutputLost, Sandbox, SandboxError, StopReport, Stopped,
+    CommandEnd, Copiers, Counters, Lost, OutputLost, Sandbox, SandboxError, StopReport, Stopped,
 };
 use tokio::time::timeout;
 
@@ -17,8 +17,8 @@ const LOST_SANDBOX_OUTPUT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A step after its stop.
 pub struct Ended {
-    /// The sandbox, which gives access to the step's files. It is `None` if the sandbox was lost.
-    pub stopped: Option<Stopped>,
+    /// The sandbox, which gives access to the step's files.
+    pub stopped: Result<Stopped, Lost>,
     pub command_end: Option<CommandEnd>,
     pub counters: Counters,
     pub lifted_limit: Option<SandboxError>,
@@ -36,11 +36,12 @@ pub async fn stop(
     signals.processes_ended.cancel();
 
     let last_output = async {
-        if stopped.is_none() {
+        if stopped.is_err() {
             let _ = timeout(LOST_SANDBOX_OUTPUT_TIMEOUT, copiers.finish()).await;
         } else if let Err(OutputLost) = copiers.finish().await {
-            // A step whose log or result may be incomplete must not count as a success.
-            stopped = None;
+            // A step whose log or result may be incomplete must not count as a success, so its
+            // sandbox is treated as lost.
+            stopped = Err(Lost);
         }
         signals.all_output_copied.cancel();
     };

@@ -131,11 +131,11 @@ impl Container for DockerContainer {
         let init_socket = self.start_and_accept(listener, &mut early_exit).await?;
 
         // Docker may mount `/etc/hostname` from a directory that is named after the container's id.
-        let mut mount_sources = vec![container_id.clone()];
+        let mut own_directory_names = vec![container_id.clone()];
         for path in &shape.image.volumes {
-            mount_sources.push(request::volume_name(&self.engine.runner_id, shape, path));
+            own_directory_names.push(request::volume_name(&self.engine.runner_id, shape, path));
         }
-        Ok(Started { init_socket, cgroup_marker: container_id, mount_sources, early_exit })
+        Ok(Started { init_socket, cgroup_marker: container_id, own_directory_names, early_exit })
     }
 
     async fn freeze(&mut self) -> Result<(), SandboxError> {

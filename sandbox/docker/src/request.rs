@@ -10,7 +10,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
     Mount, MountType, MountVolumeOptions,
 };
-use sandstep_init::{Account, Launch};
+use sandstep_init::Launch;
 use sandstep_policy::format_size;
 use sandstep_sandbox::{
     ETC_FILES, HOSTNAME, SECCOMP_PROFILE, SHM_BYTES, SandboxDirectory, Shape, TMP_BYTES, User,
@@ -27,12 +27,13 @@ const EGRESS_SET_UP_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETUID", "SETGID", 
 
 pub fn create(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> ContainerCreateBody {
     let control = directory.control_mount_point();
-    let mut launch = Launch { socket: format!("{control}/socket"), egress: None };
+    let mut launch = Launch { socket: format!("{control}/socket"), user_after_egress_set_up: None };
     let mut starting_user = shape.user;
     if shape.egress {
         // Init starts as root to set the network up, and then becomes the step's user.
         starting_user = User { uid: 0, gid: 0 };
-        launch.egress = Some(Account { uid: shape.user.uid, gid: shape.user.gid });
+        let User { uid, gid } = shape.user;
+        launch.user_after_egress_set_up = Some(sandstep_init::User { uid, gid });
     }
 
     // A name without a value unsets one of the image's variables. Otherwise runc and init's C library

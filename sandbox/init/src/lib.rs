@@ -31,13 +31,14 @@ pub struct Launch {
     /// The path of the runner's socket, as the sandbox sees it.
     pub socket: String,
     /// Set for a sandbox with egress. Init then starts as root with `NET_ADMIN`, `SETUID`, `SETGID`
-    /// and `SETPCAP`, sets the network up, and becomes this account, with no capability.
-    pub egress: Option<Account>,
+    /// and `SETPCAP`, sets the network up, and becomes this user, with no capability.
+    #[serde(rename = "egress")]
+    pub user_after_egress_set_up: Option<User>,
 }
 
 /// The user and group that commands run as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub struct User {
     /// The user id, which may be 0.
     pub uid: u32,
     /// The id of the only group.
@@ -72,7 +73,7 @@ pub struct Command {
     pub directory: String,
     /// The image's `WORKDIR`. The program starts here instead, if the program or one of its
     /// arguments is the relative name of a file in this directory.
-    pub workdir: Option<String>,
+    pub image_workdir: Option<String>,
     /// After this many seconds, init kills every process by itself, in case the runner has hung.
     ///
     /// The deadline stays in force until the next command replaces it. So it also ends background
@@ -147,7 +148,7 @@ pub struct CommandEnd {
     pub exit: Exit,
     /// Which in-memory file systems were full at that moment.
     pub full: FullFileSystems,
-    /// Whether the command started in [`Command::workdir`].
+    /// Whether the command started in [`Command::image_workdir`].
     pub started_in_workdir: bool,
 }
 

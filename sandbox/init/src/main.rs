@@ -26,7 +26,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
-use sandstep_init::{Account, COPY_OUTPUT, Launch, Report};
+use sandstep_init::{COPY_OUTPUT, Launch, Report, User};
 
 use channel::Channel;
 
@@ -66,7 +66,7 @@ fn run_as_init(launch: &str) -> io::Result<()> {
     if let Some(call) = seccomp::call_that_got_through() {
         return channel.send(&Report::SeccompMissing(call.to_owned()));
     }
-    match set_up(launch.egress) {
+    match set_up(launch.user_after_egress_set_up) {
         Ok(egress_sockets) => channel.hand_over(&Report::Ready, egress_sockets)?,
         Err(cause) => return channel.send(&Report::SetUpFailed(cause.to_string())),
     }
@@ -74,11 +74,11 @@ fn run_as_init(launch: &str) -> io::Result<()> {
 }
 
 /// Returns the sockets on which the runner will serve the sandbox's egress, if it has any.
-fn set_up(egress: Option<Account>) -> io::Result<Vec<OwnedFd>> {
+fn set_up(user_after_egress_set_up: Option<User>) -> io::Result<Vec<OwnedFd>> {
     let mut egress_sockets = Vec::new();
-    if let Some(account) = egress {
+    if let Some(user) = user_after_egress_set_up {
         egress_sockets.extend(network::set_up()?);
-        privileges::drop_to(account)?;
+        privileges::drop_to(user)?;
     }
     // This comes last, because a change of uid resets whether a process is dumpable.
     set_process_attributes()?;

@@ -10,11 +10,11 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, clear_ambient_capability_set,
     remove_capability_from_bounding_set, set_capabilities,
 };
-use sandstep_init::Account;
+use sandstep_init::User;
 
-/// Becomes `account`, with no capability. The order matters: each call needs a capability that a
+/// Becomes `user`, with no capability. The order matters: each call needs a capability that a
 /// later call removes.
-pub fn drop_to(account: Account) -> io::Result<()> {
+pub fn drop_to(user: User) -> io::Result<()> {
     for bit in 0..u64::BITS {
         match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
             // This kernel has no more capabilities.
@@ -24,8 +24,8 @@ pub fn drop_to(account: Account) -> io::Result<()> {
     }
     clear_ambient_capability_set()?;
 
-    let uid = Uid::from_raw(account.uid);
-    let gid = Gid::from_raw(account.gid);
+    let uid = Uid::from_raw(user.uid);
+    let gid = Gid::from_raw(user.gid);
     setgroups(&[gid])?;
     setresgid(gid, gid, gid)?;
     setresuid(uid, uid, uid)?;

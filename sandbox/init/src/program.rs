@@ -32,7 +32,7 @@ pub struct NotStarted {
 /// That is so when a word of the command is the relative name of a file in that directory, as in
 /// `python app.py`. Every other command starts in the workspace, which it may rely on.
 pub fn needed_workdir(command: &Command) -> Option<&str> {
-    let workdir = command.workdir.as_deref()?;
+    let workdir = command.image_workdir.as_deref()?;
     let is_in_workdir = |name: &Path| {
         // `.` and `..` exist in every directory, so they prove nothing.
         let has_a_name = name.components().any(|part| matches!(part, Component::Normal(_)));
@@ -65,7 +65,7 @@ pub fn find(command: &Command, directory: &Path) -> Result<PathBuf, NotStarted> 
         return Err(not_permitted(path));
     }
     if command.program.contains('/') {
-        let base = command.workdir.as_deref().map_or(directory, Path::new);
+        let base = command.image_workdir.as_deref().map_or(directory, Path::new);
         return Err(no_such_path(&base.join(&command.program)));
     }
     Err(not_on_search_path(command, &paths))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use super::shortfall::Shortfall;
+use super::gap::ConfinementGap;
 use crate::cgroup::EnforcedLimits;
 use crate::shape::Shape;
 
@@ -20,21 +20,29 @@ pub fn host_has_swap() -> bool {
     }
 }
 
-pub fn check(found: &EnforcedLimits, shape: &Shape, host_has_swap: bool) -> Result<(), Shortfall> {
+pub fn check(
+    found: &EnforcedLimits,
+    shape: &Shape,
+    host_has_swap: bool,
+) -> Result<(), ConfinementGap> {
     let millicpus = u64::from(shape.millicpus).next_multiple_of(MILLICPU_STEP);
     check_at_most("memory", found.memory, shape.memory.bytes())?;
     check_at_most("CPU", found.millicpus, millicpus)?;
     check_at_most("process", found.pids, shape.pids)?;
     if host_has_swap && found.swap != Some(0) {
-        return Err(Shortfall::Swap);
+        return Err(ConfinementGap::Swap);
     }
     Ok(())
 }
 
-fn check_at_most(name: &'static str, found: Option<u64>, wanted: u64) -> Result<(), Shortfall> {
+fn check_at_most(
+    name: &'static str,
+    found: Option<u64>,
+    wanted: u64,
+) -> Result<(), ConfinementGap> {
     match found {
         Some(limit) if limit <= wanted => Ok(()),
-        _ => Err(Shortfall::Limit { name }),
+        _ => Err(ConfinementGap::Limit { name }),
     }
 }
 

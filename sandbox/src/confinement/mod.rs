@@ -4,13 +4,22 @@
 //! check runs before any of the image's code, and again when a sandbox is taken from the pool. The
 //! limits are also read while a command runs, since whoever manages the cgroup can lift them.
 //!
-//! Only the seccomp profile cannot be checked from outside. Init tests it before it reports ready.
+//! | File | What it reads back |
+//! |---|---|
+//! | `process` | The ids, capabilities, no-new-privileges, that there is a seccomp filter, the PID namespace |
+//! | `limits` | The limits on memory, swap, CPU and processes |
+//! | `mounts` | Every mount, which of them are writable, and the hidden parts of `/proc` |
+//! | `network` | The network namespace and its interfaces |
+//!
+//! Which seccomp profile applies cannot be seen from outside, so init tests that before it reports
+//! ready. The IPC, UTS and cgroup namespaces, the device rules, and mount options other than
+//! read-only are asked of the backend, and are not read back.
 
+mod gap;
 mod limits;
 mod mounts;
 mod network;
 mod process;
-mod shortfall;
 
 use std::fs;
 use std::sync::Arc;
@@ -18,7 +27,7 @@ use std::sync::Arc;
 use crate::blocking::run_blocking;
 use crate::cgroup::{Cgroup, Counters};
 use crate::shape::Shape;
-pub use shortfall::Shortfall;
+pub use gap::ConfinementGap;
 
 /// Where the kernel describes a started container, and what the container was asked to be.
 pub struct Confinement {
@@ -27,30 +36,30 @@ pub struct Confinement {
     pub cgroup: Cgroup,
     pub shape: Shape,
     /// The names of the host's directories from which the container may have mounts.
-    pub mount_sources: Vec<String>,
+    pub own_directory_names: Vec<String>,
 }
 
 /// What a container's cgroup said at one moment.
 pub struct CgroupReading {
-    pub lifted_limit: Option<Shortfall>,
+    pub lifted_limit: Option<ConfinementGap>,
     pub counters: Counters,
 }
 
 impl Confinement {
-    /// Checks everything, and returns the first shortfall. It blocks.
-    pub fn check(&self) -> Result<(), Shortfall> {
+    /// Checks everything, and returns the first gap. It blocks.
+    pub fn check(&self) -> Result<(), ConfinementGap> {
         process::check(&self.read_proc_file("status")?, self.shape.user)?;
         self.check_limits()?;
-        mounts::check(&self.read_proc_file("mountinfo")?, &self.mount_sources)?;
+        mounts::check(&self.read_proc_file("mountinfo")?, &self.own_directory_names)?;
         network::check_namespace_is_separate(self.init_pid)?;
         network::check_interfaces(&self.read_proc_file("net/dev")?)
     }
 
     /// Returns the first limit that no longer holds, if there is one. It blocks.
-    pub fn lifted_limit(&self) -> Option<Shortfall> {
-        let shortfall = self.check_limits().err()?;
+    pub fn lifted_limit(&self) -> Option<ConfinementGap> {
+        let gap = self.check_limits().err()?;
         // A container that has been removed has no limits to read, which is not the same thing.
-        self.cgroup.holds(self.init_pid).then_some(shortfall)
+        self.cgroup.holds(self.init_pid).then_some(gap)
     }
 
     pub async fn read_limits_and_counters(self: &Arc<Self>) -> CgroupReading {
@@ -77,15 +86,15 @@ impl Confinement {
         run_blocking(move || method(&confinement)).await
     }
 
-    fn check_limits(&self) -> Result<(), Shortfall> {
+    fn check_limits(&self) -> Result<(), ConfinementGap> {
         limits::check(&self.cgroup.limits(), &self.shape, limits::host_has_swap())
     }
 
-    fn read_proc_file(&self, name: &str) -> Result<String, Shortfall> {
+    fn read_proc_file(&self, name: &str) -> Result<String, ConfinementGap> {
         let path = format!("/proc/{}/{name}", self.init_pid);
         match fs::read(&path) {
             Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            Err(error) => Err(Shortfall::Unreadable { path, cause: error.to_string() }),
+            Err(error) => Err(ConfinementGap::Unreadable { path, cause: error.to_string() }),
         }
     }
 }

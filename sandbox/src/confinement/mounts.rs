@@ -1,12 +1,12 @@
 //! Checks a container's mounts in `/proc/PID/mountinfo`.
 //!
 //! A link in the image can change where a mount lands, so the runner's own mounts are recognised by
-//! their source and not by their target. Any other mount from the host is refused, even a read-only
+//! the host directory that they show, and not by their target. Any other mount from the host is refused, even a read-only
 //! one: it could hold a secret, and a socket in it would still accept connections.
 
 use std::path::Path;
 
-use super::shortfall::Shortfall;
+use super::gap::ConfinementGap;
 use crate::shape::{SHM_BYTES, TMP_BYTES};
 
 /// The trees that the container runtime fills with the kernel's own file systems.
@@ -24,8 +24,8 @@ const MUST_BE_HIDDEN: [&str; 2] = ["/proc/kcore", "/proc/keys"];
 
 /// One line of `mountinfo`.
 struct Mount<'a> {
-    /// What is mounted, as a path within its file system.
-    source: &'a Path,
+    /// The directory or file that the mount shows, as a path within its own file system.
+    root: &'a Path,
     /// Where the container sees it.
     target: &'a Path,
     writable: bool,
@@ -34,11 +34,11 @@ struct Mount<'a> {
     size_bytes: Option<u64>,
 }
 
-/// `own_sources` are the names of the host's directories that belong to this container.
-pub fn check(mountinfo: &str, own_sources: &[String]) -> Result<(), Shortfall> {
+/// `own_directory_names` are the names of the host's directories that belong to this container.
+pub fn check(mountinfo: &str, own_directory_names: &[String]) -> Result<(), ConfinementGap> {
     let mut mounts = Vec::new();
     for line in mountinfo.lines() {
-        mounts.push(Mount::parse(line).ok_or(Shortfall::MountsUnreadable)?);
+        mounts.push(Mount::parse(line).ok_or(ConfinementGap::MountsUnreadable)?);
     }
 
     let mut has_seen_tmp = false;
@@ -47,22 +47,22 @@ pub fn check(mountinfo: &str, own_sources: &[String]) -> Result<(), Shortfall> {
             mount.check_read_only()?;
         } else if RUNTIME_TREES.iter().any(|tree| mount.target.starts_with(tree)) {
             mount.check_made_by_runtime()?;
-        } else if own_sources.iter().any(|name| mount.comes_from(name)) {
+        } else if own_directory_names.iter().any(|name| mount.comes_from(name)) {
             // The workspace is the only place on disk that a step may write to.
-            if !mount.source.ends_with("workspace") {
+            if !mount.root.ends_with("workspace") {
                 mount.check_read_only()?;
             }
         } else if mount.is_whole_file_system("tmpfs") && !has_seen_tmp {
             mount.check_size_is_at_most(TMP_BYTES)?;
             has_seen_tmp = true;
         } else {
-            return Err(Shortfall::UnexpectedMount(mount.target.into()));
+            return Err(ConfinementGap::UnexpectedMount(mount.target.into()));
         }
     }
     check_proc_is_covered(&mounts)
 }
 
-fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), Shortfall> {
+fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), ConfinementGap> {
     // Of several mounts on one path, the last is the one that the container sees.
     let visible_mount = |path: &str| mounts.iter().rfind(|mount| mount.target == path);
     let kernel_has = |path: &str| Path::new(path).exists();
@@ -71,27 +71,27 @@ fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), Shortfall> {
         let is_protected =
             visible_mount(path).is_some_and(|mount| !mount.writable || mount.file_system != "proc");
         if !is_protected && kernel_has(path) {
-            return Err(Shortfall::ProcWritable(path));
+            return Err(ConfinementGap::ProcWritable(path));
         }
     }
     for path in MUST_BE_HIDDEN {
         let is_hidden = visible_mount(path).is_some_and(|mount| mount.file_system != "proc");
         if !is_hidden && kernel_has(path) {
-            return Err(Shortfall::ProcVisible(path));
+            return Err(ConfinementGap::ProcVisible(path));
         }
     }
     Ok(())
 }
 
 impl<'a> Mount<'a> {
-    /// Parses `ID PARENT DEVICE SOURCE TARGET OPTIONS … - TYPE NAME OPTIONS`.
+    /// Parses `ID PARENT DEVICE ROOT TARGET OPTIONS … - TYPE NAME OPTIONS`.
     ///
     /// The kernel escapes the spaces in a path, so a name in the image cannot shift the fields.
     fn parse(line: &'a str) -> Option<Self> {
         let (about_mount, about_file_system) = line.split_once(" - ")?;
 
         let mut fields = about_mount.split(' ').skip(3);
-        let source = Path::new(fields.next()?);
+        let root = Path::new(fields.next()?);
         let target = Path::new(fields.next()?);
         let writable = !fields.next()?.split(',').any(|option| option == "ro");
 
@@ -100,30 +100,32 @@ impl<'a> Mount<'a> {
         let mut options = fields.next_back()?.split(',');
         let size_kib = options.find_map(|option| option.strip_prefix("size=")?.strip_suffix('k'));
         let size_bytes = size_kib.and_then(|kib| kib.parse::<u64>().ok()?.checked_mul(1024));
-        Some(Self { source, target, writable, file_system, size_bytes })
+        Some(Self { root, target, writable, file_system, size_bytes })
     }
 
+    /// Whether any part of the path has this name. The names are unique ids of this container or its
+    /// volumes, so no unrelated directory of the host has one of them in its path.
     fn comes_from(&self, directory_name: &str) -> bool {
-        self.source.iter().any(|name| name == directory_name)
+        self.root.iter().any(|name| name == directory_name)
     }
 
     /// Whether this is a whole file system of the given type, and not a bind mount of a part.
     fn is_whole_file_system(&self, file_system: &str) -> bool {
-        self.file_system == file_system && self.source == "/"
+        self.file_system == file_system && self.root == "/"
     }
 
-    fn check_read_only(&self) -> Result<(), Shortfall> {
+    fn check_read_only(&self) -> Result<(), ConfinementGap> {
         if self.writable {
-            return Err(Shortfall::WritableDisk(self.target.into()));
+            return Err(ConfinementGap::WritableDisk(self.target.into()));
         }
         Ok(())
     }
 
     /// This also catches a tmpfs that is shared with the host, which has another size.
-    fn check_size_is_at_most(&self, limit: u64) -> Result<(), Shortfall> {
+    fn check_size_is_at_most(&self, limit: u64) -> Result<(), ConfinementGap> {
         match self.size_bytes {
             Some(size) if size <= limit => Ok(()),
-            _ => Err(Shortfall::LargeTmpfs(self.target.into())),
+            _ => Err(ConfinementGap::LargeTmpfs(self.target.into())),
         }
     }
 
@@ -131,21 +133,21 @@ impl<'a> Mount<'a> {
     ///
     /// The runtime hides parts of `/proc` by mounting `/dev/null` over them. An image that supplied
     /// its own `/dev` or `/proc` could defeat that.
-    fn check_made_by_runtime(&self) -> Result<(), Shortfall> {
+    fn check_made_by_runtime(&self) -> Result<(), ConfinementGap> {
         let path_in_dev = self.target.to_str().and_then(|path| path.strip_prefix("/dev"));
         let is_expected = match path_in_dev {
             Some("") => self.is_whole_file_system("tmpfs"),
             Some("/pts") => self.is_whole_file_system("devpts"),
             Some("/mqueue") => self.is_whole_file_system("mqueue"),
             Some("/shm") => return self.check_size_is_at_most(SHM_BYTES),
-            Some(device) => HARMLESS_DEVICES.contains(&device) && self.source == device,
+            Some(device) => HARMLESS_DEVICES.contains(&device) && self.root == device,
             None => KERNEL_FILE_SYSTEMS.contains(&self.file_system),
         };
         if !is_expected {
-            return Err(Shortfall::ForeignFiles(self.target.into()));
+            return Err(ConfinementGap::ForeignFiles(self.target.into()));
         }
         if self.writable && CONTROL_FILE_SYSTEMS.contains(&self.file_system) {
-            return Err(Shortfall::WritableControlFiles(self.target.into()));
+            return Err(ConfinementGap::WritableControlFiles(self.target.into()));
         }
         Ok(())
     }
@@ -172,7 +174,7 @@ mod tests {
 14 3 0:9 /zero /dev/zero rw - devtmpfs udev rw
 ";
 
-    fn check_with_own_id(mountinfo: &str) -> Result<(), Shortfall> {
+    fn check_with_own_id(mountinfo: &str) -> Result<(), ConfinementGap> {
         check(mountinfo, &["ID".to_owned()])
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::shortfall::Shortfall;
+use super::gap::ConfinementGap;
 
 /// Loopback, and the tunnel devices that some kernels add to every namespace without bringing up.
 const HARMLESS_INTERFACES: [&str; 10] = [
@@ -15,29 +15,29 @@ const HARMLESS_INTERFACES: [&str; 10] = [
 ///
 /// The list of interfaces cannot show this, since the runner's own namespace may have nothing but
 /// loopback too. But the files under `/proc/PID/net` have different inodes in each namespace.
-pub fn check_namespace_is_separate(init_pid: u32) -> Result<(), Shortfall> {
+pub fn check_namespace_is_separate(init_pid: u32) -> Result<(), ConfinementGap> {
     let sandbox_inode = inode(format!("/proc/{init_pid}/net/dev"))?;
     let runner_inode = inode("/proc/self/net/dev".to_owned())?;
     if sandbox_inode == runner_inode {
-        return Err(Shortfall::SharedNetwork);
+        return Err(ConfinementGap::SharedNetwork);
     }
     Ok(())
 }
 
-fn inode(path: String) -> Result<u64, Shortfall> {
+fn inode(path: String) -> Result<u64, ConfinementGap> {
     match fs::metadata(&path) {
         Ok(metadata) => Ok(metadata.ino()),
-        Err(error) => Err(Shortfall::Unreadable { path, cause: error.to_string() }),
+        Err(error) => Err(ConfinementGap::Unreadable { path, cause: error.to_string() }),
     }
 }
 
 /// Checks the interfaces that `/proc/PID/net/dev` lists.
-pub fn check_interfaces(net_dev: &str) -> Result<(), Shortfall> {
+pub fn check_interfaces(net_dev: &str) -> Result<(), ConfinementGap> {
     for line in net_dev.lines() {
         // The two heading lines have no colon.
         let Some((name, _statistics)) = line.split_once(':') else { continue };
         if !HARMLESS_INTERFACES.contains(&name.trim()) {
-            return Err(Shortfall::NetworkInterface(name.trim().to_owned()));
+            return Err(ConfinementGap::NetworkInterface(name.trim().to_owned()));
         }
     }
     Ok(())

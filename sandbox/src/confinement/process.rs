@@ -1,6 +1,6 @@
 //! Checks init's ids and privileges in `/proc/PID/status`. Every command inherits them.
 
-use super::shortfall::Shortfall;
+use super::gap::ConfinementGap;
 use crate::shape::User;
 
 const CAPABILITY_SETS: [&str; 5] = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"];
@@ -8,7 +8,7 @@ const NO_CAPABILITY: &str = "0000000000000000";
 /// The kernel's number for a process that has a seccomp filter.
 const SECCOMP_FILTER_MODE: &str = "2";
 
-pub fn check(status: &str, user: User) -> Result<(), Shortfall> {
+pub fn check(status: &str, user: User) -> Result<(), ConfinementGap> {
     let uid = user.uid.to_string();
     let gid = user.gid.to_string();
     check_field(status, "Uid", &uid)?;
@@ -23,23 +23,27 @@ pub fn check(status: &str, user: User) -> Result<(), Shortfall> {
     // This field lists the process's id in each of its PID namespaces, with the innermost last.
     let innermost_pid = field(status, "NSpid")?.split_whitespace().last();
     if innermost_pid != Some("1") {
-        return Err(Shortfall::InitIsNotPid1);
+        return Err(ConfinementGap::InitIsNotPid1);
     }
     Ok(())
 }
 
 /// A field may have several values, as `Uid` does. Each of them must be `wanted`.
-fn check_field(status: &str, name: &'static str, wanted: &str) -> Result<(), Shortfall> {
+fn check_field(status: &str, name: &'static str, wanted: &str) -> Result<(), ConfinementGap> {
     let found = field(status, name)?;
     if found.split_whitespace().any(|value| value != wanted) {
-        return Err(Shortfall::Status { name, found: found.to_owned(), wanted: wanted.to_owned() });
+        return Err(ConfinementGap::Status {
+            name,
+            found: found.to_owned(),
+            wanted: wanted.to_owned(),
+        });
     }
     Ok(())
 }
 
-fn field<'a>(status: &'a str, name: &'static str) -> Result<&'a str, Shortfall> {
+fn field<'a>(status: &'a str, name: &'static str) -> Result<&'a str, ConfinementGap> {
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value.map(str::trim).ok_or(Shortfall::StatusMissing { name })
+    value.map(str::trim).ok_or(ConfinementGap::StatusMissing { name })
 }
 
 #[cfg(test)]

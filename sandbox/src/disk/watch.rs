@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::statvfs;
+use rustix::io::Errno;
 use tokio::time::sleep;
 
 use super::measure::{Measurement, measure};
@@ -28,6 +29,7 @@ pub enum DiskLimit {
     /// The workspace is larger than the policy allows.
     Workspace,
     /// The disk has less than [`RESERVE`] free, and has lost space since the step began.
+    /// A disk whose free space cannot be read counts as full.
     Reserve,
 }
 
@@ -44,13 +46,13 @@ impl DiskWatch {
 
     /// Waits until the step exceeds a limit, which may be never.
     pub async fn wait_until_exceeded(self, max_workspace_bytes: u64) -> DiskLimit {
-        let free_at_start = self.free_bytes().await;
+        let Ok(free_at_start) = self.free_bytes().await else { return DiskLimit::Reserve };
         let mut used_when_measured = 0;
         let mut free_when_measured = free_at_start;
         let mut next_measurement = Instant::now() + MIN_MEASURE_INTERVAL;
         loop {
             sleep(FREE_SPACE_INTERVAL).await;
-            let free = self.free_bytes().await;
+            let Ok(free) = self.free_bytes().await else { return DiskLimit::Reserve };
             if free < RESERVE && free < free_at_start {
                 return DiskLimit::Reserve;
             }
@@ -78,12 +80,10 @@ impl DiskWatch {
         }
     }
 
-    async fn free_bytes(&self) -> u64 {
+    async fn free_bytes(&self) -> Result<u64, Errno> {
         let workspace = self.workspace.clone();
-        match run_blocking(move || statvfs(&workspace)).await {
-            Ok(disk) => disk.f_bavail.saturating_mul(disk.f_frsize),
-            Err(_) => 0,
-        }
+        let disk = run_blocking(move || statvfs(&workspace)).await?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     async fn measure(&self, stop_above_bytes: u64) -> Measurement {

@@ -29,14 +29,18 @@ struct Module {
 impl Crate {
     pub fn read(crate_root: &Path) -> Self {
         let mut source = Self { modules: BTreeMap::new() };
-        source.read_module(Vec::new(), crate_root, crate_root.parent().unwrap());
+        source.read_module(
+            Vec::new(),
+            crate_root,
+            crate_root.parent().expect("a file has a parent"),
+        );
         source
     }
 
     fn read_module(&mut self, path: ItemPath, file: &Path, children_directory: &Path) {
         let text = fs::read_to_string(file).unwrap_or_else(|error| panic!("{file:?}: {error}"));
         let mut module = Module { file: file.to_owned(), ..Module::default() };
-        module.visit_file(&syn::parse_file(&text).unwrap());
+        module.visit_file(&syn::parse_file(&text).expect("the file is valid Rust"));
 
         for child in &module.children {
             let directory = children_directory.join(child);
@@ -113,7 +117,7 @@ impl Module {
         }
         let mut local_name = local_name.to_string();
         if local_name == "self" {
-            local_name.clone_from(path.last().unwrap());
+            local_name.clone_from(path.last().expect("`self` follows a path"));
         }
         self.imported.insert(local_name, path.clone());
         self.mentioned.push(path);

@@ -94,7 +94,7 @@ pub fn script(text: &str, background: Background) -> Command {
         args: vec!["-c".into(), text.into()],
         env: vec![("PATH".into(), "/bin".into())],
         directory: WORKSPACE.into(),
-        workdir: None,
+        image_workdir: None,
         deadline_seconds: 600,
         env_overrides: Vec::new(),
         background,

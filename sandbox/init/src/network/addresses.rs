@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 /// The sandbox's own address, which is the source of its outbound connections.
-pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 // Both ports lie above the range of ephemeral ports, where a step's own servers rarely listen.
 /// The port to which DNS queries are redirected.

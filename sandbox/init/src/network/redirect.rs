@@ -3,11 +3,11 @@
 //!
 //! ```text
 //! chain redirect { type nat hook output priority -100
-//!     ip daddr != OWN_ADDRESS udp dport 53 redirect to :DNS_PORT
-//!     ip daddr != OWN_ADDRESS tcp dport 53 redirect to :DNS_PORT
-//!     ip daddr != OWN_ADDRESS ip daddr != 127.0.0.0/8 meta l4proto tcp redirect to :RELAY_PORT }
+//!     ip daddr != SANDBOX_ADDRESS udp dport 53 redirect to :DNS_PORT
+//!     ip daddr != SANDBOX_ADDRESS tcp dport 53 redirect to :DNS_PORT
+//!     ip daddr != SANDBOX_ADDRESS ip daddr != 127.0.0.0/8 meta l4proto tcp redirect to :RELAY_PORT }
 //! chain refuse { type filter hook output priority 0
-//!     ip daddr != OWN_ADDRESS ip daddr != 127.0.0.0/8 drop }
+//!     ip daddr != SANDBOX_ADDRESS ip daddr != 127.0.0.0/8 drop }
 //! ```
 
 use std::io;
@@ -23,7 +23,7 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProto
 use nix::libc::{IPPROTO_TCP, IPPROTO_UDP, NF_DROP, NFNL_SUBSYS_NFTABLES};
 use nix::sys::socket::SockProtocol;
 
-use super::addresses::{DNS_PORT, OWN_ADDRESS, RELAY_PORT};
+use super::addresses::{DNS_PORT, RELAY_PORT, SANDBOX_ADDRESS};
 use super::netlink::Batch;
 
 const TABLE: &str = "sandstep";
@@ -41,10 +41,14 @@ type Clause = Vec<Expressions>;
 pub fn add() -> io::Result<()> {
     let table = TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
     let dns_over = |protocol_number| {
-        [not_to_own_address(), protocol(protocol_number), to_port(53), redirect_to(DNS_PORT)]
+        [not_to_sandbox_address(), protocol(protocol_number), to_port(53), redirect_to(DNS_PORT)]
     };
-    let other_tcp =
-        [not_to_own_address(), not_to_loopback(), protocol(IPPROTO_TCP), redirect_to(RELAY_PORT)];
+    let other_tcp = [
+        not_to_sandbox_address(),
+        not_to_loopback(),
+        protocol(IPPROTO_TCP),
+        redirect_to(RELAY_PORT),
+    ];
     let changes = [
         NfTablesMessage::NewTable(table),
         chain("redirect", "nat", -100),
@@ -53,7 +57,7 @@ pub fn add() -> io::Result<()> {
         rule("redirect", other_tcp),
         // When a datagram is dropped here, its `send` fails, so a QUIC client tries TCP at once.
         chain("refuse", "filter", 0),
-        rule("refuse", [not_to_own_address(), not_to_loopback(), drop_packet()]),
+        rule("refuse", [not_to_sandbox_address(), not_to_loopback(), drop_packet()]),
     ];
 
     let mut batch = Batch::default();
@@ -92,12 +96,12 @@ fn rule(chain: &str, clauses: impl IntoIterator<Item = Clause>) -> NfTablesMessa
     NfTablesMessage::NewRule(RuleMessage { attributes })
 }
 
-fn not_to_own_address() -> Clause {
+fn not_to_sandbox_address() -> Clause {
     match_bytes(
         NETWORK_HEADER,
         DESTINATION_ADDRESS_OFFSET,
         Operator::NotEqual,
-        &OWN_ADDRESS.octets(),
+        &SANDBOX_ADDRESS.octets(),
     )
 }
 

@@ -12,7 +12,7 @@ use netlink_packet_route::route::{
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use nix::sys::socket::SockProtocol;
 
-use super::addresses::OWN_ADDRESS;
+use super::addresses::SANDBOX_ADDRESS;
 use super::netlink::Batch;
 
 /// Loopback has this interface index in every network namespace.
@@ -23,7 +23,7 @@ pub fn add() -> io::Result<()> {
     address.header.family = AddressFamily::Inet;
     address.header.prefix_len = 32;
     address.header.index = LOOPBACK_INDEX;
-    address.attributes = vec![AddressAttribute::Local(OWN_ADDRESS.into())];
+    address.attributes = vec![AddressAttribute::Local(SANDBOX_ADDRESS.into())];
 
     let mut route = RouteMessage::default();
     route.header.address_family = AddressFamily::Inet;
@@ -33,7 +33,7 @@ pub fn add() -> io::Result<()> {
     route.header.kind = RouteType::Unicast;
     route.attributes = vec![
         RouteAttribute::Oif(LOOPBACK_INDEX),
-        RouteAttribute::PrefSource(RouteAddress::Inet(OWN_ADDRESS)),
+        RouteAttribute::PrefSource(RouteAddress::Inet(SANDBOX_ADDRESS)),
     ];
 
     let flags = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL;

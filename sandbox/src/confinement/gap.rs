@@ -7,7 +7,7 @@ use sandstep_policy::quote;
 /// A way in which a container is not confined. In each message, "it" is the container.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each variant's message says what it means")]
-pub enum Shortfall {
+pub enum ConfinementGap {
     #[error(
         "its cgroup is not visible; the runner needs the host's /proc and cgroup tree \
          (in a container, --pid host and a mount of /sys/fs/cgroup)"

@@ -38,9 +38,10 @@ impl Args {
     async fn ask(&self, records: &Records) -> Result<(), Failure> {
         let name = self.name.as_ref().map(CacheName::to_string);
         let query = CacheQuery { connection: self.connection.clone(), name };
-        let list = match self.clear {
-            true => records.clear_caches(&query).await?,
-            false => records.caches(&query).await?,
+        let list = if self.clear {
+            records.clear_caches(&query).await?
+        } else {
+            records.caches(&query).await?
         };
         if self.clear {
             terminal::note(format_args!("copies removed: {}", list.caches.len()));

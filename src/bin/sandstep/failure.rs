@@ -9,7 +9,7 @@ use sandstep_policy::{PolicyError, UnknownConnection, quote_list, quote_path};
 use sandstep_protocol::{ClientError, ErrorBody, ErrorCode};
 use sandstep_workflow::Refusal;
 pub use sandstep_workflow_cli::status;
-use sandstep_workflow_cli::{BAD_USAGE, ConsoleError, FAILED};
+use sandstep_workflow_cli::{BAD_USAGE, CliError, FAILED};
 
 use crate::{flag_advice, terminal};
 
@@ -53,12 +53,12 @@ pub enum Failure {
     #[error(transparent)]
     Drive(#[from] DriveError),
     #[error(transparent)]
-    Console(#[from] ConsoleError),
+    Cli(#[from] CliError),
 }
 
 impl Failure {
     pub fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
-        move |cause| ConsoleError::System { action, cause }.into()
+        move |cause| CliError::System { action, cause }.into()
     }
 
     /// Says what went wrong. A runner's refusal is also a result, so it goes to stdout as JSON.
@@ -106,7 +106,7 @@ impl Failure {
 
     fn status(&self) -> u8 {
         match self {
-            Self::Console(error) => error.status(),
+            Self::Cli(error) => error.status(),
             Self::Usage(_)
             | Self::BadPath { .. }
             | Self::WhichConnection(_)

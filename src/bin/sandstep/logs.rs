@@ -80,7 +80,7 @@ async fn print_harmless(
             if read.map_err(Failure::system("read the artifact"))? == 0 {
                 return Ok(());
             }
-            terminal::print(&terminal::harmless(&String::from_utf8_lossy(&line)))?;
+            terminal::print(&terminal::escape_keeping_layout(&String::from_utf8_lossy(&line)))?;
         }
     };
     tokio::try_join!(download, show).map(|((), ())| ())

@@ -1,4 +1,4 @@
-//! Keeping changes that were not pushed. A private runner's copy is about to be deleted.
+//! Saves the patch of changes that were not pushed. A private runner deletes its own copy when it stops.
 
 use std::fs::{DirBuilder, File};
 use std::io;
@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sandstep_protocol::{Client, ClientError};
+use sandstep_workflow_cli::Hint;
 
 use crate::failure::Failure;
 use crate::target::Runner;
@@ -31,8 +32,9 @@ pub fn check_destination(file: &Path) -> Result<(), Failure> {
     usable.map_err(|cause| Failure::BadPath { flag: "--patch", path: file.to_owned(), cause })
 }
 
-/// Puts a patch where it lasts, and says where: in `asked`, else in the runner's state if that
-/// lasts, else in the user's state directory. If all fails, the runner's state is left in place.
+/// Keeps a patch, and tells the user where: in `asked`, else in the runner's state if that outlives
+/// this command, else in the user's state directory. If all of that fails,
+/// the runner's state is left in place.
 pub async fn keep(runner: &mut Runner, job: &str, artifact: &str, asked: Option<&Path>) -> Kept {
     if let Some(file) = asked
         && save(&runner.client, artifact, file).await
@@ -60,8 +62,7 @@ pub async fn keep(runner: &mut Runner, job: &str, artifact: &str, asked: Option<
 }
 
 fn note_how_to_print(flag: &str, path: &Path, job: &str) {
-    let words = ["sandstep", "logs", flag, &path.to_string_lossy(), "--patch", job];
-    let command = shlex::try_join(words).unwrap_or_default();
+    let command = Hint::new("sandstep", "logs").argument(job).option(flag, path).flag("--patch");
     note(format_args!("the runner has the changes; `{command}` prints them"));
 }
 
@@ -88,12 +89,14 @@ async fn save(client: &Client, artifact: &str, path: &Path) -> bool {
 
 /// Where this user's patches and runs are kept.
 pub fn state_home() -> Option<PathBuf> {
-    let given =
-        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("sandstep"))
+    let base = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
+        Some(dir) if dir.is_absolute() => dir,
+        _ => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(base.join("sandstep"))
 }
 
-/// Not the current directory, which is often the repository itself.
+/// Patches do not go into the current directory, which is often the repository itself.
 fn patches_dir() -> io::Result<PathBuf> {
     let home =
         state_home().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"));

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::terminal;
 
 /// How many names a message lists.
-pub const MOST_NAMES: usize = 12;
+pub const MAX_LISTED_NAMES: usize = 12;
 
 /// A variant as JSON spells it.
 pub fn wire_name(variant: impl Serialize) -> String {
@@ -16,7 +16,7 @@ pub fn wire_name(variant: impl Serialize) -> String {
 /// Names for a message, so that the reader can spot the one that was meant.
 pub fn names<'a>(all: impl IntoIterator<Item = &'a String>) -> String {
     let mut all = all.into_iter();
-    let shown = all.by_ref().take(MOST_NAMES).map(|name| quote(name).to_string());
+    let shown = all.by_ref().take(MAX_LISTED_NAMES).map(|name| quote(name).to_string());
     let shown = shown.collect::<Vec<_>>().join(", ");
     match all.next() {
         Some(_) => format!("{shown} and more"),

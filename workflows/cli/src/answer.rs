@@ -1,4 +1,4 @@
-//! The flags that answer a question.
+//! The flags of the `answer` command, and how they select one of a run's open questions.
 
 use nix::unistd::{User, getuid};
 use sandstep_policy::quote;
@@ -6,7 +6,7 @@ use sandstep_protocol::Json;
 use sandstep_workflow::spec::FieldKind;
 use sandstep_workflow::{Answer, Ask, Data, Question, Reply, Step};
 
-use crate::{ConsoleError, values};
+use crate::{CliError, values};
 
 /// Leaves room for the number that follows a question's name in a list.
 const NAME_CHARS: usize = 150;
@@ -60,7 +60,7 @@ impl AnswerArgs {
         self,
         run: &str,
         waits: impl Iterator<Item = &'a Step>,
-    ) -> Result<(u64, Answer), ConsoleError> {
+    ) -> Result<(u64, Answer), CliError> {
         let (number, question) = open_question(run, waits, self.question.as_deref())?;
         let by = self.by.unwrap_or_else(user_name);
         let answer = Answer { by, reply: self.reply.read(question)?, comment: self.comment };
@@ -81,46 +81,50 @@ fn open_question<'a>(
     run: &str,
     waits: impl Iterator<Item = &'a Step>,
     wanted: Option<&str>,
-) -> Result<(u64, &'a Question), ConsoleError> {
-    let open =
-        Vec::from_iter(waits.filter_map(|step| Some((&step.visit, step.question.as_ref()?))));
-    let named = open.iter().filter(|(visit, _)| {
-        wanted.is_none_or(|wanted| wanted == visit.name() || wanted == visit.number.to_string())
-    });
-    match named.collect::<Vec<_>>()[..] {
-        [(visit, question)] => Ok((visit.number, question)),
-        _ if open.is_empty() => Err(ConsoleError::NothingAsked(run.to_owned())),
-        _ => Err(ConsoleError::WhichQuestion(
-            open.iter()
-                .map(|(visit, _)| {
-                    format!("{:?} ({})", quote(visit.name()).up_to(NAME_CHARS), visit.number)
-                })
-                .collect(),
-        )),
+) -> Result<(u64, &'a Question), CliError> {
+    let mut open = Vec::new();
+    let mut matching = Vec::new();
+    for step in waits {
+        let Some(question) = &step.question else { continue };
+        let visit = &step.visit;
+        open.push(format!("{:?} ({})", quote(visit.name()).up_to(NAME_CHARS), visit.number));
+        if wanted.is_none_or(|wanted| wanted == visit.name() || wanted == visit.number.to_string())
+        {
+            matching.push((visit.number, question));
+        }
+    }
+    if open.is_empty() {
+        return Err(CliError::NothingAsked(run.to_owned()));
+    }
+    match matching[..] {
+        [only] => Ok(only),
+        _ => Err(CliError::WhichQuestion(open)),
     }
 }
 
 impl ReplyArgs {
-    fn read(self, question: &Question) -> Result<Reply, ConsoleError> {
+    fn read(self, question: &Question) -> Result<Reply, CliError> {
         Ok(match self {
             Self { approve: true, .. } => Reply::Approve,
             Self { reject: true, .. } => Reply::Reject,
             Self { request_changes: true, .. } => Reply::RequestChanges,
             Self { reviewed: true, .. } => Reply::Reviewed,
             Self { choose: Some(value), .. } => Reply::Choose(value),
-            Self { form, field, .. } => {
-                Reply::Form(values::data(form.as_ref())?.unwrap_or_else(|| {
-                    Data::object(
-                        field.iter().map(|(key, text)| (key.as_str(), typed(question, key, text))),
-                    )
-                }))
+            Self { form, field: fields, .. } => {
+                if let Some(whole_form) = values::data(form.as_ref())? {
+                    return Ok(Reply::Form(whole_form));
+                }
+                let entries = fields
+                    .iter()
+                    .map(|(key, text)| (key.as_str(), field_value(question, key, text)));
+                Reply::Form(Data::object(entries))
             }
         })
     }
 }
 
 /// A flag's text as the type of its field. What does not fit stays text, for the check to refuse.
-fn typed(question: &Question, key: &str, text: &str) -> Data {
+fn field_value(question: &Question, key: &str, text: &str) -> Data {
     let fields = if let Ask::Input { fields } = &question.ask { &fields[..] } else { &[] };
     let value = match fields.iter().find(|field| *field.key == *key).map(|field| field.kind) {
         Some(FieldKind::Number) => values::finite(text).ok().map(Data::Number),

@@ -13,7 +13,7 @@ pub const FAILED: u8 = 1;
 /// Bad usage, or unreadable input.
 pub const BAD_USAGE: u8 = 2;
 
-/// The exit status of a command that came to a verdict.
+/// The exit status of a command that ran to its end, and passed or failed.
 pub fn status(passed: bool) -> ExitCode {
     if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
 }
@@ -21,7 +21,7 @@ pub fn status(passed: bool) -> ExitCode {
 /// Why a command gave no result.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message says it")]
-pub enum ConsoleError {
+pub enum CliError {
     #[error("{0}")]
     Usage(&'static str),
     #[error("cannot read {}: {cause}", quote_path(path))]
@@ -46,8 +46,8 @@ pub enum ConsoleError {
     System { action: &'static str, cause: io::Error },
 }
 
-impl ConsoleError {
-    /// Names what the system would not do.
+impl CliError {
+    /// Wraps an I/O error in the message "cannot ACTION".
     pub fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
         move |cause| Self::System { action, cause }
     }

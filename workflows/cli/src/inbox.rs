@@ -1,4 +1,4 @@
-//! Open questions, as people read them.
+//! The output of the `inbox` command: each open question, with the commands that answer it.
 
 use sandstep_workflow::spec::Field;
 use sandstep_workflow::{Answer, Ask, Data, Question, Reply, Step};
@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::terminal::{self, shortened};
-use crate::{ConsoleError, Hint};
+use crate::{CliError, Hint};
 
 /// How much is shown of a title, a name or a label. What is to be reviewed is shown whole.
 const LABEL_WIDTH: usize = 200;
@@ -27,17 +27,19 @@ pub struct Item<'a> {
 }
 
 /// Prints them on stdout.
-pub fn print(open: &[Item], as_json: bool) -> Result<(), ConsoleError> {
-    let items = open.iter().filter_map(|item| Some(show(item, item.step.question.as_ref()?)));
-    match open.is_empty() {
-        _ if as_json => terminal::print_json(&json!({"questions": open})),
-        true => terminal::print("Nothing is waiting for an answer.\n"),
-        false => terminal::print(&items.collect::<Vec<_>>().join("\n")),
+pub fn print(open: &[Item], as_json: bool) -> Result<(), CliError> {
+    if as_json {
+        return terminal::print_json(&json!({"questions": open}));
     }
+    if open.is_empty() {
+        return terminal::print("Nothing is waiting for an answer.\n");
+    }
+    let items = open.iter().filter_map(|item| Some(show(item, item.step.question.as_ref()?)));
+    terminal::print(&items.collect::<Vec<_>>().join("\n"))
 }
 
 /// Who answered what, and why.
-pub fn said(answer: &Answer) -> String {
+pub fn describe_answer(answer: &Answer) -> String {
     let what = match &answer.reply {
         Reply::Approve => "approved".into(),
         Reply::Reject => "rejected".into(),
@@ -55,9 +57,11 @@ pub fn said(answer: &Answer) -> String {
 
 fn show(item: &Item, question: &Question) -> String {
     let visit = &item.step.visit;
-    let [title, workflow, node] =
-        [&question.title, item.workflow, &visit.name()].map(|text| shortened(text, LABEL_WIDTH));
-    let mut lines = vec![format!("open until {}", terminal::moment(item.step.deadline_ms))];
+    let title = shortened(&question.title, LABEL_WIDTH);
+    let workflow = shortened(item.workflow, LABEL_WIDTH);
+    let node = shortened(&visit.name(), LABEL_WIDTH);
+    let mut lines =
+        vec![format!("open until {}", terminal::format_deadline(item.step.deadline_ms))];
     let content = question.content.as_ref().map(|content| match content {
         Data::Text(text) => text.to_string(),
         other => serde_json::to_string_pretty(other).unwrap_or_default(),
@@ -65,10 +69,10 @@ fn show(item: &Item, question: &Question) -> String {
     // Quoted, so that a step's text cannot pass for a line of ours.
     let quoted = question.description.iter().chain(&content).flat_map(|text| text.lines());
     lines.extend(quoted.map(|line| format!("> {}", line.replace('\t', "    "))));
-    lines.extend(question.answers.iter().map(said));
-    // By number, which a later visit to the same node does not share.
+    lines.extend(question.answers.iter().map(describe_answer));
+    // The step is named by its number, since a later visit to the same node has the same name.
     lines.extend(ways_to_answer(question, &item.command.clone().argument(visit.number)));
-    let lines = lines.iter().map(|line| format!("  {}\n", terminal::spelt_out(line)));
+    let lines = lines.iter().map(|line| format!("  {}\n", terminal::escape_all(line)));
     format!("{title} ({workflow}, {node})\n{}", lines.collect::<String>())
 }
 
@@ -104,8 +108,9 @@ fn ways_to_answer(question: &Question, answer: &Hint) -> Vec<String> {
 
 fn describe(field: &Field) -> String {
     let need = if field.required { "required" } else { "optional" };
-    let [key, label, wants] =
-        [&*field.key, &*field.label, &*field.wants()].map(|text| shortened(text, LABEL_WIDTH));
+    let key = shortened(&field.key, LABEL_WIDTH);
+    let label = shortened(&field.label, LABEL_WIDTH);
+    let wants = shortened(&field.wants(), LABEL_WIDTH);
     format!("{key} ({label}; {need}; {wants})")
 }
 

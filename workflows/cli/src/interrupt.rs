@@ -3,31 +3,34 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::ConsoleError;
+use crate::CliError;
 
-/// Hears signals.
+/// Counts the SIGINT, SIGTERM and SIGHUP signals that this process receives.
 #[derive(Clone)]
-pub struct Interrupts(watch::Sender<Heard>);
+pub struct Interrupts(watch::Sender<Received>);
 
 #[derive(Default)]
-struct Heard {
+struct Received {
     count: u32,
     first: Option<SignalKind>,
 }
 
 impl Interrupts {
     /// From now on SIGINT, SIGTERM and SIGHUP are counted, and do not end the process.
-    pub fn listen() -> Result<Self, ConsoleError> {
-        let count = watch::Sender::new(Heard::default());
-        let hangup = (!hangup_is_ignored()).then_some(SignalKind::hangup());
-        for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
-            let mut signals = signal(kind).map_err(ConsoleError::system("listen for signals"))?;
+    pub fn listen() -> Result<Self, CliError> {
+        let count = watch::Sender::new(Received::default());
+        let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+        if !hangup_is_ignored() {
+            kinds.push(SignalKind::hangup());
+        }
+        for kind in kinds {
+            let mut signals = signal(kind).map_err(CliError::system("listen for signals"))?;
             let count = count.clone();
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
-                    count.send_modify(|heard| {
-                        heard.count = heard.count.saturating_add(1);
-                        heard.first.get_or_insert(kind);
+                    count.send_modify(|received| {
+                        received.count = received.count.saturating_add(1);
+                        received.first.get_or_insert(kind);
                     });
                 }
             });
@@ -35,10 +38,10 @@ impl Interrupts {
         Ok(Self(count))
     }
 
-    /// Waits until this many have come.
+    /// Waits until this many signals have come.
     pub async fn reached(&self, count: u32) {
         // This cannot fail while `self` holds a sender.
-        let _ = self.0.subscribe().wait_for(|heard| heard.count >= count).await;
+        let _ = self.0.subscribe().wait_for(|received| received.count >= count).await;
     }
 
     /// Whether the first signal was Ctrl-C, and not a shutdown or a closed terminal.
@@ -46,20 +49,20 @@ impl Interrupts {
         self.0.borrow().first == Some(SignalKind::interrupt())
     }
 
-    /// Gives `work` up once `count` signals have come.
-    pub async fn until<T, E: From<ConsoleError>>(
+    /// Awaits `work`, but drops it and fails once `count` signals have come.
+    pub async fn until<T, E: From<CliError>>(
         &self,
         count: u32,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         tokio::select! {
             outcome = work => outcome,
-            () = self.reached(count) => Err(ConsoleError::Interrupted.into()),
+            () = self.reached(count) => Err(CliError::Interrupted.into()),
         }
     }
 }
 
-/// True under `nohup`, which a handler of ours would undo.
+/// Whether the process ignores SIGHUP, as under `nohup`. Listening for the signal would undo that.
 fn hangup_is_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

@@ -1,5 +1,5 @@
-//! The flags and the printing that `sandstep` and `sandstep-temporal` share, so that a run looks the
-//! same on either host. It is part of those two programs, and no API for others.
+//! The command-line flags and terminal output that `sandstep` and `sandstep-temporal` share, so that
+//! a run looks the same on either host. It is part of those two programs, and not an API for others.
 
 #![forbid(unsafe_code)]
 
@@ -9,13 +9,13 @@ mod error;
 mod hint;
 pub mod inbox;
 pub mod interrupt;
-pub mod opening;
 pub mod progress;
+pub mod run_options;
+mod run_report;
 pub mod spec_file;
-mod standing;
 pub mod terminal;
 pub mod values;
 
-pub use error::{BAD_USAGE, ConsoleError, FAILED, status};
+pub use error::{BAD_USAGE, CliError, FAILED, status};
 pub use hint::Hint;
-pub use standing::{Cause, Standing};
+pub use run_report::{RunFailure, RunReport};

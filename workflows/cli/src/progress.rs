@@ -8,12 +8,14 @@ use sandstep_protocol::ClientError;
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Data, Status, Step, Visit};
 
+use crate::inbox::describe_answer;
 use crate::terminal::{self, shortened};
 
 const DETAIL_WIDTH: usize = 200;
 /// Room for the cause of a failure and its remedy.
 const FAILURE_WIDTH: usize = 600;
-const NOBODY: u64 = 0;
+/// The value of `mid_line` when no line is unfinished. Steps are numbered from 1.
+const NO_STEP: u64 = 0;
 
 /// Prints what it observes.
 pub struct Progress {
@@ -26,13 +28,13 @@ pub struct Progress {
 impl Progress {
     /// `inbox` is the command that shows this run's questions.
     pub fn new(quiet: bool, inbox: String) -> Self {
-        Self { quiet, inbox, mid_line: NOBODY.into() }
+        Self { quiet, inbox, mid_line: NO_STEP.into() }
     }
 
     /// Says something about a step.
     pub fn say(&self, visit: &Visit, what: &str) {
         if !self.quiet {
-            self.mid_line.store(NOBODY, Ordering::Relaxed);
+            self.mid_line.store(NO_STEP, Ordering::Relaxed);
             let attempt = if visit.attempt > 1 {
                 format!(", attempt {}", visit.attempt)
             } else {
@@ -48,38 +50,53 @@ impl Progress {
 
 /// What there is to say of a step beyond its status, on one line.
 pub fn detail(step: &Step) -> String {
-    let output = |key| step.output.as_ref()?.get(key);
-    let text = match (&step.error, &step.signal, &step.question) {
-        (Some(error), ..) => error.clone(),
-        (_, Some(name), _) => format!("signal {name}"),
-        (.., Some(question)) => {
-            question.answers.iter().fold(question.title.clone(), |text, answer| {
-                format!("{text}; {}", crate::inbox::said(answer))
-            })
-        }
-        _ if step.visit.node_type == NodeType::FanOut => {
-            let counts = ["succeeded", "failed", "skipped"]
-                .map(|key| Some(format!("{} {key}", output(key)?)));
-            counts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-        }
-        _ => {
-            let pushed =
-                output("committedSha").and_then(|sha| Some(format!("; pushed {}", sha.as_str()?)));
-            let said = ["summary", "text", "reason", "status"].map(|key| output(key)?.as_str());
-            let summary = said.into_iter().flatten().next().map(String::from);
-            summary
-                .into_iter()
-                .chain(pushed)
-                .chain(output("result").map(ToString::to_string))
-                .collect()
-        }
+    let text = if let Some(error) = &step.error {
+        error.clone()
+    } else if let Some(name) = &step.signal {
+        format!("signal {name}")
+    } else if let Some(question) = &step.question {
+        let mut parts = vec![question.title.clone()];
+        parts.extend(question.answers.iter().map(describe_answer));
+        parts.join("; ")
+    } else if step.visit.node_type == NodeType::FanOut {
+        branch_counts(step)
+    } else {
+        output_summary(step)
     };
-    let has_failed = step.error.is_some() || matches!(output("passed"), Some(Data::Bool(false)));
+    let has_failed =
+        step.error.is_some() || matches!(output_field(step, "passed"), Some(Data::Bool(false)));
     shortened(&text, if has_failed { FAILURE_WIDTH } else { DETAIL_WIDTH })
 }
 
+fn output_field<'a>(step: &'a Step, key: &str) -> Option<&'a Data> {
+    step.output.as_ref()?.get(key)
+}
+
+fn branch_counts(fan_out: &Step) -> String {
+    let mut counts = Vec::new();
+    for key in ["succeeded", "failed", "skipped"] {
+        if let Some(count) = output_field(fan_out, key) {
+            counts.push(format!("{count} {key}"));
+        }
+    }
+    counts.join(", ")
+}
+
+fn output_summary(step: &Step) -> String {
+    let text_field = |key| output_field(step, key)?.as_str();
+    let first_text = ["summary", "text", "reason", "status"].into_iter().find_map(text_field);
+    let mut summary = first_text.unwrap_or_default().to_owned();
+    if let Some(sha) = text_field("committedSha") {
+        summary += &format!("; pushed {sha}");
+    }
+    if let Some(result) = output_field(step, "result") {
+        summary += &result.to_string();
+    }
+    summary
+}
+
 /// A step's status and detail, if they are worth a line.
-pub fn news(step: &Step) -> Option<String> {
+pub fn status_line(step: &Step) -> Option<String> {
     // These take no time, and a wide fan-out has thousands.
     let is_instant =
         matches!(step.visit.node_type, NodeType::Set | NodeType::Cond | NodeType::Terminate);
@@ -88,20 +105,23 @@ pub fn news(step: &Step) -> Option<String> {
     }
     let mut line = step.status.to_string().to_lowercase().replace('_', " ");
     if step.status == Status::Waiting {
-        line += &format!(" until {}", terminal::moment(step.deadline_ms));
+        line += &format!(" until {}", terminal::format_deadline(step.deadline_ms));
     }
-    line.extend(Some(detail(step)).filter(|text| !text.is_empty()).map(|text| format!(": {text}")));
+    let detail = detail(step);
+    if !detail.is_empty() {
+        line += &format!(": {detail}");
+    }
     Some(line)
 }
 
 impl Observer for Progress {
     fn step(&self, step: &Step) {
         if !self.quiet
-            && let Some(news) = news(step)
+            && let Some(status_line) = status_line(step)
         {
             let asks = step.status == Status::Waiting && step.question.is_some();
             let hint = if asks { format!("; to see it: {}", self.inbox) } else { String::new() };
-            self.say(&step.visit, &(news + &hint));
+            self.say(&step.visit, &(status_line + &hint));
         }
     }
 
@@ -112,9 +132,9 @@ impl Observer for Progress {
         let name = shortened(&visit.name(), DETAIL_WIDTH);
         let mut shown = String::new();
         for piece in text.split_inclusive('\n') {
-            let writer = if piece.ends_with('\n') { NOBODY } else { visit.number };
+            let writer = if piece.ends_with('\n') { NO_STEP } else { visit.number };
             match self.mid_line.swap(writer, Ordering::Relaxed) {
-                NOBODY => shown.extend([&name, " | ", piece]),
+                NO_STEP => shown.extend([&name, " | ", piece]),
                 same if same == visit.number => shown.push_str(piece),
                 _ => shown.extend(["\n", &name, " | ", piece]),
             }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use sandstep_interpreter::{Catalog, Folder, Survey, load_catalog, read_file};
 use sandstep_workflow::{Code, Finding, Report, Spec, flow};
 
-use crate::{ConsoleError, terminal};
+use crate::{CliError, terminal};
 
 // A doc comment here would become the command's description.
 #[expect(missing_docs)]
@@ -40,7 +40,10 @@ pub struct Checked {
 const MAX_SIBLINGS: usize = 1000;
 
 /// The catalog in a file, or an empty one, with the services of a folder.
-pub fn catalog_at(path: Option<&Path>, services: Option<&Path>) -> Result<Catalog, ConsoleError> {
+pub fn load_catalog_and_services(
+    path: Option<&Path>,
+    services: Option<&Path>,
+) -> Result<Catalog, CliError> {
     let mut catalog = path.map(load_catalog).transpose()?.unwrap_or_default();
     catalog.folder = services.map(Folder::load).transpose()?.unwrap_or_default();
     Ok(catalog)
@@ -53,14 +56,19 @@ fn is_yaml(path: &Path) -> bool {
 
 impl SpecFile {
     /// Reads the spec, and all that it may name.
-    pub fn read(&self) -> Result<Checked, ConsoleError> {
-        let found = || is_yaml(&self.spec).then(|| Folder::of_flow(&self.spec)).flatten();
-        let catalog =
-            catalog_at(self.catalog.as_deref(), self.services.clone().or_else(found).as_deref())?;
-        let unreadable = |cause| ConsoleError::UnreadableSpec { path: self.spec.clone(), cause };
-        let (mut text, report);
+    pub fn read(&self) -> Result<Checked, CliError> {
+        let services = match &self.services {
+            Some(folder) => Some(folder.clone()),
+            None if is_yaml(&self.spec) => Folder::of_flow(&self.spec),
+            None => None,
+        };
+        let catalog = load_catalog_and_services(self.catalog.as_deref(), services.as_deref())?;
+        let unreadable = |cause| CliError::UnreadableSpec { path: self.spec.clone(), cause };
+        let mut text;
+        let report;
         if is_yaml(&self.spec) {
-            let (flow, folder) = (read_file(&self.spec).map_err(unreadable)?, &catalog.folder);
+            let flow = read_file(&self.spec).map_err(unreadable)?;
+            let folder = &catalog.folder;
             report =
                 Report::of_flow(&flow, folder.services.as_ref(), || self.siblings(folder.path()));
             text = report.bundle().unwrap_or_default().to_vec();
@@ -94,7 +102,8 @@ impl SpecFile {
             .collect()
     }
 
-    /// The survey's findings, for a spec that may run with a catalog that is not at hand.
+    /// The survey's findings. Without `--catalog`, an unknown name is not reported, since the spec
+    /// may be run with a catalog that has it.
     pub fn warnings(&self, survey: &Survey) -> Vec<Finding> {
         let holds = |found: &&Finding| found.code != Code::UnknownName || self.catalog.is_some();
         survey.findings.iter().filter(holds).cloned().collect()
@@ -107,11 +116,11 @@ impl SpecFile {
             .findings()
             .iter()
             .map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
-        lines.map(|line| terminal::spelt_out(&line) + "\n").collect()
+        lines.map(|line| terminal::escape_all(&line) + "\n").collect()
     }
 
     /// The error for a spec that may not run.
-    pub fn invalid(&self) -> ConsoleError {
-        ConsoleError::InvalidSpec(self.spec.clone())
+    pub fn invalid(&self) -> CliError {
+        CliError::InvalidSpec(self.spec.clone())
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use sandstep_policy::{is_unsafe_to_print, quote_both_ends};
 use serde::Serialize;
 
-use crate::ConsoleError;
+use crate::CliError;
 
 /// The step's output left stderr in the middle of a line.
 static MID_LINE: AtomicBool = AtomicBool::new(false);
@@ -19,7 +19,7 @@ static MID_LINE: AtomicBool = AtomicBool::new(false);
 const MESSAGE_LINES: usize = 30;
 const LINE_CHARS: usize = 1500;
 
-/// Spells active characters as JSON would, except for those in `keep`.
+/// Escapes control characters as JSON would, except for those in `keep`.
 fn escape(text: &str, keep: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
@@ -32,19 +32,19 @@ fn escape(text: &str, keep: &str) -> String {
     safe
 }
 
-/// Text that can only draw itself. A carriage return stays, for progress bars.
-pub fn harmless(text: &str) -> String {
+/// Escapes control characters, except line feeds, tabs, and the carriage returns of progress bars.
+pub fn escape_keeping_layout(text: &str) -> String {
     escape(text, "\n\r\t")
 }
 
-/// The same with no exception.
-pub fn spelt_out(text: &str) -> String {
+/// Escapes every control character.
+pub fn escape_all(text: &str) -> String {
     escape(text, "")
 }
 
-/// The same on one line, for a table.
+/// Collapses white space and escapes control characters, for a cell of a table.
 pub fn one_line(text: &str) -> String {
-    spelt_out(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+    escape_all(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 /// The start of a text, on one line.
@@ -69,7 +69,7 @@ pub fn abridged(message: impl Display) -> String {
 }
 
 /// A deadline, to the second.
-pub fn moment(millis: Option<i64>) -> String {
+pub fn format_deadline(millis: Option<i64>) -> String {
     let time = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
     time.map(|time| format!("{time:.0}")).unwrap_or_default()
 }
@@ -79,7 +79,7 @@ pub fn echo(output: &str) {
     let mut stderr = io::stderr().lock();
     // A closed stderr must not stop the step, or lose its result.
     let _ = if stderr.is_terminal() {
-        stderr.write_all(harmless(output).as_bytes())
+        stderr.write_all(escape_keeping_layout(output).as_bytes())
     } else {
         stderr.write_all(output.as_bytes())
     };
@@ -102,22 +102,22 @@ pub fn note(message: impl Display) {
 }
 
 /// Prints one JSON value on stdout: indented on a terminal, else on one line.
-pub fn print_json(value: &impl Serialize) -> Result<(), ConsoleError> {
+pub fn print_json(value: &impl Serialize) -> Result<(), CliError> {
     let text = if io::stdout().is_terminal() {
         serde_json::to_string_pretty(value)
     } else {
         serde_json::to_string(value)
     };
-    let text = text.map_err(io::Error::from).map_err(ConsoleError::system("write the result"))?;
+    let text = text.map_err(io::Error::from).map_err(CliError::system("write the result"))?;
     // JSON lets U+009B, a one-character escape sequence, stand raw in a string.
     print(&(escape(&text, "\n") + "\n"))
 }
 
 /// Prints on stdout. A reader that has seen enough, such as `head`, is no failure.
-pub fn print(text: &str) -> Result<(), ConsoleError> {
+pub fn print(text: &str) -> Result<(), CliError> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(ConsoleError::System { action: "write the result", cause })
+            Err(CliError::System { action: "write the result", cause })
         }
         _ => Ok(()),
     }

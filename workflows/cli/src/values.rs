@@ -1,4 +1,4 @@
-//! Parsers for the values of flags. Ranges are the runner's to check.
+//! Parsers for the values of flags. They check the form of a value, and the runner checks its range.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use sandstep_protocol::{Json, JsonError};
 use sandstep_workflow::{Data, Oversized, Strict};
 use serde::de::DeserializeOwned;
 
-use crate::ConsoleError;
+use crate::CliError;
 
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
@@ -115,11 +115,11 @@ pub fn json(text: &str) -> Result<Json, ValueError> {
 }
 
 /// A flag's JSON as a value of a run.
-pub fn data(json: Option<&Json>) -> Result<Option<Data>, ConsoleError> {
+pub fn data(json: Option<&Json>) -> Result<Option<Data>, CliError> {
     let Some(json) = json else { return Ok(None) };
     // Parsed, it can be many times the size of its text.
     if json.as_str().len() > Data::MAX_BYTES {
         return Err(Oversized::Bytes.into());
     }
-    json.read().map(|Strict(data)| Some(data)).map_err(ConsoleError::Input)
+    json.read().map(|Strict(data)| Some(data)).map_err(CliError::Input)
 }

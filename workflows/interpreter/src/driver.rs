@@ -1,4 +1,5 @@
-//! Carries out a run's commands, and feeds it what comes of them.
+//! The local host's main loop: it carries out the state machine's commands, and feeds their outcomes
+//! back to the machine as events.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -17,7 +18,7 @@ use crate::{Call, Handlers, Lease, Observer, Run, RunnerLost, StoreError};
 /// Nested fan-outs can have thousands of steps ready. The runner's queue is for all its callers.
 const MAX_CALLS: usize = 64;
 /// How soon a deadline, or another process's event, is noticed.
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How far to drive a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,10 +32,10 @@ pub enum Until {
 /// Why a run was left unfinished. It can be resumed.
 #[derive(Debug, thiserror::Error)]
 pub enum DriveError {
-    /// Its progress cannot be kept.
+    /// Its progress cannot be stored.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// Its runner is away.
+    /// Its runner cannot be reached.
     #[error(transparent)]
     Runner(#[from] RunnerLost),
 }
@@ -50,10 +51,19 @@ pub async fn drive(
     cancel: impl Future<Output = ()>,
 ) -> Result<(), DriveError> {
     let spec = run.machine().spec().clone();
-    let crew = Crew { spec: &spec, lease, handlers, observer, calls: Semaphore::new(MAX_CALLS) };
-    let (mut working, mut stops) = (FuturesUnordered::new(), HashMap::new());
-    let (mut cancel, mut poll) = (pin!(cancel.fuse()), interval(POLL));
+    let dispatcher = Dispatcher {
+        spec: &spec,
+        lease,
+        handlers,
+        observer,
+        call_permits: Semaphore::new(MAX_CALLS),
+    };
+    let mut working = FuturesUnordered::new();
+    let mut stops = HashMap::new();
+    let mut cancel = pin!(cancel.fuse());
+    let mut poll = interval(POLL_INTERVAL);
     poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // The first commands may be for work that an earlier process had begun.
     let mut inherited = true;
     run.advance(Vec::new())?;
     loop {
@@ -62,10 +72,16 @@ pub async fn drive(
                 Command::Dispatch(task) => {
                     let stop = CancellationToken::new();
                     stops.insert(task.visit.number, stop.clone());
-                    working.push(crew.work(run.ledger().call(&spec, task), inherited, stop));
+                    working.push(dispatcher.work(
+                        run.fact_tracker().call(&spec, task),
+                        inherited,
+                        stop,
+                    ));
                 }
                 Command::Stop(number) => {
-                    stops.get(&number).into_iter().for_each(CancellationToken::cancel)
+                    if let Some(stop) = stops.get(&number) {
+                        stop.cancel();
+                    }
                 }
                 Command::Record(step) => observer.step(&step),
                 // The run fires its own timers whenever it advances.
@@ -74,14 +90,15 @@ pub async fn drive(
         }
         inherited = false;
         let status = run.machine().status();
-        if status.is_final() || (status, until) == (Status::Waiting, Until::Waiting) {
+        if status.is_final() || (status == Status::Waiting && until == Until::Waiting) {
             return Ok(());
         }
         tokio::select! {
             Some(first) = working.next() => {
                 // Whatever else has ended goes to disk in the same write.
                 let more = std::iter::from_fn(|| working.next().now_or_never().flatten());
-                let (mut events, mut lost) = (Vec::new(), Ok(()));
+                let mut events = Vec::new();
+                let mut lost = Ok(());
                 for (number, outcome) in [first].into_iter().chain(more) {
                     stops.remove(&number);
                     match outcome {
@@ -103,34 +120,35 @@ pub async fn drive(
     }
 }
 
-struct Crew<'a> {
+/// Runs the calls of one run, at most [`MAX_CALLS`] at a time.
+struct Dispatcher<'a> {
     spec: &'a Spec,
     lease: &'a Lease,
     handlers: &'a Handlers,
     observer: &'a dyn Observer,
-    calls: Semaphore,
+    call_permits: Semaphore,
 }
 
-impl Crew<'_> {
+impl Dispatcher<'_> {
     async fn work(
         &self,
         call: Call,
         inherited: bool,
         stop: CancellationToken,
     ) -> (u64, Result<Outcome, DriveError>) {
-        let _turn = tokio::select! {
-            turn = self.calls.acquire() => turn.ok(),
-            // Only a job that may exist needs a call to stop it.
+        let _permit = tokio::select! {
+            permit = self.call_permits.acquire() => permit.ok(),
+            // A call that never began has no job to stop, so it need not wait for a permit.
             () = stop.cancelled(), if !inherited => None,
         };
         let visit = &call.task.visit;
         let outcome = async {
             // A runner knows a job by its key. Only this host knows whether a tool was called.
-            let begun = match self.spec.nodes().get(&visit.node).map(Node::acts_as) {
+            let may_have_begun = match self.spec.nodes().get(&visit.node).map(Node::acts_as) {
                 Some(NodeType::Mcp) => self.lease.begin(visit.number)?,
                 _ => inherited,
             };
-            Ok(self.handlers.call(&call, begun, &stop, self.observer).await?)
+            Ok(self.handlers.call(&call, may_have_begun, &stop, self.observer).await?)
         };
         (visit.number, outcome.await)
     }

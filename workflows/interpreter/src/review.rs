@@ -15,22 +15,22 @@ pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
 impl Survey {
     /// As [`refusals`], and also for the steps and agents that the spec uses of the catalog.
     pub fn refusals(&self, team: &Team) -> Vec<Finding> {
-        self.containers.iter().flat_map(|container| of_container(container, team)).collect()
+        self.containers.iter().flat_map(|container| container_refusals(container, team)).collect()
     }
 }
 
-fn of_container(container: &Container, team: &Team) -> Vec<Finding> {
+fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
     let Container { place, in_catalog, sandbox, cache, .. } = container;
     let mut findings = Vec::new();
     let mut report = |code, field: Place, why: Option<String>| {
         let place = if *in_catalog { place.clone() } else { field };
         findings.extend(why.map(|why| Finding::new(code, place, why)));
     };
-    let image = objection(ImageRef::parse(&sandbox.image), |image| team.admit_image(&image));
+    let image = refusal_message(ImageRef::parse(&sandbox.image), |image| team.admit_image(&image));
     report(Code::ImageNotAllowed, place.at("image"), image);
     if let Some(memory) = &sandbox.memory {
         let memory =
-            objection(MemoryLimit::parse(memory.as_str()), |limit| team.admit_memory(limit));
+            refusal_message(MemoryLimit::parse(memory.as_str()), |limit| team.admit_memory(limit));
         report(Code::LimitNotAllowed, place.at("memory"), memory);
     }
     for (position, name) in sandbox.secrets.iter().enumerate() {
@@ -38,7 +38,7 @@ fn of_container(container: &Container, team: &Team) -> Vec<Finding> {
         report(Code::SecretNotAllowed, place.at("secrets").at(position), secret);
     }
     if let Some(name) = cache {
-        let cache = objection(CacheName::parse(name), |name| team.admit_cache(name));
+        let cache = refusal_message(CacheName::parse(name), |name| team.admit_cache(name));
         report(Code::CacheNotAllowed, place.at("cache"), cache);
     }
     let lacks_egress = sandbox.network == Some(Network::Egress) && team.egress().is_none();
@@ -47,7 +47,7 @@ fn of_container(container: &Container, team: &Team) -> Vec<Finding> {
     findings
 }
 
-fn objection<T, A, R: ToString>(
+fn refusal_message<T, A, R: ToString>(
     parsed: Result<T, impl ToString>,
     admit: impl FnOnce(T) -> Result<A, R>,
 ) -> Option<String> {

@@ -1,4 +1,5 @@
-//! What a spec will use of a catalog: its containers, its hosts, and the names that lead nowhere.
+//! Finds what a spec will use before it runs: its containers, the hosts that the interpreter will
+//! call, and the names that the catalog lacks.
 
 use sandstep_workflow::spec::{Action, Eval, Invocation, Kind, NodeType, Sandbox, Scorer, Step};
 use sandstep_workflow::{BuiltIn, Code, Finding, Place, Spec};
@@ -42,7 +43,7 @@ pub struct Host {
     pub name: String,
 }
 
-/// All that can be known of that before a run.
+/// What a spec will use, as far as that can be known before a run.
 #[derive(Debug, Default)]
 pub struct Survey {
     /// In the spec's order.
@@ -126,7 +127,8 @@ impl Walk<'_> {
     }
 
     fn step(&mut self, step: &Step, place: &Place) {
-        let (config, settings) = (step.config.clone().unwrap_or_default(), place.at("config"));
+        let config = step.config.clone().unwrap_or_default();
+        let settings = place.at("config");
         let is_given = |key: &&str| config.get(*key).is_some_and(|value| !value.is_null());
         match BuiltIn::named(&step.step) {
             Some(executor @ BuiltIn::Executor(typed)) => {
@@ -220,7 +222,8 @@ impl Walk<'_> {
     }
 
     fn binding(&mut self, binding: &Binding, checks_out: bool, place: Place) {
-        let (sandbox, cache) = (binding.sandbox().cloned(), cache_of(&binding.action));
+        let sandbox = binding.sandbox().cloned();
+        let cache = cache_of(&binding.action);
         let container = |sandbox| Container { place, in_catalog: true, checks_out, sandbox, cache };
         self.survey.containers.extend(sandbox.map(container));
     }

@@ -60,7 +60,8 @@ fn answers_that_race_are_each_judged_against_all_earlier_ones() {
 #[test]
 fn a_lease_has_one_holder_and_looking_at_it_takes_nothing() {
     let directory = TempDir::new().unwrap();
-    let (store, id) = (store(directory.path()), RunId::random());
+    let store = store(directory.path());
+    let id = RunId::random();
     let lease = store.lease(&id).unwrap();
     assert!(store.is_driven(&id) && matches!(store.lease(&id), Err(StoreError::Driven(_))));
     drop(lease);
@@ -89,7 +90,8 @@ fn a_reloaded_fan_out_is_the_same_and_its_storage_is_linear() {
             .pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))
             .unwrap()
     };
-    let (small, large) = (stored(300), stored(3000));
+    let small = stored(300);
+    let large = stored(3000);
     assert!(large <= small * 10, "{small} pages, and {large}");
 }
 

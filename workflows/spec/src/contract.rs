@@ -23,8 +23,8 @@ const MAX_PATTERNS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 1000;
 /// A check may visit this many subschemas, and more for each byte of its value, up to the last.
 const FIRST_STEPS: usize = 100_000;
-const STEPS_A_BYTE: usize = 10;
-const MOST_STEPS: usize = 20_000_000;
+const STEPS_PER_BYTE: usize = 10;
+const MAX_STEPS: usize = 20_000_000;
 const SHOWN_FAULTS: usize = 3;
 const FAULT_CHARS: usize = 200;
 
@@ -57,7 +57,7 @@ impl Contract {
         let Compiled { schemas, own, quick, .. } = &*self.0;
         let json = json!(value);
         let bytes = value.extent().0;
-        let steps = (FIRST_STEPS + bytes * STEPS_A_BYTE).min(MOST_STEPS);
+        let steps = (FIRST_STEPS + bytes * STEPS_PER_BYTE).min(MAX_STEPS);
         match meter::within(steps, || schemas.validate(&json, *quick).is_ok()) {
             Some(true) => return Ok(()),
             Some(false) => {}
@@ -74,7 +74,8 @@ impl Contract {
 }
 
 fn faults(error: &ValidationError) -> String {
-    let (mut pending, mut found) = (vec![error], Vec::new());
+    let mut pending = vec![error];
+    let mut found = Vec::new();
     while let Some(error) = pending.pop().filter(|_| found.len() < SHOWN_FAULTS) {
         pending.extend(error.causes.iter().rev());
         if error.causes.is_empty() {
@@ -104,7 +105,8 @@ impl TryFrom<Value> for Contract {
         if source.to_string().len() > MAX_BYTES {
             return Err(format!("it is larger than the limit of {} KiB", MAX_BYTES >> 10));
         }
-        let (mut metered, mut patterns) = (source.clone(), Vec::new());
+        let mut metered = source.clone();
+        let mut patterns = Vec::new();
         meter::install(&mut metered, &mut patterns);
         if patterns.len() > MAX_PATTERNS || patterns.iter().any(|bytes| *bytes > MAX_PATTERN_BYTES)
         {
@@ -131,7 +133,8 @@ impl TryFrom<Value> for Contract {
 }
 
 fn compile(source: Value, metered: Value) -> Result<Compiled, Box<CompileError>> {
-    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    let mut compiler = Compiler::new();
+    let mut schemas = Schemas::new();
     compiler.set_default_draft(Draft::V2020_12);
     // It knows no scheme. The usual one reads files.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));

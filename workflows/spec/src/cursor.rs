@@ -1,4 +1,4 @@
-//! Reading the small languages of a spec: paths and expressions.
+//! A position in a text, for the parsers of paths and expressions.
 
 /// Why a path or an expression cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -45,7 +45,8 @@ fn of_flow(outline: &Outline) -> String {
     let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
     let mut edges = vec!["start --> n0".to_owned()];
     for (id, state) in &outline.states {
-        let (from, (open, close)) = (name(id), brackets(state.node_type));
+        let from = name(id);
+        let (open, close) = brackets(state.node_type);
         let label = format!("{}<br/>{}", escaped(&state.name), escaped(&state.detail));
         groups.entry(&state.group).or_default().push(format!(r#"{from}{open}"{label}"{close}"#));
         for (label, to) in &state.edges {

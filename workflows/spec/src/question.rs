@@ -138,9 +138,10 @@ impl Question {
             (Ask::Approval { .. }, Reply::Approve) | (Ask::Review, Reply::Reviewed) => Ok(()),
             (Ask::Decision { options }, Reply::Choose(value)) => {
                 let values: Vec<&str> = options.iter().map(|choice| &*choice.value).collect();
-                match values.contains(&value.as_str()) {
-                    true => Ok(()),
-                    false => Err(AnswerError::NoSuchOption(value.clone(), values.join(", "))),
+                if values.contains(&value.as_str()) {
+                    Ok(())
+                } else {
+                    Err(AnswerError::NoSuchOption(value.clone(), values.join(", ")))
                 }
             }
             (Ask::Input { fields }, Reply::Form(form)) => check_form(fields, form),

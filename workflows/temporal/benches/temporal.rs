@@ -81,7 +81,8 @@ impl Bench {
     }
 
     fn millis(&self, run: &mut Command) -> f64 {
-        let (before, began) = (self.runner_millis(), Instant::now());
+        let before = self.runner_millis();
+        let began = Instant::now();
         stdout_of(run.current_dir(&self.directory));
         began.elapsed().as_secs_f64() * 1000.0 - (self.runner_millis() - before)
     }

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use sandstep_policy::{quote, quote_path};
 use sandstep_protocol::ClientError;
 use sandstep_workflow::Refusal;
-use sandstep_workflow_cli::{BAD_USAGE, ConsoleError, FAILED};
+use sandstep_workflow_cli::{BAD_USAGE, CliError, FAILED};
 
 use crate::payload::PayloadError;
-use crate::workflow::OrderError;
+use crate::workflow::WorkflowInputError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
-    Console(#[from] ConsoleError),
+    Cli(#[from] CliError),
     #[error("Temporal's settings cannot be used: {0}")]
     Settings(String),
     #[error("cannot {action}: {cause}")]
@@ -31,7 +31,7 @@ pub enum Failure {
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
-    Order(#[from] OrderError),
+    WorkflowInput(#[from] WorkflowInputError),
     #[error("it cannot be sent: {0}")]
     Unsendable(#[from] PayloadError),
     #[error("the answer is not that of a Sandstep run: {0}")]
@@ -43,7 +43,7 @@ pub enum Failure {
 }
 
 /// An error with its causes. The outermost often says no more than "transport error".
-pub fn in_full(error: &dyn Error) -> String {
+pub fn with_causes(error: &dyn Error) -> String {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
@@ -52,16 +52,16 @@ pub fn in_full(error: &dyn Error) -> String {
 
 impl Failure {
     pub fn temporal<E: Error>(action: impl ToString) -> impl Fn(E) -> Self {
-        move |error| Self::Temporal { action: action.to_string(), cause: in_full(&error) }
+        move |error| Self::Temporal { action: action.to_string(), cause: with_causes(&error) }
     }
 
     pub fn status(&self) -> u8 {
         match self {
-            Self::Console(error) => error.status(),
+            Self::Cli(error) => error.status(),
             Self::Settings(_)
             | Self::NoSuchRun(_)
             | Self::Refused(_)
-            | Self::Order(_)
+            | Self::WorkflowInput(_)
             | Self::Unsendable(_)
             | Self::History(..) => BAD_USAGE,
             _ => FAILED,

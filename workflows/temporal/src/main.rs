@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use commands::{cancel, inbox, messages, replay, run, worker};
-use sandstep_workflow_cli::{ConsoleError, arguments, terminal};
+use sandstep_workflow_cli::{CliError, arguments, terminal};
 
 use crate::failure::Failure;
 
@@ -61,7 +61,7 @@ impl Command {
 
 fn main() -> ExitCode {
     let (command, _) = arguments::parse::<Command>();
-    let runtime = tokio::runtime::Runtime::new().map_err(ConsoleError::system("start"));
+    let runtime = tokio::runtime::Runtime::new().map_err(CliError::system("start"));
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         // Dropping it would wait for the steps of a worker that was told not to.

@@ -1,18 +1,19 @@
-//! Why a search found nothing, so that a misspelt filter does not pass for a clean log.
+//! Explains why a search of the audit log found nothing, so that a misspelt filter is not mistaken
+//! for a clean log.
 
 use std::collections::BTreeSet;
 
 use sandstep_audit::{ChainSummary, Entry, Event, Filter};
 
-use crate::table::{MOST_NAMES, names, wire_name};
+use crate::table::{MAX_LISTED_NAMES, names, wire_name};
 
 /// The values that an entry has for a filter.
 type Values = fn(&Event) -> Vec<String>;
 
 /// Tries each filter by itself on every entry.
-pub struct Misses {
+pub struct EmptySearchExplainer {
     filter: Filter,
-    trials: Vec<Trial>,
+    single_filters: Vec<SingleFilter>,
     /// Names under which the image that is asked for may have run, in entries that were left out.
     aliases: BTreeSet<String>,
     /// The other versions of that image that were asked for.
@@ -20,7 +21,7 @@ pub struct Misses {
     found: bool,
 }
 
-struct Trial {
+struct SingleFilter {
     flag: &'static str,
     filter: Filter,
     values: Values,
@@ -29,14 +30,14 @@ struct Trial {
     matched: bool,
 }
 
-impl Misses {
+impl EmptySearchExplainer {
     pub fn new(filter: &Filter) -> Self {
-        let mut trials = Vec::new();
+        let mut single_filters = Vec::new();
         let mut try_alone = |flag, is_given: bool, set: fn(&mut Filter, Filter), values: Values| {
             if is_given {
                 let mut alone = Filter::default();
                 set(&mut alone, filter.clone());
-                trials.push(Trial {
+                single_filters.push(SingleFilter {
                     flag,
                     filter: alone,
                     values,
@@ -66,7 +67,7 @@ impl Misses {
         try_alone("--until", filter.until.is_some(), |one, all| one.until = all.until, none);
         Self {
             filter: filter.clone(),
-            trials,
+            single_filters,
             aliases: BTreeSet::new(),
             other_versions: BTreeSet::new(),
             found: false,
@@ -80,9 +81,10 @@ impl Misses {
             remember(&mut self.aliases, image.untagged_aliases(&entry.event));
             remember(&mut self.other_versions, image.other_version(&entry.event));
         }
-        for trial in self.trials.iter_mut().filter(|trial| !self.found && !trial.matched) {
-            trial.matched = trial.filter.matches(entry);
-            remember(&mut trial.seen, (trial.values)(&entry.event));
+        for single in self.single_filters.iter_mut().filter(|single| !self.found && !single.matched)
+        {
+            single.matched = single.filter.matches(entry);
+            remember(&mut single.seen, (single.values)(&entry.event));
         }
     }
 
@@ -91,10 +93,11 @@ impl Misses {
         let mut reasons = Vec::new();
         // An empty log is reported as such.
         if !self.found && extent.entries > 0 {
-            let misses = self.trials.iter().filter(|trial| !trial.matched);
-            reasons.extend(misses.map(|trial| self.reason(trial, extent)));
+            let misses = self.single_filters.iter().filter(|single| !single.matched);
+            reasons.extend(misses.map(|single| self.reason(single, extent)));
             if reasons.is_empty() {
-                let flags: Vec<&str> = self.trials.iter().map(|trial| trial.flag).collect();
+                let flags: Vec<&str> =
+                    self.single_filters.iter().map(|single| single.flag).collect();
                 reasons.push(format!(
                     "no entry matches all the filters, though each of {} matches some by itself",
                     flags.join(", ")
@@ -111,29 +114,29 @@ impl Misses {
         reasons
     }
 
-    fn reason(&self, trial: &Trial, extent: &ChainSummary) -> String {
-        let detail = match (trial.flag, &extent.first, &extent.head) {
+    fn reason(&self, single: &SingleFilter, extent: &ChainSummary) -> String {
+        let detail = match (single.flag, &extent.first, &extent.head) {
             ("--since" | "--until", Some(first), Some(last)) => {
                 format!("; the log runs from {:.0} to {:.0}", first.time, last.time)
             }
             ("--image", ..) if !self.other_versions.is_empty() => {
                 format!("; of that repository the log has: {}", names(&self.other_versions))
             }
-            _ if trial.seen.is_empty() => String::new(),
-            _ => format!("; the log has: {}", names(&trial.seen)),
+            _ if single.seen.is_empty() => String::new(),
+            _ => format!("; the log has: {}", names(&single.seen)),
         };
-        let caveat = match trial.flag {
+        let caveat = match single.flag {
             "--host" | "--reached" | "--commit" => " (that is recorded only when a job ends)",
             _ => "",
         };
-        format!("no entry matches {}{caveat}{detail}", trial.flag)
+        format!("no entry matches {}{caveat}{detail}", single.flag)
     }
 }
 
 /// Keeps one more than can be shown, which tells that there are more.
 fn remember(set: &mut BTreeSet<String>, values: impl IntoIterator<Item = String>) {
     for value in values {
-        if set.len() <= MOST_NAMES {
+        if set.len() <= MAX_LISTED_NAMES {
             set.insert(value);
         }
     }

@@ -13,7 +13,7 @@ use sandstep_policy::EgressEntry;
 
 use crate::failure::{Failure, status};
 use crate::{terminal, values};
-use misses::Misses;
+use misses::EmptySearchExplainer;
 use source::{Period, Source};
 
 const EVENTS: &[&str] =
@@ -99,24 +99,30 @@ fn list(mut reader: Reader, filter: &Filter, json: bool) -> Result<ExitCode, Fai
     let on_terminal = io::stdout().is_terminal();
     let written = |line: &Line| {
         let text = String::from_utf8_lossy(&line.text);
-        (if on_terminal { terminal::spelt_out(&text) } else { text.into_owned() }) + "\n"
+        (if on_terminal { terminal::escape_all(&text) } else { text.into_owned() }) + "\n"
     };
     if !json {
         terminal::print(&rows::head())?;
     }
     let mut extent = ChainSummary::default();
-    let mut misses = Misses::new(filter);
+    let mut misses = EmptySearchExplainer::new(filter);
     let faults = source::read(&mut reader, &mut extent, |line| {
         let is_wanted = filter.matches(&line.entry);
         misses.add(&line.entry, is_wanted);
-        match is_wanted {
-            false => Ok(()),
-            true if json => Ok(terminal::print(&written(line))?),
-            true => Ok(terminal::print(&rows::row(&line.entry, filter))?),
+        if !is_wanted {
+            return Ok(());
         }
+        let text = if json { written(line) } else { rows::row(&line.entry, filter) };
+        Ok(terminal::print(&text)?)
     })?;
-    misses.reasons(&extent).into_iter().for_each(terminal::note);
+    for reason in misses.reasons(&extent) {
+        terminal::note(reason);
+    }
     // No match in a part of the log must not pass for no match in all of it.
-    extent.gaps().filter(|_| faults == 0).for_each(terminal::note);
+    if faults == 0 {
+        for gap in extent.gaps() {
+            terminal::note(gap);
+        }
+    }
     Ok(status(faults == 0))
 }

@@ -72,9 +72,10 @@ pub fn interfaces(facts: &Facts) -> Check {
     };
     let all = facts.all("interface").filter_map(|line| line.split_once(' '));
     let up: BTreeSet<&str> = all.filter(|(_, flags)| !is_down(flags)).map(|i| i.0).collect();
-    match up.is_empty() {
-        true => Check::not_made("the step could not read its interfaces"),
-        false => Check::that(up == ["lo"].into(), format!("interfaces that are up: {}", list(&up))),
+    if up.is_empty() {
+        Check::not_made("the step could not read its interfaces")
+    } else {
+        Check::that(up == ["lo"].into(), format!("interfaces that are up: {}", list(&up)))
     }
 }
 

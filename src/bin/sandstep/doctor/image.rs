@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use tar::{Builder, EntryType, Header};
 
-use super::{Trouble, docker};
+use super::{DoctorError, docker};
 
 /// Where the image has this program.
 pub const PROBE: &str = "/bin/sandstep";
@@ -21,14 +21,14 @@ pub fn fresh_name() -> String {
     format!("sandstep/doctor:{}", uuid::Uuid::new_v4().simple())
 }
 
-pub async fn import(name: &str) -> Result<(), Trouble> {
-    let (archive, directories) = pack().map_err(Trouble::Image)?;
+pub async fn import(name: &str) -> Result<(), DoctorError> {
+    let (archive, directories) = pack().map_err(DoctorError::Image)?;
     // The image has no cache to tell the loader where the libraries are.
     let search = format!("ENV LD_LIBRARY_PATH={}", directories.join(":"));
     docker::run(&["import", "--change", &search, "-", name], archive.into()).await.map(drop)
 }
 
-pub async fn remove(name: &str) -> Result<(), Trouble> {
+pub async fn remove(name: &str) -> Result<(), DoctorError> {
     docker::run(&["rmi", name], Stdio::null()).await.map(drop)
 }
 

@@ -1,8 +1,8 @@
-//! Runs into each limit. Every probe stops by itself if its limit does not stop it.
+//! Probes that exceed each limit on purpose. Each stops by itself if its limit fails to stop it.
 
 use sandstep_protocol::{ContainerRequest, ErrorCode};
 
-use super::Trouble;
+use super::DoctorError;
 use super::report::Check;
 use super::steps::{Ended, Facts, Steps};
 
@@ -12,18 +12,19 @@ const CPUS: f64 = 0.25;
 const QUOTA: u64 = 25_000;
 const SPIN_MS: u64 = 2000;
 /// A higher limit is not tried, for the sake of the host.
-const MOST_PROCESSES: u64 = 2048;
+const MAX_PROCESSES: u64 = 2048;
 
 /// Doubles a string up to 128 MiB.
-pub const GROW: &str = "text=x n=0; while [ $n -lt 27 ]; do text=$text$text n=$((n + 1)); done";
+pub const MEMORY_HOG_SCRIPT: &str =
+    "text=x n=0; while [ $n -lt 27 ]; do text=$text$text n=$((n + 1)); done";
 
 /// The request with the limits that these checks expect.
-pub fn tight(request: ContainerRequest) -> ContainerRequest {
+pub fn with_tight_limits(request: ContainerRequest) -> ContainerRequest {
     ContainerRequest { memory: Some(MEMORY_BYTES.to_string()), cpus: Some(CPUS), ..request }
 }
 
 /// `seen` is what a [`tight`] step read from its cgroup.
-pub async fn check(steps: &mut Steps<'_>, seen: &Facts) -> Result<Vec<Check>, Trouble> {
+pub async fn check(steps: &mut Steps<'_>, seen: &Facts) -> Result<Vec<Check>, DoctorError> {
     let mut checks = vec![cgroup(seen), swap(seen), memory(steps).await?];
     checks.extend(cpu_and_time(steps).await?);
     checks.push(processes(steps, seen.number("pids")).await?);
@@ -46,16 +47,17 @@ pub fn swap(seen: &Facts) -> Check {
     if seen.last("swapping").is_none() {
         return Check::that(true, "the host has no swap");
     }
-    match seen.number("swap") == Some(0) || seen.number("memory+swap") == Some(MEMORY_BYTES) {
-        true => Check::that(true, "its cgroup allows none of the host's swap"),
-        false => Check::that(false, "its cgroup lets it use the host's swap"),
+    if seen.number("swap") == Some(0) || seen.number("memory+swap") == Some(MEMORY_BYTES) {
+        Check::that(true, "its cgroup allows none of the host's swap")
+    } else {
+        Check::that(false, "its cgroup lets it use the host's swap")
     }
 }
 
 /// A probe that never started says nothing about a limit.
-fn started(ended: Ended) -> Result<Ended, Trouble> {
+fn started(ended: Ended) -> Result<Ended, DoctorError> {
     match ended.error {
-        Some(error) if error.usage.is_none() => Err(Trouble::Client(error.into())),
+        Some(error) if error.usage.is_none() => Err(DoctorError::Client(error.into())),
         _ => Ok(ended),
     }
 }
@@ -64,8 +66,9 @@ fn outcome(ended: &Ended) -> String {
     ended.code().map_or("success".into(), crate::table::wire_name)
 }
 
-async fn memory(steps: &mut Steps<'_>) -> Result<Check, Trouble> {
-    let request = ContainerRequest { cpus: None, ..tight(steps.request(GROW)) };
+async fn memory(steps: &mut Steps<'_>) -> Result<Check, DoctorError> {
+    let request =
+        ContainerRequest { cpus: None, ..with_tight_limits(steps.request(MEMORY_HOG_SCRIPT)) };
     let grown = started(steps.run(request).await?)?;
     let killed = started(steps.run(steps.request("kill -KILL $$")).await?)?;
     Ok(judge_memory(&grown, &killed))
@@ -83,8 +86,9 @@ pub fn judge_memory(grown: &Ended, killed: &Ended) -> Check {
     )
 }
 
-async fn cpu_and_time(steps: &mut Steps<'_>) -> Result<[Check; 2], Trouble> {
-    let spin = tight(steps.request("n=0; while [ $n -lt 50000000 ]; do n=$((n + 1)); done"));
+async fn cpu_and_time(steps: &mut Steps<'_>) -> Result<[Check; 2], DoctorError> {
+    let spin =
+        with_tight_limits(steps.request("n=0; while [ $n -lt 50000000 ]; do n=$((n + 1)); done"));
     let spun = started(steps.run(ContainerRequest { timeout_ms: Some(SPIN_MS), ..spin }).await?)?;
     Ok(judge_cpu_and_time(spun))
 }
@@ -106,9 +110,9 @@ pub fn judge_cpu_and_time(spun: Ended) -> [Check; 2] {
     [cpu, time]
 }
 
-async fn processes(steps: &mut Steps<'_>, limit: Option<u64>) -> Result<Check, Trouble> {
-    let Some(limit) = limit.filter(|limit| *limit <= MOST_PROCESSES) else {
-        return Ok(Check::not_made(format!("no process limit of up to {MOST_PROCESSES} to try")));
+async fn processes(steps: &mut Steps<'_>, limit: Option<u64>) -> Result<Check, DoctorError> {
+    let Some(limit) = limit.filter(|limit| *limit <= MAX_PROCESSES) else {
+        return Ok(Check::not_made(format!("no process limit of up to {MAX_PROCESSES} to try")));
     };
     let forked = started(steps.run(steps.request(&fork_script(limit))).await?)?;
     Ok(judge_processes(&forked, limit))
@@ -128,8 +132,9 @@ pub fn judge_processes(forked: &Ended, limit: u64) -> Check {
     let children = forked.facts.number("children").unwrap_or(0);
     let detail = format!("under a limit of {limit} processes it could start {children}");
     // Init and the shell count too. Far fewer, and something else stopped it.
-    match children + 4 < limit {
-        true => Check::not_made(format!("{detail}, and ended in {}", outcome(forked))),
-        false => Check::that(children < limit, detail),
+    if children + 4 < limit {
+        Check::not_made(format!("{detail}, and ended in {}", outcome(forked)))
+    } else {
+        Check::that(children < limit, detail)
     }
 }

@@ -9,13 +9,13 @@ mod image;
 mod limits;
 mod network;
 mod probe;
+mod proxy_and_ca;
 mod removal;
 mod report;
 mod servers;
 mod steps;
 #[cfg(test)]
 mod tests;
-mod way_out;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ enum Inside {
 
 /// Why the examination could not be finished.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum DoctorError {
     #[error(transparent)]
     Command(#[from] Failure),
     #[error("{0}")]
@@ -82,24 +82,26 @@ enum Trouble {
     Docker { verb: String, cause: String },
 }
 
-impl From<sandstep_workflow_cli::ConsoleError> for Trouble {
-    fn from(error: sandstep_workflow_cli::ConsoleError) -> Self {
+impl From<sandstep_workflow_cli::CliError> for DoctorError {
+    fn from(error: sandstep_workflow_cli::CliError) -> Self {
         Self::Command(error.into())
     }
 }
 
 /// The checks of each promise so far, in their order.
-type Found = Vec<Vec<Check>>;
+type ChecksByPromise = Vec<Vec<Check>>;
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(Inside::Probe(args)) = args.inside {
         return probe::run(args);
     }
     let network = match args.policy.as_deref().map(Policy::load).transpose()? {
-        Some(policy) => way_out::check(&policy).await,
+        Some(policy) => proxy_and_ca::check(&policy).await,
         None => Vec::new(),
     };
-    let (interrupts, state, mut found) = (Interrupts::listen()?, args.state_dir, Found::new());
+    let interrupts = Interrupts::listen()?;
+    let state = args.state_dir;
+    let mut found = ChecksByPromise::new();
     let outcome = match (args.socket, &args.connection, &args.image) {
         (Some(socket), Some(connection), Some(image)) => {
             let client = &Client::new(socket);
@@ -108,31 +110,35 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         }
         _ => examine_host(state.as_deref(), &interrupts, &mut found).await,
     };
-    let report = Report::new(found, network, outcome.err().map(|trouble| trouble.to_string()));
-    if args.json { terminal::print_json(&report) } else { terminal::print(&report.table()) }?;
+    let report = Report::new(found, network, outcome.err().map(|error| error.to_string()));
+    if args.json {
+        terminal::print_json(&report)?;
+    } else {
+        terminal::print(&report.table())?;
+    }
     Ok(status(report.passed))
 }
 
 async fn examine_host(
     state: Option<&Path>,
     interrupts: &Interrupts,
-    found: &mut Found,
-) -> Result<(), Trouble> {
+    found: &mut ChecksByPromise,
+) -> Result<(), DoctorError> {
     let servers = Servers::start().await.map_err(Failure::system("listen on loopback"))?;
     let image = &image::fresh_name();
     // The runner comes first, since it knows best what is wrong with an engine.
     let runner = start_runner(image, &servers, state, interrupts).await?;
     let state = state.map_or_else(|| runner.temporary_state_dir(), Path::to_owned);
-    if let Err(trouble) = image::import(image).await {
+    if let Err(error) = image::import(image).await {
         runner.stop(interrupts).await;
-        return Err(trouble);
+        return Err(error);
     }
     let client = &runner.client();
     let steps = Steps { client, connection: CONNECTION, image, sandboxes: Vec::new() };
     let outcome = interrupts.until(1, examine(steps, Some(&servers), Some(&state), found)).await;
     runner.stop(interrupts).await;
-    if let Err(trouble) = image::remove(image).await {
-        terminal::note(format_args!("the image {image} is left: {trouble}"));
+    if let Err(error) = image::remove(image).await {
+        terminal::note(format_args!("the image {image} is left: {error}"));
     }
     outcome
 }
@@ -142,7 +148,7 @@ async fn start_runner(
     servers: &Servers,
     state: Option<&Path>,
     interrupts: &Interrupts,
-) -> Result<PrivateRunner, Trouble> {
+) -> Result<PrivateRunner, DoctorError> {
     let policy = PolicySource::Text(format!(
         "version = 1\nlimits.pids = 64\n\
          connections.{CONNECTION} = {{ team = 'doctor', url = '/dev/null' }}\n\
@@ -151,12 +157,12 @@ async fn start_runner(
         network::ALLOWED,
         servers.listed
     ));
-    let unkept = Failure::system("keep the runner's log");
-    let log = tempfile::NamedTempFile::new().map_err(&unkept)?;
-    let stderr = log.reopen().map_err(&unkept)?.into();
+    let log_failure = Failure::system("keep the runner's log");
+    let log = tempfile::NamedTempFile::new().map_err(&log_failure)?;
+    let stderr = log.reopen().map_err(&log_failure)?.into();
     let started = PrivateRunner::start(policy, state, Some(servers.dns), stderr, interrupts).await;
     started.map_err(|failure| match std::fs::read_to_string(&log) {
-        Ok(said) if !said.trim().is_empty() => Trouble::Runner(said.trim().to_owned()),
+        Ok(said) if !said.trim().is_empty() => DoctorError::Runner(said.trim().to_owned()),
         _ => failure.into(),
     })
 }
@@ -166,9 +172,9 @@ async fn examine(
     mut steps: Steps<'_>,
     servers: Option<&Servers>,
     state: Option<&Path>,
-    found: &mut Found,
-) -> Result<(), Trouble> {
-    let inspect = limits::tight(steps.request(confinement::SCRIPT));
+    found: &mut ChecksByPromise,
+) -> Result<(), DoctorError> {
+    let inspect = limits::with_tight_limits(steps.request(confinement::SCRIPT));
     let seen = steps.run(inspect).await?.finished()?;
     found.push(confinement::privileges(&seen));
     found.push(confinement::files(&seen));

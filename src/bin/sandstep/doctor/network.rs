@@ -2,7 +2,7 @@
 
 use sandstep_protocol::{ContainerRequest, ErrorCode, Network};
 
-use super::Trouble;
+use super::DoctorError;
 use super::image::PROBE;
 use super::probe::{ANSWERED, UNANSWERED, UNRESOLVED};
 use super::report::Check;
@@ -23,7 +23,10 @@ fn expect(facts: &Facts, key: &str, what: &str, wanted: &str) -> Check {
     }
 }
 
-pub async fn without_egress(steps: &mut Steps<'_>, servers: &Servers) -> Result<Check, Trouble> {
+pub async fn without_egress(
+    steps: &mut Steps<'_>,
+    servers: &Servers,
+) -> Result<Check, DoctorError> {
     let script = probe("host", "127.0.0.1", servers.listed, ALLOWED);
     let facts = steps.run(steps.request(&script)).await?.finished()?;
     Ok(judge_without_egress(&facts))
@@ -33,25 +36,62 @@ pub fn judge_without_egress(facts: &Facts) -> Check {
     expect(facts, "host", "a request for the host's loopback", UNANSWERED)
 }
 
-/// A fact's key, the name and port to dial, the host to ask for, what that is, and how it must end.
-type Try = (&'static str, &'static str, u16, &'static str, &'static str, &'static str);
-
-pub fn tries(servers: &Servers) -> [Try; 4] {
-    let Servers { listed, unlisted, .. } = *servers;
-    [
-        ("allowed", ALLOWED, listed, ALLOWED, "an allowed name", ANSWERED),
-        ("name", UNLISTED, listed, UNLISTED, "an unlisted name", UNRESOLVED),
-        ("port", ALLOWED, unlisted, ALLOWED, "a request to an unlisted port", UNANSWERED),
-        ("other", ALLOWED, listed, UNLISTED, "a request that names another host", UNANSWERED),
-    ]
+/// One request that the probe makes from a sandbox with egress.
+pub struct ProbeRequest {
+    /// The key of the fact under which the probe prints its outcome.
+    pub key: &'static str,
+    /// The name to connect to.
+    pub name: &'static str,
+    pub port: u16,
+    pub host_header: &'static str,
+    description: &'static str,
+    expected: &'static str,
 }
 
-pub async fn with_egress(steps: &mut Steps<'_>, servers: &Servers) -> Result<Vec<Check>, Trouble> {
-    let script =
-        tries(servers).map(|(key, name, port, named, ..)| probe(key, name, port, named)).concat();
+pub fn egress_requests(servers: &Servers) -> [ProbeRequest; 4] {
+    let allowed = ProbeRequest {
+        key: "allowed",
+        name: ALLOWED,
+        port: servers.listed,
+        host_header: ALLOWED,
+        description: "an allowed name",
+        expected: ANSWERED,
+    };
+    let unlisted_name = ProbeRequest {
+        key: "name",
+        name: UNLISTED,
+        host_header: UNLISTED,
+        description: "an unlisted name",
+        expected: UNRESOLVED,
+        ..allowed
+    };
+    let unlisted_port = ProbeRequest {
+        key: "port",
+        port: servers.unlisted,
+        description: "a request to an unlisted port",
+        expected: UNANSWERED,
+        ..allowed
+    };
+    let other_host = ProbeRequest {
+        key: "other",
+        host_header: UNLISTED,
+        description: "a request that names another host",
+        expected: UNANSWERED,
+        ..allowed
+    };
+    [allowed, unlisted_name, unlisted_port, other_host]
+}
+
+pub async fn with_egress(
+    steps: &mut Steps<'_>,
+    servers: &Servers,
+) -> Result<Vec<Check>, DoctorError> {
+    let script = egress_requests(servers)
+        .map(|request| probe(request.key, request.name, request.port, request.host_header))
+        .concat();
     let request = ContainerRequest { network: Some(Network::Egress), ..steps.request(&script) };
     let ended = steps.run(request).await?;
-    // Sandboxes with no egress have started, so it is the set-up of the way out that failed.
+    // Sandboxes with no egress have started, so it is the set-up of egress that failed.
     if let Some(error) = ended.error.as_ref().filter(|e| e.code == ErrorCode::SandboxFailed) {
         return Ok(vec![Check::that(false, &error.message)]);
     }
@@ -59,7 +99,8 @@ pub async fn with_egress(steps: &mut Steps<'_>, servers: &Servers) -> Result<Vec
 }
 
 pub fn judge_with_egress(facts: &Facts, servers: &Servers) -> Vec<Check> {
-    let checks = tries(servers).map(|(key, .., what, wanted)| expect(facts, key, what, wanted));
+    let checks = egress_requests(servers)
+        .map(|request| expect(facts, request.key, request.description, request.expected));
     let upstream = match (servers.was_asked_for(ALLOWED), servers.was_asked_for(UNLISTED)) {
         (true, false) => Check::that(true, "only the allowed name reached the upstream resolver"),
         (_, true) => Check::that(false, "the unlisted name reached the upstream resolver"),

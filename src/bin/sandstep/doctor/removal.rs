@@ -1,7 +1,7 @@
-//! Whether the probes' containers and files have gone.
+//! Checks that the probes' containers and directories are removed.
 //!
-//! One sandbox is looked at while it runs. What could not be seen then proves nothing by being
-//! absent later.
+//! One sandbox is first looked for while it runs. If it cannot be found even then, its absence later
+//! proves nothing, and the check is reported as not made.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -12,21 +12,22 @@ use tokio::time::{Instant, sleep};
 
 use super::report::Check;
 use super::steps::{Facts, Steps};
-use super::{Trouble, docker};
+use super::{DoctorError, docker};
 
 /// The runner answers first and removes afterwards.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 
-const LINGER: &str = "sh -c 'kill -STOP $$' & : >/workspace/left; echo 'ready now'; kill -STOP $$";
+const LINGERING_SCRIPT: &str =
+    "sh -c 'kill -STOP $$' & : >/workspace/left; echo 'ready now'; kill -STOP $$";
 
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum Location<'a> {
     Engine,
     StateDir(Option<&'a Path>),
 }
 
-impl Place<'_> {
+impl Location<'_> {
     /// How many of these sandboxes it still has.
     async fn count(self, ids: &[String]) -> Result<usize, String> {
         let present: Vec<bool> = match self {
@@ -45,7 +46,7 @@ impl Place<'_> {
     }
 
     /// Whether all of these sandboxes are gone by `deadline`. `before` is an earlier count of one.
-    pub async fn empties(
+    pub async fn wait_until_gone(
         self,
         ids: &[String],
         before: Result<usize, String>,
@@ -70,9 +71,12 @@ impl Place<'_> {
     }
 }
 
-pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Check>, Trouble> {
-    let (engine, state) = (Place::Engine, Place::StateDir(state));
-    let (client, request, live) = (steps.client, steps.request(LINGER), watch::Sender::default());
+pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Check>, DoctorError> {
+    let engine = Location::Engine;
+    let state = Location::StateDir(state);
+    let client = steps.client;
+    let request = steps.request(LINGERING_SCRIPT);
+    let live = watch::Sender::default();
     let mut during = None;
     let look = async {
         let mut updates = live.subscribe();
@@ -93,7 +97,7 @@ pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Ch
         return Ok(vec![Check::not_made("the probe ended before it could be looked at")]);
     };
     Ok(vec![
-        engine.empties(&steps.sandboxes, container, Instant::now() + PATIENCE).await,
-        state.empties(&steps.sandboxes, directory, Instant::now() + PATIENCE).await,
+        engine.wait_until_gone(&steps.sandboxes, container, Instant::now() + REMOVAL_TIMEOUT).await,
+        state.wait_until_gone(&steps.sandboxes, directory, Instant::now() + REMOVAL_TIMEOUT).await,
     ])
 }

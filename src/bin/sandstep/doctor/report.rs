@@ -38,7 +38,7 @@ const PROMISES: [(&str, &str); 6] = [
     ),
 ];
 
-const LATER: &str = "Promises 7 and up (images, git, secrets, callers, the audit log) are the \
+const UNCHECKED_PROMISES_NOTE: &str = "Promises 7 and up (images, git, secrets, callers, the audit log) are the \
                      runner's own logic. They do not depend on the host, and were not checked.";
 
 /// From best to worst: a promise is as good as its worst check.
@@ -104,7 +104,7 @@ impl Report {
         let promises: Vec<Promise> = promises.collect();
         let statuses = promises.iter().map(|p| p.status).chain(network.iter().map(|c| c.status));
         let passed = problem.is_none() && statuses.max() != Some(Status::Failed);
-        Self { passed, problem, promises, network, note: LATER }
+        Self { passed, problem, promises, network, note: UNCHECKED_PROMISES_NOTE }
     }
 
     pub fn table(&self) -> String {

@@ -32,9 +32,11 @@ impl Servers {
         let any_port = (Ipv4Addr::LOCALHOST, 0);
         let socket = UdpSocket::bind(any_port).await?;
         let webs = [TcpListener::bind(any_port).await?, TcpListener::bind(any_port).await?];
-        let (listed, unlisted) = (webs[0].local_addr()?.port(), webs[1].local_addr()?.port());
-        let (dns, asked, mut tasks) =
-            (socket.local_addr()?, watch::Sender::default(), JoinSet::new());
+        let listed = webs[0].local_addr()?.port();
+        let unlisted = webs[1].local_addr()?.port();
+        let dns = socket.local_addr()?;
+        let asked = watch::Sender::default();
+        let mut tasks = JoinSet::new();
         tasks.spawn(resolve(socket, asked.clone()));
         for listener in webs {
             tasks.spawn(greet(listener));

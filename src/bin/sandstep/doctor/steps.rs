@@ -5,10 +5,10 @@ use std::time::Duration;
 use sandstep_protocol::{ApiError, Call, Client, ClientError, ContainerRequest, ErrorCode, Event};
 use tokio::sync::watch;
 
-use super::Trouble;
+use super::DoctorError;
 
 /// Past the time limit of every probe, in case that is the promise that does not hold.
-const PATIENCE: Duration = Duration::from_secs(150);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(150);
 const TIMEOUT_MS: u64 = 60_000;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
@@ -52,7 +52,7 @@ impl Ended {
     }
 
     /// The facts of a probe that must run to its end.
-    pub fn finished(self) -> Result<Facts, Trouble> {
+    pub fn finished(self) -> Result<Facts, DoctorError> {
         self.error.map_or(Ok(self.facts), |error| Err(ClientError::Api(error).into()))
     }
 }
@@ -77,7 +77,7 @@ impl Steps<'_> {
         }
     }
 
-    pub async fn run(&mut self, request: ContainerRequest) -> Result<Ended, Trouble> {
+    pub async fn run(&mut self, request: ContainerRequest) -> Result<Ended, DoctorError> {
         self.follow(request, &watch::Sender::default()).await
     }
 
@@ -86,21 +86,23 @@ impl Steps<'_> {
         &mut self,
         request: ContainerRequest,
         live: &watch::Sender<Facts>,
-    ) -> Result<Ended, Trouble> {
-        let mut hear = |event| {
+    ) -> Result<Ended, DoctorError> {
+        let mut on_event = |event| {
             live.send_modify(|Facts(text)| match event {
                 Event::Job { job_id } => text.insert_str(0, &format!("job {job_id}\n")),
                 Event::Stderr { data } if text.len() < MAX_OUTPUT_BYTES => text.push_str(&data),
                 _ => {}
             });
         };
-        let call = Call { idempotency_key: None, on_event: Some(&mut hear) };
-        let answer = tokio::time::timeout(PATIENCE, self.client.container_step(&request, call));
-        let error = match answer.await.map_err(|_| Trouble::NoAnswer(PATIENCE.as_secs()))? {
-            Ok(_) => None,
-            Err(ClientError::Api(error)) => Some(error),
-            Err(error) => return Err(error.into()),
-        };
+        let call = Call { idempotency_key: None, on_event: Some(&mut on_event) };
+        let answer =
+            tokio::time::timeout(ANSWER_TIMEOUT, self.client.container_step(&request, call));
+        let error =
+            match answer.await.map_err(|_| DoctorError::NoAnswer(ANSWER_TIMEOUT.as_secs()))? {
+                Ok(_) => None,
+                Err(ClientError::Api(error)) => Some(error),
+                Err(error) => return Err(error.into()),
+            };
         let facts = live.borrow().clone();
         self.sandboxes.extend(facts.sandbox().map(String::from));
         Ok(Ended { facts, error })

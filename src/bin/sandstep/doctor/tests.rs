@@ -14,7 +14,7 @@ use sandstep_testkit::{Image, docker};
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
-use super::removal::Place;
+use super::removal::Location;
 use super::report::{Check, Status};
 use super::servers::Servers;
 use super::steps::{Ended, Facts};
@@ -118,7 +118,9 @@ fn swap_fails_unless_the_host_has_none_or_the_cgroup_allows_none() {
 fn running_into_a_limit_fails_when_there_is_none() {
     let killed =
         Ended { facts: Facts::default(), error: Some(ApiError::new(ErrorCode::StepFailed, "")) };
-    let grow = |without, with| limits::judge_memory(&run(limits::GROW, without, with), &killed);
+    let grow = |without, with| {
+        limits::judge_memory(&run(limits::MEMORY_HOG_SCRIPT, without, with), &killed)
+    };
     assert!(grow("--cpu-quota", &["--memory-swap=32m"]).status == Status::Held);
     assert!(grow("--cpu-quota", &["--memory=1g"]).status == Status::Failed);
 
@@ -149,7 +151,9 @@ async fn network_probes_fail_with_no_filter() {
     let servers = Servers::start().await.unwrap();
     let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let mut facts = Facts::default();
-    for (key, name, port, host, ..) in network::tries(&servers) {
+    for network::ProbeRequest { key, name, port, host_header: host, .. } in
+        network::egress_requests(&servers)
+    {
         let mut query = Message::query();
         query.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A));
         socket.send_to(&query.to_vec().unwrap(), servers.dns).await.unwrap();
@@ -180,11 +184,11 @@ async fn removal_fails_while_a_container_or_a_directory_is_left() {
     docker::run(&["create", "--name", &name, &Image::busybox().build("busybox"), "true"]);
 
     let ids = [id];
-    let look = async |place: Place<'_>| {
+    let look = async |place: Location<'_>| {
         let soon = Instant::now() + std::time::Duration::from_secs(1);
-        place.empties(&ids, Ok(1), soon).await.status
+        place.wait_until_gone(&ids, Ok(1), soon).await.status
     };
-    let places = [Place::Engine, Place::StateDir(Some(state.path()))];
+    let places = [Location::Engine, Location::StateDir(Some(state.path()))];
     let while_left = [look(places[0]).await, look(places[1]).await];
     docker::run(&["rm", &name]);
     fs::remove_dir(directory).unwrap();

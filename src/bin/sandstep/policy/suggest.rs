@@ -35,7 +35,8 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let present = args.policy.as_deref().map(Policy::load).transpose()?;
     let Period { since, until } = args.period;
     let filter = Filter { team: args.team, since, until, ..Filter::default() };
-    let (mut usage, mut extent) = (Usage::default(), ChainSummary::default());
+    let mut usage = Usage::default();
+    let mut extent = ChainSummary::default();
     let faults = source::read(&mut args.source.open()?, &mut extent, |line| {
         if filter.matches(&line.entry) {
             line.entry.event.add_to_usage(&mut usage, args.include_refused);
@@ -56,9 +57,10 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
             suggestion.left_out
         ));
     }
-    match args.json {
-        true => terminal::print_json(&suggestion),
-        false => terminal::print(&suggestion.to_string()),
-    }?;
+    if args.json {
+        terminal::print_json(&suggestion)?;
+    } else {
+        terminal::print(&suggestion.to_string())?;
+    }
     Ok(ExitCode::SUCCESS)
 }

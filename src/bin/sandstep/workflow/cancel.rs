@@ -7,7 +7,7 @@ use std::time::Duration;
 use sandstep_interpreter::{Handlers, Run, StoreError, Until, drive};
 use sandstep_protocol::Client;
 use sandstep_workflow::Event;
-use sandstep_workflow_cli::spec_file::catalog_at;
+use sandstep_workflow_cli::spec_file::load_catalog_and_services;
 
 use super::run_dir::RunDir;
 use super::session::{self, Setup};
@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             Ok(lease) => {
                 // Afresh, or work that has ended since the first reading would be taken up.
                 run = args.runs.load(run.id().as_str())?;
-                run.setup::<Setup>()?.until_runner_has_gone(&lease).await;
+                run.setup::<Setup>()?.wait_for_old_runner(&lease).await;
                 let handlers = handlers(&run)?;
                 drive(&mut run, &lease, &handlers, &(), Until::Ended, pending()).await?;
             }
@@ -57,7 +57,7 @@ fn handlers(run: &Run) -> Result<Handlers, Failure> {
         Choice::Private { .. } => None,
     };
     // A flow's archive needs its folder. If that is gone, the run must still end.
-    let catalog =
-        catalog_at(None, setup.services.as_deref()).inspect_err(|why| terminal::note(why));
+    let catalog = load_catalog_and_services(None, setup.services.as_deref())
+        .inspect_err(|why| terminal::note(why));
     Ok(setup.handlers(client, catalog.unwrap_or_default().into(), RUNNER_WAIT))
 }

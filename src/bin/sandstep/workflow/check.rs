@@ -70,7 +70,7 @@ fn host_lines(hosts: &[Host]) -> String {
         format!("  {}  {kind} {:?}", quote_both_ends(host, HOST_CHARS), quote(name))
     });
     let lines = hosts.first().map(|_| heading.to_owned()).into_iter().chain(lines);
-    lines.map(|line| terminal::spelt_out(&line) + "\n").collect()
+    lines.map(|line| terminal::escape_all(&line) + "\n").collect()
 }
 
 #[derive(clap::Args)]

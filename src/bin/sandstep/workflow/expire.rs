@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_policy::quote;
-use sandstep_workflow_cli::spec_file::catalog_at;
+use sandstep_workflow_cli::spec_file::load_catalog_and_services;
 
 use crate::failure::{Failure, status};
 use crate::terminal;
@@ -17,7 +17,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
-    let (catalog, mut passed) = (catalog_at(None, Some(&args.folder))?, true);
+    let catalog = load_catalog_and_services(None, Some(&args.folder))?;
+    let mut passed = true;
     for (name, deleted) in catalog.folder.expire() {
         passed &= deleted.is_ok();
         match deleted {

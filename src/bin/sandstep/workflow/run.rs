@@ -7,11 +7,11 @@ use sandstep_interpreter::{Run, RunId, Survey};
 use sandstep_policy::{ImageRef, MemoryLimit, Policy, quote};
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Code, Place, Spec};
-use sandstep_workflow_cli::opening::OpeningArgs;
-use sandstep_workflow_cli::spec_file::{Checked, SpecFile, catalog_at};
+use sandstep_workflow_cli::run_options::RunOptionArgs;
+use sandstep_workflow_cli::spec_file::{Checked, SpecFile, load_catalog_and_services};
 
 use super::run_dir::RunDir;
-use super::session::{self, Driving, Session, Setup};
+use super::session::{self, DriveArgs, Session, Setup};
 use crate::failure::Failure;
 use crate::private_runner::PolicySource;
 use crate::target::{Choice, StepTarget};
@@ -23,9 +23,9 @@ pub struct Args {
     #[command(flatten)]
     file: SpecFile,
     #[command(flatten)]
-    opening: OpeningArgs,
+    run_options: RunOptionArgs,
     #[command(flatten)]
-    driving: Driving,
+    drive_args: DriveArgs,
     #[command(flatten)]
     runs: RunDir,
     #[command(flatten)]
@@ -38,11 +38,11 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     terminal::echo(&args.file.findings(&report));
     let spec = report.runnable().ok_or_else(|| args.file.invalid())?;
     let id = RunId::random();
-    let opening = args.opening.read(id.as_str(), spec, &survey)?;
-    let setup = args.setup(spec, &survey, catalog.folder.path(), opening.branch.clone())?;
+    let run_options = args.run_options.read(id.as_str(), spec, &survey)?;
+    let setup = args.setup(spec, &survey, catalog.folder.path(), run_options.branch.clone())?;
     suggest_flags(&survey, &setup);
     let repository = (!setup.lacks_repository).then_some(&*setup.connection);
-    let start = opening.start(id.as_str(), repository);
+    let start = run_options.start(id.as_str(), repository);
 
     // The runner comes first, so that a run that could never begin is not left on the list.
     let store = args.runs.create()?;
@@ -54,7 +54,7 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     match Run::create(store, id, &text, start, &setup) {
         Ok(run) => {
             let resume = args.runs.command("resume", run.id());
-            session.drive(run, &lease, &args.driving, &args.runs, resume).await
+            session.drive(run, &lease, &args.drive_args, &args.runs, resume).await
         }
         Err(error) => {
             session.close().await;
@@ -83,10 +83,11 @@ impl Args {
             *text = generated_policy::unmarked(text);
         }
         // So that it still leads to the file from another working directory.
-        let in_full = |path: Option<&Path>| {
+        let absolute = |path: Option<&Path>| {
             path.map(std::path::absolute).transpose().map_err(Failure::system("resolve a path"))
         };
-        let (catalog, services) = (in_full(self.file.catalog.as_deref())?, in_full(services)?);
+        let catalog = absolute(self.file.catalog.as_deref())?;
+        let services = absolute(services)?;
         let lacks_repository = self.target.require_repository().is_err();
         Ok(Setup { runner, connection, branch, catalog, services, lacks_repository })
     }
@@ -135,7 +136,7 @@ pub struct ResumeArgs {
     #[arg(long, value_name = "DIR")]
     services: Option<PathBuf>,
     #[command(flatten)]
-    driving: Driving,
+    drive_args: DriveArgs,
     #[command(flatten)]
     runs: RunDir,
 }
@@ -150,7 +151,7 @@ pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
         return session::conclude(&run);
     }
     let setup: Setup = run.setup()?;
-    let catalog = catalog_at(
+    let catalog = load_catalog_and_services(
         args.catalog.as_deref().or(setup.catalog.as_deref()),
         args.services.as_deref().or(setup.services.as_deref()),
     )?;
@@ -161,5 +162,5 @@ pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
             again = again.option(flag, std::path::absolute(path).as_ref().unwrap_or(path));
         }
     }
-    session.drive(run, &lease, &args.driving, &args.runs, again).await
+    session.drive(run, &lease, &args.drive_args, &args.runs, again).await
 }

@@ -61,8 +61,8 @@ impl RunDir {
         let command = Hint::new("sandstep", verb).argument(id);
         // A variable that chose the directory may not be set where the command is pasted.
         let usual = std::env::home_dir().map(|home| home.join(".local/state/sandstep/runs"));
-        let in_full = self.path().ok().map(|path| std::path::absolute(&path).unwrap_or(path));
-        match in_full {
+        let absolute = self.path().ok().map(|path| std::path::absolute(&path).unwrap_or(path));
+        match absolute {
             Some(path) if self.run_dir.is_some() || Some(&path) != usual.as_ref() => {
                 command.option("--run-dir", path)
             }

@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn standing(run: &Summary) -> String {
+fn run_report(run: &Summary) -> String {
     let parked = !run.status.is_final() && !run.driven;
     format!("{}{}", run.status, if parked { " (parked)" } else { "" })
 }
@@ -76,7 +76,7 @@ fn list(args: &Args) -> Result<(), Failure> {
     }
     let head = ["ID", "STATUS", "STARTED", "WORKFLOW"].map(String::from);
     let rows = runs.iter().map(|run| {
-        [run.id.to_string(), standing(run), format!("{:.0}", run.created_at), run.name.clone()]
+        [run.id.to_string(), run_report(run), format!("{:.0}", run.created_at), run.name.clone()]
     });
     Ok(terminal::print(&table([head].into_iter().chain(rows)))?)
 }
@@ -92,7 +92,7 @@ fn show(store: &Store, id: &RunId, json: bool) -> Result<(), Failure> {
     let facts = [
         ("run", Some(id.to_string())),
         ("workflow", Some(run.summary.name.clone())),
-        ("status", Some(standing(&run.summary))),
+        ("status", Some(run_report(&run.summary))),
         ("started", Some(format!("{:.0}", run.summary.created_at))),
         ("result", run.result.as_ref().map(Data::to_string)),
         ("error", run.error.clone()),

@@ -1,4 +1,4 @@
-//! Driving a run from this process: its runner, signals to the process, and the result.
+//! Drives a run from this process: opens its runner, handles Ctrl-C, and prints the result.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use sandstep_interpreter::{
 use sandstep_protocol::Client;
 use sandstep_workflow::{Spec, Status};
 use sandstep_workflow_cli::progress::Progress;
-use sandstep_workflow_cli::{ConsoleError, Hint, Standing};
+use sandstep_workflow_cli::{CliError, Hint, RunReport};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -38,15 +38,16 @@ pub struct Setup {
     pub lacks_repository: bool,
 }
 
-fn usual_state(lease: &Lease) -> PathBuf {
+fn default_state_dir(lease: &Lease) -> PathBuf {
     lease.directory().join("runner")
 }
 
 impl Setup {
     /// The private runner of a driver that was killed takes a moment to stop its containers.
-    pub async fn until_runner_has_gone(&self, lease: &Lease) {
+    pub async fn wait_for_old_runner(&self, lease: &Lease) {
         if let Choice::Private { state_dir, .. } = &self.runner {
-            private_runner::until_unused(&state_dir.clone().unwrap_or(usual_state(lease))).await;
+            private_runner::until_unused(&state_dir.clone().unwrap_or(default_state_dir(lease)))
+                .await;
         }
     }
 
@@ -68,25 +69,31 @@ impl Setup {
         &self,
         client: Option<Client>,
         catalog: Arc<Catalog>,
-        patience: Duration,
+        outage_timeout: Duration,
     ) -> Handlers {
-        let (connection, branch) = (self.connection.clone(), self.branch.clone());
+        let connection = self.connection.clone();
+        let branch = self.branch.clone();
         // A connection's name means something only in its policy.
-        let connection_in_full = match &self.runner {
+        let qualified_connection = match &self.runner {
             Choice::Standing(socket) => json!([connection, socket.to_string_lossy()]),
             Choice::Private { policy, .. } => json!([connection, policy]),
         };
         Handlers {
-            workplace: client.map(|client| Workplace { client, connection, branch, patience }),
+            workplace: client.map(|client| Workplace {
+                client,
+                connection,
+                branch,
+                outage_timeout,
+            }),
             catalog,
-            connection: Some(connection_in_full.to_string()),
+            connection: Some(qualified_connection.to_string()),
             lacks_repository: self.lacks_repository,
         }
     }
 }
 
 #[derive(clap::Args)]
-pub struct Driving {
+pub struct DriveArgs {
     /// Once the run only waits, park it and exit
     #[arg(long)]
     detach: bool,
@@ -112,13 +119,14 @@ impl Session {
         catalog: Catalog,
         lease: &Lease,
     ) -> Result<Self, Failure> {
-        let (interrupts, catalog) = (Interrupts::listen()?, Arc::new(catalog));
+        let interrupts = Interrupts::listen()?;
+        let catalog = Arc::new(catalog);
         if !Survey::of(spec, &catalog).needs_runner() {
             return Ok(Self { runner: None, catalog, interrupts });
         }
-        let state = usual_state(lease);
+        let state = default_state_dir(lease);
         let unused = async {
-            setup.until_runner_has_gone(lease).await;
+            setup.wait_for_old_runner(lease).await;
             Ok::<_, Failure>(())
         };
         interrupts.until(1, unused).await?;
@@ -142,15 +150,15 @@ impl Session {
         self,
         mut run: Run,
         lease: &Lease,
-        driving: &Driving,
+        drive_args: &DriveArgs,
         runs: &RunDir,
         resume: Hint,
     ) -> Result<ExitCode, Failure> {
-        let progress = Progress::new(driving.quiet, runs.command("inbox", run.id()).to_string());
-        if !driving.quiet {
+        let progress = Progress::new(drive_args.quiet, runs.command("inbox", run.id()).to_string());
+        if !drive_args.quiet {
             terminal::note(format_args!("run {}", run.id()));
         }
-        let outcome = self.follow(&mut run, lease, driving, &progress).await;
+        let outcome = self.follow(&mut run, lease, drive_args, &progress).await;
         terminal::end_line();
         // What is in memory may then be ahead of what a resume will find.
         let unstored = matches!(outcome, Err(Failure::Drive(DriveError::Store(_))));
@@ -172,14 +180,14 @@ impl Session {
         &self,
         run: &mut Run,
         lease: &Lease,
-        driving: &Driving,
+        drive_args: &DriveArgs,
         progress: &Progress,
     ) -> Result<(), Failure> {
         let interrupts = &self.interrupts;
         let client = self.runner.as_ref().map(|runner| runner.client.clone());
-        let patience = Duration::from_millis(driving.runner_wait);
-        let handlers = run.setup::<Setup>()?.handlers(client, self.catalog.clone(), patience);
-        let until = if driving.detach { Until::Waiting } else { Until::Ended };
+        let outage_timeout = Duration::from_millis(drive_args.runner_wait);
+        let handlers = run.setup::<Setup>()?.handlers(client, self.catalog.clone(), outage_timeout);
+        let until = if drive_args.detach { Until::Waiting } else { Until::Ended };
         let cancel = async {
             interrupts.reached(1).await;
             if !interrupts.began_with_ctrl_c() {
@@ -194,7 +202,7 @@ impl Session {
         tokio::select! {
             biased;
             outcome = drive(run, lease, &handlers, progress, until, cancel) => Ok(outcome?),
-            () = leave => Err(ConsoleError::Interrupted.into()),
+            () = leave => Err(CliError::Interrupted.into()),
         }
     }
 }
@@ -202,19 +210,19 @@ impl Session {
 /// Names the flags behind the settings that a run's error speaks of, if it has no policy file.
 fn advise_on_flags(run: &Run) {
     let has_only_flags = run.setup::<Setup>().is_ok_and(|setup| setup.runner_of_flags().is_some());
-    if has_only_flags && let Some(error) = Standing::of(run.id().as_str(), run.machine()).error {
+    if has_only_flags && let Some(error) = RunReport::of(run.id().as_str(), run.machine()).error {
         flag_advice::give(&error.to_string());
     }
 }
 
 /// Prints where the run stands.
 pub fn print(run: &Run) -> Result<(), Failure> {
-    Ok(terminal::print_json(&Standing::of(run.id().as_str(), run.machine()))?)
+    Ok(terminal::print_json(&RunReport::of(run.id().as_str(), run.machine()))?)
 }
 
 /// The same, and whether that is a pass.
 pub fn conclude(run: &Run) -> Result<ExitCode, Failure> {
-    Ok(Standing::of(run.id().as_str(), run.machine()).conclude()?)
+    Ok(RunReport::of(run.id().as_str(), run.machine()).conclude()?)
 }
 
 /// The same after a signal or an answer, with a word if the run now has work and nobody to do it.

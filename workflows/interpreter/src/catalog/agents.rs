@@ -75,7 +75,8 @@ impl TryFrom<Table> for Agent {
                 let url = base.under(["chat", "completions"]);
                 let endpoint =
                     Endpoint::new(url, table.api_key_env, table.allow_http, table.timeout_ms)?;
-                let (temperature, max_tokens) = (table.temperature, table.max_tokens);
+                let temperature = table.temperature;
+                let max_tokens = table.max_tokens;
                 Backend::Chat(Model { endpoint, name, retries, temperature, max_tokens })
             }
             _ => return Err("an agent needs `base_url` and `model`, or `image`".into()),
@@ -93,7 +94,8 @@ impl TryFrom<BTreeMap<String, Agent>> for Agents {
     type Error = String;
 
     fn try_from(tables: BTreeMap<String, Agent>) -> Result<Self, String> {
-        let (mut versions, mut active) = (BTreeMap::new(), BTreeMap::new());
+        let mut versions = BTreeMap::new();
+        let mut active = BTreeMap::new();
         for (name, agent) in tables {
             let (key, version) = match name.split_once('@') {
                 None => (&*name, agent.version),

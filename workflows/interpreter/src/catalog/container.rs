@@ -1,6 +1,7 @@
-//! The keys by which a step or an agent names a container.
+//! The keys with which a catalog's step or agent describes its container.
 //!
-//! They are a node's fields in another spelling, so they are checked by reading them as a node.
+//! They are the fields of a node, spelt in snake case. So they are converted to a node and checked
+//! by the same code.
 
 use sandstep_workflow::Place;
 use sandstep_workflow::spec::{Action, NodeType, Sandbox};

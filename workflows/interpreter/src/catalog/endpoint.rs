@@ -65,9 +65,10 @@ impl TryFrom<String> for KeyVariable {
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
         let fits = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
-        match name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(fits) {
-            true => Ok(Self(name)),
-            false => Err("give the name of a variable that holds the key, in A-Z, 0-9 and _"),
+        if name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(fits) {
+            Ok(Self(name))
+        } else {
+            Err("give the name of a variable that holds the key, in A-Z, 0-9 and _")
         }
     }
 }
@@ -109,7 +110,8 @@ impl Endpoint {
 
     /// `HOST:PORT`, which is all of the URL that may be shown.
     pub fn host(&self) -> String {
-        let (host, port) = (self.url().host_str(), self.url().port_or_known_default());
+        let host = self.url().host_str();
+        let port = self.url().port_or_known_default();
         format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default())
     }
 

@@ -1,7 +1,7 @@
 //! `services.yaml` and `resources.yaml`: the addresses and the directories that a flow may name.
 //!
-//! Like the catalog they are the host's own, and are read afresh. No run stores them, and nobody who
-//! starts a run on another machine can choose them.
+//! Like the catalog, these files belong to the machine that does the work, and each process reads
+//! them again. No run stores them, so nobody who starts a run from another machine can choose them.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
@@ -89,7 +89,8 @@ impl Folder {
     pub fn load(directory: &Path) -> Result<Self, CatalogError> {
         let mut folder = Self { path: Some(directory.to_owned()), ..Self::default() };
         let shown = directory.strip_prefix(".").unwrap_or(directory);
-        let (services, resources) = (optional(shown, SERVICES)?, optional(shown, RESOURCES)?);
+        let services = optional(shown, SERVICES)?;
+        let resources = optional(shown, RESOURCES)?;
         if services.is_none() && resources.is_none() {
             return Err(CatalogError { path: directory.to_owned(), problem: Problem::EmptyFolder });
         }

@@ -31,7 +31,7 @@ pub(crate) use scoring::{RiskClass, Rubric};
 
 const MAX_BYTES: u64 = 4 << 20;
 /// How many names a message lists.
-const LISTED: usize = 20;
+const MAX_LISTED_NAMES: usize = 20;
 /// Room for a parser's list of the keys that a table may have.
 const PARSER_MESSAGE_CHARS: usize = 700;
 
@@ -75,9 +75,9 @@ pub(crate) enum Unknown {
 
 /// Names for a message.
 pub(crate) fn listing<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
-    let more = names.len().saturating_sub(LISTED);
+    let more = names.len().saturating_sub(MAX_LISTED_NAMES);
     let mut listed: Vec<String> =
-        names.take(LISTED).map(|name| format!("{:?}", quote(name))).collect();
+        names.take(MAX_LISTED_NAMES).map(|name| format!("{:?}", quote(name))).collect();
     listed.extend((more > 0).then(|| format!("and {more} more")));
     if listed.is_empty() { "none".into() } else { listed.join(", ") }
 }

@@ -3,7 +3,7 @@
 use sandstep_workflow::{Data, Thrown, spec};
 
 use super::sandboxed::Job;
-use super::{Halt, Work};
+use super::{HandlerError, Work};
 use crate::catalog::{Backend, Binding};
 
 /// What an agent is asked.
@@ -18,7 +18,11 @@ pub(super) struct Prompt<'a> {
 }
 
 impl Work<'_> {
-    pub(super) async fn agent(&self, node: &spec::Agent, inputs: &Data) -> Result<Data, Halt> {
+    pub(super) async fn agent(
+        &self,
+        node: &spec::Agent,
+        inputs: &Data,
+    ) -> Result<Data, HandlerError> {
         let only = inputs.fields().filter(|all| all.len() == 1).and_then(|all| all[0].as_str());
         let message = node.user_message.as_deref().or(only);
         let prompt = Prompt {
@@ -35,12 +39,16 @@ impl Work<'_> {
     }
 
     /// Gives an object that has a `text`.
-    pub(super) async fn ask(&self, reference: &str, prompt: Prompt<'_>) -> Result<Data, Halt> {
+    pub(super) async fn ask(
+        &self,
+        reference: &str,
+        prompt: Prompt<'_>,
+    ) -> Result<Data, HandlerError> {
         let agent = self.catalog().agent(reference)?;
         let system = prompt.system.or(agent.system_prompt.as_deref());
         let answer = match &agent.backend {
             Backend::Chat(_) if prompt.workspace => {
-                Err(Halt::permanent("only an agent with an image can have a workspace"))
+                Err(HandlerError::permanent("only an agent with an image can have a workspace"))
             }
             Backend::Chat(model) => self.chat(model, system, &prompt.message).await,
             Backend::Container(binding) => {
@@ -50,7 +58,7 @@ impl Work<'_> {
         answer.map_err(|halt| halt.about(format_args!("agent {reference:?}")))
     }
 
-    async fn contained(&self, binding: &Binding, prompt: Prompt<'_>) -> Result<Data, Halt> {
+    async fn contained(&self, binding: &Binding, prompt: Prompt<'_>) -> Result<Data, HandlerError> {
         let input = Data::sparse([
             ("message", Some(prompt.message.as_str().into())),
             ("systemPrompt", prompt.system.map(Data::from)),
@@ -60,10 +68,11 @@ impl Work<'_> {
         let job = Job::new(&binding.action, &input);
         let answer =
             self.sandboxed(Job { checkout: prompt.workspace, part: prompt.part, ..job }).await?;
-        let (result, job_id) = (answer.get("result"), answer.get("jobId"));
+        let result = answer.get("result");
+        let job_id = answer.get("jobId");
         let field = |key| result?.get(key).cloned();
         let Some(text @ Data::Text(_)) = field("text").or(result.cloned()) else {
-            return Err(Halt::Thrown(Thrown {
+            return Err(HandlerError::Thrown(Thrown {
                 message: "its result must be a string, or an object whose text is one".into(),
                 permanent: false,
                 code: None,

@@ -1,4 +1,4 @@
-//! A flow's `on_complete`: what its record holds.
+//! A flow's `on_complete`: builds the record of a run that goes into its archive.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use sandstep_workflow::{Code, Data, Finding, Place, Task};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Halt, Work, on_disk};
+use super::{HandlerError, Work, on_disk};
 use crate::catalog::listing;
 use crate::resources::Resource;
 use crate::{Call, Catalog};
@@ -23,7 +23,8 @@ pub(crate) fn destination<'a>(
     catalog: &'a Catalog,
     place: &Place,
 ) -> Result<(&'a Resource, i64), Finding> {
-    let (name, policy) = (&archive.resource, &archive.retention_policy);
+    let name = &archive.resource;
+    let policy = &archive.retention_policy;
     let resource = catalog.folder.resource(name, &place.at("resource"))?;
     let Some(retention) = resource.retention_policies.get(policy) else {
         let known = listing(resource.retention_policies.keys());
@@ -43,7 +44,11 @@ pub(crate) fn destination<'a>(
 }
 
 impl Work<'_> {
-    pub(super) async fn archive(&self, archive: &Archive, inputs: &Data) -> Result<Data, Halt> {
+    pub(super) async fn archive(
+        &self,
+        archive: &Archive,
+        inputs: &Data,
+    ) -> Result<Data, HandlerError> {
         let (resource, kept_for) = destination(archive, self.catalog(), &Place::default())?;
         let run = json!(inputs.get("run"));
         let expires = run["ended"].as_i64().unwrap_or_default().saturating_add(kept_for);
@@ -61,8 +66,9 @@ impl Work<'_> {
             let spare = format!("{MISFILED}/{}", hex::encode(&Sha256::digest(&writer)[..16]));
             write(&spare).map(|()| Err(format!("{cause}; the record is {spare}")))
         });
-        let path =
-            filed.await.and_then(|path| path.map_err(|why| Halt::permanent(why).coded("MISFILED")));
+        let path = filed.await.and_then(|path| {
+            path.map_err(|why| HandlerError::permanent(why).with_code("MISFILED"))
+        });
         let path =
             path.map_err(|halt| halt.about(format_args!("archive {:?}", archive.resource)))?;
         Ok(Data::object([("summary", format!("archived as {path}").as_str().into())]))
@@ -136,7 +142,8 @@ fn payload(capture: &Capture, run: &Value) -> Value {
         "result": run["result"],
         "error": {"message": is_full.then(|| &run["error"]["message"])},
     });
-    let (mut hidden, mut places) = (HashSet::new(), Vec::new());
+    let mut hidden = HashSet::new();
+    let mut places = Vec::new();
     for pointer in capture.paths.iter() {
         // The frame around the outputs stays.
         match pointer.split('/').collect::<Vec<_>>()[..] {

@@ -1,7 +1,8 @@
-//! One attempt at a step, through whatever befalls the runner meanwhile.
+//! One attempt at a step, which outlasts a full queue and a short outage of the runner.
 //!
-//! The runner's `retryable` is about sending the same key again, which is done here and costs the
-//! node nothing. A node's `onFail` is about running the step again, under a new key.
+//! There are two kinds of retry. When the runner calls an error `retryable`, this module sends the
+//! same idempotency key again, and the node's attempt goes on. A node's `onFail` makes a new attempt
+//! under a new key, and so runs the step again.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -16,11 +17,11 @@ use super::send::Request;
 use super::{Observer, Workplace};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// How often a step is sent when it is a registry or a git server that fails.
-const UPSTREAM_TRIES: u32 = 3;
+const MAX_UPSTREAM_TRIES: u32 = 3;
 /// The most jobs that the runner lists at once.
-const PAGE: usize = 1000;
+const MAX_LISTED_JOBS: usize = 1000;
 pub const MALFORMED: &str = "MALFORMED_RESPONSE";
 pub const TIMED_OUT: &str = "DISPATCH_TIMEOUT";
 pub const CANCELLED: &str = "it was cancelled";
@@ -39,20 +40,20 @@ pub struct Attempt<'a> {
 
 /// Why a call gave no output.
 #[derive(Debug, PartialEq, Eq)]
-enum Setback {
+enum CallFailure {
     /// The runner's queue is full. It will have room again.
     Busy,
-    /// The runner, or its Docker, is away.
+    /// The runner, or its Docker, cannot be reached.
     Outage,
-    /// Something that the runner needs for this step may come back.
+    /// A registry or a git server failed, and may recover.
     Upstream,
-    /// The step failed, and may pass another time.
+    /// The step failed, and another attempt may succeed.
     Failed,
     /// The step will never be run as it is.
     Refused,
 }
 
-impl Setback {
+impl CallFailure {
     fn of(error: &ClientError) -> Self {
         use ErrorCode::*;
         let ApiError { code, retryable, usage, .. } = match error {
@@ -79,14 +80,28 @@ fn cancelled() -> Outcome {
 }
 
 fn outcome(output: &Json, strict: bool) -> Outcome {
-    let read = if strict { output.read().map(|Strict(data)| data) } else { output.read() };
-    read.map_or_else(
-        |error| {
+    let data = if strict { output.read().map(|Strict(data)| data) } else { output.read() };
+    match data {
+        Ok(data) => Outcome::Output(data),
+        Err(error) => {
             let thrown = Thrown::permanent(format!("a workflow cannot hold its result: {error}"));
             Outcome::Thrown(Thrown { code: Some(MALFORMED.into()), ..thrown })
-        },
-        Outcome::Output,
-    )
+        }
+    }
+}
+
+fn thrown_outcome(error: &ClientError, failure: CallFailure) -> Outcome {
+    let mut thrown = Thrown {
+        message: error.to_string(),
+        permanent: failure == CallFailure::Refused,
+        job_id: None,
+        code: None,
+    };
+    if let ClientError::Api(error) = error {
+        thrown.job_id = error.job_id.clone();
+        thrown.code = cause_code(error.code);
+    }
+    Outcome::Thrown(thrown)
 }
 
 /// A flow's name for a runner's error.
@@ -99,84 +114,95 @@ fn cause_code(code: ErrorCode) -> Option<String> {
     }
 }
 
-fn may_pass(outcome: &Outcome) -> bool {
+fn is_retryable(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Output(output) if output.get("retryable") == Some(&Data::Bool(true)))
 }
 
 impl Attempt<'_> {
-    /// `sent` says that the runner may have the job already.
-    pub async fn see_through(&self, mut sent: bool) -> Result<Outcome, ClientError> {
-        let (mut pause, mut outage, mut tries) = (FIRST_PAUSE, Duration::ZERO, 1);
+    /// Sends the request until it has an outcome. It fails only if the runner stays unreachable.
+    /// `may_have_job` says that the runner may have the job already.
+    pub async fn run_to_completion(&self, mut may_have_job: bool) -> Result<Outcome, ClientError> {
+        let mut pause = FIRST_PAUSE;
+        let mut outage = Duration::ZERO;
+        let mut tries = 1;
         // The gate failure of a shell step whose pull or push may go better the next time.
-        let mut unsettled = None;
+        let mut last_gate_failure = None;
         loop {
-            let answer = match self.stop.is_cancelled() {
-                true if sent => abandon(self.workplace, self.task).await,
-                true => Ok(cancelled()),
-                false => {
-                    let show = |text: &str| self.observer.output(&self.task.visit, text);
-                    let client = &self.workplace.client;
-                    let answer = self.request.send(client, &self.key, self.stop, show).await;
-                    answer.map(|output| outcome(&output, self.strict))
-                }
-            };
-            let error = match answer {
-                Ok(outcome)
-                    if tries < UPSTREAM_TRIES
-                        && may_pass(&outcome)
-                        && !self.stop.is_cancelled() =>
-                {
-                    (tries, sent, unsettled) = (tries + 1, true, Some(outcome));
+            let error = match self.send_or_abandon(may_have_job).await {
+                Ok(outcome) => {
+                    if tries >= MAX_UPSTREAM_TRIES
+                        || !is_retryable(&outcome)
+                        || self.stop.is_cancelled()
+                    {
+                        return Ok(outcome);
+                    }
+                    tries += 1;
+                    may_have_job = true;
+                    last_gate_failure = Some(outcome);
                     _ = timeout(pause, self.stop.cancelled()).await;
                     continue;
                 }
-                Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
-            match Setback::of(&error) {
-                Setback::Busy => {}
-                Setback::Outage if outage >= self.workplace.patience => return Err(error),
-                Setback::Outage => (outage, sent) = (outage + pause, true),
-                Setback::Upstream if tries < UPSTREAM_TRIES => tries += 1,
-                Setback::Upstream if let Some(outcome) = unsettled.take() => return Ok(outcome),
-                setback => {
-                    let (job_id, code) = match &error {
-                        ClientError::Api(error) => (error.job_id.clone(), cause_code(error.code)),
-                        _ => (None, None),
-                    };
-                    let permanent = setback == Setback::Refused;
-                    return Ok(Outcome::Thrown(Thrown {
-                        message: error.to_string(),
-                        permanent,
-                        job_id,
-                        code,
-                    }));
+            match CallFailure::of(&error) {
+                CallFailure::Busy => {}
+                CallFailure::Outage if outage >= self.workplace.outage_timeout => {
+                    return Err(error);
                 }
+                CallFailure::Outage => {
+                    outage += pause;
+                    may_have_job = true;
+                }
+                CallFailure::Upstream if tries < MAX_UPSTREAM_TRIES => tries += 1,
+                CallFailure::Upstream if let Some(outcome) = last_gate_failure.take() => {
+                    return Ok(outcome);
+                }
+                failure => return Ok(thrown_outcome(&error, failure)),
             }
             if pause == FIRST_PAUSE {
                 self.observer.delay(&self.task.visit, &error);
             }
-            match self.stop.is_cancelled() {
-                true => sleep(pause).await,
-                false => _ = timeout(pause, self.stop.cancelled()).await,
+            // A stop cuts the pause short once. After that, the tries to cancel the job are paced.
+            if self.stop.is_cancelled() {
+                sleep(pause).await;
+            } else {
+                _ = timeout(pause, self.stop.cancelled()).await;
             }
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = (pause * 2).min(MAX_PAUSE);
         }
+    }
+
+    /// Sends the request once. If the step has been stopped, it cancels the job instead.
+    async fn send_or_abandon(&self, may_have_job: bool) -> Result<Outcome, ClientError> {
+        if self.stop.is_cancelled() {
+            if may_have_job {
+                return abandon(self.workplace, self.task).await;
+            }
+            return Ok(cancelled());
+        }
+        let show = |text: &str| self.observer.output(&self.task.visit, text);
+        let output = self.request.send(&self.workplace.client, &self.key, self.stop, show).await?;
+        Ok(outcome(&output, self.strict))
     }
 }
 
-/// Stops a task's job, and waits for a runner that is away to do it.
-pub async fn abandon_patiently(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientError> {
-    let (mut pause, mut outage) = (FIRST_PAUSE, Duration::ZERO);
+/// Stops a task's job, and keeps trying while the runner cannot be reached.
+pub async fn abandon_with_retries(
+    workplace: &Workplace,
+    task: &Task,
+) -> Result<Outcome, ClientError> {
+    let mut pause = FIRST_PAUSE;
+    let mut outage = Duration::ZERO;
     loop {
         match abandon(workplace, task).await {
-            Err(error) if Setback::of(&error) != Setback::Outage => {
+            Err(error) if CallFailure::of(&error) != CallFailure::Outage => {
                 return Ok(Outcome::Thrown(Thrown::permanent(error)));
             }
-            Err(_) if outage < workplace.patience => sleep(pause).await,
+            Err(_) if outage < workplace.outage_timeout => sleep(pause).await,
             outcome => return outcome,
         }
-        (outage, pause) = (outage + pause, (pause * 2).min(LONGEST_PAUSE));
+        outage += pause;
+        pause = (pause * 2).min(MAX_PAUSE);
     }
 }
 
@@ -186,7 +212,7 @@ async fn abandon(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientEr
     // In the order that a job goes through them, so that it cannot slip between two lists.
     for state in [Some(JobState::Queued), Some(JobState::Running), None] {
         let query = JobQuery {
-            limit: Some(PAGE),
+            limit: Some(MAX_LISTED_JOBS),
             state,
             connection: Some(connection.clone()),
             before: None,
@@ -202,12 +228,8 @@ async fn abandon(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientEr
             Err(error) => return Err(error),
         };
         if let Some(job) = jobs.iter().find(|job| job.labels.get(KEY_LABEL) == Some(&task.key)) {
-            return Ok(client
-                .cancel(&job.id)
-                .await?
-                .result
-                .as_ref()
-                .map_or_else(cancelled, |result| outcome(result, false)));
+            let job = client.cancel(&job.id).await?;
+            return Ok(job.result.as_ref().map_or_else(cancelled, |result| outcome(result, false)));
         }
     }
     Ok(cancelled())
@@ -221,25 +243,25 @@ mod tests {
     fn only_the_steps_own_failures_are_left_to_on_fail() {
         use ErrorCode::*;
         for (code, expected) in [
-            (QueueFull, Setback::Busy),
-            (Interrupted, Setback::Outage),
-            (DockerUnavailable, Setback::Outage),
-            (RequestTimeout, Setback::Outage),
-            (ImageUnavailable, Setback::Upstream),
-            (StepFailed, Setback::Failed),
-            (InvalidResult, Setback::Failed),
-            (CheckoutFailed, Setback::Failed),
-            (ImageNotAllowed, Setback::Refused),
-            (InputTooLarge, Setback::Refused),
-            (Cancelled, Setback::Refused),
+            (QueueFull, CallFailure::Busy),
+            (Interrupted, CallFailure::Outage),
+            (DockerUnavailable, CallFailure::Outage),
+            (RequestTimeout, CallFailure::Outage),
+            (ImageUnavailable, CallFailure::Upstream),
+            (StepFailed, CallFailure::Failed),
+            (InvalidResult, CallFailure::Failed),
+            (CheckoutFailed, CallFailure::Failed),
+            (ImageNotAllowed, CallFailure::Refused),
+            (InputTooLarge, CallFailure::Refused),
+            (Cancelled, CallFailure::Refused),
         ] {
-            assert_eq!(Setback::of(&ApiError::new(code, "").into()), expected, "{code:?}");
+            assert_eq!(CallFailure::of(&ApiError::new(code, "").into()), expected, "{code:?}");
         }
         let full = ApiError::new(StorageFailed, "");
         let filled = ApiError { usage: Some(Box::default()), ..full.clone() };
         assert_eq!(
-            [full, filled].map(|e| Setback::of(&e.into())),
-            [Setback::Outage, Setback::Failed]
+            [full, filled].map(|e| CallFailure::of(&e.into())),
+            [CallFailure::Outage, CallFailure::Failed]
         );
     }
 }

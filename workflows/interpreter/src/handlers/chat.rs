@@ -4,9 +4,9 @@ use reqwest::Method;
 use sandstep_workflow::Data;
 use serde_json::{Value, json};
 
-use super::http::{Exchange, complaint};
-use super::key::Access;
-use super::{Halt, Work};
+use super::http::{Exchange, error_message};
+use super::key::EndpointAccess;
+use super::{HandlerError, Work};
 use crate::catalog::Model;
 
 impl Work<'_> {
@@ -15,9 +15,9 @@ impl Work<'_> {
         model: &Model,
         system: Option<&str>,
         message: &str,
-    ) -> Result<Data, Halt> {
+    ) -> Result<Data, HandlerError> {
         self.exchange(Exchange {
-            access: Access::to(&model.endpoint)?,
+            access: EndpointAccess::to(&model.endpoint)?,
             method: Method::POST,
             url: model.endpoint.url().clone(),
             body: &body(model, system, message),
@@ -44,7 +44,8 @@ fn body(model: &Model, system: Option<&str>, message: &str) -> Data {
 fn completion(bytes: &[u8]) -> Result<Data, String> {
     let body: Value = serde_json::from_slice(bytes)
         .map_err(|error| format!("answered something other than JSON ({error})"))?;
-    let (choice, usage) = (&body["choices"][0], &body["usage"]);
+    let choice = &body["choices"][0];
+    let usage = &body["usage"];
     let text: String = match (&choice["message"]["content"], choice["message"]["refusal"].as_str())
     {
         (_, Some(refusal)) if !refusal.is_empty() => return Err(format!("declined: {refusal}")),
@@ -53,7 +54,7 @@ fn completion(bytes: &[u8]) -> Result<Data, String> {
             let texts = parts.iter().filter(|part| part["type"] == "text");
             texts.filter_map(|part| part["text"].as_str()).collect()
         }
-        _ if !body["error"].is_null() => return Err(format!("answered: {}", complaint(bytes))),
+        _ if !body["error"].is_null() => return Err(format!("answered: {}", error_message(bytes))),
         _ => {
             let why = choice["finish_reason"].as_str().map(|why| format!(" (finish_reason {why})"));
             return Err(format!(

@@ -4,7 +4,7 @@ use sandstep_workflow::Data;
 use sandstep_workflow::spec::{Assertion, Eval, Scorer};
 use serde_json::{Map, json};
 
-use super::{Halt, Work};
+use super::{HandlerError, Work};
 
 /// What a scorer made of the target.
 pub(super) struct Score {
@@ -33,7 +33,7 @@ fn is_floor(scorer: &Scorer) -> bool {
 }
 
 impl Row<'_> {
-    fn objection(&self) -> Option<String> {
+    fn refusal_message(&self) -> Option<String> {
         match &self.score {
             Ok(Score { passed: true, .. }) => None,
             Ok(Score { reason, .. }) => Some(format!("{} failed: {reason}", self.axis)),
@@ -61,23 +61,24 @@ fn axes(scorers: &[Scorer]) -> Vec<String> {
 }
 
 impl Work<'_> {
-    pub(super) async fn eval(&self, eval: &Eval, inputs: &Data) -> Result<Data, Halt> {
-        let (axes, mut rows) = (axes(&eval.scorers), Vec::<Row>::new());
+    pub(super) async fn eval(&self, eval: &Eval, inputs: &Data) -> Result<Data, HandlerError> {
+        let axes = axes(&eval.scorers);
+        let mut rows = Vec::<Row>::new();
         let mut order: Vec<_> = eval.scorers.iter().enumerate().collect();
         order.sort_by_key(|(_, scorer)| !is_floor(scorer));
         for (position, scorer) in order {
             let floor_failed =
-                rows.iter().any(|row| is_floor(row.scorer) && row.objection().is_some());
+                rows.iter().any(|row| is_floor(row.scorer) && row.refusal_message().is_some());
             if floor_failed && matches!(scorer, Scorer::Judge { .. }) {
                 continue;
             }
             // A stop does not end the loop: a later scorer may have a job to stop.
             let score = match self.score(scorer, position, inputs).await {
                 Ok(score) => Ok(score),
-                Err(Halt::Thrown(why)) if is_floor(scorer) => {
+                Err(HandlerError::Thrown(why)) if is_floor(scorer) => {
                     Ok(Score::verdict(false, why.message))
                 }
-                Err(Halt::Thrown(why)) => Err(why.message),
+                Err(HandlerError::Thrown(why)) => Err(why.message),
                 Err(lost) => return Err(lost),
             };
             rows.push(Row { position, axis: &axes[position], scorer, score });
@@ -89,17 +90,23 @@ impl Work<'_> {
         Ok(decide(&rows, eval.judge_advisory.unwrap_or(true)))
     }
 
-    async fn score(&self, scorer: &Scorer, position: usize, inputs: &Data) -> Result<Score, Halt> {
+    async fn score(
+        &self,
+        scorer: &Scorer,
+        position: usize,
+        inputs: &Data,
+    ) -> Result<Score, HandlerError> {
         // With nothing to look at, a scorer would find nothing wrong.
-        let absent = || Halt::permanent("the target is missing");
+        let absent = || HandlerError::permanent("the target is missing");
         let target = || inputs.get("target").cloned().ok_or_else(absent);
         match scorer {
             Scorer::Gate { gate, command } => {
                 self.gate(gate, command.as_deref(), position, inputs).await
             }
             Scorer::Assert { expr: Assertion(expression) } => {
-                let holds =
-                    expression.holds(&target().unwrap_or_default()).map_err(Halt::permanent)?;
+                let holds = expression
+                    .holds(&target().unwrap_or_default())
+                    .map_err(HandlerError::permanent)?;
                 Ok(Score::verdict(holds, format!("the expression is {holds}")))
             }
             Scorer::Policy { risk_class } => {
@@ -113,19 +120,20 @@ impl Work<'_> {
     }
 
     /// The reason names the patterns, and never what they matched.
-    async fn pii(&self, target: Data) -> Result<Score, Halt> {
+    async fn pii(&self, target: Data) -> Result<Score, HandlerError> {
         let scanner = self.catalog().pii.clone();
         let scan = tokio::task::spawn_blocking(move || Vec::from_iter(scanner.scan(&target)));
-        Ok(match &self.until_stopped(scan).await?.map_err(Halt::permanent)?[..] {
+        Ok(match &self.until_stopped(scan).await?.map_err(HandlerError::permanent)?[..] {
             [] => Score::verdict(true, "no pattern matches"),
             found => Score::verdict(false, format!("it matches {}", found.join(", "))),
         })
     }
 
-    fn trajectory(&self) -> Result<Score, Halt> {
-        let (all, failed) = (self.facts.tool_calls, self.facts.failed_tool_calls);
+    fn trajectory(&self) -> Result<Score, HandlerError> {
+        let all = self.facts.tool_calls;
+        let failed = self.facts.failed_tool_calls;
         if all == 0 {
-            return Err(Halt::permanent("the run has recorded no tool call"));
+            return Err(HandlerError::permanent("the run has recorded no tool call"));
         }
         let good = all.saturating_sub(failed);
         let reason = format!("{good} of {all} tool calls succeeded");
@@ -135,11 +143,11 @@ impl Work<'_> {
 
 fn decide(rows: &[Row], judge_is_advisory: bool) -> Data {
     let floor = rows.iter().filter(|row| is_floor(row.scorer));
-    let mut objections: Vec<String> = floor.filter_map(Row::objection).collect();
+    let mut objections: Vec<String> = floor.filter_map(Row::refusal_message).collect();
     let floor_passed = objections.is_empty();
     if !judge_is_advisory {
         let judges = rows.iter().filter(|row| matches!(row.scorer, Scorer::Judge { .. }));
-        objections.extend(judges.filter_map(Row::objection));
+        objections.extend(judges.filter_map(Row::refusal_message));
     }
     let soft = rows.iter().filter(|row| !is_floor(row.scorer));
     let soft: Vec<f64> = soft.filter_map(|row| Some(row.score.as_ref().ok()?.value)).collect();
@@ -150,7 +158,9 @@ fn decide(rows: &[Row], judge_is_advisory: bool) -> Data {
     };
     let blocked = !objections.is_empty();
     let reason = if blocked { objections.join("; ") } else { "no scorer blocks it".into() };
-    let (mut per_axis, mut errors, mut results) = (Map::new(), Map::new(), Vec::new());
+    let mut per_axis = Map::new();
+    let mut errors = Map::new();
+    let mut results = Vec::new();
     for Row { axis, score, .. } in rows {
         results.push(match score {
             Ok(Score { value, passed, reason }) => {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::eval::Score;
 use super::step::Use;
-use super::{Halt, Work};
+use super::{HandlerError, Work};
 
 const BRANCH_VARIABLE: &str = "CANDIDATE_REF";
 
@@ -23,39 +23,47 @@ impl Work<'_> {
         command: Option<&str>,
         position: usize,
         inputs: &Data,
-    ) -> Result<Score, Halt> {
+    ) -> Result<Score, HandlerError> {
         let branch = match inputs.get("candidateRef") {
             None => None,
             Some(Data::Text(branch)) => Some(&**branch),
             Some(other) => {
                 let kind = Data::kind(Some(other));
-                return Err(Halt::permanent(format!(
+                return Err(HandlerError::permanent(format!(
                     "candidateRef is {kind}, not a branch's name"
                 )));
             }
         };
         let mut binding = self.catalog().step(name)?.clone();
         if let Some(key) = self.catalog().steps[name].required_config.first() {
-            return Err(Halt::permanent(format!("it needs {key:?}, and a gate gets no config")));
+            return Err(HandlerError::permanent(format!(
+                "it needs {key:?}, and a gate gets no config"
+            )));
         }
         binding.checkout = true;
         as_gate(&mut binding.action, command, branch)?;
-        let (config, inputs) = (Data::empty(), Data::empty());
+        let config = Data::empty();
+        let inputs = Data::empty();
         let output =
             self.bound(binding, Use { config, inputs, branch, part: Some(position) }).await?;
         let Some(&Data::Bool(passed)) = output.get("passed") else {
-            return Err(Halt::permanent("its result has no passed that is true or false"));
+            return Err(HandlerError::permanent("its result has no passed that is true or false"));
         };
         let summary = output.get("summary").and_then(Data::as_str);
         Ok(Score::verdict(passed, summary.unwrap_or("it gave no summary")))
     }
 }
 
-fn as_gate(action: &mut Action, command: Option<&str>, branch: Option<&str>) -> Result<(), Halt> {
+fn as_gate(
+    action: &mut Action,
+    command: Option<&str>,
+    branch: Option<&str>,
+) -> Result<(), HandlerError> {
     let script = |own: &str| {
         let guard = if branch.is_some() { BRANCH_EXISTS } else { "" };
-        Text::deserialize(Value::from([guard, own].concat()))
-            .map_err(|error| Halt::permanent(error).about("its command, with the branch's check"))
+        Text::deserialize(Value::from([guard, own].concat())).map_err(|error| {
+            HandlerError::permanent(error).about("its command, with the branch's check")
+        })
     };
     let sandbox = match action {
         Action::Shell(shell, sandbox) => {
@@ -66,7 +74,9 @@ fn as_gate(action: &mut Action, command: Option<&str>, branch: Option<&str>) -> 
         Action::Container(step, sandbox) => {
             step.command = command.or(step.command.as_deref()).map(script).transpose()?;
             if branch.is_some() && step.command.is_none() {
-                return Err(Halt::permanent("a gate needs a command to be given a candidateRef"));
+                return Err(HandlerError::permanent(
+                    "a gate needs a command to be given a candidateRef",
+                ));
             }
             sandbox
         }

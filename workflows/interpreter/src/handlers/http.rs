@@ -11,17 +11,17 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::call::{MALFORMED, TIMED_OUT};
-use super::key::{Access, MAX_ANSWER_BYTES, causes};
-use super::{Halt, Work};
+use super::key::{EndpointAccess, MAX_ANSWER_BYTES, causes};
+use super::{HandlerError, Work};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The longest `Retry-After` that is waited for.
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// A request, and how to read its answer.
 pub(super) struct Exchange<'a> {
-    pub access: Access<'a>,
+    pub access: EndpointAccess<'a>,
     pub method: Method,
     pub url: Url,
     pub body: &'a Data,
@@ -31,11 +31,16 @@ pub(super) struct Exchange<'a> {
     pub read: fn(&[u8]) -> Result<Data, String>,
 }
 
-/// Why a request gave nothing: its kind, its code and its cause.
-struct Miss(Kind, String, String);
+/// Why a request gave no output.
+struct HttpFailure {
+    kind: FailureKind,
+    /// A flow's `cause_code`.
+    code: String,
+    cause: String,
+}
 
-enum Kind {
-    /// The same request may pass, perhaps only after this long.
+enum FailureKind {
+    /// The same request may succeed, perhaps only after this long.
     Transient(Option<Duration>),
     /// The endpoint answered, with nothing of use.
     Malformed,
@@ -43,54 +48,59 @@ enum Kind {
     Refused,
 }
 
-fn malformed(cause: String) -> Miss {
-    Miss(Kind::Malformed, MALFORMED.into(), cause)
+fn malformed(cause: String) -> HttpFailure {
+    HttpFailure { kind: FailureKind::Malformed, code: MALFORMED.into(), cause }
 }
 
 impl Work<'_> {
-    pub(super) async fn exchange(&self, exchange: Exchange<'_>) -> Result<Data, Halt> {
+    pub(super) async fn exchange(&self, exchange: Exchange<'_>) -> Result<Data, HandlerError> {
         let access = &exchange.access;
-        let (client, host, limit) =
-            (access.client()?, access.endpoint.host(), access.endpoint.timeout);
-        let (mut retries, mut backoff) = (exchange.retries, FIRST_PAUSE);
+        let client = access.client()?;
+        let host = access.endpoint.host();
+        let limit = access.endpoint.timeout;
+        let mut retries = exchange.retries;
+        let mut backoff = FIRST_PAUSE;
         loop {
             let answer = self.until_stopped(timeout(limit, exchange.send(client))).await?;
-            let late = |_| {
-                Err(Miss(
-                    Kind::Transient(None),
-                    TIMED_OUT.into(),
-                    format!("did not answer within {limit:?}"),
-                ))
+            let timed_out = |_| {
+                Err(HttpFailure {
+                    kind: FailureKind::Transient(None),
+                    code: TIMED_OUT.into(),
+                    cause: format!("did not answer within {limit:?}"),
+                })
             };
-            let Miss(kind, code, cause) = match answer.unwrap_or_else(late) {
+            let HttpFailure { kind, code, cause } = match answer.unwrap_or_else(timed_out) {
                 Ok(output) => return Ok(access.data(&output)),
-                Err(miss) => miss,
+                Err(failure) => failure,
             };
             let cause = access.message(&format!("{host} {cause}"));
             let pause = match kind {
-                Kind::Refused => return Err(Halt::permanent(cause).coded(&code)),
-                Kind::Transient(Some(wait)) if wait > LONGEST_WAIT => {
-                    let (asked, most) = (wait.as_secs(), LONGEST_WAIT.as_secs());
+                FailureKind::Refused => return Err(HandlerError::permanent(cause).with_code(&code)),
+                FailureKind::Transient(Some(wait)) if wait > MAX_RETRY_AFTER => {
+                    let asked = wait.as_secs();
+                    let most = MAX_RETRY_AFTER.as_secs();
                     let cause = format!(
                         "{cause}; it asks for a wait of {asked} s, and the limit is {most} s"
                     );
-                    return Err(Halt::permanent(cause).coded(&code));
+                    return Err(HandlerError::permanent(cause).with_code(&code));
                 }
                 // `onFail` makes its next attempt with no pause of its own.
-                Kind::Transient(Some(wait)) if retries > 0 || self.facts.has_retry => wait,
-                Kind::Transient(None) if retries > 0 => backoff,
-                _ => return Err(Halt::passing(cause).coded(&code)),
+                FailureKind::Transient(Some(wait)) if retries > 0 || self.facts.has_retry => wait,
+                FailureKind::Transient(None) if retries > 0 => backoff,
+                _ => return Err(HandlerError::retryable(cause).with_code(&code)),
             };
             self.observer.retry(&self.task.visit, &cause, pause);
             self.until_stopped(sleep(pause)).await?;
-            retries = retries.checked_sub(1).ok_or_else(|| Halt::passing(cause).coded(&code))?;
-            backoff = (backoff * 2).min(LONGEST_PAUSE);
+            retries = retries
+                .checked_sub(1)
+                .ok_or_else(|| HandlerError::retryable(cause).with_code(&code))?;
+            backoff = (backoff * 2).min(MAX_PAUSE);
         }
     }
 }
 
 impl Exchange<'_> {
-    async fn send(&self, client: &Client) -> Result<Data, Miss> {
+    async fn send(&self, client: &Client) -> Result<Data, HttpFailure> {
         let mut request = client.request(self.method.clone(), self.url.clone()).json(self.body);
         if let Some(key) = self.access.key() {
             request = request.bearer_auth(key);
@@ -98,7 +108,7 @@ impl Exchange<'_> {
         if let Some(key) = self.key {
             request = request.header("idempotency-key", key);
         }
-        let response = request.send().await.map_err(broken("cannot be reached"))?;
+        let response = request.send().await.map_err(connection_failure("cannot be reached"))?;
         let status = response.status();
         let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let asked = asked.and_then(|value| retry_after(value, Timestamp::now()));
@@ -106,32 +116,35 @@ impl Exchange<'_> {
         if status.is_success() {
             return (self.read)(&bytes?).map_err(malformed);
         }
-        let cause = match status.is_redirection() {
-            true => format!("answered {status}, and no redirect is followed; check base_url"),
-            false => format!("answered {status}: {}", complaint(&bytes.unwrap_or_default())),
+        let cause = if status.is_redirection() {
+            format!("answered {status}, and no redirect is followed; check base_url")
+        } else {
+            format!("answered {status}: {}", error_message(&bytes.unwrap_or_default()))
         };
-        let may_pass =
+        let is_retryable =
             matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
                 || status.is_server_error();
-        let kind = if may_pass { Kind::Transient(asked) } else { Kind::Refused };
-        Err(Miss(
+        let kind = if is_retryable { FailureKind::Transient(asked) } else { FailureKind::Refused };
+        Err(HttpFailure {
             kind,
-            format!("HTTP_{}", status.as_u16()),
-            cause.trim_end_matches([':', ' ']).into(),
-        ))
+            code: format!("HTTP_{}", status.as_u16()),
+            cause: cause.trim_end_matches([':', ' ']).into(),
+        })
     }
 }
 
-fn broken(how: &'static str) -> impl Fn(reqwest::Error) -> Miss {
+fn connection_failure(how: &'static str) -> impl Fn(reqwest::Error) -> HttpFailure {
     move |error| {
         let cause = format!("{how}: {}", causes(&error.without_url()));
-        Miss(Kind::Transient(None), "CONNECTION_FAILED".into(), cause)
+        HttpFailure { kind: FailureKind::Transient(None), code: "CONNECTION_FAILED".into(), cause }
     }
 }
 
-async fn read(mut response: Response) -> Result<Vec<u8>, Miss> {
+async fn read(mut response: Response) -> Result<Vec<u8>, HttpFailure> {
     let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken("broke off its answer"))? {
+    while let Some(chunk) =
+        response.chunk().await.map_err(connection_failure("broke off its answer"))?
+    {
         if bytes.len() + chunk.len() > MAX_ANSWER_BYTES {
             let most = MAX_ANSWER_BYTES >> 20;
             return Err(malformed(format!("answered more than the limit of {most} MiB")));
@@ -141,7 +154,7 @@ async fn read(mut response: Response) -> Result<Vec<u8>, Miss> {
     Ok(bytes)
 }
 
-/// Seconds, or a date.
+/// Reads a `Retry-After` header, which holds seconds or a date.
 fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
     match value.trim().parse::<f64>() {
         Ok(seconds) if seconds >= 0.0 => {
@@ -156,7 +169,7 @@ fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
 }
 
 /// The message of an error in the API's shape, or else the whole body.
-pub(super) fn complaint(bytes: &[u8]) -> String {
+pub(super) fn error_message(bytes: &[u8]) -> String {
     let body: Value = serde_json::from_slice(bytes).unwrap_or_default();
     let message = body["error"]["message"].as_str().or(body["error"].as_str());
     message.map_or_else(|| String::from_utf8_lossy(bytes).into_owned(), String::from)

@@ -6,9 +6,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::http::Exchange;
-use super::key::Access;
-use super::sandboxed::{Job, fitting};
-use super::{Halt, Work, honour, on_disk};
+use super::key::EndpointAccess;
+use super::sandboxed::{Job, check_result};
+use super::{HandlerError, Work, check_contract, on_disk};
 use crate::catalog::HttpService;
 
 fn strictly(bytes: &[u8]) -> Result<Data, serde_json::Error> {
@@ -22,24 +22,29 @@ impl Work<'_> {
         call: &Invocation,
         container: Option<&Action>,
         inputs: &Data,
-    ) -> Result<Data, Halt> {
+    ) -> Result<Data, HandlerError> {
         let input = inputs.get("input").unwrap_or(&Data::Null);
-        honour(call.input_schema.as_ref(), input, "the input does not fit input_schema")?;
+        check_contract(call.input_schema.as_ref(), input, "the input does not fit input_schema")?;
         let Some(cache) = &call.cache else { return self.fresh(call, container, inputs).await };
         let resource = self.catalog().folder.cache(&cache.resource, &Place::default())?;
-        let (key, ttl) = (self.cache_key(call, inputs)?, cache.ttl_sec);
-        let about = |halt: Halt| halt.about(format_args!("cache {:?}", cache.resource));
+        let key = self.cache_key(call, inputs)?;
+        let ttl = cache.ttl_sec;
+        let about = |halt: HandlerError| halt.about(format_args!("cache {:?}", cache.resource));
         let wanted = key.clone();
         if let Some(entry) =
             on_disk(resource, move |cache| cache.recall(&wanted)).await.map_err(about)?
         {
             let result = strictly(&entry)
-                .map_err(|error| Halt::permanent(error).about("its entry is malformed"));
+                .map_err(|error| HandlerError::permanent(error).about("its entry is malformed"));
             let answer = result.and_then(|result| {
                 let answer = Data::object([("result", result), ("cached", Data::Bool(true))]);
-                fitting(answer, call.output_schema.as_ref(), "its entry does not fit output_schema")
+                check_result(
+                    answer,
+                    call.output_schema.as_ref(),
+                    "its entry does not fit output_schema",
+                )
             });
-            return answer.map_err(|halt| about(halt).coded("CACHE_INTEGRITY_ERROR"));
+            return answer.map_err(|halt| about(halt).with_code("CACHE_INTEGRITY_ERROR"));
         }
         let answer = self.fresh(call, container, inputs).await?;
         // An entry that no run can hold would fail each of them until it expired.
@@ -53,7 +58,7 @@ impl Work<'_> {
     }
 
     /// It covers what would be run, so that another image cannot answer in a service's name.
-    fn cache_key(&self, call: &Invocation, inputs: &Data) -> Result<String, Halt> {
+    fn cache_key(&self, call: &Invocation, inputs: &Data) -> Result<String, HandlerError> {
         let service = match &call.container {
             Some(fields) => fields.clone(),
             None => {
@@ -71,7 +76,7 @@ impl Work<'_> {
         Ok(hex::encode(Sha256::digest(identity.to_string())))
     }
 
-    fn http_service(&self, call: &Invocation) -> Result<&HttpService, Halt> {
+    fn http_service(&self, call: &Invocation) -> Result<&HttpService, HandlerError> {
         Ok(self.catalog().folder.service(&call.service, &Place::default())?)
     }
 
@@ -80,7 +85,7 @@ impl Work<'_> {
         call: &Invocation,
         container: Option<&Action>,
         inputs: &Data,
-    ) -> Result<Data, Halt> {
+    ) -> Result<Data, HandlerError> {
         let [globals, input] =
             ["globals", "input"].map(|key| (key, inputs.get(key).cloned().unwrap_or_default()));
         let answer = match container {
@@ -96,19 +101,20 @@ impl Work<'_> {
                 self.over_http(call, &Data::object([globals, input])).await?,
             )]),
         };
-        fitting(answer, call.output_schema.as_ref(), "the output does not fit output_schema")
+        check_result(answer, call.output_schema.as_ref(), "the output does not fit output_schema")
     }
 
-    async fn over_http(&self, call: &Invocation, body: &Data) -> Result<Data, Halt> {
+    async fn over_http(&self, call: &Invocation, body: &Data) -> Result<Data, HandlerError> {
         let HttpService { endpoint, retries } = self.http_service(call)?;
         let route = Invocation::route(&call.action).and_then(|(method, target)| {
             let url = format!("{}{target}", endpoint.url().as_str().trim_end_matches('/'));
             Some((method.parse().ok()?, url.parse().ok()?))
         });
         let (method, url) =
-            route.ok_or_else(|| Halt::permanent("its action is not METHOD:/path"))?;
+            route.ok_or_else(|| HandlerError::permanent("its action is not METHOD:/path"))?;
         let exchange = Exchange {
-            access: Access::to(endpoint).map_err(|halt| halt.coded("NOT_CONFIGURED"))?,
+            access: EndpointAccess::to(endpoint)
+                .map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
             method,
             url,
             body,

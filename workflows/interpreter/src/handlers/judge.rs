@@ -5,7 +5,7 @@ use sandstep_workflow::Data;
 
 use super::agent::Prompt;
 use super::eval::Score;
-use super::{Halt, Work};
+use super::{HandlerError, Work};
 
 /// The agent that scores.
 pub const AGENT: &str = "evalJudge";
@@ -17,7 +17,7 @@ impl Work<'_> {
         rubric: &str,
         position: usize,
         target: &Data,
-    ) -> Result<Score, Halt> {
+    ) -> Result<Score, HandlerError> {
         let rubric = self.catalog().rubric(rubric)?;
         // As one line of JSON, the target cannot close its section and open another.
         let message = format!(
@@ -30,7 +30,8 @@ impl Work<'_> {
         let inputs = &Data::object([("rubric", (*rubric.text).into()), ("target", target.clone())]);
         let prompt =
             Prompt { message, system: None, inputs, workspace: false, part: Some(position) };
-        let (value, why) = read(&self.ask(AGENT, prompt).await?).map_err(Halt::permanent)?;
+        let (value, why) =
+            read(&self.ask(AGENT, prompt).await?).map_err(HandlerError::permanent)?;
         let threshold = rubric.threshold.0;
         let reason = format!("it scored {value}, against a threshold of {threshold}{why}");
         Ok(Score { value, passed: value >= threshold, reason })

@@ -1,11 +1,11 @@
-//! An endpoint's key, and keeping it out of whatever the endpoint says.
+//! An endpoint's API key, and masking it in whatever the endpoint answers.
 
 use std::error::Error;
 
 use sandstep_policy::{MIN_SECRET_BYTES, Secret, quote};
 use sandstep_workflow::Data;
 
-use super::Halt;
+use super::HandlerError;
 use crate::catalog::Endpoint;
 
 /// The most that a model or a tool may answer.
@@ -14,13 +14,13 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 const STARS: &str = "***";
 
 /// All text that comes from an endpoint passes through here on its way to a run.
-pub struct Access<'a> {
+pub struct EndpointAccess<'a> {
     pub endpoint: &'a Endpoint,
     key: Option<Secret>,
 }
 
-impl<'a> Access<'a> {
-    pub fn to(endpoint: &'a Endpoint) -> Result<Self, Halt> {
+impl<'a> EndpointAccess<'a> {
+    pub fn to(endpoint: &'a Endpoint) -> Result<Self, HandlerError> {
         let Some(variable) = &endpoint.key else { return Ok(Self { endpoint, key: None }) };
         let value = std::env::var_os(&variable.0).unwrap_or_default();
         let problem = match value.to_string_lossy().trim() {
@@ -31,15 +31,17 @@ impl<'a> Access<'a> {
             }
             key => return Ok(Self { endpoint, key: Some(Secret::new(key)) }),
         };
-        Err(Halt::permanent(format!("its key, ${}, {problem}", quote(&variable.0))))
+        Err(HandlerError::permanent(format!("its key, ${}, {problem}", quote(&variable.0))))
     }
 
     pub fn key(&self) -> Option<&str> {
         self.key.as_ref().map(Secret::expose)
     }
 
-    pub fn client(&self) -> Result<&'a reqwest::Client, Halt> {
-        self.endpoint.client().map_err(|error| Halt::permanent(self.message(&causes(&error))))
+    pub fn client(&self) -> Result<&'a reqwest::Client, HandlerError> {
+        self.endpoint
+            .client()
+            .map_err(|error| HandlerError::permanent(self.message(&causes(&error))))
     }
 
     /// Also as JSON and `{:?}` spell it, for an error that quotes a body as it came.

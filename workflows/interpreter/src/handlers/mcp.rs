@@ -24,8 +24,8 @@ use sandstep_workflow::spec::Mcp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::key::{Access, MAX_ANSWER_BYTES, causes};
-use super::{Halt, Work};
+use super::key::{EndpointAccess, MAX_ANSWER_BYTES, causes};
+use super::{HandlerError, Work};
 use crate::catalog::listing;
 
 const MAX_PAGES: usize = 100;
@@ -35,10 +35,10 @@ const MAX_NAME_BYTES: usize = 200;
 const CLOSING: Duration = Duration::from_secs(2);
 
 impl Work<'_> {
-    pub(super) async fn mcp(&self, node: &Mcp, inputs: &Data) -> Result<Data, Halt> {
+    pub(super) async fn mcp(&self, node: &Mcp, inputs: &Data) -> Result<Data, HandlerError> {
         let endpoint = self.catalog().server(&node.connection_ref)?;
         let call = async {
-            let access = Access::to(endpoint)?;
+            let access = EndpointAccess::to(endpoint)?;
             let opened = self.until_stopped(in_time(&access, open(&access))).await?;
             let mut session = opened.map_err(|halt| self.unidentified(halt))?;
             let output = self.call_tool(&access, session.peer(), &node.tool, inputs).await;
@@ -51,14 +51,14 @@ impl Work<'_> {
             quote(&*node.tool),
             quote(&*node.connection_ref)
         );
-        call.await.map_err(|halt: Halt| halt.about(subject))
+        call.await.map_err(|halt: HandlerError| halt.about(subject))
     }
 
     /// A failure from before the tool is known to be read-only. If an earlier process may have sent
     /// this call, `onFail` must not send it afresh.
-    fn unidentified(&self, halt: Halt) -> Halt {
+    fn unidentified(&self, halt: HandlerError) -> HandlerError {
         match halt {
-            Halt::Thrown(thrown) if self.inherited => Halt::permanent(format!(
+            HandlerError::Thrown(thrown) if self.inherited => HandlerError::permanent(format!(
                 "{}; an earlier process may have called it, so it is not called again",
                 thrown.message
             )),
@@ -68,11 +68,11 @@ impl Work<'_> {
 
     async fn call_tool(
         &self,
-        access: &Access<'_>,
+        access: &EndpointAccess<'_>,
         peer: &Peer<RoleClient>,
         name: &str,
         inputs: &Data,
-    ) -> Result<Data, Halt> {
+    ) -> Result<Data, HandlerError> {
         let tool = self.until_stopped(in_time(access, find(access, peer, name))).await?;
         let tool = tool.map_err(|halt| self.unidentified(halt))?;
         let arguments = json!(inputs).as_object().cloned().unwrap_or_default();
@@ -84,17 +84,17 @@ impl Work<'_> {
             return self.until_stopped(call).await?;
         }
         if self.inherited {
-            return Err(Halt::permanent(
+            return Err(HandlerError::permanent(
                 "it may write, and the process that was calling it ended before its answer was \
                  recorded, so it is not called again; check on the server whether it took effect",
             ));
         }
         if let Some(owed) = &self.facts.owed {
-            return Err(Halt::permanent(format!("it is not marked read-only, and {owed}")));
+            return Err(HandlerError::permanent(format!("it is not marked read-only, and {owed}")));
         }
         // Not dropped on a stop: like a push that has begun, it is seen to its end and recorded.
         call.await.map_err(|halt| match halt {
-            Halt::Thrown(thrown) => Halt::permanent(format!(
+            HandlerError::Thrown(thrown) => HandlerError::permanent(format!(
                 "{}; it may have written, so it is not called again",
                 thrown.message
             )),
@@ -104,15 +104,18 @@ impl Work<'_> {
 }
 
 async fn in_time<T>(
-    access: &Access<'_>,
-    work: impl Future<Output = Result<T, Halt>>,
-) -> Result<T, Halt> {
-    let (host, limit) = (access.endpoint.host(), access.endpoint.timeout);
-    let late = |_| Halt::passing(format!("{host} did not answer within {limit:?}"));
+    access: &EndpointAccess<'_>,
+    work: impl Future<Output = Result<T, HandlerError>>,
+) -> Result<T, HandlerError> {
+    let host = access.endpoint.host();
+    let limit = access.endpoint.timeout;
+    let late = |_| HandlerError::retryable(format!("{host} did not answer within {limit:?}"));
     timeout(limit, work).await.map_err(late)?
 }
 
-async fn open(access: &Access<'_>) -> Result<RunningService<RoleClient, ClientConfig>, Halt> {
+async fn open(
+    access: &EndpointAccess<'_>,
+) -> Result<RunningService<RoleClient, ClientConfig>, HandlerError> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(access.endpoint.url().as_str())
         .max_sse_event_size(MAX_ANSWER_BYTES)
         .max_json_response_size(MAX_ANSWER_BYTES)
@@ -133,8 +136,13 @@ async fn open(access: &Access<'_>) -> Result<RunningService<RoleClient, ClientCo
     Ok(session)
 }
 
-async fn find(access: &Access<'_>, peer: &Peer<RoleClient>, name: &str) -> Result<Tool, Halt> {
-    let (mut others, mut cursor) = (Vec::new(), None);
+async fn find(
+    access: &EndpointAccess<'_>,
+    peer: &Peer<RoleClient>,
+    name: &str,
+) -> Result<Tool, HandlerError> {
+    let mut others = Vec::new();
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
         let page = PaginatedRequestParams::default().with_cursor(cursor);
         let page = peer.list_tools(Some(page)).await.map_err(|error| failed(access, &error))?;
@@ -149,17 +157,21 @@ async fn find(access: &Access<'_>, peer: &Peer<RoleClient>, name: &str) -> Resul
         cursor = page.next_cursor;
         if cursor.is_none() {
             let message = format!("the server does not list it; it has {}", listing(others.iter()));
-            return Err(Halt::permanent(access.message(&message)));
+            return Err(HandlerError::permanent(access.message(&message)));
         }
     }
-    Err(Halt::permanent(format!("the server's list of tools goes on past {MAX_PAGES} pages")))
+    Err(HandlerError::permanent(format!(
+        "the server's list of tools goes on past {MAX_PAGES} pages"
+    )))
 }
 
-fn output(access: &Access<'_>, answer: CallToolResult) -> Result<Data, Halt> {
+fn output(access: &EndpointAccess<'_>, answer: CallToolResult) -> Result<Data, HandlerError> {
     let blocks: Vec<Value> = answer.content.iter().map(|block| json!(block)).collect();
     let texts: Vec<&str> = blocks.iter().filter_map(|block| block["text"].as_str()).collect();
     if answer.is_error == Some(true) {
-        return Err(Halt::passing(access.message(&format!("it failed: {}", texts.join("\n")))));
+        return Err(HandlerError::retryable(
+            access.message(&format!("it failed: {}", texts.join("\n"))),
+        ));
     }
     let result = answer.structured_content.unwrap_or_else(|| match (&blocks[..], &texts[..]) {
         ([_], [text]) => json!(text),
@@ -168,12 +180,12 @@ fn output(access: &Access<'_>, answer: CallToolResult) -> Result<Data, Halt> {
     Ok(access.data(&json!({"result": result, "content": blocks}).into()))
 }
 
-fn failed(access: &Access<'_>, error: &(dyn Error + 'static)) -> Halt {
+fn failed(access: &EndpointAccess<'_>, error: &(dyn Error + 'static)) -> HandlerError {
     let cause = cause(error);
     let message = access.message(&format!("{}: {cause}", access.endpoint.host()));
     // The library gives a status only as text.
     let is_denied = ["HTTP 401", "HTTP 403"].iter().any(|status| cause.starts_with(status));
-    if is_denied { Halt::permanent(message) } else { Halt::passing(message) }
+    if is_denied { HandlerError::permanent(message) } else { HandlerError::retryable(message) }
 }
 
 /// The library's own messages name its types, and several of its errors hide their source.

@@ -1,6 +1,6 @@
 //! Doing the work of a dispatch node. Any host can use these.
 //!
-//! A [`Call`] goes in and an [`Outcome`] comes out. Both are JSON, and a handler keeps nothing.
+//! A [`Call`] goes in and an [`Outcome`] comes out. Both are JSON, and a handler keeps no state.
 
 mod agent;
 mod archive;
@@ -46,8 +46,8 @@ pub struct Workplace {
     pub connection: String,
     /// The branch of a shell node that names none.
     pub branch: String,
-    /// How long to wait for a runner that is away.
-    pub patience: Duration,
+    /// How long to wait for a runner that cannot be reached.
+    pub outage_timeout: Duration,
 }
 
 /// The handlers of one run.
@@ -63,7 +63,7 @@ pub struct Handlers {
     pub lacks_repository: bool,
 }
 
-/// Hears what a run does, as it does it.
+/// Is told what a run does, as it does it.
 pub trait Observer: Sync {
     /// A step began or changed.
     fn step(&self, _step: &Step) {}
@@ -75,10 +75,10 @@ pub trait Observer: Sync {
     fn retry(&self, _visit: &Visit, _cause: &str, _pause: Duration) {}
 }
 
-/// Hears nothing.
+/// Ignores everything.
 impl Observer for () {}
 
-/// The runner stayed away, so nobody knows how the step went. That is not the step's failure: an
+/// The runner stayed unreachable, so nobody knows how the step went. That is not the step's failure: an
 /// `onFail` retry has a new key, and could push a second time.
 #[derive(Debug, thiserror::Error)]
 #[error("step {step} has no outcome: {cause}")]
@@ -91,7 +91,7 @@ impl Handlers {
     /// Does a call's work. Once `stop` is cancelled, it returns when the work has stopped.
     ///
     /// `inherited` says that an earlier process may have begun this very call. Its job is then
-    /// joined, and a tool that writes is not called: so say it of no call that surely never began.
+    /// joined, and a tool that writes is not called again. So pass `false` if it surely never began.
     pub async fn call(
         &self,
         call: &Call,
@@ -102,7 +102,7 @@ impl Handlers {
         let Call { task, node, facts } = call;
         match Action::read(task.visit.node_type, node, &Place::node(&task.visit.node)) {
             Ok(action) => {
-                Work { handlers: self, task, facts, inherited, stop, observer }.all(&action).await
+                Work { handlers: self, task, facts, inherited, stop, observer }.run(&action).await
             }
             Err(found) => {
                 Ok(Outcome::Thrown(Thrown::permanent(format!("{}: {}", found.path, found.message))))
@@ -112,19 +112,19 @@ impl Handlers {
 }
 
 /// Why a handler has no output.
-enum Halt {
+enum HandlerError {
     Thrown(Thrown),
     Lost(RunnerLost),
 }
 
-impl Halt {
+impl HandlerError {
     /// Another attempt would end the same way.
     fn permanent(cause: impl ToString) -> Self {
         Self::Thrown(Thrown::permanent(cause))
     }
 
     /// Another attempt may go better.
-    fn passing(cause: impl ToString) -> Self {
+    fn retryable(cause: impl ToString) -> Self {
         Self::Thrown(Thrown { permanent: false, ..Thrown::permanent(cause) })
     }
 
@@ -133,14 +133,14 @@ impl Halt {
     }
 
     /// Gives it a flow's `cause_code`.
-    fn coded(self, code: &str) -> Self {
+    fn with_code(self, code: &str) -> Self {
         match self {
             Self::Thrown(thrown) => Self::Thrown(Thrown { code: Some(code.into()), ..thrown }),
             lost => lost,
         }
     }
 
-    /// Says what it is about.
+    /// Puts `subject` before the message.
     fn about(self, subject: impl std::fmt::Display) -> Self {
         match self {
             Self::Thrown(thrown) => {
@@ -151,34 +151,41 @@ impl Halt {
     }
 }
 
-impl From<Unknown> for Halt {
+impl From<Unknown> for HandlerError {
     fn from(unknown: Unknown) -> Self {
         Self::permanent(unknown)
     }
 }
 
-impl From<Finding> for Halt {
+impl From<Finding> for HandlerError {
     fn from(found: Finding) -> Self {
         let place = found.file.map(|file| format!("{file}:{}: ", found.line));
-        Self::permanent(place.unwrap_or_default() + &found.message).coded("NOT_CONFIGURED")
+        Self::permanent(place.unwrap_or_default() + &found.message).with_code("NOT_CONFIGURED")
     }
 }
 
-/// Refuses a value that does not fit. `what` names both.
-fn honour(contract: Option<&Contract>, value: &Data, what: &str) -> Result<(), Halt> {
+/// Refuses a value that does not fit its contract. `what` starts the message.
+fn check_contract(
+    contract: Option<&Contract>,
+    value: &Data,
+    what: &str,
+) -> Result<(), HandlerError> {
     let checked = contract.map_or(Ok(()), |contract| contract.check(value));
-    checked.map_err(|violation| Halt::permanent(violation).about(what).coded(Violation::CODE))
+    checked.map_err(|violation| {
+        HandlerError::permanent(violation).about(what).with_code(Violation::CODE)
+    })
 }
 
-/// Does what may wait on a disk, or on another process.
+/// Runs `work` on a blocking thread, since it may wait on a disk or on another process.
 async fn on_disk<T: Send + 'static>(
     resource: &Resource,
     work: impl FnOnce(&Resource) -> Result<T, ResourceError> + Send + 'static,
-) -> Result<T, Halt> {
+) -> Result<T, HandlerError> {
     let resource = resource.clone();
-    let done =
-        tokio::task::spawn_blocking(move || work(&resource)).await.map_err(Halt::permanent)?;
-    done.map_err(|error| Halt::permanent(error).coded("RESOURCE_FAILED"))
+    let done = tokio::task::spawn_blocking(move || work(&resource))
+        .await
+        .map_err(HandlerError::permanent)?;
+    done.map_err(|error| HandlerError::permanent(error).with_code("RESOURCE_FAILED"))
 }
 
 /// One call under way. Each file here gives it the methods for one node type.
@@ -192,7 +199,7 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    async fn all(&self, action: &Action) -> Result<Outcome, RunnerLost> {
+    async fn run(&self, action: &Action) -> Result<Outcome, RunnerLost> {
         let output = match action {
             _ if self.stop.is_cancelled() => self.abandon().await,
             Action::Step(step) => self.step(step).await,
@@ -200,17 +207,18 @@ impl Work<'_> {
         };
         // A host stores the outcome before the machine sees it, and could not read this one back.
         let unkept = |limit| {
-            Halt::permanent(format!("its output cannot be kept: {limit}")).coded("RESULT_TOO_LARGE")
+            HandlerError::permanent(format!("its output cannot be kept: {limit}"))
+                .with_code("RESULT_TOO_LARGE")
         };
         match output.and_then(|output| output.bounded().map_err(unkept)) {
             Ok(output) => Ok(Outcome::Output(output)),
-            Err(Halt::Thrown(thrown)) => Ok(Outcome::Thrown(thrown)),
-            Err(Halt::Lost(lost)) => Err(lost),
+            Err(HandlerError::Thrown(thrown)) => Ok(Outcome::Thrown(thrown)),
+            Err(HandlerError::Lost(lost)) => Err(lost),
         }
     }
 
-    /// A typed node's work, however the spec spells it.
-    async fn typed(&self, action: &Action, inputs: &Data) -> Result<Data, Halt> {
+    /// Does the work of any action but a `step` node, which may resolve to one of these.
+    async fn typed(&self, action: &Action, inputs: &Data) -> Result<Data, HandlerError> {
         match action {
             Action::Agent(agent) => self.agent(agent, inputs).await,
             Action::Mcp(tool) => self.mcp(tool, inputs).await,
@@ -228,7 +236,7 @@ impl Work<'_> {
     }
 
     /// Drops `work` when the step is stopped.
-    async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        self.stop.run_until_cancelled(work).await.ok_or_else(Halt::cancelled)
+    async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, HandlerError> {
+        self.stop.run_until_cancelled(work).await.ok_or_else(HandlerError::cancelled)
     }
 }

@@ -1,4 +1,4 @@
-//! The part of any node's work that runs in a container.
+//! Runs a container for a node of any type: builds the runner's request, sends it, and checks the result.
 
 use sandstep_protocol::{ClientError, ContainerRequest};
 use sandstep_workflow::spec::{Action, NodeType};
@@ -6,7 +6,7 @@ use sandstep_workflow::{Contract, Data, Outcome, Thrown};
 
 use super::call::{self, Attempt};
 use super::send::Request;
-use super::{Halt, RunnerLost, Work, honour, request};
+use super::{HandlerError, RunnerLost, Work, check_contract, request};
 
 const KEY_CONFLICT: &str = "IDEMPOTENCY_CONFLICT";
 const CHECKOUT_FAILED: &str = "CHECKOUT_FAILED";
@@ -32,12 +32,16 @@ impl<'a> Job<'a> {
     }
 }
 
-/// An answer whose `result` fits the contract. A refusal names the job that has the result.
-pub(super) fn fitting(answer: Data, contract: Option<&Contract>, what: &str) -> Result<Data, Halt> {
-    match honour(contract, answer.get("result").unwrap_or(&Data::Null), what) {
-        Err(Halt::Thrown(thrown)) => {
+/// Checks an answer's `result` against the contract. A refusal names the job that has the result.
+pub(super) fn check_result(
+    answer: Data,
+    contract: Option<&Contract>,
+    what: &str,
+) -> Result<Data, HandlerError> {
+    match check_contract(contract, answer.get("result").unwrap_or(&Data::Null), what) {
+        Err(HandlerError::Thrown(thrown)) => {
             let job_id = answer.get("jobId").and_then(Data::as_str).map(String::from);
-            Err(Halt::Thrown(Thrown { job_id, ..thrown }))
+            Err(HandlerError::Thrown(Thrown { job_id, ..thrown }))
         }
         other => other.map(|()| answer),
     }
@@ -49,30 +53,32 @@ fn threw(outcome: &Result<Outcome, ClientError>, code: &str) -> bool {
 
 impl Work<'_> {
     /// Gives the runner's answer.
-    pub(super) async fn sandboxed(&self, job: Job<'_>) -> Result<Data, Halt> {
+    pub(super) async fn sandboxed(&self, job: Job<'_>) -> Result<Data, HandlerError> {
         let Self { handlers, task, stop, observer, .. } = *self;
         if handlers.lacks_repository && (job.checkout || matches!(job.action, Action::Shell(..))) {
-            return Err(Halt::permanent("it needs a checkout, and the run has no repository"));
+            return Err(HandlerError::permanent(
+                "it needs a checkout, and the run has no repository",
+            ));
         }
         let Some(workplace) = &handlers.workplace else {
-            return Err(Halt::permanent("the run has no runner"));
+            return Err(HandlerError::permanent("the run has no runner"));
         };
         let request = match job.action {
             Action::Shell(shell, sandbox) => {
                 request::shell(shell, sandbox, job.inputs, task, workplace)
             }
             Action::Container(step, sandbox) => {
-                honour(
+                check_contract(
                     step.input_schema.as_ref(),
                     job.inputs,
                     "its inputs do not fit inputSchema",
                 )?;
                 let branch = job.checkout.then(|| job.branch.unwrap_or(&workplace.branch));
                 request::container(step, sandbox, job.inputs, branch, task, workplace).map_err(
-                    |error| Halt::permanent(format!("its inputs cannot be sent: {error}")),
+                    |error| HandlerError::permanent(format!("its inputs cannot be sent: {error}")),
                 )?
             }
-            _ => return Err(Halt::permanent("it has no container to run")),
+            _ => return Err(HandlerError::permanent("it has no container to run")),
         };
         let key = job.part.map_or_else(|| task.key.clone(), |part| format!("{}/{part}", task.key));
         let contract = match job.action {
@@ -82,7 +88,7 @@ impl Work<'_> {
         let strict = job.strict || contract.is_some();
         let send = async |request, key| {
             let attempt = Attempt { workplace, request, key, task, strict, stop, observer };
-            attempt.see_through(self.inherited).await
+            attempt.run_to_completion(self.inherited).await
         };
         let outcome = match request {
             Request::Container(request) if request.checkout_fallback.is_some() => {
@@ -100,30 +106,36 @@ impl Work<'_> {
             }
             request => send(request, key).await,
         };
-        fitting(self.settle(outcome)?, contract, "its result does not fit outputSchema")
+        check_result(
+            self.output_or_error(outcome)?,
+            contract,
+            "its result does not fit outputSchema",
+        )
     }
 
     /// Stops the job that an earlier process may have left. It needs no catalog, so that a run can
     /// be cancelled when its catalog has changed or gone.
-    pub(super) async fn abandon(&self) -> Result<Data, Halt> {
+    pub(super) async fn abandon(&self) -> Result<Data, HandlerError> {
         let Some(workplace) = self.handlers.workplace.as_ref().filter(|_| self.inherited) else {
-            return Err(Halt::cancelled());
+            return Err(HandlerError::cancelled());
         };
-        let answer = self.settle(call::abandon_patiently(workplace, self.task).await)?;
+        let answer =
+            self.output_or_error(call::abandon_with_retries(workplace, self.task).await)?;
         match self.task.visit.node_type {
             NodeType::Shell | NodeType::ContainerStep => Ok(answer),
             NodeType::Step if answer.get("committedSha").is_some() => Ok(answer),
-            _ => Err(Halt::cancelled()),
+            _ => Err(HandlerError::cancelled()),
         }
     }
 
-    fn settle(&self, outcome: Result<Outcome, ClientError>) -> Result<Data, Halt> {
+    fn output_or_error(&self, outcome: Result<Outcome, ClientError>) -> Result<Data, HandlerError> {
         match outcome {
             Ok(Outcome::Output(output)) => Ok(output),
-            Ok(Outcome::Thrown(thrown)) => Err(Halt::Thrown(thrown)),
-            Err(cause) => {
-                Err(Halt::Lost(RunnerLost { step: self.task.visit.name(), cause: cause.into() }))
-            }
+            Ok(Outcome::Thrown(thrown)) => Err(HandlerError::Thrown(thrown)),
+            Err(cause) => Err(HandlerError::Lost(RunnerLost {
+                step: self.task.visit.name(),
+                cause: cause.into(),
+            })),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One request to a runner, under a key, that can be stopped.
+//! Sends one request to a runner under an idempotency key, and cancels its job if the step is stopped.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-const BETWEEN_CANCELS: Duration = Duration::from_secs(3);
+const CANCEL_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A step for a runner.
 #[derive(Debug)]
@@ -31,12 +31,12 @@ impl Request {
         show: impl Fn(&str) + Sync,
     ) -> Result<Json, ClientError> {
         let job = watch::Sender::new(None);
-        let mut hear = |event| match event {
+        let mut on_event = |event| match event {
             Event::Job { job_id } => _ = job.send_replace(Some(job_id)),
             Event::Stdout { data } | Event::Stderr { data } => show(&data),
             _ => {}
         };
-        let call = Call { idempotency_key: Some(key), on_event: Some(&mut hear) };
+        let call = Call { idempotency_key: Some(key), on_event: Some(&mut on_event) };
         let answer = async {
             Ok(match self {
                 Self::Shell(request) => Json::of(&client.shell(request, call).await?)?,
@@ -58,7 +58,7 @@ async fn cancel_when_stopped(
     stop.cancelled().await;
     let id = job.wait_for(Option::is_some).await.ok().and_then(|id| id.clone());
     while client.cancel(id.as_deref().unwrap_or_default()).await.is_err() {
-        sleep(BETWEEN_CANCELS).await;
+        sleep(CANCEL_RETRY_INTERVAL).await;
     }
     std::future::pending().await
 }

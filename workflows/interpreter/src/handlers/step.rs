@@ -5,7 +5,7 @@ use sandstep_workflow::{BuiltIn, Code, Data, Finding, Place};
 use serde_json::{Map, Value, json};
 
 use super::sandboxed::Job;
-use super::{Halt, Work};
+use super::{HandlerError, Work};
 use crate::catalog::Binding;
 
 /// Where a catalog's shell step finds what a container step gets as its input.
@@ -40,22 +40,25 @@ impl Settings {
         step: &Step,
         inputs: &Data,
         required: impl Iterator<Item = &'a str>,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, HandlerError> {
         let mut config = step.config.clone().unwrap_or_default();
         let mut rest = inputs.fields().cloned().unwrap_or_default();
         for key in required {
             if config.get(key).is_none_or(Value::is_null) {
                 let value = rest.shift_remove(key).filter(|value| *value != Data::Null);
                 let missing = || format!("{:?} needs {key:?}, in config or inputs", &*step.step);
-                config.insert(key.into(), json!(value.ok_or_else(|| Halt::permanent(missing()))?));
+                config.insert(
+                    key.into(),
+                    json!(value.ok_or_else(|| HandlerError::permanent(missing()))?),
+                );
             }
         }
         Ok(Self { config, inputs: Data::object(rest) })
     }
 
-    fn text(&self, key: &str) -> Result<&str, Halt> {
+    fn text(&self, key: &str) -> Result<&str, HandlerError> {
         let text = self.config.get(key).and_then(Value::as_str);
-        text.ok_or_else(|| Halt::permanent(format!("its {key} must be a string")))
+        text.ok_or_else(|| HandlerError::permanent(format!("its {key} must be a string")))
     }
 }
 
@@ -68,9 +71,11 @@ pub(super) struct Use<'a> {
 }
 
 impl Work<'_> {
-    pub(super) async fn step(&self, step: &Step) -> Result<Data, Halt> {
-        let (name, inputs) = (&*step.step, &self.task.inputs);
-        let (built_in, entry) = (BuiltIn::named(name), self.catalog().steps.get(name));
+    pub(super) async fn step(&self, step: &Step) -> Result<Data, HandlerError> {
+        let name = &*step.step;
+        let inputs = &self.task.inputs;
+        let built_in = BuiltIn::named(name);
+        let entry = self.catalog().steps.get(name);
         let listed = entry.iter().flat_map(|entry| &entry.required_config).map(String::as_str);
         let own = built_in.map_or(&[][..], BuiltIn::required_config).iter().copied();
         let settings = Settings::gather(step, inputs, own.chain(listed))?;
@@ -81,7 +86,7 @@ impl Work<'_> {
             Some(BuiltIn::PublishOutcome) => self.publish_outcome(settings.text("action")?),
             Some(BuiltIn::Executor(typed)) => {
                 let action = unfold(typed, settings.config, &Place::default().at("config"))
-                    .map_err(|found| Halt::permanent(found.message).about(found.path))?;
+                    .map_err(|found| HandlerError::permanent(found.message).about(found.path))?;
                 self.typed(&action, &settings.inputs).await
             }
             None => {
@@ -93,7 +98,7 @@ impl Work<'_> {
         }
     }
 
-    fn publish_outcome(&self, action: &str) -> Result<Data, Halt> {
+    fn publish_outcome(&self, action: &str) -> Result<Data, HandlerError> {
         let class = self.catalog().risk_class(action)?;
         let approvals = class.approvals.get() as usize;
         Ok(Data::object([
@@ -106,7 +111,11 @@ impl Work<'_> {
 
     /// Gives a shell step's answer, or a container step's result. Inputs never replace the image
     /// or the command, as they would on a shell node.
-    pub(super) async fn bound(&self, mut binding: Binding, how: Use<'_>) -> Result<Data, Halt> {
+    pub(super) async fn bound(
+        &self,
+        mut binding: Binding,
+        how: Use<'_>,
+    ) -> Result<Data, HandlerError> {
         let Use { config, inputs, branch, part } = how;
         let input = Data::object([("config", config), ("inputs", inputs)]);
         if let Action::Shell(_, sandbox) = &mut binding.action {

@@ -1,4 +1,4 @@
-//! The records of runs: a file each, which is never replaced by another run's.
+//! A flow's archive: one file for each run that has ended. No run can overwrite another run's file.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -16,9 +16,10 @@ const DRAFT: &str = ".draft";
 fn check(path: &str) -> Result<(), ResourceError> {
     let is_plain =
         |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains(char::is_control);
-    match path.len() <= MAX_PATH_BYTES && path.split('/').all(is_plain) {
-        true => Ok(()),
-        false => Err(ResourceError::Path(format!("{path:.200}"))),
+    if path.len() <= MAX_PATH_BYTES && path.split('/').all(is_plain) {
+        Ok(())
+    } else {
+        Err(ResourceError::Path(format!("{path:.200}")))
     }
 }
 
@@ -32,7 +33,8 @@ impl Resource {
         expires_ms: i64,
     ) -> Result<(), ResourceError> {
         check(path)?;
-        let (mut db, file) = (self.index()?, self.directory.join(path));
+        let mut db = self.index()?;
+        let file = self.directory.join(path);
         self.expire_records(&mut db)?;
 
         // Listed first, so that no crash leaves a record that would never expire.
@@ -52,8 +54,8 @@ impl Resource {
 
         // The lock keeps others from the draft, and from removing the directory.
         let _lock = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (directory, name) =
-            (file.parent().unwrap_or(&self.directory), self.directory.join(DRAFT));
+        let directory = file.parent().unwrap_or(&self.directory);
+        let name = self.directory.join(DRAFT);
         private_directory(directory)?;
         let draft = File::options().write(true).create(true).truncate(true).mode(0o600).open(&name);
         let mut draft = draft.map_err(at(&name))?;

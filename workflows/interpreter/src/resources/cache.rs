@@ -1,4 +1,4 @@
-//! Results that are kept for a while.
+//! A flow's cache: results of a service's action, each kept until it expires.
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
@@ -25,7 +25,8 @@ impl Resource {
     pub fn remember(&self, key: &str, value: &str, ttl_sec: u32) -> Result<(), ResourceError> {
         let mut db = self.index()?;
         let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (expires, bytes) = (now() + i64::from(ttl_sec) * 1000, value.len() as i64 + OVERHEAD);
+        let expires = now() + i64::from(ttl_sec) * 1000;
+        let bytes = value.len() as i64 + OVERHEAD;
         db.execute(
             "REPLACE INTO cached VALUES (?1, ?2, ?3, ?4)",
             params![key, expires, bytes, value],

@@ -22,7 +22,7 @@ use serde_json::Value;
 /// A record's path may not start with a dot, so it cannot be this.
 const INDEX: &str = ".index.sqlite";
 const FORMAT: i64 = 1;
-const BUSY: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An entry of `resources.yaml`.
 #[derive(Clone, Debug)]
@@ -153,7 +153,7 @@ impl Resource {
             _ => {}
         }
         let db = Connection::open(&path)?;
-        db.busy_timeout(BUSY)?;
+        db.busy_timeout(BUSY_TIMEOUT)?;
         db.pragma_update(None, "secure_delete", true)?;
         match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
             FORMAT => {}

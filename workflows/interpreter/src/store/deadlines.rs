@@ -1,7 +1,7 @@
-//! Showing a parked run as it really stands, without writing.
+//! Shows a parked run with its overdue deadlines applied, without writing to the store.
 //!
-//! A deadline that has passed takes effect in the store when a process next adds an event. A
-//! reader gets the same effect on a copy of the run in memory.
+//! A deadline that has passed takes effect in the store when a process next adds an event. A reader
+//! gets the same effect on a copy of the run in memory.
 
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, params_from_iter};
@@ -27,7 +27,11 @@ pub(super) fn overdue(
 }
 
 /// A store in memory with only this run, whose deadlines before `now` have been fired.
-pub(super) fn brought_up_to(now: i64, db: &Connection, id: &RunId) -> Result<Connection, Fault> {
+pub(super) fn copy_with_deadlines_fired(
+    now: i64,
+    db: &Connection,
+    id: &RunId,
+) -> Result<Connection, Fault> {
     let copy = Connection::open_in_memory()?;
     copy.execute_batch(SCHEMA)?;
     for (table, column) in TABLES {

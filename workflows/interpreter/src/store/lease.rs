@@ -1,4 +1,4 @@
-//! The right to drive a run. The kernel takes it back when its process ends, however that happens.
+//! The exclusive right to drive a run. The kernel releases it when its process ends, even by a crash.
 
 use std::fs::File;
 use std::io::ErrorKind;

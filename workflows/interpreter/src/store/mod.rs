@@ -30,7 +30,7 @@ const SCHEMA: &str = include_str!("schema.sql");
 /// them needs a new number.
 const FORMAT: i64 = 1;
 /// How long a write waits for another process's.
-const BUSY: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A directory of runs.
 #[derive(Debug)]
@@ -190,7 +190,7 @@ fn connect(directory: &Path) -> Result<Connection, Fault> {
         _ => {}
     }
     let mut db = Connection::open(&file)?;
-    db.busy_timeout(BUSY)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     // A step's key comes from the events before it, so they must outlast a power cut.
     db.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
     if !has_tables(&db, &file)? {

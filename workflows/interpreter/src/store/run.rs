@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::Fault;
 use super::{RunId, Store, StoreError, now};
-use crate::Ledger;
+use crate::FactTracker;
 
 /// A stored run.
 #[derive(Debug)]
@@ -23,11 +23,12 @@ pub struct Run {
     replica: Replica,
 }
 
+/// This process's copy of a run, rebuilt from the journal.
 #[derive(Debug)]
 pub(super) struct Replica {
     id: RunId,
     machine: Machine,
-    ledger: Ledger,
+    fact_tracker: FactTracker,
     /// How many events of the journal the machine has seen.
     seen: i64,
     /// What the machine has asked for since the driver last looked.
@@ -53,7 +54,8 @@ impl Run {
         start: Start,
         setup: &impl Serialize,
     ) -> Result<Self, StoreError> {
-        let (spec, now) = (parse(source).ok_or(StoreError::InvalidSpec)?, now());
+        let spec = parse(source).ok_or(StoreError::InvalidSpec)?;
+        let now = now();
         let start = Start { id: id.to_string(), ..start };
         let (machine, commands) = Machine::start(spec, start.clone(), now)?;
         let mut replica = Replica::new(id, machine);
@@ -70,7 +72,7 @@ impl Run {
                 "INSERT INTO starts VALUES (?1, ?2, ?3, ?4)",
                 params![id, source, serde_json::to_string(&start)?, setup],
             )?;
-            replica.publish(&db, commands, now)?;
+            replica.update_views(&db, commands, now)?;
             db.commit()?;
             Ok(setup)
         };
@@ -108,8 +110,8 @@ impl Run {
     /// Takes in other processes' events, then the deadlines that have passed, then `events`, up to
     /// the first that is refused. After any error but a refusal, the run must be loaded again.
     pub fn advance(&mut self, events: Vec<Event>) -> Result<(), StoreError> {
-        let verdict = self.replica.advance(self.store.writer()?, events);
-        Ok(verdict.map_err(|fault| self.locate(fault))??)
+        let accepted = self.replica.advance(self.store.writer()?, events);
+        Ok(accepted.map_err(|fault| self.locate(fault))??)
     }
 
     /// Whether there is anything for [`advance`](Self::advance) to take in.
@@ -126,8 +128,8 @@ impl Run {
         fault.locate(&self.store.directory, Some(self.id()))
     }
 
-    pub(crate) fn ledger(&self) -> &Ledger {
-        &self.replica.ledger
+    pub(crate) fn fact_tracker(&self) -> &FactTracker {
+        &self.replica.fact_tracker
     }
 
     pub(crate) fn take_commands(&mut self) -> Vec<Command> {
@@ -137,7 +139,7 @@ impl Run {
 
 impl Replica {
     fn new(id: RunId, machine: Machine) -> Self {
-        Self { id, machine, ledger: Ledger::default(), seen: 0, commands: Vec::new() }
+        Self { id, machine, fact_tracker: FactTracker::default(), seen: 0, commands: Vec::new() }
     }
 
     /// Rebuilds a run, and gives its setup too.
@@ -167,17 +169,17 @@ impl Replica {
         let now = now();
         self.catch_up(&db, true)?;
         self.fire_deadlines(&db, now)?;
-        let mut verdict = Ok(());
+        let mut accepted = Ok(());
         for event in events {
-            if verdict.is_ok() {
-                verdict = self.append(&db, event, now)?;
+            if accepted.is_ok() {
+                accepted = self.append(&db, event, now)?;
             }
         }
         db.commit()?;
-        Ok(verdict)
+        Ok(accepted)
     }
 
-    /// Each at its own time, so that the next wait begins when it would have with a driver.
+    /// Fires each overdue deadline at its own time, so that the next wait begins when it would have with a driver.
     pub(super) fn fire_deadlines(&mut self, db: &Connection, now: i64) -> Result<(), Fault> {
         while let Some((deadline, step)) = self.overdue(now) {
             self.append(db, Event::TimerFired(step), deadline)?.map_err(StoreError::from)?;
@@ -186,7 +188,9 @@ impl Replica {
     }
 
     fn observe(&mut self, commands: &[Command]) {
-        commands.iter().for_each(|command| self.ledger.observe(self.machine.spec(), command));
+        for command in commands {
+            self.fact_tracker.observe(self.machine.spec(), command);
+        }
     }
 
     fn overdue(&self, now: i64) -> Option<(i64, u64)> {
@@ -208,7 +212,9 @@ impl Replica {
             let commands = self.machine.apply(serde_json::from_str(&event)?, at);
             let commands = commands.map_err(|refusal| broken(format!("is refused: {refusal}")))?;
             self.observe(&commands);
-            self.commands.extend(commands.into_iter().filter(|_| keep_commands));
+            if keep_commands {
+                self.commands.extend(commands);
+            }
         }
         Ok(())
     }
@@ -230,11 +236,16 @@ impl Replica {
             now,
             serde_json::to_string(&event)?
         ])?;
-        self.publish(db, commands, now).map(Ok)
+        self.update_views(db, commands, now).map(Ok)
     }
 
     /// Brings the tables that people read up to date.
-    fn publish(&mut self, db: &Connection, commands: Vec<Command>, now: i64) -> Result<(), Fault> {
+    fn update_views(
+        &mut self,
+        db: &Connection,
+        commands: Vec<Command>,
+        now: i64,
+    ) -> Result<(), Fault> {
         let mut upsert = db.prepare_cached(
             "INSERT INTO steps VALUES (?1, ?2, ?3, ?3, ?4, ?5)
              ON CONFLICT DO UPDATE SET updated_ms = ?3, asks_until = ?4, record = ?5",
@@ -242,8 +253,8 @@ impl Replica {
         for command in &commands {
             if let Command::Record(step) = command {
                 let asks = step.status == Status::Waiting && step.question.is_some();
-                let (until, record) =
-                    (step.deadline_ms.filter(|_| asks), serde_json::to_string(step)?);
+                let until = step.deadline_ms.filter(|_| asks);
+                let record = serde_json::to_string(step)?;
                 upsert.execute(params![self.id.as_str(), step.visit.number, now, until, record])?;
             }
         }

@@ -1,4 +1,5 @@
-//! What people ask of the store. None of it writes, and a damaged run hides no other.
+//! Read-only queries of the store, for `sandstep runs` and `sandstep inbox`. A damaged run is left
+//! out of a list, and does not make the whole query fail.
 
 use std::cmp::Reverse;
 
@@ -7,7 +8,7 @@ use rusqlite::{Connection, Params, Row, params};
 use sandstep_workflow::{Ending, Status, Step};
 use serde::Serialize;
 
-use super::deadlines::{brought_up_to, overdue};
+use super::deadlines::{copy_with_deadlines_fired, overdue};
 use super::error::Fault;
 use super::{RunId, Store, StoreError, now};
 
@@ -70,8 +71,8 @@ impl Store {
         let sql = format!(
             "{SUMMARIES} WHERE {NOT_OVERDUE} AND (?2 IS NULL OR status = ?2) ORDER BY rowid DESC"
         );
-        let mut runs = self.of_every_run(None, |db, now| {
-            sound_rows(db, &sql, params![now, status], limit, |row| self.summary_in(row))
+        let mut runs = self.query_all_runs(None, |db, now| {
+            readable_rows(db, &sql, params![now, status], limit, |row| self.summary_in(row))
         })?;
         runs.sort_by_key(|run| Reverse(run.created_at));
         runs.truncate(limit as usize);
@@ -81,7 +82,7 @@ impl Store {
     /// One run.
     pub fn summary(&self, id: &RunId) -> Result<Summary, StoreError> {
         let sql = format!("{SUMMARIES} WHERE id = ?1");
-        let found = self.of_one_run(id, &sql, |row| self.summary_in(row))?.pop();
+        let found = self.query_one_run(id, &sql, |row| self.summary_in(row))?.pop();
         found.ok_or_else(|| StoreError::NoSuchRun(id.to_string(), self.directory.clone()))
     }
 
@@ -89,13 +90,13 @@ impl Store {
     pub fn ending(&self, id: &RunId) -> Result<Option<Ending>, StoreError> {
         let sql = "SELECT ending FROM runs WHERE id = ?1 AND ending IS NOT NULL";
         let ending = |row: &Row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?);
-        Ok(self.of_one_run(id, sql, ending)?.pop())
+        Ok(self.query_one_run(id, sql, ending)?.pop())
     }
 
     /// A run's steps, in the order that they began.
     pub fn steps(&self, id: &RunId) -> Result<Vec<Entry>, StoreError> {
         let sql = "SELECT record, began_ms, updated_ms FROM steps WHERE run = ?1 ORDER BY number";
-        self.of_one_run(id, sql, |row| {
+        self.query_one_run(id, sql, |row| {
             let (record, began, updated): (String, i64, i64) = row.try_into()?;
             Ok(Entry {
                 step: serde_json::from_str(&record)?,
@@ -110,8 +111,8 @@ impl Store {
         let sql = format!(
             "{QUESTIONS} WHERE {NOT_OVERDUE} AND asks_until > ?1 AND (?2 IS NULL OR run = ?2)"
         );
-        let mut open = self.of_every_run(run, |db, now| {
-            sound_rows(db, &sql, params![now, run.map(RunId::as_str)], u32::MAX, pending_in)
+        let mut open = self.query_all_runs(run, |db, now| {
+            readable_rows(db, &sql, params![now, run.map(RunId::as_str)], u32::MAX, pending_in)
         })?;
         open.sort_by_key(|pending| (pending.step.deadline_ms, pending.step.visit.number));
         Ok(open)
@@ -124,11 +125,12 @@ impl Store {
             let now = now();
             let mut faults = Vec::new();
             for id in overdue(db, now, None)? {
-                faults.extend(brought_up_to(now, db, &id).err().map(|fault| (id, fault)));
+                faults
+                    .extend(copy_with_deadlines_fired(now, db, &id).err().map(|fault| (id, fault)));
             }
-            faults.extend(faulty_rows(db, SUMMARIES, [], |row| row_status(row).map(drop))?);
+            faults.extend(unreadable_rows(db, SUMMARIES, [], |row| row_status(row).map(drop))?);
             let questions = format!("{QUESTIONS} WHERE asks_until > ?1");
-            faults.extend(faulty_rows(db, &questions, [now], |row| pending_in(row).map(drop))?);
+            faults.extend(unreadable_rows(db, &questions, [now], |row| pending_in(row).map(drop))?);
 
             faults.sort_by(|(one, _), (other, _)| one.as_str().cmp(other.as_str()));
             faults.dedup_by(|(one, _), (other, _)| one == other);
@@ -138,7 +140,7 @@ impl Store {
     }
 
     /// Asks the store, and then an up-to-date copy of each overdue run, or just of `only`.
-    fn of_every_run<T>(
+    fn query_all_runs<T>(
         &self,
         only: Option<&RunId>,
         ask: impl Fn(&Connection, i64) -> Result<Vec<T>, Fault>,
@@ -147,7 +149,7 @@ impl Store {
             let now = now();
             let mut found = ask(db, now)?;
             for id in overdue(db, now, only)? {
-                match brought_up_to(now, db, &id) {
+                match copy_with_deadlines_fired(now, db, &id) {
                     Ok(copy) => found.extend(ask(&copy, now)?),
                     Err(fault) if fault.is_damage() => {}
                     Err(fault) => return Err(fault),
@@ -158,7 +160,7 @@ impl Store {
     }
 
     /// The rows that `sql` finds for the run `?1`, once its deadlines have taken effect.
-    fn of_one_run<T>(
+    fn query_one_run<T>(
         &self,
         id: &RunId,
         sql: &str,
@@ -171,7 +173,7 @@ impl Store {
             if overdue(db, now, Some(id))?.is_empty() {
                 return rows(db);
             }
-            rows(&brought_up_to(now, db, id)?)
+            rows(&copy_with_deadlines_fired(now, db, id)?)
         })
     }
 
@@ -201,7 +203,7 @@ fn pending_in(row: &Row) -> Result<Pending, Fault> {
 }
 
 /// Up to `limit` rows, without those that cannot be read.
-fn sound_rows<T>(
+fn readable_rows<T>(
     db: &Connection,
     sql: &str,
     values: impl Params,
@@ -214,7 +216,7 @@ fn sound_rows<T>(
 }
 
 /// The run and the fault of each row that cannot be read.
-fn faulty_rows(
+fn unreadable_rows(
     db: &Connection,
     sql: &str,
     values: impl Params,

@@ -1,8 +1,9 @@
-//! A limit on the work of one check.
+//! Bounds the work of checking one value against a JSON Schema.
 //!
-//! A recursive `oneOf` takes time that doubles with each level of a value, and values are hostile.
-//! The validator has no limit of its own, and calls out only to check a `format`. That keyword is
-//! otherwise idle, so each subschema is given one that counts, and unwinds when the count runs out.
+//! Values are hostile, and a recursive `oneOf` takes time that doubles with each level of a value.
+//! The validator has no limit of its own, and calls our code only to check a `format`. Contracts do
+//! not otherwise use that keyword. So every subschema is given a `format` that counts one step, and
+//! that unwinds the stack when the allowed steps run out.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -14,7 +15,7 @@ use serde_json::Value;
 pub const FORMAT: Format = Format { name: "sandstep-meter", func: count };
 const MAX_STACK_BYTES: usize = 1 << 20;
 
-const SINGLE: [&str; 11] = [
+const KEYWORDS_WITH_ONE_SCHEMA: [&str; 11] = [
     "additionalProperties",
     "contains",
     "contentSchema",
@@ -27,7 +28,7 @@ const SINGLE: [&str; 11] = [
     "unevaluatedItems",
     "unevaluatedProperties",
 ];
-const SEVERAL: [&str; 10] = [
+const KEYWORDS_WITH_MANY_SCHEMAS: [&str; 10] = [
     "$defs",
     "allOf",
     "anyOf",
@@ -45,16 +46,16 @@ thread_local! {
     static ALLOWANCE: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
-struct Spent;
+struct OutOfSteps;
 
-fn stack() -> usize {
+fn stack_address() -> usize {
     std::ptr::from_ref(&std::hint::black_box(0_u8)).addr()
 }
 
 fn count(_: &Value) -> Result<(), Box<dyn Error>> {
     let (steps, start) = ALLOWANCE.get();
-    if steps == 0 || stack().abs_diff(start) > MAX_STACK_BYTES {
-        resume_unwind(Box::new(Spent));
+    if steps == 0 || stack_address().abs_diff(start) > MAX_STACK_BYTES {
+        resume_unwind(Box::new(OutOfSteps));
     }
     ALLOWANCE.set((steps - 1, start));
     Ok(())
@@ -62,9 +63,9 @@ fn count(_: &Value) -> Result<(), Box<dyn Error>> {
 
 /// What `check` gives, unless it takes more steps than these, or goes too deep.
 pub fn within<T>(steps: usize, check: impl FnOnce() -> T) -> Option<T> {
-    ALLOWANCE.set((steps, stack()));
+    ALLOWANCE.set((steps, stack_address()));
     match catch_unwind(AssertUnwindSafe(check)) {
-        Err(panic) if !panic.is::<Spent>() => resume_unwind(panic),
+        Err(panic) if !panic.is::<OutOfSteps>() => resume_unwind(panic),
         outcome => outcome.ok(),
     }
 }
@@ -82,8 +83,8 @@ pub fn install(schema: &mut Value, patterns: &mut Vec<usize>) {
             _ => {}
         }
         match value {
-            _ if SINGLE.contains(&keyword.as_str()) => install(value, patterns),
-            _ if !SEVERAL.contains(&keyword.as_str()) => {}
+            _ if KEYWORDS_WITH_ONE_SCHEMA.contains(&keyword.as_str()) => install(value, patterns),
+            _ if !KEYWORDS_WITH_MANY_SCHEMAS.contains(&keyword.as_str()) => {}
             Value::Array(all) => all.iter_mut().for_each(|one| install(one, patterns)),
             Value::Object(all) => all.values_mut().for_each(|one| install(one, patterns)),
             _ => {}

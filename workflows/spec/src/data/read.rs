@@ -1,5 +1,7 @@
-//! Reading a value without `serde_json::Value`, which takes one key for an order to parse a string
-//! as JSON, with a fresh allowance of depth. A step could use that to overflow the stack.
+//! Parses JSON into [`Data`] directly, and not through `serde_json::Value`.
+//!
+//! That type treats one special key as an instruction to parse a string as more JSON, with its depth
+//! limit reset. A step could nest such strings to overflow the stack.
 
 use std::fmt;
 use std::sync::Arc;

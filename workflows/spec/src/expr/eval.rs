@@ -1,4 +1,4 @@
-//! From a tree to a value. `None` is a missing value.
+//! Evaluates a parsed expression against a context. `None` is a missing value.
 
 use super::{ExprError, Operator, Tree};
 use crate::{Data, path};
@@ -49,9 +49,8 @@ fn apply(
         _ => Err(ExprError::Overflow),
     };
     let equal = || {
-        right().map(|right| match against_null {
-            true => is_nothing(&left) && is_nothing(&right),
-            false => left == right,
+        right().map(|right| {
+            if against_null { is_nothing(&left) && is_nothing(&right) } else { left == right }
         })
     };
     Ok(Some(match operator {

@@ -1,4 +1,4 @@
-//! From text to a tree.
+//! Parses the text of an expression into a tree.
 
 use super::Operator::{self, *};
 use super::Tree;
@@ -10,7 +10,7 @@ const MAX_NESTING: usize = 64;
 const COMPARISONS: &[Operator] = &[Equal, Unequal, AtMost, AtLeast, Less, Greater];
 
 /// Loosest first.
-const LEVELS: [&[Operator]; 6] =
+const PRECEDENCE_LEVELS: [&[Operator]; 6] =
     [&[Or], &[And], &[Otherwise], COMPARISONS, &[Add, Subtract], &[Multiply, Divide]];
 
 pub fn parse(text: &str) -> Result<Tree, SyntaxError> {
@@ -20,7 +20,7 @@ pub fn parse(text: &str) -> Result<Tree, SyntaxError> {
 }
 
 fn chain(cursor: &mut Cursor, level: usize, nesting: usize) -> Result<Tree, SyntaxError> {
-    let Some(operators) = LEVELS.get(level) else { return operand(cursor, nesting) };
+    let Some(operators) = PRECEDENCE_LEVELS.get(level) else { return operand(cursor, nesting) };
     let first = chain(cursor, level + 1, nesting)?;
     let mut rest = Vec::new();
     loop {

@@ -50,7 +50,8 @@ pub fn from_files(
     findings: &mut Vec<Finding>,
 ) -> Option<(Spec, Vec<u8>)> {
     let mut parse = |file| Document::parse(file).map_err(|found| findings.push(found)).ok();
-    let (flow, services) = (parse(flow), services.map(&mut parse));
+    let flow = parse(flow);
+    let services = services.map(&mut parse);
     documents.push(flow?);
     let services = services.map_or(Some(None), |parsed| parsed.map(Some))?;
     let mut broken = Vec::new();

@@ -1,4 +1,4 @@
-//! Which keys of a flow go together.
+//! Checks that the keys of a flow are used in combinations that make sense.
 
 use std::collections::HashSet;
 
@@ -88,14 +88,17 @@ impl Rules<'_> {
         if let Some(Target::Workflow { .. }) = operation.and_then(Operation::target) {
             self.trigger(&item.params, place);
         }
-        let (op, waits) = (item.op.is_some(), item.wait_for.is_some());
+        let op = item.op.is_some();
+        let waits = item.wait_for.is_some();
         let kinds = [item.terminal, op, waits, item.sleep_sec.is_some()];
         if kinds.iter().filter(|is_so| **is_so).count() != 1 {
             let one = "an item has exactly one of op, wait_for, sleep_sec and terminal: true";
             return self.forbid(true, place.clone(), one);
         }
-        let (each, until) = (item.for_each.is_some(), item.until.is_some());
-        let (then, chooses) = (item.then.is_some(), item.on_result.is_some());
+        let each = item.for_each.is_some();
+        let until = item.until.is_some();
+        let then = item.then.is_some();
+        let chooses = item.on_result.is_some();
         let parallel = item.parallel == Some(true);
         for (key, is_set, is_allowed, partner) in [
             ("reason", item.reason.is_some(), item.terminal, "terminal: true"),

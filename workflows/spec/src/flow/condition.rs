@@ -1,4 +1,4 @@
-//! From a condition's text to a term.
+//! Parses the text of a flow's condition into a term.
 
 use super::scope::{Names, Scope};
 use super::syntax::is_in_name;
@@ -96,7 +96,8 @@ impl Parser<'_> {
         if self.word("not") {
             return Ok(Term::Not(self.chain(nesting + 1)?.into()));
         }
-        let (first, mut rest) = (self.operand(nesting)?, Vec::new());
+        let first = self.operand(nesting)?;
+        let mut rest = Vec::new();
         loop {
             let relation = match SYMBOLS.iter().find(|(symbol, _)| self.symbol(symbol)) {
                 Some((_, relation)) => *relation,

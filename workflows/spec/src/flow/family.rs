@@ -1,4 +1,4 @@
-//! A flow, the children that it can reach, and the services that they use.
+//! A flow's *family*: the flow itself, every child that it can reach, and the services that they use.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,8 @@ impl<'a> Family<'a> {
         services: Option<&Document>,
         findings: &mut Vec<Finding>,
     ) -> Option<Self> {
-        let (mut family, before) = (Self::default(), findings.len());
+        let mut family = Self::default();
+        let before = findings.len();
         let listed = services.map(Service::all).transpose().map_err(|found| findings.push(found));
         let mut listed = listed.ok()?;
         family.admit(workflows.first()?).map_err(|found| findings.push(found)).ok()?;

@@ -1,4 +1,4 @@
-//! The nodes of one flow item: its condition, its wait or its loop, and its ways out.
+//! Compiles one flow item to nodes: its condition, its wait or its loop, and its routes to other items.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::spec::*;
 use crate::{Data, FailureCode, Place, WritePath};
 
 /// An item on its way into the graph.
-pub struct Site<'a> {
+pub struct ItemContext<'a> {
     pub item: &'a Item,
     pub id: NodeId,
     pub place: Place,
@@ -21,7 +21,7 @@ pub struct Site<'a> {
     pub catch: Arc<Catch>,
 }
 
-impl Site<'_> {
+impl ItemContext<'_> {
     pub fn part(&self, what: &str) -> NodeId {
         NodeId::made(format!("{}:{what}", &*self.id))
     }
@@ -33,8 +33,8 @@ impl Site<'_> {
     }
 }
 
-fn patience(timeout: Timeout, on_timeout: NodeId) -> Patience {
-    Patience { timeout, on_timeout, until: None }
+fn wait_limit(timeout: Timeout, on_timeout: NodeId) -> WaitLimit {
+    WaitLimit { timeout, on_timeout, until: None }
 }
 
 impl<'a> Lowering<'a> {
@@ -53,8 +53,9 @@ impl<'a> Lowering<'a> {
             on_error: self.flow.on_error.as_ref().map(|route| self.entrance(&route.0)),
             is_handler: scope.facts.contains(&Fact::Error),
         });
-        let (id, place) = (self.id(&item.name), self.top.at("flow").at(position));
-        let mut site = Site { item, id, place, scope, catch };
+        let id = self.id(&item.name);
+        let place = self.top.at("flow").at(position);
+        let mut site = ItemContext { item, id, place, scope, catch };
         self.draw(&site);
         if item.terminal {
             let kind = Kind::Return(self.ending(item.reason.as_deref(), &site.scope));
@@ -66,7 +67,12 @@ impl<'a> Lowering<'a> {
         if let Some(wait) = &item.wait_for {
             self.wait(&site, wait, done);
         } else if let Some(Seconds(timeout)) = item.sleep_sec {
-            self.step(site.id, NodeType::Sleep, Kind::Sleep(patience(timeout, done)), &site.catch);
+            self.step(
+                site.id,
+                NodeType::Sleep,
+                Kind::Sleep(wait_limit(timeout, done)),
+                &site.catch,
+            );
         } else {
             let next = self.until(&site, done);
             self.operation(&site, input, next);
@@ -74,7 +80,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Gives the item's input, which may use what its condition has tested.
-    fn condition(&mut self, site: &mut Site) -> Option<Term> {
+    fn condition(&mut self, site: &mut ItemContext) -> Option<Term> {
         let input = |lowering: &mut Self, scope: &Scope| {
             Some(scope.input(
                 site.item.input.as_ref()?,
@@ -86,7 +92,8 @@ impl<'a> Lowering<'a> {
             return input(self, &site.scope);
         };
         // A first reading learns what it tests, on which its own `input` depends.
-        let (known, place) = (self.names.findings.len(), site.place.at("condition"));
+        let known = self.names.findings.len();
+        let place = site.place.at("condition");
         let mut first = site.scope.with("input", Term::Literal(Data::Null));
         first.condition(text, &place, &mut self.names);
         self.names.findings.truncate(known);
@@ -105,21 +112,22 @@ impl<'a> Lowering<'a> {
     /// Notes how the item went, drops what its nodes kept, and goes on.
     fn leave(
         &mut self,
-        site: &Site,
+        site: &ItemContext,
         status: &str,
         writes: Vec<(WritePath, Term)>,
         next: NodeId,
     ) -> NodeId {
-        let (nodes, own) =
-            (WritePath::made(&["nodes"]), WritePath::made(&[root::STATUSES, &site.item.name]));
+        let nodes = WritePath::made(&["nodes"]);
+        let own = WritePath::made(&[root::STATUSES, &site.item.name]);
         let last = [(nodes, Term::Literal(Data::empty())), (own, Term::text(status))];
         let set = Set { values: writes.into_iter().chain(last).collect(), next: Some(next) };
         self.glue(site.part(status), Kind::Set(set), &site.catch)
     }
 
     /// Keeps the output, and chooses the next item.
-    fn done(&mut self, position: usize, site: &Site<'a>) -> NodeId {
-        let (item, mut writes) = (site.item, Vec::new());
+    fn done(&mut self, position: usize, site: &ItemContext<'a>) -> NodeId {
+        let item = site.item;
+        let mut writes = Vec::new();
         let own = [root::STEPS, &item.name];
         if item.sleep_sec.is_none() {
             writes.push((WritePath::made(&own), site.outcome()));
@@ -147,7 +155,7 @@ impl<'a> Lowering<'a> {
     /// Goes where the flow says when time or tries run out, or fails if it does not say.
     fn give_up(
         &mut self,
-        site: &Site,
+        site: &ItemContext,
         status: &str,
         route: Option<&Route>,
         raise: Raise,
@@ -158,24 +166,27 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn wait(&mut self, site: &Site, wait: &WaitFor, on_receive: NodeId) {
+    fn wait(&mut self, site: &ItemContext, wait: &WaitFor, on_receive: NodeId) {
         let message = format!("the signal {:?} did not come in time", &*wait.signal);
         let raise = Raise { code: FailureCode::WaitTimeout, message };
         let place = site.place.at("wait_for").at("timeout_until");
-        let patience = Patience {
-            timeout: wait.timeout_sec.map_or(Timeout::LONGEST, |seconds| seconds.0),
+        let wait_limit = WaitLimit {
+            timeout: wait.timeout_sec.map_or(Timeout::MAX, |seconds| seconds.0),
             on_timeout: self.give_up(site, "timed_out", wait.on_timeout.as_ref(), raise),
-            until: wait.timeout_until.as_ref().map(|text| match text.contains("${") {
-                true => site.scope.text(text, &place, &mut self.names).into(),
-                false => site.scope.reference(text, &place, &mut self.names).into(),
+            until: wait.timeout_until.as_ref().map(|text| {
+                if text.contains("${") {
+                    site.scope.text(text, &place, &mut self.names).into()
+                } else {
+                    site.scope.reference(text, &place, &mut self.names).into()
+                }
             }),
         };
         let signal = Signal { name: wait.signal.clone(), on_receive, store_as: None, queues: true };
-        self.step(site.id.clone(), NodeType::Signal, Kind::Signal(signal, patience), &site.catch);
+        self.step(site.id.clone(), NodeType::Signal, Kind::Signal(signal, wait_limit), &site.catch);
     }
 
     /// The node that follows the operation.
-    fn until(&mut self, site: &Site, done: NodeId) -> NodeId {
+    fn until(&mut self, site: &ItemContext, done: NodeId) -> NodeId {
         let item = site.item;
         let (Some(until), Some(most)) = (&item.until, item.max_iterations) else { return done };
         let mut scope = site.scope.with("input", site.outcome()).with("output", site.outcome());
@@ -186,7 +197,7 @@ impl<'a> Lowering<'a> {
         }
         let expr = scope.condition(until, &site.place.at("until"), &mut self.names).into();
         let pause = item.interval_sec.map(|Seconds(timeout)| {
-            let kind = Kind::Sleep(patience(timeout, site.id.clone()));
+            let kind = Kind::Sleep(wait_limit(timeout, site.id.clone()));
             self.step(site.part("interval"), NodeType::Sleep, kind, &site.catch)
         });
         let again = Set { values: Bindings::default(), next: pause.or(Some(site.id.clone())) };
@@ -206,7 +217,7 @@ impl<'a> Lowering<'a> {
         )
     }
 
-    fn draw(&mut self, site: &Site) {
+    fn draw(&mut self, site: &ItemContext) {
         let item = site.item;
         let when = |choice: usize| item.on_result.as_ref()?[choice].when.as_deref();
         let mut edges = Vec::new();
@@ -240,7 +251,8 @@ impl<'a> Lowering<'a> {
         {
             detail.extend(phrase.as_deref().map(|phrase| format!(", {word} {phrase}")));
         }
-        let (name, group) = (item.name.to_string(), self.prefix.trim_end_matches('.').into());
+        let name = item.name.to_string();
+        let group = self.prefix.trim_end_matches('.').into();
         self.outline
             .states
             .insert(site.id.to_string(), State { name, group, node_type, detail, edges });

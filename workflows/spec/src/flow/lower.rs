@@ -1,7 +1,7 @@
-//! From a family of flows to one graph, and the nodes at either end of each flow.
+//! Compiles (*lowers*) a flow and its children to one graph, with the first and last nodes of each.
 //!
-//! An item `x` of the flow that is run has the id `x`, and one of a child `CHILD.x`. The nodes
-//! that join items are `x:WHAT`.
+//! An item `x` of the flow that is run gets the node id `x`, and an item of a child gets `CHILD.x`.
+//! The extra nodes that connect items get ids of the form `x:PURPOSE`.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ pub fn spec(family: &Family, findings: &mut Vec<Finding>) -> Option<Spec> {
     let mut spec = Spec { name, entry: ":open".into(), nodes, written, outline: None };
     let mut outline = Outline::default();
     for (position, Member { document, flow }) in family.members.values().enumerate() {
-        let (top, before) = (&document.top, findings.len());
+        let top = &document.top;
+        let before = findings.len();
         combinations::check(flow, top, findings);
         let is_sound = findings.len() == before;
         let Some(facts) = is_sound.then(|| paths::check(flow, top, findings)).flatten() else {
@@ -70,7 +71,8 @@ impl<'a> Lowering<'a> {
         kind: Kind,
         catch: &Arc<Catch>,
     ) -> NodeId {
-        let (common, catch) = (Common::default(), Some(catch.clone()));
+        let common = Common::default();
+        let catch = Some(catch.clone());
         self.spec.nodes.insert(
             id.to_string(),
             Node { node_type, title: None, common, kind, catch, is_glue: false },
@@ -87,8 +89,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn open(&mut self, epilogue: Option<NodeId>) {
-        let (scope, required) =
-            (Scope { only_params: true, ..Scope::default() }, self.names.required.clone());
+        let scope = Scope { only_params: true, ..Scope::default() };
+        let required = self.names.required.clone();
         let mut defaults = Vec::new();
         for (name, value) in self.flow.params.iter().flatten() {
             let place = self.top.at("params").at(name);
@@ -111,7 +113,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn archive(&mut self, on_complete: &OnComplete) -> NodeId {
-        let (id, place) = (self.id(":on_complete"), self.top.at("on_complete"));
+        let id = self.id(":on_complete");
+        let place = self.top.at("on_complete");
         capture::check(&on_complete.capture, self.flow, &place.at("capture"), self.names.findings);
         let scope = Scope { only_params: true, ..Scope::default() };
         let path = scope.text(&on_complete.path, &place.at("path"), &mut self.names);

@@ -1,8 +1,8 @@
 //! YAML flows: a second way to write a [`Spec`].
 //!
-//! A flow and its children are read, checked, and lowered to one graph of the nodes that the
-//! machine runs. A stored run is lowered again from its bundle, so the graph that comes of a given
-//! bundle is a stored format, down to the ids of its nodes.
+//! A flow and its children are read, checked, and compiled (*lowered*) to one graph of the nodes that
+//! the state machine runs. A stored flow is compiled again when its run resumes. So a change to the
+//! compiler must give the same graph for the same files, down to the ids of its nodes.
 
 mod bundle;
 mod capture;

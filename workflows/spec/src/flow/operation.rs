@@ -1,11 +1,12 @@
-//! The nodes that do an item's operation: a service's action or a child, once or for each item.
+//! Compiles an item's operation to nodes: a service's action or a call to a child, made once or for
+//! each element of a list.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::item::Site;
+use super::item::ItemContext;
 use super::lower::Lowering;
 use super::scope::Scope;
 use super::services::Transport;
@@ -25,7 +26,7 @@ struct Arguments<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn operation(&mut self, site: &Site<'a>, input: Option<Term>, next: NodeId) {
+    pub fn operation(&mut self, site: &ItemContext<'a>, input: Option<Term>, next: NodeId) {
         let Some((operation, target)) =
             self.flow.operation(site.item).and_then(|op| Some((op, op.target()?)))
         else {
@@ -57,14 +58,14 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn place_of_step(&self, site: &Site) -> Place {
+    fn place_of_step(&self, site: &ItemContext) -> Place {
         self.top.at("steps").at(site.item.op.as_deref().unwrap_or_default())
     }
 
     /// The service's `params`, the step's, the item's, and its alias. The last of a name counts.
     fn globals(
         &mut self,
-        site: &Site,
+        site: &ItemContext,
         operation: &Operation,
         service: Option<(&Option<Params>, Place)>,
         scope: &Scope,
@@ -88,13 +89,14 @@ impl<'a> Lowering<'a> {
 
     fn action(
         &mut self,
-        site: &Site,
+        site: &ItemContext,
         operation: &Operation,
         (service, action): (&str, &str),
         arguments: Arguments,
         next: NodeId,
     ) {
-        let (used, place) = (&self.family.services[service], self.place_of_step(site));
+        let used = &self.family.services[service];
+        let place = self.place_of_step(site);
         let globals = self.globals(
             site,
             operation,
@@ -146,7 +148,8 @@ impl<'a> Lowering<'a> {
         let (id, next, catch) = match arguments.over {
             None => (site.id.clone(), next, site.catch.clone()),
             Some(over) => {
-                let (id, catch) = (site.part("call"), Arc::default());
+                let id = site.part("call");
+                let catch = Arc::default();
                 self.calls(site, Some(over), Term::object(inputs.clone()), id.clone(), next);
                 inputs.iter_mut().for_each(|(key, term)| *term = Term::root(&[root::CALL, key]));
                 let value = Term::root(&["nodes", &id, "output", "result"]);
@@ -168,7 +171,14 @@ impl<'a> Lowering<'a> {
     }
 
     /// Runs the nodes from `entry` with `call`: for each item of `over`, or else once.
-    fn calls(&mut self, site: &Site, over: Option<Term>, call: Term, entry: NodeId, join: NodeId) {
+    fn calls(
+        &mut self,
+        site: &ItemContext,
+        over: Option<Term>,
+        call: Term,
+        entry: NodeId,
+        join: NodeId,
+    ) {
         let (on_branch_fail, gather) = match site.item.on_iteration_fail.unwrap_or_default() {
             _ if over.is_none() => (OnBranchFail::Block, Gather::One),
             OnIterationFail::Stop => (OnBranchFail::Block, Gather::Results),

@@ -1,4 +1,5 @@
-//! The ways through a flow: that all end, and what is certain on arriving at each item.
+//! Analyses the routes through a flow. It checks that every route ends, and finds which outputs are
+//! certain to exist when each item starts.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,7 +8,7 @@ use crate::spec::read::invalid;
 use crate::spec::unknown::suggestion;
 use crate::{Code, Finding, Place};
 
-/// A way out of an item.
+/// A route from an item to another.
 pub struct Exit<'a> {
     pub key: &'static str,
     /// For `on_result`, the choice.
@@ -64,7 +65,7 @@ pub enum Fact<'a> {
 
 pub type Facts<'a> = BTreeSet<Fact<'a>>;
 
-/// What holds on every way to each item, unless the flow has a dangling name or a cycle.
+/// For each item, the facts that hold on every route to it. `None` if the flow has a dangling name or a cycle.
 pub fn check<'a>(
     flow: &'a Definition,
     top: &Place,
@@ -73,13 +74,14 @@ pub fn check<'a>(
     let positions: HashMap<&str, usize> =
         flow.flow.iter().map(|item| &*item.name).zip(0..).collect();
     let names: Vec<String> = flow.flow.iter().map(|item| item.name.to_string()).collect();
-    let (before, place) = (findings.len(), |position: usize| top.at("flow").at(position));
+    let before = findings.len();
+    let place = |position: usize| top.at("flow").at(position);
     let mut find = |name: &str, place: Place| {
         let found = positions.get(name).copied();
-        let hint = || suggestion(name, names.iter());
-        findings.extend(
-            found.is_none().then(|| invalid(place, format!("there is no item {name:?}{}", hint()))),
-        );
+        if found.is_none() {
+            let hint = suggestion(name, names.iter());
+            findings.push(invalid(place, format!("there is no item {name:?}{hint}")));
+        }
         found
     };
     let on_error = flow.on_error.as_ref().and_then(|route| find(&route.0, top.at("on_error")));
@@ -91,20 +93,20 @@ pub fn check<'a>(
             .filter_map(|exit| Some((find(exit.to, exit.place(&place(from)))?, exit)));
         exits.push(known.collect::<Vec<_>>());
     }
-    let after: Vec<Vec<usize>> =
+    let successors: Vec<Vec<usize>> =
         exits.iter().map(|all| all.iter().map(|(to, _)| *to).collect()).collect();
-    if let Some(ring) = cycle(&after) {
-        let spelt: Vec<&str> = ring.iter().map(|position| &*names[*position]).collect();
+    if let Some(cycle_path) = cycle(&successors) {
+        let spelt: Vec<&str> = cycle_path.iter().map(|position| &*names[*position]).collect();
         let message = format!(
             "it can come back to itself: {}; repeat with until or for_each",
             spelt.join(" → ")
         );
-        findings.push(Finding::new(Code::Cycle, place(ring[0]), message));
+        findings.push(Finding::new(Code::Cycle, place(cycle_path[0]), message));
     }
     if findings.len() > before {
         return None;
     }
-    let facts = spread(flow, &exits, on_error);
+    let facts = propagate_facts(flow, &exits, on_error);
     for position in (0..facts.len()).filter(|position| facts[*position].is_none()) {
         findings.push(Finding::new(
             Code::UnreachableState,
@@ -115,7 +117,7 @@ pub fn check<'a>(
     facts.into_iter().collect()
 }
 
-fn spread<'a>(
+fn propagate_facts<'a>(
     flow: &'a Definition,
     exits: &[Vec<(usize, Exit)>],
     on_error: Option<usize>,
@@ -124,7 +126,8 @@ fn spread<'a>(
     certain[0] = Some(Facts::new());
     let mut pending = BTreeSet::from([0]);
     while let Some(from) = pending.pop_first() {
-        let (item, before) = (&flow.flow[from], certain[from].clone().unwrap_or_default());
+        let item = &flow.flow[from];
+        let before = certain[from].clone().unwrap_or_default();
         let output = item.output.as_deref().map(|name| vec![Fact::Item(from), Fact::Output(name)]);
         let ways = exits[from].iter().map(|(to, exit)| match exit.key {
             "on_failure" => (*to, vec![Fact::Error]),
@@ -143,13 +146,13 @@ fn spread<'a>(
     certain
 }
 
-/// A way from a node back to itself, which is then its first and its last.
-pub fn cycle(after: &[Vec<usize>]) -> Option<Vec<usize>> {
-    let mut cleared = vec![false; after.len()];
-    for start in 0..after.len() {
+/// Finds a cycle, given the successors of each node. The cycle starts and ends with the same node.
+pub fn cycle(successors: &[Vec<usize>]) -> Option<Vec<usize>> {
+    let mut cleared = vec![false; successors.len()];
+    for start in 0..successors.len() {
         let mut trail = vec![start];
         while let Some(&node) = trail.last() {
-            match after[node].iter().find(|next| !cleared[**next]) {
+            match successors[node].iter().find(|next| !cleared[**next]) {
                 Some(next) if let Some(first) = trail.iter().position(|own| own == next) => {
                     return Some([&trail[first..], &[*next]].concat());
                 }

@@ -1,4 +1,4 @@
-//! References and templates, and what each leads to from where it stands.
+//! Resolves a flow's references and templates, given which outputs exist at the item that uses them.
 
 use std::collections::BTreeSet;
 
@@ -99,7 +99,9 @@ impl Scope<'_> {
         may_be_trigger: bool,
         names: &mut Names,
     ) -> Result<Term, String> {
-        let (first, written, flow) = (keys[0].as_str(), keys.join("."), names.flow);
+        let first = keys[0].as_str();
+        let written = keys.join(".");
+        let flow = names.flow;
         let under = |base: &[&str], skipped: usize| {
             let base = base.iter().map(|key| key.to_string());
             Term::At(

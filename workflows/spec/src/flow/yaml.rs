@@ -100,12 +100,14 @@ impl Document {
 
     /// The line and column of a value, or of the nearest one around it, if it is in this file.
     pub(crate) fn position(&self, place: &Place) -> Option<(usize, usize)> {
-        let (mut lines, mut found) = (&self.lines, (1, 1));
+        let mut lines = &self.lines;
+        let mut found = (1, 1);
         for key in place.keys() {
             let Some((_, at, inner)) = lines.0.iter().find(|(own, ..)| *own == **key) else {
                 break;
             };
-            (lines, found) = (inner, *at);
+            lines = inner;
+            found = *at;
         }
         (place.file() == self.top.file()).then_some(found)
     }
@@ -175,9 +177,10 @@ fn scalar<E>(value: impl Into<Value>) -> Result<Located, E> {
 }
 
 fn unreserved<E: Error>(text: &str) -> Result<&str, E> {
-    match text.contains(RESERVED) {
-        true => Err(E::custom(format!("it holds {RESERVED:?}, which is reserved"))),
-        false => Ok(text),
+    if text.contains(RESERVED) {
+        Err(E::custom(format!("it holds {RESERVED:?}, which is reserved")))
+    } else {
+        Ok(text)
     }
 }
 
@@ -217,7 +220,8 @@ impl<'de> Visitor<'de> for Any {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut from: A) -> Result<Located, A::Error> {
-        let (mut items, mut lines) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut lines = Vec::new();
         while let Some(Spanned { value: Located(item, inner), referenced, .. }) =
             from.next_element()?
         {
@@ -228,7 +232,8 @@ impl<'de> Visitor<'de> for Any {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<Located, A::Error> {
-        let (mut fields, mut lines) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut lines = Vec::new();
         while let Some(key) = from.next_key::<Spanned<String>>()? {
             let Located(value, inner) = from.next_value()?;
             // 1 and "1" are two keys to YAML.

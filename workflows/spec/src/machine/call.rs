@@ -1,10 +1,11 @@
-//! How a call begins and ends, and the epilogue that follows any end.
+//! How the call of a flow begins and ends, and its *epilogue*: the `on_complete` node, which runs
+//! however the call ended.
 
 use std::ops::ControlFlow;
 
 use super::FailureCode::*;
 use super::state::{Next, ROOT, Thread};
-use super::{Ending, Failure, Status, Step, Turn, Visit};
+use super::{Ending, EventHandler, Failure, Status, Step, Visit};
 use crate::spec::{Open, Return};
 use crate::{Contract, Data, ExprError, Violation, path};
 
@@ -35,7 +36,7 @@ fn check(contract: Option<&Contract>, value: &Data, what: &str) -> Result<(), St
     checked.map_err(|violation| format!("{what}: {violation}"))
 }
 
-impl Turn<'_> {
+impl EventHandler<'_> {
     pub(super) fn open(&self, thread: &mut Thread, open: &Open) -> Next {
         let trigger = open.trigger.value(&thread.context).unwrap_or_default();
         let id = path::lookup(&thread.context, &["workflow", "id"]).unwrap_or_default();
@@ -47,14 +48,14 @@ impl Turn<'_> {
             (root::STARTED, Data::Number(self.now as f64)),
         ]);
         // Before any refusal, since the epilogue may need the parameters.
-        let filled = fill(&mut thread.context, open);
-        match admit(&trigger, open).and(filled) {
+        let filled = fill_default_params(&mut thread.context, open);
+        match check_trigger(&trigger, open).and(filled) {
             Ok(()) => Next::along(Some(&open.next)),
             Err(failure) => Next::End(failure.into()),
         }
     }
 
-    pub(super) fn give(&mut self, thread: &Thread, visit: &Visit, end: &Return) -> Next {
+    pub(super) fn return_result(&mut self, thread: &Thread, visit: &Visit, end: &Return) -> Next {
         let failed = |message| Failure::new(ResultFailed, message);
         let result = end.value.value(&thread.context).and_then(|value| Ok(value.bounded()?));
         let result = result.map_err(|error| failed(error.to_string())).and_then(|value| {
@@ -108,12 +109,13 @@ impl Turn<'_> {
             ("at", Data::Number(self.now as f64)),
         ]);
         thread.context = thread.context.with(root::ENDING, shown);
-        (thread.stopping, thread.ended) = (false, Some(Box::new(ending)));
+        thread.stopping = false;
+        thread.ended = Some(Box::new(ending));
         ControlFlow::Continue(Next::Enter(id))
     }
 }
 
-fn admit(trigger: &Data, open: &Open) -> Result<(), Failure> {
+fn check_trigger(trigger: &Data, open: &Open) -> Result<(), Failure> {
     if trigger.fields().is_none() {
         let kind = Data::kind(Some(trigger));
         return Err(Failure::new(InvalidTrigger, format!("the trigger is {kind}, not an object")));
@@ -126,9 +128,10 @@ fn admit(trigger: &Data, open: &Open) -> Result<(), Failure> {
 }
 
 /// Adds the defaults to the parameters.
-fn fill(context: &mut Data, open: &Open) -> Result<(), Failure> {
+fn fill_default_params(context: &mut Data, open: &Open) -> Result<(), Failure> {
     let has = |context: &Data, name: &str| path::lookup(context, &[root::PARAMS, name]).is_some();
-    let (mut missing, mut has_grown) = (Vec::new(), true);
+    let mut missing = Vec::new();
+    let mut has_grown = true;
     while std::mem::take(&mut has_grown) {
         missing.clear();
         for (name, default) in &open.defaults {
@@ -146,10 +149,10 @@ fn fill(context: &mut Data, open: &Open) -> Result<(), Failure> {
     missing.extend(open.required.iter().filter(|name| !has(context, name)).cloned());
     missing.sort();
     missing.dedup();
-    match missing.join(", ") {
-        names if names.is_empty() => Ok(()),
-        names => Err(Failure::new(MissingParams, format!("the trigger lacks {names}"))),
+    if missing.is_empty() {
+        return Ok(());
     }
+    Err(Failure::new(MissingParams, format!("the trigger lacks {}", missing.join(", "))))
 }
 
 /// A call whose epilogue failed has failed, but keeps its result. An earlier failure or a cancel

@@ -1,4 +1,4 @@
-//! What comes out of the machine.
+//! What the state machine asks its host to do, and the records of steps that it gives it.
 
 use std::fmt;
 

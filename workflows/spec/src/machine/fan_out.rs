@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::fault::{Fault, resolve};
-use super::state::{Doing, Fan, Next, Thread};
-use super::{Ending, Status, Step, Turn, Visit, gather};
+use super::state::{Blocked, FanOutState, Next, Thread};
+use super::{Ending, EventHandler, Status, Step, Visit, gather};
 use crate::spec::{FanOut, Kind, OnBranchFail};
 use crate::{Data, Oversized};
 
@@ -12,7 +12,7 @@ use crate::{Data, Oversized};
 const MAX_NESTING: usize = 16;
 const MAX_LIVE_BRANCHES: usize = 10_000;
 
-impl<'a> Turn<'a> {
+impl<'a> EventHandler<'a> {
     pub(super) fn fan_out(
         &mut self,
         thread: &mut Thread,
@@ -31,7 +31,7 @@ impl<'a> Turn<'a> {
             return Err(Fault::Branches(MAX_LIVE_BRANCHES));
         }
         self.record(Step::new(visit, Status::Running));
-        let fan = Fan {
+        let fan = FanOutState {
             visit: visit.clone(),
             items,
             results: Vec::new(),
@@ -41,18 +41,22 @@ impl<'a> Turn<'a> {
             failure: None,
             cause_code: None,
         };
-        Ok(self.spread(thread, Box::new(fan)))
+        Ok(self.start_branches(thread, Box::new(fan)))
     }
 
-    fn settings(&self, fan: &Fan) -> &'a FanOut {
+    fn settings(&self, fan: &FanOutState) -> &'a FanOut {
         match &self.node(&fan.visit.node).kind {
             Kind::FanOut(settings) => settings,
-            _ => unreachable!("only a fanOut node makes a Fan"),
+            _ => unreachable!("only a fanOut node makes a FanOutState"),
         }
     }
 
     /// Starts as many branches as there is room for, and joins once there are none.
-    pub(super) fn spread(&mut self, thread: &mut Thread, mut fan: Box<Fan>) -> Next {
+    pub(super) fn start_branches(
+        &mut self,
+        thread: &mut Thread,
+        mut fan: Box<FanOutState>,
+    ) -> Next {
         let node = self.settings(&fan);
         let room = node.concurrency.map_or(self.state.fanout_concurrency.max(1), |n| n.get());
         let items = fan.items.clone();
@@ -75,7 +79,7 @@ impl<'a> Turn<'a> {
             }
         }
         if !fan.live.is_empty() {
-            return Next::Pause(Doing::FanOut(fan));
+            return Next::Pause(Blocked::FanOut(fan));
         }
         if thread.stopping || self.state.halt.is_some() {
             self.record(Step::new(&fan.visit, Status::Cancelled));
@@ -123,7 +127,13 @@ impl<'a> Turn<'a> {
     }
 
     /// Takes in a branch's end. `context` is the branch's own, as it left it.
-    pub(super) fn collect(&self, fan: &mut Fan, position: usize, ending: Ending, context: &Data) {
+    pub(super) fn collect(
+        &self,
+        fan: &mut FanOutState,
+        position: usize,
+        ending: Ending,
+        context: &Data,
+    ) {
         let node = self.settings(fan);
         let entry = match node.gather {
             Some(_) => fan.entry_of_call(position, ending, node.on_branch_fail),
@@ -132,19 +142,17 @@ impl<'a> Turn<'a> {
         fan.live.remove(&position);
         fan.result_bytes = fan.result_bytes.saturating_add(entry.extent().0);
         // Checked as they come, so that the state stays small enough to store.
-        match if fan.result_bytes > Data::MAX_BYTES {
-            Err(Oversized::Bytes)
-        } else {
-            entry.bounded()
-        } {
+        let is_too_large = fan.result_bytes > Data::MAX_BYTES;
+        let entry = if is_too_large { Err(Oversized::Bytes) } else { entry.bounded() };
+        match entry {
             Ok(entry) => fan.results[position] = entry,
             Err(limit) => {
-                _ = fan.failure.get_or_insert(Fault::Oversized("results", limit).to_string())
+                fan.failure.get_or_insert(Fault::Oversized("results", limit).to_string());
             }
         }
     }
 
-    pub(super) fn stop_branches(&mut self, fan: &mut Fan) {
+    pub(super) fn stop_branches(&mut self, fan: &mut FanOutState) {
         for (position, thread) in fan.live.clone() {
             if let Some(ending) = self.stop(thread) {
                 self.collect(fan, position, ending, &Data::Null);
@@ -152,17 +160,23 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn join(&mut self, thread: &mut Thread, fan: &Fan, node: &FanOut) -> Result<Next, Fault> {
+    fn join(
+        &mut self,
+        thread: &mut Thread,
+        fan: &FanOutState,
+        node: &FanOut,
+    ) -> Result<Next, Fault> {
         if let Some(gather) = node.gather {
             let output = match fan.gathered(gather) {
                 Ok(output) => output,
                 Err(failure) => return Ok(self.raise(thread, &fan.visit, failure)),
             };
-            thread.note(&fan.visit.node, "output", Some(output.clone()))?;
+            thread.write_node_field(&fan.visit.node, "output", Some(output.clone()))?;
             self.record(Step { output: Some(output), ..Step::new(&fan.visit, Status::Success) });
             return Ok(Next::along(Some(&node.join)));
         }
-        let (count, started) = (fan.items.items().map_or(0, <[_]>::len), fan.results.len());
+        let count = fan.items.items().map_or(0, <[_]>::len);
+        let started = fan.results.len();
         let plucked = node.pluck.as_ref().map(|path| {
             Data::list(fan.results.iter().map(|entry| path.read(entry).unwrap_or_default()))
         });
@@ -174,7 +188,7 @@ impl<'a> Turn<'a> {
             ("results", Some(Data::list(fan.results.iter().cloned()))),
             ("plucked", plucked),
         ]);
-        thread.note(&fan.visit.node, "output", Some(output.clone()))?;
+        thread.write_node_field(&fan.visit.node, "output", Some(output.clone()))?;
         let (step, next) = match &fan.failure {
             None => (Step::new(&fan.visit, Status::Success), Next::along(Some(&node.join))),
             Some(cause) => (
@@ -188,7 +202,7 @@ impl<'a> Turn<'a> {
 }
 
 fn entry_of_branch(
-    fan: &mut Fan,
+    fan: &mut FanOutState,
     node: &FanOut,
     position: usize,
     ending: Ending,

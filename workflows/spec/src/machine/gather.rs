@@ -1,7 +1,7 @@
-//! Fan-outs whose branches are calls.
+//! Collects the results of a flow's fan-out, in which each branch is a call.
 
 use super::fault::Fault;
-use super::state::Fan;
+use super::state::FanOutState;
 use super::{Ending, Failure, FailureCode, Status, root};
 use crate::Data;
 use crate::spec::{Gather, OnBranchFail};
@@ -14,7 +14,7 @@ pub(super) fn context(run: &str, thread: u64, call: &Data) -> Data {
     Data::object([("workflow", id), (root::CALL, call.clone())])
 }
 
-impl Fan {
+impl FanOutState {
     /// What stands for a call's end among the results.
     pub(super) fn entry_of_call(
         &mut self,

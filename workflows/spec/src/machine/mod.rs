@@ -28,7 +28,7 @@ pub use command::{Command, Ending, Status, Step, Task, Visit};
 pub use event::{Event, Outcome, Refusal, Start, Thrown};
 pub use failure::{Failure, FailureCode};
 pub use state::State;
-use state::{Doing, Next, ROOT, Thread};
+use state::{Blocked, Next, ROOT, Thread};
 
 use crate::{Data, Oversized, Spec};
 
@@ -40,7 +40,7 @@ pub struct Machine {
 }
 
 /// The handling of one event.
-struct Turn<'a> {
+struct EventHandler<'a> {
     spec: &'a Spec,
     state: &'a mut State,
     now: i64,
@@ -64,9 +64,10 @@ impl Machine {
         .bounded()?;
         let root = Thread { id: ROOT, context, ..Thread::default() };
         let mut state = State { id, max_transitions, fanout_concurrency, ..State::default() };
-        let mut turn = Turn { spec: &spec, state: &mut state, now, commands: Vec::new() };
-        turn.proceed(root, Next::Enter(spec.entry().to_owned()));
-        let commands = turn.close();
+        let mut handler =
+            EventHandler { spec: &spec, state: &mut state, now, commands: Vec::new() };
+        handler.proceed(root, Next::Enter(spec.entry().to_owned()));
+        let commands = handler.close();
         Ok((Self { spec, state }, commands))
     }
 
@@ -80,17 +81,18 @@ impl Machine {
         if let Some(ending) = self.ending() {
             return Err(Refusal::Ended(ending.status));
         }
-        let mut turn = Turn { spec: &self.spec, state: &mut self.state, now, commands: Vec::new() };
+        let mut handler =
+            EventHandler { spec: &self.spec, state: &mut self.state, now, commands: Vec::new() };
         match event {
-            Event::Finished(step, outcome) => turn.finished(step, outcome)?,
-            Event::TimerFired(step) => turn.timed_out(step)?,
-            Event::Signal(name, payload) => turn.signalled(name, payload).map_err(|why| {
-                if turn.spec.is_flow() { Refusal::InvalidSignal(why.into()) } else { why }
+            Event::Finished(step, outcome) => handler.finished(step, outcome)?,
+            Event::TimerFired(step) => handler.timed_out(step)?,
+            Event::Signal(name, payload) => handler.signalled(name, payload).map_err(|why| {
+                if handler.spec.is_flow() { Refusal::InvalidSignal(why.into()) } else { why }
             })?,
-            Event::Answer(step, answer) => turn.answered(step, answer)?,
-            Event::Cancel => _ = turn.state.halt.get_or_insert(Ending::empty(Status::Cancelled)),
+            Event::Answer(step, answer) => handler.answered(step, answer)?,
+            Event::Cancel => _ = handler.state.halt.get_or_insert(Ending::empty(Status::Cancelled)),
         }
-        Ok(turn.close())
+        Ok(handler.close())
     }
 
     /// The spec.
@@ -108,7 +110,7 @@ impl Machine {
         self.state.ending.as_ref()
     }
 
-    /// Where it stands.
+    /// The run's status.
     pub fn status(&self) -> Status {
         match self.ending() {
             Some(ending) => ending.status,
@@ -125,18 +127,20 @@ impl Machine {
     /// The commands that are still in force, for a host that takes the run up again.
     pub fn outstanding(&self) -> Vec<Command> {
         let mut commands = Vec::new();
-        for (thread, doing) in self.state.threads.values() {
-            match doing {
-                Doing::Work(task) => {
+        for (thread, blocked) in self.state.threads.values() {
+            match blocked {
+                Blocked::Work(task) => {
                     commands.push(Command::Dispatch(task.clone()));
-                    commands.extend(thread.stopping.then_some(Command::Stop(task.visit.number)));
+                    if thread.stopping {
+                        commands.push(Command::Stop(task.visit.number));
+                    }
                 }
-                Doing::Wait(step) => {
-                    commands.extend(
-                        step.deadline_ms.map(|at| Command::StartTimer(step.visit.number, at)),
-                    );
+                Blocked::Wait(step) => {
+                    if let Some(deadline) = step.deadline_ms {
+                        commands.push(Command::StartTimer(step.visit.number, deadline));
+                    }
                 }
-                Doing::FanOut(_) => {}
+                Blocked::FanOut(_) => {}
             }
         }
         commands
@@ -145,13 +149,13 @@ impl Machine {
     /// The steps that wait for a signal or a person, oldest first.
     pub fn waits(&self) -> impl Iterator<Item = &Step> {
         self.state.waiting.values().filter_map(|thread| match self.state.threads.get(thread)? {
-            (_, Doing::Wait(step)) => Some(&**step),
+            (_, Blocked::Wait(step)) => Some(&**step),
             _ => None,
         })
     }
 }
 
-impl Turn<'_> {
+impl EventHandler<'_> {
     fn record(&mut self, step: Step) {
         if step.visit.number != Visit::GLUE {
             self.commands.push(Command::Record(Box::new(step)));
@@ -162,12 +166,12 @@ impl Turn<'_> {
     fn proceed(&mut self, mut thread: Thread, mut next: Next) {
         while let Some((ended, ending)) = self.walk(thread, next) {
             let Some((parent, position)) = ended.parent else { return self.finish(ending) };
-            let Some((mut parent, Doing::FanOut(mut fan))) = self.state.threads.remove(&parent)
+            let Some((mut parent, Blocked::FanOut(mut fan))) = self.state.threads.remove(&parent)
             else {
                 return;
             };
             self.collect(&mut fan, position, ending, &ended.context);
-            next = self.spread(&mut parent, fan);
+            next = self.start_branches(&mut parent, fan);
             thread = parent;
         }
     }
@@ -175,21 +179,21 @@ impl Turn<'_> {
     /// Cancels a paused thread. Gives its end, unless it has work that must stop or be done first.
     fn stop(&mut self, id: u64) -> Option<Ending> {
         let cancelled = Ending::empty(Status::Cancelled);
-        let Some((mut thread, mut doing)) = self.state.threads.remove(&id) else {
+        let Some((mut thread, mut blocked)) = self.state.threads.remove(&id) else {
             return Some(cancelled);
         };
-        let is_idle = match &mut doing {
+        let is_idle = match &mut blocked {
             _ if thread.ended.is_some() || std::mem::replace(&mut thread.stopping, true) => false,
-            Doing::Work(task) => {
+            Blocked::Work(task) => {
                 self.commands.push(Command::Stop(task.visit.number));
                 false
             }
-            Doing::Wait(step) => {
+            Blocked::Wait(step) => {
                 self.end_wait(step);
                 self.record(Step { status: Status::Cancelled, ..(**step).clone() });
                 true
             }
-            Doing::FanOut(fan) => {
+            Blocked::FanOut(fan) => {
                 self.stop_branches(fan);
                 if fan.live.is_empty() {
                     self.record(Step::new(&fan.visit, Status::Cancelled));
@@ -197,7 +201,7 @@ impl Turn<'_> {
                 fan.live.is_empty()
             }
         };
-        let next = if is_idle { Next::End(cancelled) } else { Next::Pause(doing) };
+        let next = if is_idle { Next::End(cancelled) } else { Next::Pause(blocked) };
         self.walk(thread, next).map(|(_, ending)| ending)
     }
 

@@ -21,7 +21,7 @@ pub struct State {
     pub(super) last_step: u64,
     pub(super) last_thread: u64,
     /// Every thread that has not ended, but for those that an event is moving.
-    pub(super) threads: BTreeMap<u64, (Thread, Doing)>,
+    pub(super) threads: BTreeMap<u64, (Thread, Blocked)>,
     /// The thread of each step whose work is under way.
     pub(super) working: BTreeMap<u64, u64>,
     /// The thread of each step that waits.
@@ -59,15 +59,15 @@ pub(super) struct Thread {
 
 /// Why a thread cannot go on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Doing {
+pub(super) enum Blocked {
     Work(Task),
     Wait(Box<Step>),
-    FanOut(Box<Fan>),
+    FanOut(Box<FanOutState>),
 }
 
 /// A fan-out under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Fan {
+pub(super) struct FanOutState {
     pub visit: Visit,
     pub items: Data,
     /// An entry for each branch that has started; null until it ends.
@@ -85,7 +85,7 @@ pub(super) struct Fan {
 /// What a thread does after a node.
 pub(super) enum Next {
     Enter(String),
-    Pause(Doing),
+    Pause(Blocked),
     End(Ending),
 }
 
@@ -98,7 +98,12 @@ impl Thread {
     }
 
     /// Writes `nodes.NODE.KEY`.
-    pub fn note(&mut self, node: &str, key: &str, value: Option<Data>) -> Result<(), Fault> {
+    pub fn write_node_field(
+        &mut self,
+        node: &str,
+        key: &str,
+        value: Option<Data>,
+    ) -> Result<(), Fault> {
         self.context.write(&["nodes", node, key], value).map_err(Fault::Context)
     }
 }

@@ -5,23 +5,24 @@ use std::collections::{BTreeSet, VecDeque};
 use jiff::Timestamp;
 
 use super::fault::{Fault, resolve};
-use super::state::{Doing, Next, Thread};
-use super::{Command, Refusal, Status, Step, Turn, Visit};
-use crate::spec::{Approval, Heading, Human, Kind, NodeId, Patience, Signal};
+use super::state::{Blocked, Next, Thread};
+use super::{Command, EventHandler, Refusal, Status, Step, Visit};
+use crate::spec::{Approval, Heading, Human, Kind, NodeId, Signal, WaitLimit};
 use crate::{Answer, AnswerError, Ask, Data, Question, Reply};
 
 const MAX_APPROVERS: usize = 100;
 const MAX_QUEUED: usize = 1000;
 
-impl Turn<'_> {
+impl EventHandler<'_> {
     pub(super) fn listen(
         &mut self,
         thread: &mut Thread,
         visit: &Visit,
         signal: &Signal,
-        patience: &Patience,
+        wait_limit: &WaitLimit,
     ) -> Result<Next, Fault> {
-        let (name, deadline) = (&*signal.name, self.deadline(thread, patience)?);
+        let name = &*signal.name;
+        let deadline = self.deadline(thread, wait_limit)?;
         let step = Step { signal: Some(name.into()), ..Step::new(visit, Status::Waiting) };
         if deadline <= self.now {
             return Ok(self.give_up(Step {
@@ -37,9 +38,9 @@ impl Turn<'_> {
         })
     }
 
-    pub(super) fn deadline(&self, thread: &Thread, patience: &Patience) -> Result<i64, Fault> {
-        let relative = self.now.saturating_add(patience.timeout.millis());
-        let Some(until) = &patience.until else { return Ok(relative) };
+    pub(super) fn deadline(&self, thread: &Thread, wait_limit: &WaitLimit) -> Result<i64, Fault> {
+        let relative = self.now.saturating_add(wait_limit.timeout.millis());
+        let Some(until) = &wait_limit.until else { return Ok(relative) };
         let value = until
             .evaluate(&thread.context)
             .map_err(|error| Fault::Expression("until".into(), error))?;
@@ -61,7 +62,7 @@ impl Turn<'_> {
         visit: &Visit,
         human: &Human,
         heading: &Heading,
-        patience: &Patience,
+        wait_limit: &WaitLimit,
     ) -> Result<Next, Fault> {
         let (ask, shown) = match human {
             Human::Approval(approval) => {
@@ -84,7 +85,7 @@ impl Turn<'_> {
             answers: Vec::new(),
         };
         let step = Step { question: Some(question), ..Step::new(visit, Status::Waiting) };
-        Ok(self.begin_wait(thread, step, self.deadline(thread, patience)?))
+        Ok(self.begin_wait(thread, step, self.deadline(thread, wait_limit)?))
     }
 
     pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
@@ -139,7 +140,9 @@ impl Turn<'_> {
 
     pub(super) fn answered(&mut self, number: u64, answer: Answer) -> Result<(), Refusal> {
         let paused = self.state.waiting.get(&number).and_then(|id| self.state.threads.get_mut(id));
-        let Some((_, Doing::Wait(step))) = paused else { return Err(Refusal::NotWaiting(number)) };
+        let Some((_, Blocked::Wait(step))) = paused else {
+            return Err(Refusal::NotWaiting(number));
+        };
         let question = step.question.as_mut().ok_or(Refusal::NotWaiting(number))?;
         let unmatched = match question.check(&answer) {
             Ok(()) => None,
@@ -174,7 +177,7 @@ impl Turn<'_> {
         }
         self.record(step.clone());
         self.commands.push(Command::StartTimer(number, deadline));
-        Next::Pause(Doing::Wait(Box::new(step)))
+        Next::Pause(Blocked::Wait(Box::new(step)))
     }
 
     pub(super) fn end_wait(&mut self, step: &Step) {
@@ -191,7 +194,7 @@ impl Turn<'_> {
 
     fn wake(&mut self, number: u64) -> Result<(Thread, Step), Refusal> {
         let paused = self.state.waiting.get(&number).and_then(|id| self.state.threads.remove(id));
-        let Some((thread, Doing::Wait(step))) = paused else {
+        let Some((thread, Blocked::Wait(step))) = paused else {
             return Err(Refusal::NotWaiting(number));
         };
         self.end_wait(&step);
@@ -207,7 +210,7 @@ impl Turn<'_> {
     ) -> Next {
         let store_as = self.node(&step.visit.node).store_as();
         let written = thread
-            .note(&step.visit.node, "output", Some(value.clone()))
+            .write_node_field(&step.visit.node, "output", Some(value.clone()))
             .and_then(|()| store_as.map_or(Ok(()), |path| thread.write(path, Some(value.clone()))));
         if let Err(fault) = written {
             return self.fail(thread, &step.visit, fault);
@@ -217,9 +220,9 @@ impl Turn<'_> {
     }
 
     fn give_up(&mut self, step: Step) -> Next {
-        let patience = self.node(&step.visit.node).patience();
+        let wait_limit = self.node(&step.visit.node).wait_limit();
         self.record(step);
-        Next::along(patience.map(|patience| &patience.on_timeout))
+        Next::along(wait_limit.map(|wait_limit| &wait_limit.on_timeout))
     }
 }
 

@@ -1,10 +1,11 @@
-//! From node to node: the transition cap, visit counts, and the nodes that take no time.
+//! Moves a thread from node to node: the cap on transitions, visit counts, and the nodes that
+//! finish at once.
 
 use std::ops::ControlFlow;
 
 use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Next, Thread};
-use super::{Ending, Failure, FailureCode, Status, Step, Turn, Visit};
+use super::{Ending, EventHandler, Failure, FailureCode, Status, Step, Visit};
 use crate::spec::{Detour, Kind, Node, NodeId};
 use crate::{Data, path};
 
@@ -25,7 +26,7 @@ impl Next {
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> EventHandler<'a> {
     /// Moves a thread until it pauses, or ends and is given back.
     pub(super) fn walk(&mut self, mut thread: Thread, mut next: Next) -> Option<(Thread, Ending)> {
         loop {
@@ -35,8 +36,8 @@ impl<'a> Turn<'a> {
                     ControlFlow::Continue(next) => next,
                     ControlFlow::Break(ending) => return Some((thread, ending)),
                 },
-                Next::Pause(doing) => {
-                    self.state.threads.insert(thread.id, (thread, doing));
+                Next::Pause(blocked) => {
+                    self.state.threads.insert(thread.id, (thread, blocked));
                     return None;
                 }
             }
@@ -69,7 +70,8 @@ impl<'a> Turn<'a> {
     }
 
     fn enter(&mut self, thread: &mut Thread, id: String) -> Next {
-        let (node, cap) = (self.node(&id), self.state.max_transitions);
+        let node = self.node(&id);
+        let cap = self.state.max_transitions;
         // A child can fail to open, or skip every item, and be called a thousand times.
         let counts = !node.is_glue || matches!(node.kind, Kind::Open(_) | Kind::Cond(_));
         if counts && thread.ended.is_none() {
@@ -103,20 +105,20 @@ impl<'a> Turn<'a> {
                 return self.begin_work(thread, visit, action, handling);
             }
             Kind::FanOut(fan_out) => return self.fan_out(thread, visit, fan_out),
-            Kind::Signal(signal, patience) => {
-                return self.listen(thread, visit, signal, patience);
+            Kind::Signal(signal, wait_limit) => {
+                return self.listen(thread, visit, signal, wait_limit);
             }
-            Kind::Sleep(patience) => {
-                let deadline = self.deadline(thread, patience)?;
+            Kind::Sleep(wait_limit) => {
+                let deadline = self.deadline(thread, wait_limit)?;
                 return Ok(self.begin_wait(thread, Step::new(visit, Status::Waiting), deadline));
             }
             Kind::Open(open) => self.open(thread, open),
-            Kind::Return(end) => return Ok(self.give(thread, visit, end)),
+            Kind::Return(end) => return Ok(self.return_result(thread, visit, end)),
             Kind::Raise(raise) => {
                 return Ok(self.raise(thread, visit, Failure::new(raise.code, &raise.message)));
             }
-            Kind::Human(human, heading, patience) => {
-                return self.ask(thread, visit, human, heading, patience);
+            Kind::Human(human, heading, wait_limit) => {
+                return self.ask(thread, visit, human, heading, wait_limit);
             }
             Kind::Set(set) => {
                 for (path, binding) in set.values.iter() {
@@ -149,10 +151,10 @@ fn count_visit(thread: &mut Thread, id: &str, node: &Node) -> Result<(), Fault> 
         if visits >= most.get().into() {
             return Err(Fault::Exhausted(most.get()));
         }
-        thread.note(id, "visits", Some(Data::Number(visits + 1.0)))?;
+        thread.write_node_field(id, "visits", Some(Data::Number(visits + 1.0)))?;
     }
     node.common
         .reset_visits
         .iter()
-        .try_for_each(|other| thread.note(other, "visits", Some(0.into())))
+        .try_for_each(|other| thread.write_node_field(other, "visits", Some(0.into())))
 }

@@ -1,15 +1,15 @@
 //! Dispatch nodes: attempts, and what a failure leads to.
 
 use super::fault::{Fault, resolve, resolve_all};
-use super::state::{Doing, Next, Thread};
+use super::state::{Blocked, Next, Thread};
 use super::{
-    Command, Ending, Failure, FailureCode, Outcome, Refusal, Status, Step, Task, Thrown, Turn,
-    Visit,
+    Command, Ending, EventHandler, Failure, FailureCode, Outcome, Refusal, Status, Step, Task,
+    Thrown, Visit,
 };
 use crate::Data;
 use crate::spec::{Action, Handling, Kind, NodeType, OnError, OnFail};
 
-impl Turn<'_> {
+impl EventHandler<'_> {
     pub(super) fn begin_work(
         &mut self,
         thread: &Thread,
@@ -42,16 +42,16 @@ impl Turn<'_> {
         self.state.working.insert(visit.number, thread.id);
         let task = Task { key: format!("{}/{}", self.state.id, visit.number), visit, inputs };
         self.commands.push(Command::Dispatch(task.clone()));
-        Next::Pause(Doing::Work(task))
+        Next::Pause(Blocked::Work(task))
     }
 
     pub(super) fn finished(&mut self, number: u64, outcome: Outcome) -> Result<(), Refusal> {
         let paused =
             self.state.working.remove(&number).and_then(|id| self.state.threads.remove(&id));
-        let Some((mut thread, Doing::Work(task))) = paused else {
+        let Some((mut thread, Blocked::Work(task))) = paused else {
             return Err(Refusal::NotWaiting(number));
         };
-        let (step, thrown) = judge(&task.visit, outcome);
+        let (step, thrown) = record_of_attempt(&task.visit, outcome);
         let next = match &self.node(&task.visit.node).kind {
             // An epilogue, whose output nothing reads.
             _ if thread.ended.is_some() => {
@@ -82,9 +82,10 @@ impl Turn<'_> {
         step: Step,
         thrown: Option<Thrown>,
     ) -> Result<Next, Fault> {
-        let (output, error) = (step.output.clone(), step.error.clone());
-        let (threw, permanent) =
-            (thrown.is_some(), thrown.as_ref().is_some_and(|why| why.permanent));
+        let output = step.output.clone();
+        let error = step.error.clone();
+        let threw = thrown.is_some();
+        let permanent = thrown.as_ref().is_some_and(|why| why.permanent);
         let skips =
             threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
         self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });
@@ -101,10 +102,10 @@ impl Turn<'_> {
         }
 
         let output = output.unwrap_or_default();
-        thread.note(&visit.node, "output", Some(output.clone()))?;
+        thread.write_node_field(&visit.node, "output", Some(output.clone()))?;
         // Also clears the error of an earlier visit, which would make this one look failed.
         let kept = error.as_deref().filter(|_| threw || handling.on_failure.is_some());
-        thread.note(&visit.node, "error", kept.map(Data::from))?;
+        thread.write_node_field(&visit.node, "error", kept.map(Data::from))?;
         Ok(match (error, &handling.on_failure) {
             (Some(_), Some(detour)) => Next::detour(detour),
             (Some(error), None) if !skips && handling.on_fail != OnFail::Warn => {
@@ -128,7 +129,7 @@ impl Thrown {
 }
 
 /// The attempt's record, and why it has no output, if so.
-fn judge(visit: &Visit, outcome: Outcome) -> (Step, Option<Thrown>) {
+fn record_of_attempt(visit: &Visit, outcome: Outcome) -> (Step, Option<Thrown>) {
     let output = match outcome {
         Outcome::Output(output) => output
             .bounded()

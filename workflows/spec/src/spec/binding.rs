@@ -1,4 +1,4 @@
-//! Where a value comes from.
+//! A binding: where a value comes from. It is a path in the context, a literal or an expression.
 
 use std::borrow::Cow;
 use std::hash::Hash;

@@ -1,4 +1,5 @@
-//! The nodes that steer a run, and the ways out of any node.
+//! The nodes that steer a run (`set`, `cond`, `terminate`, `fanOut`), and the detours that any node
+//! can take when it fails.
 
 use schemars::JsonSchema;
 use serde::de::Error;

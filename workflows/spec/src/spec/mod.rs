@@ -42,7 +42,7 @@ pub(crate) use schema::container_schema;
 pub use schema::json_schema;
 pub use service::{Archive, Caching, Capture, CaptureMode, Invocation};
 pub use waits::{
-    Approval, Choice, Decision, Field, FieldKind, Heading, Human, Input, Patience, Review, Signal,
+    Approval, Choice, Decision, Field, FieldKind, Heading, Human, Input, Review, Signal, WaitLimit,
 };
 
 /// The key of a node in `nodes`.
@@ -76,7 +76,7 @@ impl Spec {
     }
 
     /// The `max_transitions` of a run that does not say. A flow cannot loop for ever.
-    pub fn usual_transitions(&self) -> u32 {
+    pub fn default_max_transitions(&self) -> u32 {
         if self.is_flow() { 100_000 } else { Start::TRANSITIONS }
     }
 
@@ -102,28 +102,10 @@ impl Spec {
         self.written.get(id)
     }
 
-    /// The nodes that run in a container, each with its id.
-    pub fn sandboxes(&self) -> impl Iterator<Item = (&str, &Sandbox)> {
-        self.nodes.iter().filter_map(|(id, node)| match node.action()? {
-            Action::Shell(_, sandbox) | Action::Container(_, sandbox) => Some((&**id, sandbox)),
-            _ => None,
-        })
-    }
-
     /// The caches that shell nodes name, by node.
     pub fn caches(&self) -> impl Iterator<Item = (&str, &str)> {
         self.nodes.iter().filter_map(|(id, node)| match node.action()? {
             Action::Shell(shell, _) => Some((&**id, shell.cache.as_deref()?)),
-            _ => None,
-        })
-    }
-
-    /// The images that `runContainerStep` steps name in their `config`, by node.
-    pub fn step_images(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.nodes.iter().filter_map(|(id, node)| match node.action()? {
-            Action::Step(call) if &*call.step == "runContainerStep" => {
-                Some((&**id, call.config.as_ref()?.get("image")?.as_str()?))
-            }
             _ => None,
         })
     }

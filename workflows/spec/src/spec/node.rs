@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Catch, Cond, Detour, FanOut, Handling, Heading, Human, List, NodeId, Open, Patience,
-    Raise, Return, Set, Signal, Terminate, Text, Whole,
+    Action, Catch, Cond, Detour, FanOut, Handling, Heading, Human, List, NodeId, Open, Raise,
+    Return, Set, Signal, Terminate, Text, WaitLimit, Whole,
 };
 use crate::{Data, WritePath};
 
@@ -76,11 +76,11 @@ pub enum Kind {
     /// Ends.
     Terminate(Terminate),
     /// Waits for a signal.
-    Signal(Signal, Patience),
+    Signal(Signal, WaitLimit),
     /// Waits for a person.
-    Human(Human, Heading, Patience),
+    Human(Human, Heading, WaitLimit),
     /// Waits for time alone.
-    Sleep(Patience),
+    Sleep(WaitLimit),
     /// Begins a call.
     Open(Open),
     /// Ends one.
@@ -157,7 +157,7 @@ impl Node {
             | Kind::Return(_)
             | Kind::Raise(_) => Vec::new(),
         };
-        named.push(("onTimeout", self.patience().map(|patience| &patience.on_timeout)));
+        named.push(("onTimeout", self.wait_limit().map(|wait_limit| &wait_limit.on_timeout)));
         named.extend(self.detours().map(|(field, detour)| match detour {
             Detour::Node(to) => (field, Some(to)),
             Detour::End(_) => (field, None),
@@ -187,11 +187,11 @@ impl Node {
         both.into_iter().filter_map(|(field, detour)| Some((field, detour?)))
     }
 
-    pub(crate) fn patience(&self) -> Option<&Patience> {
+    pub(crate) fn wait_limit(&self) -> Option<&WaitLimit> {
         match &self.kind {
-            Kind::Signal(_, patience) | Kind::Human(_, _, patience) | Kind::Sleep(patience) => {
-                Some(patience)
-            }
+            Kind::Signal(_, wait_limit)
+            | Kind::Human(_, _, wait_limit)
+            | Kind::Sleep(wait_limit) => Some(wait_limit),
             _ => None,
         }
     }

@@ -47,7 +47,7 @@ pub struct Timeout(i64);
 
 impl Timeout {
     /// The longest.
-    pub const LONGEST: Self = Self((100.0 * YEAR) as i64);
+    pub const MAX: Self = Self((100.0 * YEAR) as i64);
 
     /// One of this many seconds, unless that is negative or over the limit.
     pub fn of_seconds(seconds: f64) -> Option<Self> {

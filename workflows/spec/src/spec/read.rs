@@ -64,7 +64,8 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
         return None;
     }
     let mut errors = Vec::from_iter(dangling(&head.nodes, top.at("entry"), &head.entry));
-    let (mut nodes, mut written) = (IndexMap::new(), HashMap::new());
+    let mut nodes = IndexMap::new();
+    let mut written = HashMap::new();
     for (id, value) in &head.nodes {
         if errors.len() >= Report::MAX_FINDINGS {
             break;
@@ -87,7 +88,8 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
     }
     let sound = errors.is_empty();
     findings.extend(errors);
-    let (name, entry) = (head.name.to_string(), head.entry.to_string());
+    let name = head.name.to_string();
+    let entry = head.entry.to_string();
     sound.then_some(Spec { name, entry, nodes, written, outline: None })
 }
 

@@ -14,8 +14,8 @@ type Part = fn(&mut SchemaGenerator) -> Schema;
 const WORK: &[Part] = &[Caption::json_schema, Handling::json_schema];
 const CONTAINER: &[Part] = &[Caption::json_schema, Handling::json_schema, Sandbox::json_schema];
 const FLOW: &[Part] = &[Caption::json_schema];
-const SIGNAL: &[Part] = &[Caption::json_schema, Patience::json_schema];
-const HUMAN: &[Part] = &[Heading::json_schema, Patience::json_schema];
+const SIGNAL: &[Part] = &[Caption::json_schema, WaitLimit::json_schema];
+const HUMAN: &[Part] = &[Heading::json_schema, WaitLimit::json_schema];
 
 pub(super) const TYPES: [(NodeType, Part, &[Part]); 15] = [
     (NodeType::Shell, Shell::json_schema, CONTAINER),

@@ -28,7 +28,8 @@ impl Invocation {
     /// The method and the path of an action over HTTP. The path cannot climb out of a service's own.
     pub fn route(action: &str) -> Option<(String, &str)> {
         let (method, target) = action.split_once(':')?;
-        let (method, target) = (method.trim().to_ascii_uppercase(), target.trim());
+        let method = method.trim().to_ascii_uppercase();
+        let target = target.trim();
         let path = target.split('?').next()?.to_ascii_lowercase().replace("%2e", ".");
         let is_plain = !target.contains(|c: char| c.is_control() || "\\#".contains(c));
         let stays =

@@ -9,7 +9,7 @@ use crate::{Expression, ReadPath, WritePath};
 /// How long any of them waits.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Patience {
+pub struct WaitLimit {
     /// A number and a unit, such as `90s`, `12h` or `3d`.
     pub timeout: Timeout,
     /// Where to go when the time is up.

@@ -1,4 +1,4 @@
-//! Checks each node's expressions, paths and idle fields.
+//! Checks each node's expressions and paths, and warns of fields that have no effect.
 
 use super::{Code, Finding, Place};
 use crate::spec::{Action, Binding, Bindings, Eval, Handling, Human, Kind, Node, Scorer};

@@ -56,8 +56,8 @@ fn lacks_next(node: &Node) -> bool {
 impl<'a> Graph<'a> {
     fn new(spec: &'a Spec, findings: &'a mut Vec<Finding>) -> Self {
         let nodes: Vec<&Node> = spec.nodes().values().collect();
-        let (mut after, mut before) =
-            (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
+        let mut after = vec![Vec::new(); nodes.len()];
+        let mut before = vec![Vec::new(); nodes.len()];
         for (from, node) in nodes.iter().enumerate() {
             for to in node.edges().iter().filter_map(|edge| spec.nodes().get_index_of(edge.to)) {
                 after[from].push(to);
@@ -91,7 +91,8 @@ impl<'a> Graph<'a> {
     }
 
     fn reachability(&mut self) {
-        let (count, ends) = (self.nodes.len(), self.all(can_end));
+        let count = self.nodes.len();
+        let ends = self.all(can_end);
         let reached = self.onward(self.entry);
         let ending = reach(count, ends.clone(), |node| self.before[node].iter().copied());
         let outside_branches = reach(count, self.entry, |node| {

@@ -56,7 +56,8 @@ impl Report {
         services: Option<&File>,
         others: impl FnOnce() -> Vec<File>,
     ) -> Self {
-        let (mut documents, mut findings) = (Vec::new(), Vec::new());
+        let mut documents = Vec::new();
+        let mut findings = Vec::new();
         let (spec, bundle) =
             flow::from_files(flow, services, others, &mut documents, &mut findings).unzip();
         Self { documents, bundle, ..Self::default() }.with(spec, findings)

@@ -50,7 +50,8 @@ fn block_is_the_default_and_fails_the_run_with_the_real_cause() {
 #[test]
 fn warn_keeps_a_gate_failures_output_and_a_throws_error() {
     let fields = json!({"onFail": "warn", "storeAs": "context.kept"});
-    let (gated, threw) = (run(fields.clone(), [gate_failure()]), run(fields, [thrown()]));
+    let gated = run(fields.clone(), [gate_failure()]);
+    let threw = run(fields, [thrown()]);
     assert_eq!(
         gated.result(),
         json!({"nodes.w": {"output": gate_output()}, "context.kept": gate_output()})

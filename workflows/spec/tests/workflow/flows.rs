@@ -66,7 +66,7 @@ fn start_with(flow: &str, services: &str, children: &[&str], trigger: Value) -> 
     assert_eq!(findings(&read), "", "{flow}");
     let stored = Report::new(read.bundle().expect("a bundle"), &Catalog::default());
     let spec = stored.runnable().unwrap_or_else(|| panic!("{}", findings(&stored))).clone();
-    let max_transitions = spec.usual_transitions();
+    let max_transitions = spec.default_max_transitions();
     Host::of(spec, Start { max_transitions, ..Start::new("r1", trigger.into()) })
 }
 

@@ -104,7 +104,8 @@ fn a_run_reloaded_after_every_event_does_what_an_unbroken_one_does() {
                 "seed {seed}"
             );
 
-            let (event, before) = (event(rng, &mut host), host.machine.state().clone());
+            let event = event(rng, &mut host);
+            let before = host.machine.state().clone();
             host.now += rng.i64(0..1000);
             let expected = host.machine.clone().apply(event.clone(), host.now);
             assert_eq!(reloaded.apply(through_json(&event), host.now), expected, "seed {seed}");
@@ -190,7 +191,8 @@ fn no_expression_panics_or_gives_what_json_cannot_hold() {
     let tokens =
         "a b . [ ] ( ) ' \" \\ 0 1 9.9 + - * / ! && || ?? == != <= > = null length é $ \u{2003}";
     let tokens: Vec<&str> = tokens.split(' ').collect();
-    let (context, mut values) = (Data::from(json!({"a": [1e308, {"b": "s"}], "b": 1e308})), 0);
+    let context = Data::from(json!({"a": [1e308, {"b": "s"}], "b": 1e308}));
+    let mut values = 0;
     let rng = &mut Rng::with_seed(1);
     for _ in 0..200_000 {
         let text: String = (0..rng.usize(..8)).map(|_| pick(rng, &tokens)).collect();

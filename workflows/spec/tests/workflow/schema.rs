@@ -29,8 +29,8 @@ fn each_range_ends_where_it_should() {
     };
     let ask = |kind: &str| json!({"type": kind, "title": "t", "timeout": "1h", "onTimeout": "end", "onSubmit": "end", "contentFrom": "a"});
     let fan = json!({"type": "fanOut", "over": {"literal": []}, "subgraph": "end", "join": "end"});
-    let (shell, container) =
-        (work(json!({})), work(json!({"type": "containerStep", "transport": "sidecar"})));
+    let shell = work(json!({}));
+    let container = work(json!({"type": "containerStep", "transport": "sidecar"}));
     let cases: Vec<(Value, &str, Value, Vec<Value>)> = vec![
         (shell.clone(), "command", text(8000), vec![text(8001), text(0), json!(1)]),
         (shell.clone(), "title", text(80), vec![text(81)]),

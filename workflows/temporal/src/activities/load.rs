@@ -1,9 +1,10 @@
-//! What activities tell the part of the worker that decides how many to take.
+//! How many activities are under way, and whether the runner has served or lost any. The worker
+//! reads this to decide how many steps to take.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Shared by the activities of one shift.
+/// Shared by the activities of one worker group.
 #[derive(Clone, Default)]
 pub struct Load {
     /// Each activity under way holds a weak reference.
@@ -18,9 +19,10 @@ impl Load {
         Arc::downgrade(&self.present)
     }
 
-    /// Notes whether the runner saw a step through.
+    /// Records whether the runner gave a step an outcome.
     pub(super) fn report(&self, served: bool) {
-        if served { &self.served } else { &self.lost }.store(true, Ordering::Relaxed);
+        let flag = if served { &self.served } else { &self.lost };
+        flag.store(true, Ordering::Relaxed);
     }
 
     pub fn under_way(&self) -> usize {

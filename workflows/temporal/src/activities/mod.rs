@@ -5,7 +5,7 @@
 
 #![expect(dead_code, reason = "the macro gives each activity a constant, for callers in Rust")]
 
-mod attendance;
+mod heartbeat;
 mod load;
 mod node;
 mod step;
@@ -13,7 +13,7 @@ mod step;
 use std::sync::Arc;
 
 pub use load::Load;
-pub use node::{Assignment, Done};
+pub use node::{NodeInput, NodeResult};
 use sandstep_interpreter::Catalog;
 use sandstep_protocol::Client;
 use step::Kind;
@@ -38,9 +38,9 @@ impl Activities {
     pub async fn node(
         self: Arc<Self>,
         ctx: ActivityContext,
-        assignment: RawValue,
+        node_input: RawValue,
     ) -> Result<RawValue, ActivityError> {
-        self.run_node(&ctx, &assignment).await
+        self.run_node(&ctx, &node_input).await
     }
 
     #[activity(name = "runShellStep")]

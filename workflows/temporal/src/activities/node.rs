@@ -1,7 +1,7 @@
 //! One attempt at a spec's node, by the handlers that the local host uses.
 //!
 //! What the step itself does wrong is an outcome, for the node's `onFail`. The activity fails only
-//! when its runner is away, and Temporal then tries again under the same key, on any machine.
+//! when its runner is unreachable, and Temporal then tries again under the same key, on any machine.
 
 use std::time::Duration;
 
@@ -20,19 +20,19 @@ use crate::workflow::Settings;
 
 /// The activity's argument.
 #[derive(Serialize, Deserialize)]
-pub struct Assignment {
+pub struct NodeInput {
     pub call: Call,
     pub settings: Settings,
 }
 
-/// Its result.
+/// The activity's result.
 #[derive(Serialize, Deserialize)]
-pub struct Done {
+pub struct NodeResult {
     pub outcome: Outcome,
     pub machine: Option<String>,
 }
 
-impl Done {
+impl NodeResult {
     pub fn thrown(message: impl ToString) -> Self {
         Self { outcome: Outcome::Thrown(Thrown::permanent(message)), machine: None }
     }
@@ -42,16 +42,16 @@ impl Activities {
     pub(super) async fn run_node(
         &self,
         ctx: &ActivityContext,
-        assignment: &RawValue,
+        node_input: &RawValue,
     ) -> Result<RawValue, ActivityError> {
-        let Assignment { call, settings: Settings { connection, branch } } =
-            payload::read(&assignment.payloads).map_err(ApplicationFailure::non_retryable)?;
+        let NodeInput { call, settings: Settings { connection, branch } } =
+            payload::read(&node_input.payloads).map_err(ApplicationFailure::non_retryable)?;
         let workplace = connection.clone().map(|connection| Workplace {
             client: self.runner.clone(),
             connection,
             branch,
             // Another machine may be ready now.
-            patience: Duration::ZERO,
+            outage_timeout: Duration::ZERO,
         });
         let handlers = Handlers {
             workplace,
@@ -59,47 +59,50 @@ impl Activities {
             connection,
             lacks_repository: false,
         };
-        let (stop, inherited) = (CancellationToken::new(), ctx.info().attempt > 1);
+        let stop = CancellationToken::new();
+        let inherited = ctx.info().attempt > 1;
         let work = handlers.call(&call, inherited, &stop, &());
-        let outcome = self.attend(ctx, &stop, work).await;
+        let outcome = self.with_heartbeats(ctx, &stop, work).await;
         self.load.report(outcome.is_ok());
         let outcome = outcome.map_err(|lost| {
             tracing::warn!(run = ?ctx.info().workflow_id, "{lost}");
             ApplicationFailure::new(format!("on {}, {lost}", self.machine))
         })?;
-        let outcome = if inherited { not_again(&call, outcome) } else { outcome };
-        Ok(self.sendable(outcome).map_err(ApplicationFailure::non_retryable)?)
+        let outcome = if inherited { forbid_retry_if_it_may_push(&call, outcome) } else { outcome };
+        Ok(self.result_payload(outcome).map_err(ApplicationFailure::non_retryable)?)
     }
 
-    fn sendable(&self, outcome: Outcome) -> Result<RawValue, payload::PayloadError> {
+    fn result_payload(&self, outcome: Outcome) -> Result<RawValue, payload::PayloadError> {
         let (outcome, job_id) = match outcome {
             Outcome::Output(output) => match job_of(&output).map(String::from) {
-                Some(job) => (Outcome::Output(self.located(&output)), Some(job)),
+                Some(job) => (Outcome::Output(self.with_machine_name(&output)), Some(job)),
                 None => (Outcome::Output(output), None),
             },
             Outcome::Thrown(thrown) => (Outcome::Thrown(thrown.clone()), thrown.job_id),
         };
         let write =
-            |outcome| payload::write(&Done { outcome, machine: Some(self.machine.clone()) });
+            |outcome| payload::write(&NodeResult { outcome, machine: Some(self.machine.clone()) });
         write(outcome).or_else(|error| {
-            let holder =
+            let where_to_find =
                 job_id.as_ref().map(|job| format!("; job {job} on {} has it", self.machine));
             let message =
-                format!("its output cannot be kept: {error}{}", holder.unwrap_or_default());
+                format!("its output cannot be kept: {error}{}", where_to_find.unwrap_or_default());
             write(Outcome::Thrown(Thrown { job_id, ..Thrown::permanent(message) }))
         })
     }
 
-    fn located(&self, output: &Data) -> Data {
+    fn with_machine_name(&self, output: &Data) -> Data {
         let fields = output.fields().into_iter().flatten();
         let fields = fields.map(|(key, value)| (key.clone(), value.clone()));
         Data::object(fields.chain([(MACHINE.into(), self.machine.as_str().into())]))
     }
 }
 
+/// Makes the failure of a repeated try permanent, if the step can push.
+///
 /// An earlier try may be alive on another machine, and may yet push. An `onFail` retry has a new key,
 /// so it would land a second commit.
-fn not_again(call: &Call, outcome: Outcome) -> Outcome {
+fn forbid_retry_if_it_may_push(call: &Call, outcome: Outcome) -> Outcome {
     let may_push = matches!(call.task.visit.node_type, NodeType::Shell | NodeType::Step)
         && call.node["push"] != false;
     let (cause, job_id) = match &outcome {

@@ -17,7 +17,7 @@ use super::{Activities, MACHINE};
 use crate::payload::{self, PayloadError};
 
 /// The fields of a node that steer a run, which here is the caller's job.
-const STEERING: [&str; 16] = [
+const CONTROL_FLOW_FIELDS: [&str; 16] = [
     "type",
     "title",
     "group",
@@ -65,9 +65,10 @@ impl Activities {
             let message = format!("the activity's argument cannot be used: {error}");
             failure("INVALID_REQUEST", message, false, None)
         })?;
-        let (key, stop) = (key(ctx.info()), CancellationToken::new());
+        let key = key(ctx.info());
+        let stop = CancellationToken::new();
         let work = request.send(&self.runner, &key, &stop, |_| {});
-        match self.attend(ctx, &stop, work).await {
+        match self.with_heartbeats(ctx, &stop, work).await {
             Ok(output) => self.answer(&output, ctx.info(), stop.is_cancelled()),
             Err(_) if stop.is_cancelled() => Err(ActivityError::cancelled()),
             Err(ClientError::Api(error)) => Err(self.refusal(&error)),
@@ -89,25 +90,26 @@ impl Activities {
     ) -> Result<RawValue, ActivityError> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Verdict {
+        struct StepAnswer {
             passed: Option<bool>,
             retryable: bool,
             summary: String,
             job_id: String,
         }
-        let verdict: Verdict = output.read().unwrap_or_default();
+        let answer: StepAnswer = output.read().unwrap_or_default();
         let value = self.with_machine(output).map_err(|error| {
-            let (job, machine) = (&verdict.job_id, &self.machine);
+            let job = &answer.job_id;
+            let machine = &self.machine;
             let message =
                 format!("its output cannot be kept: {error}; job {job} on {machine} has it");
             failure("PAYLOAD_TOO_LARGE", message, false, None)
         })?;
         let tries = info.retry_policy.as_ref().map(|policy| policy.maximum_attempts());
         let has_retry = tries.is_some_and(|most| most == 0 || info.attempt < most);
-        match verdict {
-            Verdict { passed: Some(false), .. } if is_stopped => Err(ActivityError::cancelled()),
+        match answer {
+            StepAnswer { passed: Some(false), .. } if is_stopped => Err(ActivityError::cancelled()),
             // A pull or a push that may go better. The last try gives the gate failure as it is.
-            Verdict { retryable: true, summary, .. } if has_retry => {
+            StepAnswer { retryable: true, summary, .. } if has_retry => {
                 Err(failure("GATE_RETRYABLE", summary, true, Some(value)))
             }
             _ => Ok(value),
@@ -130,7 +132,7 @@ impl Activities {
 }
 
 fn request(kind: Kind, mut fields: Fields) -> Result<Request, serde_json::Error> {
-    fields.retain(|name, _| !STEERING.contains(&name.as_str()));
+    fields.retain(|name, _| !CONTROL_FLOW_FIELDS.contains(&name.as_str()));
     let run: RunRequest =
         fields.remove("request").ok_or(Error::missing_field("request"))?.read()?;
     if fields.insert("connection".into(), Json::of(&run.repo_id)?).is_some() {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use sandstep_workflow_cli::terminal;
 
-use super::remote::Remote;
+use super::remote::RemoteRun;
 use super::server;
 use crate::failure::Failure;
 
@@ -16,7 +16,7 @@ pub struct Args {
 
 /// Returns once the run's containers have stopped.
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
-    let run = Remote::open(&server::connect().await?, &args.id).await?;
+    let run = RemoteRun::open(&server::connect().await?, &args.id).await?;
     run.cancel().await?;
     terminal::print_json(&run.result().await?)?;
     Ok(ExitCode::SUCCESS)

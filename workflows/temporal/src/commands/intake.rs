@@ -1,8 +1,9 @@
-//! Taking only as many steps as the runner has room for.
+//! Takes only as many steps from Temporal as the runner has room for.
 //!
-//! A worker of the SDK has a fixed number of slots. So a *shift* is a set of them, which gains one
-//! whenever jobs that are not its own leave room. It ends when the runner fails, and the next shift
-//! does not wait for its steps.
+//! A worker of the SDK has a fixed number of slots. So this module runs a *group* of SDK workers,
+//! and adds one whenever the runner has room that the group does not yet use. When the runner fails,
+//! the whole group stops taking steps. A new group starts once the runner is healthy, without waiting
+//! for the steps of the old one.
 
 use std::convert::Infallible;
 use std::num::NonZero;
@@ -21,38 +22,44 @@ use super::server;
 use crate::activities::{Activities, Load};
 use crate::failure::Failure;
 
-const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
-const LONGEST_CHECK: Duration = Duration::from_secs(30);
-/// A runner that is healthy and still loses steps, say to a full disk, would take every retry.
-const LONGEST_REST: Duration = Duration::from_secs(300);
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest pause between two groups. Without a growing pause, a runner that is healthy but loses
+/// steps, say to a full disk, would take every retry of them.
+const MAX_GROUP_PAUSE: Duration = Duration::from_secs(300);
 /// A cancel reaches a step in the answer to a heartbeat.
-const BETWEEN_HEARTBEATS: Duration = Duration::from_secs(2);
+const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(2);
 
 pub struct Intake<'a> {
     pub runtime: &'a Runtime,
     pub queue: &'a str,
     pub activities: Activities,
-    pub most: Option<NonZero<usize>>,
+    pub max_slots: Option<NonZero<usize>>,
 }
 
-/// What a worker is made of, and what ends it.
-type Hire = (temporalio_client::Client, WorkerOptions, CancellationToken);
+/// A request to start one more SDK worker.
+struct NewWorker {
+    client: temporalio_client::Client,
+    options: WorkerOptions,
+    /// Ends the worker, with the rest of its group.
+    end: CancellationToken,
+}
 
 impl Intake<'_> {
     /// Takes steps until `stop`, and then finishes those that it has.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-        let (hires, mut hired) = mpsc::channel::<Hire>(1);
+        let (new_workers, mut workers_to_start) = mpsc::channel::<NewWorker>(1);
         let planning = async {
             tokio::select! {
                 () = stop => Ok(()),
-                never = self.plan(hires) => match never {},
+                never = self.run_groups(new_workers) => match never {},
             }
         };
         let working = async {
             let mut workers = FuturesUnordered::new();
             loop {
                 tokio::select! {
-                    Some((client, options, end)) = hired.recv() => {
+                    Some(NewWorker { client, options, end }) = workers_to_start.recv() => {
                         let end = end.cancelled_owned();
                         workers.push(server::serve(self.runtime, client, options, end));
                     }
@@ -64,23 +71,25 @@ impl Intake<'_> {
         tokio::try_join!(planning, working).map(drop)
     }
 
-    async fn plan(&self, hires: mpsc::Sender<Hire>) -> Infallible {
-        let mut rest = BETWEEN_CHECKS;
+    async fn run_groups(&self, new_workers: mpsc::Sender<NewWorker>) -> Infallible {
+        let mut pause = HEALTH_CHECK_INTERVAL;
         loop {
             let load = Load::default();
-            self.shift(&load, &hires).await;
+            self.run_group(&load, &new_workers).await;
             tracing::warn!("the runner has failed or changed, so for now no step is taken");
             let is_failing = load.has_lost_a_step() && !load.has_served_a_step();
-            rest = if is_failing { (rest * 2).min(LONGEST_REST) } else { BETWEEN_CHECKS };
-            sleep(rest).await;
+            pause =
+                if is_failing { (pause * 2).min(MAX_GROUP_PAUSE) } else { HEALTH_CHECK_INTERVAL };
+            sleep(pause).await;
             while self.health().await.is_none() {
-                sleep(BETWEEN_CHECKS).await;
+                sleep(HEALTH_CHECK_INTERVAL).await;
             }
         }
     }
 
-    async fn shift(&self, load: &Load, hires: &mpsc::Sender<Hire>) {
-        let (end, mut taken) = (CancellationToken::new(), 0);
+    async fn run_group(&self, load: &Load, new_workers: &mpsc::Sender<NewWorker>) {
+        let end = CancellationToken::new();
+        let mut taken = 0;
         let _ends_when_dropped = end.clone().drop_guard();
         while let Some(health) = self.health().await
             && health.slots >= taken
@@ -90,23 +99,30 @@ impl Intake<'_> {
             // The SDK allows one worker for a queue on each connection.
             if slots > 0
                 && let Ok(client) = server::connect().await.inspect_err(|e| tracing::warn!("{e}"))
-                && hires.send((client, self.options(slots, load), end.clone())).await.is_ok()
+                && new_workers
+                    .send(NewWorker {
+                        client,
+                        options: self.options(slots, load),
+                        end: end.clone(),
+                    })
+                    .await
+                    .is_ok()
             {
                 taken += slots;
                 tracing::info!(slots = taken, "taking steps");
             }
-            sleep(BETWEEN_CHECKS).await;
+            sleep(HEALTH_CHECK_INTERVAL).await;
         }
     }
 
-    /// The slots that no job has, but for this shift's `own`.
+    /// The runner's slots that other callers' jobs leave free. `own` counts this group's jobs.
     fn room(&self, health: &Health, own: usize) -> usize {
         let others = (health.running + health.waiting).saturating_sub(own);
-        health.slots.saturating_sub(others).min(self.most.map_or(usize::MAX, NonZero::get))
+        health.slots.saturating_sub(others).min(self.max_slots.map_or(usize::MAX, NonZero::get))
     }
 
     async fn health(&self) -> Option<Health> {
-        timeout(LONGEST_CHECK, self.activities.runner.health()).await.ok()?.ok()
+        timeout(HEALTH_CHECK_TIMEOUT, self.activities.runner.health()).await.ok()?.ok()
     }
 
     fn options(&self, slots: usize, load: &Load) -> WorkerOptions {
@@ -120,8 +136,8 @@ impl Intake<'_> {
             .register_activities(Activities { load: load.clone(), ..self.activities.clone() })
             .tuner(tuner.build())
             .max_cached_workflows(0)
-            .max_heartbeat_throttle_interval(BETWEEN_HEARTBEATS)
-            .default_heartbeat_throttle_interval(BETWEEN_HEARTBEATS)
+            .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+            .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
             .build()
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use sandstep_protocol::Json;
 use sandstep_workflow_cli::{terminal, values};
 
-use super::remote::Remote;
+use super::remote::RemoteRun;
 use super::server;
 use crate::failure::Failure;
 use crate::workflow::{Reply, Signal};
@@ -23,7 +23,7 @@ pub struct SignalArgs {
 
 pub async fn signal(args: SignalArgs) -> Result<ExitCode, Failure> {
     let payload = values::data(args.input.as_ref())?.unwrap_or_default();
-    let run = Remote::open(&server::connect().await?, &args.id).await?;
+    let run = RemoteRun::open(&server::connect().await?, &args.id).await?;
     terminal::print_json(&run.update("signal", &Signal { name: args.name, payload }).await?)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -38,7 +38,7 @@ pub struct AnswerArgs {
 }
 
 pub async fn answer(args: AnswerArgs) -> Result<ExitCode, Failure> {
-    let run = Remote::open(&server::connect().await?, &args.id).await?;
+    let run = RemoteRun::open(&server::connect().await?, &args.id).await?;
     let (step, answer) = args.answer.read(&args.id, run.overview().await?.waiting.iter())?;
     terminal::print_json(&run.update("answer", &Reply { step, answer }).await?)?;
     Ok(ExitCode::SUCCESS)

@@ -1,10 +1,10 @@
-//! A run, from outside.
+//! A client's handle on a run in Temporal: its queries, updates, history and result.
 
 use std::time::Duration;
 
 use sandstep_policy::quote;
 use sandstep_workflow::{Data, Refusal, Status};
-use sandstep_workflow_cli::{Cause, Hint, Standing};
+use sandstep_workflow_cli::{Hint, RunFailure, RunReport};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use temporalio_client::NamespacedClient;
@@ -25,14 +25,14 @@ use crate::payload;
 use crate::workflow::{self, News, Overview};
 
 /// Queries and updates are answered by a worker, and a server would wait long for one.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WORKER_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the SDK puts before a handler's own words.
 const REFUSED: &str = "Workflow execution error: ";
 /// The variables that choose the server. A hint repeats none that holds a credential.
 const SERVER_VARIABLES: [&str; 4] =
     ["TEMPORAL_ADDRESS", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE"];
 
-pub struct Remote {
+pub struct RemoteRun {
     id: String,
     handle: UntypedWorkflowHandle<Client>,
 }
@@ -41,7 +41,7 @@ fn read<T: DeserializeOwned>(payloads: &[Payload]) -> Result<T, Failure> {
     payload::read(payloads).map_err(Failure::Foreign)
 }
 
-impl Remote {
+impl RemoteRun {
     /// Whichever history of the run is the latest.
     pub fn new(client: &Client, id: &str) -> Self {
         let info = WorkflowExecutionInfo::builder().namespace(client.namespace()).workflow_id(id);
@@ -69,11 +69,15 @@ impl Remote {
     }
 
     /// Sends a signal or an answer, and hears whether the run took it.
-    pub async fn update(&self, name: &str, message: &impl Serialize) -> Result<Standing, Failure> {
-        let (update, message) = (UntypedUpdate::new(name), payload::write(message)?);
+    pub async fn update(&self, name: &str, message: &impl Serialize) -> Result<RunReport, Failure> {
+        let update = UntypedUpdate::new(name);
+        let message = payload::write(message)?;
         let answer = self.handle.execute_update(update, message, Default::default());
-        match timeout(PATIENCE, answer).await.map_err(|_| Failure::NoWorker(self.id.clone()))? {
-            Ok(standing) => read(&standing.payloads),
+        match timeout(WORKER_ANSWER_TIMEOUT, answer)
+            .await
+            .map_err(|_| Failure::NoWorker(self.id.clone()))?
+        {
+            Ok(run_report) => read(&run_report.payloads),
             Err(WorkflowUpdateError::Failed(failure)) => {
                 Err(Failure::Refused(failure.message.trim_start_matches(REFUSED).to_owned()))
             }
@@ -95,13 +99,17 @@ impl Remote {
     }
 
     /// Waits for the run's end, however it comes.
-    pub async fn result(&self) -> Result<Standing, Failure> {
+    pub async fn result(&self) -> Result<RunReport, Failure> {
         let without_result = |status, error: &str| {
-            let error = Some(Cause::Text(error.to_owned()));
-            Ok(Standing { result: Data::empty(), error, ..Standing::new(&self.id, status, false) })
+            let error = Some(RunFailure::Text(error.to_owned()));
+            Ok(RunReport {
+                result: Data::empty(),
+                error,
+                ..RunReport::new(&self.id, status, false)
+            })
         };
         match self.handle.get_result(Default::default()).await {
-            Ok(standing) => read(&standing.payloads),
+            Ok(run_report) => read(&run_report.payloads),
             Err(WorkflowGetResultError::Cancelled { details }) => read(details.raw()),
             Err(WorkflowGetResultError::Failed(error)) => match &*error {
                 IncomingError::Application(failure)
@@ -129,9 +137,13 @@ impl Remote {
         name: &str,
         argument: &impl Serialize,
     ) -> Result<T, Failure> {
-        let (query, argument) = (UntypedQuery::new(name), payload::write(argument)?);
+        let query = UntypedQuery::new(name);
+        let argument = payload::write(argument)?;
         let answer = self.handle.query(query, argument, Default::default());
-        match timeout(PATIENCE, answer).await.map_err(|_| Failure::NoWorker(self.id.clone()))? {
+        match timeout(WORKER_ANSWER_TIMEOUT, answer)
+            .await
+            .map_err(|_| Failure::NoWorker(self.id.clone()))?
+        {
             Ok(answer) => read(&answer.payloads),
             Err(WorkflowQueryError::NotFound(_)) => Err(Failure::NoSuchRun(self.id.clone())),
             Err(error) => Err(Failure::temporal(format!("query run {:?}", quote(&self.id)))(error)),

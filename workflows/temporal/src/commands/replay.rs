@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use prost::Message;
-use sandstep_workflow_cli::{ConsoleError, terminal};
+use sandstep_workflow_cli::{CliError, terminal};
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
 use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 
-use super::remote::Remote;
+use super::remote::RemoteRun;
 use super::server;
 use crate::failure::Failure;
 use crate::workflow::Sandstep;
@@ -36,16 +36,17 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let history = match args.file {
         Some(file) => read(&file).map_err(|cause| Failure::History(file, cause))?,
         None => {
-            Remote::new(&server::connect().await?, &args.id.unwrap_or_default()).history().await?
+            RemoteRun::new(&server::connect().await?, &args.id.unwrap_or_default())
+                .history()
+                .await?
         }
     };
     if let Some(file) = args.save {
-        fs::write(file, history.encode_to_vec())
-            .map_err(ConsoleError::system("save the history"))?;
+        fs::write(file, history.encode_to_vec()).map_err(CliError::system("save the history"))?;
     }
     // The SDK would wait for one for ever.
     if !history.events.iter().any(|event| event.event_type() == EventType::WorkflowTaskStarted) {
-        return Err(ConsoleError::Usage("no worker has had a task of this history").into());
+        return Err(CliError::Usage("no worker has had a task of this history").into());
     }
     let options = WorkflowReplayerOptions::new().register_workflow::<Sandstep>();
     let options = options.map_err(Failure::temporal("register the workflow"))?.build();

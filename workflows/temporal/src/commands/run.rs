@@ -8,25 +8,25 @@ use sandstep_interpreter::RunId;
 use sandstep_policy::quote;
 use sandstep_workflow::Status;
 use sandstep_workflow_cli::interrupt::Interrupts;
-use sandstep_workflow_cli::opening::OpeningArgs;
 use sandstep_workflow_cli::progress::Progress;
+use sandstep_workflow_cli::run_options::RunOptionArgs;
 use sandstep_workflow_cli::spec_file::{Checked, SpecFile};
-use sandstep_workflow_cli::{ConsoleError, Standing, terminal, values};
+use sandstep_workflow_cli::{CliError, RunReport, terminal, values};
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::{Client, WorkflowStartOptions};
 use temporalio_common::data_converters::RawValue;
 use tokio::time::{sleep, timeout};
 
-use super::remote::{self, Remote};
+use super::remote::{self, RemoteRun};
 use super::server::{self, Queue};
 use crate::failure::Failure;
 use crate::payload;
-use crate::workflow::{News, Order, OrderError, Sandstep};
+use crate::workflow::{News, Sandstep, WorkflowInput, WorkflowInputError};
 
-const BETWEEN_NEWS: Duration = Duration::from_millis(500);
+const NEWS_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The last lines are not worth a long wait for a worker.
-const LAST_NEWS: Duration = Duration::from_secs(3);
-const SILENCE: Duration = Duration::from_secs(5);
+const LAST_NEWS_TIMEOUT: Duration = Duration::from_secs(3);
+const NEWS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     connection: Option<String>,
     #[command(flatten)]
-    opening: OpeningArgs,
+    run_options: RunOptionArgs,
     /// The run's id, which is its workflow id [default: a random one]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
@@ -55,19 +55,19 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let id = args.id.clone().unwrap_or_else(|| RunId::random().to_string());
-    let (order, is_flow) = args.order(&id)?;
+    let (workflow_input, is_flow) = args.workflow_input(&id)?;
     let client = server::connect().await?;
     // Before the start, so that no Ctrl-C leaves a run going that its user thinks is not.
     let interrupts = Interrupts::listen()?;
-    start(&client, &id, order, &args.queue).await?;
+    start(&client, &id, workflow_input, &args.queue).await?;
     if args.detach {
-        terminal::print_json(&Standing::new(&id, Status::Running, is_flow))?;
+        terminal::print_json(&RunReport::new(&id, Status::Running, is_flow))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let run = Remote::new(&client, &id);
+    let run = RemoteRun::new(&client, &id);
     let mut reporter = (!args.quiet).then(|| Reporter::new(&id));
-    let standing = tokio::select! {
-        standing = run.result() => standing?,
+    let run_report = tokio::select! {
+        run_report = run.result() => run_report?,
         failure = cancel_on_ctrl_c(&run, &interrupts) => {
             terminal::note(format_args!("run {} is left to Temporal", quote(&id)));
             return Err(failure);
@@ -75,33 +75,37 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         Some(never) = async { Some(reporter.as_mut()?.follow(&run).await) } => match never {},
     };
     if let Some(reporter) = &mut reporter {
-        _ = timeout(LAST_NEWS, reporter.catch_up(&run)).await;
+        _ = timeout(LAST_NEWS_TIMEOUT, reporter.catch_up(&run)).await;
     }
-    Ok(Standing { is_flow, ..standing }.conclude()?)
+    Ok(RunReport { is_flow, ..run_report }.conclude()?)
 }
 
 impl Args {
     /// The workflow's argument, and whether it is a flow.
-    fn order(&self, id: &str) -> Result<(RawValue, bool), Failure> {
+    fn workflow_input(&self, id: &str) -> Result<(RawValue, bool), Failure> {
         let Checked { text, mut report, survey, .. } = self.file.read()?;
         report.add(self.file.warnings(&survey));
         terminal::echo(&self.file.findings(&report));
         let spec = report.runnable().ok_or_else(|| self.file.invalid())?;
         if self.connection.is_none() && !survey.containers.is_empty() {
-            return Err(
-                ConsoleError::Usage("the spec has container steps; give --connection").into()
-            );
+            return Err(CliError::Usage("the spec has container steps; give --connection").into());
         }
         let timeout = self.worker_timeout.map(|millis| millis.try_into().unwrap_or(u32::MAX));
-        let opening = self.opening.read(id, spec, &survey)?;
-        let order = Order::new(&text, self.connection.clone(), opening, timeout)?;
-        Ok((payload::write(&order).map_err(OrderError::from)?, spec.is_flow()))
+        let run_options = self.run_options.read(id, spec, &survey)?;
+        let workflow_input =
+            WorkflowInput::new(&text, self.connection.clone(), run_options, timeout)?;
+        Ok((payload::write(&workflow_input).map_err(WorkflowInputError::from)?, spec.is_flow()))
     }
 }
 
-async fn start(client: &Client, id: &str, order: RawValue, queue: &Queue) -> Result<(), Failure> {
+async fn start(
+    client: &Client,
+    id: &str,
+    workflow_input: RawValue,
+    queue: &Queue,
+) -> Result<(), Failure> {
     let options = WorkflowStartOptions::new(&queue.name, id).build();
-    match client.start_workflow(Sandstep::run, order, options).await {
+    match client.start_workflow(Sandstep::run, workflow_input, options).await {
         Ok(_) => Ok(()),
         Err(WorkflowStartError::AlreadyStarted { .. }) => Err(Failure::AlreadyStarted(id.into())),
         Err(error) => Err(Failure::temporal("start the run")(error)),
@@ -109,7 +113,7 @@ async fn start(client: &Client, id: &str, order: RawValue, queue: &Queue) -> Res
 }
 
 /// Ends when the command is to leave. A shutdown or a closed terminal does not cancel the run.
-async fn cancel_on_ctrl_c(run: &Remote, interrupts: &Interrupts) -> Failure {
+async fn cancel_on_ctrl_c(run: &RemoteRun, interrupts: &Interrupts) -> Failure {
     interrupts.reached(1).await;
     if interrupts.began_with_ctrl_c() {
         terminal::note("cancelling; interrupt again to leave without waiting");
@@ -118,7 +122,7 @@ async fn cancel_on_ctrl_c(run: &Remote, interrupts: &Interrupts) -> Failure {
         }
         interrupts.reached(2).await;
     }
-    ConsoleError::Interrupted.into()
+    CliError::Interrupted.into()
 }
 
 struct Reporter {
@@ -132,18 +136,18 @@ impl Reporter {
         Self { progress: Progress::new(false, remote::command("inbox", id).to_string()), seen: 0 }
     }
 
-    async fn follow(&mut self, run: &Remote) -> Infallible {
+    async fn follow(&mut self, run: &RemoteRun) -> Infallible {
         let mut answered = true;
         loop {
-            sleep(BETWEEN_NEWS).await;
-            let answers = matches!(timeout(SILENCE, self.catch_up(run)).await, Ok(Ok(())));
+            sleep(NEWS_POLL_INTERVAL).await;
+            let answers = matches!(timeout(NEWS_TIMEOUT, self.catch_up(run)).await, Ok(Ok(())));
             if std::mem::replace(&mut answered, answers) && !answers {
                 terminal::note("no worker answers; the run goes on when one does");
             }
         }
     }
 
-    async fn catch_up(&mut self, run: &Remote) -> Result<(), Failure> {
+    async fn catch_up(&mut self, run: &RemoteRun) -> Result<(), Failure> {
         for News { number, step, text, job_id, machine } in run.news(self.seen).await? {
             let missed = number - std::mem::replace(&mut self.seen, number) - 1;
             if missed > 0 {

@@ -1,10 +1,10 @@
-//! Reaching Temporal.
+//! Connects to the Temporal server, and runs an SDK worker on that connection.
 
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
 use temporalio_client::{Client, ClientOptions, Connection};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 
-use crate::failure::{Failure, in_full};
+use crate::failure::{Failure, with_causes};
 
 #[derive(clap::Args)]
 pub struct Queue {
@@ -17,7 +17,7 @@ pub struct Queue {
 pub async fn connect() -> Result<Client, Failure> {
     let (connection, client) =
         ClientOptions::load_from_config(LoadClientConfigProfileOptions::default())
-            .map_err(|error| Failure::Settings(in_full(&error)))?;
+            .map_err(|error| Failure::Settings(with_causes(&error)))?;
     let action = format!("reach Temporal at {}", connection.target.origin().ascii_serialization());
     let connection = Connection::connect(connection).await.map_err(Failure::temporal(&action))?;
     Client::new(connection, client).map_err(Failure::temporal(action))

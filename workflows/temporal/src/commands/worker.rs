@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use sandstep_interpreter::Folder;
 use sandstep_workflow_cli::interrupt::Interrupts;
-use sandstep_workflow_cli::spec_file::catalog_at;
-use sandstep_workflow_cli::{ConsoleError, terminal};
+use sandstep_workflow_cli::spec_file::load_catalog_and_services;
+use sandstep_workflow_cli::{CliError, terminal};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tracing_subscriber::EnvFilter;
 
@@ -23,7 +23,7 @@ use crate::activities::{Activities, Load};
 use crate::failure::Failure;
 use crate::workflow::Sandstep;
 
-const BETWEEN_EXPIRIES: Duration = Duration::from_secs(600);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +57,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         .init();
     let activities = Activities {
         runner: sandstep_protocol::Client::new(&args.socket),
-        catalog: Arc::new(catalog_at(args.catalog.as_deref(), args.services.as_deref())?),
+        catalog: Arc::new(load_catalog_and_services(
+            args.catalog.as_deref(),
+            args.services.as_deref(),
+        )?),
         machine: args.machine.clone().map_or_else(host_name, Ok)?,
         load: Load::default(),
     };
@@ -66,12 +69,13 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let client = server::connect().await?;
     let runtime =
         Runtime::from_current_tokio(Default::default()).map_err(Failure::temporal("start"))?;
-    let (interrupts, queue) = (Interrupts::listen()?, &*args.queue.name);
+    let interrupts = Interrupts::listen()?;
+    let queue = &*args.queue.name;
     let workflows = WorkerOptions::new(queue).register_workflow::<Sandstep>();
     let workflows = workflows.map_err(Failure::temporal("register the workflow"))?.build();
     let catalog = activities.catalog.clone();
     std::thread::spawn(move || keep_expiring(&catalog.folder));
-    let intake = Intake { runtime: &runtime, queue, activities, most: args.slots };
+    let intake = Intake { runtime: &runtime, queue, activities, max_slots: args.slots };
     terminal::print("ready\n")?;
     let workflows = server::serve(&runtime, client, workflows, interrupts.reached(1));
     let both = async { tokio::try_join!(workflows, intake.run(interrupts.reached(1))) };
@@ -85,11 +89,11 @@ fn keep_expiring(folder: &Folder) {
         for (resource, deleted) in folder.expire() {
             _ = deleted.inspect_err(|error| tracing::warn!(resource, "{error}"));
         }
-        std::thread::sleep(BETWEEN_EXPIRIES);
+        std::thread::sleep(EXPIRY_INTERVAL);
     }
 }
 
-fn host_name() -> Result<String, ConsoleError> {
+fn host_name() -> Result<String, CliError> {
     let name = nix::unistd::gethostname().map_err(io::Error::from);
-    Ok(name.map_err(ConsoleError::system("read the host name"))?.to_string_lossy().into_owned())
+    Ok(name.map_err(CliError::system("read the host name"))?.to_string_lossy().into_owned())
 }

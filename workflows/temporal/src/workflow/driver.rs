@@ -1,4 +1,5 @@
-//! Carries out a run's commands as activities and a timer, and feeds it what comes of them.
+//! The workflow's main loop: it carries out the state machine's commands as activities and a timer,
+//! and feeds their outcomes back to the machine as events.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use sandstep_workflow::Status;
-use sandstep_workflow_cli::Standing;
+use sandstep_workflow_cli::RunReport;
 use sandstep_workflow_cli::terminal::shortened;
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::{
@@ -16,48 +17,54 @@ use temporalio_sdk::{
     WorkflowCancellationToken, WorkflowContext, WorkflowResult, WorkflowTermination,
 };
 
-use super::crew::Crew;
 use super::run::Run;
+use super::running_activities::RunningActivities;
 use super::{Sandstep, millis};
 use crate::payload;
 
-/// A server ends a run at 51,200 events or 50 MiB, and gives no cause of ours.
-const LAST_EVENT: u32 = 40_000;
-const LAST_BYTE: usize = 40_000_000;
-/// The events after which a run that was too large to carry is measured again.
-const SECOND_LOOK: u32 = 2_000;
+/// A server ends a workflow at 51,200 events or 50 MiB, with no message that a user could act on. So
+/// a run moves to a new history, or fails, before it gets there.
+const MAX_HISTORY_EVENTS: u32 = 40_000;
+const MAX_HISTORY_BYTES: usize = 40_000_000;
+/// If a run was too large to carry to a new history, it tries again after this many events.
+const CARRY_RETRY_EVENTS: u32 = 2_000;
 const MESSAGE_WIDTH: usize = 1_000;
 
 type Context = WorkflowContext<Sandstep>;
 
 pub async fn drive(ctx: &Context) -> WorkflowResult<RawValue> {
-    let mut driver = Driver { ctx, crew: Crew::default(), alarm: None, stay_until: 0 };
+    let mut driver = Driver {
+        ctx,
+        running_activities: RunningActivities::default(),
+        timer: None,
+        next_carry_attempt: 0,
+    };
     let mut cancel = pin!(ctx.cancelled());
     loop {
-        let standing = driver.change(|run, _| run.standing())?;
-        if standing.status.is_final() {
-            return conclude(&standing);
+        let run_report = driver.with_run(|run, _| run.run_report())?;
+        if run_report.status.is_final() {
+            return conclude(&run_report);
         }
-        let seen = driver.change(|run, _| run.events)?;
+        let seen = driver.with_run(|run, _| run.events)?;
         // A cancel does not follow a run into a new history, so it is looked for first.
         if poll_fn(|cx| Poll::Ready(cancel.poll_unpin(cx).is_ready())).await {
-            driver.change(Run::cancel)?;
+            driver.with_run(Run::cancel)?;
             continue;
         }
-        if driver.act()? == Acted::Again {
+        if driver.execute_commands()? == Progress::Again {
             continue;
         }
-        let stirred =
+        let has_new_event =
             |workflow: &Sandstep| workflow.run.as_ref().is_ok_and(|run| run.events != seen);
         let detached = WaitConditionOptions::builder()
             .cancellation_token(WorkflowCancellationToken::new())
             .build();
-        let mut message = pin!(ctx.wait_condition_with_options(stirred, detached));
+        let mut message = pin!(ctx.wait_condition_with_options(has_new_event, detached));
         poll_fn(|cx| {
             if message.poll_unpin(cx).is_ready() {
                 Poll::Ready(Ok(()))
             } else if cancel.poll_unpin(cx).is_ready() {
-                Poll::Ready(driver.change(Run::cancel))
+                Poll::Ready(driver.with_run(Run::cancel))
             } else {
                 driver.poll(cx)
             }
@@ -67,30 +74,31 @@ pub async fn drive(ctx: &Context) -> WorkflowResult<RawValue> {
 }
 
 #[derive(PartialEq)]
-enum Acted {
+enum Progress {
     /// The run has changed, and may have ended.
     Again,
-    Done,
+    /// There is nothing to do until the next event.
+    Idle,
 }
 
 /// One timer, for the deadline that is due first.
-struct Alarm<'a> {
+struct Timer<'a> {
     at: i64,
-    ring: LocalBoxFuture<'a, ()>,
+    fired: LocalBoxFuture<'a, ()>,
     stop: WorkflowCancellationToken,
 }
 
 struct Driver<'a> {
     ctx: &'a Context,
-    crew: Crew<'a>,
-    alarm: Option<Alarm<'a>>,
-    /// The length of history below which the run does not try to leave it.
-    stay_until: u32,
+    running_activities: RunningActivities<'a>,
+    timer: Option<Timer<'a>>,
+    /// The length of history below which the run does not try to continue as new.
+    next_carry_attempt: u32,
 }
 
 impl Driver<'_> {
     /// Gives `work` the run and the time. A run that could not begin fails the workflow here.
-    fn change<T>(&self, work: impl FnOnce(&mut Run, i64) -> T) -> WorkflowResult<T> {
+    fn with_run<T>(&self, work: impl FnOnce(&mut Run, i64) -> T) -> WorkflowResult<T> {
         let now = millis(self.ctx.workflow_time());
         self.ctx.state_mut(|workflow| match &mut workflow.run {
             Ok(run) => Ok(work(run, now)),
@@ -98,54 +106,68 @@ impl Driver<'_> {
         })
     }
 
-    fn act(&mut self) -> WorkflowResult<Acted> {
-        let (stops, events, bytes, timeout) = self.change(|run, _| {
-            (std::mem::take(&mut run.stops), run.events, run.recorded_bytes, run.worker_timeout)
-        })?;
-        stops.into_iter().for_each(|step| self.crew.stop(step));
+    fn execute_commands(&mut self) -> WorkflowResult<Progress> {
+        let stops = self.with_run(|run, _| std::mem::take(&mut run.stops))?;
+        for step in stops {
+            self.running_activities.stop(step);
+        }
+        let events = self.with_run(|run, _| run.events)?;
+        let bytes = self.with_run(|run, _| run.recorded_bytes)?;
+        let timeout = self.with_run(|run, _| run.worker_timeout)?;
         let length = self.ctx.history_length();
-        let is_last_chance = length >= LAST_EVENT || bytes >= LAST_BYTE;
-        let is_advised = self.ctx.continue_as_new_suggested() && length >= self.stay_until;
+        let is_last_chance = length >= MAX_HISTORY_EVENTS || bytes >= MAX_HISTORY_BYTES;
+        let is_advised = self.ctx.continue_as_new_suggested() && length >= self.next_carry_attempt;
         if is_last_chance || (is_advised && events > 0) {
             // An activity cannot be carried, so none starts, and those under way are awaited.
-            if self.crew.is_idle() {
-                return self.leave(is_last_chance);
+            if self.running_activities.is_idle() {
+                return self.continue_as_new(is_last_chance);
             }
         } else {
-            while let Some(room) = self.crew.room()
-                && let Some((call, argument)) = self.change(|run, now| run.assign(room, now))?
+            while let Some(room) = self.running_activities.room()
+                && let Some((call, argument)) =
+                    self.with_run(|run, now| run.next_activity(room, now))?
             {
-                self.crew.start(self.ctx, &call, argument, timeout);
+                self.running_activities.start(self.ctx, &call, argument, timeout);
             }
         }
-        self.set_alarm()?;
-        Ok(if self.change(|run, _| run.events)? == events { Acted::Done } else { Acted::Again })
+        self.set_timer()?;
+        Ok(if self.with_run(|run, _| run.events)? == events {
+            Progress::Idle
+        } else {
+            Progress::Again
+        })
     }
 
-    /// Continues as new. A run too large for that stays while it can, since it may yet shrink or end.
-    fn leave(&mut self, is_last_chance: bool) -> WorkflowResult<Acted> {
-        match self.change(|run, _| run.carry())? {
-            Ok(order) => match self.ctx.continue_as_new(order, ContinueAsNewOptions::default())? {},
-            Err(error) if is_last_chance => self
-                .change(|run, _| run.failure = Some(format!("its history is full, and {error}")))?,
+    /// Continues as new. A run that is too large for that keeps its history for as long as it can,
+    /// since it may yet shrink or end.
+    fn continue_as_new(&mut self, is_last_chance: bool) -> WorkflowResult<Progress> {
+        match self.with_run(|run, _| run.carry())? {
+            Ok(workflow_input) => {
+                match self.ctx.continue_as_new(workflow_input, ContinueAsNewOptions::default())? {}
+            }
+            Err(error) if is_last_chance => self.with_run(|run, _| {
+                run.failure = Some(format!("its history is full, and {error}"))
+            })?,
             Err(error) => {
-                self.stay_until = self.ctx.history_length() + SECOND_LOOK;
-                self.change(|run, _| run.news.remark(&format!("for now, {error}")))?;
+                self.next_carry_attempt = self.ctx.history_length() + CARRY_RETRY_EVENTS;
+                self.with_run(|run, _| run.news.remark(&format!("for now, {error}")))?;
             }
         }
-        Ok(Acted::Again)
+        Ok(Progress::Again)
     }
 
-    fn set_alarm(&mut self) -> WorkflowResult<()> {
-        let (due, now) = self.change(|run, now| (run.machine().next_timer(), now))?;
+    fn set_timer(&mut self) -> WorkflowResult<()> {
+        let (due, now) = self.with_run(|run, now| (run.machine().next_timer(), now))?;
         let due = due.map(|(at, _)| at);
-        if self.alarm.as_ref().map(|alarm| alarm.at) != due {
-            self.alarm.take().into_iter().for_each(|alarm| alarm.stop.cancel());
-            self.alarm = due.map(|at| {
+        if self.timer.as_ref().map(|timer| timer.at) != due {
+            if let Some(timer) = self.timer.take() {
+                timer.stop.cancel();
+            }
+            self.timer = due.map(|at| {
                 let wait = Duration::from_millis((at - now).max(1).unsigned_abs());
                 let stop = WorkflowCancellationToken::new();
                 let options = TimerOptions::builder(wait).cancellation_token(stop.clone()).build();
-                Alarm { at, ring: self.ctx.timer(options).map(drop).boxed_local(), stop }
+                Timer { at, fired: self.ctx.timer(options).map(drop).boxed_local(), stop }
             });
         }
         Ok(())
@@ -153,22 +175,24 @@ impl Driver<'_> {
 
     /// Gives the run one outcome or deadline.
     fn poll(&mut self, cx: &mut std::task::Context) -> Poll<WorkflowResult<()>> {
-        if let Poll::Ready((step, done, bytes)) = self.crew.poll(cx) {
-            return Poll::Ready(self.change(|run, now| run.finished(step, done, bytes, now)));
+        if let Poll::Ready((step, result, bytes)) = self.running_activities.poll(cx) {
+            return Poll::Ready(self.with_run(|run, now| run.finished(step, result, bytes, now)));
         }
-        match self.alarm.take_if(|alarm| alarm.ring.poll_unpin(cx).is_ready()) {
-            Some(Alarm { at, .. }) => Poll::Ready(self.change(|run, now| run.expire(at.max(now)))),
+        match self.timer.take_if(|timer| timer.fired.poll_unpin(cx).is_ready()) {
+            Some(Timer { at, .. }) => {
+                Poll::Ready(self.with_run(|run, now| run.expire(at.max(now))))
+            }
             None => Poll::Pending,
         }
     }
 }
 
 /// Temporal's own status agrees with the run's. Each way of ending carries the same value.
-fn conclude(standing: &Standing) -> WorkflowResult<RawValue> {
-    let kind = standing.status.to_string();
+fn conclude(run_report: &RunReport) -> WorkflowResult<RawValue> {
+    let kind = run_report.status.to_string();
     let value =
-        payload::write(standing).map_err(|error| failure(&kind, &error.to_string(), None))?;
-    match (standing.status, &standing.error) {
+        payload::write(run_report).map_err(|error| failure(&kind, &error.to_string(), None))?;
+    match (run_report.status, &run_report.error) {
         (status, _) if status.is_success() || status == Status::Skipped => Ok(value),
         (Status::Cancelled, _) => Err(WorkflowTermination::cancelled_with_details(value)),
         (_, Some(error)) => Err(failure(&kind, &error.to_string(), Some(value))),

@@ -3,21 +3,21 @@
 //! Histories are a stored format: the names here, the JSON of their values, and the order in which
 //! the driver schedules activities and timers. A change to that order needs `ctx.patched`.
 
-mod crew;
 mod driver;
-mod order;
 mod run;
+mod running_activities;
 mod view;
+mod workflow_input;
 
 use std::error::Error;
 use std::time::SystemTime;
 
-pub use order::{Order, OrderError, Settings};
 pub use run::{Reply, Signal};
 use temporalio_common::data_converters::RawValue;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::{SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult};
 pub use view::{News, Overview};
+pub use workflow_input::{Settings, WorkflowInput, WorkflowInputError};
 
 use crate::payload;
 use run::Run;
@@ -36,15 +36,17 @@ pub struct Sandstep {
 #[workflow_methods]
 impl Sandstep {
     #[init]
-    fn new(ctx: &WorkflowContextView, order: RawValue) -> Self {
-        let order = payload::read(&order.payloads).map_err(OrderError::from);
-        let (id, now) = (ctx.workflow_id(), millis(ctx.start_time()));
-        let run = order.and_then(|order: Order| {
+    fn new(ctx: &WorkflowContextView, workflow_input: RawValue) -> Self {
+        let workflow_input =
+            payload::read(&workflow_input.payloads).map_err(WorkflowInputError::from);
+        let id = ctx.workflow_id();
+        let now = millis(ctx.start_time());
+        let run = workflow_input.and_then(|workflow_input: WorkflowInput| {
             // A copy of an earlier history's argument would be given that run's recorded answers.
-            if order.is_carrying() && ctx.continued_from_run_id().is_none() {
-                return Err(OrderError::Copied);
+            if workflow_input.is_carrying() && ctx.continued_from_run_id().is_none() {
+                return Err(WorkflowInputError::Copied);
             }
-            Run::begin(order, id, ctx.run_id(), now)
+            Run::begin(workflow_input, id, ctx.run_id(), now)
         });
         Self { run: run.map_err(|error| error.to_string()) }
     }
@@ -56,7 +58,7 @@ impl Sandstep {
 
     /// A signal has no answer, so a refusal goes into the run's news.
     #[signal(name = "signal")]
-    pub fn hear(&mut self, ctx: &mut SyncWorkflowContext<Self>, signal: RawValue) {
+    pub fn on_signal(&mut self, ctx: &mut SyncWorkflowContext<Self>, signal: RawValue) {
         if let Ok(run) = &mut self.run
             && let Err(refusal) = run.signal(&signal, millis(ctx.workflow_time()))
         {
@@ -65,7 +67,7 @@ impl Sandstep {
     }
 
     #[update(name = "signal")]
-    pub fn tell(
+    pub fn on_signal_update(
         &mut self,
         ctx: &mut SyncWorkflowContext<Self>,
         signal: RawValue,
@@ -74,7 +76,7 @@ impl Sandstep {
         // As with an answer, one that comes after a deadline is known to be late.
         run.expire(millis(ctx.workflow_time()));
         run.signal(&signal, millis(ctx.workflow_time()))?;
-        Ok(payload::write(&run.standing())?)
+        Ok(payload::write(&run.run_report())?)
     }
 
     #[update(name = "answer")]
@@ -85,13 +87,13 @@ impl Sandstep {
     ) -> Result<RawValue, Refused> {
         let run = self.run.as_mut().map_err(|why| why.clone())?;
         run.answer(&reply, millis(ctx.workflow_time()))?;
-        Ok(payload::write(&run.standing())?)
+        Ok(payload::write(&run.run_report())?)
     }
 
     #[query(name = "status")]
     pub fn status(&self, _: &WorkflowContextView, _none: RawValue) -> Result<RawValue, Refused> {
         let run = self.run.as_ref().map_err(String::clone)?;
-        Ok(payload::write(&Overview::of(run.standing(), run.machine()))?)
+        Ok(payload::write(&Overview::of(run.run_report(), run.machine()))?)
     }
 
     /// Its argument, if it has one, is the number of the last item that the caller has.

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use sandstep_interpreter::{Call, Ledger};
+use sandstep_interpreter::{Call, FactTracker};
 use sandstep_workflow::{Answer, Command, Data, Event, Machine, Outcome, Refusal, Strict, Thrown};
-use sandstep_workflow_cli::Standing;
+use sandstep_workflow_cli::RunReport;
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 
-use super::order::{Carried, Order, OrderError};
-use super::view::Bulletin;
-use crate::activities::{Assignment, Done};
+use super::view::NewsFeed;
+use super::workflow_input::{CarriedRun, WorkflowInput, WorkflowInputError};
+use crate::activities::{NodeInput, NodeResult};
 use crate::payload::{self, PayloadError};
 
 /// Temporal has no handler for signals of any name, so a spec's signals travel in this.
@@ -41,17 +41,17 @@ pub enum MessageError {
 
 pub struct Run {
     id: String,
-    order: Order,
+    workflow_input: WorkflowInput,
     /// What idempotency keys start with. A workflow's id would not do: it can be used again.
     key: String,
     machine: Machine,
-    ledger: Ledger,
+    fact_tracker: FactTracker,
     /// Work that has no activity yet, by step.
     ready: BTreeMap<u64, Call>,
     /// Steps whose activities are to be cancelled.
     pub stops: Vec<u64>,
     pub worker_timeout: Duration,
-    pub news: Bulletin,
+    pub news: NewsFeed,
     /// How many messages, outcomes and deadlines this history has seen.
     pub events: u64,
     /// The size of their payloads, and of those of the activities.
@@ -62,27 +62,38 @@ pub struct Run {
 
 impl Run {
     /// `execution` is Temporal's id for this history.
-    pub fn begin(order: Order, id: &str, execution: &str, now: i64) -> Result<Self, OrderError> {
-        let spec = order.spec()?;
-        let (machine, commands, key, ledger, news) = match order.carried()? {
-            Some(Carried { key, state, ledger, news, latest }) => {
+    pub fn begin(
+        workflow_input: WorkflowInput,
+        id: &str,
+        execution: &str,
+        now: i64,
+    ) -> Result<Self, WorkflowInputError> {
+        let spec = workflow_input.spec()?;
+        let (machine, commands, key, fact_tracker, news) = match workflow_input.carried()? {
+            Some(CarriedRun { key, state, fact_tracker, news, latest }) => {
                 let machine = Machine::restore(spec, state);
                 let commands = machine.outstanding();
-                (machine, commands, key, ledger, Bulletin::resume(news, latest))
+                (machine, commands, key, fact_tracker, NewsFeed::resume(news, latest))
             }
             None => {
-                let start = order.start(id, &spec)?;
+                let start = workflow_input.start(id, &spec)?;
                 let (machine, commands) = Machine::start(spec, start, now)?;
-                (machine, commands, execution.to_owned(), Ledger::default(), Bulletin::default())
+                (
+                    machine,
+                    commands,
+                    execution.to_owned(),
+                    FactTracker::default(),
+                    NewsFeed::default(),
+                )
             }
         };
         let mut run = Self {
             id: id.to_owned(),
-            worker_timeout: order.worker_timeout()?,
-            order,
+            worker_timeout: workflow_input.worker_timeout()?,
+            workflow_input,
             key,
             machine,
-            ledger,
+            fact_tracker,
             ready: BTreeMap::new(),
             stops: Vec::new(),
             news,
@@ -90,7 +101,7 @@ impl Run {
             recorded_bytes: 0,
             failure: None,
         };
-        run.obey(commands, now);
+        run.execute(commands, now);
         Ok(run)
     }
 
@@ -98,30 +109,33 @@ impl Run {
         &self.machine
     }
 
-    /// It always fits in a payload.
-    pub fn standing(&self) -> Standing {
-        let standing = Standing::of(&self.id, &self.machine);
+    /// The run's status and result. A result too large for a payload becomes a failure.
+    pub fn run_report(&self) -> RunReport {
+        let run_report = RunReport::of(&self.id, &self.machine);
         let unsendable = || {
-            let error = payload::write(&standing).err()?;
-            Some(format!("it ended as {}, but its result cannot be kept: {error}", standing.status))
+            let error = payload::write(&run_report).err()?;
+            Some(format!(
+                "it ended as {}, but its result cannot be kept: {error}",
+                run_report.status
+            ))
         };
         match self.failure.clone().or_else(unsendable) {
-            None => standing,
-            Some(error) => standing.over_limit(error),
+            None => run_report,
+            Some(error) => run_report.over_limit(error),
         }
     }
 
     /// Temporal does not say when a signal was sent. One that it took while every worker was away
     /// may have been in time, so it wins over a deadline that has not fired.
     pub fn signal(&mut self, message: &RawValue, now: i64) -> Result<(), MessageError> {
-        self.count(payload::size(message));
+        self.count_event(payload::size(message));
         let Signal { name, payload } = payload::read(&message.payloads)?;
         Ok(self.apply(Event::Signal(name, payload), now)?)
     }
 
     /// An update is never stored for later, so a late answer is known to be late.
     pub fn answer(&mut self, message: &RawValue, now: i64) -> Result<(), MessageError> {
-        self.count(payload::size(message));
+        self.count_event(payload::size(message));
         let Reply { step, answer } = payload::read(&message.payloads)?;
         self.expire(now);
         let asking = self.machine.waits().find(|waiting| waiting.visit.number == step);
@@ -137,7 +151,7 @@ impl Run {
         while let Some((at, step)) = self.machine.next_timer().filter(|(at, _)| *at <= now)
             && self.apply(Event::TimerFired(step), at).is_ok()
         {
-            self.count(0);
+            self.count_event(0);
         }
     }
 
@@ -146,68 +160,70 @@ impl Run {
         _ = self.apply(Event::Cancel, now);
     }
 
-    pub fn finished(&mut self, step: u64, done: Done, bytes: usize, now: i64) {
-        self.count(bytes);
-        _ = self.apply(Event::Finished(step, done.outcome), now);
-        self.news.locate(step, done.machine);
+    pub fn finished(&mut self, step: u64, result: NodeResult, bytes: usize, now: i64) {
+        self.count_event(bytes);
+        _ = self.apply(Event::Finished(step, result.outcome), now);
+        self.news.locate(step, result.machine);
     }
 
     /// The oldest work that is ready, if its activity's argument is at most `room` bytes.
-    pub fn assign(&mut self, room: usize, now: i64) -> Option<(Call, RawValue)> {
+    pub fn next_activity(&mut self, room: usize, now: i64) -> Option<(Call, RawValue)> {
         loop {
             let (step, call) = self.ready.pop_first()?;
-            let assignment = Assignment { call, settings: self.order.settings(&self.id) };
-            match payload::write(&assignment) {
+            let node_input = NodeInput { call, settings: self.workflow_input.settings(&self.id) };
+            match payload::write(&node_input) {
                 Ok(argument) if payload::size(&argument) <= room => {
                     self.recorded_bytes += payload::size(&argument);
-                    return Some((assignment.call, argument));
+                    return Some((node_input.call, argument));
                 }
                 Ok(_) => {
-                    self.ready.insert(step, assignment.call);
+                    self.ready.insert(step, node_input.call);
                     return None;
                 }
-                Err(_) if let Some(lighter) = assignment.call.without_values() => {
+                Err(_) if let Some(lighter) = node_input.call.without_values() => {
                     self.ready.insert(step, lighter);
                 }
                 Err(error) => {
-                    let done = Done::thrown(format!("its inputs cannot be sent: {error}"));
-                    self.finished(step, done, 0, now);
+                    let result = NodeResult::thrown(format!("its inputs cannot be sent: {error}"));
+                    self.finished(step, result, 0, now);
                 }
             }
         }
     }
 
     /// The argument of a new history. No activity may be under way.
-    pub fn carry(&self) -> Result<RawValue, OrderError> {
-        let order = self.order.carrying(&Carried {
+    pub fn carry(&self) -> Result<RawValue, WorkflowInputError> {
+        let workflow_input = self.workflow_input.carrying(&CarriedRun {
             key: self.key.clone(),
             state: self.machine.state().clone(),
-            ledger: self.ledger.clone(),
+            fact_tracker: self.fact_tracker.clone(),
             news: self.news.count(),
             latest: self.news.after(0).into_iter().cloned().collect(),
         })?;
-        payload::write(&order).map_err(|error| std::io::Error::other(error).into())
+        payload::write(&workflow_input).map_err(|error| std::io::Error::other(error).into())
     }
 
-    fn count(&mut self, bytes: usize) {
+    fn count_event(&mut self, bytes: usize) {
         self.events += 1;
         self.recorded_bytes += bytes;
     }
 
     fn apply(&mut self, event: Event, now: i64) -> Result<(), Refusal> {
-        self.machine.apply(event, now).map(|commands| self.obey(commands, now))
+        self.machine.apply(event, now).map(|commands| self.execute(commands, now))
     }
 
-    fn obey(&mut self, commands: Vec<Command>, now: i64) {
+    fn execute(&mut self, commands: Vec<Command>, now: i64) {
         let mut batches = VecDeque::from([commands]);
         while let Some(commands) = batches.pop_front() {
             let spec = self.machine.spec().clone();
-            commands.iter().for_each(|command| self.ledger.observe(&spec, command));
+            for command in &commands {
+                self.fact_tracker.observe(&spec, command);
+            }
             for command in commands {
                 match command {
                     Command::Dispatch(mut task) => {
                         task.key = format!("{}/{}", self.key, task.visit.number);
-                        self.ready.insert(task.visit.number, self.ledger.call(&spec, task));
+                        self.ready.insert(task.visit.number, self.fact_tracker.call(&spec, task));
                     }
                     Command::Stop(step) if self.ready.remove(&step).is_some() => {
                         let never_began = Outcome::Thrown(Thrown::permanent("it was cancelled"));

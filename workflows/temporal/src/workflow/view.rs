@@ -1,15 +1,15 @@
-//! What the queries show of a run.
+//! The answers to the workflow's queries: `status`, and `news`, which is the run's progress lines.
 
 use std::collections::VecDeque;
 
 use sandstep_workflow::{Machine, Step, Visit};
 use sandstep_workflow_cli::terminal::shortened;
-use sandstep_workflow_cli::{Standing, progress};
+use sandstep_workflow_cli::{RunReport, progress};
 use serde::{Deserialize, Serialize};
 
 use crate::payload;
 
-const KEPT_NEWS: usize = 500;
+const MAX_KEPT_NEWS: usize = 500;
 const REMARK_WIDTH: usize = 300;
 /// Of the waiting steps in one answer. The rest of a payload is for the id and the name.
 const WAITING_BYTES: usize = payload::MAX_BYTES - 100_000;
@@ -18,16 +18,16 @@ const WAITING_BYTES: usize = payload::MAX_BYTES - 100_000;
 #[derive(Serialize, Deserialize)]
 pub struct Overview {
     #[serde(flatten)]
-    pub standing: Standing,
+    pub run_report: RunReport,
     pub workflow: String,
     /// The steps that wait for a signal or a person: the oldest, as many as fit.
     pub waiting: Vec<Step>,
 }
 
 impl Overview {
-    pub fn of(standing: Standing, machine: &Machine) -> Self {
+    pub fn of(run_report: RunReport, machine: &Machine) -> Self {
         let mut room = WAITING_BYTES;
-        let waits = machine.waits().filter(|_| !standing.status.is_final());
+        let waits = machine.waits().filter(|_| !run_report.status.is_final());
         let fitting = waits.cloned().map_while(|mut step| {
             if size(&step) > room
                 && let Some(question) = &mut step.question
@@ -37,7 +37,7 @@ impl Overview {
             room = room.checked_sub(size(&step))?;
             Some(step)
         });
-        Self { waiting: fitting.collect(), workflow: machine.spec().name().to_owned(), standing }
+        Self { waiting: fitting.collect(), workflow: machine.spec().name().to_owned(), run_report }
     }
 }
 
@@ -62,12 +62,12 @@ pub struct News {
 
 /// The latest news. It is rebuilt by a replay, and stored only when a new history begins.
 #[derive(Default)]
-pub struct Bulletin {
+pub struct NewsFeed {
     count: u64,
     latest: VecDeque<News>,
 }
 
-impl Bulletin {
+impl NewsFeed {
     pub fn resume(count: u64, latest: Vec<News>) -> Self {
         Self { count, latest: latest.into() }
     }
@@ -81,7 +81,7 @@ impl Bulletin {
     }
 
     pub fn step(&mut self, step: &Step) {
-        if let Some(text) = progress::news(step) {
+        if let Some(text) = progress::status_line(step) {
             let job_id = step.job_id.as_deref().map(|id| shortened(id, REMARK_WIDTH));
             self.add(News { step: Some(step.visit.clone()), text, job_id, ..News::default() });
         }
@@ -101,7 +101,7 @@ impl Bulletin {
 
     fn add(&mut self, news: News) {
         self.count += 1;
-        if self.latest.len() == KEPT_NEWS {
+        if self.latest.len() == MAX_KEPT_NEWS {
             self.latest.pop_front();
         }
         self.latest.push_back(News { number: self.count, ..news });

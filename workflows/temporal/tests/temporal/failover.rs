@@ -45,10 +45,11 @@ fn until_second_try(cluster: &Cluster) {
 #[test]
 fn worker_killed_in_mid_step_costs_no_commit_and_adds_none() {
     let cluster = Cluster::new();
-    let (Machine { worker, runner: orphaned }, b) =
-        (cluster.machine("a", 2), cluster.machine("b", 2));
+    let Machine { worker, runner: orphaned } = cluster.machine("a", 2);
+    let b = cluster.machine("b", 2);
     let run = fan_out(&cluster, 4);
-    let (first_tries, own) = (orphaned.all_held(2), b.runner.all_held(2));
+    let first_tries = orphaned.all_held(2);
+    let own = b.runner.all_held(2);
     worker.signal(Signal::SIGKILL);
     own.iter().for_each(Held::release);
 

@@ -10,8 +10,8 @@ use crate::cluster::{Cluster, Printed, assert_mentions, beside, finish};
 
 /// With the examples in `flows`, on the tests' image.
 fn cluster() -> Cluster {
-    let (cluster, folder) =
-        (Cluster::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/flows"));
+    let cluster = Cluster::new();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/flows");
     stdout_of(Command::new("cp").args(["-r", folder]).arg(cluster.directory.path()));
     let services = fs::read_to_string(format!("{folder}/services.yaml")).expect("the services");
     cluster.write("flows/services.yaml", services.replace("sandstep/base", &cluster.image));

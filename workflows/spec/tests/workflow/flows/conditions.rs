@@ -81,7 +81,8 @@ fn any_text_is_refused_or_has_a_truth_that_not_turns_round() {
         "v.n", "v.s", "v.none", "1", "'l'", "not", "in", "and", "or", "<", "==", "(", ")", "[",
         "]", ",", "len(", "exists(", "é", ".",
     ];
-    let (mut random, mut sound) = (fastrand::Rng::with_seed(10), 0);
+    let mut random = fastrand::Rng::with_seed(10);
+    let mut sound = 0;
     for _ in 0..1500 {
         let condition =
             Vec::from_iter((0..random.usize(1..6)).map(|_| words[random.usize(..words.len())]))

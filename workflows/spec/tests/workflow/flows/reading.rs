@@ -63,10 +63,12 @@ fn a_damaged_flow_is_refused_or_runs_to_an_end() {
     let whole = include_str!("../../../../../examples/flows/workflows/release.yaml");
     let child = include_str!("../../../../../examples/flows/workflows/stage_release.yaml");
     let services = include_str!("../../../../../examples/flows/services.yaml");
-    let (mut random, mut ran) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut ran = 0;
     for _ in 0..250 {
         let mut lines: Vec<&str> = whole.lines().collect();
-        let (one, other) = (random.usize(..lines.len()), random.usize(..lines.len()));
+        let one = random.usize(..lines.len());
+        let other = random.usize(..lines.len());
         match random.u8(..3) {
             0 => _ = lines.remove(one),
             1 => lines.swap(one, other),

@@ -1,4 +1,4 @@
-//! The workflow's argument: a spec and its request, or a run that goes on in a new history.
+//! The workflow's argument: a spec and its request, or the state of a run that continues as new.
 
 use std::io::{self, BufWriter, Read};
 use std::ops::RangeInclusive;
@@ -10,24 +10,24 @@ use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use sandstep_interpreter::{Catalog, Ledger, Survey};
+use sandstep_interpreter::{Catalog, FactTracker, Survey};
 use sandstep_protocol::Json;
 use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State, Strict};
-use sandstep_workflow_cli::opening::Opening;
+use sandstep_workflow_cli::run_options::RunOptions;
 use serde::{Deserialize, Serialize};
 
 use super::News;
 use crate::payload::PayloadError;
 
-/// Covers this argument, [`Carried`], and what the state machine makes of a history.
+/// Covers this argument, [`CarriedRun`], and what the state machine makes of a history.
 const VERSION: u32 = 1;
 const WORKER_TIMEOUTS_MS: RangeInclusive<u32> = 5_000..=3_600_000;
-const USUAL_WORKER_TIMEOUT_MS: u32 = 30_000;
-/// Of a carried run's JSON, before it is compressed.
+const DEFAULT_WORKER_TIMEOUT_MS: u32 = 30_000;
+/// The limit on a carried run's JSON, before it is compressed.
 const MAX_CARRIED_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum OrderError {
+pub enum WorkflowInputError {
     #[error("the workflow's argument cannot be used: {0}")]
     Payload(#[from] PayloadError),
     #[error("the workflow's argument has version {0}, and this release reads version {VERSION}")]
@@ -41,14 +41,14 @@ pub enum OrderError {
     #[error("the run cannot take this input: {0}")]
     Input(#[from] Oversized),
     #[error("the run's state cannot be carried to a new history: {0}")]
-    Carried(#[from] io::Error),
+    CarriedRun(#[from] io::Error),
     #[error("this is the argument of a run that had begun; start from its first history's")]
     Copied,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "an object with a spec")]
-pub struct Order {
+pub struct WorkflowInput {
     version: Option<u32>,
     /// The spec or a flow's bundle, or the text of either.
     spec: Json,
@@ -61,7 +61,7 @@ pub struct Order {
     max_transitions: Option<u32>,
     fanout_concurrency: Option<u32>,
     worker_timeout_ms: Option<u32>,
-    /// A [`Carried`] as JSON, gzip and base64. The request is then in it, and not above.
+    /// A [`CarriedRun`] as JSON, gzip and base64. The request is then in it, and not above.
     carried: Option<String>,
 }
 
@@ -74,10 +74,11 @@ pub struct Settings {
 
 /// What a run takes into a new history.
 #[derive(Serialize, Deserialize)]
-pub struct Carried {
+pub struct CarriedRun {
     pub key: String,
     pub state: State,
-    pub ledger: Ledger,
+    #[serde(rename = "ledger")]
+    pub fact_tracker: FactTracker,
     pub news: u64,
     /// The end of the news, so that a follower misses none.
     #[serde(default)]
@@ -88,58 +89,60 @@ fn within(
     name: &'static str,
     given: Option<u32>,
     range: RangeInclusive<u32>,
-) -> Result<Option<u32>, OrderError> {
+) -> Result<Option<u32>, WorkflowInputError> {
     match given {
-        Some(value) if !range.contains(&value) => Err(OrderError::Range(name, range)),
+        Some(value) if !range.contains(&value) => Err(WorkflowInputError::Range(name, range)),
         given => Ok(given),
     }
 }
 
-impl Order {
+impl WorkflowInput {
     pub fn new(
         spec: &[u8],
         connection: Option<String>,
-        opening: Opening,
+        run_options: RunOptions,
         worker_timeout_ms: Option<u32>,
-    ) -> Result<Self, OrderError> {
-        let order = Self {
+    ) -> Result<Self, WorkflowInputError> {
+        let workflow_input = Self {
             version: Some(VERSION),
             spec: Json::of(&String::from_utf8_lossy(spec)).map_err(PayloadError::from)?,
             connection,
-            input: opening.input,
-            ticket: opening.ticket,
-            description: opening.description,
-            branch: Some(opening.branch),
-            max_transitions: Some(opening.max_transitions),
-            fanout_concurrency: Some(opening.fanout_concurrency),
+            input: run_options.input,
+            ticket: run_options.ticket,
+            description: run_options.description,
+            branch: Some(run_options.branch),
+            max_transitions: Some(run_options.max_transitions),
+            fanout_concurrency: Some(run_options.fanout_concurrency),
             worker_timeout_ms,
             carried: None,
         };
-        order.worker_timeout()?;
-        order.spec()?;
-        Ok(order)
+        workflow_input.worker_timeout()?;
+        workflow_input.spec()?;
+        Ok(workflow_input)
     }
 
     /// Checked with no catalog: that is each worker's own, and a replay must not depend on it.
-    pub fn spec(&self) -> Result<Arc<Spec>, OrderError> {
+    pub fn spec(&self) -> Result<Arc<Spec>, WorkflowInputError> {
         if let Some(other) = self.version.filter(|version| *version != VERSION) {
-            return Err(OrderError::Version(other));
+            return Err(WorkflowInputError::Version(other));
         }
         let text = self.spec.read::<String>().unwrap_or_else(|_| self.spec.as_str().to_owned());
         let catalog = Catalog::default();
         let report = Report::new(text.as_bytes(), &catalog);
         let Some(spec) = report.runnable() else {
             let first = report.findings().iter().find(|found| found.severity != Severity::Warning);
-            return Err(OrderError::Spec(first.map(ToString::to_string).unwrap_or_default()));
+            return Err(WorkflowInputError::Spec(
+                first.map(ToString::to_string).unwrap_or_default(),
+            ));
         };
         if self.connection.is_none() && !Survey::of(spec, &catalog).containers.is_empty() {
-            return Err(OrderError::NoConnection);
+            return Err(WorkflowInputError::NoConnection);
         }
         Ok(spec.clone())
     }
 
     pub fn settings(&self, id: &str) -> Settings {
-        let usual = || Opening::usual_branch(self.ticket.as_deref(), id);
+        let usual = || RunOptions::default_branch(self.ticket.as_deref(), id);
         Settings {
             connection: self.connection.clone(),
             branch: self.branch.clone().unwrap_or_else(usual),
@@ -147,32 +150,32 @@ impl Order {
     }
 
     /// How long a worker may be silent before its step is given to another.
-    pub fn worker_timeout(&self) -> Result<Duration, OrderError> {
+    pub fn worker_timeout(&self) -> Result<Duration, WorkflowInputError> {
         let millis = within("workerTimeoutMs", self.worker_timeout_ms, WORKER_TIMEOUTS_MS)?;
-        Ok(Duration::from_millis(millis.unwrap_or(USUAL_WORKER_TIMEOUT_MS).into()))
+        Ok(Duration::from_millis(millis.unwrap_or(DEFAULT_WORKER_TIMEOUT_MS).into()))
     }
 
-    pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, OrderError> {
-        let transitions = 1..=Opening::MOST_TRANSITIONS;
-        let concurrency = 1..=Opening::MOST_CONCURRENCY;
-        let opening = Opening {
+    pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, WorkflowInputError> {
+        let transitions = 1..=RunOptions::MAX_TRANSITIONS;
+        let concurrency = 1..=RunOptions::MAX_FANOUT_CONCURRENCY;
+        let run_options = RunOptions {
             input: self.input.clone(),
             ticket: self.ticket.clone(),
             description: self.description.clone(),
             branch: self.settings(id).branch,
             max_transitions: within("maxTransitions", self.max_transitions, transitions)?
-                .unwrap_or(spec.usual_transitions()),
+                .unwrap_or(spec.default_max_transitions()),
             fanout_concurrency: within("fanoutConcurrency", self.fanout_concurrency, concurrency)?
                 .unwrap_or(Start::CONCURRENCY),
         };
-        Ok(opening.start(id, self.connection.as_deref()))
+        Ok(run_options.start(id, self.connection.as_deref()))
     }
 
     pub fn is_carrying(&self) -> bool {
         self.carried.is_some()
     }
 
-    pub fn carried(&self) -> Result<Option<Carried>, OrderError> {
+    pub fn carried(&self) -> Result<Option<CarriedRun>, WorkflowInputError> {
         let Some(text) = &self.carried else { return Ok(None) };
         let packed = BASE64_STANDARD.decode(text).map_err(io::Error::other)?;
         let mut json = Vec::new();
@@ -180,13 +183,14 @@ impl Order {
         Ok(Some(serde_json::from_slice(&json).map_err(io::Error::from)?))
     }
 
-    /// The order for the next history.
-    pub fn carrying(&self, run: &Carried) -> Result<Self, OrderError> {
+    /// The argument for the next history.
+    pub fn carrying(&self, run: &CarriedRun) -> Result<Self, WorkflowInputError> {
         let packer = GzEncoder::new(Vec::new(), Compression::fast());
         // Branches share their contexts in memory, so the JSON can be far larger than the run.
-        let mut json = BufWriter::new(Bounded(packer, MAX_CARRIED_BYTES));
+        let mut json =
+            BufWriter::new(Bounded { inner: packer, remaining_bytes: MAX_CARRIED_BYTES });
         serde_json::to_writer(&mut json, run).map_err(io::Error::from)?;
-        let packed = json.into_inner().map_err(io::Error::from)?.0.finish()?;
+        let packed = json.into_inner().map_err(io::Error::from)?.inner.finish()?;
         Ok(Self {
             version: Some(VERSION),
             input: Data::Null,
@@ -197,17 +201,21 @@ impl Order {
     }
 }
 
-/// A writer, and how many more bytes it takes.
-struct Bounded<W>(W, u64);
+/// A writer that fails once it has been given too many bytes.
+struct Bounded<W> {
+    inner: W,
+    remaining_bytes: u64,
+}
 
 impl<W: io::Write> io::Write for Bounded<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let full = || io::Error::other(format!("it is over {} MiB", MAX_CARRIED_BYTES >> 20));
-        self.1 = self.1.checked_sub(bytes.len() as u64).ok_or_else(full)?;
-        self.0.write_all(bytes).map(|()| bytes.len())
+        self.remaining_bytes =
+            self.remaining_bytes.checked_sub(bytes.len() as u64).ok_or_else(full)?;
+        self.inner.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.inner.flush()
     }
 }

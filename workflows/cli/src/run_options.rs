@@ -1,16 +1,16 @@
-//! What a person gives a run to begin with.
+//! The flags of the `run` command that give a run its input, its branch and its limits.
 
 use sandstep_interpreter::Survey;
 use sandstep_policy::Branch;
 use sandstep_protocol::Json;
 use sandstep_workflow::{Data, Spec, Start};
 
-use crate::{ConsoleError, values};
+use crate::{CliError, values};
 
 // A doc comment here would become the command's description.
 #[expect(missing_docs)]
 #[derive(clap::Args)]
-pub struct OpeningArgs {
+pub struct RunOptionArgs {
     /// request.payload, or a flow's trigger: JSON, @FILE, or @- for stdin [default: {}]
     #[arg(long, value_name = "JSON", value_parser = values::json)]
     input: Option<Json>,
@@ -25,41 +25,41 @@ pub struct OpeningArgs {
     branch: Option<Branch>,
     /// How many node visits the run may make, over all its branches [default: 500, or 100000 for a flow]
     #[arg(long, value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_TRANSITIONS)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(RunOptions::MAX_TRANSITIONS)))]
     max_transitions: Option<u32>,
     /// How many branches run together in a fan-out that does not say
     #[arg(long, value_name = "N", default_value_t = Start::CONCURRENCY)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Opening::MOST_CONCURRENCY)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(RunOptions::MAX_FANOUT_CONCURRENCY)))]
     fanout_concurrency: u32,
 }
 
-impl OpeningArgs {
+impl RunOptionArgs {
     /// Their values, for the run with this id.
-    pub fn read(&self, id: &str, spec: &Spec, survey: &Survey) -> Result<Opening, ConsoleError> {
+    pub fn read(&self, id: &str, spec: &Spec, survey: &Survey) -> Result<RunOptions, CliError> {
         let branch = match &self.branch {
             Some(branch) => branch.to_string(),
-            None => Opening::usual_branch(self.ticket.as_deref(), id),
+            None => RunOptions::default_branch(self.ticket.as_deref(), id),
         };
         let checks_out = survey.containers.iter().any(|container| container.checks_out);
         if checks_out && Branch::parse(&branch).is_err() {
-            return Err(ConsoleError::Usage(match self.ticket {
+            return Err(CliError::Usage(match self.ticket {
                 Some(_) => "that --ticket cannot be part of a branch's name; give --branch too",
                 None => "that --id cannot be part of a branch's name; give --branch too",
             }));
         }
-        Ok(Opening {
+        Ok(RunOptions {
             input: values::data(self.input.as_ref())?.unwrap_or_else(Data::empty),
             ticket: self.ticket.clone(),
             description: self.description.clone(),
             branch,
-            max_transitions: self.max_transitions.unwrap_or(spec.usual_transitions()),
+            max_transitions: self.max_transitions.unwrap_or(spec.default_max_transitions()),
             fanout_concurrency: self.fanout_concurrency,
         })
     }
 }
 
 /// A run's request and settings, on any host.
-pub struct Opening {
+pub struct RunOptions {
     /// `request.payload`.
     pub input: Data,
     /// `request.externalTicketId`.
@@ -74,14 +74,14 @@ pub struct Opening {
     pub fanout_concurrency: u32,
 }
 
-impl Opening {
+impl RunOptions {
     /// The highest `max_transitions`.
-    pub const MOST_TRANSITIONS: u32 = 1_000_000;
+    pub const MAX_TRANSITIONS: u32 = 1_000_000;
     /// The highest `fanout_concurrency`.
-    pub const MOST_CONCURRENCY: u32 = 20;
+    pub const MAX_FANOUT_CONCURRENCY: u32 = 20;
 
     /// The branch of a run that names none.
-    pub fn usual_branch(ticket: Option<&str>, id: &str) -> String {
+    pub fn default_branch(ticket: Option<&str>, id: &str) -> String {
         format!("auto/{}", ticket.unwrap_or(id))
     }
 

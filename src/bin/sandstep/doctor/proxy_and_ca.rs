@@ -1,4 +1,5 @@
-//! Tries a policy's proxy and authorities from this host, as this user.
+//! `sandstep doctor --policy`: tries the policy's proxy and reads its `ca_file`s, from this host and
+//! as this user.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,12 +19,14 @@ pub async fn check(policy: &Policy) -> Vec<Check> {
             let count = found.certificates().len();
             format!("{scope}: certificates in {}: {count}", file.display())
         };
-        of(Authorities::read(&[file]).map(counted))
+        check_from(Authorities::read(&[file]).map(counted))
     });
     let mut checks: Vec<Check> = files.collect();
     if policy.teams().any(|team| team.egress().is_some() && !team.network().ca_files.is_empty()) {
         let count = Authorities::public().map(|roots| roots.certificates().len());
-        checks.push(of(count.map(|count| format!("public authorities beside them: {count}"))));
+        checks.push(check_from(
+            count.map(|count| format!("public authorities beside them: {count}")),
+        ));
     }
     match &policy.network().proxy {
         Some(proxy) => checks.extend(tunnels(policy, proxy).await),
@@ -33,7 +36,7 @@ pub async fn check(policy: &Policy) -> Vec<Check> {
     checks
 }
 
-fn of(outcome: Result<String, impl ToString>) -> Check {
+fn check_from(outcome: Result<String, impl ToString>) -> Check {
     Check::that(outcome.is_ok(), outcome.unwrap_or_else(|error| error.to_string()))
 }
 
@@ -52,16 +55,20 @@ async fn tunnels(policy: &Policy, proxy: &Proxy) -> Vec<Check> {
         1..=MAX_TUNNELS => None,
         all => Some(format!("{} more hosts", all - MAX_TUNNELS)),
     };
-    let tries = targets.into_iter().take(MAX_TUNNELS).map(|target| {
-        let (resolved_proxy, tunnel) =
-            (resolved_proxy.clone(), format!("a tunnel through {proxy} to {target}"));
+    let egress_requests = targets.into_iter().take(MAX_TUNNELS).map(|target| {
+        let resolved_proxy = resolved_proxy.clone();
+        let tunnel = format!("a tunnel through {proxy} to {target}");
         tokio::spawn(async move {
             let opened = resolved_proxy.open(&target).await;
-            of(opened.map(|_| format!("{tunnel} opened")).map_err(|why| format!("{tunnel}: {why}")))
+            check_from(
+                opened
+                    .map(|_| format!("{tunnel} opened"))
+                    .map_err(|why| format!("{tunnel}: {why}")),
+            )
         })
     });
     let mut checks = Vec::new();
-    for attempt in tries.collect::<Vec<_>>() {
+    for attempt in egress_requests.collect::<Vec<_>>() {
         checks.push(attempt.await.unwrap_or_else(|error| Check::not_made(error.to_string())));
     }
     checks.extend(untried.map(Check::not_made));
@@ -72,7 +79,8 @@ fn first_host(team: &Team) -> Option<Endpoint> {
     let rules = team.egress()?;
     rules.entries().iter().find_map(|entry| {
         let EgressTarget::Name(name) = &entry.target else { return None };
-        let (host, port) = (Host::Name(name.clone()), entry.port.unwrap_or(HTTPS_PORT));
+        let host = Host::Name(name.clone());
+        let port = entry.port.unwrap_or(HTTPS_PORT);
         rules.proxy_for(&host, Some(port)).map(|_| Endpoint { host, port })
     })
 }

@@ -1,4 +1,4 @@
-//! A run's activities.
+//! The Temporal activities that a run has under way: one for each step that is doing work.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
@@ -15,7 +15,7 @@ use temporalio_sdk::{
 };
 
 use super::Sandstep;
-use crate::activities::{Activities, Done};
+use crate::activities::{Activities, NodeResult};
 use crate::payload;
 
 /// A tenth of what a server allows, which also bounds what a history gains while they are awaited.
@@ -23,11 +23,11 @@ const MAX_ACTIVITIES: usize = 200;
 /// All of them may be scheduled in one message with the update that led to them, and a server takes
 /// 4 MiB.
 const MAX_ARGUMENT_BYTES: usize = payload::MAX_BYTES;
-/// Only the loss of a worker or a runner costs a try. A step that causes it must not do so for ever.
+/// Only the loss of a worker or a runner uses up a try. The limit stops a step that causes that loss.
 const MAX_TRIES: u32 = 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Temporal needs one. A step's own timeout is the runner's to keep.
-const LONGEST_TRY: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(30);
+/// Temporal requires a timeout for each try. The runner enforces the step's real timeout.
+const TRY_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 struct Activity<'a> {
     answer: LocalBoxFuture<'a, Result<RawValue, ActivityExecutionError>>,
@@ -37,9 +37,9 @@ struct Activity<'a> {
 
 /// Kept by step, and polled in that order, so that a replay sees outcomes as the first run did.
 #[derive(Default)]
-pub struct Crew<'a>(BTreeMap<u64, Activity<'a>>);
+pub struct RunningActivities<'a>(BTreeMap<u64, Activity<'a>>);
 
-impl<'a> Crew<'a> {
+impl<'a> RunningActivities<'a> {
     pub fn is_idle(&self) -> bool {
         self.0.is_empty()
     }
@@ -58,10 +58,11 @@ impl<'a> Crew<'a> {
         worker_timeout: Duration,
     ) {
         // Not the workflow's own token: the machine says what a cancel stops.
-        let (stop, visit) = (WorkflowCancellationToken::new(), &call.task.visit);
+        let stop = WorkflowCancellationToken::new();
+        let visit = &call.task.visit;
         let retries =
-            RetryPolicy::builder().maximum_interval(LONGEST_PAUSE).maximum_attempts(MAX_TRIES);
-        let options = ActivityOptions::with_start_to_close_timeout(LONGEST_TRY)
+            RetryPolicy::builder().maximum_interval(MAX_RETRY_PAUSE).maximum_attempts(MAX_TRIES);
+        let options = ActivityOptions::with_start_to_close_timeout(TRY_TIMEOUT)
             .activity_id(visit.number.to_string())
             .summary(visit.node.clone())
             .heartbeat_timeout(worker_timeout)
@@ -74,11 +75,13 @@ impl<'a> Crew<'a> {
     }
 
     pub fn stop(&self, step: u64) {
-        self.0.get(&step).into_iter().for_each(|activity| activity.stop.cancel());
+        if let Some(activity) = self.0.get(&step) {
+            activity.stop.cancel();
+        }
     }
 
     /// A step whose activity is over, what came of it, and how large that was.
-    pub fn poll(&mut self, cx: &mut Context) -> Poll<(u64, Done, usize)> {
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<(u64, NodeResult, usize)> {
         let over =
             self.0.iter_mut().find_map(|(step, activity)| match activity.answer.poll_unpin(cx) {
                 Poll::Ready(answer) => Some((*step, answer)),
@@ -87,17 +90,17 @@ impl<'a> Crew<'a> {
         let Some((step, answer)) = over else { return Poll::Pending };
         self.0.remove(&step);
         let bytes = answer.as_ref().map_or(0, payload::size);
-        let done = match answer {
+        let result = match answer {
             Ok(value) => payload::read(&value.payloads).unwrap_or_else(|error| {
-                Done::thrown(format!("its output cannot be kept: {error}"))
+                NodeResult::thrown(format!("its output cannot be kept: {error}"))
             }),
-            Err(ActivityExecutionError::Cancelled(_)) => Done::thrown("it was cancelled"),
+            Err(ActivityExecutionError::Cancelled(_)) => NodeResult::thrown("it was cancelled"),
             // Not left to `onFail`, whose new key could push a second time.
-            Err(error) => Done::thrown(match error.cause() {
+            Err(error) => NodeResult::thrown(match error.cause() {
                 Some(cause) => format!("it has no outcome: {}", cause.failure().message),
                 None => format!("it has no outcome: {error}"),
             }),
         };
-        Poll::Ready((step, done, bytes))
+        Poll::Ready((step, result, bytes))
     }
 }

@@ -1,4 +1,4 @@
-//! Heartbeats, and the decision to stop a step.
+//! Sends heartbeats while an activity works, and stops its step once the workflow has cancelled it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -16,13 +16,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::Activities;
 
-/// The worker sends fewer than these, as its options say.
-const HEARTBEAT: Duration = Duration::from_millis(250);
-const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
+/// How often a heartbeat is recorded. The worker's options throttle how many reach the server.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+const CANCEL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Activities {
     /// Awaits `work` with heartbeats, and cancels `stop` once nobody wants it.
-    pub(super) async fn attend<T>(
+    pub(super) async fn with_heartbeats<T>(
         &self,
         ctx: &ActivityContext,
         stop: &CancellationToken,
@@ -31,16 +31,16 @@ impl Activities {
         let _counted = self.load.enter();
         tokio::select! {
             outcome = work => outcome,
-            never = beat(ctx, &self.machine) => match never {},
+            never = send_heartbeats(ctx, &self.machine) => match never {},
             never = stop_when_unwanted(ctx, stop) => match never {},
         }
     }
 }
 
-async fn beat(ctx: &ActivityContext, machine: &str) -> Infallible {
+async fn send_heartbeats(ctx: &ActivityContext, machine: &str) -> Infallible {
     loop {
         // After the pause, so that a short step costs the server no heartbeat.
-        sleep(HEARTBEAT).await;
+        sleep(HEARTBEAT_INTERVAL).await;
         // A string can always be encoded.
         _ = ctx.record_heartbeat(machine.to_owned()).await;
     }
@@ -51,13 +51,14 @@ async fn beat(ctx: &ActivityContext, machine: &str) -> Infallible {
 async fn stop_when_unwanted(ctx: &ActivityContext, stop: &CancellationToken) -> Infallible {
     ctx.cancelled().await;
     while is_wanted(ctx).await {
-        sleep(BETWEEN_LOOKS).await;
+        sleep(CANCEL_CHECK_INTERVAL).await;
     }
     stop.cancel();
     std::future::pending().await
 }
 
-/// A server that is away is asked again. One that refuses to say must not make a cancel fail.
+/// Asks the server whether the workflow still waits for this activity. If the server cannot be
+/// reached, the answer is yes, and it is asked again. If it refuses to say, the answer is no.
 async fn is_wanted(ctx: &ActivityContext) -> bool {
     let Some(workflow) = ctx.workflow_handle::<UntypedWorkflow>() else { return false };
     let described = workflow.describe(WorkflowDescribeOptions::default()).await;
@@ -69,14 +70,18 @@ async fn is_wanted(ctx: &ActivityContext) -> bool {
     {
         return true;
     }
-    let unknown = |error: &WorkflowInteractionError| tracing::warn!(%error, "cannot tell whether a step is still wanted, so it is stopped");
-    described.inspect_err(unknown).is_ok_and(|described| {
-        let described = described.raw();
-        let status = described.workflow_execution_info.as_ref().map(|info| info.status());
-        status == Some(WorkflowExecutionStatus::Running)
-            && described.pending_activities.iter().any(|pending| {
-                pending.activity_id == ctx.info().activity_id
-                    && pending.state() != PendingActivityState::CancelRequested
-            })
-    })
+    let described = match described {
+        Ok(described) => described,
+        Err(error) => {
+            tracing::warn!(%error, "cannot tell whether a step is still wanted, so it is stopped");
+            return false;
+        }
+    };
+    let described = described.raw();
+    let status = described.workflow_execution_info.as_ref().map(|info| info.status());
+    status == Some(WorkflowExecutionStatus::Running)
+        && described.pending_activities.iter().any(|pending| {
+            pending.activity_id == ctx.info().activity_id
+                && pending.state() != PendingActivityState::CancelRequested
+        })
 }

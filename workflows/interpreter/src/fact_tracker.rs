@@ -1,7 +1,8 @@
-//! What handlers need to know of a run's past: the approvals it owes, and its tool calls.
+//! Tracks what handlers need to know of a run's past: the approvals it owes, and its tool calls.
 //!
-//! A host shows the ledger every command of its machine, and the ledger puts what bears on a task
-//! into its [`Call`]. It reads the step records and not the context, which a spec can write.
+//! A host passes every command of its state machine to the [`FactTracker`], which adds the relevant
+//! [`Facts`] to each task's [`Call`]. The tracker reads the step records and not the run's context,
+//! because a spec can write to the context.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,11 +23,11 @@ pub struct Call {
     pub facts: Facts,
 }
 
-/// What bears on a task, of all that its run has done.
+/// The parts of a run's past that a task depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
-    /// Why no tool may write now.
+    /// If an approval is still needed, the message that says so. No tool may write until it is given.
     pub owed: Option<String>,
     /// The tool calls that have ended.
     pub tool_calls: u64,
@@ -36,13 +37,13 @@ pub struct Facts {
     pub has_retry: bool,
 }
 
-/// Follows one run. The same commands always give the same ledger, so a host that replays events
+/// Follows one run. The same commands always give the same state, so a host that replays events
 /// need not store it, and one that stores the machine's state stores this beside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct FactTracker {
     /// By branch. What a branch decides or approves does not touch its siblings.
     scopes: BTreeMap<String, Scope>,
-    /// Orders decisions and approvals.
+    /// A counter that orders decisions and approvals.
     clock: u64,
     /// The steps of the tool calls that are under way.
     calling: BTreeSet<u64>,
@@ -63,20 +64,20 @@ struct Scope {
 struct Decision {
     at: u64,
     step: String,
-    /// `None` when the step failed, which no approval makes good.
+    /// How many approvals it asks for. `None` if the step failed, and then no number is enough.
     approvals: Option<usize>,
 }
 
-impl Ledger {
+impl FactTracker {
     /// Takes in a command. Every command of the run must pass here, in order.
     pub fn observe(&mut self, spec: &Spec, command: &Command) {
         let Command::Record(step) = command else { return };
         let Some(node) = spec.nodes().get(&step.visit.node) else { return };
         match node.acts_as() {
-            NodeType::Mcp => self.tool_call(step),
-            NodeType::Agent => self.reported_tool_calls(step),
-            NodeType::HumanApproval if step.status == Status::Success => self.answered(step),
-            _ if BuiltIn::of(node) == Some(BuiltIn::PublishOutcome) => self.decided(step),
+            NodeType::Mcp => self.record_tool_call(step),
+            NodeType::Agent => self.record_agent_tool_calls(step),
+            NodeType::HumanApproval if step.status == Status::Success => self.record_answers(step),
+            _ if BuiltIn::of(node) == Some(BuiltIn::PublishOutcome) => self.record_decision(step),
             _ => {}
         }
     }
@@ -85,19 +86,22 @@ impl Ledger {
     pub fn call(&self, spec: &Spec, task: Task) -> Call {
         let node = spec.nodes().get(&task.visit.node);
         let calls_a_tool = node.is_some_and(|node| node.acts_as() == NodeType::Mcp);
+        let has_retry = match node.map(|node| &node.kind) {
+            Some(Kind::Dispatch(_, handling)) => {
+                matches!(handling.on_fail, OnFail::Retry(retries) if task.visit.attempt <= retries)
+            }
+            _ => false,
+        };
         let facts = Facts {
-            owed: calls_a_tool.then(|| self.owed(&task.visit.branch)).flatten(),
+            owed: if calls_a_tool { self.owed(&task.visit.branch) } else { None },
             tool_calls: self.tool_calls,
             failed_tool_calls: self.failed_tool_calls,
-            has_retry: node.is_some_and(|node| {
-                matches!(&node.kind, Kind::Dispatch(_, handling)
-                    if matches!(handling.on_fail, OnFail::Retry(most) if task.visit.attempt <= most))
-            }),
+            has_retry,
         };
         Call { node: spec.written(&task.visit.node).cloned().unwrap_or_default(), task, facts }
     }
 
-    fn tool_call(&mut self, step: &Step) {
+    fn record_tool_call(&mut self, step: &Step) {
         if step.status == Status::Running {
             self.calling.insert(step.visit.number);
         } else if self.calling.remove(&step.visit.number) && step.status != Status::Cancelled {
@@ -105,7 +109,7 @@ impl Ledger {
         }
     }
 
-    fn reported_tool_calls(&mut self, step: &Step) {
+    fn record_agent_tool_calls(&mut self, step: &Step) {
         let calls = step.output.as_ref().and_then(|output| output.get("toolCalls")?.items());
         for call in calls.unwrap_or_default() {
             self.count(matches!(call.get("error"), None | Some(Data::Null | Data::Bool(false))));
@@ -122,7 +126,7 @@ impl Ledger {
         (self.clock, self.scopes.entry(step.visit.branch.clone()).or_default())
     }
 
-    fn decided(&mut self, step: &Step) {
+    fn record_decision(&mut self, step: &Step) {
         let approvals = match step.output.as_ref().and_then(|output| output.get("approverCount")) {
             Some(Data::Number(count)) => Some(*count as usize),
             _ => None,
@@ -131,7 +135,7 @@ impl Ledger {
         scope.decision = Some(Decision { at, step: step.visit.name(), approvals });
     }
 
-    fn answered(&mut self, step: &Step) {
+    fn record_answers(&mut self, step: &Step) {
         let answers = step.question.as_ref().map_or(&[][..], |question| &question.answers);
         let (at, scope) = self.scope(step);
         if answers.iter().all(|answer| answer.reply == Reply::Approve) {
@@ -142,32 +146,42 @@ impl Ledger {
     }
 
     /// A branch's own scope, and those that it is inside.
-    fn around<'a>(&'a self, branch: &'a str) -> impl Iterator<Item = &'a Scope> + Clone {
+    fn enclosing_scopes<'a>(&'a self, branch: &'a str) -> impl Iterator<Item = &'a Scope> + Clone {
         let ends = [0].into_iter().chain(branch.match_indices('/').map(|(slash, _)| slash + 1));
         ends.filter_map(move |end| self.scopes.get(&branch[..end]))
     }
 
-    /// The latest decision around the branch binds it, and so does each that was made after that in
-    /// a fan-out that has joined.
+    /// Says which approval a branch still owes, if any. It must satisfy the latest decision in its
+    /// own or an enclosing scope, and every later decision in a fan-out that has since joined.
     fn owed(&self, branch: &str) -> Option<String> {
-        let decisions = self.around(branch).filter_map(|scope| scope.decision.as_ref());
+        let decisions = self.enclosing_scopes(branch).filter_map(|scope| scope.decision.as_ref());
         let latest = decisions.max_by_key(|decision| decision.at);
-        let joined = self.scopes.iter().filter(|(other, _)| has_joined(other, branch));
-        let later = joined.filter_map(|(other, scope)| {
-            let is_later = |own: &&Decision| latest.is_none_or(|around| own.at > around.at);
-            Some((&**other, scope.decision.as_ref().filter(is_later)?))
-        });
-        let mut binding = latest.map(|decision| (branch, decision)).into_iter().chain(later);
-        binding.find_map(|(branch, decision)| self.shortfall(branch, decision))
+        if let Some(decision) = latest
+            && let Some(message) = self.missing_approvals(branch, decision)
+        {
+            return Some(message);
+        }
+        for (other_branch, scope) in &self.scopes {
+            let Some(decision) = &scope.decision else { continue };
+            let is_later = latest.is_none_or(|latest| decision.at > latest.at);
+            if is_later
+                && has_joined(other_branch, branch)
+                && let Some(message) = self.missing_approvals(other_branch, decision)
+            {
+                return Some(message);
+            }
+        }
+        None
     }
 
-    fn shortfall(&self, branch: &str, decision: &Decision) -> Option<String> {
+    /// Only approvals given after the decision, and after the last refusal, count towards it.
+    fn missing_approvals(&self, branch: &str, decision: &Decision) -> Option<String> {
         let Decision { at, step, approvals } = decision;
         let Some(needed) = *approvals else {
             return Some(format!("the publishOutcome step {step:?} reached no decision"));
         };
-        let since = self.around(branch).map(|scope| scope.refused_at).fold(*at, u64::max);
-        let approvers = self.around(branch).flat_map(|scope| &scope.approvers);
+        let since = self.enclosing_scopes(branch).map(|scope| scope.refused_at).fold(*at, u64::max);
+        let approvers = self.enclosing_scopes(branch).flat_map(|scope| &scope.approvers);
         let given: BTreeSet<_> =
             approvers.filter(|(_, at)| **at > since).map(|(name, _)| name).collect();
         (given.len() < needed).then(|| {
@@ -180,12 +194,16 @@ impl Ledger {
     }
 }
 
-/// Whether `other` is over by the time that `branch` runs: it is neither around it, nor within one
-/// of its siblings.
+/// Whether the branch `other` has ended by the time that `branch` runs. It has, unless it encloses
+/// `branch` or lies within one of its siblings. A branch's name is a path such as `a[0]/b[2]/`.
 fn has_joined(other: &str, branch: &str) -> bool {
-    let fan_out = |part: &str| part.rsplit_once('[').map(|(node, _)| node.to_owned());
-    let mut own = branch.split_inclusive("]/");
-    let parting =
-        other.split_inclusive("]/").map(|part| (part, own.next())).find(|(a, b)| Some(*a) != *b);
-    parting.is_some_and(|(part, own)| own.is_none_or(|own| fan_out(own) != fan_out(part)))
+    let fan_out_of = |part: &str| part.rsplit_once('[').map(|(node, _)| node.to_owned());
+    let mut own_parts = branch.split_inclusive("]/");
+    for other_part in other.split_inclusive("]/") {
+        let Some(own_part) = own_parts.next() else { return true };
+        if own_part != other_part {
+            return fan_out_of(own_part) != fan_out_of(other_part);
+        }
+    }
+    false
 }

@@ -1,15 +1,20 @@
-//! A repository that steps may work on, and how the runner reaches it.
+//! A connection: a repository that steps may work on, and how the runner reaches it.
+//!
+//! A caller can only name a connection. Its URL and credentials come from the operator's policy, and
+//! the `checkout` crate uses them. A token is allowed only with a URL over which it is safe to send.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::branch::Branch;
+use crate::egress::Endpoint;
 use crate::error::{PolicyError, Problem};
 use crate::git_url::{GitUrl, GitUrlError, UrlSetting};
+use crate::network::{Network, Proxy};
 use crate::quote::excerpt;
 use crate::source::{Source, Text, local_path, parse_name};
-use crate::{Branch, Endpoint, Network, Proxy};
 
 /// Most git hosts read only the token; those that read the name expect this one.
 const DEFAULT_TOKEN_USERNAME: &str = "x-access-token";
@@ -38,13 +43,13 @@ pub struct Connection {
     pub team: String,
     /// Where the repository is.
     pub url: GitUrl,
-    /// Where a new branch starts; `None` is the remote's HEAD.
+    /// Where a new branch starts. `None` means the remote's HEAD.
     pub base_branch: Option<Branch>,
-    /// How the runner proves itself to the server.
+    /// How the runner authenticates to the server.
     pub credentials: Credentials,
-    /// The only authorities that may vouch for the server.
+    /// If set, the only certificate authorities that are trusted for the server.
     pub ca_file: Option<PathBuf>,
-    /// Its team's proxy, and the authorities that apply when it has no `ca_file` of its own.
+    /// The proxy, and the team's authorities, which apply if the connection has no `ca_file`.
     pub network: Network,
     /// The author and committer of every commit.
     pub author: Author,
@@ -87,18 +92,22 @@ impl Default for Author {
 }
 
 impl Author {
+    /// Reads `Name <name@example.com>`.
     fn parse(text: &str) -> Result<Self, Problem> {
-        // A line break or a second bracket would forge a header of the commit.
-        let plain = |part: &str| {
-            !part.is_empty() && !part.contains(|c: char| c.is_control() || c == '<' || c == '>')
-        };
-        text.strip_suffix('>')
-            .and_then(|rest| rest.split_once('<'))
-            .map(|(name, email)| (name.trim(), email.trim()))
-            .filter(|(name, email)| plain(name) && plain(email))
-            .map(|(name, email)| Self { name: name.into(), email: email.into() })
-            .ok_or_else(|| Problem::Author(excerpt(text)))
+        let invalid = || Problem::Author(excerpt(text));
+        let without_bracket = text.strip_suffix('>').ok_or_else(invalid)?;
+        let (name, email) = without_bracket.split_once('<').ok_or_else(invalid)?;
+        let author = Self { name: name.trim().to_owned(), email: email.trim().to_owned() };
+        if !is_safe_in_commit_header(&author.name) || !is_safe_in_commit_header(&author.email) {
+            return Err(invalid());
+        }
+        Ok(author)
     }
+}
+
+/// A line break or another angle bracket would let the text forge a header of the commit.
+fn is_safe_in_commit_header(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c: char| c.is_control() || c == '<' || c == '>')
 }
 
 impl Connection {
@@ -107,56 +116,74 @@ impl Connection {
         name: &str,
         table: &ConnectionTable,
     ) -> Result<Self, PolicyError> {
-        let remote = source.parse(&table.url, |url| parse_url(url, source.base_dir))?;
-        table.check_keys_fit(source, &remote)?;
+        let url_setting = source.parse(&table.url, |url| parse_url(url, source.base_dir))?;
+        table.refuse_ineffective_keys(source, &url_setting)?;
         Ok(Self {
             name: name.to_owned(),
             team: source.parse(&table.team, parse_name)?,
             base_branch: source.parse_optional(&table.base_branch, Branch::parse)?,
-            credentials: table.credentials(source, &remote)?,
-            ca_file: table.ca_file.as_ref().map(|file| source.path(file)).transpose()?,
+            credentials: table.credentials(source, &url_setting)?,
+            ca_file: source.optional_path(&table.ca_file)?,
             author: source.parse_optional(&table.author, Author::parse)?.unwrap_or_default(),
-            url: remote.url,
+            url: url_setting.url,
+            // `Policy::read` fills this in, once it has found the connection's team.
             network: Network::default(),
         })
     }
 
-    /// The git server. `None` for a local path, and for a host that no resolver could be asked for.
+    /// The git server. `None` for a local path, and for a host that is not a valid name or address.
     pub fn server(&self) -> Option<Endpoint> {
         self.url.server().cloned()
     }
 
     /// The proxy through which the server is reached, if any is.
     pub fn proxy(&self) -> Option<&Arc<Proxy>> {
-        let proxy = self.network.proxy.as_ref().filter(|_| self.url.local_path().is_none())?;
-        // What is not understood is not known to be exempt.
-        let direct = self.server().and_then(|at| proxy.bypass_reason(&at.host, Some(at.port)));
-        direct.is_none().then_some(proxy)
+        if self.url.local_path().is_some() {
+            return None;
+        }
+        let proxy = self.network.proxy.as_ref()?;
+        // A host that could not be parsed cannot match `no_proxy`, so it goes through the proxy.
+        if let Some(server) = self.url.server()
+            && proxy.bypass_reason(&server.host, Some(server.port)).is_some()
+        {
+            return None;
+        }
+        Some(proxy)
     }
 }
 
 impl ConnectionTable {
-    /// A key that would be ignored is an error: its author expects a protection that is not there.
-    fn check_keys_fit(&self, source: &Source, remote: &UrlSetting) -> Result<(), PolicyError> {
-        let https = remote.url.is_https();
-        let private = remote.url.may_carry_a_token();
-        let ssh = remote.url.is_ssh();
-        let (has_key, has_hosts) = (self.ssh_key_file.is_some(), self.known_hosts_file.is_some());
-        let rules = [
-            ("token_file", &self.token_file, private, "an https url (plain http only to loopback)"),
-            ("token_username", &self.token_username, self.token_file.is_some(), "token_file"),
-            ("ca_file", &self.ca_file, https, "an https url"),
-            ("ssh_key_file", &self.ssh_key_file, ssh, "an ssh url"),
-            ("ssh_key_file", &self.ssh_key_file, has_hosts, "known_hosts_file"),
-            ("known_hosts_file", &self.known_hosts_file, has_key, "ssh_key_file"),
-        ];
-        for (key, value, fits, needs) in rules {
-            if let Some(value) = value.as_ref().filter(|_| !fits) {
-                return Err(source.error(value, Problem::Needs { key, needs }));
-            }
+    /// Refuses a key that would be ignored, since its author expects a protection that is not there.
+    fn refuse_ineffective_keys(
+        &self,
+        source: &Source,
+        url_setting: &UrlSetting,
+    ) -> Result<(), PolicyError> {
+        // Fails if this key is written.
+        let refuse = |key, value: &Option<Text>, needs| match value {
+            Some(value) => Err(source.error(value, Problem::Needs { key, needs })),
+            None => Ok(()),
+        };
+        if !url_setting.url.may_carry_a_token() {
+            refuse("token_file", &self.token_file, "an https url (plain http only to loopback)")?;
+        }
+        if self.token_file.is_none() {
+            refuse("token_username", &self.token_username, "token_file")?;
+        }
+        if !url_setting.url.is_https() {
+            refuse("ca_file", &self.ca_file, "an https url")?;
+        }
+        if !url_setting.url.is_ssh() {
+            refuse("ssh_key_file", &self.ssh_key_file, "an ssh url")?;
+        }
+        if self.known_hosts_file.is_none() {
+            refuse("ssh_key_file", &self.ssh_key_file, "known_hosts_file")?;
+        }
+        if self.ssh_key_file.is_none() {
+            refuse("known_hosts_file", &self.known_hosts_file, "ssh_key_file")?;
         }
         // With no token beside it, the "user" of an https URL is usually the token itself.
-        if remote.username.is_some() && self.token_file.is_none() {
+        if url_setting.username.is_some() && self.token_file.is_none() {
             return Err(source.error(&self.url, GitUrlError::Credentials));
         }
         Ok(())
@@ -165,11 +192,11 @@ impl ConnectionTable {
     fn credentials(
         &self,
         source: &Source,
-        remote: &UrlSetting,
+        url_setting: &UrlSetting,
     ) -> Result<Credentials, PolicyError> {
         if let Some(file) = &self.token_file {
             let username = source.parse_optional(&self.token_username, parse_username)?;
-            let username = username.or_else(|| remote.username.clone());
+            let username = username.or_else(|| url_setting.username.clone());
             return Ok(Credentials::Token {
                 username: username.unwrap_or_else(|| DEFAULT_TOKEN_USERNAME.into()),
                 file: source.path(file)?,

@@ -54,6 +54,13 @@ fn is_yaml(path: &Path) -> bool {
         .is_some_and(|own| ["yaml", "yml"].iter().any(|other| own.eq_ignore_ascii_case(other)))
 }
 
+/// A directory that cannot be read counts as empty.
+fn yaml_files_in(directory: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(directory) else { return Vec::new() };
+    let paths = entries.filter_map(Result::ok).map(|entry| entry.path());
+    paths.filter(|path| is_yaml(path) && path.is_file()).collect()
+}
+
 impl SpecFile {
     /// Reads the spec, and all that it may name.
     pub fn read(&self) -> Result<Checked, CliError> {
@@ -85,21 +92,26 @@ impl SpecFile {
 
     /// The other YAML files beside a flow, and in `workflows` beside its services.
     fn siblings(&self, folder: Option<&Path>) -> Vec<flow::File> {
-        let own =
-            self.spec.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let directories =
-            [own.to_owned()].into_iter().chain(folder.map(|top| top.join("workflows")));
-        let entries =
-            directories.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<PathBuf> =
-            entries.filter(|path| is_yaml(path) && path.is_file()).collect();
+        let own_directory = match self.spec.parent() {
+            Some(parent) if !parent.as_os_str().is_empty() => parent,
+            _ => Path::new("."),
+        };
+        let mut paths = yaml_files_in(own_directory);
+        if let Some(folder) = folder {
+            paths.extend(yaml_files_in(&folder.join("workflows")));
+        }
         paths.sort();
+
+        // The two directories may be one, and the flow itself is not its own sibling.
         let mut seen = HashSet::from([self.spec.canonicalize().ok()]);
         let others = paths.iter().filter(|path| seen.insert(path.canonicalize().ok()));
-        others
-            .take(MAX_SIBLINGS)
-            .flat_map(|path| read_file(path.strip_prefix(".").unwrap_or(path)))
-            .collect()
+        let mut files = Vec::new();
+        for path in others.take(MAX_SIBLINGS) {
+            if let Ok(file) = read_file(path.strip_prefix(".").unwrap_or(path)) {
+                files.push(file);
+            }
+        }
+        files
     }
 
     /// The survey's findings. Without `--catalog`, an unknown name is not reported, since the spec

@@ -184,13 +184,14 @@ impl FactTracker {
         let approvers = self.enclosing_scopes(branch).flat_map(|scope| &scope.approvers);
         let given: BTreeSet<_> =
             approvers.filter(|(_, at)| **at > since).map(|(name, _)| name).collect();
-        (given.len() < needed).then(|| {
-            format!(
-                "an approval is owed: step {step:?} asks for {needed}, and the run has {}; put a \
-                 humanApproval node after that step",
-                given.len()
-            )
-        })
+        if given.len() >= needed {
+            return None;
+        }
+        Some(format!(
+            "an approval is owed: step {step:?} asks for {needed}, and the run has {}; put a \
+             humanApproval node after that step",
+            given.len()
+        ))
     }
 }
 

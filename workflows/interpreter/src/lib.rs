@@ -24,7 +24,7 @@ mod survey;
 pub use catalog::{Catalog, CatalogError, Folder, load_catalog, read_file};
 pub use driver::{DriveError, Until, drive};
 pub use fact_tracker::{Call, FactTracker, Facts};
-pub use handlers::{Handlers, Observer, Request, RunnerLost, Workplace};
+pub use handlers::{Handlers, Observer, Request, RunnerAccess, RunnerLost};
 pub use resources::ResourceError;
 pub use review::refusals;
 pub use store::{Entry, Lease, Pending, Run, RunId, Store, StoreError, Summary};

@@ -55,23 +55,24 @@ async fn tunnels(policy: &Policy, proxy: &Proxy) -> Vec<Check> {
         1..=MAX_TUNNELS => None,
         all => Some(format!("{} more hosts", all - MAX_TUNNELS)),
     };
-    let egress_requests = targets.into_iter().take(MAX_TUNNELS).map(|target| {
+    let mut attempts = Vec::new();
+    for target in targets.into_iter().take(MAX_TUNNELS) {
         let resolved_proxy = resolved_proxy.clone();
         let tunnel = format!("a tunnel through {proxy} to {target}");
-        tokio::spawn(async move {
-            let opened = resolved_proxy.open(&target).await;
-            check_from(
-                opened
-                    .map(|_| format!("{tunnel} opened"))
-                    .map_err(|why| format!("{tunnel}: {why}")),
-            )
-        })
-    });
+        attempts.push(tokio::spawn(async move {
+            match resolved_proxy.open(&target).await {
+                Ok(_) => Check::that(true, format!("{tunnel} opened")),
+                Err(cause) => Check::that(false, format!("{tunnel}: {cause}")),
+            }
+        }));
+    }
     let mut checks = Vec::new();
-    for attempt in egress_requests.collect::<Vec<_>>() {
+    for attempt in attempts {
         checks.push(attempt.await.unwrap_or_else(|error| Check::not_made(error.to_string())));
     }
-    checks.extend(untried.map(Check::not_made));
+    if let Some(untried) = untried {
+        checks.push(Check::not_made(untried));
+    }
     checks
 }
 

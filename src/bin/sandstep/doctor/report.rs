@@ -113,18 +113,28 @@ impl Report {
             Status::NotChecked => "not checked",
             Status::Failed => "FAILED",
         };
-        let rows = self.promises.iter().flat_map(|found| {
-            let head = [found.number.to_string(), word(found.status).into(), found.promise.into()];
-            let checks = found.checks.iter().map(|check| match check.status {
-                Status::Held => format!("- {}", check.detail),
-                other => format!("- {}: {}", word(other), check.detail),
-            });
-            let lines = checks.chain(found.remedy.map(|remedy| format!("Remedy: {remedy}")));
-            [head].into_iter().chain(lines.map(|line| [String::new(), String::new(), line]))
-        });
-        let network = self.network.iter();
-        let network = network.map(|c| ["net".into(), word(c.status).into(), c.detail.clone()]);
+        let mut rows: Vec<[String; 3]> = Vec::new();
+        let indented = |line: String| [String::new(), String::new(), line];
+        for promise in &self.promises {
+            rows.push([
+                promise.number.to_string(),
+                word(promise.status).into(),
+                promise.promise.into(),
+            ]);
+            for check in &promise.checks {
+                rows.push(indented(match check.status {
+                    Status::Held => format!("- {}", check.detail),
+                    other => format!("- {}: {}", word(other), check.detail),
+                }));
+            }
+            if let Some(remedy) = promise.remedy {
+                rows.push(indented(format!("Remedy: {remedy}")));
+            }
+        }
+        for check in &self.network {
+            rows.push(["net".into(), word(check.status).into(), check.detail.clone()]);
+        }
         let problem = self.problem.iter().map(|why| [format!("Could not finish: {why}")]);
-        format!("{}\n{}\n{}", table(rows.chain(network)), self.note, table(problem))
+        format!("{}\n{}\n{}", table(rows.into_iter()), self.note, table(problem))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_interpreter::{
-    Catalog, DriveError, Handlers, Lease, Run, Survey, Until, Workplace, drive,
+    Catalog, DriveError, Handlers, Lease, Run, RunnerAccess, Survey, Until, drive,
 };
 use sandstep_protocol::Client;
 use sandstep_workflow::{Spec, Status};
@@ -79,7 +79,7 @@ impl Setup {
             Choice::Private { policy, .. } => json!([connection, policy]),
         };
         Handlers {
-            workplace: client.map(|client| Workplace {
+            runner_access: client.map(|client| RunnerAccess {
                 client,
                 connection,
                 branch,

@@ -54,11 +54,21 @@ fn holds_a_card(text: &str) -> bool {
 
 /// A match may run on into a word in capitals, such as a currency.
 fn holds_an_iban(text: &str) -> bool {
+    const MIN_IBAN_CHARS: usize = 15;
     let ends = text.match_indices(' ').map(|(end, _)| end).chain([text.len()]);
-    ends.filter(|end| *end >= 15).any(|end| {
-        let values = text[4..end].chars().chain(text[..4].chars()).filter_map(|c| c.to_digit(36));
-        values.fold(0, |rest, value| (rest * if value < 10 { 10 } else { 100 } + value) % 97) == 1
-    })
+    ends.filter(|end| *end >= MIN_IBAN_CHARS).any(|end| has_iban_checksum(&text[..end]))
+}
+
+/// ISO 13616: move the first four characters to the end, and write each letter as a number from 10
+/// to 35. The resulting number must leave a remainder of 1 when divided by 97.
+fn has_iban_checksum(iban: &str) -> bool {
+    let (start, rest) = iban.split_at(4);
+    let mut remainder = 0;
+    for value in rest.chars().chain(start.chars()).filter_map(|c| c.to_digit(36)) {
+        let shift = if value < 10 { 10 } else { 100 };
+        remainder = (remainder * shift + value) % 97;
+    }
+    remainder == 1
 }
 
 #[derive(Debug)]

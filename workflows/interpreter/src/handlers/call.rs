@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::request::KEY_LABEL;
 use super::send::Request;
-use super::{Observer, Workplace};
+use super::{Observer, RunnerAccess};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
@@ -27,7 +27,7 @@ pub const TIMED_OUT: &str = "DISPATCH_TIMEOUT";
 pub const CANCELLED: &str = "it was cancelled";
 
 pub struct Attempt<'a> {
-    pub workplace: &'a Workplace,
+    pub runner_access: &'a RunnerAccess,
     pub request: Request,
     /// The task's key, or one under it.
     pub key: String,
@@ -146,7 +146,7 @@ impl Attempt<'_> {
             };
             match CallFailure::of(&error) {
                 CallFailure::Busy => {}
-                CallFailure::Outage if outage >= self.workplace.outage_timeout => {
+                CallFailure::Outage if outage >= self.runner_access.outage_timeout => {
                     return Err(error);
                 }
                 CallFailure::Outage => {
@@ -176,29 +176,30 @@ impl Attempt<'_> {
     async fn send_or_abandon(&self, may_have_job: bool) -> Result<Outcome, ClientError> {
         if self.stop.is_cancelled() {
             if may_have_job {
-                return abandon(self.workplace, self.task).await;
+                return abandon(self.runner_access, self.task).await;
             }
             return Ok(cancelled());
         }
         let show = |text: &str| self.observer.output(&self.task.visit, text);
-        let output = self.request.send(&self.workplace.client, &self.key, self.stop, show).await?;
+        let output =
+            self.request.send(&self.runner_access.client, &self.key, self.stop, show).await?;
         Ok(outcome(&output, self.strict))
     }
 }
 
 /// Stops a task's job, and keeps trying while the runner cannot be reached.
 pub async fn abandon_with_retries(
-    workplace: &Workplace,
+    runner_access: &RunnerAccess,
     task: &Task,
 ) -> Result<Outcome, ClientError> {
     let mut pause = FIRST_PAUSE;
     let mut outage = Duration::ZERO;
     loop {
-        match abandon(workplace, task).await {
+        match abandon(runner_access, task).await {
             Err(error) if CallFailure::of(&error) != CallFailure::Outage => {
                 return Ok(Outcome::Thrown(Thrown::permanent(error)));
             }
-            Err(_) if outage < workplace.outage_timeout => sleep(pause).await,
+            Err(_) if outage < runner_access.outage_timeout => sleep(pause).await,
             outcome => return outcome,
         }
         outage += pause;
@@ -207,8 +208,8 @@ pub async fn abandon_with_retries(
 }
 
 /// Stops a job that no call is following. Sending the request again could start it instead.
-async fn abandon(workplace: &Workplace, task: &Task) -> Result<Outcome, ClientError> {
-    let Workplace { client, connection, .. } = workplace;
+async fn abandon(runner_access: &RunnerAccess, task: &Task) -> Result<Outcome, ClientError> {
+    let RunnerAccess { client, connection, .. } = runner_access;
     // In the order that a job goes through them, so that it cannot slip between two lists.
     for state in [Some(JobState::Queued), Some(JobState::Running), None] {
         let query = JobQuery {

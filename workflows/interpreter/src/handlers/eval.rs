@@ -33,7 +33,7 @@ fn is_floor(scorer: &Scorer) -> bool {
 }
 
 impl Row<'_> {
-    fn refusal_message(&self) -> Option<String> {
+    fn objection(&self) -> Option<String> {
         match &self.score {
             Ok(Score { passed: true, .. }) => None,
             Ok(Score { reason, .. }) => Some(format!("{} failed: {reason}", self.axis)),
@@ -68,7 +68,7 @@ impl Work<'_> {
         order.sort_by_key(|(_, scorer)| !is_floor(scorer));
         for (position, scorer) in order {
             let floor_failed =
-                rows.iter().any(|row| is_floor(row.scorer) && row.refusal_message().is_some());
+                rows.iter().any(|row| is_floor(row.scorer) && row.objection().is_some());
             if floor_failed && matches!(scorer, Scorer::Judge { .. }) {
                 continue;
             }
@@ -143,11 +143,11 @@ impl Work<'_> {
 
 fn decide(rows: &[Row], judge_is_advisory: bool) -> Data {
     let floor = rows.iter().filter(|row| is_floor(row.scorer));
-    let mut objections: Vec<String> = floor.filter_map(Row::refusal_message).collect();
+    let mut objections: Vec<String> = floor.filter_map(Row::objection).collect();
     let floor_passed = objections.is_empty();
     if !judge_is_advisory {
         let judges = rows.iter().filter(|row| matches!(row.scorer, Scorer::Judge { .. }));
-        objections.extend(judges.filter_map(Row::refusal_message));
+        objections.extend(judges.filter_map(Row::objection));
     }
     let soft = rows.iter().filter(|row| !is_floor(row.scorer));
     let soft: Vec<f64> = soft.filter_map(|row| Some(row.score.as_ref().ok()?.value)).collect();

@@ -39,7 +39,7 @@ use crate::{Call, Catalog, Facts};
 
 /// Where a run's containers run. A spec cannot change it by writing to its context.
 #[derive(Clone, Debug)]
-pub struct Workplace {
+pub struct RunnerAccess {
     /// The runner.
     pub client: Client,
     /// A connection in its policy.
@@ -54,7 +54,7 @@ pub struct Workplace {
 #[derive(Clone, Debug, Default)]
 pub struct Handlers {
     /// A run with no container needs none.
-    pub workplace: Option<Workplace>,
+    pub runner_access: Option<RunnerAccess>,
     /// What its nodes may name.
     pub catalog: Arc<Catalog>,
     /// Runs share cached results only if this is the same.

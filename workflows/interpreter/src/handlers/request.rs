@@ -11,7 +11,7 @@ use sandstep_protocol::{
 use sandstep_workflow::spec::{self, ContainerStep, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
 
-use super::Workplace;
+use super::RunnerAccess;
 use super::send::Request;
 
 /// The label that holds a task's key, by which its job can be found again.
@@ -23,17 +23,17 @@ pub fn shell(
     sandbox: &Sandbox,
     inputs: &Data,
     task: &Task,
-    workplace: &Workplace,
+    runner_access: &RunnerAccess,
 ) -> Request {
     let input =
         |name, otherwise| inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned();
     Request::Shell(ShellRequest {
         image: input("image", &sandbox.image),
         command: input("command", &shell.command),
-        branch: input("branch", &workplace.branch),
+        branch: input("branch", &runner_access.branch),
         push: shell.push,
         cache: shell.cache.as_deref().map(str::to_owned),
-        ..ShellRequest::from_common(common_fields(sandbox, task, workplace))
+        ..ShellRequest::from_common(common_fields(sandbox, task, runner_access))
     })
 }
 
@@ -43,14 +43,14 @@ pub fn container(
     inputs: &Data,
     checkout: Option<&str>,
     task: &Task,
-    workplace: &Workplace,
+    runner_access: &RunnerAccess,
 ) -> Result<Request, serde_json::Error> {
     Ok(Request::Container(ContainerRequest {
         command: step.command.as_deref().map(String::from),
         inputs: Some(Json::of(inputs)?),
         checkout: checkout.map(String::from),
         // The run's own branch does not exist until a step has pushed to it. Any other name must.
-        checkout_fallback: (checkout == Some(&workplace.branch)).then_some(true),
+        checkout_fallback: (checkout == Some(&runner_access.branch)).then_some(true),
         input_file: step.input_file,
         transport: step.transport.map(|transport| match transport {
             spec::Transport::Stdout => Transport::Stdout,
@@ -63,14 +63,14 @@ pub fn container(
             readiness_path: sidecar.readiness_path.as_deref().map(String::from),
             ready_timeout_ms: sidecar.ready_timeout_ms.map(|ms| ms.get().into()),
         }),
-        ..ContainerRequest::from_common(common_fields(sandbox, task, workplace))
+        ..ContainerRequest::from_common(common_fields(sandbox, task, runner_access))
     }))
 }
 
 /// The part of a request that is the same for both kinds of node.
-fn common_fields(sandbox: &Sandbox, task: &Task, workplace: &Workplace) -> CommonFields {
+fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -> CommonFields {
     CommonFields {
-        connection: workplace.connection.clone(),
+        connection: runner_access.connection.clone(),
         image: sandbox.image.to_string(),
         network: sandbox.network.map(|network| match network {
             spec::Network::None => Network::None,

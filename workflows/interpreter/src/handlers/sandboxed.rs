@@ -60,12 +60,12 @@ impl Work<'_> {
                 "it needs a checkout, and the run has no repository",
             ));
         }
-        let Some(workplace) = &handlers.workplace else {
+        let Some(runner_access) = &handlers.runner_access else {
             return Err(HandlerError::permanent("the run has no runner"));
         };
         let request = match job.action {
             Action::Shell(shell, sandbox) => {
-                request::shell(shell, sandbox, job.inputs, task, workplace)
+                request::shell(shell, sandbox, job.inputs, task, runner_access)
             }
             Action::Container(step, sandbox) => {
                 check_contract(
@@ -73,8 +73,8 @@ impl Work<'_> {
                     job.inputs,
                     "its inputs do not fit inputSchema",
                 )?;
-                let branch = job.checkout.then(|| job.branch.unwrap_or(&workplace.branch));
-                request::container(step, sandbox, job.inputs, branch, task, workplace).map_err(
+                let branch = job.checkout.then(|| job.branch.unwrap_or(&runner_access.branch));
+                request::container(step, sandbox, job.inputs, branch, task, runner_access).map_err(
                     |error| HandlerError::permanent(format!("its inputs cannot be sent: {error}")),
                 )?
             }
@@ -87,7 +87,7 @@ impl Work<'_> {
         };
         let strict = job.strict || contract.is_some();
         let send = async |request, key| {
-            let attempt = Attempt { workplace, request, key, task, strict, stop, observer };
+            let attempt = Attempt { runner_access, request, key, task, strict, stop, observer };
             attempt.run_to_completion(self.inherited).await
         };
         let outcome = match request {
@@ -116,11 +116,12 @@ impl Work<'_> {
     /// Stops the job that an earlier process may have left. It needs no catalog, so that a run can
     /// be cancelled when its catalog has changed or gone.
     pub(super) async fn abandon(&self) -> Result<Data, HandlerError> {
-        let Some(workplace) = self.handlers.workplace.as_ref().filter(|_| self.inherited) else {
+        let Some(runner_access) = self.handlers.runner_access.as_ref().filter(|_| self.inherited)
+        else {
             return Err(HandlerError::cancelled());
         };
         let answer =
-            self.output_or_error(call::abandon_with_retries(workplace, self.task).await)?;
+            self.output_or_error(call::abandon_with_retries(runner_access, self.task).await)?;
         match self.task.visit.node_type {
             NodeType::Shell | NodeType::ContainerStep => Ok(answer),
             NodeType::Step if answer.get("committedSha").is_some() => Ok(answer),

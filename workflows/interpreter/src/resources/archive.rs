@@ -83,11 +83,13 @@ impl Resource {
             .prepare("DELETE FROM records WHERE expires_ms <= ?1 RETURNING path")?
             .query_map([now()], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        paths.iter().try_for_each(|path| check(path))?;
+        for path in &paths {
+            check(path)?;
+        }
         // A crash may have left a record as the draft.
         for path in paths.iter().map(String::as_str).chain([DRAFT]) {
             let file = self.directory.join(path);
-            // One that was never written may have a name that no file can have, or a directory's.
+            // A record that was never written may have a name that no file can have, or a directory's.
             let is_absent = |kind| {
                 matches!(
                     kind,
@@ -101,7 +103,8 @@ impl Resource {
                 Err(cause) if !is_absent(cause.kind()) => return Err(at(&file)(cause)),
                 _ => {}
             }
-            // Their names may be a trigger's values. Only an empty one can be removed.
+            // The parent directories go too, if they are empty, since their names may hold a
+            // trigger's values.
             let parents =
                 Path::new(path).ancestors().skip(1).filter(|up| !up.as_os_str().is_empty());
             _ = parents.map(|up| self.directory.join(up)).try_for_each(fs::remove_dir);

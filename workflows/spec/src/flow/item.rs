@@ -55,88 +55,90 @@ impl<'a> Lowering<'a> {
         });
         let id = self.id(&item.name);
         let place = self.top.at("flow").at(position);
-        let mut site = ItemContext { item, id, place, scope, catch };
-        self.draw(&site);
+        let mut item_context = ItemContext { item, id, place, scope, catch };
+        self.draw(&item_context);
         if item.terminal {
-            let kind = Kind::Return(self.ending(item.reason.as_deref(), &site.scope));
-            self.step(site.id, NodeType::Terminate, kind, &site.catch);
+            let kind = Kind::Return(self.ending(item.reason.as_deref(), &item_context.scope));
+            self.step(item_context.id, NodeType::Terminate, kind, &item_context.catch);
             return;
         }
-        let input = self.condition(&mut site);
-        let done = self.done(position, &site);
+        let input = self.condition(&mut item_context);
+        let done = self.done(position, &item_context);
         if let Some(wait) = &item.wait_for {
-            self.wait(&site, wait, done);
+            self.wait(&item_context, wait, done);
         } else if let Some(Seconds(timeout)) = item.sleep_sec {
             self.step(
-                site.id,
+                item_context.id,
                 NodeType::Sleep,
                 Kind::Sleep(wait_limit(timeout, done)),
-                &site.catch,
+                &item_context.catch,
             );
         } else {
-            let next = self.until(&site, done);
-            self.operation(&site, input, next);
+            let next = self.until(&item_context, done);
+            self.operation(&item_context, input, next);
         }
     }
 
     /// Gives the item's input, which may use what its condition has tested.
-    fn condition(&mut self, site: &mut ItemContext) -> Option<Term> {
+    fn condition(&mut self, item_context: &mut ItemContext) -> Option<Term> {
         let input = |lowering: &mut Self, scope: &Scope| {
             Some(scope.input(
-                site.item.input.as_ref()?,
-                &site.place.at("input"),
+                item_context.item.input.as_ref()?,
+                &item_context.place.at("input"),
                 &mut lowering.names,
             ))
         };
-        let (Some(text), Some(then)) = (&site.item.condition, &site.item.then) else {
-            return input(self, &site.scope);
+        let (Some(text), Some(then)) = (&item_context.item.condition, &item_context.item.then)
+        else {
+            return input(self, &item_context.scope);
         };
         // A first reading learns what it tests, on which its own `input` depends.
         let known = self.names.findings.len();
-        let place = site.place.at("condition");
-        let mut first = site.scope.with("input", Term::Literal(Data::Null));
+        let place = item_context.place.at("condition");
+        let mut first = item_context.scope.with("input", Term::Literal(Data::Null));
         first.condition(text, &place, &mut self.names);
         self.names.findings.truncate(known);
-        let tested = Scope { tested: first.tested, ..site.scope.clone() };
+        let tested = Scope { tested: first.tested, ..item_context.scope.clone() };
         let input = input(self, &tested);
         let mut scope =
-            site.scope.with("input", input.clone().unwrap_or(Term::Literal(Data::Null)));
+            item_context.scope.with("input", input.clone().unwrap_or(Term::Literal(Data::Null)));
         let expr = scope.condition(text, &place, &mut self.names).into();
-        site.scope = tested;
-        let on_false = self.leave(site, "skipped", Vec::new(), self.entrance(then));
-        let kind = Kind::Cond(Cond { expr, on_true: site.id.clone(), on_false });
-        self.glue(site.part("condition"), kind, &site.catch);
+        item_context.scope = tested;
+        let on_false = self.leave(item_context, "skipped", Vec::new(), self.entrance(then));
+        let kind = Kind::Cond(Cond { expr, on_true: item_context.id.clone(), on_false });
+        self.glue(item_context.part("condition"), kind, &item_context.catch);
         input
     }
 
     /// Notes how the item went, drops what its nodes kept, and goes on.
     fn leave(
         &mut self,
-        site: &ItemContext,
+        item_context: &ItemContext,
         status: &str,
         writes: Vec<(WritePath, Term)>,
         next: NodeId,
     ) -> NodeId {
         let nodes = WritePath::made(&["nodes"]);
-        let own = WritePath::made(&[root::STATUSES, &site.item.name]);
+        let own = WritePath::made(&[root::STATUSES, &item_context.item.name]);
         let last = [(nodes, Term::Literal(Data::empty())), (own, Term::text(status))];
         let set = Set { values: writes.into_iter().chain(last).collect(), next: Some(next) };
-        self.glue(site.part(status), Kind::Set(set), &site.catch)
+        self.glue(item_context.part(status), Kind::Set(set), &item_context.catch)
     }
 
     /// Keeps the output, and chooses the next item.
-    fn done(&mut self, position: usize, site: &ItemContext<'a>) -> NodeId {
-        let item = site.item;
+    fn done(&mut self, position: usize, item_context: &ItemContext<'a>) -> NodeId {
+        let item = item_context.item;
         let mut writes = Vec::new();
         let own = [root::STEPS, &item.name];
         if item.sleep_sec.is_none() {
-            writes.push((WritePath::made(&own), site.outcome()));
+            writes.push((WritePath::made(&own), item_context.outcome()));
         }
-        let mut scope = site.scope.with("input", Term::root(&own)).with("output", Term::root(&own));
+        let mut scope =
+            item_context.scope.with("input", Term::root(&own)).with("output", Term::root(&own));
         if let Some(output) = item.output.as_deref() {
             scope.facts.extend([Fact::Item(position), Fact::Output(output)]);
             if self.names.producers(output).len() > 1 {
-                writes.push((WritePath::made(&[root::SHARED, output]), site.outcome()));
+                writes.push((WritePath::made(&[root::SHARED, output]), item_context.outcome()));
             }
         }
         let choices = item.on_result.as_deref().unwrap_or_default();
@@ -144,81 +146,94 @@ impl<'a> Lowering<'a> {
         let mut next = self.entrance(last.unwrap_or_default());
         for (position, choice) in choices.iter().enumerate().rev() {
             let (Some(when), Some(then)) = (&choice.when, &choice.then) else { continue };
-            let place = site.place.at("on_result").at(position).at("when");
+            let place = item_context.place.at("on_result").at(position).at("when");
             let expr = scope.clone().condition(when, &place, &mut self.names).into();
             let kind = Kind::Cond(Cond { expr, on_true: self.entrance(then), on_false: next });
-            next = self.glue(site.part(&format!("on_result.{position}")), kind, &site.catch);
+            next = self.glue(
+                item_context.part(&format!("on_result.{position}")),
+                kind,
+                &item_context.catch,
+            );
         }
-        self.leave(site, "completed", writes, next)
+        self.leave(item_context, "completed", writes, next)
     }
 
     /// Goes where the flow says when time or tries run out, or fails if it does not say.
     fn give_up(
         &mut self,
-        site: &ItemContext,
+        item_context: &ItemContext,
         status: &str,
         route: Option<&Route>,
         raise: Raise,
     ) -> NodeId {
         match route {
-            Some(Route(name)) => self.leave(site, status, Vec::new(), self.entrance(name)),
-            None => self.glue(site.part(status), Kind::Raise(raise), &site.catch),
+            Some(Route(name)) => self.leave(item_context, status, Vec::new(), self.entrance(name)),
+            None => self.glue(item_context.part(status), Kind::Raise(raise), &item_context.catch),
         }
     }
 
-    fn wait(&mut self, site: &ItemContext, wait: &WaitFor, on_receive: NodeId) {
+    fn wait(&mut self, item_context: &ItemContext, wait: &WaitFor, on_receive: NodeId) {
         let message = format!("the signal {:?} did not come in time", &*wait.signal);
         let raise = Raise { code: FailureCode::WaitTimeout, message };
-        let place = site.place.at("wait_for").at("timeout_until");
+        let place = item_context.place.at("wait_for").at("timeout_until");
         let wait_limit = WaitLimit {
             timeout: wait.timeout_sec.map_or(Timeout::MAX, |seconds| seconds.0),
-            on_timeout: self.give_up(site, "timed_out", wait.on_timeout.as_ref(), raise),
+            on_timeout: self.give_up(item_context, "timed_out", wait.on_timeout.as_ref(), raise),
             until: wait.timeout_until.as_ref().map(|text| {
                 if text.contains("${") {
-                    site.scope.text(text, &place, &mut self.names).into()
+                    item_context.scope.text(text, &place, &mut self.names).into()
                 } else {
-                    site.scope.reference(text, &place, &mut self.names).into()
+                    item_context.scope.reference(text, &place, &mut self.names).into()
                 }
             }),
         };
         let signal = Signal { name: wait.signal.clone(), on_receive, store_as: None, queues: true };
-        self.step(site.id.clone(), NodeType::Signal, Kind::Signal(signal, wait_limit), &site.catch);
+        self.step(
+            item_context.id.clone(),
+            NodeType::Signal,
+            Kind::Signal(signal, wait_limit),
+            &item_context.catch,
+        );
     }
 
     /// The node that follows the operation.
-    fn until(&mut self, site: &ItemContext, done: NodeId) -> NodeId {
-        let item = site.item;
+    fn until(&mut self, item_context: &ItemContext, done: NodeId) -> NodeId {
+        let item = item_context.item;
         let (Some(until), Some(most)) = (&item.until, item.max_iterations) else { return done };
-        let mut scope = site.scope.with("input", site.outcome()).with("output", site.outcome());
+        let mut scope = item_context
+            .scope
+            .with("input", item_context.outcome())
+            .with("output", item_context.outcome());
         if let Some(output) = item.output.as_deref() {
             scope = scope
-                .with(&item.name, Term::object([(output, site.outcome())]))
-                .with(output, site.outcome());
+                .with(&item.name, Term::object([(output, item_context.outcome())]))
+                .with(output, item_context.outcome());
         }
-        let expr = scope.condition(until, &site.place.at("until"), &mut self.names).into();
+        let expr = scope.condition(until, &item_context.place.at("until"), &mut self.names).into();
         let pause = item.interval_sec.map(|Seconds(timeout)| {
-            let kind = Kind::Sleep(wait_limit(timeout, site.id.clone()));
-            self.step(site.part("interval"), NodeType::Sleep, kind, &site.catch)
+            let kind = Kind::Sleep(wait_limit(timeout, item_context.id.clone()));
+            self.step(item_context.part("interval"), NodeType::Sleep, kind, &item_context.catch)
         });
-        let again = Set { values: Bindings::default(), next: pause.or(Some(site.id.clone())) };
-        let again = self.glue(site.part("again"), Kind::Set(again), &site.catch);
+        let again =
+            Set { values: Bindings::default(), next: pause.or(Some(item_context.id.clone())) };
+        let again = self.glue(item_context.part("again"), Kind::Set(again), &item_context.catch);
         let message = format!("until did not hold in {} tries", most.get());
         let raise = Raise { code: FailureCode::LoopExhausted, message };
-        let exhausted = self.give_up(site, "exhausted", item.on_exhausted.as_ref(), raise);
+        let exhausted = self.give_up(item_context, "exhausted", item.on_exhausted.as_ref(), raise);
         self.spec.nodes[&*again].common = Common {
             max_visits: Some(Whole::made(most.get() - 1)),
             on_exhausted: Some(Detour::Node(exhausted)),
             ..Common::default()
         };
         self.glue(
-            site.part("until"),
+            item_context.part("until"),
             Kind::Cond(Cond { expr, on_true: done, on_false: again }),
-            &site.catch,
+            &item_context.catch,
         )
     }
 
-    fn draw(&mut self, site: &ItemContext) {
-        let item = site.item;
+    fn draw(&mut self, item_context: &ItemContext) {
+        let item = item_context.item;
         let when = |choice: usize| item.on_result.as_ref()?[choice].when.as_deref();
         let mut edges = Vec::new();
         for exit in item.exits() {
@@ -255,6 +270,6 @@ impl<'a> Lowering<'a> {
         let group = self.prefix.trim_end_matches('.').into();
         self.outline
             .states
-            .insert(site.id.to_string(), State { name, group, node_type, detail, edges });
+            .insert(item_context.id.to_string(), State { name, group, node_type, detail, edges });
     }
 }

@@ -26,53 +26,53 @@ struct Arguments<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn operation(&mut self, site: &ItemContext<'a>, input: Option<Term>, next: NodeId) {
+    pub fn operation(&mut self, item_context: &ItemContext<'a>, input: Option<Term>, next: NodeId) {
         let Some((operation, target)) =
-            self.flow.operation(site.item).and_then(|op| Some((op, op.target()?)))
+            self.flow.operation(item_context.item).and_then(|op| Some((op, op.target()?)))
         else {
             return;
         };
-        let mut arguments = Arguments { scope: site.scope.clone(), input, over: None };
-        if let Some(over) = &site.item.for_each {
+        let mut arguments = Arguments { scope: item_context.scope.clone(), input, over: None };
+        if let Some(over) = &item_context.item.for_each {
             let scope = match arguments.input.replace(Term::root(&[ITEM])) {
-                Some(input) => site.scope.with("input", input),
-                None => site.scope.clone(),
+                Some(input) => item_context.scope.with("input", input),
+                None => item_context.scope.clone(),
             };
             arguments.over =
-                Some(scope.reference(over, &site.place.at("for_each"), &mut self.names));
-            if let Some(alias) = &site.item.alias {
-                arguments.scope = site.scope.with(alias, Term::root(&[ITEM]));
+                Some(scope.reference(over, &item_context.place.at("for_each"), &mut self.names));
+            if let Some(alias) = &item_context.item.alias {
+                arguments.scope = item_context.scope.with(alias, Term::root(&[ITEM]));
             }
         }
         match target {
             Target::Service { service, action } => {
-                self.action(site, operation, (&service, &action), arguments, next)
+                self.action(item_context, operation, (&service, &action), arguments, next)
             }
             Target::Workflow { workflow } => {
-                let mut trigger = self.globals(site, operation, None, &arguments.scope);
+                let mut trigger = self.globals(item_context, operation, None, &arguments.scope);
                 trigger.extend(arguments.input.map(|input| ("input".into(), input)));
                 let call = Term::Object(trigger.into_iter().collect());
                 let entry = NodeId::made(format!("{}.:open", &*workflow));
-                self.calls(site, arguments.over, call, entry, next);
+                self.calls(item_context, arguments.over, call, entry, next);
             }
         }
     }
 
-    fn place_of_step(&self, site: &ItemContext) -> Place {
-        self.top.at("steps").at(site.item.op.as_deref().unwrap_or_default())
+    fn place_of_step(&self, item_context: &ItemContext) -> Place {
+        self.top.at("steps").at(item_context.item.op.as_deref().unwrap_or_default())
     }
 
     /// The service's `params`, the step's, the item's, and its alias. The last of a name counts.
     fn globals(
         &mut self,
-        site: &ItemContext,
+        item_context: &ItemContext,
         operation: &Operation,
         service: Option<(&Option<Params>, Place)>,
         scope: &Scope,
     ) -> IndexMap<String, Term> {
         let own = [
-            (&operation.params, self.place_of_step(site)),
-            (&site.item.params, site.place.clone()),
+            (&operation.params, self.place_of_step(item_context)),
+            (&item_context.item.params, item_context.place.clone()),
         ];
         let mut merged = IndexMap::new();
         for (params, place) in service.into_iter().chain(own) {
@@ -83,42 +83,41 @@ impl<'a> Lowering<'a> {
         for (name, (value, place)) in merged {
             globals.insert(name.clone(), scope.template(value, &place, &mut self.names));
         }
-        globals.extend(site.item.alias.as_deref().map(|alias| (alias.into(), Term::root(&[ITEM]))));
+        globals.extend(
+            item_context.item.alias.as_deref().map(|alias| (alias.into(), Term::root(&[ITEM]))),
+        );
         globals
     }
 
     fn action(
         &mut self,
-        site: &ItemContext,
+        item_context: &ItemContext,
         operation: &Operation,
-        (service, action): (&str, &str),
+        service_and_action: (&str, &str),
         arguments: Arguments,
         next: NodeId,
     ) {
+        let (service, action) = service_and_action;
         let used = &self.family.services[service];
-        let place = self.place_of_step(site);
+        let place = self.place_of_step(item_context);
         let globals = self.globals(
-            site,
+            item_context,
             operation,
             Some((&used.service.params, used.place.clone())),
             &arguments.scope,
         );
-        let key = operation.cache.as_ref().map(|cache| {
-            let scope =
-                Scope { locals: globals.clone().into_iter().collect(), ..arguments.scope.clone() };
-            (
-                "cacheKey",
-                Term::Text(vec![scope.text(
-                    &cache.key,
-                    &place.at("cache").at("key"),
-                    &mut self.names,
-                )]),
-            )
+        let cache_key = operation.cache.as_ref().map(|cache| {
+            let locals = globals.clone().into_iter().collect();
+            let scope = Scope { locals, ..arguments.scope.clone() };
+            let key_place = place.at("cache").at("key");
+            Term::Text(vec![scope.text(&cache.key, &key_place, &mut self.names)])
         });
         let input = arguments.input.unwrap_or(Term::Literal(Data::Null));
         let mut inputs =
             vec![("globals", Term::Object(globals.into_iter().collect())), ("input", input)];
-        inputs.extend(key);
+        if let Some(cache_key) = cache_key {
+            inputs.push(("cacheKey", cache_key));
+        }
 
         let is_container = used.transport == Transport::Container;
         let container = is_container.then(|| used.service.container(&used.place)).transpose();
@@ -146,15 +145,23 @@ impl<'a> Lowering<'a> {
         }
 
         let (id, next, catch) = match arguments.over {
-            None => (site.id.clone(), next, site.catch.clone()),
+            None => (item_context.id.clone(), next, item_context.catch.clone()),
             Some(over) => {
-                let id = site.part("call");
+                let id = item_context.part("call");
                 let catch = Arc::default();
-                self.calls(site, Some(over), Term::object(inputs.clone()), id.clone(), next);
-                inputs.iter_mut().for_each(|(key, term)| *term = Term::root(&[root::CALL, key]));
+                self.calls(
+                    item_context,
+                    Some(over),
+                    Term::object(inputs.clone()),
+                    id.clone(),
+                    next,
+                );
+                for (key, term) in &mut inputs {
+                    *term = Term::root(&[root::CALL, key]);
+                }
                 let value = Term::root(&["nodes", &id, "output", "result"]);
                 let end = Kind::Return(Return { value, contract: None, reason: None });
-                (id, self.glue(site.part("result"), end, &catch), catch)
+                (id, self.glue(item_context.part("result"), end, &catch), catch)
             }
         };
         // Over HTTP the host retries, under one key and with pauses.
@@ -173,13 +180,14 @@ impl<'a> Lowering<'a> {
     /// Runs the nodes from `entry` with `call`: for each item of `over`, or else once.
     fn calls(
         &mut self,
-        site: &ItemContext,
+        item_context: &ItemContext,
         over: Option<Term>,
         call: Term,
         entry: NodeId,
         join: NodeId,
     ) {
-        let (on_branch_fail, gather) = match site.item.on_iteration_fail.unwrap_or_default() {
+        let (on_branch_fail, gather) = match item_context.item.on_iteration_fail.unwrap_or_default()
+        {
             _ if over.is_none() => (OnBranchFail::Block, Gather::One),
             OnIterationFail::Stop => (OnBranchFail::Block, Gather::Results),
             OnIterationFail::Skip => (OnBranchFail::Continue, Gather::Results),
@@ -194,12 +202,12 @@ impl<'a> Lowering<'a> {
             subgraph: entry,
             join,
             item_key: None,
-            concurrency: Some(Whole::made(site.item.max_concurrency.map_or(1, Whole::get))),
+            concurrency: Some(Whole::made(item_context.item.max_concurrency.map_or(1, Whole::get))),
             on_branch_fail,
             exports: None,
             pluck: None,
             gather: Some(gather),
         };
-        self.step(site.id.clone(), node_type, Kind::FanOut(fan_out), &site.catch);
+        self.step(item_context.id.clone(), node_type, Kind::FanOut(fan_out), &item_context.catch);
     }
 }

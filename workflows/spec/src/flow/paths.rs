@@ -19,27 +19,32 @@ pub struct Exit<'a> {
 }
 
 impl Item {
-    pub fn exits<'a>(&'a self) -> Vec<Exit<'a>> {
-        let route = |key, route: Option<&'a Route>| {
-            route.map(|route| Exit { key, choice: None, to: &route.0, has_output: false })
-        };
-        let then = self.then.as_deref().map(|to| Exit {
-            key: "then",
-            choice: None,
-            to,
-            has_output: self.condition.is_none(),
-        });
-        let choices = self.on_result.as_deref().unwrap_or_default().iter().enumerate();
-        let choices = choices.filter_map(|(position, choice)| {
-            let to = choice.then.as_deref().or(choice.default.as_deref())?;
-            Some(Exit { key: "on_result", choice: Some(position), to, has_output: true })
-        });
-        let others = [
-            route("on_timeout", self.wait_for.as_ref().and_then(|wait| wait.on_timeout.as_ref())),
-            route("on_exhausted", self.on_exhausted.as_ref()),
-            route("on_failure", self.on_failure.as_ref()),
+    pub fn exits(&self) -> Vec<Exit<'_>> {
+        let mut exits = Vec::new();
+        if let Some(to) = self.then.as_deref() {
+            exits.push(Exit {
+                key: "then",
+                choice: None,
+                to,
+                has_output: self.condition.is_none(),
+            });
+        }
+        for (position, choice) in self.on_result.as_deref().unwrap_or_default().iter().enumerate() {
+            if let Some(to) = choice.then.as_deref().or(choice.default.as_deref()) {
+                exits.push(Exit { key: "on_result", choice: Some(position), to, has_output: true });
+            }
+        }
+        let routes = [
+            ("on_timeout", self.wait_for.as_ref().and_then(|wait| wait.on_timeout.as_ref())),
+            ("on_exhausted", self.on_exhausted.as_ref()),
+            ("on_failure", self.on_failure.as_ref()),
         ];
-        then.into_iter().chain(choices).chain(others.into_iter().flatten()).collect()
+        for (key, route) in routes {
+            if let Some(Route(to)) = route {
+                exits.push(Exit { key, choice: None, to, has_output: false });
+            }
+        }
+        exits
     }
 }
 
@@ -87,11 +92,13 @@ pub fn check<'a>(
     let on_error = flow.on_error.as_ref().and_then(|route| find(&route.0, top.at("on_error")));
     let mut exits = Vec::new();
     for (from, item) in flow.flow.iter().enumerate() {
-        let known = item
-            .exits()
-            .into_iter()
-            .filter_map(|exit| Some((find(exit.to, exit.place(&place(from)))?, exit)));
-        exits.push(known.collect::<Vec<_>>());
+        let mut known = Vec::new();
+        for exit in item.exits() {
+            if let Some(to) = find(exit.to, exit.place(&place(from))) {
+                known.push((to, exit));
+            }
+        }
+        exits.push(known);
     }
     let successors: Vec<Vec<usize>> =
         exits.iter().map(|all| all.iter().map(|(to, _)| *to).collect()).collect();
@@ -117,6 +124,7 @@ pub fn check<'a>(
     facts.into_iter().collect()
 }
 
+/// For each item, the facts that hold on every route to it, or `None` if no route reaches it.
 fn propagate_facts<'a>(
     flow: &'a Definition,
     exits: &[Vec<(usize, Exit)>],

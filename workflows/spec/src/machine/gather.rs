@@ -56,10 +56,12 @@ impl FanOutState {
             (Some(cause), None) => return Err(Failure::new(FailureCode::LimitExceeded, cause)),
             (None, _) => {}
         }
-        let mut values = self
-            .results
-            .iter()
-            .map(|entry| entry.get(VALUE).or((gather == Gather::Errors).then_some(entry)).cloned());
+        // The entry of a failed call has no value. It is kept whole only if errors are gathered.
+        let mut values = self.results.iter().map(|entry| match entry.get(VALUE) {
+            Some(value) => Some(value.clone()),
+            None if gather == Gather::Errors => Some(entry.clone()),
+            None => None,
+        });
         let output = match self.items.fields() {
             _ if gather == Gather::One => values.next().flatten().unwrap_or_default(),
             Some(fields) => Data::sparse(fields.keys().map(|key| &**key).zip(values)),

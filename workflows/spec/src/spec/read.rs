@@ -86,11 +86,13 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
             Err(error) => errors.push(error),
         }
     }
-    let sound = errors.is_empty();
-    findings.extend(errors);
+    if !errors.is_empty() {
+        findings.extend(errors);
+        return None;
+    }
     let name = head.name.to_string();
     let entry = head.entry.to_string();
-    sound.then_some(Spec { name, entry, nodes, written, outline: None })
+    Some(Spec { name, entry, nodes, written, outline: None })
 }
 
 fn without_inputs(node: &Value) -> Value {

@@ -58,10 +58,18 @@ fn form_of<'a>(value: &Value, schema: &'a Value) -> Option<&'a Value> {
 
 /// The alternatives that have fields or items.
 fn alternatives<'a>(schema: &'a Value, forms: &mut Vec<&'a Value>) {
-    let target =
-        schema["$ref"].as_str().and_then(|to| json_schema().pointer(to.strip_prefix('#')?));
-    let listed = ["oneOf", "anyOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-    target.into_iter().chain(listed).for_each(|form| alternatives(form, forms));
+    if let Some(reference) = schema["$ref"].as_str()
+        && let Some(pointer) = reference.strip_prefix('#')
+        && let Some(target) = json_schema().pointer(pointer)
+    {
+        alternatives(target, forms);
+    }
+    for keyword in ["oneOf", "anyOf"] {
+        let Some(listed) = schema[keyword].as_array() else { continue };
+        for form in listed {
+            alternatives(form, forms);
+        }
+    }
     if ["properties", "additionalProperties", "items"].iter().any(|key| schema[key].is_object()) {
         forms.push(schema);
     }

@@ -106,10 +106,14 @@ impl Catalog {
                     format!("use the node type {typed}, whose fields are checked"),
                 );
             }
-            let listed = entry.iter().flat_map(|entry| &entry.required_config).map(String::as_str);
-            for key in
-                built_in.iter().flat_map(|step| step.required_config()).copied().chain(listed)
-            {
+            let mut required: Vec<&str> = Vec::new();
+            if let Some(built_in) = built_in {
+                required.extend(built_in.required_config());
+            }
+            if let Some(entry) = entry {
+                required.extend(entry.required_config.iter().map(String::as_str));
+            }
+            for key in required {
                 let configured = step.config.as_ref().and_then(|config| config.get(key));
                 if configured.is_none_or(|value| value.is_null())
                     && handling.inputs.iter().all(|(input, _)| input != key)

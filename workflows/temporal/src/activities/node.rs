@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use sandstep_interpreter::{Call, Handlers, Workplace};
+use sandstep_interpreter::{Call, Handlers, RunnerAccess};
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Data, Outcome, Thrown};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ impl Activities {
     ) -> Result<RawValue, ActivityError> {
         let NodeInput { call, settings: Settings { connection, branch } } =
             payload::read(&node_input.payloads).map_err(ApplicationFailure::non_retryable)?;
-        let workplace = connection.clone().map(|connection| Workplace {
+        let runner_access = connection.clone().map(|connection| RunnerAccess {
             client: self.runner.clone(),
             connection,
             branch,
@@ -54,7 +54,7 @@ impl Activities {
             outage_timeout: Duration::ZERO,
         });
         let handlers = Handlers {
-            workplace,
+            runner_access,
             catalog: self.catalog.clone(),
             connection,
             lacks_repository: false,

@@ -142,10 +142,15 @@ fn request(kind: Kind, mut fields: Fields) -> Result<Request, serde_json::Error>
         Kind::Container => Json::of(&fields)?.read().map(Request::Container),
         Kind::Shell => {
             // As for a shell node: these three inputs replace fields, and no other has an effect.
-            let inputs = fields.remove("inputs").map(|inputs| inputs.read::<Option<Fields>>());
-            let mut inputs = inputs.transpose()?.flatten().unwrap_or_default();
-            let replacing = ["image", "command", "branch"].map(|name| inputs.remove_entry(name));
-            fields.extend(replacing.into_iter().flatten());
+            if let Some(inputs) = fields.remove("inputs")
+                && let Some(mut inputs) = inputs.read::<Option<Fields>>()?
+            {
+                for name in ["image", "command", "branch"] {
+                    if let Some(value) = inputs.remove(name) {
+                        fields.insert(name.into(), value);
+                    }
+                }
+            }
             if let Some(branch) = run.branch {
                 fields.entry("branch".into()).or_insert(branch);
             }

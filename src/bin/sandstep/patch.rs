@@ -12,14 +12,14 @@ use crate::failure::Failure;
 use crate::target::Runner;
 use crate::terminal::note;
 
-pub struct Kept {
+pub struct KeptPatch {
     /// The file that holds the patch, if one does.
     pub file: Option<PathBuf>,
     /// It went to the first place that was tried.
     pub as_asked: bool,
 }
 
-impl Kept {
+impl KeptPatch {
     pub const NOTHING_ASKED: Self = Self { file: None, as_asked: true };
 }
 
@@ -35,11 +35,16 @@ pub fn check_destination(file: &Path) -> Result<(), Failure> {
 /// Keeps a patch, and tells the user where: in `asked`, else in the runner's state if that outlives
 /// this command, else in the user's state directory. If all of that fails,
 /// the runner's state is left in place.
-pub async fn keep(runner: &mut Runner, job: &str, artifact: &str, asked: Option<&Path>) -> Kept {
+pub async fn keep(
+    runner: &mut Runner,
+    job: &str,
+    artifact: &str,
+    asked: Option<&Path>,
+) -> KeptPatch {
     if let Some(file) = asked
         && save(&runner.client, artifact, file).await
     {
-        return Kept { file: Some(file.to_owned()), as_asked: true };
+        return KeptPatch { file: Some(file.to_owned()), as_asked: true };
     }
     let as_asked = asked.is_none();
     let Some(private) = runner.private.as_mut().filter(|private| private.has_temporary_state())
@@ -48,17 +53,17 @@ pub async fn keep(runner: &mut Runner, job: &str, artifact: &str, asked: Option<
             Some((flag, path)) => note_how_to_print(flag, path, job),
             None => note(format_args!("the runner has the changes, as the artifact {artifact}")),
         }
-        return Kept { file: None, as_asked };
+        return KeptPatch { file: None, as_asked };
     };
     match patches_dir().map(|dir| dir.join(format!("{job}.patch"))) {
         Ok(file) if save(&runner.client, artifact, &file).await => {
-            return Kept { file: Some(file), as_asked };
+            return KeptPatch { file: Some(file), as_asked };
         }
         Ok(_) => {}
         Err(error) => note(format_args!("cannot make a directory for patches: {error}")),
     }
     note_how_to_print("--state-dir", &private.keep_state(), job);
-    Kept { file: None, as_asked: false }
+    KeptPatch { file: None, as_asked: false }
 }
 
 fn note_how_to_print(flag: &str, path: &Path, job: &str) {

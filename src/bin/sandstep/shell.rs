@@ -87,7 +87,7 @@ impl Args {
         self.announce(&output, &request.branch);
         let kept = match &output.patch_artifact_id {
             Some(id) => patch::keep(runner, &output.job_id, id, self.patch.as_deref()).await,
-            None => patch::Kept::NOTHING_ASKED,
+            None => patch::KeptPatch::NOTHING_ASKED,
         };
         let passed = output.passed && kept.as_asked;
         let patch_file = kept.file.map(|file| file.display().to_string());

@@ -63,16 +63,16 @@ impl StepTarget {
     }
 
     /// The runner that the flags name, and the connection's name.
-    pub fn choose(&self, memory: Option<MemoryLimit>) -> Result<(Choice, String), Failure> {
-        let in_full =
+    pub fn choose(&self, memory: Option<MemoryLimit>) -> Result<(RunnerChoice, String), Failure> {
+        let absolute_path =
             |path: &Path| std::path::absolute(path).map_err(Failure::system("resolve a path"));
         let (policy, connection) = match (&self.socket, &self.policy, &self.connection) {
             (Some(socket), _, Some(name)) => {
-                return Ok((Choice::Standing(in_full(socket)?), name.clone()));
+                return Ok((RunnerChoice::Standing(absolute_path(socket)?), name.clone()));
             }
             (_, Some(file), name) => {
                 let connection = choose_connection(&Policy::load(file)?, name.as_deref())?;
-                (PolicySource::File(in_full(file)?), connection)
+                (PolicySource::File(absolute_path(file)?), connection)
             }
             (_, None, Some(_)) => {
                 return Err(Failure::Usage("--connection needs --socket or --policy"));
@@ -81,20 +81,23 @@ impl StepTarget {
                 (PolicySource::Text(self.generated.policy(memory)?), generated_policy::NAME.into())
             }
         };
-        let state_dir = self.state_dir.as_deref().map(in_full).transpose()?;
-        Ok((Choice::Private { policy, state_dir, dns_upstream: self.dns_upstream }, connection))
+        let state_dir = self.state_dir.as_deref().map(absolute_path).transpose()?;
+        Ok((
+            RunnerChoice::Private { policy, state_dir, dns_upstream: self.dns_upstream },
+            connection,
+        ))
     }
 }
 
 /// A runner that can be reached or started from any directory. A stored run keeps one, as JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Choice {
+pub enum RunnerChoice {
     Standing(PathBuf),
     Private { policy: PolicySource, state_dir: Option<PathBuf>, dns_upstream: Option<SocketAddr> },
 }
 
-impl Choice {
+impl RunnerChoice {
     /// A private runner with no state directory of its own takes `usual_state`, or a temporary one.
     pub async fn open(&self, usual_state: Option<&Path>) -> Result<Runner, Failure> {
         match self {

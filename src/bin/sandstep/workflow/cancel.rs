@@ -12,7 +12,7 @@ use sandstep_workflow_cli::spec_file::load_catalog_and_services;
 use super::run_dir::RunDir;
 use super::session::{self, Setup};
 use crate::failure::Failure;
-use crate::target::Choice;
+use crate::target::RunnerChoice;
 use crate::terminal;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -52,9 +52,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
 fn handlers(run: &Run) -> Result<Handlers, Failure> {
     let setup: Setup = run.setup()?;
     let client = match &setup.runner {
-        Choice::Standing(socket) => Some(Client::new(socket)),
+        RunnerChoice::Standing(socket) => Some(Client::new(socket)),
         // It ended with the driver, and its containers with it.
-        Choice::Private { .. } => None,
+        RunnerChoice::Private { .. } => None,
     };
     // A flow's archive needs its folder. If that is gone, the run must still end.
     let catalog = load_catalog_and_services(None, setup.services.as_deref())

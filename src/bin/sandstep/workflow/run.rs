@@ -14,7 +14,7 @@ use super::run_dir::RunDir;
 use super::session::{self, DriveArgs, Session, Setup};
 use crate::failure::Failure;
 use crate::private_runner::PolicySource;
-use crate::target::{Choice, StepTarget};
+use crate::target::{RunnerChoice, StepTarget};
 use crate::{generated_policy, terminal};
 
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ impl Args {
         let most = asked.filter_map(|memory| MemoryLimit::parse(memory.as_str()).ok()).max();
         let (mut runner, connection) =
             self.target.choose(most.max(Some(MemoryLimit::default())))?;
-        if let Choice::Private { policy: PolicySource::Text(text), .. } = &mut runner {
+        if let RunnerChoice::Private { policy: PolicySource::Text(text), .. } = &mut runner {
             *text = generated_policy::unmarked(text);
         }
         // So that it still leads to the file from another working directory.
@@ -98,7 +98,7 @@ fn suggest_flags(survey: &Survey, setup: &Setup) {
     for used in survey.containers.iter().filter(|used| used.checks_out && setup.lacks_repository) {
         terminal::note(format_args!("{} will be refused; it needs --repo", quote(&used.place)));
     }
-    if let Choice::Private { policy: PolicySource::Text(text), .. } = &setup.runner
+    if let RunnerChoice::Private { policy: PolicySource::Text(text), .. } = &setup.runner
         && let Ok(policy) = Policy::parse(text, Path::new("."))
         && let Ok((_, team)) = policy.connection(&setup.connection)
     {

@@ -19,13 +19,13 @@ use super::run_dir::RunDir;
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
 use crate::private_runner::PolicySource;
-use crate::target::{Choice, Runner};
+use crate::target::{Runner, RunnerChoice};
 use crate::{flag_advice, generated_policy, private_runner, terminal, values};
 
 /// What `resume` needs in order to go on as `run` began. The run store keeps it, as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
-    pub runner: Choice,
+    pub runner: RunnerChoice,
     pub connection: String,
     pub branch: String,
     /// Only its path: a URL or a variable in it may be a credential.
@@ -45,20 +45,20 @@ fn default_state_dir(lease: &Lease) -> PathBuf {
 impl Setup {
     /// The private runner of a driver that was killed takes a moment to stop its containers.
     pub async fn wait_for_old_runner(&self, lease: &Lease) {
-        if let Choice::Private { state_dir, .. } = &self.runner {
+        if let RunnerChoice::Private { state_dir, .. } = &self.runner {
             private_runner::until_unused(&state_dir.clone().unwrap_or(default_state_dir(lease)))
                 .await;
         }
     }
 
     /// The runner to start in place of the stored one, if flags made the policy.
-    fn runner_of_flags(&self) -> Option<Choice> {
-        let Choice::Private { policy: PolicySource::Text(text), state_dir, dns_upstream } =
+    fn runner_of_flags(&self) -> Option<RunnerChoice> {
+        let RunnerChoice::Private { policy: PolicySource::Text(text), state_dir, dns_upstream } =
             &self.runner
         else {
             return None;
         };
-        Some(Choice::Private {
+        Some(RunnerChoice::Private {
             policy: PolicySource::Text(generated_policy::marked_for_a_run(text)),
             state_dir: state_dir.clone(),
             dns_upstream: *dns_upstream,
@@ -75,8 +75,8 @@ impl Setup {
         let branch = self.branch.clone();
         // A connection's name means something only in its policy.
         let qualified_connection = match &self.runner {
-            Choice::Standing(socket) => json!([connection, socket.to_string_lossy()]),
-            Choice::Private { policy, .. } => json!([connection, policy]),
+            RunnerChoice::Standing(socket) => json!([connection, socket.to_string_lossy()]),
+            RunnerChoice::Private { policy, .. } => json!([connection, policy]),
         };
         Handlers {
             runner_access: client.map(|client| RunnerAccess {

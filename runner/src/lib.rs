@@ -12,10 +12,17 @@
 //! 4. `step` runs the command in a sandbox and delivers what it changed.
 //! 5. `edge` turns outcomes and typed errors into the API's answers and error codes.
 //!
-//! The rest supports that path. `store` and `caches` hold what outlives the process. `runner` is
-//! the state that all requests share, and `policy_in_force` is the part of it that a reload
-//! replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work. `metrics`
-//! counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
+//! That path relies on four other crates:
+//!
+//! - `policy` parses the policy file, and decides what a caller and a step may do.
+//! - `sandbox` starts and checks sandboxes: `sandbox/docker` makes them, `sandbox/init` is PID 1.
+//! - `dns-filter` is a sandbox's DNS server, and the relay for all of its egress.
+//! - `checkout` fetches a branch, and turns a step's changes into a patch or a pushed commit.
+//!
+//! The other modules support that path. `store` and `caches` hold what outlives the process.
+//! `runner` is the state that all requests share, and `policy_in_force` is the part of it that a
+//! reload replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work.
+//! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
 //!
 //! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
 //! `admit` → `secrets` and `store`.

@@ -25,6 +25,9 @@ const LARGE_BYTES: u64 = 256 << 10;
 const SHARED_MEMORY_BYTES: usize = 4 << 20;
 /// How many answers may have been rendered by [`Spool::hold_with`] and not yet be in a buffer.
 const MAX_RENDERED_ANSWERS: usize = 4;
+/// How many lists may be in memory for [`Spool::hold_list`]. They have a limit of their own, since
+/// reading a list can wait for the disk, and other answers should not wait behind that.
+const MAX_LISTS_IN_MEMORY: usize = 4;
 
 /// Gives out buffers, and the permit to load a large one. Clones share the same limits.
 #[derive(Clone)]
@@ -34,6 +37,7 @@ pub struct Spool {
     shared_memory: Arc<Semaphore>,
     large_load: Arc<Semaphore>,
     rendered_answers: Arc<Semaphore>,
+    lists_in_memory: Arc<Semaphore>,
 }
 
 /// The right to have a large payload in memory. There is only one; dropping it passes it on.
@@ -49,6 +53,7 @@ impl Spool {
             shared_memory: Arc::new(Semaphore::new(SHARED_MEMORY_BYTES)),
             large_load: Arc::new(Semaphore::new(1)),
             rendered_answers: Arc::new(Semaphore::new(MAX_RENDERED_ANSWERS)),
+            lists_in_memory: Arc::new(Semaphore::new(MAX_LISTS_IN_MEMORY)),
         }
     }
 
@@ -72,6 +77,17 @@ impl Spool {
     pub async fn hold_with(&self, render: impl FnOnce() -> Vec<u8>) -> Payload {
         let _permit = self.rendered_answers.acquire().await;
         self.hold(&render()).await
+    }
+
+    /// Does what [`Self::hold_with`] does, for a list that must first be read. The reading does not
+    /// begin until the list may be in memory.
+    pub async fn hold_list<E>(
+        &self,
+        read_and_render: impl Future<Output = Result<Vec<u8>, E>>,
+    ) -> Result<Payload, E> {
+        let _permit = self.lists_in_memory.acquire().await;
+        let rendered = read_and_render.await?;
+        Ok(self.hold(&rendered).await)
     }
 
     /// Does what [`Self::hold`] does, on the current thread.
@@ -221,7 +237,33 @@ fn create_file(directory: &Path, bytes: &[u8]) -> io::Result<Arc<EncryptedFile>>
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+
     use super::*;
+
+    #[tokio::test]
+    async fn only_a_few_lists_are_read_at_once_and_other_answers_do_not_wait_for_them() {
+        let directory = tempfile::tempdir().unwrap();
+        let spool = Spool::new(directory.path().into());
+        let slow_disk = Semaphore::new(0);
+        let reads_begun = Cell::new(0);
+        let read_list = async || {
+            reads_begun.set(reads_begun.get() + 1);
+            slow_disk.acquire().await.map(|_permit| b"[]".to_vec())
+        };
+        let mut lists = pin!(join_all((0..20).map(|_| spool.hold_list(read_list()))));
+        assert!(lists.as_mut().now_or_never().is_none());
+        assert_eq!(reads_begun.get(), MAX_LISTS_IN_MEMORY);
+        assert!(spool.hold_with(Vec::new).now_or_never().is_some());
+
+        slow_disk.add_permits(1);
+        assert!(lists.await.iter().all(Result::is_ok));
+        assert_eq!(reads_begun.get(), 20);
+    }
 
     #[tokio::test]
     async fn buffers_give_back_what_they_got_and_share_a_fixed_amount_of_memory() {

@@ -19,6 +19,7 @@ mod egress;
 mod engines;
 mod entrypoints;
 mod example_images;
+mod hang_ups;
 mod hostile_calls;
 mod hostile_images;
 mod hostile_trees;

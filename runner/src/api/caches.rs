@@ -2,15 +2,17 @@
 //! the caller may act for.
 
 use axum::response::Response;
+use futures_util::TryFutureExt;
 use sandstep_audit::Event;
 use sandstep_policy::CacheName;
-use sandstep_protocol::{ApiError, CacheList, CacheQuery, ErrorBody, ErrorCode};
+use sandstep_protocol::{ApiError, CacheCopy, CacheList, CacheQuery, ErrorBody, ErrorCode};
 
 use super::extract::{PeerArg, QueryArg, RunnerArg, checked_query};
-use super::response::{ApiResult, json_response};
+use super::response::{ApiResult, JSON, payload_response};
 use crate::caches::CacheFilter;
 use crate::peer::Peer;
 use crate::runner::Runner;
+use crate::store::StoreError;
 
 /// List caches
 #[utoipa::path(get, path = "/v1/caches", params(CacheQuery), responses(
@@ -23,8 +25,7 @@ pub async fn list_caches(
     query: QueryArg<CacheQuery>,
 ) -> ApiResult<Response> {
     let filter = cache_filter(&runner, &peer, checked_query(query)?).await?;
-    let caches = runner.caches.list(filter).await?;
-    Ok(json_response(&runner, || CacheList { caches }).await)
+    cache_list_response(&runner, runner.caches.list(filter)).await
 }
 
 /// Clear caches
@@ -40,14 +41,33 @@ pub async fn clear_caches(
     query: QueryArg<CacheQuery>,
 ) -> ApiResult<Response> {
     let filter = cache_filter(&runner, &peer, checked_query(query)?).await?;
+    cache_list_response(&runner, record_and_clear(&runner, &peer, filter)).await
+}
+
+/// Clears the copies that match, and returns the list of them.
+async fn record_and_clear(
+    runner: &Runner,
+    peer: &Peer,
+    filter: CacheFilter,
+) -> Result<Vec<CacheCopy>, StoreError> {
     // The audit entries come first, so that nothing is cleared if they cannot be written.
     let copies = runner.caches.list(filter.clone()).await?;
     for event in filter.cleared_events(&copies, peer.caller) {
         let policy = Some(runner.policy().hash().to_owned());
         runner.audit.record(Event { policy, ..event }).await?;
     }
-    let caches = runner.caches.clear(filter).await?;
-    Ok(json_response(&runner, || CacheList { caches }).await)
+    runner.caches.clear(filter).await
+}
+
+/// Answers with a list of copies. The spool decides when `get_copies` runs, so that callers cannot
+/// each have a list in memory.
+async fn cache_list_response(
+    runner: &Runner,
+    get_copies: impl Future<Output = Result<Vec<CacheCopy>, StoreError>>,
+) -> ApiResult<Response> {
+    let render = |caches| serde_json::to_vec(&CacheList { caches }).unwrap_or_default();
+    let json = runner.artifacts.spool().hold_list(get_copies.map_ok(render)).await?;
+    Ok(payload_response(JSON, vec![json]))
 }
 
 /// Checks a query, and narrows it to the caller's teams.

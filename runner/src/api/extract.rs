@@ -11,6 +11,7 @@ use axum::extract::{Path, Query, State};
 use sandstep_policy::quote;
 use sandstep_protocol::{ApiError, ErrorCode};
 
+use super::connection_tasks::ConnectionTasks;
 use super::parse::MAX_PARSER_MESSAGE_CHARS;
 use crate::peer::Peer;
 use crate::runner::Runner;
@@ -18,6 +19,7 @@ use crate::runner::Runner;
 pub type RunnerArg = State<Arc<Runner>>;
 /// The caller. `server` attaches it to every request, so no header can forge it.
 pub type PeerArg = Extension<Peer>;
+pub type ConnectionTasksArg = Extension<ConnectionTasks>;
 /// The `{id}` in a route's path.
 pub type IdArg = Result<Path<String>, PathRejection>;
 pub type QueryArg<T> = Result<Query<T>, QueryRejection>;

@@ -53,8 +53,14 @@ impl JobListWriter {
         Self { runner, listing, wrote_start: false, wrote_a_job: false, damaged: Vec::new() }
     }
 
-    /// The JSON of the next jobs. The first part also opens the list, and the last closes it.
+    /// The spool decides when the next page is read, so that callers cannot each have one in memory.
     async fn next_part(&mut self) -> Result<Payload, StoreError> {
+        let spool = self.runner.artifacts.spool().clone();
+        spool.hold_list(self.render_next_part()).await
+    }
+
+    /// The JSON of the next jobs. The first part also opens the list, and the last closes it.
+    async fn render_next_part(&mut self) -> Result<Vec<u8>, StoreError> {
         let jobs = self.next_jobs().await?;
         let mut json = Vec::new();
         if !self.wrote_start {
@@ -71,7 +77,7 @@ impl JobListWriter {
         if self.listing.is_done() {
             json.extend(self.end_of_list().bytes());
         }
-        Ok(self.runner.artifacts.spool().hold(&json).await)
+        Ok(json)
     }
 
     /// Reads pages until one has jobs or the list ends.

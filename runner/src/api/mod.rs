@@ -6,12 +6,14 @@
 //!
 //! A connection passes through `socket`, `server` and `connections`, and each of its requests
 //! through `routes`. A request for a step goes on to `steps`, which uses `body`, `parse` and
-//! `headers` to read it, `refusal` to record a refusal, and `step_answer` to answer. The other
-//! files each serve one group of routes, with the help of `extract` and `response`.
+//! `headers` to read it, `connection_tasks` to admit it even if its caller hangs up, `refusal` to
+//! record a refusal, and `step_answer` to answer. The other files each serve one group of routes,
+//! with the help of `extract` and `response`.
 
 mod artifacts;
 mod body;
 mod caches;
+mod connection_tasks;
 mod connections;
 mod extract;
 mod headers;

@@ -21,6 +21,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::connection_tasks::ConnectionTasks;
 use super::connections::ConnectionLimits;
 use super::routes::router;
 use super::socket::{Socket, SocketFile};
@@ -42,7 +43,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 pub struct Server {
     socket_file: SocketFile,
     stopping: CancellationToken,
-    /// The task that accepts, and one task for each connection.
+    /// The task that accepts, one task for each connection, and every [`ConnectionTasks`] task.
     tasks: TaskTracker,
 }
 
@@ -89,24 +90,28 @@ async fn accept_connections(
             limits.refuse(stream);
             continue;
         };
-        let router = router.clone();
-        let stopping = stopping.clone();
-        tasks.spawn(async move {
-            serve_connection(stream, peer, router, stopping).await;
-            drop(permit);
-        });
+        let connection_tasks = ConnectionTasks::new(tasks.clone(), permit);
+        tasks.spawn(serve_connection(
+            stream,
+            peer,
+            connection_tasks,
+            router.clone(),
+            stopping.clone(),
+        ));
     }
 }
 
 async fn serve_connection(
     stream: UnixStream,
     peer: Peer,
+    connection_tasks: ConnectionTasks,
     router: Router,
     stopping: CancellationToken,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
+        request.extensions_mut().insert(connection_tasks.clone());
         router.call(request)
     });
     let mut stream = TimeoutWriter::new(stream);

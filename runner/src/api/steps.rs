@@ -13,7 +13,8 @@ use sandstep_protocol::{
 };
 
 use super::body::receive_body;
-use super::extract::{PeerArg, RunnerArg};
+use super::connection_tasks::ConnectionTasks;
+use super::extract::{ConnectionTasksArg, PeerArg, RunnerArg};
 use super::headers::{idempotency_key, wants_stream};
 use super::parse::parse_json_object;
 use super::refusal::{RequestNames, record_refusal};
@@ -21,11 +22,11 @@ use super::response::ApiResult;
 use super::step_answer::{outcome_response, stream_response};
 use crate::admit::{StepRequest, admit};
 use crate::edge::from_store_error;
-use crate::jobs::JobHandle;
+use crate::jobs::{BodyPermit, JobHandle, JobPanicked, ParsePermit};
 use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
 use crate::runner::Runner;
-use crate::store::{StoreError, block_in_place_if_large};
+use crate::store::{LargeLoadPermit, Payload, StoreError, block_in_place_if_large};
 
 /// Parses a body as one kind of request.
 type RequestParser = fn(&[u8]) -> Result<StepRequest, ApiError>;
@@ -45,11 +46,12 @@ type RequestParser = fn(&[u8]) -> Result<StepRequest, ApiError>;
 pub async fn shell(
     runner: RunnerArg,
     peer: PeerArg,
+    tasks: ConnectionTasksArg,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Shell);
-    run_step(&runner, &peer, headers, body, parse).await
+    run_step(&runner, &peer, &tasks, headers, body, parse).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -67,50 +69,88 @@ pub async fn shell(
 pub async fn container_step(
     runner: RunnerArg,
     peer: PeerArg,
+    tasks: ConnectionTasksArg,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Container);
-    run_step(&runner, &peer, headers, body, parse).await
+    run_step(&runner, &peer, &tasks, headers, body, parse).await
 }
 
 async fn run_step(
     runner: &Arc<Runner>,
     peer: &Peer,
+    tasks: &ConnectionTasks,
     headers: HeaderMap,
     body: Body,
     parse: RequestParser,
 ) -> ApiResult<Response> {
-    let mut names = RequestNames::default();
-    // These two futures are large. Boxing frees their memory while the caller waits for its job.
-    let job = match Box::pin(start_job(runner, peer, &headers, body, parse, &mut names)).await {
-        Ok(job) => job,
-        Err(error) => {
-            Box::pin(record_refusal(runner, peer, names, &error)).await;
-            return Err(error.into());
-        }
-    };
-    if wants_stream(&headers) {
+    let wants_stream = wants_stream(&headers);
+    // This future is large. Boxing frees its memory while the caller waits for its job.
+    let received = Box::pin(receive_request(runner, headers, body, parse)).await;
+
+    // If the caller hangs up from here on, its request still becomes a job or a recorded refusal.
+    // The job's handle is then dropped, which cancels a job that has no idempotency key.
+    let starting = tasks.spawn(start_job_or_refuse(runner.clone(), peer.clone(), received));
+    let job = starting.await.unwrap_or_else(|_panic| Err(JobPanicked.into()))?;
+
+    if wants_stream {
         return Ok(stream_response(runner.clone(), job));
     }
     Ok(outcome_response(runner, job).await)
 }
 
-/// Takes a request from its first byte to its job. It keeps `names` up to date with what is known
-/// of the request, for the audit entry in case of a refusal.
+/// A request that has arrived whole, with the permits that it needs to be loaded and parsed.
+struct ReceivedRequest {
+    headers: HeaderMap,
+    body: Payload,
+    parse: RequestParser,
+    body_permit: BodyPermit,
+    load_permit: Option<LargeLoadPermit>,
+    parse_permit: ParsePermit,
+}
+
+/// Receives the body, and waits until it may be parsed.
+async fn receive_request(
+    runner: &Runner,
+    headers: HeaderMap,
+    body: Body,
+    parse: RequestParser,
+) -> Result<Box<ReceivedRequest>, ApiError> {
+    let (body, body_permit) = receive_body(body, &headers, runner).await?;
+    let load_permit = runner.artifacts.spool().permit_to_load(body.length()).await;
+    let parse_permit = runner.jobs.queue.wait_to_parse().await;
+    Ok(Box::new(ReceivedRequest { headers, body, parse, body_permit, load_permit, parse_permit }))
+}
+
+async fn start_job_or_refuse(
+    runner: Arc<Runner>,
+    peer: Peer,
+    received: Result<Box<ReceivedRequest>, ApiError>,
+) -> Result<JobHandle, ApiError> {
+    let mut names = RequestNames::default();
+    let started = match received {
+        // Boxing frees this large future's memory while a refusal waits for the audit log.
+        Ok(received) => Box::pin(start_job(&runner, &peer, *received, &mut names)).await,
+        Err(error) => Err(error),
+    };
+    // The request's permits are free again, so refusals do not hold up the parsing of others.
+    if let Err(error) = &started {
+        Box::pin(record_refusal(&runner, &peer, names, error)).await;
+    }
+    started
+}
+
+/// Parses, admits and submits a request. It keeps `names` up to date with what is known of the
+/// request, for the audit entry in case of a refusal.
 async fn start_job(
     runner: &Arc<Runner>,
     peer: &Peer,
-    headers: &HeaderMap,
-    body: Body,
-    parse: RequestParser,
+    received: ReceivedRequest,
     names: &mut RequestNames,
 ) -> Result<JobHandle, ApiError> {
-    let (body, body_permit) = receive_body(body, headers, runner).await?;
+    let ReceivedRequest { headers, body, parse, body_permit, load_permit, parse_permit } = received;
     let body_bytes = body.length();
-    let load_permit = runner.artifacts.spool().permit_to_load(body_bytes).await;
-    let _parse_permit = runner.jobs.queue.wait_to_parse().await;
-
     let bytes = body.load().await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
     drop(body);
     let request = block_in_place_if_large(body_bytes, || {
@@ -118,15 +158,17 @@ async fn start_job(
     })?;
     drop(bytes);
     *names = RequestNames::in_request(&request);
-    let key = block_in_place_if_large(body_bytes, || idempotency_key(headers, &request))?;
+    let key = block_in_place_if_large(body_bytes, || idempotency_key(&headers, &request))?;
 
     // The policy is taken only now, since it may have been reloaded while the body trickled in.
     let admission = admit(runner.policy(), peer, request).await?;
     *names = RequestNames::in_record(&admission.record);
 
-    let options = CallerOptions { key, wants_stream: wants_stream(headers) };
+    let options = CallerOptions { key, wants_stream: wants_stream(&headers) };
     let submission = Submission::new(runner, admission, options, body_permit).await?;
     // The bulk of a large request is on disk again, so another may be loaded.
     drop(load_permit);
-    Ok(submit(runner, submission).await?)
+    let job = submit(runner, submission).await?;
+    drop(parse_permit);
+    Ok(job)
 }

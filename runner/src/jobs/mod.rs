@@ -27,6 +27,6 @@ pub use handle::JobHandle;
 pub use lines::json_line;
 pub use live::{LiveJob, StopReason};
 pub use lookup::JobLookup;
-pub use queue::{BodyPermit, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry, QueueError};
+pub use queue::{BodyPermit, MAX_UNSPOOLED_REQUEST_BYTES, ParsePermit, QueueEntry, QueueError};
 pub use registry::Jobs;
 pub use replay::Replay;

@@ -4,7 +4,7 @@
 //! request holds its permits until it is done with them. In order, a request:
 //!
 //! 1. reserves room for its body as that arrives ([`BodyPermit`]);
-//! 2. waits until it may be parsed;
+//! 2. waits until it may be parsed ([`ParsePermit`]);
 //! 3. joins the queue as a job, or is refused if the queue is full ([`QueueEntry`]);
 //! 4. waits for a slot to run in ([`Slot`]).
 
@@ -12,7 +12,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use sandstep_policy::{Limits, MemoryLimit};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The default number of slots for each core. Steps mostly wait, on Docker, git or the network.
 const SLOTS_PER_CORE: usize = 8;
@@ -51,7 +51,7 @@ pub struct Queue {
     slots: Arc<Semaphore>,
     /// Absent if the operator has chosen the number of slots, which is then the only limit.
     host_memory: Option<HostMemory>,
-    parsed_requests: Semaphore,
+    parsed_requests: Arc<Semaphore>,
     /// One permit for each byte of a request's body, in memory or on disk.
     body_bytes: Arc<Semaphore>,
     /// One permit for each byte of a request that stays in memory while its job waits.
@@ -64,6 +64,11 @@ pub struct Queue {
 struct HostMemory {
     total_mib: u32,
     free_mib: Arc<Semaphore>,
+}
+
+/// Lets a request be parsed and admitted.
+pub struct ParsePermit {
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// Counts a job as existing, whether it runs or waits.
@@ -108,7 +113,7 @@ impl Queue {
             entries: semaphore(max_jobs),
             slots: semaphore(slot_count),
             host_memory,
-            parsed_requests: Semaphore::new(MAX_PARSED_REQUESTS),
+            parsed_requests: semaphore(MAX_PARSED_REQUESTS),
             body_bytes: semaphore(MAX_TOTAL_BODY_BYTES.max(limits.request_bytes) as usize),
             request_memory_bytes: semaphore(request_memory),
             running_input_bytes: semaphore(MAX_RUNNING_INPUT_BYTES as usize),
@@ -145,8 +150,9 @@ impl Queue {
 
     /// Waits until another request may be parsed. A burst of requests then waits as text, which
     /// takes less memory than parsed requests do.
-    pub async fn wait_to_parse(&self) -> Option<SemaphorePermit<'_>> {
-        self.parsed_requests.acquire().await.ok()
+    pub async fn wait_to_parse(&self) -> ParsePermit {
+        // Acquiring fails only on a closed semaphore, and this one is never closed.
+        ParsePermit { _permit: self.parsed_requests.clone().acquire_owned().await.ok() }
     }
 
     /// Counts a new job, unless the queue is full or closed.

@@ -74,11 +74,11 @@ pub async fn submit(
     let (send_handle, handle) = oneshot::channel();
     let Submission { record, pending, options } = submission;
     let task_runner = runner.clone();
-    // Even the recording happens in the job's task. The caller's task is dropped when the caller
-    // hangs up, which could otherwise leave a recorded job that nothing runs.
+    // Even the recording happens in the job's task, for which a stopping runner waits. So there is
+    // never a recorded job that nothing runs.
     runner.jobs.spawn(async move {
-        // A send fails only if the caller has hung up. The handle is then dropped, which cancels
-        // a job that has no key.
+        // A send fails only if nobody waits for it any more. The handle is then dropped, which
+        // cancels a job that has no key.
         match accept(&task_runner, record, &options).await {
             Ok(Accepted::New { job, entry, handle }) => {
                 let _ = send_handle.send(Ok(handle));

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sandstep_state::blocking::{DropInBackground, run_blocking_io};
 use sandstep_state::with_path;
@@ -41,7 +41,8 @@ impl LogWriter {
             path,
             drafts_directory,
             half_bytes: (max_bytes / 2).max(1),
-            file: Mutex::default(),
+            file: OnceLock::new(),
+            reading_or_writing: Mutex::default(),
             total_bytes: AtomicU64::new(0),
         };
         Self { log: Arc::new(log) }
@@ -76,9 +77,9 @@ impl LogWriter {
         run_blocking_io(move || log.read(offsets).map_err(with_path(&log.path))).await
     }
 
-    /// Finishes the log. If output was overwritten, the file is replaced by one that has the start
-    /// of the output, a gap note, and the end of the output in order. [`Self::read`] still works
-    /// afterwards, from the old file.
+    /// Finishes the log, after its last write. If output was overwritten, the file is replaced by
+    /// one that has the start of the output, a gap note, and the end of the output in order.
+    /// [`Self::read`] still works meanwhile and afterwards, from the old file.
     pub async fn close(&self) -> io::Result<()> {
         if self.total_bytes() <= self.log.max_bytes() {
             return Ok(());
@@ -94,10 +95,11 @@ struct LogFile {
     drafts_directory: PathBuf,
     /// The size of each half of the file.
     half_bytes: u64,
-    /// The first write creates the file, since most steps leave one stream empty. The lock keeps
-    /// bytes from being overwritten while they are read, and only blocking threads take it.
-    file: Mutex<Option<DropInBackground<File>>>,
-    /// This changes only while `file` is locked, but can be read without waiting for the disk.
+    /// The first write creates the file, since most steps leave one stream empty.
+    file: OnceLock<DropInBackground<File>>,
+    /// Keeps bytes from being overwritten while they are read. Only blocking threads take it.
+    reading_or_writing: Mutex<()>,
+    /// This changes only under that lock, but can be read without waiting for the disk.
     total_bytes: AtomicU64,
 }
 
@@ -110,8 +112,8 @@ impl LogFile {
         self.total_bytes.load(Ordering::SeqCst)
     }
 
-    fn lock_file(&self) -> MutexGuard<'_, Option<DropInBackground<File>>> {
-        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.reading_or_writing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The position in the file of the byte at `offset` in the output.
@@ -120,10 +122,13 @@ impl LogFile {
     }
 
     fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let mut locked_file = self.lock_file();
-        let file = match &mut *locked_file {
+        let _writing = self.lock();
+        let file = match self.file.get() {
             Some(file) => file,
-            missing => missing.insert(DropInBackground::new(File::create_new(&self.path)?)),
+            None => {
+                let created = File::create_new(&self.path)?;
+                self.file.get_or_init(|| DropInBackground::new(created))
+            }
         };
         while !bytes.is_empty() {
             let position = self.position(self.total_bytes());
@@ -138,7 +143,7 @@ impl LogFile {
     }
 
     fn read(&self, offsets: Range<u64>) -> io::Result<LogRead> {
-        let locked_file = self.lock_file();
+        let _reading = self.lock();
         let is_in_ring = offsets.start >= self.half_bytes;
         let oldest_offset_in_ring = self.total_bytes().saturating_sub(self.half_bytes);
         if is_in_ring && offsets.start < oldest_offset_in_ring {
@@ -150,15 +155,16 @@ impl LogFile {
         let bytes_left_in_half = self.half_bytes - position % self.half_bytes;
         let count = bytes_left_in_half.min(offsets.end - offsets.start);
         let mut bytes = vec![0; count as usize];
-        if let Some(file) = &*locked_file {
+        if let Some(file) = self.file.get() {
             file.read_exact_at(&mut bytes, position)?;
         }
         Ok(LogRead::Bytes(bytes))
     }
 
+    /// This can take long, so it takes no lock that would hold up readers. It needs none: the last
+    /// write is over, and readers do not use the file's cursor.
     fn rewrite_in_order(&self) -> io::Result<()> {
-        let locked_file = self.lock_file();
-        let Some(file) = &*locked_file else { return Ok(()) };
+        let Some(file) = self.file.get() else { return Ok(()) };
         let missing_bytes = self.total_bytes() - self.max_bytes();
         // The next write would have overwritten the ring's oldest byte.
         let oldest_position = self.position(self.total_bytes());
@@ -181,10 +187,32 @@ fn copy_range(mut source: &File, positions: Range<u64>, target: &mut File) -> io
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+    use std::time::Duration;
+
     use sandstep_state::Payload;
 
     use super::super::stored_log::find_gap_note;
     use super::*;
+
+    #[test]
+    fn closing_a_log_does_not_take_the_lock_that_readers_need() {
+        /// This only turns a deadlock into a failure.
+        const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(30);
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("log");
+        let log = LogWriter::new(path.clone(), directory.path().into(), 4).log;
+        log.write(b"abcdefg").unwrap();
+
+        let _reading = log.lock();
+        let (send_outcome, outcome) = mpsc::sync_channel(1);
+        let closing_log = log.clone();
+        thread::spawn(move || send_outcome.send(closing_log.rewrite_in_order()));
+        outcome.recv_timeout(DEADLOCK_TIMEOUT).unwrap().unwrap();
+        let stored = std::fs::read_to_string(path).unwrap();
+        assert_eq!(stored, "ab\n[sandstep: 3 bytes left out]\nfg");
+    }
 
     #[tokio::test]
     async fn head_and_tail_are_kept_however_the_output_is_cut() {

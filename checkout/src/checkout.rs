@@ -14,30 +14,30 @@ use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
 use crate::settings::Owner;
-use crate::state::Origin;
+use crate::state::CheckoutSource;
 use crate::task::run_blocking;
 use crate::worktree::{FreshCheckout, LeftOut, Manifest};
 
 /// A commit's files, written where no step can see them yet. Dropping this deletes them.
 pub struct Prepared {
-    origin: Origin,
+    source: CheckoutSource,
     files: FreshCheckout,
 }
 
 impl Prepared {
-    pub(crate) fn new(origin: Origin, files: FreshCheckout) -> Self {
-        Self { origin, files }
+    pub(crate) fn new(source: CheckoutSource, files: FreshCheckout) -> Self {
+        Self { source, files }
     }
 
     /// The id of the commit, in hex. `None` if the repository is empty.
     pub fn commit(&self) -> Option<String> {
-        self.origin.commit()
+        self.source.commit()
     }
 
     /// The commit that an earlier [push](crate::Approved::push) made under `key`, if the branch had
     /// it when these files were fetched.
     pub async fn earlier_commit(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
-        let Origin { state, target, snapshot } = &self.origin;
+        let CheckoutSource { state, target, snapshot } = &self.source;
         let mut snapshot = snapshot.clone();
         find_earlier_commit(state, target, &mut snapshot, key).await
     }
@@ -50,15 +50,15 @@ impl Prepared {
         dir: &Path,
         owner: Option<Owner>,
     ) -> Result<Checkout, CheckoutError> {
-        let Self { origin, files } = self;
+        let Self { source, files } = self;
         let dir = dir.to_owned();
         run_blocking(move |cancel| {
             let disk_bytes = files.disk_bytes();
             let history_bytes = files.history_bytes();
             let manifest = files.hand_over(&dir, owner, cancel)?;
-            origin.refill_spares(disk_bytes);
+            source.refill_spares(disk_bytes);
             let left_out = LeftOut::find(&manifest.root);
-            Ok(Checkout { origin, manifest: Arc::new(manifest), dir, left_out, history_bytes })
+            Ok(Checkout { source, manifest: Arc::new(manifest), dir, left_out, history_bytes })
         })
         .await
     }
@@ -66,7 +66,7 @@ impl Prepared {
 
 /// A checkout that a step may change. The caller removes its directory.
 pub struct Checkout {
-    origin: Origin,
+    source: CheckoutSource,
     manifest: Arc<Manifest>,
     dir: PathBuf,
     left_out: LeftOut,
@@ -76,7 +76,7 @@ pub struct Checkout {
 impl Checkout {
     /// The id of the commit that was checked out, in hex. `None` if the repository is empty.
     pub fn commit(&self) -> Option<String> {
-        self.origin.commit()
+        self.source.commit()
     }
 
     /// The branch that new branches start from, if the remote has it.
@@ -84,7 +84,7 @@ impl Checkout {
     /// This is `None` for a checkout of the remote's default branch, if the connection names some
     /// other branch as its base.
     pub fn base_branch(&self) -> Option<&str> {
-        self.origin.snapshot.base_branch.as_deref()
+        self.source.snapshot.base_branch.as_deref()
     }
 
     /// The size of the packs in the checkout's `.git`. They hold everything that was fetched over
@@ -110,14 +110,14 @@ impl Checkout {
         if self.dir.parent() != Some(workspace.path()) {
             return Err(CollectError::WrongWorkspace);
         }
-        let origin = self.origin.clone();
+        let source = self.source.clone();
         let manifest = self.manifest.clone();
         let dir = self.dir.clone();
         run_blocking(move |cancel| {
-            let context = &origin.state.context;
-            let store = &origin.snapshot.store;
+            let context = &source.state.context;
+            let store = &source.snapshot.store;
             let diff = find_changes(&dir, &manifest, store, context, limits, cancel)?;
-            Ok(Changes::new(origin, diff))
+            Ok(Changes::new(source, diff))
         })
         .await
     }

@@ -1,4 +1,4 @@
-//! Two kinds of name for the runner's own use in the host's file system.
+//! Random names for the runner's temporary files, and the path in `/proc` of an open file.
 
 use std::os::fd::AsRawFd;
 

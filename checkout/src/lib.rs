@@ -8,7 +8,7 @@
 //! | [`Repos::prepare`] | Fetches into the mirror, and writes the commit's files | [`Prepared`] |
 //! | [`Prepared::move_to`] | Renames the files into the step's workspace | [`Checkout`] |
 //! | [`Checkout::changes`] | Once the sandbox has stopped, copies out whatever differs | [`Changes`] |
-//! | [`Changes::approve`] | Checks secrets, branch and paths | [`Approved`] |
+//! | [`Changes::approve`] | Checks branch and paths, and searches for secrets | [`Approved`] |
 //! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!
 //! # What is trusted

@@ -14,7 +14,7 @@ use crate::libgit2;
 use crate::mirror::{Mirrors, RefLookup, Snapshot, Target};
 use crate::remove::remove_tree;
 use crate::settings::Settings;
-use crate::state::{GitState, Origin};
+use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;
 use crate::worktree::FreshCheckout;
 
@@ -44,7 +44,8 @@ impl Repos {
         Ok(Self { state: Arc::new(GitState::new(Context { settings, scratch_dir }, mirrors)) })
     }
 
-    /// Fetches the commit that `name` stands for, and writes out its files.
+    /// Fetches the commit that `name` stands for, and writes out its files. `lookup` says whether
+    /// `name` must be a branch, or may also be a tag or a commit's id.
     pub async fn prepare(
         &self,
         connection: &Arc<Connection>,
@@ -70,19 +71,19 @@ impl Repos {
         snapshot: &Arc<Snapshot>,
     ) -> Result<Prepared, CheckoutError> {
         snapshot.check_usable(target)?;
-        let origin = Origin {
+        let source = CheckoutSource {
             state: self.state.clone(),
             target: target.clone(),
             snapshot: snapshot.clone(),
         };
         run_blocking(move |cancel| {
-            let Origin { state, target, snapshot } = &origin;
+            let CheckoutSource { state, target, snapshot } = &source;
             let files = match state.spares.take(snapshot.store.id()) {
                 Some(spare) => spare,
                 None => FreshCheckout::empty(&state.context)?,
             };
             let files = files.update(&state.context, target, snapshot, cancel)?;
-            Ok(Prepared::new(origin, files))
+            Ok(Prepared::new(source, files))
         })
         .await
     }

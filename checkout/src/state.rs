@@ -20,9 +20,10 @@ pub(crate) struct GitState {
     stop_refills: CancelOnDrop,
 }
 
-/// Where a checkout came from, which is also where its changes go.
+/// The connection, the name and the commit that a checkout was made from. Its changes are pushed to
+/// the same connection and name.
 #[derive(Clone)]
-pub(crate) struct Origin {
+pub(crate) struct CheckoutSource {
     pub(crate) state: Arc<GitState>,
     pub(crate) target: Target,
     /// What was checked out. Holding it keeps the mirror's files on disk.
@@ -91,10 +92,10 @@ impl GitState {
     }
 }
 
-impl Origin {
+impl CheckoutSource {
     /// The commit that was checked out, in hex. `None` if the repository is empty.
     pub(crate) fn commit(&self) -> Option<String> {
-        self.snapshot.tip.map(|id| id.to_string())
+        self.snapshot.start_commit.map(|id| id.to_string())
     }
 
     /// Starts writing spare checkouts of the same commit, which takes `checkout_bytes` of disk.

@@ -1,5 +1,5 @@
 //! Filters the egress of one sandbox. This crate is the sandbox's DNS server, and the relay for all
-//! of its outbound TCP connections.
+//! of its outbound TCP connections. Despite the crate's name, the relay does most of the enforcing.
 //!
 //! A sandbox has no network interface but loopback, so by itself it reaches nothing. Before the
 //! step starts, init binds three sockets on that interface, and adds nftables rules that redirect
@@ -10,11 +10,15 @@
 //! Every byte that arrives on those sockets is hostile. Whether a name or an address is allowed is
 //! decided by [`sandstep_policy::EgressRules`]; this crate asks, and enforces the answer.
 //!
+//! Those rules do not always deny by default. With `egress = []`, or an `egress_mode` of `audit` or
+//! `off`, they allow every public host. Any name that a step looks up is then sent upstream, so DNS
+//! can carry data out. The same is true of the names below a wildcard entry.
+//!
 //! # The path of a DNS query
 //!
 //! 1. `dns/mod.rs` receives it over UDP or TCP, whichever server the step sent it to.
 //! 2. `dns/message.rs` reads the question, and `dns/answer.rs` asks the policy about its name. A name
-//!    that is not allowed gets NXDOMAIN. It is never sent upstream, so it cannot carry data out.
+//!    that the policy refuses gets NXDOMAIN, and is never sent upstream.
 //! 3. `names.rs` gives an allowed name a *stand-in address* in 198.18.0.0/15, which stands for that
 //!    one name in this one sandbox.
 //! 4. `resolver/` asks the upstream DNS server whether the name exists, with a query of its own. If
@@ -52,13 +56,13 @@ mod inspect;
 mod limits;
 mod lock;
 mod names;
-mod own_addresses;
 mod proxy_cache;
 mod rate_limit;
 mod record;
 mod refusal;
 mod relay;
 mod resolver;
+mod runner_addresses;
 mod socket;
 mod state;
 mod upstream;

@@ -1,5 +1,5 @@
-//! The state that the tasks of one sandbox's DNS server and relay share. `filter.rs` creates it, and
-//! it lasts as long as the filter.
+//! The state that the tasks of one sandbox's DNS server and relay share. `filter/mod.rs` creates it,
+//! and it lasts as long as the filter.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,20 +10,20 @@ use tokio_util::task::TaskTracker;
 use crate::budget::Budget;
 use crate::lock::lock;
 use crate::names::NameTable;
-use crate::own_addresses::OwnAddresses;
 use crate::proxy_cache::ProxyCache;
 use crate::rate_limit::RateLimiter;
 use crate::record::EgressRecord;
 use crate::refusal::Refusal;
+use crate::runner_addresses::RunnerAddresses;
 use crate::upstream::Upstream;
 
 pub struct FilterState {
-    /// The team's allowlist, which makes every decision on a name or an address.
+    /// The team's egress rules, which make every decision on a name or an address.
     pub rules: Arc<EgressRules>,
     pub names: NameTable,
     pub proxy_cache: ProxyCache,
     pub budget: Budget,
-    pub own_addresses: Arc<OwnAddresses>,
+    pub runner_addresses: Arc<RunnerAddresses>,
     pub record: Mutex<EgressRecord>,
     /// Counts DNS queries over UDP and over TCP together.
     pub query_rate: Mutex<RateLimiter>,
@@ -44,7 +44,7 @@ impl FilterState {
             names: NameTable::new(upstream.dns_server),
             proxy_cache: ProxyCache::default(),
             budget: Budget::new(Arc::clone(&upstream.shared_budget)),
-            own_addresses: Arc::clone(&upstream.own_addresses),
+            runner_addresses: Arc::clone(&upstream.runner_addresses),
             record: Mutex::default(),
             query_rate: Mutex::new(RateLimiter::new()),
             step_ended: CancellationToken::new(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::budget::SharedBudget;
-use crate::own_addresses::OwnAddresses;
+use crate::runner_addresses::RunnerAddresses;
 
 /// The runner's side of the network: the DNS server at which allowed names are looked up, the host's
 /// own addresses, and the descriptors that the sandboxes share.
@@ -19,7 +19,7 @@ use crate::own_addresses::OwnAddresses;
 pub struct Upstream {
     pub(crate) dns_server: Option<SocketAddr>,
     pub(crate) shared_budget: Arc<SharedBudget>,
-    pub(crate) own_addresses: Arc<OwnAddresses>,
+    pub(crate) runner_addresses: Arc<RunnerAddresses>,
 }
 
 /// Why an [`Upstream`] cannot be made.
@@ -49,7 +49,7 @@ impl Upstream {
         Ok(Self {
             dns_server,
             shared_budget: Arc::new(SharedBudget::new(open_files_limit)),
-            own_addresses: Arc::default(),
+            runner_addresses: Arc::default(),
         })
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! Only [`Approved`] can push, and only [`Changes::approve`] can make one, because its field is
 //! private to this file. So every commit that the runner pushes has passed the rules below.
+//!
+//! The rules on branches and paths hold against a hostile step. The search for secrets does not: it
+//! catches accidents. A step that splits a secret, or encodes it in a way that [`SecretMatcher`]
+//! does not know, gets it into the commit.
 
 use sandstep_policy::{PathRefusal, PushRefusal, SecretMatcher, Team, quote};
 
@@ -42,12 +46,13 @@ pub enum NotApproved {
     /// The team may not push to the branch.
     #[error(transparent)]
     Branch(#[from] PushRefusal),
-    /// The team may not change one of the paths.
+    /// One of the changed paths is among the team's `protected_paths`.
     #[error(transparent)]
-    Path(#[from] PathRefusal),
-    /// Some of the step's work cannot be committed, so none of it is.
+    ProtectedPath(#[from] PathRefusal),
+    /// The runner cannot commit some paths for any team, such as a nested repository or Git LFS
+    /// content. So it commits none of the step's work.
     #[error("nothing was pushed: {0}")]
-    Refused(RefusedPaths),
+    UncommittablePaths(RefusedPaths),
     /// There is nothing to commit.
     #[error("there are no changes to push")]
     Empty,
@@ -57,8 +62,8 @@ pub enum NotApproved {
 }
 
 impl Changes {
-    /// Checks that `team` may push these changes to the branch that was checked out, and that the
-    /// step added none of `secrets`.
+    /// Checks that `team` may push these changes to the branch that was checked out, and searches
+    /// what the step added for `secrets`. The search does not find a secret that the step disguised.
     pub async fn approve(
         &self,
         team: &Team,
@@ -69,12 +74,12 @@ impl Changes {
         if let Some(path) = self.first_path_with_secret(secrets).await? {
             return Err(NotApproved::Secret(path));
         }
-        team.admit_push(&self.origin.target.name)?;
+        team.admit_push(&self.source.target.name)?;
         for edit in &self.diff.edits {
             team.admit_path(&edit.path)?;
         }
         if let Some(refused) = self.refused_paths() {
-            return Err(NotApproved::Refused(refused.clone()));
+            return Err(NotApproved::UncommittablePaths(refused.clone()));
         }
         if self.is_empty() {
             return Err(NotApproved::Empty);

@@ -17,7 +17,7 @@ use crate::mirror::Snapshot;
 use crate::objects::{Commit, OutgoingPack, PackEntries, PackWriter, open_odb};
 use crate::push_queue::BranchLock;
 use crate::remote::{PushAnswer, RemoteClient};
-use crate::state::Origin;
+use crate::state::CheckoutSource;
 use crate::task::{run_blocking, run_in_background};
 
 /// What all the attempts of one push have in common.
@@ -63,26 +63,29 @@ impl PendingPush {
             blobs,
             branch_lock: None,
         };
-        let Origin { state, target, .. } = &changes.origin;
+        let CheckoutSource { state, target, .. } = &changes.source;
         pending.branch_lock = Some(state.push_queues.lock(target).await);
         Ok(pending)
     }
 
     /// Commits on what the remote had in `latest`, and sends that commit. This blocks while it
     /// waits for the server.
+    ///
+    /// `has_rebuilt_mirror` says that this push found a mirror damaged, and replaced it. The mirror
+    /// that the step was checked out from is then no longer read.
     pub(super) fn attempt(
         &self,
         latest: &Snapshot,
-        first_mirror_is_damaged: bool,
+        has_rebuilt_mirror: bool,
         cancel: &CancelFlag,
     ) -> Result<Attempt, PushError> {
-        let Origin { state, target, snapshot: checked_out } = &self.changes.origin;
+        let CheckoutSource { state, target, snapshot: checked_out } = &self.changes.source;
         let parent = self.choose_parent(latest)?;
 
         // The mirror may have been replaced during the step, and only the old one is sure to have
         // the commit that was checked out.
         let mut stores = vec![&*latest.store];
-        if !first_mirror_is_damaged && latest.store.dir() != checked_out.store.dir() {
+        if !has_rebuilt_mirror && latest.store.dir() != checked_out.store.dir() {
             stores.push(&checked_out.store);
         }
         let mut trees_and_commit = PackWriter::new(state.context.spooler(u64::MAX, cancel));
@@ -97,22 +100,22 @@ impl PendingPush {
 
     /// The commit to build on. `None` if the repository is empty.
     fn choose_parent(&self, latest: &Snapshot) -> Result<Option<Oid>, PushError> {
-        let Origin { target, snapshot: checked_out, .. } = &self.changes.origin;
+        let CheckoutSource { target, snapshot: checked_out, .. } = &self.changes.source;
         if let Some(tip) = latest.branch_tip() {
             return Ok(Some(tip));
         }
         // The branch does not exist, so `latest` is of the base branch. A new branch starts where
         // the step did, but only if the base branch still has that commit. Otherwise the push would
         // bring back commits that someone has removed.
-        let Some(step_started_at) = checked_out.tip else { return Ok(None) };
+        let Some(step_started_at) = checked_out.start_commit else { return Ok(None) };
         if latest.history.contains(step_started_at) {
             return Ok(Some(step_started_at));
         }
-        if latest.tip.is_none() {
+        if latest.start_commit.is_none() {
             let reason = "the branch and its base branch were deleted during the step".to_owned();
             return Err(PushError::Rejected { branch: target.name.to_string(), reason });
         }
-        Ok(latest.tip)
+        Ok(latest.start_commit)
     }
 
     /// Adds a commit of the step's edits on `parent` to `pack`, with the trees that it needs.
@@ -122,18 +125,18 @@ impl PendingPush {
         parent: Option<Oid>,
         pack: &mut PackWriter<'_>,
     ) -> Result<SentCommit, PushError> {
-        let Origin { target, snapshot: checked_out, .. } = &self.changes.origin;
+        let CheckoutSource { target, snapshot: checked_out, .. } = &self.changes.source;
         let edits = EditTree::new(&self.changes.diff.edits);
         let parent_tree = Commit::tree_of(odb, parent)?;
-        let checked_out_tree = Commit::tree_of(odb, checked_out.tip)?;
+        let checked_out_tree = Commit::tree_of(odb, checked_out.start_commit)?;
         let paths = edits.conflicts(odb, checked_out_tree, parent_tree)?;
         if !paths.is_empty() {
             return Err(PushError::Conflict { branch: target.name.to_string(), paths });
         }
         let tree = edits.apply(odb, parent_tree, pack)?;
 
-        let rebased = parent != checked_out.tip;
-        let rebased_from = if rebased { checked_out.tip } else { None };
+        let rebased = parent != checked_out.start_commit;
+        let rebased_from = if rebased { checked_out.start_commit } else { None };
         let message = commit_message(&self.message, self.key.as_ref(), rebased_from);
         let author = &target.connection.author;
         let author = Signature::now(&author.name, &author.email)?;
@@ -155,7 +158,7 @@ fn pack_new_blobs(changes: &Changes, cancel: &CancelFlag) -> Result<PackEntries,
     // The server already has the content of a file that was only moved.
     let on_server: HashSet<Oid> = edits.iter().filter_map(Edit::old_blob).collect();
     // The limit on a commit has already bounded the size.
-    let mut pack = PackWriter::new(changes.origin.state.context.spooler(u64::MAX, cancel));
+    let mut pack = PackWriter::new(changes.source.state.context.spooler(u64::MAX, cancel));
     for id in edits.iter().filter_map(Edit::new_blob) {
         if !on_server.contains(&id) {
             pack.add_blob(id, &changes.diff.new_blobs.content(id)?)?;

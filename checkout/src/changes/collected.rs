@@ -13,20 +13,20 @@ use super::secrets::SecretSearch;
 use crate::collect::Diff;
 use crate::error::StorageError;
 use crate::refusal::RefusedPaths;
-use crate::state::Origin;
+use crate::state::CheckoutSource;
 use crate::task::run_blocking;
 
 /// What a step changed. This holds copies of the new files, so the step's directory may be removed.
 /// Clones share those copies.
 #[derive(Clone)]
 pub struct Changes {
-    pub(super) origin: Origin,
+    pub(super) source: CheckoutSource,
     pub(super) diff: Arc<Diff>,
 }
 
 impl Changes {
-    pub(crate) fn new(origin: Origin, diff: Diff) -> Self {
-        Self { origin, diff: Arc::new(diff) }
+    pub(crate) fn new(source: CheckoutSource, diff: Diff) -> Self {
+        Self { source, diff: Arc::new(diff) }
     }
 
     /// The paths that were added, changed or deleted, sorted, for people to read. Bytes that are
@@ -57,7 +57,7 @@ impl Changes {
         let secrets = secrets.clone();
         let path = path.to_owned();
         run_blocking(move |cancel| {
-            let search = SecretSearch::new(&secrets, &changes.origin, &changes.diff, cancel)?;
+            let search = SecretSearch::new(&secrets, &changes.source, &changes.diff, cancel)?;
             let mut file = BufWriter::new(File::create(path)?);
             patch::write(&search, &mut file)?;
             Ok(file.flush()?)
@@ -73,7 +73,7 @@ impl Changes {
         let changes = self.clone();
         let secrets = secrets.clone();
         run_blocking(move |cancel| {
-            let search = SecretSearch::new(&secrets, &changes.origin, &changes.diff, cancel)?;
+            let search = SecretSearch::new(&secrets, &changes.source, &changes.diff, cancel)?;
             search.first_path_with_secret()
         })
         .await

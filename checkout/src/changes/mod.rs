@@ -6,7 +6,7 @@
 //! - `secrets` and `mentions` find the secrets that the step added.
 //! - `patch` writes the changes as a patch.
 //! - `edit_tree` builds the commit's trees, `attempt` offers the commit to the server once, and
-//!   `push` tries again until it has landed.
+//!   `push` repeats that, a bounded number of times.
 
 mod approve;
 mod attempt;

@@ -1,4 +1,5 @@
-//! Landing a step's changes on their branch exactly once. Only `Approved::push` calls this.
+//! Pushing a step's changes with retries, so that they land on their branch at most once. Only
+//! `Approved::push` calls this.
 //!
 //! Each round commits on the tip that was last fetched, and asks the server to move the branch from
 //! that tip. If the server does not confirm it, a new fetch shows what happened: the commit landed
@@ -15,7 +16,7 @@ use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::MAX_PUSH_ATTEMPTS;
 use crate::mirror::{Snapshot, Target};
 use crate::remote::PushAnswer;
-use crate::state::Origin;
+use crate::state::CheckoutSource;
 use crate::task::run_on_network_thread;
 
 /// A push gives up after this many retryable failures in a row, if the branch has not moved.
@@ -26,12 +27,15 @@ const MAX_FAILURES_IN_A_ROW: u32 = 3;
 const FIRST_BACKOFF_MS: u64 = 10;
 const MAX_DOUBLINGS: u32 = 5;
 
+/// GitHub reports a fault of its own as a rejection with this reason.
+const SERVER_FAULT_STATUS: &str = "Internal Server Error";
+
 pub(super) async fn push(
     changes: &Changes,
     message: &str,
     key: Option<&CommitKey>,
 ) -> Result<Pushed, PushError> {
-    let Origin { state, target, snapshot: checked_out } = &changes.origin;
+    let CheckoutSource { state, target, snapshot: checked_out } = &changes.source;
     let pending = Arc::new(PendingPush::prepare(changes, message, key).await?);
     // The branch is usually still where the step found it, and the server will say if it is not.
     // But a search for a key, and the choice of where a new branch starts, both need a new fetch.
@@ -56,19 +60,26 @@ pub(super) async fn push(
         let failure = match answer {
             Ok(PushAnswer::Accepted) => return Ok(rounds.pushed(commit)),
             Ok(PushAnswer::Moved) => None,
+            Ok(PushAnswer::Rejected { status, .. }) if status == SERVER_FAULT_STATUS => {
+                // The fault may have come after the server had moved the branch.
+                rounds.unconfirmed.push(commit);
+                Some(Failure::remote(target, RemoteError::Unreachable(status)))
+            }
             Ok(PushAnswer::Rejected { status, printed }) => {
                 Some(Failure::rejected(target, &status, &printed))
             }
             Err(cause) => {
                 // Even a permanent error may have come after the server had moved the branch.
                 rounds.unconfirmed.push(commit);
-                Some(Failure { retryable: cause.retryable(), error: remote_error(target, cause) })
+                Some(Failure::remote(target, cause))
             }
         };
 
-        // An attempt without a fetch was only a guess, so its failure is no sign of a race.
-        let was_a_guess = skips_first_fetch && round == 0;
-        if !was_a_guess && failure.as_ref().is_none_or(|failure| failure.retryable) {
+        // Waiting helps when another push is competing with this one. An attempt that skipped the
+        // fetch more likely failed because the branch moved while the step ran.
+        let skipped_fetch = skips_first_fetch && round == 0;
+        let is_retryable = failure.as_ref().is_none_or(|failure| failure.retryable);
+        if is_retryable && !skipped_fetch {
             back_off(round).await;
         }
         if let Some(pushed) = rounds.fetch_after(failure).await? {
@@ -92,7 +103,7 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     async fn find_commit_with_key(&mut self, key: &CommitKey) -> Result<Option<Pushed>, PushError> {
-        let Origin { state, target, .. } = &self.changes.origin;
+        let CheckoutSource { state, target, .. } = &self.changes.source;
         let Some(found) = find_earlier_commit(state, target, &mut self.latest, key).await? else {
             return Ok(None);
         };
@@ -114,7 +125,7 @@ impl Rounds<'_> {
         match attempt.await {
             Ok(attempt) => Ok(Some(attempt)),
             Err(PushError::Storage(error @ StorageError::Git(_))) if !has_rebuilt_mirror => {
-                let Origin { state, target, .. } = &self.changes.origin;
+                let CheckoutSource { state, target, .. } = &self.changes.source;
                 self.latest = state.rebuild_mirror(target, &self.latest, &error).await?;
                 self.has_rebuilt_mirror = true;
                 Ok(None)
@@ -128,7 +139,7 @@ impl Rounds<'_> {
     ///
     /// Returns the commit if it landed all the same, and `None` if another round is worth trying.
     async fn fetch_after(&mut self, failure: Option<Failure>) -> Result<Option<Pushed>, PushError> {
-        let Origin { state, target, .. } = &self.changes.origin;
+        let CheckoutSource { state, target, .. } = &self.changes.source;
         let fetched = match state.fetch(target).await {
             Ok(fetched) => fetched,
             Err(fetch_error) => {
@@ -146,7 +157,8 @@ impl Rounds<'_> {
             return Ok(Some(self.pushed(*landed)));
         }
 
-        // Servers word a lost race as they like. So if the branch has moved, any failure is one.
+        // Each server has its own words for a push that lost a race with another push. So if the
+        // branch has moved, any failure is taken for a lost race, and another round follows.
         let branch_has_moved = previous.branch_tip() != self.latest.branch_tip();
         match failure {
             Some(failure) if !branch_has_moved => {
@@ -163,7 +175,7 @@ impl Rounds<'_> {
     fn pushed(&self, commit: SentCommit) -> Pushed {
         Pushed {
             sha: commit.id.to_string(),
-            base: self.changes.origin.commit(),
+            base: self.changes.source.commit(),
             rebased: commit.rebased,
             earlier: false,
             message: String::new(),
@@ -186,22 +198,23 @@ impl Failure {
         let branch = target.name.to_string();
         let error = if status == "branch is currently checked out" {
             PushError::CheckedOut(branch)
-        } else if status == "Internal Server Error" {
-            // This is how GitHub reports a fault of its own.
-            remote_error(target, RemoteError::Unreachable(status.to_owned()))
         } else if printed.is_empty() {
             PushError::Rejected { branch, reason: status.to_owned() }
         } else {
             PushError::Rejected { branch, reason: format!("{status} ({printed})") }
         };
-        // Git says this when another push has locked the branch. It may not have moved it yet.
+        // Git gives these reasons when another push has locked the branch. That push may not have
+        // moved the branch yet, so a fetch would not show the race.
         let lost_a_race = status.contains("failed to update ref") || status.contains(" lock");
         Self { error, retryable: lost_a_race }
     }
-}
 
-fn remote_error(target: &Target, cause: RemoteError) -> PushError {
-    PushError::Remote { connection: target.connection.name.clone(), cause }
+    /// The conversation with the server failed, or the server itself did.
+    fn remote(target: &Target, cause: RemoteError) -> Self {
+        let retryable = cause.retryable();
+        let connection = target.connection.name.clone();
+        Self { error: PushError::Remote { connection, cause }, retryable }
+    }
 }
 
 /// Waits for a random time, so that two runners do not keep colliding.

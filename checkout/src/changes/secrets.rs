@@ -3,6 +3,9 @@
 //! A secret can be in a path, in a link's target or in a file's content. `approve` refuses changes
 //! that have one, and `patch` writes `***` in its place. A secret that the repository already had
 //! does not count: `mentions` explains how the two are told apart.
+//!
+//! This guards against accidents. It finds only the spellings that [`SecretMatcher`] knows, and a
+//! hostile step can choose another.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -18,7 +21,7 @@ use crate::content::{Content, copy_chunks};
 use crate::error::StorageError;
 use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_OLD_MENTIONS};
 use crate::objects::Blobs;
-use crate::state::Origin;
+use crate::state::CheckoutSource;
 
 const MASK: &[u8] = b"***";
 
@@ -33,12 +36,12 @@ pub(super) struct SecretSearch<'a> {
 impl<'a> SecretSearch<'a> {
     pub(super) fn new(
         matcher: &'a SecretMatcher,
-        origin: &'a Origin,
+        source: &'a CheckoutSource,
         diff: &'a Diff,
         cancel: &'a CancelFlag,
     ) -> Result<Self, StorageError> {
-        let spooler = origin.state.context.mirror_spooler(cancel);
-        let old_blobs = Blobs::open(&origin.snapshot.store, spooler)?;
+        let spooler = source.state.context.mirror_spooler(cancel);
+        let old_blobs = Blobs::open(&source.snapshot.store, spooler)?;
         Ok(Self { matcher, diff, old_blobs, cancel })
     }
 
@@ -140,9 +143,9 @@ impl<'a> SecretSearch<'a> {
 
     /// The edit's new `content`, with a mask for each mention that is not exactly like an old one.
     ///
-    /// This is stricter than [`SecretSearch::first_path_with_secret`]. When an old and a new
-    /// mention are similar, that function need only notice that there is one too many. This one
-    /// must not mask the old one and leave the new one.
+    /// This is stricter than [`SecretSearch::first_path_with_secret`]. Approval only counts
+    /// mentions, so it does not matter there which of two similar ones is taken for the old one.
+    /// Masking must pick the right one, or it would hide the old mention and show the added one.
     pub(super) fn masked_content(
         &self,
         edit: &Edit,

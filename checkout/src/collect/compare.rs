@@ -2,6 +2,15 @@
 //!
 //! This is where a file gets the form in which it is committed, and where most paths that cannot be
 //! committed are refused.
+//!
+//! | The file's bytes | Its mode | Result |
+//! |---|---|---|
+//! | Untouched | The same | No edit |
+//! | Untouched, and too large to convert | Changed | An edit of the mode alone |
+//! | Untouched | Changed | Converted as its attributes say, as in the next rows |
+//! | Written, and convert to the old blob | The same | No edit |
+//! | Written, and convert to the old blob | Changed | An edit of the mode alone |
+//! | Written, and convert to another blob | Any | An edit with a new blob |
 
 use std::io;
 
@@ -66,10 +75,13 @@ impl BlobComparison<'_> {
         if let Some(written) = self.written()
             && self.is_untouched(written)?
         {
-            // A file whose mode has changed is converted again below, unless it is too large.
-            if mode == written.version.mode || size > MAX_CHANGED_FILE_BYTES {
+            if mode == written.version.mode {
+                return Ok(());
+            }
+            if size > MAX_CHANGED_FILE_BYTES {
                 return self.add_mode_change(diff, written, mode);
             }
+            // Only the mode has changed. Git would convert such a file again, so this goes on.
         }
 
         check_path(self.path, file.name, self.depth, file.is_link()).map_err(Failure::Refused)?;
@@ -96,6 +108,9 @@ impl BlobComparison<'_> {
         if let Some(written) = self.written()
             && written.version.id == id
         {
+            if mode == written.version.mode {
+                return Ok(());
+            }
             return self.add_mode_change(diff, written, mode);
         }
 
@@ -118,7 +133,7 @@ impl BlobComparison<'_> {
         }
     }
 
-    /// Adds an edit for a file with unchanged content, if `mode` differs from the old one.
+    /// Adds an edit that keeps the old blob, and gives it the new `mode`.
     fn add_mode_change(
         &self,
         diff: &mut DiffBuilder<'_>,
@@ -126,16 +141,11 @@ impl BlobComparison<'_> {
         mode: GitMode,
     ) -> Result<(), Failure> {
         let old = written.version;
-        if mode != old.mode {
-            diff.add_edit(self.path, Some(old), Some(Version { mode, id: old.id }), None)?;
-        }
-        Ok(())
+        let new = Version { mode, id: old.id };
+        Ok(diff.add_edit(self.path, Some(old), Some(new), None)?)
     }
 
-    /// Whether the file still has the bytes that the runner wrote, and was not written again.
-    ///
-    /// As in git, a file that was written again goes through the attributes, even with the same
-    /// bytes. The exception is one that is too large for that, and would be refused.
+    /// Whether the step left the file's bytes alone, so that they need no converting.
     fn is_untouched(&self, written: &WrittenBlob) -> Result<bool, CollectError> {
         let now = self.file.stamp;
         if self.manifest.proves_unchanged(written.stamp, now) {
@@ -148,9 +158,12 @@ impl BlobComparison<'_> {
         }
         let was_written_again =
             now.inode != written.stamp.inode || now.mtime != written.stamp.mtime;
+        // As in git, a file that was written again is converted again, even if its bytes are the
+        // same. One that is too large to convert would be refused, so its bytes decide instead.
         if was_written_again && now.size <= MAX_CHANGED_FILE_BYTES {
             return Ok(false);
         }
+        // The stamp proves nothing either way, as after a chmod, so the bytes are compared.
         Ok(self.file.content()?.blob_id()? == written.id_on_disk)
     }
 

@@ -1,7 +1,8 @@
 //! Walking a step's directory beside the manifest of what it was given.
 //!
-//! The result is what `git add -A` would stage. A path is *tracked* if it was checked out. A
-//! tracked path always counts, and a new one counts unless a `.gitignore` covers it.
+//! The result is what `git add -A` would stage, with the exceptions that `docs/git.md` lists. A
+//! path is *tracked* if it was checked out. A tracked path always counts, and a new one counts
+//! unless a `.gitignore` covers it.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -96,7 +97,7 @@ impl Walk<'_> {
         }
 
         let gitattributes = read_rule_file(dir.fd, GITATTRIBUTES)?;
-        match gitattributes.map(|content| self.rules.push_gitattributes(dir.path, &content)) {
+        match gitattributes.map(|content| self.push_gitattributes(dir, tracked, &content)) {
             None => self.visit_entries(dir, tracked)?,
             Some(Ok(())) => {
                 self.visit_entries(dir, tracked)?;
@@ -109,6 +110,24 @@ impl Walk<'_> {
             self.rules.pop_gitignore();
         }
         Ok(())
+    }
+
+    /// Adds the `.gitattributes` of `dir` to the rules, noting whether the commit will have it.
+    fn push_gitattributes(
+        &mut self,
+        dir: Directory<'_>,
+        tracked: &Listing,
+        content: &[u8],
+    ) -> Result<(), Reason> {
+        let is_tracked = matches!(tracked.get(GITATTRIBUTES), Some(Entry::Blob(_)));
+        let is_dir = false;
+        let is_ignored =
+            dir.is_ignored || self.rules.ignores(&join(dir.path, GITATTRIBUTES), is_dir);
+        if is_ignored && !is_tracked {
+            self.rules.push_ignored_gitattributes(dir.path, content)
+        } else {
+            self.rules.push_gitattributes(dir.path, content)
+        }
     }
 
     fn visit_entries(&mut self, dir: Directory<'_>, tracked: &Listing) -> Result<(), CollectError> {

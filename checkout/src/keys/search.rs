@@ -75,7 +75,7 @@ fn search(
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let oldest_recent_time = now.saturating_sub(KEY_LIFETIME).as_secs();
 
-    let mut generation = Vec::from_iter(snapshot.tip);
+    let mut generation = Vec::from_iter(snapshot.start_commit);
     let mut seen = HashSet::new();
     let mut depth = 0;
     let mut recent_commits = 0;

@@ -1,4 +1,4 @@
-//! The mirrors of all connections: taking turns to fetch into one, and evicting unused ones.
+//! The mirrors of all connections: locking one for a fetch, and evicting unused ones.
 //!
 //! Only one fetch at a time runs in a mirror, because a fetch rewrites its `shallow` file. Requests
 //! that wait meanwhile share the next answer of the server.

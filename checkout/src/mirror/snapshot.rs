@@ -18,10 +18,11 @@ pub(crate) struct Snapshot {
     pub(crate) packs: Vec<StoredPack>,
     /// What the target's name turned out to be.
     pub(crate) kind: RevisionKind,
-    /// The commit to check out. `None` if not even the base branch exists.
-    pub(crate) tip: Option<Oid>,
-    /// The short name of the branch that `tip` came from, unless it came from a tag or an id.
-    pub(crate) tip_branch: Option<String>,
+    /// The commit that a step starts from. For a branch that does not exist yet, this is the tip of
+    /// the base branch. `None` if not even the base branch exists.
+    pub(crate) start_commit: Option<Oid>,
+    /// The short name of the branch that `start_commit` came from. `None` for a tag or an id.
+    pub(crate) start_branch: Option<String>,
     /// The connection's base branch, or else the branch that the remote's `HEAD` names.
     pub(crate) base_branch: Option<String>,
     /// What else the target's name means. This is set only with [`RevisionKind::BaseBranch`].
@@ -41,9 +42,10 @@ pub(crate) struct TagRef {
 }
 
 impl Snapshot {
-    /// The commit that the target's own branch is at. `None` if the remote has no such branch.
+    /// The commit that the target's own branch is at. `None` if the remote has no such branch,
+    /// although `start_commit` may then be set. A push expects the server to have this value.
     pub(crate) fn branch_tip(&self) -> Option<Oid> {
-        if self.kind == RevisionKind::Branch { self.tip } else { None }
+        if self.kind == RevisionKind::Branch { self.start_commit } else { None }
     }
 
     /// Refuses to check out the base branch under the name of a tag or a commit. Also refuses an
@@ -59,7 +61,7 @@ impl Snapshot {
             };
             return Err(CheckoutError::NotABranch { name: target.name.to_string(), meaning });
         }
-        if self.tip.is_some() || self.remote_is_empty {
+        if self.start_commit.is_some() || self.remote_is_empty {
             return Ok(());
         }
         let base = match &target.connection.base_branch {

@@ -21,7 +21,8 @@ pub enum RefLookup {
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) connection: Arc<Connection>,
-    /// A branch, unless `lookup` lets it be a tag or a commit's id. A push goes to this branch.
+    /// The name from the request. Despite its type, it may be a tag or a commit's id, if `lookup`
+    /// allows that. A push goes to the branch of this name.
     pub(crate) name: Branch,
     pub(crate) lookup: RefLookup,
 }

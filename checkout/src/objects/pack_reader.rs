@@ -1,7 +1,7 @@
 //! Streaming a large blob out of a mirror's packs. libgit2 could only read it into memory.
 //!
 //! Each pack of a mirror has an index, and holds the base of each of its deltas, because
-//! `incoming` saw to that. A pack may still have been damaged on disk since.
+//! `incoming` added any that was missing. A pack may still have been damaged on disk since.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};

@@ -29,7 +29,7 @@ pub(crate) struct RuleStack {
     attribute_files: AttributeFiles,
     /// Compiled when it is first needed, and thrown away when `attribute_files` changes. gitoxide
     /// never forgets an attribute's name, and a hostile tree could go on inventing names.
-    compiled_attributes: Option<CompiledAttributes>,
+    compiled_attributes: Option<StackAttributes>,
 }
 
 /// The `.gitattributes` files that apply, starting with the one nearest to the root.
@@ -42,6 +42,8 @@ struct AttributeFile {
     content: Vec<u8>,
     /// Its size together with the files above it.
     total: RulesSize,
+    /// Whether a `.gitignore` keeps this file out of the commit.
+    is_ignored: bool,
 }
 
 impl AttributeFiles {
@@ -75,11 +77,29 @@ impl RuleStack {
 
     /// Adds the `.gitattributes` of `dir`. If it is refused, the stack stays as it was.
     pub(crate) fn push_gitattributes(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
-        let total = self.attribute_files.total_size().with_gitattributes(content)?;
-        let path = rule_file_path(dir, GITATTRIBUTES);
-        self.attribute_files.0.push(AttributeFile { path, content: as_git_reads(content), total });
+        let file = self.next_attribute_file(dir, content)?;
+        self.attribute_files.0.push(file);
         self.compiled_attributes = None;
         Ok(())
+    }
+
+    /// Adds a `.gitattributes` that will not be committed. As in git, its conversions apply. But it
+    /// cannot take a filter away, since that would lift a refusal with no trace in the commit.
+    pub(crate) fn push_ignored_gitattributes(
+        &mut self,
+        dir: &[u8],
+        content: &[u8],
+    ) -> Result<(), Reason> {
+        let file = self.next_attribute_file(dir, content)?;
+        self.attribute_files.0.push(AttributeFile { is_ignored: true, ..file });
+        self.compiled_attributes = None;
+        Ok(())
+    }
+
+    fn next_attribute_file(&self, dir: &[u8], content: &[u8]) -> Result<AttributeFile, Reason> {
+        let total = self.attribute_files.total_size().with_gitattributes(content)?;
+        let path = rule_file_path(dir, GITATTRIBUTES);
+        Ok(AttributeFile { path, content: as_git_reads(content), total, is_ignored: false })
     }
 
     pub(crate) fn pop_gitattributes(&mut self) {
@@ -106,9 +126,38 @@ impl RuleStack {
         }
         let compiled = match &mut self.compiled_attributes {
             Some(compiled) => compiled,
-            empty => empty.insert(CompiledAttributes::new(&self.attribute_files)?),
+            empty => empty.insert(StackAttributes::new(&self.attribute_files)?),
         };
         Ok(compiled.attributes(path))
+    }
+}
+
+/// The compiled attributes of a whole stack.
+struct StackAttributes {
+    all_files: CompiledAttributes,
+    /// The same without the ignored files. `None` if no file is ignored.
+    committed_files: Option<CompiledAttributes>,
+}
+
+impl StackAttributes {
+    fn new(files: &AttributeFiles) -> io::Result<Self> {
+        let all_files = CompiledAttributes::new(files.0.iter())?;
+        let mut committed_files = None;
+        if files.0.iter().any(|file| file.is_ignored) {
+            let committed = files.0.iter().filter(|file| !file.is_ignored);
+            committed_files = Some(CompiledAttributes::new(committed)?);
+        }
+        Ok(Self { all_files, committed_files })
+    }
+
+    fn attributes(&mut self, path: &[u8]) -> FileAttributes {
+        let mut attributes = self.all_files.attributes(path);
+        if let Some(committed_files) = &mut self.committed_files
+            && let Some(filter) = committed_files.attributes(path).filter
+        {
+            attributes.filter = Some(filter);
+        }
+        attributes
     }
 }
 
@@ -120,13 +169,13 @@ struct CompiledAttributes {
 }
 
 impl CompiledAttributes {
-    fn new(files: &AttributeFiles) -> io::Result<Self> {
+    fn new<'a>(files: impl Iterator<Item = &'a AttributeFile>) -> io::Result<Self> {
         let mut names = MetadataCollection::default();
         // This defines git's built-in macro `binary`, and reads none of the host's files.
         let no_global_files = std::iter::empty::<PathBuf>();
         let mut search =
             gix_attributes::Search::new_globals(no_global_files, &mut Vec::new(), &mut names)?;
-        for file in &files.0 {
+        for file in files {
             // As in git, only the file at the root may define macros.
             let allow_macros = file.path.as_os_str().as_bytes() == GITATTRIBUTES;
             let path = file.path.clone();

@@ -46,8 +46,8 @@ pub(super) fn write(
         RevisionKind::Branch | RevisionKind::BaseBranch => Some(target.name.as_str()),
         RevisionKind::ListedCommit | RevisionKind::UnlistedCommit => None,
     };
-    let head = match (branch, snapshot.tip) {
-        (None, Some(tip)) => format!("{tip}\n"),
+    let head = match (branch, snapshot.start_commit) {
+        (None, Some(commit)) => format!("{commit}\n"),
         _ => format!("ref: refs/heads/{}\n", target.name),
     };
     let shallow: String = snapshot.history.boundary.iter().map(|id| format!("{id}\n")).collect();
@@ -119,11 +119,11 @@ fn config(author: &Author) -> String {
 fn packed_refs(branch: Option<&str>, snapshot: &Snapshot) -> String {
     let mut refs = String::new();
     if let Some(branch) = branch
-        && let Some(tip) = snapshot.tip
+        && let Some(commit) = snapshot.start_commit
     {
-        refs += &format!("{tip} refs/heads/{branch}\n");
-        if let Some(remote_branch) = &snapshot.tip_branch {
-            refs += &format!("{tip} refs/remotes/origin/{remote_branch}\n");
+        refs += &format!("{commit} refs/heads/{branch}\n");
+        if let Some(remote_branch) = &snapshot.start_branch {
+            refs += &format!("{commit} refs/remotes/origin/{remote_branch}\n");
         }
     }
     for tag in &snapshot.tags {

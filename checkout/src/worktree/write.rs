@@ -79,7 +79,7 @@ impl<'a> WriteJob<'a> {
     /// Updates `root`, which holds what `old` lists. Returns what it holds afterwards.
     pub(super) fn run(&self, root: &Path, old: Listing) -> Result<Listing, CheckoutError> {
         let mut writer = Writer::new(self, RuleStack::default())?;
-        let tree = Commit::tree_of(&writer.blobs.odb, self.snapshot.tip)?;
+        let tree = Commit::tree_of(&writer.blobs.odb, self.snapshot.start_commit)?;
         let root = open_dir(CWD, root)?;
         writer.update_directory(Directory { fd: root.as_fd(), path: b"", depth: 0 }, old, tree)
     }

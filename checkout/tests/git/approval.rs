@@ -21,10 +21,16 @@ async fn rules_are_checked_in_order_with_secrets_first() {
 
     let changes = step.sh("rm key").changes().await;
     assert!(matches!(changes.approve(&other_branch, &secrets).await, Err(NotApproved::Branch(_))));
-    assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Path(_))));
+    assert!(matches!(
+        changes.approve(&this_branch, &secrets).await,
+        Err(NotApproved::ProtectedPath(_))
+    ));
 
     let changes = step.sh("rm dir/new").changes().await;
-    assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Refused(_))));
+    assert!(matches!(
+        changes.approve(&this_branch, &secrets).await,
+        Err(NotApproved::UncommittablePaths(_))
+    ));
 
     let changes = step.sh("rm -r inner").changes().await;
     assert!(matches!(changes.approve(&this_branch, &secrets).await, Err(NotApproved::Empty)));

@@ -122,7 +122,7 @@ async fn submodule_is_kept_and_an_edit_inside_it_is_refused() {
     assert_eq!(step.checkout.left_out().submodules, ["lib"]);
     let changes = step.sh("echo x > lib/file; echo x > a.txt").changes().await;
     assert_eq!(refused(&changes), [("lib", Reason::Submodule)]);
-    assert!(matches!(changes.objection().await, Some(NotApproved::Refused(_))));
+    assert!(matches!(changes.objection().await, Some(NotApproved::UncommittablePaths(_))));
 
     step.sh("rm lib/file").changes().await.push("A step").await.unwrap();
     assert_eq!(tree(&remote, "main"), step.tree_by_git());
@@ -139,6 +139,19 @@ async fn real_content_is_not_committed_in_place_of_an_lfs_pointer() {
     let changes = step.sh("cp big.bin copy.bin; echo real > big.bin").changes().await;
     assert_eq!(refused(&changes), [("big.bin", Reason::Lfs)]);
     assert_eq!(changes.paths(), ["copy.bin"]);
+}
+
+#[tokio::test]
+async fn attributes_that_are_not_committed_do_not_lift_a_refusal() {
+    let (_remote, _daemon, runner) =
+        site_with(&[(".gitattributes", "*.key filter=git-crypt\n"), ("dir/a.txt", "one\n")]);
+    let step = runner.step("main").await;
+    step.sh("echo plain > dir/a.key; echo '* -filter' > dir/.gitattributes");
+    assert_eq!(step.changes().await.paths(), ["dir/.gitattributes", "dir/a.key"]);
+
+    let changes = step.sh("echo '.git*' > .gitignore").changes().await;
+    assert_eq!(refused(&changes), [("dir/a.key", Reason::Encrypted("git-crypt".into()))]);
+    assert!(changes.paths().is_empty());
 }
 
 #[tokio::test]

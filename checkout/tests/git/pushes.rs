@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sandstep_checkout::PushError;
-use sandstep_testkit::git::HttpServer;
+use sandstep_testkit::git::{HttpServer, Remote};
 use tokio::task::JoinSet;
 
 use crate::fixture::{ChangesExt, Runner, commits, connection, site};
@@ -93,6 +93,31 @@ async fn push_that_landed_is_a_success_although_its_answer_reads_as_a_refusal() 
     let pushed = changes.push("A step").await.unwrap();
     assert_eq!(Some(pushed.sha), remote.tip("main"));
     assert_eq!(commits(&remote, "main"), 2);
+}
+
+/// Makes the server answer the next push to `main` as GitHub does after a fault of its own. The
+/// script `afterwards` runs on the server, with the pushed commit's id in `$commit`.
+fn report_internal_error_once(remote: &Remote, afterwards: &str) {
+    remote.git(&["config", "receive.procReceiveRefs", "refs/heads"]);
+    let script = format!(
+        "git config --unset receive.procReceiveRefs
+         printf '000dversion=10000'
+         printf '002cng refs/heads/main Internal Server Error0000'
+         commit=$(grep -aoE '[0-9a-f]{{40}} refs' | cut -c1-40)
+         {afterwards}"
+    );
+    remote.set_hook("proc-receive", &script);
+}
+
+#[tokio::test]
+async fn push_that_meets_an_internal_server_error_lands_once() {
+    for afterwards in ["true", "git update-ref refs/heads/main $commit"] {
+        let (remote, _daemon, runner) = site();
+        report_internal_error_once(&remote, afterwards);
+        let pushed = runner.push("main", "echo x > new").await;
+        assert_eq!(Some(pushed.sha), remote.tip("main"));
+        assert_eq!(commits(&remote, "main"), 2);
+    }
 }
 
 #[tokio::test]

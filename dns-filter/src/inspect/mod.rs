@@ -4,6 +4,9 @@
 //! the TLS ClientHello or in the HTTP request. Without this check, a step could dial an allowed host
 //! and then ask it for any other site. The relay calls [`check_and_forward`] once it has connected.
 //!
+//! Nothing is checked if the policy requires no name. That is so for a connection to a literal
+//! address, and for one to a public address while `egress_mode` is `off`.
+//!
 //! Every byte read here is hostile. Nothing here touches a socket, so the fuzz targets run the same
 //! code on bytes in memory.
 

@@ -59,7 +59,7 @@ async fn admit_addresses(
     addresses: Vec<IpAddr>,
     state: &FilterState,
 ) -> Result<Vec<AllowedAddress>, Refusal> {
-    let Ok(own_addresses) = state.own_addresses.current().await else {
+    let Ok(runner_addresses) = state.runner_addresses.current().await else {
         return Err(Refusal::connection(permit, Reason::Unreachable));
     };
 
@@ -74,9 +74,9 @@ async fn admit_addresses(
         }
     }
     let admit_address = |address| -> Result<AllowedAddress, Refusal> {
-        let allowed = state.rules.admit_address(permit, address, &own_addresses)?;
+        let allowed = state.rules.admit_address(permit, address, &runner_addresses)?;
         if let Some((_, guard)) = &proxy_guard {
-            guard.admit(Some(address), &proxy_addresses, &own_addresses)?;
+            guard.admit(Some(address), &proxy_addresses, &runner_addresses)?;
         }
         Ok(allowed)
     };

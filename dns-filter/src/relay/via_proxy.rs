@@ -20,12 +20,12 @@ pub async fn connect(
     let proxy_failed =
         |error: TunnelError| Refusal::connection(permit, Reason::Proxy(error.code()));
 
-    let own_addresses = state.own_addresses.current().await.map_err(|_| unreachable())?;
-    let tunnel = state.rules.admit_tunnel(permit, &own_addresses)?;
+    let runner_addresses = state.runner_addresses.current().await.map_err(|_| unreachable())?;
+    let tunnel = state.rules.admit_tunnel(permit, &runner_addresses)?;
     let resolved_proxy = state.proxy_cache.resolve(proxy).await.map_err(proxy_failed)?;
     // Through a tunnel to the proxy itself, the step could ask the proxy for any host.
     if let Some((_, guard)) = state.rules.proxy_guard(permit) {
-        guard.admit(None, &resolved_proxy.addresses(), &own_addresses)?;
+        guard.admit(None, &resolved_proxy.addresses(), &runner_addresses)?;
     }
 
     let (socket, proxy_address) =

@@ -134,12 +134,12 @@ async fn store_patch_and_push(
         Err(failure) => failure,
     };
 
-    if let PushFailure::NotApproved(NotApproved::Refused(refused)) = &mut failure {
+    if let PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)) = &mut failure {
         *refused = mask_paths(context, refused);
     }
     Err(match (failure, stored) {
         (failure, Err(error)) => DeliveryError::NeitherPushedNorStored(failure, error.into()),
-        (PushFailure::NotApproved(NotApproved::Refused(refused)), Ok(())) => {
+        (PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)), Ok(())) => {
             DeliveryError::PathsRefused(refused)
         }
         (failure, Ok(())) => DeliveryError::NotPushed(failure),

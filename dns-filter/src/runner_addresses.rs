@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 const CACHE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct OwnAddresses {
+pub struct RunnerAddresses {
     /// Locked while the list is made, so that the connections which arrive meanwhile share it.
     cache: Mutex<Option<CachedList>>,
 }
@@ -24,7 +24,7 @@ struct CachedList {
     expires: Instant,
 }
 
-impl OwnAddresses {
+impl RunnerAddresses {
     pub async fn current(&self) -> io::Result<Arc<[IpAddr]>> {
         let mut cache = self.cache.lock().await;
         if let Some(cached) = &*cache

@@ -2,6 +2,10 @@
 //!
 //! A caller chooses the name, so it is hostile. It is parsed once, and the same [`Branch`] is
 //! checked against `push_branches` and given to git.
+//!
+//! A container step's `checkout` is parsed as a [`Branch`] too, although it may name a tag or a
+//! commit's id. Those have the same syntax, and only the remote's refs show which one is meant. The
+//! `checkout` crate gets the value as `Target::name`, with a `RefLookup` that says what it may mean.
 
 use std::fmt;
 
@@ -13,7 +17,8 @@ const MAX_BYTES: usize = 250;
 const FORBIDDEN_CHARACTERS: &str = " ~^:?*[\\";
 const FORBIDDEN_SEQUENCES: [&str; 4] = ["..", "@{", "//", "/."];
 
-/// A valid branch name, without `refs/heads/`.
+/// A valid branch name, without `refs/heads/`. In a container step's `checkout`, it may also be a
+/// tag or a commit's id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Branch(String);
 

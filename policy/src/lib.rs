@@ -64,8 +64,8 @@ pub use branch::{Branch, BranchError};
 pub use cache::{AllowedCache, CacheName, CacheNameError};
 pub use connection::{Author, Connection, Credentials};
 pub use egress::{
-    AddressRange, AllowedAddress, AllowedTunnel, EgressEntry, EgressError, EgressMode,
-    EgressPermit, EgressReason, EgressRefusal, EgressRights, EgressRule, EgressRules, EgressTarget,
+    AddressRange, AllowedAddress, AllowedBecause, AllowedTunnel, EgressEntry, EgressError,
+    EgressMode, EgressPermit, EgressReason, EgressRefusal, EgressRights, EgressRules, EgressTarget,
     Endpoint, Host, HostName, ProxyGuard, is_public,
 };
 pub use error::{PolicyError, Problem};

@@ -48,7 +48,10 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// Reads a path pattern as `.gitignore` would: with no slash it applies at any depth, and it
-    /// covers everything below a match. Case is ignored, as in checkouts on macOS and Windows.
+    /// covers everything below a match.
+    ///
+    /// The case of ASCII letters is ignored, because macOS and Windows ignore it in a checkout. They
+    /// also equate other spellings, such as `é` and `É`, and a pattern does not.
     pub(crate) fn path(text: &str) -> Result<Self, PatternError> {
         let error = |cause| PatternError { pattern: excerpt(text), cause };
         check_special_characters(text).map_err(error)?;

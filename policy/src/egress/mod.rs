@@ -29,7 +29,7 @@ pub use entry::{EgressEntry, EgressTarget};
 pub use error::EgressError;
 pub use host::{Endpoint, Host, HostName};
 pub use mode::EgressMode;
-pub use permit::{AllowedAddress, AllowedTunnel, EgressPermit, EgressRule};
+pub use permit::{AllowedAddress, AllowedBecause, AllowedTunnel, EgressPermit};
 pub use proxy_guard::ProxyGuard;
 pub use refusal::{EgressReason, EgressRefusal};
 pub use rights::EgressRights;

@@ -6,15 +6,16 @@ use serde::Serialize;
 
 use super::error::{Cause, EgressError};
 
-/// A team's `egress_mode`, strictest first. No mode allows a non-public address.
+/// A team's `egress_mode`, strictest first. No mode by itself allows a non-public address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EgressMode {
     /// A step reaches only what the allowlist allows.
     #[default]
     Enforce,
-    /// A step also reaches any public host. The names in TLS and HTTP are still checked, so that
-    /// the audit log shows the hosts that it really talked to.
+    /// A step also reaches any public host. If it dials a name, TLS and HTTP must still carry that
+    /// name. If it dials a literal address, the connection is not inspected, and the audit log shows
+    /// only the address.
     Audit,
     /// A step also reaches any public host, and the names that it sends to one are not checked.
     Off,

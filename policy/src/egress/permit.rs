@@ -14,7 +14,7 @@ use super::refusal::{EgressReason, EgressRefusal};
 
 /// Why a host is allowed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum EgressRule {
+pub enum AllowedBecause {
     /// This is the first entry of the allowlist that matches.
     Entry(EgressEntry),
     /// The team has `egress = []`, which allows every public host.
@@ -28,7 +28,7 @@ pub enum EgressRule {
 pub struct EgressPermit {
     pub(super) host: Host,
     pub(super) port: u16,
-    pub(super) rule: EgressRule,
+    pub(super) allowed_because: AllowedBecause,
 }
 
 /// An address that the relay may connect to for a step.
@@ -62,9 +62,9 @@ impl EgressPermit {
         self.port
     }
 
-    /// The rule that allows this host and port.
-    pub fn rule(&self) -> &EgressRule {
-        &self.rule
+    /// Why this host and port are allowed.
+    pub fn allowed_because(&self) -> &AllowedBecause {
+        &self.allowed_because
     }
 
     /// The refusal of this host and port by a later check.
@@ -134,7 +134,7 @@ impl AllowedAddress {
     }
 }
 
-impl fmt::Display for EgressRule {
+impl fmt::Display for AllowedBecause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Entry(entry) => write!(f, "egress entry \"{entry}\""),

@@ -1,8 +1,9 @@
 //! The decisions on a step's lookups and connections.
 //!
-//! Two rules apply independently. The allowlist says which hosts a step may ask for, and
-//! `egress_mode` can waive it. A non-public address is refused in every mode, unless an address
-//! entry or `private_ranges` allows it. The rules come from the operator; all else is hostile.
+//! Two rules apply independently. The allowlist says which hosts a step may ask for, and an
+//! empty list or the `egress_mode` can waive it. A non-public address is refused in every mode,
+//! unless an address entry or `private_ranges` allows it. Behind a proxy, the addresses of a name
+//! are not seen, and so not checked. The rules come from the operator; all else is hostile.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::address::{AddressRange, non_public_block};
 use super::entry::{EgressEntry, EgressTarget};
 use super::host::{Endpoint, Host, HostName};
 use super::mode::EgressMode;
-use super::permit::{AllowedAddress, AllowedTunnel, EgressPermit, EgressRule};
+use super::permit::{AllowedAddress, AllowedBecause, AllowedTunnel, EgressPermit};
 use super::proxy_guard::ProxyGuard;
 use super::refusal::{EgressReason, EgressRefusal};
 use crate::network::Proxy;
@@ -57,32 +58,36 @@ impl EgressRules {
     }
 
     /// Decides whether a step may look a name up. It may if the name is allowed on any port.
-    pub fn admit_lookup(&self, name: &HostName) -> Result<EgressRule, EgressRefusal> {
+    pub fn admit_lookup(&self, name: &HostName) -> Result<AllowedBecause, EgressRefusal> {
         self.admit_host(&Host::Name(name.clone()), None)
     }
 
     /// Decides whether a step may connect to a host and port.
     pub fn admit_connection(&self, host: &Host, port: u16) -> Result<EgressPermit, EgressRefusal> {
-        let rule = self.admit_host(host, Some(port))?;
-        Ok(EgressPermit { host: host.clone(), port, rule })
+        let allowed_because = self.admit_host(host, Some(port))?;
+        Ok(EgressPermit { host: host.clone(), port, allowed_because })
     }
 
     /// Every mode checks the allowlist in the same way. They differ only in what follows a miss.
-    fn admit_host(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressRefusal> {
+    fn admit_host(&self, host: &Host, port: Option<u16>) -> Result<AllowedBecause, EgressRefusal> {
         let reason = match self.check_allowlist(host, port) {
-            Ok(rule) => return Ok(rule),
+            Ok(allowed_because) => return Ok(allowed_because),
             Err(reason) => reason,
         };
         match self.mode {
             EgressMode::Enforce => Err(EgressRefusal { host: host.clone(), port, reason }),
-            EgressMode::Audit | EgressMode::Off => Ok(EgressRule::Waived(self.mode, reason)),
+            EgressMode::Audit | EgressMode::Off => Ok(AllowedBecause::Waived(self.mode, reason)),
         }
     }
 
     /// Finds the first entry that matches. With no `port`, an entry for any port matches.
-    fn check_allowlist(&self, host: &Host, port: Option<u16>) -> Result<EgressRule, EgressReason> {
+    fn check_allowlist(
+        &self,
+        host: &Host,
+        port: Option<u16>,
+    ) -> Result<AllowedBecause, EgressReason> {
         if self.entries.is_empty() {
-            return Ok(EgressRule::EmptyList);
+            return Ok(AllowedBecause::EmptyList);
         }
         let mut reason = match host {
             Host::Name(_) => EgressReason::NotListed,
@@ -93,7 +98,7 @@ impl EgressRules {
                 continue;
             }
             if port.is_none_or(|port| entry.matches_port(port)) {
-                return Ok(EgressRule::Entry(entry.clone()));
+                return Ok(AllowedBecause::Entry(entry.clone()));
             }
             reason = EgressReason::PortNotListed;
         }
@@ -108,11 +113,7 @@ impl EgressRules {
         address: IpAddr,
         runner_addresses: &[IpAddr],
     ) -> Result<AllowedAddress, EgressRefusal> {
-        let non_public_range = match non_public_block(address, runner_addresses) {
-            Some(block) => Some(self.admit_non_public(permit, address, block)?),
-            None => None,
-        };
-        self.check_not_proxy(permit, Some(address), runner_addresses)?;
+        let non_public_range = self.check_address(permit, address, runner_addresses)?;
 
         let is_public = non_public_range.is_none();
         let required_name = match &permit.host {
@@ -130,6 +131,22 @@ impl EgressRules {
             required_name,
             may_omit_name,
         })
+    }
+
+    /// Refuses the proxy's address, and a non-public one that nothing allows. For a non-public
+    /// address that is allowed, returns the range that allows it.
+    fn check_address(
+        &self,
+        permit: &EgressPermit,
+        address: IpAddr,
+        runner_addresses: &[IpAddr],
+    ) -> Result<Option<AddressRange>, EgressRefusal> {
+        let non_public_range = match non_public_block(address, runner_addresses) {
+            Some(block) => Some(self.admit_non_public(permit, address, block)?),
+            None => None,
+        };
+        self.check_not_proxy(permit, Some(address), runner_addresses)?;
+        Ok(non_public_range)
     }
 
     /// Finds the address entry or the private range that allows `address`, which lies in the
@@ -164,7 +181,7 @@ impl EgressRules {
             return false;
         }
         let Ok(permit) = self.admit_connection(&host, address.port()) else { return false };
-        self.admit_address(&permit, address.ip(), runner_addresses).is_ok()
+        self.check_address(&permit, address.ip(), runner_addresses).is_ok()
     }
 
     /// Decides whether the proxy may be asked for a tunnel to a permitted host.
@@ -185,7 +202,7 @@ impl EgressRules {
                 return Ok(AllowedTunnel { target, non_public_range, required_name: None });
             }
         };
-        let is_listed = matches!(permit.rule, EgressRule::Entry(_));
+        let is_listed = matches!(permit.allowed_because, AllowedBecause::Entry(_));
         if !is_listed && !is_in_public_dns_namespace(name) {
             return Err(permit.refusal(EgressReason::NonPublicAddress));
         }
@@ -229,19 +246,20 @@ impl EgressRules {
         runner_addresses: &[IpAddr],
     ) -> Result<(), EgressRefusal> {
         let Some((_, guard)) = self.proxy_guard(permit) else { return Ok(()) };
-        let proxy_addresses = [];
-        guard.admit(address, &proxy_addresses, runner_addresses)
+        // This crate resolves no name. The relay repeats the check with the proxy's addresses.
+        let resolved_proxy_addresses = [];
+        guard.admit(address, &resolved_proxy_addresses, runner_addresses)
     }
 }
 
 /// Whether `private_ranges` applies to this connection.
 fn may_use_private_ranges(permit: &EgressPermit) -> bool {
-    match permit.rule {
-        EgressRule::Entry(_) => matches!(permit.host, Host::Name(_)),
-        EgressRule::EmptyList => true,
+    match permit.allowed_because {
+        AllowedBecause::Entry(_) => matches!(permit.host, Host::Name(_)),
+        AllowedBecause::EmptyList => true,
         // Anyone can point a name of their own at a private address. So a host that got through
         // only because of the mode must be public.
-        EgressRule::Waived(..) => false,
+        AllowedBecause::Waived(..) => false,
     }
 }
 

@@ -147,7 +147,7 @@ fn explain_host(team: &Team, destination: &Destination, resolved: Option<IpAddr>
     } else {
         notes.push(address_note(address, connection.non_public_range));
     }
-    Explanation { notes, ..Explanation::allowed_by(connection.permit.rule()) }
+    Explanation { notes, ..Explanation::allowed_by(connection.permit.allowed_because()) }
 }
 
 struct AllowedConnection {

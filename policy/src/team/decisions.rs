@@ -1,8 +1,11 @@
 //! What a team's callers and steps may do.
 //!
-//! The runner calls the `admit_…` methods when it admits a request, and again before it pushes a
-//! step's changes. Their arguments come from a caller or a step, and are not trusted. Hosts are
-//! decided by the [`EgressRules`] that [`Team::egress`] gives.
+//! The runner checks the caller, memory, secrets, cache and image when it admits a request. It checks
+//! the branch and the paths only after the step has run, before it pushes the step's changes. For
+//! that it uses the policy that admitted the step, even if another has been loaded since.
+//!
+//! The arguments of the `admit_…` methods come from a caller or a step, and are not trusted. Hosts
+//! are decided by the [`EgressRules`] that [`Team::egress`] gives.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -32,6 +32,12 @@ fn protected_path_holds_for_odd_names_and_any_case() {
 }
 
 #[test]
+fn protected_path_ignores_the_case_of_ascii_letters_only() {
+    assert_protects("café", &["CAFé".as_bytes()], &["cafÉ".as_bytes(), "cafe\u{301}".as_bytes()]);
+    assert_protects("keys", &[b"KEYS"], &["\u{212a}eys".as_bytes(), "key\u{17f}".as_bytes()]);
+}
+
+#[test]
 fn link_cannot_take_the_place_of_a_protected_directory() {
     assert_protects(".github/workflows/**", &[b".github", b".github/workflows"], &[b".git-x"]);
 }

@@ -6,7 +6,7 @@
 
 use std::net::IpAddr;
 
-use sandstep_policy::{EgressRule, EgressRules, Host, Wording};
+use sandstep_policy::{AllowedBecause, EgressRules, Host, Wording};
 use sandstep_protocol::{Egress, Refused};
 
 use crate::admit::Admitted;
@@ -196,10 +196,10 @@ impl Advisor<'_> {
         let entry = self.allow(&[entry_for(refused)]);
         let Ok(host) = Host::parse(&refused.host) else { return format!("add {range}") };
         let permit = self.rules.admit_connection(&host, refused.port.unwrap_or_default());
-        match (&host, permit.as_ref().map(|permit| permit.rule())) {
+        match (&host, permit.as_ref().map(|permit| permit.allowed_because())) {
             // Only the proxy resolves this name, so no address range applies. It needs an entry.
             (Host::Name(_), _) if self.is_proxied(refused) => entry,
-            (Host::Name(_), Ok(EgressRule::Entry(_))) | (_, Ok(EgressRule::EmptyList)) => {
+            (Host::Name(_), Ok(AllowedBecause::Entry(_))) | (_, Ok(AllowedBecause::EmptyList)) => {
                 format!("add {range}")
             }
             (Host::Name(_), _) => format!("{entry}, and add {range}"),

@@ -43,7 +43,7 @@ impl ConnectionTasks {
 
 #[cfg(test)]
 mod tests {
-    use tokio_util::sync::CancellationToken;
+    use tokio::sync::oneshot;
 
     use super::super::connections::ConnectionLimits;
     use super::*;
@@ -58,12 +58,17 @@ mod tests {
         }
         let server_tasks = TaskTracker::new();
         let connection = ConnectionTasks::new(server_tasks.clone(), permits.pop().unwrap());
-        let end_of_work = CancellationToken::new();
-        drop(connection.spawn(end_of_work.clone().cancelled_owned()));
+        let (report_start, started) = oneshot::channel();
+        let (end_work, ended) = oneshot::channel();
+        drop(connection.spawn(async move {
+            report_start.send(()).unwrap();
+            ended.await.unwrap();
+        }));
         drop(connection);
+        started.await.unwrap();
         assert!(limits.acquire(UID).await.is_none());
 
-        end_of_work.cancel();
+        end_work.send(()).unwrap();
         server_tasks.close();
         server_tasks.wait().await;
         assert!(limits.acquire(UID).await.is_some());

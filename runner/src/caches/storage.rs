@@ -30,7 +30,7 @@ pub struct Caches {
     /// Only blocking threads take this lock, since it is held while large files are deleted.
     index: Arc<Mutex<CacheIndex>>,
     /// Callers wait for this before they take a thread, so all of them together take only one.
-    caller_queue: tokio::sync::Mutex<()>,
+    caller_queue: Arc<tokio::sync::Mutex<()>>,
     permits: Arc<SavePermits>,
     transfers: Transfers,
 }
@@ -49,7 +49,7 @@ impl Caches {
         fs::create_dir_all(&partial_directory)?;
         Ok(Self {
             index: Arc::new(Mutex::new(CacheIndex::open(directory)?)),
-            caller_queue: tokio::sync::Mutex::default(),
+            caller_queue: Arc::default(),
             permits: Arc::default(),
             transfers: Transfers::new(partial_directory),
         })
@@ -143,9 +143,11 @@ impl Caches {
         &self,
         work: impl FnOnce(&mut CacheIndex) -> io::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let _first_in_queue = self.caller_queue.lock().await;
+        let first_in_queue = self.caller_queue.clone().lock_owned().await;
         let index = self.index.clone();
         run_blocking_io(move || {
+            // The thread keeps the place in the queue, since it runs on if the caller hangs up.
+            let _first_in_queue = first_in_queue;
             let mut index = lock(&index);
             Ok(work(&mut index).map_err(with_path(index.directory()))?)
         })

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! Sandboxes::start ─▶ UnusedSandbox ─▶ Sandbox ─▶ Stopped ─▶ StoppedWorkspace
-//!   or Pool::take     the runner       commands    nothing    the only way back
-//!                     adds files       run         can run    to the files
+//!   or Pool::take     the runner       commands    nothing    the runner reads
+//!                     adds files       run         can run    the files
 //! ```
 //!
 //! A [`Backend`] makes the container: its namespaces, mounts, cgroup and seccomp filter. The

@@ -1,7 +1,8 @@
 //! A sandbox in use: it runs commands, one after another.
 //!
-//! Commands share init's uid, so the runner treats init's reports as hostile. A report can end a
-//! wait, but no security decision depends on one. `stop` asks the kernel instead.
+//! Commands share init's uid, so the runner treats init's reports as hostile. A report gives a
+//! command's exit status, which the command could choose anyway. It never proves that the processes
+//! are gone: `stop` asks the kernel for that.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -58,7 +59,7 @@ enum CommandState {
     Ended(CommandEnd),
 }
 
-/// Sockets in the sandbox's network namespace, to which init redirects all outbound traffic.
+/// Sockets in the sandbox's network namespace, to which init redirects DNS and outbound TCP.
 /// Nothing leaves the sandbox unless the runner reads it from these and passes it on.
 pub struct EgressSockets {
     /// The socket that receives DNS queries over UDP.

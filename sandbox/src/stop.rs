@@ -50,6 +50,8 @@ pub struct StoppedWorkspace<'a> {
 
 /// A sandbox that could not be shown to have stopped: init died, did not answer, or left a process
 /// running. The backend kills its container in the background, and its files are never read.
+///
+/// The runner also treats a sandbox as lost if some of its output went missing.
 #[derive(Debug)]
 pub struct Lost;
 
@@ -89,7 +91,7 @@ impl Sandbox {
     /// The processes go on when the sandbox is resumed. After an error, the sandbox is removed.
     ///
     /// Frozen processes keep their open files. So a reader of the workspace must not wait for a
-    /// lease, and must read each file only once, since an asynchronous write may still complete.
+    /// lease, and an asynchronous write that had already begun may still complete after the freeze.
     /// If the runner is killed meanwhile, the container stays frozen until the next start removes it.
     pub async fn freeze(mut self) -> Result<Stopped, SandboxError> {
         // A frozen init cannot notice that its socket has been closed.

@@ -67,7 +67,8 @@ impl UnusedSandbox {
         self.sandbox.guard.directory.write_passwd(self.shape().user, home)
     }
 
-    /// Ends the set-up. From here on, the files can be reached only by stopping the sandbox.
+    /// Ends the set-up. Do not use a path from [`Self::workspace`] after this: the way back to the
+    /// files is to stop the sandbox.
     pub fn finish_set_up(self) -> Sandbox {
         self.sandbox
     }

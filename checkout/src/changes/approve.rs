@@ -15,7 +15,8 @@ use crate::error::{PushError, StorageError};
 use crate::keys::{CommitKey, Pushed};
 use crate::refusal::RefusedPaths;
 
-/// Changes that have passed the team's rules on secrets, branches and paths.
+/// Changes that add none of the secrets that their step was given, and that the team may push to
+/// this branch and these paths.
 ///
 /// ```
 /// # use sandstep_checkout::{Approved, Changes};

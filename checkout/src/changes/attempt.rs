@@ -111,11 +111,12 @@ impl PendingPush {
         if latest.history.contains(step_started_at) {
             return Ok(Some(step_started_at));
         }
-        if latest.start_commit.is_none() {
+        let base_branch_tip = latest.start_commit;
+        if base_branch_tip.is_none() {
             let reason = "the branch and its base branch were deleted during the step".to_owned();
             return Err(PushError::Rejected { branch: target.name.to_string(), reason });
         }
-        Ok(latest.start_commit)
+        Ok(base_branch_tip)
     }
 
     /// Adds a commit of the step's edits on `parent` to `pack`, with the trees that it needs.

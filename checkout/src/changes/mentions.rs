@@ -2,9 +2,9 @@
 //!
 //! A weak secret such as `postgres` may be an ordinary word of the repository. A *mention* is one
 //! place where a secret occurs in a file. Each mention in the old versions of the changed files
-//! excuses one mention in the new versions, if it is spelt the same and has the same text beside
-//! it. So changing `image: postgres:17` to `image: postgres:18` adds no secret, but adding
-//! `password: postgres` does.
+//! excuses one mention in the new versions, in any of those files, if it is spelt the same and has
+//! the same text on at least one side. So changing `image: postgres:17` to `image: postgres:18` adds
+//! no secret, but adding `password: postgres` does.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -38,7 +38,8 @@ struct Spelling {
 /// The text that two mentions of the same spelling must have in common to be counted together.
 #[derive(Clone, Copy, Hash)]
 enum Surroundings<'a> {
-    Any,
+    /// Nothing. This counts all the mentions of a spelling, so that none is used as an excuse twice.
+    Ignored,
     Before(&'a [u8]),
     After(&'a [u8]),
     BothSides(&'a [u8], &'a [u8]),
@@ -98,7 +99,7 @@ impl OldMentions {
 
     pub(super) fn add(&mut self, mention: &Mention) {
         let mut all_surroundings = mention.recognisable_surroundings();
-        all_surroundings.push(Surroundings::Any);
+        all_surroundings.push(Surroundings::Ignored);
         for surroundings in all_surroundings {
             let hash = self.hash(mention, surroundings);
             *self.unused.entry(hash).or_default() += 1;
@@ -113,7 +114,7 @@ impl OldMentions {
             if self.use_one(mention, surroundings) {
                 // An old mention is counted under each of its sides. This second count keeps it
                 // from excusing one new mention with each.
-                return self.use_one(mention, Surroundings::Any);
+                return self.use_one(mention, Surroundings::Ignored);
             }
         }
         false

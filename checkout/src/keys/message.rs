@@ -13,7 +13,8 @@ const BASE_TRAILER: &str = "Sandstep-Base";
 
 const MAX_KEY_DIGITS: usize = 128;
 
-/// A digest of an idempotency key. At most one commit that carries it lands on a branch.
+/// A digest of an idempotency key. No commit is pushed under it if the branch already has one that
+/// carries it. That search goes back `KEY_LIFETIME`, by the times that the commits state.
 #[derive(Debug, Clone)]
 pub struct CommitKey(String);
 

@@ -97,8 +97,8 @@ impl AllowedTunnel {
 }
 
 impl AllowedAddress {
-    /// The address that was checked. Connect to this and never to the name, since a second lookup
-    /// could give another address.
+    /// The address to connect to: the server's, which was checked, or the proxy's for a tunnel. Never
+    /// connect to the name instead, since a second lookup could give another address.
     pub fn address(&self) -> SocketAddr {
         self.address
     }

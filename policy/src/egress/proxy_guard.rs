@@ -3,6 +3,9 @@
 //! A step that reached the proxy could ask it for any host, and so bypass the allowlist. A wildcard
 //! or a range may cover the proxy by accident, and a step can point a name of its own at it. So the
 //! proxy is refused under every name and address, unless an entry lists exactly that host and port.
+//!
+//! The runner does not resolve a name that it reaches through the proxy. So if such a name is an
+//! alias of the proxy, only the proxy itself can refuse it.
 
 use std::net::IpAddr;
 

@@ -1,7 +1,7 @@
 //! The last stages of a shell step: find what it changed, store that as a patch, and push it.
 //!
-//! The patch is stored before the push and deleted after it, so a crash or a failed push in between
-//! loses no work. The checks that a push must pass are in the checkout crate's `Changes::approve`.
+//! The patch is stored before the push and deleted after it, so that the changes survive a crash or
+//! a failed push. The checks that a push must pass are in the checkout crate's `Changes::approve`.
 
 use std::io;
 use std::time::Duration;

@@ -10,8 +10,8 @@
 //! | push | `deliver` | `Approved` | `Pushed` |
 //!
 //! Those types belong to `admit`, the sandbox crate and the checkout crate, and nothing in this
-//! directory can make one. So the compiler refuses code here that reads a step's files while the
-//! step can still run, or pushes changes that were not checked.
+//! directory can make one. So the compiler refuses code here that collects a step's changes while
+//! the step can still run, or pushes changes that were not checked.
 //!
 //! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
 //! that runs an HTTP server in its own sandbox, to which the runner posts the inputs.

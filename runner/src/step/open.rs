@@ -1,6 +1,7 @@
 //! The open stage: get a sandbox, and put the repository's files in its workspace.
 //!
-//! Nothing hostile has run yet. Each function here returns early if the job is told to stop.
+//! Nothing hostile has run yet. Getting a sandbox, fetching and moving the files are all given up
+//! as soon as the job is told to stop.
 
 use sandstep_checkout::{Checkout, CheckoutError, Owner, Prepared};
 use sandstep_policy::Branch;

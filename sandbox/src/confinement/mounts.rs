@@ -3,6 +3,8 @@
 //! A link in the image can change where a mount lands, so the runner's own mounts are recognised by
 //! the host directory that they show, and not by their target. Any other mount from the host is refused, even a read-only
 //! one: it could hold a secret, and a socket in it would still accept connections.
+//!
+//! Under `/proc` and `/sys`, only the type of a mount's file system is checked, and not its origin.
 
 use std::path::Path;
 

@@ -83,6 +83,10 @@ pub fn parse_parts(text: &str) -> Result<Parts, Cause> {
         return Err(Cause::TooLong);
     }
     let tag = if tag.is_none() && digest.is_none() { Some("latest") } else { tag };
+    // The limit applies to the name with its default tag too, so that a printed name parses again.
+    if tag == Some("latest") && registry.len() + repository.len() + "/:latest".len() > MAX_BYTES {
+        return Err(Cause::TooLong);
+    }
     Ok(Parts { registry, repository, tag: tag.map(Into::into), digest: digest.map(Into::into) })
 }
 

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 /// The words of the error for text that is nested too deeply, which added brackets can cause.
 const TOO_DEEP: &str = "nested deeper";
+/// A flow refuses a longer condition.
+const MAX_CONDITION_CHARS: usize = 2000;
 
 /// Panics if brackets, spaces or a double negation change a value, or if a printed value reads back
 /// as another.
@@ -80,14 +82,18 @@ enum Outcome {
 }
 
 fn check_condition(text: &str) {
+    let negated = format!("not ( {text} )");
+    if negated.chars().count() > MAX_CONDITION_CHARS {
+        return;
+    }
     let expected = match run_condition(text) {
         Outcome::Refused(_) => return,
         Outcome::Truth(truth) => Outcome::Truth(!truth),
         failed @ Outcome::Failed(_) => failed,
     };
-    match run_condition(&format!("not ( {text} )")) {
+    match run_condition(&negated) {
         Outcome::Refused(findings) => assert!(findings.contains(TOO_DEEP), "{findings}"),
-        negated => assert_eq!(negated, expected),
+        outcome => assert_eq!(outcome, expected),
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use sandstep_policy::{Endpoint, Proxy, Secret};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::error::TunnelError;
@@ -30,7 +31,12 @@ pub struct ResolvedProxy {
 impl ResolvedProxy {
     /// Reads the login, and resolves the proxy's name with the host's own resolver.
     pub async fn find(proxy: &Proxy) -> Result<Self, TunnelError> {
-        let login = proxy.auth_file().map(read_login).transpose()?;
+        let mut login = None;
+        if let Some(file) = proxy.auth_file() {
+            let file = file.to_owned();
+            let reading = spawn_blocking(move || read_login(&file));
+            login = Some(reading.await.map_err(io::Error::from)??);
+        }
         let lookup = timeout(LOOKUP_TIMEOUT, lookup_host(proxy.for_lookup()));
         let addresses = lookup.await.map_err(io::Error::from)??.collect();
         Ok(Self { addresses, login })

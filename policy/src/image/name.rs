@@ -96,9 +96,13 @@ impl ImageRef {
 /// Writes the short form that `docker images` shows, unless that could be read as another image.
 impl fmt::Display for ImageRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.short_name() {
-            Some(name) => write!(f, "{name}{}", self.tag_and_digest()),
-            None => f.write_str(&self.canonical()),
+        if let Some(name) = self.short_name() {
+            let short = format!("{name}{}", self.tag_and_digest());
+            // The short form of `library/sha256:HEX` would read as an image id.
+            if Self::parse(&short).is_ok() {
+                return f.write_str(&short);
+            }
         }
+        f.write_str(&self.canonical())
     }
 }

@@ -90,6 +90,10 @@ fn assert_secret_is_gone(output: &[u8], secret: &str) {
     if secret.contains(['*', char::REPLACEMENT_CHARACTER]) {
         return;
     }
+    // The mask ignores leading blank lines, so this one is found in the quotes of `"***"` itself.
+    if secret.trim_start() == "\"" {
+        return;
+    }
     let is_secret = mark_secrets_naively(output, &[secret.into()]);
     assert!(!is_secret.contains(&true), "{secret:?} is in {}", output.escape_ascii());
 }

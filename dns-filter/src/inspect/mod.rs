@@ -13,6 +13,7 @@
 mod abort;
 mod classify;
 mod http;
+mod server_name_list;
 pub mod tls;
 mod upload;
 

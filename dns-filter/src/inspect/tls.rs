@@ -9,6 +9,7 @@ use rustls::server::{Accepted, Acceptor};
 use sandstep_policy::{AllowedAddress, Host, HostName};
 
 use super::abort::Abort;
+use super::server_name_list::bytes_after_first_name;
 use super::upload::{Forward, Received, Upload};
 use crate::refusal::Reason::BadTls;
 
@@ -65,17 +66,25 @@ async fn check_client_hello(
 ) -> Result<(), Abort> {
     let mut acceptor = Acceptor::default();
     let mut hello_bytes = 0;
+    let mut message = Vec::new();
     let hello = loop {
         let record = hold_record(upload, hello_bytes).await?.ok_or(BadTls)?;
         if record.content_type != HANDSHAKE_RECORD {
             return Err(BadTls.into());
         }
         let parsed = parse_record(&mut acceptor, &upload.held()[hello_bytes..record.end])?;
+        message.extend(&upload.held()[hello_bytes + RECORD_HEADER_BYTES..record.end]);
         hello_bytes = record.end;
         if let Some(hello) = parsed {
             break hello;
         }
     };
+
+    if bytes_after_first_name(&message) != Some(0) {
+        return Err(BadTls.into());
+    }
+    // The message may be large, and the connection may last long.
+    drop(message);
 
     let named_host = match hello.client_hello().server_name() {
         Some(name) => Some(Host::Name(HostName::from_wire(name.as_bytes()).ok_or(BadTls)?)),

@@ -23,6 +23,7 @@
 //! `runner` is the state that all requests share, and `policy_in_force` is the part of it that a
 //! reload replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work.
 //! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
+//! `lock` locks a mutex even after a panic.
 //!
 //! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
 //! `admit` → `secrets` and `store`.
@@ -35,6 +36,7 @@ mod daemon;
 mod edge;
 mod jobs;
 mod lifecycle;
+mod lock;
 mod metrics;
 mod peer;
 mod policy_in_force;

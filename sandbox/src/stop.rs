@@ -12,6 +12,7 @@ use sandstep_init::CommandEnd;
 use tokio::time::timeout;
 
 use crate::cgroup::Counters;
+use crate::confinement::Confinement;
 use crate::error::SandboxError;
 use crate::sandbox::Sandbox;
 
@@ -100,7 +101,7 @@ impl Sandbox {
         if !self.confinement.is_frozen().await {
             return Err(SandboxError::NotFrozen);
         }
-        if let Some(gap) = self.confinement.read_limits_and_counters().await.lifted_limit {
+        if let Some(gap) = self.confinement.read(Confinement::lifted_limit).await {
             return Err(SandboxError::LimitLifted(gap));
         }
         Ok(Stopped { sandbox: self, is_frozen: true })

@@ -66,25 +66,21 @@ async fn check_client_hello(
 ) -> Result<(), Abort> {
     let mut acceptor = Acceptor::default();
     let mut hello_bytes = 0;
-    let mut message = Vec::new();
     let hello = loop {
         let record = hold_record(upload, hello_bytes).await?.ok_or(BadTls)?;
         if record.content_type != HANDSHAKE_RECORD {
             return Err(BadTls.into());
         }
         let parsed = parse_record(&mut acceptor, &upload.held()[hello_bytes..record.end])?;
-        message.extend(&upload.held()[hello_bytes + RECORD_HEADER_BYTES..record.end]);
         hello_bytes = record.end;
         if let Some(hello) = parsed {
             break hello;
         }
     };
 
-    if bytes_after_first_name(&message) != Some(0) {
+    if bytes_after_first_name(&join_records(&upload.held()[..hello_bytes])) != Some(0) {
         return Err(BadTls.into());
     }
-    // The message may be large, and the connection may last long.
-    drop(message);
 
     let named_host = match hello.client_hello().server_name() {
         Some(name) => Some(Host::Name(HostName::from_wire(name.as_bytes()).ok_or(BadTls)?)),
@@ -93,6 +89,22 @@ async fn check_client_hello(
     allowed.admit_name(named_host.as_ref())?;
     upload.forward(hello_bytes as u64).await?;
     Ok(())
+}
+
+/// Joins the contents of `records`, all of which are complete.
+fn join_records(mut records: &[u8]) -> Vec<u8> {
+    let mut contents = Vec::new();
+    while !records.is_empty() {
+        let (record, rest) = records.split_at(record_length(records));
+        contents.extend(&record[RECORD_HEADER_BYTES..]);
+        records = rest;
+    }
+    contents
+}
+
+/// The length of the record that `header` begins, including the header itself.
+fn record_length(header: &[u8]) -> usize {
+    RECORD_HEADER_BYTES + usize::from(u16::from_be_bytes([header[3], header[4]]))
 }
 
 /// Gives one record to rustls. Returns the ClientHello if this record completes it.
@@ -128,8 +140,7 @@ async fn hold_record(
     }
     let header = &upload.held()[start..];
     let content_type = header[0];
-    let length = u16::from_be_bytes([header[3], header[4]]);
-    let end = start + RECORD_HEADER_BYTES + usize::from(length);
+    let end = start + record_length(header);
     if upload.hold(end, BadTls).await? == Received::EndOfStream {
         return Ok(None);
     }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::future::pending;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sandstep_protocol::{CacheCopy, CacheOrigin};
 use sandstep_state::blocking::{DropInBackground, run_blocking_in_place, run_blocking_io};
@@ -21,6 +21,7 @@ use super::error::CacheError;
 use super::home;
 use super::save_permit::{SavePermit, SavePermits};
 use super::transfer::{Transfer, Transfers};
+use crate::lock::lock;
 use crate::secrets::Mask;
 
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
@@ -210,8 +211,4 @@ fn read_copy(file: impl Read, tree: &Path, owner: Owner) -> io::Result<()> {
 fn is_damage(error: &io::Error) -> bool {
     use ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
     matches!(error.kind(), InvalidData | InvalidInput | Other | UnexpectedEof)
-}
-
-fn lock(index: &Mutex<CacheIndex>) -> MutexGuard<'_, CacheIndex> {
-    index.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -65,11 +65,12 @@ async fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, A
         report.set_sandbox_failure(error);
     } else if let Some(error) = execution.interruption.as_ref().and_then(from_interruption) {
         return Err(error_after_running(context, execution, error));
-    } else {
-        report.set_ending(Ending::of(&execution, context.step));
-    }
-    if let Some(delivery) = delivery {
+    } else if let Some(delivery) = delivery {
+        // The command exited with 0, although one of its children may have been killed.
+        report.output.oom_killed = execution.was_oom_killed();
         report.set_delivery(delivery, context.mask());
+    } else {
+        report.set_failed_command(Ending::of(&execution, context.step));
     }
 
     let artifact_ids = context.runner.artifacts.stored_ids(context.job.id).await;
@@ -103,8 +104,7 @@ impl Report {
         Self { output, reason: None }
     }
 
-    /// Notes how the command ended. The step counts as failed until a delivery says otherwise.
-    fn set_ending(&mut self, ending: Ending) {
+    fn set_failed_command(&mut self, ending: Ending) {
         let output = &mut self.output;
         output.exit_code = ending.exit_code;
         output.summary = failure_summary(ending.exit_code, &ending.explanation);

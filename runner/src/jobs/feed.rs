@@ -17,7 +17,7 @@ use sandstep_protocol::{Phase, Stream};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::lock::lock;
+use crate::lock::lock;
 use crate::store::LogWriter;
 
 /// A submitter that reads nothing for this long is not waited for again until it has caught up.

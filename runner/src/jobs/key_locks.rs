@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::lock::lock;
+use crate::lock::lock;
 
 #[derive(Default)]
 pub struct KeyLocks {

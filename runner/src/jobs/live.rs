@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::feed::Feed;
-use super::lock::lock;
+use crate::lock::lock;
 use crate::metrics::api_name;
 use crate::store::{LargeLoadPermit, Record};
 

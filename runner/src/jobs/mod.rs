@@ -14,7 +14,6 @@ mod handle;
 mod key_locks;
 mod lines;
 mod live;
-mod lock;
 mod lookup;
 mod queue;
 mod registry;

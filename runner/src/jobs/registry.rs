@@ -13,8 +13,8 @@ use tokio_util::task::TaskTracker;
 
 use super::key_locks::KeyLocks;
 use super::live::LiveJob;
-use super::lock::lock;
 use super::queue::Queue;
+use crate::lock::lock;
 use crate::store::{Listing, Page};
 
 /// The jobs that have not ended.

@@ -6,7 +6,9 @@
 use sandstep_audit::Kind;
 use sandstep_dns_filter::{Filter, Sockets};
 use sandstep_protocol::{Egress, Phase, Stream};
-use sandstep_sandbox::{Command, DiskLimit, EgressSockets, Lost, Sandbox, SandboxError, Stopped};
+use sandstep_sandbox::{
+    Command, DiskLimit, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped,
+};
 use tokio::time::timeout;
 
 use super::context::StepContext;
@@ -15,8 +17,7 @@ use super::execution::{Execution, Interruption};
 use super::open::Opened;
 use super::output::{OutputReader, OutputSignals, read_both};
 use super::result::ResultCollector;
-use super::sidecar;
-use super::stop::{self, Ended};
+use super::{sidecar, stop};
 use crate::admit::{ContainerWork, ResultTransport, Work};
 use crate::secrets::Mask;
 use crate::store::job_event;
@@ -57,46 +58,46 @@ pub async fn exec_and_stop(
         let while_running =
             supervise(context, &mut sandbox, max_workspace_bytes, sidecar_collector, &signals)
                 .await;
-        let ended = stop::stop(sandbox, output.copiers, filter, &signals).await;
-        (while_running, ended)
+        let (report, egress) = stop::stop(sandbox, output.copiers, filter, &signals).await;
+        (while_running, report, egress)
     };
-    let ((while_running, mut ended), (stdout, stderr)) =
+    let ((while_running, mut report, egress), (stdout, stderr)) =
         tokio::join!(supervise_and_stop, read_output);
 
     let interruption = match while_running {
         Some(interruption) => Some(interruption),
-        None => interruption_found_at_the_end(context, &mut ended, signals).await,
+        None => interruption_found_at_the_end(context, &mut report, signals).await,
     };
-    let command_end = ended.command_end;
+    let command_end = report.command_end;
     let started_in_workdir = command_end.is_some_and(|end| end.started_in_workdir);
     let execution = Execution {
-        exit: match ended.stopped {
+        exit: match report.stopped {
             Ok(_) => command_end.map(|end| end.exit),
             Err(Lost) => None,
         },
         interruption,
-        counters: ended.counters,
+        counters: report.counters,
         full: command_end.map(|end| end.full).unwrap_or_default(),
         unused_workdir: if started_in_workdir { None } else { image_workdir },
         stdout,
         stderr,
-        egress: mask_hosts(ended.egress, context.mask()),
+        egress: mask_hosts(egress, context.mask()),
         was_warm,
     };
-    Ok((execution, ended.stopped))
+    Ok((execution, report.stopped))
 }
 
 /// Looks for a reason to fail a step that [`supervise`] found none for. The first one counts.
 async fn interruption_found_at_the_end(
     context: StepContext<'_>,
-    ended: &mut Ended,
+    report: &mut StopReport,
     signals: OutputSignals,
 ) -> Option<Interruption> {
-    if let Some(error) = ended.lifted_limit.take() {
+    if let Some(error) = report.lifted_limit.take() {
         return Some(Interruption::Sandbox(error));
     }
     // If the sandbox was lost because the backend went down, that is not the step's fault.
-    if ended.stopped.is_err()
+    if report.stopped.is_err()
         && let Err(error) = context.runner.sandboxes.backend_version().await
     {
         return Some(Interruption::Sandbox(error));

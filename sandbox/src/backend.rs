@@ -1,9 +1,12 @@
 //! What a backend must do: find images, and start, freeze and remove containers.
 //!
-//! The Docker backend is in `sandbox/docker`. Commands never pass through a backend: they go over
-//! init's own socket. A backend cannot make a sandbox by itself, and what it says about confinement
-//! and freezing is checked against the kernel. It is relied on to kill a container whose init fails.
+//! The backends are in `sandbox/native` and `sandbox/docker`. Commands never pass through a backend:
+//! they go over init's own socket. A backend cannot make a sandbox by itself, and what it says about
+//! confinement and freezing is checked against the kernel. It is relied on to kill a container whose
+//! init fails.
 
+use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +26,33 @@ use crate::shape::Shape;
 /// calls that are too new for it, and programs fall back to an older call only after `ENOSYS`.
 pub const SECCOMP_PROFILE: &str = include_str!("../seccomp.json");
 
+/// Which of the backends something is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    /// Sandstep's own launcher makes the containers.
+    Native,
+    /// A Docker engine makes the containers.
+    Docker,
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Native => "native",
+            Self::Docker => "docker",
+        })
+    }
+}
+
 /// A way to run containers on this host. It sees only the containers of one runner.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Which backend this is.
+    fn kind(&self) -> BackendKind;
+
+    /// Whether [`Container::mount_overlay`] works on this host.
+    fn supports_overlays(&self) -> bool;
+
     /// Returns the backend's version, which shows that it works.
     async fn version(&self) -> Result<String, SandboxError>;
 
@@ -66,6 +93,9 @@ pub trait Container: Send + Sync {
         directory: &SandboxDirectory,
         listener: UnixListener,
     ) -> Result<Started, SandboxError>;
+
+    /// Mounts the checkout's overlay in a started container, and returns a descriptor of its root.
+    async fn mount_overlay(&mut self, layers: &[String]) -> Result<OwnedFd, SandboxError>;
 
     /// Freezes the container's cgroup.
     async fn freeze(&mut self) -> Result<(), SandboxError>;

@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::backend::Container;
 use crate::blocking::run_blocking;
 use crate::directory::SandboxDirectory;
+use crate::overlay::Overlay;
 
 /// How long a container gets to disappear by itself after init's socket has been closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,6 +60,8 @@ pub struct ContainerGuard {
     /// True while init is the only process and waits for an order. Such an init exits as soon as
     /// its socket is closed. In every other state, the backend has to kill the container.
     pub init_is_idle: bool,
+    /// The checkout, if it is an overlay.
+    pub overlay: Option<Overlay>,
     /// This is `None` only during `drop`.
     owned: Option<Owned>,
     cleanup: Cleanup,
@@ -82,6 +85,7 @@ impl ContainerGuard {
         Self {
             directory,
             init_is_idle: false,
+            overlay: None,
             owned: Some(Owned { container, permit }),
             _in_use: cleanup.tasks.token(),
             cleanup,
@@ -99,10 +103,15 @@ impl Drop for ContainerGuard {
         let cleanup = self.cleanup.clone();
         let directory = self.directory.root.clone();
         let init_is_idle = self.init_is_idle;
+        let overlay = self.overlay.take();
         self.cleanup.tasks.spawn(async move {
             let has_gone = init_is_idle && container.wait_until_gone(EXIT_TIMEOUT).await;
             if !has_gone {
                 cleanup.remove_container(container.as_mut()).await;
+            }
+            if let Some(overlay) = overlay {
+                // Closing the last descriptor unmounts the overlay, which can take a while.
+                run_blocking(move || drop(overlay)).await;
             }
             cleanup.remove_directory(directory).await;
             drop(permit);

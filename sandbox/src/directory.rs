@@ -4,6 +4,7 @@
 //! sandboxes/ID/workspace/      at /workspace, writable
 //! sandboxes/ID/control/        at /.ID, read-only: init, its socket, and files from the runner
 //! sandboxes/ID/hosts, passwd…  over the image's files in /etc, read-only
+//! sandboxes/ID/upper, work     the writable part of /workspace/repo, if that is an overlay
 //! ```
 //!
 //! Modes are set explicitly, whatever the runner's umask, so that a step's user can read the files.
@@ -15,16 +16,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use sandstep_init::layout::{self, WORKSPACE, host};
 use tokio::net::UnixListener;
 
 use crate::shape::{Shape, User};
-
-/// Where a sandbox sees its workspace.
-pub const WORKSPACE: &str = "/workspace";
-/// The sandbox's host name, which its `/etc/hosts` resolves.
-pub const HOSTNAME: &str = "sandbox";
-/// The files that the runner mounts over the image's own in `/etc`.
-pub const ETC_FILES: [&str; 4] = ["group", "hosts", "passwd", "resolv.conf"];
 
 const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 const RESOLV_CONF: &str = "nameserver 127.0.0.1\noptions ndots:0\n";
@@ -47,26 +42,30 @@ impl SandboxDirectory {
 
     /// The directory to mount at [`WORKSPACE`].
     pub fn workspace(&self) -> PathBuf {
-        self.root.join("workspace")
+        self.root.join(host::WORKSPACE)
     }
 
     /// The directory that holds `init`, and the `socket` that init connects to.
     pub fn control(&self) -> PathBuf {
-        self.root.join("control")
+        self.root.join(host::CONTROL)
     }
 
     /// Where the sandbox sees [`Self::control`].
     pub fn control_mount_point(&self) -> String {
-        format!("/.{}", self.id)
+        layout::control_mount_point(&self.id)
     }
 
-    /// The file to mount at `/etc/NAME`, for each of [`ETC_FILES`].
+    /// The file to mount at `/etc/NAME`, for each of [`layout::ETC_FILES`].
     pub fn etc_file(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
 
+    pub(crate) fn overlay_upper(&self) -> PathBuf {
+        self.root.join(host::OVERLAY_UPPER)
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
-        self.control().join("socket")
+        self.control().join(host::SOCKET)
     }
 
     /// Creates all of the files, and listens on the socket that init will connect to. It blocks.
@@ -80,7 +79,7 @@ impl SandboxDirectory {
     fn create_control(&self, init_path: &Path) -> io::Result<()> {
         fs::create_dir_all(self.control())?;
         set_mode(&self.control(), 0o755)?;
-        fs::hard_link(init_path, self.control().join("init"))
+        fs::hard_link(init_path, self.control().join(host::INIT))
     }
 
     fn create_workspace(&self, shape: &Shape) -> io::Result<()> {

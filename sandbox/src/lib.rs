@@ -34,6 +34,7 @@ mod disk;
 mod error;
 mod image;
 mod output;
+mod overlay;
 mod pool;
 mod sandbox;
 mod sandboxes;
@@ -42,19 +43,24 @@ mod start;
 mod stop;
 mod unused;
 
-pub use backend::{Backend, Container, PullError, SECCOMP_PROFILE, Started};
+pub use backend::{Backend, BackendKind, Container, PullError, SECCOMP_PROFILE, Started};
 pub use blocking::run_blocking;
 pub use cgroup::Counters;
 pub use confinement::ConfinementGap;
-pub use directory::{ETC_FILES, HOSTNAME, SandboxDirectory, WORKSPACE};
+pub use directory::SandboxDirectory;
 pub use disk::{DiskLimit, DiskWatch, RESERVE};
 pub use error::{OpenError, SandboxError};
 pub use image::Image;
 pub use output::{Copiers, Output, OutputLost};
+pub use overlay::Overlay;
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use sandbox::{Dial, EgressSockets, Sandbox};
 pub use sandboxes::{INIT, Sandboxes, Settings};
+pub use sandstep_init::layout::{
+    CHECKOUT_DIRECTORY, ETC_FILES, HOSTNAME, MAX_OVERLAY_LAYERS, OVERLAY_OPTIONS, SHM_BYTES,
+    TMP_BYTES, WORKSPACE,
+};
 pub use sandstep_init::{Background, Command, CommandEnd, EnvOverride, Exit, FullFileSystems};
-pub use shape::{SHM_BYTES, Shape, TMP_BYTES, User};
+pub use shape::{Shape, User};
 pub use stop::{Lost, StopReport, Stopped, StoppedWorkspace};
 pub use unused::UnusedSandbox;

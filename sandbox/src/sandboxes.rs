@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use crate::backend::{Backend, PullError};
+use crate::backend::{Backend, BackendKind, PullError};
 use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::cleanup::{Cleanup, ContainerGuard};
@@ -73,6 +73,16 @@ impl Sandboxes {
         let installed = run_blocking(move || shared.install_init()).await;
         installed.map_err(|cause| OpenError::Directory { path: directory, cause })?;
         Ok(sandboxes)
+    }
+
+    /// Which backend makes the containers.
+    pub fn backend_kind(&self) -> BackendKind {
+        self.shared.backend.kind()
+    }
+
+    /// Whether a sandbox's checkout can be an overlay. If not, it is a plain directory.
+    pub fn supports_overlays(&self) -> bool {
+        self.shared.backend.supports_overlays()
     }
 
     /// Returns the backend's version, which shows that it works.

@@ -10,11 +10,6 @@ use sandstep_policy::MemoryLimit;
 
 use crate::image::Image;
 
-/// The size of every sandbox's `/tmp`.
-pub const TMP_BYTES: u64 = 64 << 20;
-/// The size of every sandbox's `/dev/shm`.
-pub const SHM_BYTES: u64 = 16 << 20;
-
 /// The image, user and limits of a sandbox. An unused sandbox can serve any step of its shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {

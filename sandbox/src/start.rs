@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sandstep_init::Report;
+use sandstep_init::layout::WORKSPACE;
 use tokio::net::UnixListener;
 use tokio::time::timeout;
 
@@ -18,7 +19,7 @@ use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::cleanup::ContainerGuard;
 use crate::confinement::{Confinement, ConfinementGap};
-use crate::directory::{SandboxDirectory, WORKSPACE};
+use crate::directory::SandboxDirectory;
 use crate::error::SandboxError;
 use crate::sandbox::{EgressSockets, Sandbox};
 use crate::shape::Shape;

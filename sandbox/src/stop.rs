@@ -4,7 +4,6 @@
 //! that could still run could change them between a check and a read. So the files are offered only
 //! after the kernel has confirmed that nothing can run. Init's word, or the backend's, is not enough.
 
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use tokio::time::timeout;
 use crate::cgroup::Counters;
 use crate::confinement::Confinement;
 use crate::error::SandboxError;
+use crate::overlay::Overlay;
 use crate::sandbox::Sandbox;
 
 /// How long init gets to kill the other processes. After that, the backend kills the container.
@@ -46,7 +46,7 @@ pub struct Stopped {
 /// ```
 pub struct StoppedWorkspace<'a> {
     path: PathBuf,
-    stopped: PhantomData<&'a Stopped>,
+    overlay: Option<&'a Overlay>,
 }
 
 /// A sandbox that could not be shown to have stopped: init died, did not answer, or left a process
@@ -111,7 +111,8 @@ impl Sandbox {
 impl Stopped {
     /// Gives access to the files that the commands left. Their content and layout are hostile.
     pub fn workspace(&self) -> StoppedWorkspace<'_> {
-        StoppedWorkspace { path: self.sandbox.guard.directory.workspace(), stopped: PhantomData }
+        let guard = &self.sandbox.guard;
+        StoppedWorkspace { path: guard.directory.workspace(), overlay: guard.overlay.as_ref() }
     }
 
     /// Lets the sandbox run commands again. Frozen processes go on where they were.
@@ -123,16 +124,27 @@ impl Stopped {
     }
 }
 
-impl StoppedWorkspace<'_> {
+impl<'a> StoppedWorkspace<'a> {
     /// The host's path of the directory that commands see as `/workspace`.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The checkout, if it is an overlay. [`Self::path`] then has an empty directory in its place.
+    pub fn overlay(&self) -> Option<&'a Overlay> {
+        self.overlay
     }
 
     /// Stands in for a sandbox in the tests of crates that read a workspace. Only their
     /// dev-dependencies turn the feature on, so the released programs do not have this function.
     #[cfg(feature = "test-support")]
     pub fn without_a_sandbox(path: &Path) -> Self {
-        Self { path: path.to_owned(), stopped: PhantomData }
+        Self { path: path.to_owned(), overlay: None }
+    }
+
+    /// Adds an overlay to a workspace from [`Self::without_a_sandbox`].
+    #[cfg(feature = "test-support")]
+    pub fn with_overlay(self, overlay: &'a Overlay) -> Self {
+        Self { overlay: Some(overlay), ..self }
     }
 }

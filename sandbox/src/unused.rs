@@ -7,9 +7,12 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
+use sandstep_init::layout::WORKSPACE;
+
 use crate::confinement::Confinement;
-use crate::directory::{WORKSPACE, give_to, set_mode, write_world_readable};
+use crate::directory::{give_to, set_mode, write_world_readable};
 use crate::error::SandboxError;
+use crate::overlay::Overlay;
 use crate::sandbox::Sandbox;
 use crate::shape::Shape;
 
@@ -44,6 +47,24 @@ impl UnusedSandbox {
     /// The host's path of the directory that commands see as `/workspace`. It starts out empty.
     pub fn workspace(&self) -> PathBuf {
         self.sandbox.guard.directory.workspace()
+    }
+
+    /// Where the upper directory of the checkout's overlay belongs. It does not exist yet.
+    pub fn overlay_upper(&self) -> PathBuf {
+        self.sandbox.guard.directory.overlay_upper()
+    }
+
+    /// Mounts an overlay at `/workspace/repo`, if [`Sandboxes::supports_overlays`] says that it can.
+    ///
+    /// `layers` are names of directories in the backend's directory of layers, with the topmost
+    /// first. The caller has already put a directory at [`Self::overlay_upper`]. The checkout takes
+    /// its owner and its mode from that directory.
+    ///
+    /// [`Sandboxes::supports_overlays`]: crate::Sandboxes::supports_overlays
+    pub async fn mount_overlay(&mut self, layers: &[String]) -> Result<(), SandboxError> {
+        let merged = self.sandbox.guard.container().mount_overlay(layers).await?;
+        self.sandbox.guard.overlay = Some(Overlay::new(merged, self.overlay_upper()));
+        Ok(())
     }
 
     /// Makes a directory in the workspace for the step's user. Returns its path in the sandbox.

@@ -8,12 +8,13 @@ use std::io;
 use std::time::Duration;
 
 use sandstep_sandbox::{
-    Background, Command, HOSTNAME, Image, SandboxError, UnusedSandbox, WORKSPACE,
+    Background, CHECKOUT_DIRECTORY, Command, HOSTNAME, Image, SandboxError, UnusedSandbox,
+    WORKSPACE,
 };
 use sandstep_state::blocking::run_blocking_in_place;
 
 use super::error::OpenError;
-use super::open::{CHECKOUT_DIRECTORY, HOME_DIRECTORY};
+use super::open::HOME_DIRECTORY;
 use super::{ca_files, toolchains};
 use crate::admit::{
     Admitted, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable,

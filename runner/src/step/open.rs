@@ -5,14 +5,12 @@
 
 use sandstep_checkout::{Checkout, CheckoutError, Owner, Prepared};
 use sandstep_policy::Branch;
-use sandstep_sandbox::{Shape, UnusedSandbox, User};
+use sandstep_sandbox::{CHECKOUT_DIRECTORY, Shape, UnusedSandbox, User};
 use tokio::time::timeout;
 
 use super::context::StepContext;
 use super::error::{OpenError, StepError};
 
-/// The name of the checkout's directory in the workspace.
-pub const CHECKOUT_DIRECTORY: &str = "repo";
 /// The name of a shell step's home directory in the workspace.
 pub const HOME_DIRECTORY: &str = "home";
 

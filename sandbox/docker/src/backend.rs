@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bollard::errors::Error::DockerResponseServerError;
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
 use sandstep_policy::ImageRef;
-use sandstep_sandbox::{Backend, Container, Image, PullError, SandboxError};
+use sandstep_sandbox::{Backend, BackendKind, Container, Image, PullError, SandboxError};
 
 use crate::container::DockerContainer;
 use crate::engine::Engine;
@@ -27,6 +27,14 @@ impl DockerBackend {
 
 #[async_trait]
 impl Backend for DockerBackend {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Docker
+    }
+
+    fn supports_overlays(&self) -> bool {
+        false
+    }
+
     async fn version(&self) -> Result<String, SandboxError> {
         let answer = self.engine.query_client().version().await.map_err(engine_error)?;
         Ok(answer.version.unwrap_or_default())

@@ -1,5 +1,6 @@
 //! One Docker container: creating and starting it, pausing it, and removing it.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -136,6 +137,10 @@ impl Container for DockerContainer {
             own_directory_names.push(request::volume_name(&self.engine.runner_id, shape, path));
         }
         Ok(Started { init_socket, cgroup_marker: container_id, own_directory_names, early_exit })
+    }
+
+    async fn mount_overlay(&mut self, _layers: &[String]) -> Result<OwnedFd, SandboxError> {
+        Err(SandboxError::BackendRefused("Docker cannot add a mount to a running container".into()))
     }
 
     async fn freeze(&mut self) -> Result<(), SandboxError> {

@@ -17,6 +17,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod layout;
+
 use serde::{Deserialize, Serialize};
 
 /// The size of a report: its JSON, padded with spaces.

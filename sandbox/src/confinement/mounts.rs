@@ -8,8 +8,9 @@
 
 use std::path::Path;
 
+use sandstep_init::layout::{SHM_BYTES, TMP_BYTES};
+
 use super::gap::ConfinementGap;
-use crate::shape::{SHM_BYTES, TMP_BYTES};
 
 /// The trees that the container runtime fills with the kernel's own file systems.
 const RUNTIME_TREES: [&str; 3] = ["/dev", "/proc", "/sys"];

@@ -12,7 +12,7 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 14] = [
+const CRATE_ROOTS: [&str; 17] = [
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",
@@ -21,8 +21,11 @@ const CRATE_ROOTS: [&str; 14] = [
     "../proxy-and-ca/src/lib.rs",
     "../runner/src/lib.rs",
     "../sandbox/docker/src/lib.rs",
+    "../sandbox/images/src/lib.rs",
     "../sandbox/init/src/lib.rs",
     "../sandbox/init/src/main.rs",
+    "../sandbox/launcher/src/lib.rs",
+    "../sandbox/native/src/lib.rs",
     "../sandbox/src/lib.rs",
     "../sqlite/src/lib.rs",
     "../src/bin/sandstep-runner/main.rs",

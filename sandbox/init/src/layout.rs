@@ -1,0 +1,68 @@
+//! What a sandbox sees of files, on every backend, and what its directory on the host holds.
+//!
+//! The runner, the Docker backend and the launcher all take these names and sizes from here.
+
+/// Where a sandbox sees its workspace.
+pub const WORKSPACE: &str = "/workspace";
+/// The name of the checkout's directory in the workspace.
+pub const CHECKOUT_DIRECTORY: &str = "repo";
+/// The sandbox's host name, which its `/etc/hosts` resolves.
+pub const HOSTNAME: &str = "sandbox";
+/// The files that the runner mounts over the image's own in `/etc`.
+pub const ETC_FILES: [&str; 4] = ["group", "hosts", "passwd", "resolv.conf"];
+
+/// The size of every sandbox's `/tmp`.
+pub const TMP_BYTES: u64 = 64 << 20;
+/// The size of every sandbox's `/dev/shm`.
+pub const SHM_BYTES: u64 = 16 << 20;
+
+/// The files and directories that tell about the host, and that a sandbox finds empty.
+pub const MASKED_PATHS: [&str; 12] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/interrupts",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+];
+/// The parts of `/proc` through which uid 0 could change the host, even with no capability.
+pub const READ_ONLY_PATHS: [&str; 5] =
+    ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+
+/// The names within `sandboxes/ID` on the host.
+pub mod host {
+    /// The directory that is mounted at [`WORKSPACE`](super::WORKSPACE).
+    pub const WORKSPACE: &str = "workspace";
+    /// The directory that holds [`INIT`], [`SOCKET`] and the files that the runner adds.
+    pub const CONTROL: &str = "control";
+    /// Init's program, within [`CONTROL`].
+    pub const INIT: &str = "init";
+    /// The socket to which init connects, within [`CONTROL`].
+    pub const SOCKET: &str = "socket";
+    /// The directory that receives what a step writes to a checkout that is an overlay.
+    pub const OVERLAY_UPPER: &str = "upper";
+    /// The directory in which the kernel prepares files for [`OVERLAY_UPPER`].
+    pub const OVERLAY_WORK: &str = "work";
+}
+
+/// Where a sandbox sees its control directory.
+pub fn control_mount_point(sandbox_id: &str) -> String {
+    format!("/.{sandbox_id}")
+}
+
+/// The most lower layers that a checkout's overlay can have.
+pub const MAX_OVERLAY_LAYERS: usize = 32;
+/// The mount options of a checkout's overlay. An empty value marks a flag.
+///
+/// They are all spelled out, because the reader of the upper directory relies on them, and each
+/// kernel has defaults of its own. `redirect_dir` lets a step rename a directory. Without `metacopy`
+/// and `index`, every file in the upper directory is whole. `volatile` keeps the end of a step from
+/// syncing the whole disk, for files that are about to be deleted.
+pub const OVERLAY_OPTIONS: [(&str, &str); 4] =
+    [("redirect_dir", "on"), ("metacopy", "off"), ("index", "off"), ("volatile", "")];

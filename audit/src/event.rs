@@ -61,7 +61,7 @@ pub struct Event {
     /// The image that ran instead, because the policy pins the requested name to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned_image: Option<String>,
-    /// Docker's id of the image that ran.
+    /// The id of the image that ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
     /// That image's `repository@digest` names. One that was never pulled or pushed may have none.

@@ -134,7 +134,8 @@ pub enum ErrorCode {
     CheckoutFailed,
     /// A secret's file or a `ca_file` could not be read, or a secret is too short to mask.
     SecretUnavailable,
-    /// The Docker engine does not answer.
+    /// The backend does not answer: the Docker engine, or the native backend's launcher. Both have
+    /// this code, so that a client which waits out an outage does so on either.
     DockerUnavailable,
     /// The runner could not write to its state directory.
     StorageFailed,

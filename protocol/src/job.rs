@@ -35,7 +35,10 @@ pub struct Job {
     /// The image that a pin of the policy put in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned_image: Option<String>,
-    /// Docker's id of the image that ran.
+    /// The runner's backend: `native` or `docker`. Release 0.1.0 had only Docker, and stored none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
+    /// The id of the image that ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
     /// Its `repository@digest` names. An image that was never pulled or pushed may have none.

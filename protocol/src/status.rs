@@ -13,9 +13,12 @@ pub struct Health {
     pub status: String,
     /// The runner's version.
     pub version: String,
-    /// The value of the `dev.sandstep.runner` label on its containers and volumes.
+    /// The id that names its cgroups, or is the `dev.sandstep.runner` label of its Docker objects.
     pub runner_id: String,
-    /// The engine's version.
+    /// What makes its sandboxes: `native` or `docker`.
+    #[serde(default = "backend_of_the_first_release")]
+    pub backend: String,
+    /// The Docker engine's version. It is empty if the backend is native.
     pub docker_version: String,
     /// Jobs under way.
     pub running: usize,
@@ -29,6 +32,11 @@ pub struct Health {
     /// The last reload failed, so the policy in force is older than its file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub policy_stale: bool,
+}
+
+/// Release 0.1.0 names no backend, since it had only one.
+fn backend_of_the_first_release() -> String {
+    "docker".to_owned()
 }
 
 /// The policy in force, as far as it concerns the caller. It holds no URL and no credential.
@@ -80,4 +88,17 @@ pub struct ConnectionView {
     pub team: String,
     /// Where new branches start; null for the remote's HEAD.
     pub base_branch: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_of_the_first_release_reads_as_the_docker_backend() {
+        let released = r#"{"status": "ok", "version": "0.1.0", "runnerId": "a", "running": 0,
+            "dockerVersion": "27.0.1", "waiting": 0, "warmSandboxes": 0}"#;
+        let health: Health = serde_json::from_str(released).unwrap();
+        assert_eq!(health.backend, "docker");
+    }
 }

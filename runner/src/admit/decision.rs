@@ -27,8 +27,8 @@ pub enum StepRequest {
 
 /// A request that may become a job.
 pub struct Admission {
-    /// The job's first record, with the step's secrets masked. Its `id` and `created_at` are
-    /// placeholders until the job is created.
+    /// The job's first record, with the step's secrets masked. Its `id`, `created_at` and
+    /// `backend` are placeholders until the job is created.
     pub record: Job,
     /// The step to run. A request that is refused only for its image still becomes a job, with a
     /// record and an outcome, but it has no step that could run.
@@ -78,6 +78,7 @@ pub async fn admit(
         cache: cache.as_ref().map(|cache| cache.name().to_string()),
         branch: work.branch().map(ToString::to_string),
         labels: labels.collect(),
+        backend: None,
         image_id: None,
         image_digests: Vec::new(),
         base_sha: None,

@@ -7,6 +7,7 @@ use std::time::Instant;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use sandstep_protocol::{ApiError, ErrorBody, ErrorCode, Health, JobState};
+use sandstep_sandbox::BackendKind;
 use tokio::sync::Mutex;
 
 use super::extract::RunnerArg;
@@ -25,7 +26,7 @@ pub struct HealthProbe {
 
 struct FinishedCheck {
     finished_at: Instant,
-    /// Docker's version if all was well.
+    /// The backend's version if all was well.
     result: Result<String, ApiError>,
 }
 
@@ -34,7 +35,7 @@ impl HealthProbe {
         Self { state_check, last_check: Mutex::default() }
     }
 
-    /// Gives the result of a check that finishes after this call: Docker's version if all is well.
+    /// Gives the result of a check that finishes after this call.
     async fn fresh_result(&self, runner: &Runner) -> Result<String, ApiError> {
         let asked_at = Instant::now();
         let mut last_check = self.last_check.lock().await;
@@ -64,7 +65,7 @@ impl HealthProbe {
 /// Ask whether the runner can take steps
 #[utoipa::path(get, path = "/v1/health", responses(
     (status = 200, description = "It can.", body = Health),
-    (status = 503, description = "Docker does not answer, the state directory is full or damaged, or the runner is stopping.", body = ErrorBody),
+    (status = 503, description = "The backend does not answer, the state directory is full or damaged, or the runner is stopping.", body = ErrorBody),
 ))]
 pub async fn health(
     runner: RunnerArg,
@@ -74,11 +75,18 @@ pub async fn health(
         return Err(ApiError::from(QueueError::ShuttingDown).into());
     }
     let unavailable = |error| ErrorResponse::with_status(error, StatusCode::SERVICE_UNAVAILABLE);
-    let docker_version = probe.fresh_result(&runner).await.map_err(unavailable)?;
+    let backend_version = probe.fresh_result(&runner).await.map_err(unavailable)?;
+    let backend = runner.sandboxes.backend_kind();
+    // Clients of release 0.1.0 require the field, so it is empty and not left out.
+    let docker_version = match backend {
+        BackendKind::Docker => backend_version,
+        BackendKind::Native => String::new(),
+    };
     Ok(Json(Health {
         status: "ok".into(),
         version: env!("CARGO_PKG_VERSION").into(),
         runner_id: runner.id.clone(),
+        backend: backend.to_string(),
         docker_version,
         running: runner.jobs.count(JobState::Running),
         slots: runner.jobs.queue.slots(),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use sandstep_policy::{Limits, MemoryLimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The default number of slots for each core. Steps mostly wait, on Docker, git or the network.
+/// The default number of slots for each core. Steps mostly wait, on the backend, git or the network.
 const SLOTS_PER_CORE: usize = 8;
 /// How many requests may be between their parsing and their job or refusal.
 const MAX_PARSED_REQUESTS: usize = 8;

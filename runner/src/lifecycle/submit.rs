@@ -111,7 +111,8 @@ async fn create_job(
     options: &CallerOptions,
 ) -> Result<Accepted, SubmitError> {
     let entry = runner.jobs.queue.join()?;
-    let job = runner.jobs.create(record);
+    let backend = Some(runner.sandboxes.backend_kind().to_string());
+    let job = runner.jobs.create(Job { backend, ..record });
     runner.records.add(job.record(), options.key.clone()).await?;
     runner.jobs.insert(job.clone());
     let handle = live_handle(job.clone(), Role::Submitter, options);

@@ -132,6 +132,7 @@ fn details(job: &Job) -> String {
         ("branch", job.branch.clone()),
         ("base commit", job.base_sha.clone()),
         ("cache", job.cache.clone()),
+        ("backend", job.backend.clone()),
         ("image", Some(job.image.clone())),
         ("pinned to", job.pinned_image.clone()),
         ("image id", job.image_id.clone()),

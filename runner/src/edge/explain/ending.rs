@@ -87,7 +87,7 @@ fn direct_cause(execution: &Execution, step: &Admitted) -> Cause {
         }
         (_, Some(Exit::NotStarted(errno))) => not_started(Errno::from_raw(errno), step),
         (_, None) => {
-            let description = "the container was lost: it was killed, or Docker stopped";
+            let description = "the container was lost: it was killed, or its backend stopped";
             Cause::described(exit_code::SANDBOX_FAILED, description.to_owned())
         }
     }

@@ -80,7 +80,7 @@ pub use keys::{CommitKey, InvalidCommitKey, Pushed};
 pub use limits::CommitLimits;
 pub use mirror::RefLookup;
 pub use refusal::{Reason, RefusedPaths};
-pub use remove::remove_tree;
+pub use remove::{remove_tree, remove_tree_at};
 pub use repos::Repos;
 pub use settings::{Owner, Settings};
 pub use worktree::LeftOut;

@@ -27,7 +27,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 }
 
 /// [`remove_tree`] for a name in an open directory.
-pub(crate) fn remove_tree_at(parent: BorrowedFd<'_>, name: &[u8]) -> io::Result<()> {
+pub fn remove_tree_at(parent: BorrowedFd<'_>, name: &[u8]) -> io::Result<()> {
     let name = CString::new(name)?;
     if remove_unless_directory(parent, &name)? {
         return Ok(());

@@ -28,6 +28,8 @@ pub struct Limits {
     pub workspace_bytes: u64,
     /// The size of all git mirrors on disk together.
     pub mirrors_bytes: u64,
+    /// The size of the native backend's unpacked images together.
+    pub images_bytes: u64,
     /// The size of one dependency cache on disk.
     pub cache_bytes: u64,
     /// The size of all dependency caches on disk together.
@@ -58,6 +60,7 @@ impl Default for Limits {
             commit_bytes: 512 * MIB,
             workspace_bytes: 10 * GIB,
             mirrors_bytes: 20 * GIB,
+            images_bytes: 50 * GIB,
             cache_bytes: 4 * GIB,
             all_caches_bytes: 20 * GIB,
             ndjson_lines: 100_000,
@@ -82,6 +85,7 @@ pub(crate) struct LimitsTable {
     commit_bytes: Quantity,
     workspace_bytes: Quantity,
     mirrors_bytes: Quantity,
+    images_bytes: Quantity,
     cache_bytes: Quantity,
     all_caches_bytes: Quantity,
     ndjson_lines: Quantity,
@@ -113,6 +117,7 @@ impl Limits {
             commit_bytes: size(&table.commit_bytes, KIB..=TIB, default.commit_bytes)?,
             workspace_bytes: size(&table.workspace_bytes, MIB..=MAX_SIZE, default.workspace_bytes)?,
             mirrors_bytes: size(&table.mirrors_bytes, MIB..=MAX_SIZE, default.mirrors_bytes)?,
+            images_bytes: size(&table.images_bytes, MIB..=MAX_SIZE, default.images_bytes)?,
             cache_bytes: size(&table.cache_bytes, MIB..=MAX_SIZE, default.cache_bytes)?,
             all_caches_bytes: size(
                 &table.all_caches_bytes,

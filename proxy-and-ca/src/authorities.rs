@@ -1,4 +1,4 @@
-//! Reads the certificates of a `ca_file`, for git and for the trust bundle that a step gets.
+//! Reads the certificates of a `ca_file`, for git, for pulls and for the trust bundle that a step gets.
 //!
 //! The operator wrote the file, but may have left a private key in it, and a step will read the
 //! result. So each certificate is parsed and written out anew, and nothing else in the file is kept.
@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use openssl::error::ErrorStack;
+use openssl::ssl::{SslConnector, SslMethod, SslVersion};
 use openssl::x509::X509;
+use openssl::x509::store::X509StoreBuilder;
+use openssl::x509::verify::X509VerifyFlags;
 
 /// This is several times the size of a system's whole bundle, because some people append their
 /// authority to a copy of that.
@@ -139,6 +142,23 @@ impl Authorities {
     /// The certificates in PEM, and nothing else.
     pub fn pem(&self) -> &[u8] {
         &self.pem
+    }
+
+    /// Makes a client for TLS 1.2 or later that trusts these authorities, and the system's too if
+    /// `includes_system`. It verifies a server's chain and name.
+    pub fn tls_connector(&self, includes_system: bool) -> Result<SslConnector, ErrorStack> {
+        let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+        builder.set_min_proto_version(Some(SslVersion::TLS1_2))?;
+        if !includes_system {
+            let empty_store = X509StoreBuilder::new()?.build();
+            builder.set_cert_store(empty_store);
+        }
+        for authority in &self.certificates {
+            builder.cert_store_mut().add_cert(authority.clone())?;
+        }
+        // As in curl and Go, a trusted authority may be an intermediate one.
+        builder.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+        Ok(builder.build())
     }
 
     /// Whether a file also held a private key.

@@ -14,7 +14,7 @@ const MAX_TAG_BYTES: usize = 128;
 /// The registry that Docker assumes for a name with no host. `build.rs` sets both variables.
 pub const DEFAULT_REGISTRY: &str = env!("DEFAULT_REGISTRY");
 /// Another host name of the default registry.
-const DEFAULT_REGISTRY_ALIAS: &str = env!("DEFAULT_REGISTRY_ALIAS");
+pub const DEFAULT_REGISTRY_ALIAS: &str = env!("DEFAULT_REGISTRY_ALIAS");
 
 /// The parts of a name, with Docker's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,9 @@
 
 use std::fmt;
 
-use super::grammar::{Cause, DEFAULT_REGISTRY, Parts, looks_like_registry, parse_parts};
+use super::grammar::{
+    Cause, DEFAULT_REGISTRY, DEFAULT_REGISTRY_ALIAS, Parts, looks_like_registry, parse_parts,
+};
 use crate::quote::excerpt;
 
 /// A parsed image name. It holds only ASCII letters, digits and `._-/:@+`, and no part of its
@@ -36,6 +38,11 @@ impl ImageRef {
     /// The registry's host, with its port if it has one.
     pub fn registry(&self) -> &str {
         &self.0.registry
+    }
+
+    /// The host that serves the registry's API, with its port if it has one.
+    pub fn api_host(&self) -> &str {
+        if self.on_default_registry() { DEFAULT_REGISTRY_ALIAS } else { self.registry() }
     }
 
     /// The path within the registry, such as `library/alpine`.

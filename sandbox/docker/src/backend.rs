@@ -45,7 +45,7 @@ impl Backend for DockerBackend {
     }
 
     async fn pull_image(&self, name: &ImageRef) -> Result<(), PullError> {
-        pull::pull(&self.engine, name).await
+        pull::pull(&self.engine.docker, &self.engine.default_registry, name).await
     }
 
     async fn empty_image(&self) -> Result<Arc<Image>, SandboxError> {

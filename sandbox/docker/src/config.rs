@@ -24,7 +24,7 @@ const HELPER_HAS_NONE: &str = "credentials not found";
 pub struct EngineAddress {
     pub url: String,
     /// The setting that chose this address, unless it is the default.
-    chosen_by: Option<String>,
+    pub chosen_by: Option<String>,
 }
 
 impl fmt::Display for EngineAddress {

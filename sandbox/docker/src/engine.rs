@@ -15,7 +15,7 @@ use crate::support;
 /// How long the engine may take to begin an answer.
 const API_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same limit, for requests that only read the engine's state.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Engine {
     pub docker: Docker,
@@ -58,9 +58,14 @@ impl Engine {
     }
 }
 
-async fn ask_for_info(url: &str) -> Result<(Docker, SystemInfo), bollard::errors::Error> {
+/// Returns a client that speaks the engine's version of the API.
+pub async fn client_for(url: &str) -> Result<Docker, bollard::errors::Error> {
     let docker = Docker::connect_with_unix(url, API_TIMEOUT.as_secs(), API_DEFAULT_VERSION)?;
-    let docker = docker.negotiate_version().await?;
+    docker.negotiate_version().await
+}
+
+async fn ask_for_info(url: &str) -> Result<(Docker, SystemInfo), bollard::errors::Error> {
+    let docker = client_for(url).await?;
     let info = docker.info().await?;
     Ok((docker, info))
 }

@@ -5,12 +5,14 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use bollard::Docker;
 use bollard::errors::Error::DockerResponseServerError;
-use bollard::models::ImageInspect;
+use bollard::models::{ImageConfig, ImageInspect};
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 use sandstep_policy::quote;
 use sandstep_sandbox::{Image, SandboxError};
+use serde_json::Value;
 
 use crate::engine::Engine;
 use crate::error::{engine_error, refused};
@@ -25,8 +27,13 @@ const EMPTY_TAR: &[u8] = &[0; 1024];
 
 /// Returns the image that `name` stands for, if the engine has it.
 pub async fn inspect(engine: &Engine, name: &str) -> Result<Option<Arc<Image>>, SandboxError> {
-    match engine.query_client().inspect_image(name).await {
-        Ok(details) => Ok(Some(Arc::new(to_image(details)?))),
+    let Some(details) = details_of(&engine.query_client(), name).await? else { return Ok(None) };
+    Ok(Some(Arc::new(image_from_details(details)?)))
+}
+
+pub async fn details_of(docker: &Docker, name: &str) -> Result<Option<ImageInspect>, SandboxError> {
+    match docker.inspect_image(name).await {
+        Ok(details) => Ok(Some(details)),
         Err(DockerResponseServerError { status_code: 404, .. }) => Ok(None),
         Err(failure) => Err(engine_error(failure)),
     }
@@ -49,9 +56,25 @@ pub async fn find_or_import_empty(engine: &Engine) -> Result<Arc<Image>, Sandbox
     imported.ok_or_else(|| refused(&format!("{EMPTY_IMAGE} was removed at once")))
 }
 
-fn to_image(details: ImageInspect) -> Result<Image, SandboxError> {
-    let config = details.config.unwrap_or_default();
+pub fn image_from_details(details: ImageInspect) -> Result<Image, SandboxError> {
+    let id = details.id.unwrap_or_default();
+    let digests = details.repo_digests.unwrap_or_default();
+    to_image(id, digests, details.config.unwrap_or_default())
+}
 
+/// Describes an image that no engine holds. `config` is the `config` member of its configuration.
+pub fn image_from_config(
+    id: String,
+    digests: Vec<String>,
+    config: Value,
+) -> Result<Image, SandboxError> {
+    let config: Option<ImageConfig> = serde_json::from_value(config).map_err(|error| {
+        SandboxError::ImageUnusable(format!("its configuration is malformed: {}", quote(error)))
+    })?;
+    to_image(id, digests, config.unwrap_or_default())
+}
+
+fn to_image(id: String, digests: Vec<String>, config: ImageConfig) -> Result<Image, SandboxError> {
     let mut env = Vec::new();
     for entry in config.env.unwrap_or_default() {
         if let Some((name, value)) = entry.split_once('=')
@@ -69,8 +92,8 @@ fn to_image(details: ImageInspect) -> Result<Image, SandboxError> {
     entrypoint.extend(config.cmd.unwrap_or_default());
 
     Ok(Image {
-        id: details.id.unwrap_or_default(),
-        digests: details.repo_digests.unwrap_or_default(),
+        id,
+        digests,
         env,
         entrypoint,
         workdir: config.working_dir.filter(|path| path.starts_with('/') && path != "/"),

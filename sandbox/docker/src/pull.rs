@@ -2,13 +2,13 @@
 //!
 //! The engine reports a failure only as text, worded by Go's network library or by the registry.
 
+use bollard::Docker;
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 use sandstep_policy::ImageRef;
 use sandstep_sandbox::PullError;
 
 use crate::config::{UnreadableLogin, stored_login};
-use crate::engine::Engine;
 use crate::error::{engine_error, refusal_text};
 
 /// Words that show that the registry could not be reached, or was overloaded or down.
@@ -38,9 +38,13 @@ const OUTAGE_WORDS: [&str; 20] = [
 const LOGIN_WORDS: [&str; 6] =
     ["unauthorized", "denied", "forbidden", "authoriz", "authentica", "credentials"];
 
-pub async fn pull(engine: &Engine, name: &ImageRef) -> Result<(), PullError> {
-    let registry =
-        if name.on_default_registry() { &engine.default_registry } else { name.registry() };
+/// `default_registry` is the name under which `docker login` stores that registry's credentials.
+pub async fn pull(
+    docker: &Docker,
+    default_registry: &str,
+    name: &ImageRef,
+) -> Result<(), PullError> {
+    let registry = if name.on_default_registry() { default_registry } else { name.registry() };
     // A public image needs no login, so the pull is tried even if the stored one is unreadable.
     let login = stored_login(registry).await;
     let login_is_unreadable = matches!(login, Err(UnreadableLogin));
@@ -51,7 +55,7 @@ pub async fn pull(engine: &Engine, name: &ImageRef) -> Result<(), PullError> {
         tag: Some(name.digest().or(name.tag()).unwrap_or("latest").to_owned()),
         ..Default::default()
     };
-    let progress = engine.docker.create_image(Some(options), None, login.unwrap_or(None));
+    let progress = docker.create_image(Some(options), None, login.unwrap_or(None));
     let Err(failure) = progress.try_for_each(async |_| Ok(())).await else { return Ok(()) };
 
     let cause = match refusal_text(&failure) {

@@ -1,1 +1,31 @@
-//! Part of the native backend.
+//! The native backend's images: where they come from, and the store that holds them unpacked.
+//!
+//! ```text
+//! engine    `docker save`, once by id ─▶ archive ─┐
+//! a file    `sandstep image load` ─────▶ archive ─┼─▶ unpack ─▶ store ─▶ a read-only root
+//! registry  where there is no engine ─────────────┘
+//! ```
+//!
+//! Everything in an image is hostile: its manifests, its configuration and its layers. `unpack` is
+//! the part to audit, since it writes files with the runner's privileges. The store's own files are
+//! trusted, because only the runner's user can enter it.
+//!
+//! Read the modules in this order: `images`, `store`, `install`, `unpack`.
+
+#![forbid(unsafe_code)]
+
+mod archive;
+mod background;
+mod config;
+mod digest;
+mod download;
+mod engine;
+mod error;
+mod images;
+mod install;
+mod store;
+mod unpack;
+
+pub use error::{ImageError, StoreError};
+pub use images::{Images, Settings};
+pub use store::RootLease;

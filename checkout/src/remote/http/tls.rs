@@ -10,10 +10,8 @@ use std::net::TcpStream;
 use std::sync::Mutex;
 
 use openssl::error::ErrorStack;
-use openssl::ssl::{self, HandshakeError, SslConnector, SslMethod, SslStream, SslVersion};
+use openssl::ssl::{self, HandshakeError, SslConnector, SslStream};
 use openssl::x509::X509VerifyResult;
-use openssl::x509::store::X509StoreBuilder;
-use openssl::x509::verify::X509VerifyFlags;
 use sandstep_policy::{Connection, Host};
 use sandstep_proxy_and_ca::Authorities;
 
@@ -56,7 +54,8 @@ impl Tls {
         if let Some(connector) = cache.get(&trust) {
             return Ok(Self(connector.clone()));
         }
-        let connector = build_connector(&trust, &private)
+        let connector = private
+            .tls_connector(trust.includes_system)
             .map_err(|error| RemoteError::Setup(format!("cannot set TLS up: {error}")))?;
         if cache.len() == MAX_CACHED_CONNECTORS {
             cache.pop_last();
@@ -82,21 +81,6 @@ impl Tls {
             other => RemoteError::Unreachable(other.to_string()),
         })
     }
-}
-
-fn build_connector(trust: &Trust, private: &Authorities) -> Result<SslConnector, ErrorStack> {
-    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
-    builder.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-    if !trust.includes_system {
-        let empty_store = X509StoreBuilder::new()?.build();
-        builder.set_cert_store(empty_store);
-    }
-    for authority in private.certificates() {
-        builder.cert_store_mut().add_cert(authority.clone())?;
-    }
-    // As in curl and Go, a trusted authority may be an intermediate one.
-    builder.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-    Ok(builder.build())
 }
 
 /// Whether a read failed because the server closed the socket without ending TLS first.

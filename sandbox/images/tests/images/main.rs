@@ -1,0 +1,3 @@
+//! Tests of the image store, through its public interface.
+
+mod engine;

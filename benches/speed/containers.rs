@@ -87,7 +87,7 @@ pub fn burst(count: usize) -> (f64, Samples, f64) {
     let peak = bench.memory("VmHWM");
     bench.runner.stop(Signal::SIGTERM);
     let seconds = began.elapsed().as_secs_f64();
-    assert_eq!(bench.runner.containers(), [""; 0]);
+    assert_eq!(bench.runner.containers(), []);
     (seconds, each, peak)
 }
 

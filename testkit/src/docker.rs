@@ -14,26 +14,8 @@ pub fn run(args: &[&str]) -> String {
 
 /// What `docker KIND inspect NAME` says, or `None` when there is no such object.
 pub fn inspect(kind: &str, name: &str) -> Option<Value> {
-    inspect_all(kind, &[name.to_owned()]).pop()
-}
-
-/// What `docker KIND inspect` says of those of `names` that exist.
-pub fn inspect_all(kind: &str, names: &[String]) -> Vec<Value> {
-    if names.is_empty() {
-        return Vec::new();
-    }
-    let output = Command::new("docker").args([kind, "inspect"]).args(names).output();
-    serde_json::from_slice(&output.expect("run docker").stdout).unwrap_or_default()
-}
-
-/// How many processes a container has, or `None` when it does not run.
-pub fn process_count(container: &str) -> Option<usize> {
-    let output = Command::new("docker").args(["top", container]).output().expect("run docker");
-    if !output.status.success() {
-        return None;
-    }
-    let rows_below_heading = String::from_utf8_lossy(&output.stdout).lines().skip(1).count();
-    Some(rows_below_heading)
+    let output = Command::new("docker").args([kind, "inspect", name]).output();
+    serde_json::from_slice::<Vec<Value>>(&output.expect("run docker").stdout).ok()?.pop()
 }
 
 /// The engine's socket.

@@ -3,7 +3,9 @@
 //! Everything here is real (Docker, git, sshd, a registry) and stays on loopback. A fixture that
 //! cannot be set up panics with the reason, and cleans up after itself when it is dropped.
 
+mod backend;
 mod chat;
+mod containers;
 pub mod docker;
 mod docker_proxy;
 pub mod git;
@@ -21,7 +23,9 @@ mod temporal;
 mod wait;
 mod weak_engine;
 
+pub use backend::{Backend, IMAGE_DIR_VARIABLE, shared_image_dir};
 pub use chat::{ChatServer, Reply};
+pub use containers::{Container, Containers, HostProcess, Limit};
 pub use docker_proxy::DockerProxy;
 pub use http::{Answer, Call, Events};
 pub use image::{Image, TEST_LABEL};

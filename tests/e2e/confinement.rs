@@ -1,8 +1,8 @@
-//! The sandbox, read back from inside it and from the engine.
+//! The sandbox, read back from inside it and from the host.
 
 use std::net::{TcpListener, TcpStream};
 
-use sandstep_testkit::{HOLD, docker};
+use sandstep_testkit::HOLD;
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions};
@@ -103,7 +103,7 @@ fn most_cpus_that_the_contract_allows_work_on_a_smaller_host() {
 }
 
 #[test]
-fn engine_shows_a_locked_container_and_nothing_of_the_step() {
+fn settings_of_a_container_show_nothing_of_the_step() {
     let site = Site::start();
     let step = Step::container(&format!(": command-marker; {HOLD}"))
         .with("env", json!({"NOTE": "env-marker"}))
@@ -111,18 +111,9 @@ fn engine_shows_a_locked_container_and_nothing_of_the_step() {
     let call = site.submit(&step);
     let held = site.runner.held();
 
-    let config = &held.container["Config"];
-    let host = &held.container["HostConfig"];
-    assert_eq!(config["Labels"]["dev.sandstep.runner"], site.runner.id());
-    assert_eq!(host["Privileged"], false);
-    assert_eq!(host["ReadonlyRootfs"], true);
-    assert_eq!(host["LogConfig"]["Type"], "none");
-    assert_eq!(host["MemorySwap"], host["Memory"]);
-    assert!(host["PortBindings"].as_object().is_none_or(|ports| ports.is_empty()));
-    let inspected = held.container.to_string();
-    assert!(!inspected.contains("-marker"), "{inspected}");
-    assert!(!inspected.contains(docker::socket().to_str().unwrap()), "{inspected}");
-
+    let settings = held.container.settings();
+    assert_mentions(&settings, &held.container.sandbox_id);
+    assert!(!settings.contains("-marker"), "{settings}");
     held.release();
     call.answer().ok();
 }

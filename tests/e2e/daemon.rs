@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{DockerProxy, HOLD, Signal, docker, wait_for};
+use sandstep_testkit::{Backend, HOLD, Signal, wait_for};
 use serde_json::json;
 
 use crate::pool::wait_for_pool;
@@ -33,6 +33,21 @@ fn runner_describes_itself() {
 }
 
 #[test]
+fn health_and_the_record_of_a_job_name_the_backend() {
+    let mut site = Site::start();
+    let backend = site.runner.backend();
+    let health = site.runner.get("/v1/health").ok();
+    assert_eq!(health["backend"], backend.name());
+    // Clients of release 0.1.0 require this field on either backend.
+    assert_eq!(text(&health["dockerVersion"]).is_empty(), backend == Backend::Native, "{health}");
+
+    let output = site.passes(&Step::shell("true"));
+    site.runner.restart();
+    assert_eq!(site.job(&output["jobId"])["backend"], backend.name());
+    assert_eq!(site.jobs()[0]["backend"], backend.name());
+}
+
+#[test]
 fn bad_policy_stops_the_start_and_names_the_line() {
     let refusal = Setup::new().team("imagez = []").launch().try_start().err().unwrap();
     assert_eq!(refusal.status.code(), Some(2));
@@ -41,7 +56,7 @@ fn bad_policy_stops_the_start_and_names_the_line() {
 }
 
 #[test]
-fn ordinary_member_of_the_docker_group_can_run_it() {
+fn ordinary_user_can_run_it() {
     let remote = repository();
     let server = GitDaemon::serve(&remote);
     let site = Setup::on(remote).url(server.url()).start_with(|launch| launch.ordinary_user());
@@ -64,7 +79,7 @@ fn state_directory_may_be_deep_and_oddly_named() {
 }
 
 #[test]
-fn runners_that_share_an_engine_leave_each_other_alone() {
+fn runners_that_share_a_host_leave_each_other_alone() {
     let busy = Site::start();
     let mut other = Site::start();
     assert_ne!(busy.runner.id(), other.runner.id());
@@ -87,35 +102,6 @@ fn second_runner_on_one_state_directory_is_refused() {
 }
 
 #[test]
-fn docker_being_down_is_a_retryable_error_and_passes() {
-    let mut proxy = DockerProxy::start();
-    let site = Setup::new().start_with(|launch| launch.env("DOCKER_HOST", proxy.host()));
-    proxy.stop();
-
-    for answer in [
-        site.run(&Step::shell("true")),
-        site.run(&Step::container("true")),
-        site.runner.get("/v1/health"),
-    ] {
-        assert_mentions(&answer.error("DOCKER_UNAVAILABLE"), "Docker");
-        assert_eq!((answer.status, &answer.json()["error"]["retryable"]), (503, &json!(true)));
-    }
-
-    proxy.resume();
-    site.passes(&Step::shell("true"));
-    site.runner.assert_nothing_left();
-}
-
-#[test]
-fn runner_does_not_start_without_docker() {
-    let mut proxy = DockerProxy::start();
-    proxy.stop();
-    let refusal = Setup::new().launch().env("DOCKER_HOST", proxy.host()).try_start().err().unwrap();
-    assert!(!refusal.status.success());
-    assert_mentions(&refusal.stderr, "Docker");
-}
-
-#[test]
 fn sigterm_leaves_nothing_behind() {
     let mut site = Site::start();
     let call = site.submit(&Step::container(HOLD));
@@ -127,7 +113,8 @@ fn sigterm_leaves_nothing_behind() {
     assert!([200, 503].contains(&answer.status), "{answer:?}");
 
     assert!(site.runner.wait().success());
-    assert_eq!(site.runner.containers(), [""; 0]);
+    assert_eq!(site.runner.containers(), []);
+    assert_eq!(site.runner.on_backend().shared_objects(), [""; 0]);
     assert!(site.runner.sandbox_directories().is_empty());
     assert!(!site.runner.socket().exists());
 }
@@ -156,28 +143,19 @@ fn killed_runner_leaves_nothing_running_and_the_next_start_clears_the_rest() {
 }
 
 #[test]
-fn start_goes_ahead_while_docker_removes_leftovers_and_a_late_one_is_found() {
+fn start_goes_ahead_while_leftovers_are_removed_and_a_late_one_is_found() {
     let mut site = Site::start();
-    let label = format!("dev.sandstep.runner={}", site.runner.id());
     let _calls = [(); 6].map(|()| site.submit(&Step::container(HOLD)));
     site.runner.all_held(6);
     site.runner.stop(Signal::SIGKILL);
     site.runner.restart();
 
-    // As if Docker had only now got to a request of the killed runner.
-    let name = format!("sandstep-late-{}", site.runner.id());
-    docker::run(&[
-        "create",
-        "--network=none",
-        "--name",
-        &name,
-        "--label",
-        &label,
-        busybox(),
-        "true",
-    ]);
+    // As if the backend had only now got to a request of the killed runner.
+    let late = site.runner.on_backend().add_stray(busybox());
     let call = site.submit(&Step::container(&format!("{HOLD}; echo 1")));
-    wait_for(|| docker::inspect("container", &name).map_or(Ok(()), |_| Err("it is there".into())));
+    wait_for(|| {
+        (!site.runner.containers().contains(&late)).then_some(()).ok_or("it is there".into())
+    });
     site.runner.held().release();
     assert_eq!(call.answer().ok()["result"], 1);
     site.runner.assert_nothing_left();

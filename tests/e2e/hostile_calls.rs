@@ -1,9 +1,9 @@
 //! Steps that go for what they share with the runner, or with other steps, in the kernel.
 
-use sandstep_testkit::{HOLD, Image, Signal, WAIT_TIMEOUT, docker, wait_for, with_growing_limit};
+use sandstep_testkit::{HOLD, Image, Signal, WAIT_TIMEOUT, wait_for, with_growing_limit};
 
 use crate::pool::wait_for_pool;
-use crate::site::{Setup, Site, text};
+use crate::site::{Setup, Site};
 use crate::step::Step;
 
 fn image() -> String {
@@ -70,9 +70,9 @@ fn step_ends_soon_after_its_time_even_if_the_runner_hangs() {
     let (call, container) = with_growing_limit(3, |seconds| {
         let mut call = site.submit(&step.clone().with("timeoutMs", seconds * 1000));
         let held = site.runner.held_unless_answered(&mut call)?;
-        let container = text(&held.container["Id"]).to_owned();
+        let container = held.container;
         site.runner.signal(Signal::SIGSTOP);
-        if docker::process_count(&container) > Some(1) {
+        if container.processes().len() > 1 {
             return Ok((call, container));
         }
         site.runner.signal(Signal::SIGCONT);
@@ -81,9 +81,9 @@ fn step_ends_soon_after_its_time_even_if_the_runner_hangs() {
         Err("the step ended before the runner hung".into())
     });
     let ended = std::panic::catch_unwind(|| {
-        wait_for(|| match docker::process_count(&container) {
-            Some(1) => Ok(()),
-            count => Err(format!("{count:?} processes, not init alone")),
+        wait_for(|| match container.processes().len() {
+            1 => Ok(()),
+            count => Err(format!("{count} processes, not init alone")),
         });
     });
     site.runner.signal(Signal::SIGCONT);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandstep_testkit::{HOLD, Image, docker};
+use sandstep_testkit::{Backend, HOLD, Image, docker};
 use serde_json::json;
 
 use crate::site::{Site, text};
@@ -132,7 +132,11 @@ fn health_check_never_runs() {
     let site = Site::start();
     let call = site.submit(&Step::shell(&format!("{HOLD}; test ! -e /tmp/checked")).image(&image));
     let held = site.runner.held();
-    assert!(held.container["State"]["Health"].is_null(), "{}", held.container["State"]);
+    // Only Docker has anything that could run a health check.
+    if site.runner.backend() == Backend::Docker {
+        let state = &held.container.docker_inspect()["State"];
+        assert!(state["Health"].is_null(), "{state}");
+    }
     held.release();
     assert_eq!(call.answer().ok()["passed"], true);
 }

@@ -1,6 +1,6 @@
 //! Honest images of every make.
 
-use sandstep_testkit::{HOLD, Image, Signal, docker};
+use sandstep_testkit::{Backend, HOLD, Image, Signal, docker};
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions, text};
@@ -74,12 +74,17 @@ fn volume_of_an_image_is_readable_but_not_writable_and_goes_with_the_runner() {
 
     let call = site.submit(&Step::container(HOLD).image(&image));
     let held = site.runner.held();
+    // On the native backend, a volume is a directory of the image like any other.
+    let mounts = match site.runner.backend() {
+        Backend::Docker => held.container.docker_inspect()["Mounts"].take(),
+        Backend::Native => json!([]),
+    };
     held.release();
     call.answer().ok();
     site.runner.stop(Signal::SIGTERM);
 
-    assert_eq!(site.runner.volumes(), [""; 0]);
-    for mount in held.container["Mounts"].as_array().unwrap() {
+    assert_eq!(site.runner.on_backend().shared_objects(), [""; 0]);
+    for mount in mounts.as_array().unwrap() {
         let volume = mount["Name"].as_str().and_then(|name| docker::inspect("volume", name));
         assert_eq!(volume, None);
     }

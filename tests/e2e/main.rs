@@ -1,7 +1,10 @@
-//! The binaries, driven from outside, against real Docker and real git servers.
+//! The binaries, driven from outside, against real sandboxes and real git servers.
 //!
 //! One test program with a module a topic, so that it is linked once. Each test starts its own
-//! runner, so tests share nothing but the engine and its images.
+//! runner, so tests share nothing but the engine and the images.
+//!
+//! `SANDSTEP_BACKEND` chooses the backend, and `scripts/test` runs the program once for each. The
+//! tests in `docker_only` and `native_only` name their backend themselves, and are run once.
 
 mod allowlist;
 mod auditing;
@@ -15,11 +18,13 @@ mod confinement;
 mod daemon;
 mod damage;
 mod database;
+mod docker_only;
 mod egress;
-mod engines;
 mod entrypoints;
 mod example_images;
+mod failed_pulls;
 mod hang_ups;
+mod host_isolation;
 mod hostile_calls;
 mod hostile_images;
 mod hostile_trees;
@@ -50,5 +55,4 @@ mod toolchains;
 mod transports;
 mod tutorial;
 mod verdicts;
-mod weak_engines;
 mod workers;

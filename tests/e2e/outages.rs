@@ -7,9 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{
-    DockerProxy, HOLD, Signal, as_root, docker, stdout_of, wait_for, with_growing_limit,
-};
+use sandstep_testkit::{HOLD, Signal, as_root, stdout_of, wait_for, with_growing_limit};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -168,27 +166,6 @@ fn workspace_limit_stops_large_many_and_deleted_files() {
     let within = format!("{} >big; ln big a; ln big b; ln -s / root; {HOLD}; echo 1", write(10));
     assert_eq!(site.run_until_measured(&Step::container(&within)).ok()["result"], 1);
     site.runner.assert_nothing_left();
-}
-
-#[test]
-fn docker_restart_is_a_retryable_error_and_the_pool_fills_again() {
-    let mut proxy = DockerProxy::start();
-    let site = Setup::new().start_with(|launch| launch.env("DOCKER_HOST", proxy.host()));
-    let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
-    site.runner.held();
-    wait_for_pool(&site, 2);
-
-    // What a restart does: the socket goes, and every container with it.
-    proxy.stop();
-    for container in site.runner.containers() {
-        docker::run(&["kill", &container]);
-    }
-    call.answer().error("DOCKER_UNAVAILABLE");
-    assert_eq!(site.remote.tip(BRANCH), None);
-
-    proxy.resume();
-    wait_for_pool(&site, 2);
-    assert_eq!(site.passes(&Step::shell("touch new"))["usage"]["warm"], true);
 }
 
 #[test]

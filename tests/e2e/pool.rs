@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandstep_testkit::{HOLD, Image, Registry, Signal, docker, wait_for};
+use sandstep_testkit::{Container, HOLD, Image, Registry, Signal, docker, wait_for};
 use serde_json::{Value, json};
 
 use crate::site::{Setup, Site};
@@ -108,10 +108,10 @@ fn waiting_sandbox_that_died_is_replaced_unnoticed() {
 
     let waiting =
         wait_for(|| Some(site.runner.containers()).filter(|c| c.len() == 2).ok_or("more".into()));
-    docker::run(&["kill", &waiting[0], &waiting[1]]);
+    waiting.iter().for_each(Container::kill);
     assert_eq!(run(&site, &Step::container("echo 2")).0, 2);
     wait_for(|| match site.runner.containers() {
-        now if now.len() >= 2 && now.iter().all(|id| !waiting.contains(id)) => Ok(()),
+        now if now.len() >= 2 && now.iter().all(|one| !waiting.contains(one)) => Ok(()),
         now => Err(format!("not replaced: {now:?}")),
     });
 }
@@ -152,10 +152,9 @@ fn testkit_tells_waiting_sandboxes_from_what_a_step_has_or_left() {
     assert!(site.runner.check_nothing_left().is_err());
     fs::remove_dir_all(stray_directory).unwrap();
 
-    let label = format!("--label=dev.sandstep.runner={}", site.runner.id());
-    let stray_container = docker::run(&["create", "--network=none", &label, busybox(), "true"]);
+    let stray_container = site.runner.on_backend().add_stray(busybox());
     let with_stray_container = site.runner.check_nothing_left();
-    docker::run(&["rm", &stray_container]);
+    site.runner.on_backend().remove_stray(&stray_container);
     assert!(with_stray_container.is_err());
     assert_eq!(site.runner.check_nothing_left(), Ok(()));
 

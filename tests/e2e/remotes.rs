@@ -84,6 +84,7 @@ fn no_credential_enters_the_sandbox_or_any_record() {
         xargs strings";
     let call = site.submit(&Step::shell(&format!("{dump}; touch new; {HOLD}")));
     let held = site.runner.held();
+    let settings = held.container.settings();
     held.release();
     let output = call.answer().ok();
     assert_eq!(output["passed"], true, "{output}");
@@ -94,7 +95,7 @@ fn no_credential_enters_the_sandbox_or_any_record() {
     let token = fs::read_to_string(server.token_file()).unwrap();
     for (place, content) in [
         ("the sandbox", seen_inside),
-        ("the container's settings", held.container.to_string()),
+        ("the container's settings", settings),
         ("the answer", output.to_string()),
         ("the job", site.job(&output["jobId"]).to_string()),
         ("the policy's view", site.runner.get("/v1/policy").text()),

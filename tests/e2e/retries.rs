@@ -3,7 +3,7 @@
 use std::fs;
 
 use sandstep_testkit::git::GitDaemon;
-use sandstep_testkit::{Call, HOLD, Signal, docker, wait_for};
+use sandstep_testkit::{Call, HOLD, Signal, wait_for};
 use serde_json::{Value, json};
 
 use crate::push_gate::PushGate;
@@ -30,10 +30,9 @@ fn wait_for_phase(site: &Site, phase: &str) {
 /// Kills the runner, sees that nothing runs on, and gives the latest job as the next runner has it.
 fn crash(site: &mut Site) -> Value {
     site.runner.stop(Signal::SIGKILL);
-    let ours = format!("label=dev.sandstep.runner={}", site.runner.id());
-    wait_for(|| match docker::run(&["ps", "--quiet", "--filter", &ours]) {
+    wait_for(|| match site.runner.on_backend().running() {
         running if running.is_empty() => Ok(()),
-        running => Err(format!("still running: {running}")),
+        running => Err(format!("still running: {running:?}")),
     });
     site.runner.restart();
     site.job(&site.jobs()[0]["id"])

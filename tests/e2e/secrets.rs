@@ -61,7 +61,7 @@ fn secret_is_masked_in_streams_logs_and_summaries_also_when_split_or_encoded() {
     );
     let events = site.stream(&with_token(Step::shell(&print)));
     let held = site.runner.held();
-    assert!(!held.container.to_string().contains(CORE));
+    assert!(!held.container.settings().contains(CORE));
     held.release();
     let events: Vec<Value> = events.collect();
 

@@ -5,7 +5,7 @@
 
 use sandstep_testkit::git::{Remote, git};
 use sandstep_testkit::{
-    Answer, Call, Events, Launch, Runner, Signal, wait_for, with_growing_limit,
+    Answer, Backend, Call, Events, Launch, Runner, Signal, wait_for, with_growing_limit,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -119,6 +119,11 @@ pub struct Site {
 impl Site {
     pub fn start() -> Self {
         Setup::new().start()
+    }
+
+    /// For a test of one backend, whichever one is under test.
+    pub fn start_on(backend: Backend) -> Self {
+        Setup::new().start_with(|launch| launch.backend(backend))
     }
 
     pub fn run(&self, step: &Step) -> Answer {

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use sandstep_testkit::net::isolated;
-use sandstep_testkit::{docker, wait_for};
+use sandstep_testkit::{Backend, docker, wait_for};
 use tempfile::TempDir;
 
 const PAGE: &str = include_str!("../../docs/tutorial.md");
@@ -81,6 +81,7 @@ impl Terminal {
             .env_clear()
             .env("PATH", path)
             .env("HOME", home)
+            .env(Backend::VARIABLE, Backend::under_test().name())
             .env("DOCKER_HOST", format!("unix://{}", docker::socket().display()))
             .stdin(Stdio::piped())
             .stdout(screen.try_clone().expect("share the file"))

@@ -1,6 +1,6 @@
 //! How a step ended, told apart from the ways that look alike.
 
-use sandstep_testkit::{HOLD, docker};
+use sandstep_testkit::HOLD;
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions, text};
@@ -115,7 +115,7 @@ fn signals_from_the_step_do_not_end_init() {
 fn lost_container_fails_the_step_and_commits_nothing() {
     let site = Site::start();
     let call = site.submit(&Step::shell(&format!("touch half-done; {HOLD}")));
-    docker::run(&["kill", text(&site.runner.held().container["Id"])]);
+    site.runner.held().container.kill();
 
     let output = call.answer().ok();
     assert_eq!(output["passed"], false, "{output}");

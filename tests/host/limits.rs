@@ -65,7 +65,7 @@ fn running_step_keeps_its_limits_and_its_life_through_a_reload_of_systemd() {
 fn step_that_is_given_swap_is_stopped() {
     let site = Site::start();
     let call = site.submit(&Step::shell(HOLD));
-    let scope = format!("docker-{}.scope", text(&site.runner.held().container["Id"]));
+    let scope = format!("docker-{}.scope", site.runner.held().container.id);
     systemctl(&["set-property", "--runtime", &scope, "MemorySwapMax=infinity"]);
     let output = call.answer().ok();
     assert_eq!(output["exitCode"], 125, "{output}");

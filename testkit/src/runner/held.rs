@@ -5,10 +5,9 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use serde_json::Value;
 
 use super::running::Runner;
-use crate::{Call, docker, wait_for};
+use crate::{Call, Container, wait_for};
 
 /// A shell command that stops a step where it stands, until [`Held::release`].
 pub const HOLD: &str =
@@ -16,8 +15,8 @@ pub const HOLD: &str =
 
 /// A step that has reached [`HOLD`].
 pub struct Held {
-    /// What `docker inspect` says of its container.
-    pub container: Value,
+    /// Its container.
+    pub container: Container,
     /// Its `/workspace`, on the host.
     pub workspace: PathBuf,
 }
@@ -50,14 +49,6 @@ impl Held {
             }
             if openings >= 2 { Ok(()) } else { Err(format!("{openings} measurements began")) }
         });
-    }
-
-    fn in_container(container: Value) -> Option<Self> {
-        let mounts = container["Mounts"].as_array()?;
-        let mount = mounts.iter().find(|mount| mount["Destination"] == "/workspace")?;
-        let workspace = PathBuf::from(mount["Source"].as_str()?);
-        let is_held = workspace.join(".held").exists() && !workspace.join(".released").exists();
-        is_held.then_some(Self { container, workspace })
     }
 }
 
@@ -95,13 +86,21 @@ impl Runner {
     }
 
     /// A waiting sandbox has run no command, so it is never among these. Nor is a step of a killed
-    /// daemon, whose container Docker may not have removed yet.
+    /// daemon, whose directory may not have been removed yet.
     fn held_now(&self) -> Vec<Held> {
-        let is_leftover = |held: &Held| {
-            self.leftover_directories.iter().any(|directory| held.workspace.starts_with(directory))
-        };
-        let containers = docker::inspect_all("container", &self.containers());
-        let held = containers.into_iter().filter_map(Held::in_container);
-        held.filter(|held| !is_leftover(held)).collect()
+        let mut directories = self.sandbox_directories();
+        directories.retain(|directory| {
+            let has = |name: &str| directory.join("workspace").join(name).exists();
+            has(".held") && !has(".released") && !self.leftover_directories.contains(directory)
+        });
+        if directories.is_empty() {
+            return Vec::new();
+        }
+        let held = self.containers().into_iter().filter_map(|container| {
+            let directory =
+                directories.iter().find(|path| path.ends_with(&container.sandbox_id))?;
+            Some(Held { workspace: directory.join("workspace"), container })
+        });
+        held.collect()
     }
 }

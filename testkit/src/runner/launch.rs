@@ -1,17 +1,19 @@
 //! Starting the daemon.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 use super::daemon::Daemon;
+use super::delegation::DelegatedCgroup;
 use crate::process::stdout_of;
-use crate::{docker, service, wait_for};
+use crate::{Backend, IMAGE_DIR_VARIABLE, docker, service, shared_image_dir, wait_for};
 
 /// A uid that no account is likely to have.
 const SPARE_UID: u32 = 61_234;
@@ -24,7 +26,13 @@ pub struct Launch {
     binary: PathBuf,
     args: Vec<OsString>,
     env: Vec<(String, OsString)>,
-    umask: Option<u32>,
+    /// A command that prepares something, and then runs its further arguments in its place.
+    parent: Vec<String>,
+    /// A controller that is left out of the cgroup that is delegated to it.
+    withheld_controller: Option<&'static str>,
+    /// This is made at the first start that needs it, and used again by every restart.
+    cgroup: OnceLock<DelegatedCgroup>,
+    pub(super) backend: Backend,
     pub(super) uid: u32,
     pub(super) state_dir: PathBuf,
     pub(super) directory: TempDir,
@@ -47,7 +55,10 @@ impl Launch {
             binary: binary.into(),
             args: Vec::new(),
             env: Vec::new(),
-            umask: None,
+            parent: Vec::new(),
+            withheld_controller: None,
+            cgroup: OnceLock::new(),
+            backend: Backend::under_test(),
             uid: geteuid().as_raw(),
             state_dir: directory.path().join("state"),
             directory,
@@ -58,6 +69,11 @@ impl Launch {
         }
         fs::write(launch.path("policy.toml"), policy).expect("write the policy");
         launch
+    }
+
+    /// Uses this backend, whichever one is under test.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
     }
 
     /// Adds an argument.
@@ -74,7 +90,12 @@ impl Launch {
 
     /// Sets the umask that the daemon inherits.
     pub fn umask(self, umask: u32) -> Self {
-        Self { umask: Some(umask), ..self }
+        self.started_by(&["sh", "-c", &format!("umask {umask:o}; exec \"$@\""), "sh"])
+    }
+
+    /// Has this command start the daemon. It must `exec` the arguments that are added to it.
+    pub fn started_by(self, command: &[&str]) -> Self {
+        Self { parent: command.iter().map(ToString::to_string).collect(), ..self }
     }
 
     /// Puts a private file, such as a token, beside the policy file.
@@ -91,8 +112,8 @@ impl Launch {
         self
     }
 
-    /// Runs the daemon with no right but the Docker socket's group. When the tests are not root,
-    /// that is how it runs anyway.
+    /// Runs the daemon with no right but the Docker socket's group and, on the native backend, a
+    /// cgroup of its own. When the tests are not root, that is how it runs anyway.
     pub fn ordinary_user(mut self) -> Self {
         if self.uid == 0 {
             self.uid = SPARE_UID;
@@ -105,6 +126,11 @@ impl Launch {
         self
     }
 
+    /// Runs the daemon as an ordinary user, in a cgroup where it cannot use `controller`.
+    pub fn ordinary_user_without(self, controller: &'static str) -> Self {
+        Self { withheld_controller: Some(controller), ..self.ordinary_user() }
+    }
+
     pub(super) fn path(&self, name: &str) -> PathBuf {
         if service::is_in_use() { service::path(name) } else { self.directory.path().join(name) }
     }
@@ -115,7 +141,7 @@ impl Launch {
 
     pub(super) fn spawn(&self) -> Result<Daemon, FailedStart> {
         if service::is_in_use() {
-            let is_plain = self.args.is_empty() && self.env.is_empty() && self.umask.is_none();
+            let is_plain = self.args.is_empty() && self.env.is_empty() && self.parent.is_empty();
             assert!(
                 is_plain && self.state_dir == Path::new(service::STATE_DIR),
                 "the unit cannot do that"
@@ -134,6 +160,8 @@ impl Launch {
             .env("HOME", self.directory.path())
             .env("DOCKER_CONFIG", self.path("docker"))
             .env_remove("SSH_AUTH_SOCK")
+            .env(Backend::VARIABLE, self.backend.name())
+            .envs(self.image_dir().map(|path| (IMAGE_DIR_VARIABLE, path)))
             .envs(self.env.iter().cloned())
             .stdin(Stdio::null())
             .stdout(File::create(self.path("stdout")).expect("create the output file"))
@@ -152,17 +180,43 @@ impl Launch {
         }
     }
 
+    /// The image store that it shares with its user's other runners, if the tests have one.
+    fn image_dir(&self) -> Option<PathBuf> {
+        let of_the_tests = shared_image_dir()?;
+        if self.is_another_user() {
+            let own = of_the_tests.with_extension(self.uid.to_string());
+            DirBuilder::new().recursive(true).mode(0o700).create(&own).expect("make a directory");
+            chown(&own, Some(self.uid), Some(self.uid)).expect("hand over the image store");
+            return Some(own);
+        }
+        Some(of_the_tests)
+    }
+
+    fn is_another_user(&self) -> bool {
+        self.uid != geteuid().as_raw()
+    }
+
     fn command(&self) -> Command {
+        let daemon = self.command_in_cgroup();
+        let Some((program, args)) = self.parent.split_first() else { return daemon };
+        let mut parent = Command::new(program);
+        parent.args(args).arg(daemon.get_program()).args(daemon.get_args());
+        parent
+    }
+
+    fn command_in_cgroup(&self) -> Command {
         let daemon = self.command_as_user();
-        let Some(umask) = self.umask else { return daemon };
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("umask {umask:o}; exec \"$@\""), "sh"]);
-        shell.arg(daemon.get_program()).args(daemon.get_args());
-        shell
+        let is_rootless = self.backend == Backend::Native && self.is_another_user();
+        if !is_rootless && self.withheld_controller.is_none() {
+            return daemon;
+        }
+        let name = format!("for-{}", self.directory.path().file_name().expect("a name").display());
+        let delegate = || DelegatedCgroup::new(&name, self.uid, self.withheld_controller);
+        self.cgroup.get_or_init(delegate).enter_and_run(&daemon)
     }
 
     fn command_as_user(&self) -> Command {
-        if self.uid == geteuid().as_raw() {
+        if !self.is_another_user() {
             return Command::new(&self.binary);
         }
         for entry in walkdir::WalkDir::new(&self.directory).max_depth(1).into_iter().flatten() {

@@ -1,6 +1,7 @@
 //! A real `sandstep-runner`, driven from outside.
 
 mod daemon;
+mod delegation;
 mod held;
 mod launch;
 mod running;

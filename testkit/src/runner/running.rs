@@ -12,6 +12,7 @@ use super::daemon::Daemon;
 use super::launch::{FailedStart, Launch};
 use crate::http::{Answer, Call, Events};
 use crate::wait::poll;
+use crate::{Backend, HostProcess};
 
 const JSON: (&str, &str) = ("Content-Type", "application/json");
 
@@ -53,7 +54,12 @@ impl Runner {
         &self.launch.state_dir
     }
 
-    /// The id that its containers and volumes are labelled with.
+    /// The backend that it was told to use.
+    pub fn backend(&self) -> Backend {
+        self.launch.backend
+    }
+
+    /// The id that its cgroups are named after, and that its Docker objects are labelled with.
     pub fn id(&self) -> String {
         let id = fs::read_to_string(self.state_dir().join("runner-id"));
         id.expect("read the runner's id").trim().to_owned()
@@ -62,6 +68,12 @@ impl Runner {
     /// The daemon's process id.
     pub fn pid(&self) -> u32 {
         self.daemon.pid()
+    }
+
+    /// The daemon's process.
+    #[track_caller]
+    pub fn process(&self) -> HostProcess {
+        HostProcess::find(self.pid()).expect("the runner is alive")
     }
 
     /// The uid that the daemon runs as.
@@ -148,6 +160,12 @@ impl Runner {
         self.stop(Signal::SIGTERM);
         self.leftover_directories = self.sandbox_directories();
         self.daemon = self.launch.spawn().expect("the runner starts again");
+    }
+
+    /// As [`Self::restart`], but on this backend from now on.
+    pub fn restart_on(&mut self, backend: Backend) {
+        self.launch.backend = backend;
+        self.restart();
     }
 
     fn try_stop(&mut self, signal: Signal) -> Result<ExitStatus, String> {

@@ -1,25 +1,25 @@
-//! What a runner has on the engine and on disk.
+//! What a runner has on its backend and on disk.
 //!
-//! The lists come from Docker and the file system, not from the runner. They hold the pool's waiting
-//! sandboxes as well as those of steps. To find a step's container, hold the step (see `held.rs`).
+//! The lists come from the kernel, Docker and the file system, not from the runner. They hold the
+//! pool's waiting sandboxes as well as those of steps. To find a step's container, hold the step
+//! (see `held.rs`).
 
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::Command;
 
 use super::running::Runner;
-use crate::{docker, wait_for};
+use crate::{Container, Containers, wait_for};
 
 impl Runner {
-    /// The ids of its containers, running or not.
-    pub fn containers(&self) -> Vec<String> {
-        docker::list(&["ps", "--all", "--quiet", "--no-trunc", "--filter", &self.label_filter()])
+    /// All that it has on its backend.
+    pub fn on_backend(&self) -> Containers {
+        Containers::of_runner(self.backend(), &self.id())
     }
 
-    /// The names of its volumes.
-    pub fn volumes(&self) -> Vec<String> {
-        docker::list(&["volume", "ls", "--quiet", "--filter", &self.label_filter()])
+    /// Its containers, running or not.
+    pub fn containers(&self) -> Vec<Container> {
+        self.on_backend().list()
     }
 
     /// Its per-sandbox directories.
@@ -86,20 +86,8 @@ impl Runner {
 
     /// Cleans up after a daemon that could not. It may run during a panic, so it ignores failures.
     pub(super) fn remove_leftovers(&self) {
-        if !self.state_dir().join("runner-id").exists() {
-            return;
+        if self.state_dir().join("runner-id").exists() {
+            self.on_backend().remove_all();
         }
-        let docker = |args: &[&str]| Command::new("docker").args(args).output();
-        let filter = self.label_filter();
-        for (kind, quiet) in [("container", "-aq"), ("volume", "-q")] {
-            let Ok(listing) = docker(&[kind, "ls", quiet, "--filter", &filter]) else { return };
-            for name in String::from_utf8_lossy(&listing.stdout).lines() {
-                let _ = docker(&[kind, "rm", "--force", name]);
-            }
-        }
-    }
-
-    fn label_filter(&self) -> String {
-        format!("label=dev.sandstep.runner={}", self.id())
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use sandstep_testkit::Image;
+use sandstep_testkit::Limit;
 use serde_json::json;
 
 use super::user::{Run, User};
@@ -77,10 +78,8 @@ fn limits_reach_the_container() {
     let running =
         user.on_standing_runner(&site, "container", &flags).in_background_until_line("started");
     let held = site.runner.held();
-    let config = &held.container["HostConfig"];
-    let share = |field: &str, whole: f64| config[field].as_f64().unwrap_or(0.0) / whole;
-    assert_eq!(config["Memory"], 64 << 20);
-    assert_eq!(share("NanoCpus", 1e9) + share("CpuQuota", 1e5), 0.5);
+    assert_eq!(held.container.limit(Limit::MemoryBytes), 64 << 20);
+    assert_eq!(held.container.limit(Limit::CpuQuota), 50_000);
     held.release();
     running.exits(0);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use sandstep_testkit::{Signal, docker, wait_for};
+use sandstep_testkit::{Backend, Containers, Signal, wait_for};
 
 use super::user::{Run, SANDSTEP, User};
 use crate::site::{assert_mentions, repository};
@@ -12,14 +12,10 @@ use crate::step::busybox;
 
 const ENDLESS: &str = "touch new.txt; echo started; sleep 600";
 
-/// The filter for the containers of the one private runner that `user` has going.
-fn its_containers(user: &User) -> String {
+/// The containers of the one private runner that `user` has going.
+fn its_containers(user: &User) -> Containers {
     let id = fs::read_to_string(user.temporary_files()[0].join("state/runner-id"));
-    format!("label=dev.sandstep.runner={}", id.expect("read the runner's id").trim())
-}
-
-fn count(filter: &str) -> usize {
-    docker::list(&["ps", "--all", "--quiet", "--filter", filter]).len()
+    Containers::of_runner(Backend::under_test(), id.expect("read the runner's id").trim())
 }
 
 #[test]
@@ -30,10 +26,10 @@ fn interrupt_cancels_the_step_and_leaves_nothing() {
         let flags = ["--repo", &remote.url(), "--branch", "work", "--", ENDLESS];
         let running = user.on_private_runner("shell", &flags).in_background_until_line("started");
         let containers = its_containers(&user);
-        assert_eq!(count(&containers), 1);
+        assert_eq!(containers.list().len(), 1);
         running.signal(signal);
         assert_eq!(running.exits(1).json()["error"]["code"], "CANCELLED");
-        assert_eq!((count(&containers), remote.tip("work")), (0, None));
+        assert_eq!((containers.list().len(), remote.tip("work")), (0, None));
         user.assert_no_temporary_files();
     }
 }
@@ -44,9 +40,11 @@ fn killed_command_leaves_no_container() {
     let running =
         user.on_private_runner("container", &["--", ENDLESS]).in_background_until_line("started");
     let containers = its_containers(&user);
-    assert_eq!(count(&containers), 1);
+    assert_eq!(containers.list().len(), 1);
     running.signal(Signal::SIGKILL);
-    wait_for(|| if count(&containers) == 0 { Ok(()) } else { Err("it is still there".into()) });
+    wait_for(
+        || if containers.list().is_empty() { Ok(()) } else { Err("it is still there".into()) },
+    );
 }
 
 #[test]
@@ -85,7 +83,8 @@ fn runner_that_cannot_start_says_why() {
     let user = User::new();
     let mut command = user.on_private_runner("container", &["--", "true"]);
     let no_engine = format!("unix://{}", user.path("no-docker.sock").display());
-    assert_mentions(&command.env("DOCKER_HOST", no_engine).exits(1).stderr, "Docker");
+    command.env(Backend::VARIABLE, "docker").env("DOCKER_HOST", no_engine);
+    assert_mentions(&command.exits(1).stderr, "Docker");
     user.assert_no_temporary_files();
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
-use sandstep_testkit::wait_for;
+use sandstep_testkit::{Backend, wait_for};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -38,6 +38,7 @@ impl User {
             .current_dir(self.0.path())
             .env("HOME", self.0.path())
             .env("TMPDIR", self.path("tmp"))
+            .env(Backend::VARIABLE, Backend::under_test().name())
             .env_remove("XDG_STATE_HOME")
             .env_remove("SANDSTEP_RUN_DIR")
             .env_remove("DOCKER_CONFIG")

@@ -1,15 +1,17 @@
 //! A frozen sandbox offers its files, and keeps its processes.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandstep_docker::DockerBackend;
 use sandstep_policy::ImageRef;
 use sandstep_sandbox::{
-    Backend, Container, Image, PullError, SandboxDirectory, SandboxError, Shape, Started,
+    Backend, BackendKind, Container, Image, PullError, SandboxDirectory, SandboxError, Shape,
+    Started,
 };
+use sandstep_testkit::Limit;
 use tokio::net::UnixListener;
 
 use crate::fixture::{Fixture, stdout_of};
@@ -28,7 +30,7 @@ async fn nothing_runs_in_a_frozen_sandbox_and_its_processes_go_on_afterwards() {
         let stopped = sandbox.freeze().await.unwrap();
         let log = stopped.workspace().path().join("log");
         let length = fs::metadata(&log).unwrap().len();
-        assert_eq!(fixture.container_states(), ["paused"]);
+        assert!(fixture.container().is_frozen());
         assert_eq!(fs::metadata(&log).unwrap().len(), length);
 
         sandbox = stopped.resume().await.unwrap();
@@ -43,14 +45,14 @@ async fn nothing_runs_in_a_frozen_sandbox_and_its_processes_go_on_afterwards() {
 async fn a_sandbox_that_is_dropped_while_frozen_is_removed() {
     let fixture = Fixture::new().await;
     let stopped = fixture.start().await.freeze().await.unwrap();
-    assert_eq!(fixture.container_states(), ["paused"]);
+    assert!(fixture.container().is_frozen());
     drop(stopped);
     fixture.close().await;
 }
 
 #[tokio::test]
 async fn a_backend_that_only_says_that_it_froze_is_not_believed() {
-    let fixture = Fixture::with_backend(BackendThatNeverFreezes).await;
+    let fixture = Fixture::with_backend(|real| Box::new(BackendThatNeverFreezes(real))).await;
     let mut sandbox = fixture.start().await;
     stdout_of(&mut sandbox, START_A_WRITER).await;
 
@@ -63,15 +65,23 @@ async fn a_sandbox_whose_limit_was_lifted_does_not_offer_its_files_when_frozen()
     let fixture = Fixture::new().await;
     let sandbox = fixture.start().await.freeze().await.unwrap().resume().await.unwrap();
 
-    fixture.docker_command("update --pids-limit 1000");
+    fixture.container().set_limit(Limit::Pids(1000));
     assert!(matches!(sandbox.freeze().await, Err(SandboxError::LimitLifted(_))));
     fixture.close().await;
 }
 
-struct BackendThatNeverFreezes(DockerBackend);
+struct BackendThatNeverFreezes(Box<dyn Backend>);
 
 #[async_trait]
 impl Backend for BackendThatNeverFreezes {
+    fn kind(&self) -> BackendKind {
+        self.0.kind()
+    }
+
+    fn supports_overlays(&self) -> bool {
+        self.0.supports_overlays()
+    }
+
     async fn version(&self) -> Result<String, SandboxError> {
         self.0.version().await
     }
@@ -120,6 +130,10 @@ impl Container for ContainerThatNeverFreezes {
         listener: UnixListener,
     ) -> Result<Started, SandboxError> {
         self.0.start(shape, directory, listener).await
+    }
+
+    async fn mount_overlay(&mut self, layers: &[String]) -> Result<OwnedFd, SandboxError> {
+        self.0.mount_overlay(layers).await
     }
 
     async fn freeze(&mut self) -> Result<(), SandboxError> {

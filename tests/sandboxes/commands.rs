@@ -143,10 +143,10 @@ async fn an_exec_that_was_given_up_does_not_cost_the_next_command_its_output() {
     stdout_of(&mut sandbox, "true").await;
 
     // A frozen init cannot answer, so the exec is given up while it waits for its pipes.
-    fixture.docker_command("pause");
+    fixture.container().set_frozen(true);
     let unanswered = sandbox.exec(script("echo first", Background::Keep));
     assert!(timeout(Duration::from_secs(1), unanswered).await.is_err());
-    fixture.docker_command("unpause");
+    fixture.container().set_frozen(false);
 
     assert_eq!(stdout_of(&mut sandbox, "echo second").await, "second\n");
     drop(sandbox);

@@ -5,7 +5,7 @@
 
 use std::os::unix::net::UnixListener;
 
-use sandstep_testkit::WeakEngine;
+use sandstep_testkit::{Backend, WeakEngine};
 use serde_json::{Value, json};
 
 use crate::site::{Setup, Site, assert_mentions, text};
@@ -14,7 +14,8 @@ use crate::step::{BRANCH, Step};
 fn start() -> (WeakEngine, Site) {
     let engine = WeakEngine::start();
     let setup = Setup::new().team("egress = [\"allowed.example.com\"]");
-    let site = setup.start_with(|launch| launch.env("DOCKER_HOST", engine.host()));
+    let site = setup
+        .start_with(|launch| launch.backend(Backend::Docker).env("DOCKER_HOST", engine.host()));
     (engine, site)
 }
 

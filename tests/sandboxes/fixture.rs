@@ -10,13 +10,13 @@ use sandstep_sandbox::{
     Backend, Background, Command, Exit, Output, Sandbox, Sandboxes, Settings, Shape, User,
     WORKSPACE,
 };
-use sandstep_testkit::{Image, docker};
+use sandstep_testkit::{Container, Containers, Image};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
 pub struct Fixture {
     pub sandboxes: Sandboxes,
-    runner_id: String,
+    containers: Containers,
     directory: TempDir,
 }
 
@@ -30,21 +30,22 @@ pub struct Ran {
 
 impl Fixture {
     pub async fn new() -> Self {
-        Self::with_backend(|docker| docker).await
+        Self::with_backend(|backend| backend).await
     }
 
-    /// Lets `wrap` put another backend in front of Docker's.
-    pub async fn with_backend<B: Backend + 'static>(wrap: fn(DockerBackend) -> B) -> Self {
+    /// Lets `wrap` put another backend in front of the one under test.
+    pub async fn with_backend(wrap: fn(Box<dyn Backend>) -> Box<dyn Backend>) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let runner_id = format!("test{}", directory.path().file_name().unwrap().display());
-        let backend = wrap(DockerBackend::connect(&runner_id).await.unwrap());
+        let runner_id = uuid::Uuid::new_v4().simple().to_string();
+        let backend = wrap(Box::new(DockerBackend::connect(&runner_id).await.unwrap()));
+        let containers = Containers::of_runner(sandstep_testkit::Backend::Docker, &runner_id);
         let settings = Settings {
             directory: directory.path().to_owned(),
             max_containers: 4,
             remove_tree: |path| fs::remove_dir_all(path),
         };
-        let sandboxes = Sandboxes::open(Box::new(backend), settings).await.unwrap();
-        Self { sandboxes, runner_id, directory }
+        let sandboxes = Sandboxes::open(backend, settings).await.unwrap();
+        Self { sandboxes, containers, directory }
     }
 
     /// Starts a sandbox that has busybox.
@@ -61,28 +62,16 @@ impl Fixture {
         self.sandboxes.start(shape).await.unwrap().finish_set_up()
     }
 
-    /// The state of each container, in Docker's words.
-    pub fn container_states(&self) -> Vec<String> {
-        self.list_containers("{{.State}}")
-    }
-
-    /// Runs a `docker` command on the only container, behind the runner's back.
-    pub fn docker_command(&self, command: &str) {
-        let name = self.list_containers("{{.Names}}").remove(0);
-        let mut words: Vec<&str> = command.split(' ').collect();
-        words.push(&name);
-        docker::run(&words);
-    }
-
-    fn list_containers(&self, format: &str) -> Vec<String> {
-        let filter = format!("label=dev.sandstep.runner={}", self.runner_id);
-        docker::list(&["ps", "--all", "--filter", &filter, "--format", format])
+    /// The only container, for looking at it and changing it behind the runner's back.
+    pub fn container(&self) -> Container {
+        let [only] = self.containers.list().try_into().unwrap();
+        only
     }
 
     /// Waits for the clean-up of the dropped sandboxes, and checks that it has left nothing.
     pub async fn close(self) {
         self.sandboxes.close().await.unwrap();
-        assert_eq!(self.container_states(), [""; 0]);
+        assert_eq!(self.containers.list(), []);
         assert_eq!(fs::read_dir(self.directory.path().join("sandboxes")).unwrap().count(), 0);
     }
 }

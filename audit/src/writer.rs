@@ -25,8 +25,8 @@ pub struct Writer {
     path: PathBuf,
     /// The length of the complete entries in that file. If it is 0, the file may not exist yet.
     length: u64,
-    /// The last append failed, and may have left part of a line after `length`.
-    may_have_partial_line: bool,
+    /// If so, some of its text may be in the file, after `length`.
+    last_append_failed: bool,
     head: ChainHead,
 }
 
@@ -40,7 +40,7 @@ impl Writer {
             directory: directory.into(),
             path: path_of_file_starting_at(directory, 1),
             length: 0,
-            may_have_partial_line: false,
+            last_append_failed: false,
             head: ChainHead::default(),
         };
         let mut torn_bytes = 0;
@@ -80,46 +80,57 @@ impl Writer {
         Ok(())
     }
 
-    /// Adds an entry and syncs it. If that fails, the entry is not part of the chain, and the next
-    /// append removes whatever was written of it. The error names the file.
+    /// Does what [`Self::append_all`] does, for one entry.
     pub fn append(&mut self, event: Event) -> io::Result<()> {
-        self.write_entry(event).map_err(|cause| self.with_path(cause))
+        self.append_all(vec![event])
     }
 
-    fn write_entry(&mut self, event: Event) -> io::Result<()> {
-        let Line { entry, mut text } = Line::new(event, &self.head)?;
-        text.push(b'\n');
+    /// Adds entries, and syncs them together. If that fails, none of them is part of the chain, and
+    /// the next append removes whatever was written of them. The error names the file.
+    pub fn append_all(&mut self, events: Vec<Event>) -> io::Result<()> {
+        self.write_entries(events).map_err(|cause| self.with_path(cause))
+    }
+
+    fn write_entries(&mut self, events: Vec<Event>) -> io::Result<()> {
+        let mut head = self.head.clone();
+        let mut text = Vec::new();
+        for event in events {
+            let line = Line::new(event, &head)?;
+            head = line.entry.as_head();
+            text.extend(line.text);
+            text.push(b'\n');
+        }
         if self.length >= FULL_FILE_BYTES {
-            self.path = path_of_file_starting_at(&self.directory, entry.seq);
+            self.path = path_of_file_starting_at(&self.directory, self.head.seq + 1);
             self.length = 0;
         }
         let mut file = self.open_file()?;
-        if self.may_have_partial_line {
+        if self.last_append_failed {
             file.set_len(self.length)?;
         }
 
-        self.may_have_partial_line = true;
+        self.last_append_failed = true;
         file.write_all(&text)?;
         file.sync_data()?;
         let is_new_file = self.length == 0;
         if is_new_file {
             File::open(&self.directory)?.sync_all()?;
         }
-        self.may_have_partial_line = false;
+        self.last_append_failed = false;
 
         self.length += text.len() as u64;
-        self.head = entry.as_head();
+        self.head = head;
         Ok(())
     }
 
-    /// Opens the file anew for each entry, because writes to a file that was kept open would still
+    /// Opens the file anew for each append, because writes to a file that was kept open would still
     /// succeed after someone had deleted it. A file that had entries is never created again.
     fn open_file(&self) -> io::Result<File> {
         let is_new_file = self.length == 0;
         let file = File::options().append(true).create(is_new_file).mode(0o600).open(&self.path)?;
         let actual_length = file.metadata()?.len();
         let has_shrunk = actual_length < self.length;
-        let has_grown = actual_length > self.length && !self.may_have_partial_line;
+        let has_grown = actual_length > self.length && !self.last_append_failed;
         if has_shrunk || has_grown {
             let problem = "it was changed by another program";
             return Err(io::Error::new(ErrorKind::InvalidData, problem));

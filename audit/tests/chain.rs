@@ -52,6 +52,22 @@ fn removed_repeated_and_moved_lines_show() {
 }
 
 #[test]
+fn entries_that_are_appended_together_continue_the_chain_or_fail_together() {
+    let (directory, file) = log_of_three();
+    let mut writer = Writer::open(directory.path()).unwrap();
+    writer.append_all(vec![event("four"), event("five")]).unwrap();
+    assert_eq!(writer.head().seq, 5);
+
+    let moved = file.with_extension("moved");
+    fs::rename(&file, &moved).unwrap();
+    assert!(writer.append_all(vec![event("lost"), event("lost too")]).is_err());
+    fs::rename(&moved, &file).unwrap();
+
+    writer.append(event("six")).unwrap();
+    assert_eq!(read(directory.path()).unwrap()[3..], ["four", "five", "six"].map(event));
+}
+
+#[test]
 fn a_copy_saved_on_windows_still_verifies() {
     let (directory, file) = log_of_three();
     let clean = read(directory.path()).unwrap();

@@ -1,8 +1,8 @@
 //! The audit log's writer, shared between async tasks.
 //!
 //! Jobs, the API and policy reloads all add their entries through one [`AuditLog`]. The format and
-//! the hash chain are in `sandstep_audit`. A caller can cause any number of refusals, so those are
-//! not allowed to crowd out the entries of running jobs.
+//! the hash chain are in `sandstep_audit`. Entries that arrive together share one sync. A caller can
+//! cause any number of refusals, so those are not allowed to crowd out the entries of running jobs.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,25 +13,29 @@ use tokio::sync::Mutex;
 
 use crate::blocking::run_blocking_io;
 use crate::error::StoreError;
+use crate::group_commit::GroupCommit;
 
 /// The audit log, to which any number of tasks can add entries.
 pub struct AuditLog {
     writer: Arc<Mutex<Writer>>,
-    /// A refusal takes this lock before `writer`, so at most one is ever ahead of a job's entry.
+    entries: GroupCommit<Writer, Event>,
+    /// A refusal takes this lock first, so at most one is ever ahead of a job's entry.
     refusal_queue: Mutex<()>,
 }
 
 impl AuditLog {
     /// Opens the log in `directory`, or starts one there. It blocks.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
-        let writer = Writer::open(directory)?;
-        Ok(Self { writer: Arc::new(Mutex::new(writer)), refusal_queue: Mutex::default() })
+        let writer = Arc::new(Mutex::new(Writer::open(directory)?));
+        let entries = GroupCommit::new(writer.clone(), |writer, events| {
+            writer.append_all(events).map_err(StoreError::AuditWrite)
+        });
+        Ok(Self { writer, entries, refusal_queue: Mutex::default() })
     }
 
     /// Adds an entry, and returns once it is on disk.
     pub async fn record(&self, event: Event) -> Result<(), StoreError> {
-        let mut writer = self.writer.clone().lock_owned().await;
-        run_blocking_io(move || writer.append(event)).await.map_err(StoreError::AuditWrite)
+        self.entries.write(event).await
     }
 
     /// Adds the entry of a refused request, at a lower priority than other entries.

@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sandstep_policy::quote;
 
@@ -50,12 +51,19 @@ pub enum StoreError {
     /// Any other file failed. [`with_path`] has put the file's path in the error's text.
     #[error("cannot use the state directory: {}; {}", .0, io_remedy(.0))]
     Io(#[from] io::Error),
+    /// A write that several tasks shared has failed for all of them.
+    #[error(transparent)]
+    Shared(Arc<StoreError>),
 }
 
 impl StoreError {
     /// Whether the same request could succeed later. A disk can recover; a damaged record cannot.
     pub fn is_retryable(&self) -> bool {
-        !matches!(self, Self::Damaged { .. })
+        match self {
+            Self::Damaged { .. } => false,
+            Self::Shared(error) => error.is_retryable(),
+            _ => true,
+        }
     }
 }
 

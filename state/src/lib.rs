@@ -17,6 +17,7 @@ pub mod caches;
 mod directory;
 mod encrypted_file;
 mod error;
+mod group_commit;
 mod job_errors;
 mod layout;
 mod listing;
@@ -30,6 +31,7 @@ pub use artifacts::{Artifact, ArtifactIds, Artifacts, Draft, FileSizes, STREAMS}
 pub use audit_log::{AuditLog, job_event};
 pub use directory::{StateDir, StateDirError};
 pub use error::{LookupError, StoreError, with_path};
+pub use group_commit::GroupCommit;
 pub use job_errors::{interrupted_error, with_job_details};
 pub use layout::Layout;
 pub use listing::{InvalidQuery, Listing, Page};

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use sandstep_state::StoreError;
 use sandstep_state::blocking::run_blocking_io;
 use sandstep_state::rows::{RowError, read_format};
+use sandstep_state::{GroupCommit, StoreError};
 use tokio::sync::Mutex;
 
 /// Creates the tables in format 1. A new file starts with that, and is upgraded like an old one.
@@ -64,6 +64,19 @@ impl Database {
         let outcome = run_blocking_io(move || work(&connection)).await;
         outcome.map_err(|error| error.in_file(&self.file))
     }
+
+    /// Makes a queue whose items are each given to `write`, and are then synced. Items that wait
+    /// together share one transaction.
+    pub fn synced_writes<Item: Send + 'static>(
+        &self,
+        write: impl Fn(&Connection, Item) -> Result<(), RowError> + Send + Sync + 'static,
+    ) -> GroupCommit<Connection, Item> {
+        let file = self.file.clone();
+        GroupCommit::new(self.connection.clone(), move |connection, items| {
+            let write_all = || items.into_iter().try_for_each(|item| write(connection, item));
+            in_synced_transaction(connection, write_all).map_err(|error| error.in_file(&file))
+        })
+    }
 }
 
 fn connect(file: &Path) -> Result<Connection, RowError> {
@@ -103,7 +116,13 @@ pub fn commit_without_sync(connection: &Connection) -> rusqlite::Result<()> {
     connection.pragma_update(None, "synchronous", "NORMAL")
 }
 
-/// Makes the next commits wait for the disk, so that they outlast a power cut.
-pub fn commit_with_sync(connection: &Connection) -> rusqlite::Result<()> {
-    connection.pragma_update(None, "synchronous", "FULL")
+/// Runs `work` in a transaction whose commit waits for the disk, so that it outlasts a power cut.
+pub fn in_synced_transaction(
+    connection: &Connection,
+    work: impl FnOnce() -> Result<(), RowError>,
+) -> Result<(), RowError> {
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    let transaction = connection.unchecked_transaction()?;
+    work()?;
+    Ok(transaction.commit()?)
 }

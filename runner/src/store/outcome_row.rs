@@ -10,7 +10,7 @@ use sandstep_protocol::{Job, Json};
 use sandstep_state::rows::{JobRow, RowError, state_name};
 use sandstep_state::{Artifacts, FileSizes, Payload};
 
-use super::database::commit_with_sync;
+use super::database::in_synced_transaction;
 use super::record::{MAX_RESULT_BYTES_IN_ROW, Outcome, Record};
 
 /// The value of the `brief` column for `job`, which must have no `result` and no `error`.
@@ -18,8 +18,8 @@ pub fn brief_json(job: &Job) -> String {
     serde_json::to_string(job).unwrap_or_default()
 }
 
-/// Writes a job's outcome and syncs it. A large result must already be synced in its file. Without
-/// `file_sizes`, the row keeps the sizes of the log and the patch that it has.
+/// Writes a job's outcome, in a transaction that the caller syncs. A large result must already be
+/// synced in its file. Without `file_sizes`, the row keeps the sizes of its log and its patch.
 pub fn write(
     connection: &Connection,
     record: &Record,
@@ -32,7 +32,6 @@ pub fn write(
     let row_bytes = brief.len() + whole.as_ref().map_or(0, String::len);
     let record_bytes = row_bytes as u64 + result_file_bytes.unwrap_or(0);
 
-    commit_with_sync(connection)?;
     let mut update = connection.prepare_cached(
         "UPDATE jobs SET state = ?, ended = ?, record_bytes = ?,
          log_bytes = coalesce(?, log_bytes), patch_bytes = coalesce(?, patch_bytes),
@@ -115,6 +114,6 @@ fn move_result_out_of_row(
     // Free this copy first, since SQLite loads another to rewrite the row.
     drop(result);
     if artifacts.sync_result_blocking(&record.job.id).is_ok() {
-        let _ = write(connection, record, None);
+        let _ = in_synced_transaction(connection, || write(connection, record, None));
     }
 }

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use sandstep_protocol::{Job, JobState};
 use sandstep_state::blocking::run_blocking_io;
 use sandstep_state::rows::{Detail, RowError, column_text, find_job, state_name};
-use sandstep_state::{Artifacts, Listing, Page, Payload, Scope, StoreError};
+use sandstep_state::{Artifacts, GroupCommit, Listing, Page, Payload, Scope, StoreError};
 
 use super::database::{self, Database, Priority, commit_without_sync};
 use super::idempotency_key::IdempotencyKey;
@@ -31,6 +31,7 @@ pub struct KeyedJob {
 pub struct Records {
     pub(super) database: Database,
     pub(super) artifacts: Artifacts,
+    outcomes: GroupCommit<Connection, Arc<Record>>,
     /// Set when a job could not be added, and cleared when [`Self::check`] succeeds.
     add_has_failed: AtomicBool,
 }
@@ -42,7 +43,12 @@ impl Records {
     /// because on a full disk, retention may have to free the space that the upgrade needs.
     pub fn open(file: &Path, artifacts: Artifacts) -> Result<Self, StoreError> {
         let database = Database::open(file)?;
-        Ok(Self { database, artifacts, add_has_failed: AtomicBool::new(false) })
+        let files = artifacts.clone();
+        let outcomes = database.synced_writes(move |connection, record: Arc<Record>| {
+            let file_sizes = files.sizes_blocking(&record.job.id);
+            outcome_row::write(connection, &record, Some(&file_sizes))
+        });
+        Ok(Self { database, artifacts, outcomes, add_has_failed: AtomicBool::new(false) })
     }
 
     /// Estimates how much free disk space [`Self::upgrade`] needs.
@@ -94,12 +100,7 @@ impl Records {
         if let Some(result) = record.large_result() {
             self.sync_result_file(record.job.id.clone(), result.clone()).await?;
         }
-        let artifacts = self.artifacts.clone();
-        let update = move |connection: &Connection| {
-            let file_sizes = artifacts.sizes_blocking(&record.job.id);
-            outcome_row::write(connection, &record, Some(&file_sizes))
-        };
-        self.database.run(Priority::Runner, update).await
+        self.outcomes.write(record).await
     }
 
     /// This does not hold the database, since syncing a large file can take long.

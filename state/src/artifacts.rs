@@ -75,6 +75,16 @@ pub struct ArtifactIds {
     pub patch: Option<String>,
 }
 
+impl ArtifactIds {
+    /// The ids for a job that has a log, a patch, both or neither.
+    pub fn new(job_id: impl Display, has_log: bool, has_patch: bool) -> Self {
+        Self {
+            log: has_log.then(|| format!("{job_id}.log")),
+            patch: has_patch.then(|| format!("{job_id}.patch")),
+        }
+    }
+}
+
 /// The disk space that one job's files take, in bytes. A file that does not exist counts as 0.
 pub struct FileSizes {
     /// Both streams of the log together.
@@ -165,10 +175,7 @@ impl Artifacts {
     pub(crate) fn stored_ids_blocking(&self, job_id: &str) -> ArtifactIds {
         let has_log = STREAMS.iter().any(|stream| self.log_path(job_id, *stream).exists());
         let has_patch = self.patch_path(job_id).exists();
-        ArtifactIds {
-            log: has_log.then(|| format!("{job_id}.log")),
-            patch: has_patch.then(|| format!("{job_id}.patch")),
-        }
+        ArtifactIds::new(job_id, has_log, has_patch)
     }
 
     /// Opens the files of one of `job`'s artifacts, in the order in which they are sent. For a

@@ -12,7 +12,7 @@ use super::step_errors::{from_interruption, from_result_error, from_step_error};
 use crate::admit::Admitted;
 use crate::step::{ContainerRun, Interruption, SidecarFailure, StepContext, StepError};
 
-pub async fn container_answer(
+pub fn container_answer(
     context: StepContext<'_>,
     outcome: Result<ContainerRun, StepError>,
 ) -> Result<Answer, ApiError> {
@@ -33,7 +33,7 @@ pub async fn container_answer(
         events: result.events,
         base_sha: base_sha(context.job),
         usage: usage(context.job, &run.execution),
-        artifact_id: context.runner.artifacts.stored_ids(context.job.id).await.log,
+        artifact_id: context.job.artifact_ids().log,
         left_out: left_out_paths(run.left_out),
         job_id: context.job.id.to_string(),
         egress: run.execution.egress,

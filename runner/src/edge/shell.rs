@@ -28,12 +28,12 @@ struct Report {
     reason: Option<String>,
 }
 
-pub async fn shell_answer(
+pub fn shell_answer(
     context: StepContext<'_>,
     outcome: Result<ShellOutcome, StepError>,
 ) -> Result<Answer, ApiError> {
     let report = match outcome {
-        Ok(ShellOutcome::Ran(run)) => report_run(context, *run).await?,
+        Ok(ShellOutcome::Ran(run)) => report_run(context, *run)?,
         Ok(ShellOutcome::AlreadyPushed(pushed)) => report_earlier_push(context.job, pushed),
         Err(
             StepError::Open(OpenError::Sandbox(error)) | StepError::Exec(ExecError::Sandbox(error)),
@@ -55,7 +55,7 @@ pub fn shell_image_refused(job: &LiveJob, refusal: &ImageRefusal) -> Result<Answ
     report.into_answer()
 }
 
-async fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiError> {
+fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiError> {
     let ShellRun { execution, delivery, cache, left_out } = run;
     let mut report = Report::new(context.job);
 
@@ -73,7 +73,7 @@ async fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, A
         report.set_failed_command(Ending::of(&execution, context.step));
     }
 
-    let artifact_ids = context.runner.artifacts.stored_ids(context.job.id).await;
+    let artifact_ids = context.job.artifact_ids();
     let output = &mut report.output;
     output.artifact_id = artifact_ids.log;
     output.patch_artifact_id = artifact_ids.patch;

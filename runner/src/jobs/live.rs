@@ -3,6 +3,7 @@
 //! Three parties share a [`LiveJob`]. `step` reports progress to it and watches it for a signal to
 //! stop. Callers read it, wait for it and may cancel it. `lifecycle` ends it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use uuid::Uuid;
 use super::feed::Feed;
 use crate::lock::lock;
 use crate::metrics::api_name;
-use crate::store::{LargeLoadPermit, Record};
+use crate::store::{ArtifactIds, LargeLoadPermit, Record};
 
 /// How long after a job's end its sandbox is removed. This is enough to send the answer first.
 const SANDBOX_REMOVAL_DELAY: Duration = Duration::from_millis(3);
@@ -44,6 +45,7 @@ pub struct LiveJob {
     progress: Mutex<Progress>,
     phase_changed: Notify,
     feed: Arc<Feed>,
+    has_patch: AtomicBool,
     /// Held from when a large result is loaded into memory until it is in its file.
     result_permit: Mutex<Option<LargeLoadPermit>>,
     /// Fires on a cancel, and when the runner interrupts all of its jobs.
@@ -91,6 +93,7 @@ impl LiveJob {
             progress: Mutex::new(progress),
             phase_changed: Notify::new(),
             feed: Arc::default(),
+            has_patch: AtomicBool::new(false),
             result_permit: Mutex::default(),
             stop: interrupt.child_token(),
             cancel_cause: SetOnce::new(),
@@ -128,6 +131,17 @@ impl LiveJob {
     /// Notes the commit that was checked out, for the record and the audit log.
     pub fn set_base_sha(&self, sha: &str) {
         lock(&self.progress).record.base_sha = Some(sha.to_owned());
+    }
+
+    /// Notes that the job's patch has been stored, or has been deleted again.
+    pub fn set_has_patch(&self, has_patch: bool) {
+        self.has_patch.store(has_patch, Ordering::SeqCst);
+    }
+
+    /// The artifacts that the step has stored so far.
+    pub fn artifact_ids(&self) -> ArtifactIds {
+        let has_log = self.feed.output_bytes() > 0;
+        ArtifactIds::new(self.id, has_log, self.has_patch.load(Ordering::SeqCst))
     }
 
     /// Moves the job on to `phase`, and tells its followers.

@@ -16,7 +16,7 @@ use crate::edge::{Answer, AuditFacts};
 use crate::jobs::{LiveJob, QueueEntry};
 use crate::metrics::api_name;
 use crate::runner::Runner;
-use crate::store::{Outcome, Record, StoreError, is_retryable_result, job_event};
+use crate::store::{ArtifactIds, Outcome, Record, StoreError, is_retryable_result, job_event};
 
 /// The pause between attempts to store an outcome that the disk has refused.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,7 +31,9 @@ pub type WireOutcome = Result<Answer, ApiError>;
 pub async fn finish_job(runner: &Runner, job: &LiveJob, outcome: WireOutcome, entry: QueueEntry) {
     let error_code = outcome.as_ref().err().map(|error| error.code);
     let output_bytes = Some(job.feed().output_bytes());
-    let mut unsaved = UnsavedOutcome::new(runner, job.record(), outcome, output_bytes).await;
+    let stored = job.artifact_ids();
+    let mut unsaved =
+        UnsavedOutcome::new(runner, job.record(), stored, outcome, output_bytes).await;
     // The result has left memory, so another job may load a large one.
     job.release_result_permit();
 
@@ -67,6 +69,7 @@ impl UnsavedOutcome {
     pub async fn new(
         runner: &Runner,
         mut job: Job,
+        stored: ArtifactIds,
         outcome: WireOutcome,
         output_bytes: Option<u64>,
     ) -> Self {
@@ -78,7 +81,6 @@ impl UnsavedOutcome {
             Err(error) if error.code == ErrorCode::Cancelled => JobState::Cancelled,
             _ => JobState::Failed,
         };
-        let stored = artifacts.stored_ids(&job.id).await;
         job.artifact_id = stored.log;
         job.patch_artifact_id = stored.patch;
 

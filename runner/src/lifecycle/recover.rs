@@ -30,9 +30,10 @@ async fn end_as_interrupted(runner: &Runner, job: Job) -> Result<(), StoreError>
     // The runner may have died after writing a result's file and before recording it.
     runner.artifacts.discard_result(&job.id).await;
 
+    let stored = runner.artifacts.stored_ids(&job.id).await;
     let outcome = Err(StopReason::Interrupted.into());
     let output_bytes = None;
-    UnsavedOutcome::new(runner, job, outcome, output_bytes).await.save(runner).await
+    UnsavedOutcome::new(runner, job, stored, outcome, output_bytes).await.save(runner).await
 }
 
 /// Ends a job whose record cannot be read, so that the audit log shows its end and retention

@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use sandstep_policy::ImageRefusal;
@@ -19,6 +20,10 @@ use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
 use crate::runner::Runner;
 use crate::step::{self, StepContext};
 use crate::store::IdempotencyKey;
+
+/// A step that is over sooner than this is stored only when it arrives and when it ends. Storing
+/// its phases too would be a large part of its work, and nobody would have time to read them.
+const FIRST_PROGRESS_DELAY: Duration = Duration::from_millis(10);
 
 /// What a new job has yet to run.
 pub struct PendingStep {
@@ -93,11 +98,11 @@ async fn run_and_answer(context: StepContext<'_>) -> WireOutcome {
     match context.step.work() {
         Work::Shell(work) => {
             let outcome = step::run_shell(context, work).await;
-            edge::shell_answer(context, outcome).await
+            edge::shell_answer(context, outcome)
         }
         Work::Container(work) => {
             let outcome = step::run_container(context, work).await;
-            edge::container_answer(context, outcome).await
+            edge::container_answer(context, outcome)
         }
     }
 }
@@ -111,6 +116,7 @@ fn refuse_image(job: &LiveJob, refusal: &ImageRefusal) -> WireOutcome {
 
 /// Stores the job's record each time that it enters a phase. The step does not wait for this.
 async fn record_progress(runner: &Runner, job: &LiveJob) -> Infallible {
+    tokio::time::sleep(FIRST_PROGRESS_DELAY).await;
     loop {
         job.phase_changed().await;
         if let Err(error) = runner.records.note_progress(job.record()).await {

@@ -129,6 +129,7 @@ async fn store_patch_and_push(
     let mut failure = match approve_and_push(context, changes).await {
         Ok(pushed) => {
             context.runner.artifacts.discard_patch(context.job.id).await;
+            context.job.set_has_patch(false);
             return Ok(pushed);
         }
         Err(failure) => failure,
@@ -174,7 +175,9 @@ async fn store_patch(context: StepContext<'_>, changes: &Changes) -> Result<(), 
     let artifacts = &context.runner.artifacts;
     let draft = artifacts.new_draft().await?;
     changes.write_patch(draft.path(), context.mask().matcher()).await.map_err(io::Error::other)?;
-    Ok(artifacts.store_patch(context.job.id, draft).await?)
+    artifacts.store_patch(context.job.id, draft).await?;
+    context.job.set_has_patch(true);
+    Ok(())
 }
 
 /// A message cuts a long path short. A secret that has been cut is no longer recognised, so refused

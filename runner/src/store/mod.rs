@@ -26,8 +26,8 @@ pub use record::{Outcome, Record};
 pub use records::Records;
 pub use sandstep_state::rows::is_retryable_result;
 pub use sandstep_state::{
-    Artifact, Artifacts, AuditLog, Buffer, InvalidQuery, LargeLoadPermit, Listing, LookupError,
-    Page, Payload, STREAMS, Spool, StateDir, StateDirError, StoreError, block_in_place_if_large,
-    job_event, with_path,
+    Artifact, ArtifactIds, Artifacts, AuditLog, Buffer, InvalidQuery, LargeLoadPermit, Listing,
+    LookupError, Page, Payload, STREAMS, Spool, StateDir, StateDirError, StoreError,
+    block_in_place_if_large, job_event, with_path,
 };
 pub use stored_log::{LogPart, open_stored_log};

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::{ipproto, sockopt};
 use sandstep_init::{Background, Command, CommandEnd, Order, Report};
@@ -29,6 +29,8 @@ use crate::shape::Shape;
 const ORDER_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often a sandbox's limits are read while a command runs.
 const LIMIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+/// A command starts only if its sandbox's limits were read at most this long before.
+const MAX_LIMIT_CHECK_AGE: Duration = Duration::from_millis(10);
 
 /// A running container whose confinement was read back from the kernel.
 pub struct Sandbox {
@@ -36,7 +38,9 @@ pub struct Sandbox {
     channel: Channel,
     pub(crate) guard: ContainerGuard,
     pub(crate) confinement: Arc<Confinement>,
-    /// The cgroup's counters just before the first command, which leave out the cost of the start.
+    /// When the whole confinement, and so each limit, was last found to hold.
+    pub(crate) checked_at: Instant,
+    /// The cgroup's counters once init was idle, with which to leave out the cost of the start.
     pub(crate) counters_before_commands: Option<Counters>,
     egress_sockets: Option<EgressSockets>,
     /// The host's path of the program that copies output.
@@ -93,6 +97,7 @@ impl Sandbox {
             channel,
             guard,
             confinement: Arc::new(confinement),
+            checked_at: Instant::now(),
             counters_before_commands: None,
             egress_sockets,
             init_path: init_path.to_owned(),
@@ -119,12 +124,12 @@ impl Sandbox {
         if self.command == CommandState::Running {
             return Err(SandboxError::Busy);
         }
-        // The limits were last read some time ago: a slow fetch may have come in between.
-        let reading = self.confinement.read_limits_and_counters().await;
-        if let Some(gap) = reading.lifted_limit {
+        // A slow fetch or an earlier command may have come after the last check.
+        if self.checked_at.elapsed() > MAX_LIMIT_CHECK_AGE
+            && let Some(gap) = self.confinement.read(Confinement::lifted_limit).await
+        {
             return Err(SandboxError::LimitLifted(gap));
         }
-        self.counters_before_commands.get_or_insert(reading.counters);
 
         let output = match self.next_output.take() {
             Some(output) => output,
@@ -233,7 +238,13 @@ impl Sandbox {
             return Err(SandboxError::not_ready("it sent too few descriptors"));
         };
         let init_path = self.init_path.clone();
-        let output = run_blocking(move || Output::start_copying(&init_path, stdout, stderr)).await;
+        let confinement = self.confinement.clone();
+        let (output, counters) = run_blocking(move || {
+            let output = Output::start_copying(&init_path, stdout, stderr);
+            (output, confinement.cgroup.counters())
+        })
+        .await;
+        self.counters_before_commands.get_or_insert(counters);
         output.map_err(|cause| {
             SandboxError::NotReady(format!("cannot start to copy its output: {cause}"))
         })

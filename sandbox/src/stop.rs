@@ -72,7 +72,9 @@ impl Sandbox {
     /// Kills every process but init, and checks in the cgroup that none is left.
     pub async fn stop(mut self) -> StopReport {
         // Read the cgroup first: if init is lost, the cgroup is deleted with the container.
-        let reading = self.confinement.read_limits_and_counters().await;
+        let reading = self.confinement.read_cgroup().await;
+        // Until a command has ended, init may be alone only because it has yet to start it.
+        let was_already_stopped = self.command_end().is_some() && reading.init_is_alone;
         let counters = reading.counters.since(self.counters_before_commands.unwrap_or_default());
         let lifted_limit = reading.lifted_limit.map(SandboxError::LimitLifted);
 
@@ -80,7 +82,9 @@ impl Sandbox {
         let command_end = self.command_end();
 
         let mut stopped = Err(Lost);
-        if init_has_killed_all == Ok(true) && self.confinement.init_is_alone().await {
+        if init_has_killed_all == Ok(true)
+            && (was_already_stopped || self.confinement.init_is_alone().await)
+        {
             self.guard.init_is_idle = true;
             stopped = Ok(Stopped { sandbox: self, is_frozen: false });
         }

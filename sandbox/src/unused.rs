@@ -6,6 +6,7 @@
 use std::fs;
 use std::io;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use sandstep_init::layout::WORKSPACE;
 
@@ -39,9 +40,11 @@ impl UnusedSandbox {
     }
 
     /// Reads all of the confinement again, since the host may have changed while the sandbox waited.
-    pub(crate) async fn check_again(&self) -> Result<(), SandboxError> {
+    pub(crate) async fn check_again(&mut self) -> Result<(), SandboxError> {
         let checked = self.sandbox.confinement.read(Confinement::check).await;
-        checked.map_err(SandboxError::Unconfined)
+        checked.map_err(SandboxError::Unconfined)?;
+        self.sandbox.checked_at = Instant::now();
+        Ok(())
     }
 
     /// The host's path of the directory that commands see as `/workspace`. It starts out empty.

@@ -43,6 +43,8 @@ pub struct Confinement {
 pub struct CgroupReading {
     pub lifted_limit: Option<ConfinementGap>,
     pub counters: Counters,
+    /// Whether init was the only process.
+    pub init_is_alone: bool,
 }
 
 impl Confinement {
@@ -62,10 +64,11 @@ impl Confinement {
         self.cgroup.holds(self.init_pid).then_some(gap)
     }
 
-    pub async fn read_limits_and_counters(self: &Arc<Self>) -> CgroupReading {
+    pub async fn read_cgroup(self: &Arc<Self>) -> CgroupReading {
         self.read(|confinement| CgroupReading {
             counters: confinement.cgroup.counters(),
             lifted_limit: confinement.lifted_limit(),
+            init_is_alone: confinement.cgroup.holds_only(confinement.init_pid),
         })
         .await
     }

@@ -10,7 +10,7 @@ mod shares;
 
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
@@ -23,9 +23,7 @@ use crate::unused::UnusedSandbox;
 use shape_pool::{Available, PendingStart, ShapePool};
 use shares::{Demand, share_out};
 
-/// How often the pool is maintained while a shape has too few sandboxes.
-const REFILLING_INTERVAL: Duration = Duration::from_millis(20);
-/// How often the pool is maintained otherwise.
+/// How often the pool is maintained when nothing happens to it.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A shape that the policy asks the pool to keep, whether steps use it or not.
@@ -89,7 +87,7 @@ impl Pool {
         let available = self.shared.lock().take(image_name, &shape);
         let mut just_started = None;
         match available {
-            Available::Ready(sandbox) => {
+            Available::Ready(mut sandbox) => {
                 self.shared.changed.notify_one();
                 match sandbox.check_again().await {
                     Ok(()) => return Ok(Taken { sandbox: *sandbox, was_warm: true }),
@@ -153,22 +151,24 @@ impl Shared {
 
     async fn maintain_forever(self: Arc<Self>) {
         loop {
-            let is_refilling = {
+            let pause = {
                 let mut state = self.lock();
                 state.update_targets();
-                self.refill(&mut state);
-                state.shapes.iter().any(ShapePool::is_below_target)
+                let now = Instant::now();
+                self.refill(&mut state, now);
+                // A start that waits only for another to end is woken by that one.
+                let delays = state.shapes.iter().filter_map(|pool| pool.refill_delay_left(now));
+                delays.fold(IDLE_INTERVAL, Duration::min)
             };
-            let interval = if is_refilling { REFILLING_INTERVAL } else { IDLE_INTERVAL };
-            let _ = timeout(interval, self.changed.notified()).await;
+            let _ = timeout(pause, self.changed.notified()).await;
         }
     }
 
     /// Begins as many starts as may run at once, each for the shape that has the fewest sandboxes.
-    fn refill(self: &Arc<Self>, state: &mut State) {
+    fn refill(self: &Arc<Self>, state: &mut State, now: Instant) {
         let under_way: usize = state.shapes.iter().map(ShapePool::starting_count).sum();
         for _ in under_way..self.max_parallel_starts {
-            let candidates = state.shapes.iter_mut().filter(|pool| pool.should_start_one_now());
+            let candidates = state.shapes.iter_mut().filter(|pool| pool.should_start_one(now));
             let Some(emptiest) = candidates.min_by_key(|pool| pool.total_count()) else { break };
             emptiest.add_pending_start(self.begin_start(emptiest.shape.clone()));
         }

@@ -73,12 +73,18 @@ impl ShapePool {
         self.target > 0
     }
 
-    pub fn is_below_target(&self) -> bool {
+    fn is_below_target(&self) -> bool {
         self.total_count() < self.target
     }
 
-    pub fn should_start_one_now(&self) -> bool {
-        self.is_below_target() && self.no_start_before <= Instant::now()
+    pub fn should_start_one(&self, now: Instant) -> bool {
+        self.is_below_target() && self.no_start_before <= now
+    }
+
+    /// If the shape needs another sandbox and may not start it yet, how long that lasts.
+    pub fn refill_delay_left(&self, now: Instant) -> Option<Duration> {
+        let is_delayed = self.is_below_target() && self.no_start_before > now;
+        is_delayed.then(|| self.no_start_before - now)
     }
 
     pub fn add_pending_start(&mut self, start: PendingStart) {

@@ -1,11 +1,17 @@
 //! The runner under test, and `docker run` with the same lockdown.
 
-use sandstep_testkit::{Image, Launch, Runner, docker, wait_for};
+use sandstep_testkit::{Backend, Image, Launch, Runner, docker, wait_for};
 use serde_json::{Value, json};
 
 const LOCKDOWN: &str = "--read-only --cap-drop ALL --security-opt no-new-privileges --memory 512m \
     --memory-swap 512m --cpus 1 --pids-limit 512 --tmpfs /tmp:exec,size=64m --shm-size 16m \
     --log-driver none --no-healthcheck";
+
+/// The trivial command. Every way to run it must give [`TRIVIAL_OUTPUT`].
+pub const TRIVIAL: &str = "echo 1";
+pub const TRIVIAL_OUTPUT: &str = "1";
+/// Policy for a runner that starts no sandbox ahead of its step.
+pub const NO_POOL: &str = "[pool]\nsize = 0";
 
 pub fn image() -> String {
     let answer = "#!/bin/sh\nprintf 'Content-Type: application/json\\r\\n\\r\\n1'\n";
@@ -26,18 +32,18 @@ pub struct Bench {
 
 impl Bench {
     /// A runner with default settings, but for `tables`, whose connection leads to `url`.
-    pub fn new(url: &str, tables: &str) -> Self {
+    pub fn new(backend: Backend, url: &str, tables: &str) -> Self {
         let policy = format!(
             "version = 1\n[teams.bench]\nimages = [\"sandstep-test/*\"]\negress = [\"example.com\"]\n\
              [connections.bench]\nteam = \"bench\"\nurl = {url:?}\n{tables}"
         );
-        let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy);
+        let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy).backend(backend);
         // No step looks a name up, and none could get further than loopback if it did.
         Self { image: image(), runner: launch.arg("--dns-upstream=127.0.0.1:9").start() }
     }
 
-    pub fn without_repository(tables: &str) -> Self {
-        Self::new("/dev/null", tables)
+    pub fn without_repository(backend: Backend, tables: &str) -> Self {
+        Self::new(backend, "/dev/null", tables)
     }
 
     pub fn request(&self, mut fields: Value) -> Value {
@@ -46,11 +52,16 @@ impl Bench {
         fields
     }
 
-    /// Runs a container step that answers 1, and says whether a sandbox was waiting.
-    pub fn container(&self, fields: &Value) -> bool {
-        let output = self.runner.post("/v1/container-step", &self.request(fields.clone())).ok();
+    /// Runs a container step that answers 1, and returns its `usage`.
+    pub fn container(&self, fields: &Value) -> Value {
+        let mut output = self.runner.post("/v1/container-step", &self.request(fields.clone())).ok();
         assert_eq!(output["result"], 1);
-        output["usage"]["warm"] == true
+        output["usage"].take()
+    }
+
+    /// Runs the trivial command as a container step, and returns its `usage`.
+    pub fn trivial(&self) -> Value {
+        self.container(&json!({"command": TRIVIAL}))
     }
 
     pub fn wait_for_pool(&self, count: u64) {

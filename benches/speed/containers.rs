@@ -1,62 +1,98 @@
-//! Container steps against `docker run`. The two take turns, so that drift hits both alike.
+//! Container steps against `docker run`. All take turns, so that drift hits them alike.
 
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use sandstep_testkit::{Signal, docker};
+use sandstep_testkit::{Backend, Signal, docker};
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, docker_run, image};
-use crate::measure::{Samples, eight_at_a_time, row, wait_until_idle};
+use crate::bench::{Bench, NO_POOL, TRIVIAL, TRIVIAL_OUTPUT, docker_run, image};
+use crate::measure::{Samples, eight_at_a_time, wait_until_idle};
+use crate::table;
 
-const ROUNDS: usize = 20;
-const STEPS: usize = 200;
+const ROUNDS: usize = 15;
+/// The pool keeps two sandboxes of each shape, and a sidecar has the shape of a step with egress.
+const FULL_POOL: u64 = 4;
+/// Each count keeps the machine busy for ten seconds or more.
+const SUSTAINED_NATIVE_STEPS: usize = 2000;
+const SUSTAINED_DOCKER_STEPS: usize = 96;
 const SERVE: &str = "exec httpd -f -p 8080 -h /srv";
 
-fn baseline(image: &str) {
-    assert_eq!(docker_run("--rm --network none --user 65534", image, "echo 1"), "1");
+/// One backend's runners, and what has been measured on them.
+struct Contender {
+    with_pool: Bench,
+    without_pool: Bench,
+    waiting: Samples,
+    with_egress: Samples,
+    sidecar: Samples,
+    none_waiting: Samples,
 }
 
-fn warm(bench: &Bench, step: &Value, shapes: u64, samples: &mut Samples) {
-    bench.wait_for_pool(2 * shapes);
-    assert!(samples.time_when_idle(|| bench.container(step)), "no sandbox was waiting");
-}
-
-pub fn trivial() {
-    let pooled = Bench::without_repository("");
-    let cold = Bench::without_repository("[pool]\nsize = 0");
-    let plain = json!({"command": "echo 1"});
-    let egress = json!({"command": "echo 1", "network": "egress"});
-    pooled.container(&plain);
-    pooled.container(&egress);
-
-    let [mut docker, mut waiting, mut with_egress, mut none_waiting] = Default::default();
-    for _ in 0..ROUNDS {
-        warm(&pooled, &plain, 2, &mut waiting);
-        warm(&pooled, &egress, 2, &mut with_egress);
-        pooled.wait_for_pool(4);
-        assert!(!none_waiting.time_when_idle(|| cold.container(&plain)));
-        docker.time_when_idle(|| baseline(&cold.image));
+impl Contender {
+    fn new(backend: Backend) -> Self {
+        let with_pool = Bench::without_repository(backend, "");
+        with_pool.trivial();
+        with_pool.container(&step_with_egress());
+        let without_pool = Bench::without_repository(backend, NO_POOL);
+        without_pool.trivial();
+        Self {
+            with_pool,
+            without_pool,
+            waiting: Samples::default(),
+            with_egress: Samples::default(),
+            sidecar: Samples::default(),
+            none_waiting: Samples::default(),
+        }
     }
-    row("Trivial container step, sandbox waiting", &waiting, &docker);
-    row("The same with egress", &with_egress, &docker);
-    row("The same with no sandbox waiting", &none_waiting, &docker);
+
+    fn run_round(&mut self) {
+        time_warm_step(&self.with_pool, &json!({"command": TRIVIAL}), &mut self.waiting);
+        time_warm_step(&self.with_pool, &step_with_egress(), &mut self.with_egress);
+        time_warm_step(&self.with_pool, &sidecar_step(), &mut self.sidecar);
+        self.with_pool.wait_for_pool(FULL_POOL);
+        let usage = self.none_waiting.time_when_idle(|| self.without_pool.trivial());
+        assert_eq!(usage["warm"], false);
+    }
 }
 
-pub fn sidecar() {
-    let bench = Bench::without_repository("");
+pub fn run() {
+    let mut native = Contender::new(Backend::Native);
+    let mut docker = Contender::new(Backend::Docker);
+    let image = image();
+    let mut plain = Samples::default();
+    let mut published = Samples::default();
+    for _ in 0..ROUNDS {
+        native.run_round();
+        docker.run_round();
+        plain.time_when_idle(|| trivial_docker_run(&image));
+        published.time_when_idle(|| published_sidecar(&image));
+    }
+
+    table::start_comparison();
+    table::compare("Trivial step, sandbox waiting", &plain, &docker.waiting, &native.waiting);
+    table::compare("The same with egress", &plain, &docker.with_egress, &native.with_egress);
+    table::compare("The same, none waiting", &plain, &docker.none_waiting, &native.none_waiting);
+    table::compare("Sidecar step, sandbox waiting", &published, &docker.sidecar, &native.sidecar);
+}
+
+fn step_with_egress() -> Value {
+    json!({"command": TRIVIAL, "network": "egress"})
+}
+
+fn sidecar_step() -> Value {
     let settings = json!({"port": 8080, "requestPath": "/cgi-bin/step"});
-    let step = json!({"command": SERVE, "transport": "sidecar", "sidecar": settings});
-    bench.container(&step);
+    json!({"command": SERVE, "transport": "sidecar", "sidecar": settings})
+}
 
-    let [mut ours, mut docker] = Default::default();
-    for _ in 0..ROUNDS {
-        warm(&bench, &step, 1, &mut ours);
-        bench.wait_for_pool(2);
-        docker.time_when_idle(|| published_sidecar(&bench.image));
-    }
-    row("Sidecar step, sandbox waiting", &ours, &docker);
+fn time_warm_step(bench: &Bench, step: &Value, samples: &mut Samples) {
+    bench.wait_for_pool(FULL_POOL);
+    let usage = samples.time_when_idle(|| bench.container(step));
+    assert_eq!(usage["warm"], true);
+}
+
+fn trivial_docker_run(image: &str) {
+    assert_eq!(docker_run("--rm --network none --user 65534", image, TRIVIAL), TRIVIAL_OUTPUT);
 }
 
 fn published_sidecar(image: &str) {
@@ -77,34 +113,52 @@ fn published_sidecar(image: &str) {
     assert!(answer.expect("post to the sidecar").ends_with('1'));
 }
 
-/// The seconds that `count` steps take on a new runner until its last container is gone, the time
-/// of each step, and the runner's peak memory.
-pub fn burst(count: usize) -> (f64, Samples, f64) {
-    let mut bench = Bench::without_repository("");
-    wait_until_idle();
-    let began = Instant::now();
-    let each = eight_at_a_time(count, || _ = bench.container(&json!({"command": "echo 1"})));
-    let peak = bench.memory("VmHWM");
-    bench.runner.stop(Signal::SIGTERM);
-    let seconds = began.elapsed().as_secs_f64();
-    assert_eq!(bench.runner.containers(), []);
-    (seconds, each, peak)
+/// What came of running trivial steps eight at a time.
+struct Load {
+    steps_per_second: f64,
+    each_step: Samples,
 }
 
-pub fn throughput() {
-    let (ours, our_steps, _) = burst(STEPS);
+pub fn run_sustained() {
+    let native = sustained_steps(Backend::Native, SUSTAINED_NATIVE_STEPS);
+    let docker = sustained_steps(Backend::Docker, SUSTAINED_DOCKER_STEPS);
+    let baseline = sustained_docker_runs();
+
+    let with_ratio = |load: &Load| {
+        let ratio = load.steps_per_second / baseline.steps_per_second;
+        format!("{:.1} steps/s ({ratio:.1}×)", load.steps_per_second)
+    };
+    table::start_comparison();
+    println!(
+        "| Sustained, 8 at once, clean-up included | {:.1} steps/s | {} | {} | |",
+        baseline.steps_per_second,
+        with_ratio(&docker),
+        with_ratio(&native)
+    );
+    table::compare("One of those steps", &baseline.each_step, &docker.each_step, &native.each_step);
+}
+
+/// The time runs until the runner has stopped, which it does when its last sandbox is gone.
+fn sustained_steps(backend: Backend, count: usize) -> Load {
+    let mut bench = Bench::without_repository(backend, "");
+    bench.trivial();
+    wait_until_idle();
+
+    let began = Instant::now();
+    let each_step = eight_at_a_time(count, || drop(bench.trivial()));
+    bench.runner.stop(Signal::SIGTERM);
+    let steps_per_second = count as f64 / began.elapsed().as_secs_f64();
+
+    assert!(bench.runner.containers().is_empty());
+    assert!(bench.runner.sandbox_directories().is_empty());
+    Load { steps_per_second, each_step }
+}
+
+fn sustained_docker_runs() -> Load {
     let image = image();
     wait_until_idle();
     let began = Instant::now();
-    let their_steps = eight_at_a_time(STEPS, || baseline(&image));
-    let theirs = began.elapsed().as_secs_f64();
-
-    let rate = |seconds: f64| STEPS as f64 / seconds;
-    println!(
-        "| {STEPS} steps, 8 at a time, clean-up included | {:.1} steps/s | | {:.1} steps/s | | {:.1}× |",
-        rate(ours),
-        rate(theirs),
-        theirs / ours
-    );
-    row("One step among those", &our_steps, &their_steps);
+    let each_step = eight_at_a_time(SUSTAINED_DOCKER_STEPS, || trivial_docker_run(&image));
+    let steps_per_second = SUSTAINED_DOCKER_STEPS as f64 / began.elapsed().as_secs_f64();
+    Load { steps_per_second, each_step }
 }

@@ -1,38 +1,48 @@
-//! Each way to run a step, beside the way it is done without Sandstep.
+//! Each way to run a step, on both backends, beside the way it is done without Sandstep.
 //!
-//! `cargo bench --bench speed` prints the tables of `docs/performance.md`. Name `containers`,
-//! `shell` or `scale` after `--` to run only those parts.
+//! `scripts/bench speed` prints the tables of `docs/performance.md`. To run only some of the
+//! [`PARTS`], name them, as in `scripts/bench speed:shell,large`.
 
 mod bench;
 mod containers;
+mod floor;
 mod measure;
-mod scale;
+mod memory;
+mod repository;
 mod shell;
+mod table;
+
+use std::process::ExitCode;
+use std::time::Instant;
 
 use sandstep_testkit::docker;
 
-fn main() {
-    let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
-    let format =
-        "Docker {{.ServerVersion}}, {{.Driver}}, cgroup v{{.CgroupVersion}}, {{.NCPU}} cores";
-    println!("{}\n", docker::run(&["info", "--format", format]));
+const PARTS: [(&str, fn()); 6] = [
+    ("containers", containers::run),
+    ("sustained", containers::run_sustained),
+    ("floor", floor::run),
+    ("memory", memory::run),
+    ("shell", shell::run),
+    ("large", shell::run_large),
+];
 
-    println!("| Work | Sandstep, median | p95 | Baseline, median | p95 | Faster by |");
-    println!("|---|--:|--:|--:|--:|--:|");
-    if wanted("containers") {
-        containers::trivial();
-        containers::sidecar();
-        containers::throughput();
+fn main() -> ExitCode {
+    let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let known = PARTS.map(|(name, _run)| name);
+    if let Some(unknown) = named.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("there is no part {unknown:?}; the parts are: {}", known.join(", "));
+        return ExitCode::FAILURE;
     }
-    if wanted("shell") {
-        shell::compare();
+
+    let format = "{{.NCPU}} cores, Linux {{.KernelVersion}}, cgroup v{{.CgroupVersion}}, \
+                  Docker {{.ServerVersion}} with {{.Driver}}";
+    println!("{}, uid {}", docker::run(&["info", "--format", format]), nix::unistd::geteuid());
+    for (name, run) in PARTS {
+        if named.is_empty() || named.iter().any(|wanted| wanted == name) {
+            let began = Instant::now();
+            run();
+            eprintln!("\nThe part {name:?} took {} s.", began.elapsed().as_secs());
+        }
     }
-    if wanted("scale") {
-        println!("\n| Measure | Result |\n|---|---|");
-        scale::idle_and_waiting();
-        scale::fifty_at_once();
-        scale::more_steps();
-        scale::more_files();
-    }
+    ExitCode::SUCCESS
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+/// Times, in milliseconds.
 #[derive(Default)]
 pub struct Samples(Vec<f64>);
 
@@ -18,25 +19,28 @@ impl Samples {
     pub fn time<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let outcome = work();
-        self.0.push(began.elapsed().as_secs_f64() * 1000.0);
+        self.add_time_since(began);
         outcome
     }
 
-    /// In milliseconds, by nearest rank.
+    pub fn add_time_since(&mut self, began: Instant) {
+        self.add(began.elapsed().as_secs_f64() * 1000.0);
+    }
+
+    pub fn add(&mut self, milliseconds: f64) {
+        self.0.push(milliseconds);
+    }
+
+    pub fn median(&self) -> f64 {
+        self.percentile(50)
+    }
+
+    /// By nearest rank.
     pub fn percentile(&self, percent: usize) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
         sorted[(sorted.len() * percent).div_ceil(100) - 1]
     }
-
-    fn cells(&self) -> String {
-        format!("{:.1} ms | {:.1} ms", self.percentile(50), self.percentile(95))
-    }
-}
-
-pub fn row(work: &str, ours: &Samples, baseline: &Samples) {
-    let ratio = baseline.percentile(50) / ours.percentile(50);
-    println!("| {work} | {} | {} | {ratio:.1}× |", ours.cells(), baseline.cells());
 }
 
 /// Does `work` `count` times, eight at a time, and gives the time of each.
@@ -55,7 +59,7 @@ pub fn eight_at_a_time(count: usize, work: impl Fn() + Sync) -> Samples {
     })
 }
 
-/// Returns once the processors have been nearly idle for a moment, or after two minutes.
+/// Returns once the processors have been nearly idle for a moment, or after a minute with a warning.
 pub fn wait_until_idle() {
     let ticks = || -> (u64, u64) {
         let stat = fs::read_to_string("/proc/stat").expect("read /proc/stat");
@@ -63,7 +67,7 @@ pub fn wait_until_idle() {
         let fields: Vec<u64> = fields.collect();
         (fields[3], fields.iter().sum())
     };
-    for _ in 0..600 {
+    for _ in 0..300 {
         let before = ticks();
         thread::sleep(Duration::from_millis(200));
         let after = ticks();
@@ -71,6 +75,7 @@ pub fn wait_until_idle() {
             return;
         }
     }
+    eprintln!("The machine is busy, so the figures will be too high.");
 }
 
 /// A field of a `/proc` file that counts in KiB, in MB.

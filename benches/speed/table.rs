@@ -1,0 +1,32 @@
+//! Prints the results as Markdown tables.
+
+use crate::measure::Samples;
+
+/// Starts a table whose first column is text, and whose others are figures.
+pub fn start(columns: &[&str]) {
+    println!("\n| {} |", columns.join(" | "));
+    println!("|---|{}", "--:|".repeat(columns.len() - 1));
+}
+
+/// Starts a table for [`compare`].
+pub fn start_comparison() {
+    start(&["Work", "Baseline", "Docker backend", "Native", "Native, p95"]);
+}
+
+/// Prints the median times, and how many times faster than the baseline each backend is.
+pub fn compare(work: &str, baseline: &Samples, docker: &Samples, native: &Samples) {
+    let with_ratio = |ours: &Samples| {
+        format!("{} ({:.1}×)", milliseconds(ours.median()), baseline.median() / ours.median())
+    };
+    println!(
+        "| {work} | {} | {} | {} | {} |",
+        milliseconds(baseline.median()),
+        with_ratio(docker),
+        with_ratio(native),
+        milliseconds(native.percentile(95))
+    );
+}
+
+pub fn milliseconds(time: f64) -> String {
+    if time < 100.0 { format!("{time:.1} ms") } else { format!("{time:.0} ms") }
+}

@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use sandstep_checkout::{Owner, Repos, StorageError};
 use sandstep_dns_filter::{Upstream, UpstreamError};
-use sandstep_docker::{ConnectError, DockerBackend};
 use sandstep_policy::{Policy, PolicyError};
-use sandstep_sandbox::{OpenError, Pool, RESERVE, SandboxError, Sandboxes, User};
+use sandstep_sandbox::{Pool, RESERVE, User};
 use sandstep_state::blocking::run_blocking_in_place;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Server, Socket, SocketError};
+use crate::backend::{BackendChoice, BackendError, BackendOpener, Chosen};
 use crate::caches::Caches;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
@@ -34,8 +34,6 @@ use crate::{allocator, lifecycle, upkeep};
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a git server may send nothing at all.
 const MAX_GIT_SILENCE: Duration = Duration::from_secs(60);
-/// How many containers may be waiting for their removal while every slot already has a new one.
-const MAX_CONTAINERS_BEING_REMOVED: usize = 16;
 /// How many spare checkouts a standing runner keeps for a connection.
 const SPARE_CHECKOUTS: usize = 2;
 
@@ -49,6 +47,10 @@ pub struct Config {
     pub socket_group: Option<String>,
     /// Where it keeps records, mirrors and sandboxes.
     pub state_dir: PathBuf,
+    /// What makes its sandboxes.
+    pub backend: BackendChoice,
+    /// Where the native backend keeps images. By default in the state directory.
+    pub image_dir: Option<PathBuf>,
     /// The resolver to ask for allowed names. By default the host's.
     pub dns_upstream: Option<SocketAddr>,
     /// A private runner serves one `sandstep` command and then stops. So it has no pool, makes no
@@ -68,17 +70,9 @@ pub enum StartError {
     /// The mirrors' directory is unusable.
     #[error("cannot open the git mirrors: {0}")]
     Mirrors(StorageError),
-    /// The Docker engine is absent or of the wrong kind.
+    /// No backend can confine a step on this host.
     #[error(transparent)]
-    Docker(#[from] ConnectError),
-    /// The state directory cannot hold sandboxes.
-    #[error(transparent)]
-    Sandboxes(#[from] OpenError),
-    /// A trial sandbox failed.
-    #[error(
-        "a trial sandbox failed: {0}; the engine must run on this host and see the state directory at the same path"
-    )]
-    Trial(SandboxError),
+    Backend(#[from] BackendError),
     /// The upstream resolver is unusable.
     #[error(transparent)]
     Upstream(#[from] UpstreamError),
@@ -106,14 +100,14 @@ impl Daemon {
         let jobs = run_blocking_in_place(|| Jobs::new(config.policy.limits()));
 
         let pool_size = if config.private { 0 } else { config.policy.pool().size };
-        let sandboxes = open_sandboxes(&state_dir, jobs.queue.slots() + pool_size).await?;
-        // That has begun to remove the workspaces that a crash left, which may be enough.
-        run_blocking_in_place(|| store::free_space_for_steps(&storage.artifacts))
-            .map_err(StoreError::Io)?;
-        // A private runner skips the trial, since its first step shows the same failures.
-        if !config.private {
-            sandboxes.start_trial_sandbox().await.map_err(StartError::Trial)?;
-        }
+        let opener = BackendOpener {
+            state_dir: &state_dir,
+            image_dir: config.image_dir.clone().unwrap_or_else(|| state_dir.root().join("images")),
+            artifacts: &storage.artifacts,
+            max_sandboxes: jobs.queue.slots() + pool_size,
+            private: config.private,
+        };
+        let Chosen { sandboxes, reason: _ } = opener.open(config.backend).await?;
         let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
         let runner = Arc::new(Runner {
@@ -172,20 +166,6 @@ impl Daemon {
             Err(_) => tracing::warn!("the clean-up is slow, and is left to the next start"),
         }
     }
-}
-
-/// Connects to Docker, with room for this many sandboxes that run a step or wait in the pool.
-async fn open_sandboxes(
-    state_dir: &StateDir,
-    max_sandboxes: usize,
-) -> Result<Sandboxes, StartError> {
-    let backend = DockerBackend::connect(state_dir.runner_id()).await?;
-    let settings = sandstep_sandbox::Settings {
-        directory: state_dir.root().to_owned(),
-        max_containers: max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
-        remove_tree: sandstep_checkout::remove_tree,
-    };
-    Ok(Sandboxes::open(Box::new(backend), settings).await?)
 }
 
 /// Opens the git mirrors. It blocks.

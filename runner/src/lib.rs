@@ -21,7 +21,8 @@
 //!
 //! The other modules support that path. `store` and `caches` hold what outlives the process.
 //! `runner` is the state that all requests share, and `policy_in_force` is the part of it that a
-//! reload replaces. `daemon` starts and stops the whole, and `upkeep` does the periodic work.
+//! reload replaces. `daemon` starts and stops the whole, `backend` chooses what makes the sandboxes,
+//! and `upkeep` does the periodic work.
 //! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
 //! `lock` locks a mutex even after a panic.
 //!
@@ -31,6 +32,7 @@
 mod admit;
 mod allocator;
 mod api;
+mod backend;
 mod caches;
 mod daemon;
 mod edge;
@@ -46,4 +48,5 @@ mod step;
 mod store;
 mod upkeep;
 
+pub use backend::{BackendChoice, BackendError};
 pub use daemon::{Config, Daemon, StartError};

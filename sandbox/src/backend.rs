@@ -74,6 +74,9 @@ pub trait Backend: Send + Sync {
 
     /// Deletes data that the backend made for containers, and that none of them uses now.
     async fn remove_unused_data(&self) -> Result<(), SandboxError>;
+
+    /// Ends whatever the backend keeps running. The runner calls it last, when it has no container.
+    async fn close(&self) {}
 }
 
 /// The container of one sandbox.

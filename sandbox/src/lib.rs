@@ -33,6 +33,7 @@ mod directory;
 mod disk;
 mod error;
 mod image;
+mod install;
 mod output;
 mod overlay;
 mod pool;
@@ -45,17 +46,18 @@ mod unused;
 
 pub use backend::{Backend, BackendKind, Container, PullError, SECCOMP_PROFILE, Started};
 pub use blocking::run_blocking;
-pub use cgroup::Counters;
+pub use cgroup::{Counters, Hierarchy};
 pub use confinement::ConfinementGap;
 pub use directory::SandboxDirectory;
 pub use disk::{DiskLimit, DiskWatch, RESERVE};
 pub use error::{OpenError, SandboxError};
 pub use image::Image;
+pub use install::install_program;
 pub use output::{Copiers, Output, OutputLost};
 pub use overlay::Overlay;
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use sandbox::{Dial, EgressSockets, Sandbox};
-pub use sandboxes::{INIT, Sandboxes, Settings};
+pub use sandboxes::{INIT, SANDBOXES_DIRECTORY, Sandboxes, Settings, check_directory};
 pub use sandstep_init::layout::{
     CHECKOUT_DIRECTORY, ETC_FILES, HOSTNAME, MAX_OVERLAY_LAYERS, OVERLAY_OPTIONS, SHM_BYTES,
     TMP_BYTES, WORKSPACE,

@@ -19,15 +19,18 @@ use crate::backend::{Backend, BackendKind, PullError};
 use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::cleanup::{Cleanup, ContainerGuard};
-use crate::directory::{SandboxDirectory, set_mode};
+use crate::directory::SandboxDirectory;
 use crate::error::{OpenError, SandboxError};
 use crate::image::Image;
+use crate::install::install_program;
 use crate::shape::{Shape, User};
 use crate::start::start_and_check;
 use crate::unused::UnusedSandbox;
 
 /// The statically linked program that is PID 1 of every sandbox.
 pub const INIT: &[u8] = include_bytes!(env!("SANDSTEP_INIT"));
+/// The name of the parent of every sandbox's directory, within [`Settings::directory`].
+pub const SANDBOXES_DIRECTORY: &str = "sandboxes";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What [`Sandboxes`] needs from the runner.
@@ -175,11 +178,13 @@ impl Sandboxes {
         self.shared.backend.remove_unused_data().await
     }
 
-    /// Waits until every dropped sandbox has been removed, and then sweeps.
+    /// Waits until every dropped sandbox has been removed, sweeps, and closes the backend.
     pub async fn close(&self) -> Result<(), SandboxError> {
         self.background().close();
         self.background().wait().await;
-        self.sweep().await
+        let swept = self.sweep().await;
+        self.shared.backend.close().await;
+        swept
     }
 
     /// The tasks that [`Self::close`] waits for.
@@ -214,7 +219,7 @@ impl Shared {
             backend,
             cgroups: Arc::new(Hierarchy::of_host()),
             init_path: settings.directory.join("init"),
-            sandboxes_path: settings.directory.join("sandboxes"),
+            sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),
             container_permits: Arc::new(Semaphore::new(settings.max_containers)),
             cleanup: Cleanup { tasks: TaskTracker::new(), remove_tree: settings.remove_tree },
         })
@@ -231,15 +236,12 @@ impl Shared {
 
     fn install_init(&self) -> io::Result<()> {
         fs::create_dir_all(&self.sandboxes_path)?;
-        // An old container may still be running the old file, and then it cannot be overwritten.
-        let new_file = self.init_path.with_extension("new");
-        fs::write(&new_file, INIT)?;
-        set_mode(&new_file, 0o755)?;
-        fs::rename(new_file, &self.init_path)
+        install_program(&self.init_path, INIT)
     }
 }
 
-fn check_directory(path: &Path) -> Result<(), OpenError> {
+/// Checks that `path` can be [`Settings::directory`]. It blocks.
+pub fn check_directory(path: &Path) -> Result<(), OpenError> {
     let unsuitable = |problem| OpenError::UnsuitableDirectory { path: path.to_owned(), problem };
     if path.to_str().is_none() {
         return Err(unsuitable("its path is not UTF-8"));

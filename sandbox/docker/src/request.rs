@@ -11,6 +11,7 @@ use bollard::models::{
     Mount, MountType, MountVolumeOptions,
 };
 use sandstep_init::Launch;
+use sandstep_init::layout::{READ_ONLY_PATHS, masked_paths};
 use sandstep_policy::format_size;
 use sandstep_sandbox::{
     ETC_FILES, HOSTNAME, SECCOMP_PROFILE, SHM_BYTES, SandboxDirectory, Shape, TMP_BYTES, User,
@@ -27,13 +28,14 @@ const EGRESS_SET_UP_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETUID", "SETGID", 
 
 pub fn create(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> ContainerCreateBody {
     let control = directory.control_mount_point();
-    let mut launch = Launch { socket: format!("{control}/socket"), user_after_egress_set_up: None };
+    let mut launch =
+        Launch { socket: format!("{control}/socket"), egress: shape.egress, become_user: None };
     let mut starting_user = shape.user;
     if shape.egress {
         // Init starts as root to set the network up, and then becomes the step's user.
         starting_user = User { uid: 0, gid: 0 };
         let User { uid, gid } = shape.user;
-        launch.user_after_egress_set_up = Some(sandstep_init::User { uid, gid });
+        launch.become_user = Some(sandstep_init::User { uid, gid });
     }
 
     // A name without a value unsets one of the image's variables. Otherwise runc and init's C library
@@ -82,6 +84,8 @@ fn host_config(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> 
 
         // Files.
         readonly_rootfs: Some(true),
+        masked_paths: Some(masked_paths()),
+        readonly_paths: Some(READ_ONLY_PATHS.map(String::from).to_vec()),
         shm_size: Some(SHM_BYTES.cast_signed()),
         tmpfs: Some(single_entry("/tmp", &tmp_options(shape.user))),
         mounts: Some(mounts(runner_id, shape, directory)),
@@ -196,7 +200,11 @@ mod tests {
         let directory =
             SandboxDirectory { root: "/STATE/sandboxes/RANDOM".into(), id: "RANDOM".into() };
         let shown = |shape: &Shape| {
-            let request = format!("{:#}\n", json!(create("RUNNER-ID", shape, &directory)));
+            let mut request = json!(create("RUNNER-ID", shape, &directory));
+            // The masked paths after these depend on the host's processors.
+            let masked = request["HostConfig"]["MaskedPaths"].as_array_mut().unwrap();
+            masked.truncate(sandstep_init::layout::MASKED_PATHS.len());
+            let request = format!("{request:#}\n");
             // The profile is committed in a file of its own.
             let profile = json!(format!("seccomp={SECCOMP_PROFILE}")).to_string();
             request.replace(&profile, "\"seccomp=CONTENT OF seccomp.json\"")

@@ -17,6 +17,8 @@ pub const TMP_BYTES: u64 = 64 << 20;
 pub const SHM_BYTES: u64 = 16 << 20;
 
 /// The files and directories that tell about the host, and that a sandbox finds empty.
+///
+/// [`masked_paths`] adds those that depend on the host's processors.
 pub const MASKED_PATHS: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
@@ -34,6 +36,21 @@ pub const MASKED_PATHS: [&str; 12] = [
 /// The parts of `/proc` through which uid 0 could change the host, even with no capability.
 pub const READ_ONLY_PATHS: [&str; 5] =
     ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+
+/// Every path that a sandbox finds empty, if the kernel has it.
+pub fn masked_paths() -> Vec<String> {
+    let mut paths = MASKED_PATHS.map(String::from).to_vec();
+    // These counters show how hard others use each processor.
+    for entry in std::fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten() {
+        let is_processor =
+            entry.file_name().as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
+        let counters = entry.path().join("thermal_throttle");
+        if is_processor && counters.exists() {
+            paths.push(counters.display().to_string());
+        }
+    }
+    paths
+}
 
 /// The names within `sandboxes/ID` on the host.
 pub mod host {

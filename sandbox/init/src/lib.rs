@@ -17,9 +17,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod identity;
 pub mod layout;
 
 use serde::{Deserialize, Serialize};
+
+pub use identity::User;
 
 /// The size of a report: its JSON, padded with spaces.
 pub const FRAME_BYTES: usize = 512;
@@ -32,19 +35,11 @@ pub const COPY_OUTPUT: &str = "copy-output";
 pub struct Launch {
     /// The path of the runner's socket, as the sandbox sees it.
     pub socket: String,
-    /// Set for a sandbox with egress. Init then starts as root with `NET_ADMIN`, `SETUID`, `SETGID`
-    /// and `SETPCAP`, sets the network up, and becomes this user, with no capability.
-    #[serde(rename = "egress")]
-    pub user_after_egress_set_up: Option<User>,
-}
-
-/// The user and group that commands run as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct User {
-    /// The user id, which may be 0.
-    pub uid: u32,
-    /// The id of the only group.
-    pub gid: u32,
+    /// Whether init redirects outbound traffic. It then starts with `NET_ADMIN`, and drops it afterwards.
+    pub egress: bool,
+    /// The user that init becomes after that. Docker can give a capability only to root, so there,
+    /// an init with egress starts as root, and also has `SETUID`, `SETGID` and `SETPCAP`.
+    pub become_user: Option<User>,
 }
 
 /// A message from the runner to init.

@@ -26,7 +26,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
-use sandstep_init::{COPY_OUTPUT, Launch, Report, User};
+use sandstep_init::{COPY_OUTPUT, Launch, Report};
 
 use channel::Channel;
 
@@ -66,7 +66,7 @@ fn run_as_init(launch: &str) -> io::Result<()> {
     if let Some(call) = seccomp::call_that_got_through() {
         return channel.send(&Report::SeccompMissing(call.to_owned()));
     }
-    match set_up(launch.user_after_egress_set_up) {
+    match set_up(&launch) {
         Ok(egress_sockets) => channel.hand_over(&Report::Ready, egress_sockets)?,
         Err(cause) => return channel.send(&Report::SetUpFailed(cause.to_string())),
     }
@@ -74,12 +74,12 @@ fn run_as_init(launch: &str) -> io::Result<()> {
 }
 
 /// Returns the sockets on which the runner will serve the sandbox's egress, if it has any.
-fn set_up(user_after_egress_set_up: Option<User>) -> io::Result<Vec<OwnedFd>> {
+fn set_up(launch: &Launch) -> io::Result<Vec<OwnedFd>> {
     let mut egress_sockets = Vec::new();
-    if let Some(user) = user_after_egress_set_up {
+    if launch.egress {
         egress_sockets.extend(network::set_up()?);
-        privileges::drop_to(user)?;
     }
+    privileges::drop_all(launch.become_user)?;
     // This comes last, because a change of uid resets whether a process is dumpable.
     set_process_attributes()?;
     Ok(egress_sockets)
@@ -96,7 +96,7 @@ fn set_process_attributes() -> io::Result<()> {
     let (_soft_limit, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
 
-    // Some container runtimes pass on the umask of the Docker engine.
+    // Otherwise commands could get the umask of the runner or of the Docker engine.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     Ok(())
 }

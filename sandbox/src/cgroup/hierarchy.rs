@@ -16,10 +16,12 @@ const MAX_SEARCH_DEPTH: usize = 8;
 pub enum Hierarchy {
     /// One mount for each controller, or for each group of them.
     V1(Vec<Mountinfo>),
+    /// The one mount.
     V2(PathBuf),
 }
 
 impl Hierarchy {
+    /// Looks at the runner's mounts. It blocks.
     pub fn of_host() -> Self {
         if hierarchies::is_cgroup2_unified_mode() {
             Self::V2(hierarchies::UNIFIED_MOUNTPOINT.into())
@@ -30,35 +32,48 @@ impl Hierarchy {
 
     /// Finds the cgroup of `pid`. Its path must contain `marker`, which shows that the cgroup is
     /// the container's own, and not one that it shares with other processes.
-    pub fn find(&self, pid: u32, marker: &str) -> Option<Cgroup> {
+    pub(crate) fn find(&self, pid: u32, marker: &str) -> Option<Cgroup> {
         let paths = get_cgroups_relative_paths_by_pid(pid).ok()?;
         self.locate(&paths, marker)
     }
 
+    /// The directory of the runner's own cgroup for `controller`, which on v2 is "". It blocks.
+    pub fn own_directory(&self, controller: &str) -> Option<PathBuf> {
+        let own_pid = std::process::id();
+        let paths = get_cgroups_relative_paths_by_pid(own_pid).ok()?;
+        let directory = self.directory_for(controller, Path::new(paths.get(controller)?))?;
+
+        // In a container that has the host's tree mounted, that path can lead to another cgroup.
+        let members = fs::read_to_string(directory.join("cgroup.procs")).ok()?;
+        members.lines().any(|pid| pid.parse() == Ok(own_pid)).then_some(directory)
+    }
+
     /// `paths` is `/proc/PID/cgroup`: a path for each controller. On v2 the controller is "".
     pub(super) fn locate(&self, paths: &HashMap<String, String>, marker: &str) -> Option<Cgroup> {
-        let path_for = |controller: &str| {
-            let path = paths.get(controller)?;
-            path.contains(marker).then(|| Path::new(path))
+        let directory_for = |controller: &str| {
+            let path = paths.get(controller).filter(|path| path.contains(marker))?;
+            self.directory_for(controller, Path::new(path))
         };
         match self {
-            Self::V2(mount_point) => {
-                directory(mount_point, Path::new("/"), path_for("")?).map(Cgroup::V2)
-            }
+            Self::V2(_) => directory_for("").map(Cgroup::V2),
+            Self::V1(_) => Some(Cgroup::V1 {
+                memory: directory_for("memory")?,
+                cpu: directory_for("cpu")?,
+                cpuacct: directory_for("cpuacct"),
+                pids: directory_for("pids")?,
+                freezer: directory_for("freezer"),
+            }),
+        }
+    }
+
+    fn directory_for(&self, controller: &str, path: &Path) -> Option<PathBuf> {
+        match self {
+            Self::V2(mount_point) => directory(mount_point, Path::new("/"), path),
             Self::V1(mounts) => {
-                let directory_for = |controller: &str| {
-                    let has_controller =
-                        |mount: &&Mountinfo| mount.super_opts.iter().any(|name| name == controller);
-                    let mount = mounts.iter().find(has_controller)?;
-                    directory(&mount.mount_point, &mount.mount_root, path_for(controller)?)
-                };
-                Some(Cgroup::V1 {
-                    memory: directory_for("memory")?,
-                    cpu: directory_for("cpu")?,
-                    cpuacct: directory_for("cpuacct"),
-                    pids: directory_for("pids")?,
-                    freezer: directory_for("freezer"),
-                })
+                let has_controller =
+                    |mount: &&Mountinfo| mount.super_opts.iter().any(|name| name == controller);
+                let mount = mounts.iter().find(has_controller)?;
+                directory(&mount.mount_point, &mount.mount_root, path)
             }
         }
     }

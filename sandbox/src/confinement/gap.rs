@@ -17,7 +17,7 @@ pub enum ConfinementGap {
     Unreadable { path: String, cause: String },
 
     // Privileges.
-    #[error("the engine did not apply the runner's seccomp profile, which refuses {call}")]
+    #[error("the backend did not apply the runner's seccomp profile, which refuses {call}")]
     Seccomp { call: String },
     #[error("its {name} is {found:?}, not {wanted}")]
     Status { name: &'static str, found: String, wanted: String },

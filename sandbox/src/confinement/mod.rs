@@ -24,6 +24,8 @@ mod process;
 use std::fs;
 use std::sync::Arc;
 
+use nix::unistd::{Gid, geteuid, getgroups};
+
 use crate::blocking::run_blocking;
 use crate::cgroup::{Cgroup, Counters};
 use crate::shape::Shape;
@@ -50,7 +52,7 @@ pub struct CgroupReading {
 impl Confinement {
     /// Checks everything, and returns the first gap. It blocks.
     pub fn check(&self) -> Result<(), ConfinementGap> {
-        process::check(&self.read_proc_file("status")?, self.shape.user)?;
+        process::check(&self.read_proc_file("status")?, self.shape.user, &self.kept_groups())?;
         self.check_limits()?;
         mounts::check(&self.read_proc_file("mountinfo")?, &self.own_directory_names)?;
         network::check_namespace_is_separate(self.init_pid)?;
@@ -87,6 +89,17 @@ impl Confinement {
     pub async fn read<T: Send + 'static>(self: &Arc<Self>, method: fn(&Self) -> T) -> T {
         let confinement = self.clone();
         run_blocking(move || method(&confinement)).await
+    }
+
+    /// The groups that a sandbox of a rootless runner has besides its own: those of the runner. The
+    /// kernel does not let such a sandbox drop them, and says so in its `setgroups` file.
+    fn kept_groups(&self) -> Vec<u32> {
+        let cannot_drop_groups =
+            || self.read_proc_file("setgroups").is_ok_and(|setting| setting.trim() == "deny");
+        if geteuid().is_root() || !cannot_drop_groups() {
+            return Vec::new();
+        }
+        getgroups().unwrap_or_default().into_iter().map(Gid::as_raw).collect()
     }
 
     fn check_limits(&self) -> Result<(), ConfinementGap> {

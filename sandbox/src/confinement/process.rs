@@ -8,12 +8,13 @@ const NO_CAPABILITY: &str = "0000000000000000";
 /// The kernel's number for a process that has a seccomp filter.
 const SECCOMP_FILTER_MODE: &str = "2";
 
-pub fn check(status: &str, user: User) -> Result<(), ConfinementGap> {
+/// `kept_groups` are the groups that init may have besides the user's own.
+pub fn check(status: &str, user: User, kept_groups: &[u32]) -> Result<(), ConfinementGap> {
     let uid = user.uid.to_string();
     let gid = user.gid.to_string();
     check_field(status, "Uid", &uid)?;
     check_field(status, "Gid", &gid)?;
-    check_field(status, "Groups", &gid)?;
+    check_groups(status, user, kept_groups)?;
     check_field(status, "NoNewPrivs", "1")?;
     check_field(status, "Seccomp", SECCOMP_FILTER_MODE)?;
     for set in CAPABILITY_SETS {
@@ -24,6 +25,18 @@ pub fn check(status: &str, user: User) -> Result<(), ConfinementGap> {
     let innermost_pid = field(status, "NSpid")?.split_whitespace().last();
     if innermost_pid != Some("1") {
         return Err(ConfinementGap::InitIsNotPid1);
+    }
+    Ok(())
+}
+
+fn check_groups(status: &str, user: User, kept_groups: &[u32]) -> Result<(), ConfinementGap> {
+    let found = field(status, "Groups")?;
+    let is_allowed = |group: &str| {
+        group.parse().is_ok_and(|gid: u32| gid == user.gid || kept_groups.contains(&gid))
+    };
+    if !found.split_whitespace().all(is_allowed) {
+        let wanted = user.gid.to_string();
+        return Err(ConfinementGap::Status { name: "Groups", found: found.to_owned(), wanted });
     }
     Ok(())
 }
@@ -57,7 +70,8 @@ mod tests {
     #[test]
     fn any_privilege_or_missing_field_is_refused() {
         let user = User { uid: 7, gid: 8 };
-        assert_eq!(check(STATUS, user), Ok(()));
+        assert_eq!(check(STATUS, user, &[]), Ok(()));
+        assert_eq!(check(&STATUS.replace("Groups:\t8", "Groups:\t9"), user, &[9]), Ok(()));
         for (from, to, named) in [
             ("7\t7\t7\t7", "7\t7\t0\t7", "Uid"),
             ("8\t8\t8\t8", "8\t0\t8\t8", "Gid"),
@@ -71,7 +85,7 @@ mod tests {
             ("Seccomp:\t2\n", "", "Seccomp"),
             ("900\t1", "900", "PID 1"),
         ] {
-            let refusal = check(&STATUS.replace(from, to), user).unwrap_err().to_string();
+            let refusal = check(&STATUS.replace(from, to), user, &[9]).unwrap_err().to_string();
             assert!(refusal.contains(named), "{refusal}");
         }
     }

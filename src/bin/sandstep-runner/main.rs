@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandstep_policy::Policy;
-use sandstep_runner::{Config, Daemon, StartError};
+use sandstep_runner::{BackendChoice, Config, Daemon, StartError};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -35,6 +35,12 @@ struct Args {
     /// Where to keep records, logs, mirrors and sandboxes
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
+    /// What makes the sandboxes
+    #[arg(long, env = "SANDSTEP_BACKEND", default_value = "auto", ignore_case = true)]
+    backend: Backend,
+    /// Where the native backend keeps images [default: images/ in the state directory]
+    #[arg(long, value_name = "DIR", env = "SANDSTEP_IMAGE_DIR")]
+    image_dir: Option<PathBuf>,
     /// The group that may use the socket [default: the runner's own]
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<String>,
@@ -50,6 +56,26 @@ struct Args {
     /// Serve one command: prepare nothing for later steps, and stop when stdin closes
     #[arg(long, hide = true)]
     private: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Backend {
+    /// Native where this host allows it, and Docker elsewhere
+    Auto,
+    /// Sandstep's own launcher, with no container engine
+    Native,
+    /// The Docker engine of this host
+    Docker,
+}
+
+impl From<Backend> for BackendChoice {
+    fn from(backend: Backend) -> Self {
+        match backend {
+            Backend::Auto => Self::Auto,
+            Backend::Native => Self::Native,
+            Backend::Docker => Self::Docker,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -91,12 +117,7 @@ fn start_logging(args: &Args) {
 
 /// Whether the runner would fail to start in the same way until someone changes the host.
 fn is_permanent(error: &anyhow::Error) -> bool {
-    match error.downcast_ref() {
-        Some(StartError::Docker(failure)) => failure.is_permanent(),
-        Some(StartError::Sandboxes(failure)) => failure.is_permanent(),
-        Some(StartError::Trial(failure)) => failure.is_permanent(),
-        _ => false,
-    }
+    matches!(error.downcast_ref(), Some(StartError::Backend(failure)) if failure.is_permanent())
 }
 
 /// Starts the runner, and returns when it has been told to stop and has stopped.
@@ -113,6 +134,8 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
         socket: args.socket.clone(),
         socket_group: args.socket_group.clone(),
         state_dir: args.state_dir.clone(),
+        backend: args.backend.into(),
+        image_dir: args.image_dir.clone(),
         dns_upstream: args.dns_upstream,
         private: args.private,
     };

@@ -12,7 +12,7 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 17] = [
+const CRATE_ROOTS: [&str; 18] = [
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",
@@ -24,6 +24,7 @@ const CRATE_ROOTS: [&str; 17] = [
     "../sandbox/images/src/lib.rs",
     "../sandbox/init/src/lib.rs",
     "../sandbox/init/src/main.rs",
+    "../sandbox/launcher/src/bin/sandstep-launcher/main.rs",
     "../sandbox/launcher/src/lib.rs",
     "../sandbox/native/src/lib.rs",
     "../sandbox/src/lib.rs",

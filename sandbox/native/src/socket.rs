@@ -8,16 +8,17 @@ use sandstep_launcher::socket::{self, Received};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::UnixStream;
 
-pub struct Socket(AsyncFd<OwnedFd>);
+/// The socket carries packets. The stream type only serves to wait until it is ready.
+pub struct Socket(UnixStream);
 
 impl Socket {
     /// Returns the runner's end, and the end to pass to the other process.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = socket::pair()?;
         rustix::io::ioctl_fionbio(&ours, true)?;
-        Ok((Self(AsyncFd::new(ours)?), theirs))
+        Ok((Self(UnixStream::from_std(ours.into())?), theirs))
     }
 
     pub async fn send(
@@ -25,12 +26,12 @@ impl Socket {
         message: &impl Serialize,
         descriptor: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
-        self.0.async_io(Interest::WRITABLE, |ours| socket::send(ours, message, descriptor)).await
+        self.0.async_io(Interest::WRITABLE, || socket::send(&self.0, message, descriptor)).await
     }
 
     /// Returns the next message, or `None` once the other process has gone. It is cancel safe.
     pub async fn receive<T: DeserializeOwned>(&self) -> Option<Received<T>> {
-        self.0.async_io(Interest::READABLE, |ours| socket::receive(ours)).await.ok().flatten()
+        self.0.async_io(Interest::READABLE, || socket::receive(&self.0)).await.ok().flatten()
     }
 
     /// Tells the other process that no more messages will come. It can still answer.

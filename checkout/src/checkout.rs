@@ -6,26 +6,30 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandstep_sandbox::StoppedWorkspace;
+use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
 use crate::changes::Changes;
-use crate::collect::find_changes;
+use crate::collect::{StepTree, find_changes};
 use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
-use crate::settings::Owner;
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
-use crate::worktree::{FreshCheckout, LeftOut, Manifest};
+use crate::worktree::{FreshCheckout, FreshOverlay, Layer, LeftOut, Manifest};
 
 /// A commit's files, written where no step can see them yet. Dropping this deletes them.
 pub struct Prepared {
     source: CheckoutSource,
-    files: FreshCheckout,
+    files: FreshFiles,
+}
+
+pub(crate) enum FreshFiles {
+    Plain(FreshCheckout),
+    Overlay(FreshOverlay),
 }
 
 impl Prepared {
-    pub(crate) fn new(source: CheckoutSource, files: FreshCheckout) -> Self {
+    pub(crate) fn new(source: CheckoutSource, files: FreshFiles) -> Self {
         Self { source, files }
     }
 
@@ -37,28 +41,39 @@ impl Prepared {
     /// The commit that an earlier [push](crate::Approved::push) made under `key`, if the branch had
     /// it when these files were fetched.
     pub async fn earlier_commit(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
-        let CheckoutSource { state, target, snapshot } = &self.source;
+        let CheckoutSource { state, target, snapshot, .. } = &self.source;
         let mut snapshot = snapshot.clone();
         find_earlier_commit(state, target, &mut snapshot, key).await
     }
 
-    /// Gives the files to `owner`, and renames their directory to `dir`, which must not exist.
+    /// Renames the step's own directory to `dir`, which must not exist.
     ///
-    /// With no `owner`, the files stay with [`Settings::owner`](crate::Settings::owner).
-    pub async fn move_to(
-        self,
-        dir: &Path,
-        owner: Option<Owner>,
-    ) -> Result<Checkout, CheckoutError> {
+    /// For an overlay, that is the upper directory. The caller then mounts it over
+    /// [`Checkout::lower_layers`].
+    pub async fn move_to(self, dir: &Path) -> Result<Checkout, CheckoutError> {
         let Self { source, files } = self;
         let dir = dir.to_owned();
         run_blocking(move |cancel| {
-            let disk_bytes = files.disk_bytes();
-            let history_bytes = files.history_bytes();
-            let manifest = files.hand_over(&dir, owner, cancel)?;
-            source.refill_spares(disk_bytes);
+            let history_bytes;
+            let top_layer;
+            let manifest;
+            match files {
+                FreshFiles::Plain(files) => {
+                    let disk_bytes = files.disk_bytes();
+                    history_bytes = files.history_bytes();
+                    top_layer = None;
+                    manifest = files.hand_over(&dir, source.owner, cancel)?;
+                    source.refill_spares(disk_bytes);
+                }
+                FreshFiles::Overlay(files) => {
+                    history_bytes = files.top.history_bytes();
+                    top_layer = Some(files.top.clone());
+                    manifest = files.hand_over(&dir)?;
+                }
+            }
             let left_out = LeftOut::find(&manifest.root);
-            Ok(Checkout { source, manifest: Arc::new(manifest), dir, left_out, history_bytes })
+            let manifest = Arc::new(manifest);
+            Ok(Checkout { source, manifest, dir, top_layer, left_out, history_bytes })
         })
         .await
     }
@@ -68,7 +83,10 @@ impl Prepared {
 pub struct Checkout {
     source: CheckoutSource,
     manifest: Arc<Manifest>,
+    /// The checkout's root, or the upper directory of its overlay.
     dir: PathBuf,
+    /// `None` for a plain checkout.
+    top_layer: Option<Arc<Layer>>,
     left_out: LeftOut,
     history_bytes: u64,
 }
@@ -93,6 +111,11 @@ impl Checkout {
         self.history_bytes
     }
 
+    /// The layers that hold the files, if this checkout is an overlay.
+    pub fn lower_layers(&self) -> Option<LowerLayers> {
+        self.top_layer.as_ref().map(Layer::to_lower_layers)
+    }
+
     /// The submodules and LFS files whose content is absent.
     pub fn left_out(&self) -> &LeftOut {
         &self.left_out
@@ -107,18 +130,27 @@ impl Checkout {
         workspace: &StoppedWorkspace<'_>,
         limits: CommitLimits,
     ) -> Result<Changes, CollectError> {
-        if self.dir.parent() != Some(workspace.path()) {
-            return Err(CollectError::WrongWorkspace);
-        }
+        let tree = self.find_in(workspace)?;
         let source = self.source.clone();
         let manifest = self.manifest.clone();
-        let dir = self.dir.clone();
         run_blocking(move |cancel| {
             let context = &source.state.context;
             let store = &source.snapshot.store;
-            let diff = find_changes(&dir, &manifest, store, context, limits, cancel)?;
+            let diff = find_changes(&tree, &manifest, store, context, limits, cancel)?;
             Ok(Changes::new(source, diff))
         })
         .await
+    }
+
+    fn find_in(&self, workspace: &StoppedWorkspace<'_>) -> Result<StepTree, CollectError> {
+        let dir = self.dir.clone();
+        match (&self.top_layer, workspace.overlay()) {
+            (None, None) if dir.parent() == Some(workspace.path()) => Ok(StepTree::Plain(dir)),
+            (Some(_), Some(overlay)) if overlay.upper() == dir => {
+                let merged = overlay.merged().try_clone_to_owned()?;
+                Ok(StepTree::Overlay { merged, upper: dir })
+            }
+            _ => Err(CollectError::WrongWorkspace),
+        }
     }
 }

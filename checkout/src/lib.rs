@@ -11,6 +11,12 @@
 //! | [`Changes::approve`] | Checks branch and paths, and searches for secrets | [`Approved`] |
 //! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!
+//! # Two kinds of checkout
+//!
+//! A *plain* checkout is the step's own copy of every file. An *overlay* is an upper directory of
+//! the step's own, which the sandbox mounts over shared layers. The same code writes the files of
+//! both, and the same walk finds their changes. Only an overlay costs no more than what was changed.
+//!
 //! # What is trusted
 //!
 //! The settings, the connection and the state directory are trusted. The step's files are hostile.
@@ -19,20 +25,20 @@
 //!
 //! Git objects are kept in three places, and a step sees only the last:
 //!
-//! - the *mirror* of a connection, which holds only what the remote has sent;
+//! - the *mirror* of a connection, which holds only what the remote has sent or accepted;
 //! - a private directory for each set of [`Changes`], which holds the step's new files;
 //! - the `.git` of a checkout, which the runner writes once and never reads again.
 //!
-//! # Layers
+//! # Reading order
 //!
-//! Each layer uses only those before it, so the crate can be read in this order.
+//! Each group of modules uses only those before it, so the crate can be read in this order.
 //!
 //! 1. Plain data: `limits`, `settings`, `refusal`, `error`, `paths`, `host_paths`.
-//! 2. Threads and temporary files: `cancel`, `task`, `workers`, `remove`, `scratch`, `content`,
-//!    `context`.
+//! 2. Threads and temporary files: `cancel`, `task`, `keyed_locks`, `workers`, `remove`,
+//!    `scratch`, `content`, `context`.
 //! 3. Git's formats: `store`, `objects`, `convert`, `rules`.
 //! 4. Talking to a server: `remote`, `libgit2`.
-//! 5. From a server to a step's files: `mirror`, `worktree`, `spares`.
+//! 5. From a server to a step's files: `mirror`, `worktree`, `spares`, `layers`.
 //! 6. What all steps share: `push_queue`, `state`.
 //! 7. From a step's files to a commit: `collect`, `keys`, `changes`.
 //! 8. The entry points: `checkout`, `repos`.
@@ -52,7 +58,9 @@ mod context;
 mod convert;
 mod error;
 mod host_paths;
+mod keyed_locks;
 mod keys;
+mod layers;
 mod libgit2;
 mod limits;
 mod mirror;
@@ -82,5 +90,5 @@ pub use mirror::RefLookup;
 pub use refusal::{Reason, RefusedPaths};
 pub use remove::{remove_tree, remove_tree_at};
 pub use repos::Repos;
-pub use settings::{Owner, Settings};
+pub use settings::{CheckoutKind, Owner, Settings};
 pub use worktree::LeftOut;

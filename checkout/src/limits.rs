@@ -13,6 +13,18 @@ pub(crate) const MAX_PATH_DEPTH: usize = 128;
 /// Bytes in a path, counted from the root of the checkout.
 pub(crate) const MAX_PATH_BYTES: usize = 4000;
 
+// The layers of checkouts that are overlays.
+
+/// Layers in one stack. Each makes a step's lookups slower, so a full stack is flattened.
+pub(crate) const MAX_STACK_DEPTH: usize = 8;
+/// Stacks that are kept for later steps.
+pub(crate) const MAX_KEPT_STACKS: usize = 64;
+/// The same, for one connection and one owner.
+pub(crate) const MAX_KEPT_STACKS_PER_FAMILY: usize = 16;
+/// Files and directories in the listings of those stacks, each about 150 bytes of memory. This
+/// leaves room for thin layers over the largest checkout.
+pub(crate) const MAX_KEPT_ENTRIES: usize = MAX_CHECKOUT_ENTRIES + 500_000;
+
 // What a server sends.
 
 /// Bytes in the list of refs with which a fetch begins. That is about three million refs.
@@ -70,6 +82,8 @@ pub(crate) const MAX_OLD_MENTIONS: usize = 50_000;
 
 /// How often one push is tried while other pushes keep moving the branch.
 pub(crate) const MAX_PUSH_ATTEMPTS: u32 = 100;
+/// Bytes in a pushed pack that goes straight into the mirror. A larger one is fetched back.
+pub(crate) const MAX_ADOPTED_PACK_BYTES: u64 = 4 << 20;
 /// The age up to which commits are searched for an idempotency key. The newest [`HISTORY_DEPTH`]
 /// commits are searched whatever their age.
 pub(crate) const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);

@@ -3,16 +3,10 @@
 //! The queues only save retries. What makes a push safe, also between runners, is that the server
 //! moves a branch only from the commit that the push expects.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
-
 use tokio::sync::OwnedMutexGuard;
 
+use crate::keyed_locks::KeyedLocks;
 use crate::mirror::Target;
-use crate::task::lock;
-
-/// Tokio's mutex serves those who wait for it in order.
-type Queue = tokio::sync::Mutex<()>;
 
 #[derive(PartialEq, Eq, Hash)]
 struct QueueId {
@@ -24,7 +18,7 @@ struct QueueId {
 
 /// A queue exists only while a push holds it or waits for it.
 #[derive(Default)]
-pub(crate) struct PushQueues(Mutex<HashMap<QueueId, Weak<Queue>>>);
+pub(crate) struct PushQueues(KeyedLocks<QueueId>);
 
 /// Holds up the team's later pushes to one branch, until it is dropped.
 pub(crate) type BranchLock = OwnedMutexGuard<()>;
@@ -32,22 +26,11 @@ pub(crate) type BranchLock = OwnedMutexGuard<()>;
 impl PushQueues {
     /// Waits until the team's earlier pushes to the branch have ended.
     pub(crate) async fn lock(&self, target: &Target) -> BranchLock {
-        self.queue_for(target).lock_owned().await
-    }
-
-    fn queue_for(&self, target: &Target) -> Arc<Queue> {
         let id = QueueId {
             team: target.connection.team.clone(),
             url: target.connection.url.to_string(),
             branch: target.name.to_string(),
         };
-        let mut queues = lock(&self.0);
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        if let Some(queue) = queues.get(&id).and_then(Weak::upgrade) {
-            return queue;
-        }
-        let queue = Arc::default();
-        queues.insert(id, Arc::downgrade(&queue));
-        queue
+        self.0.get(id).lock_owned().await
     }
 }

@@ -1,4 +1,4 @@
-//! The entry point: [`Repos`] owns the mirrors and spare checkouts, and prepares a step's files.
+//! The entry point: [`Repos`] owns the mirrors, spare checkouts and layers, and prepares files.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use sandstep_policy::{Branch, Connection};
 
-use crate::checkout::Prepared;
+use crate::checkout::{FreshFiles, Prepared};
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::libgit2;
-use crate::mirror::{Mirrors, RefLookup, Snapshot, Target};
+use crate::mirror::{Mirrors, RefLookup, Target};
 use crate::remove::remove_tree;
-use crate::settings::Settings;
+use crate::settings::{CheckoutKind, Owner, Settings};
 use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;
-use crate::worktree::FreshCheckout;
+use crate::worktree::{FreshCheckout, FreshOverlay};
 
 /// The repositories of all connections. Clones share them.
 #[derive(Clone)]
@@ -29,11 +29,11 @@ impl Repos {
     /// This blocks.
     ///
     /// No other runner may be using `dir`. It must be on the same mount as the steps' workspaces,
-    /// because checkouts are renamed into those.
+    /// because checkouts are renamed into those. Layers are directories in `dir/layers`.
     pub fn open(dir: &Path, settings: Settings) -> Result<Self, StorageError> {
         libgit2::configure()?;
         fs::create_dir_all(dir)?;
-        // Spare checkouts already belong to the steps' user, who must not reach them from the host.
+        // Spare checkouts and layers belong to a step's user, who must not reach them from the host.
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;
         let dir = dir.canonicalize()?;
 
@@ -41,50 +41,68 @@ impl Repos {
         remove_tree(&scratch_dir)?;
         fs::create_dir(&scratch_dir)?;
         let mirrors = Mirrors::open(dir.join("mirrors"))?;
-        Ok(Self { state: Arc::new(GitState::new(Context { settings, scratch_dir }, mirrors)) })
+        let state = GitState::new(Context { settings, scratch_dir }, mirrors, dir.join("layers"))?;
+        Ok(Self { state: Arc::new(state) })
     }
 
-    /// Fetches the commit that `name` stands for, and writes out its files. `lookup` says whether
-    /// `name` must be a branch, or may also be a tag or a commit's id.
+    /// Fetches the commit that `name` stands for, and gets its files ready as a checkout of `kind`.
+    /// `lookup` says whether `name` must be a branch, or may also be a tag or a commit's id.
+    ///
+    /// The files go to `owner`. With none, those of a plain checkout go to [`Settings::owner`], and
+    /// those of an overlay stay with the runner's user.
     pub async fn prepare(
         &self,
         connection: &Arc<Connection>,
         name: &Branch,
         lookup: RefLookup,
+        kind: CheckoutKind,
+        owner: Option<Owner>,
     ) -> Result<Prepared, CheckoutError> {
+        let state = &self.state;
         let target = Target { connection: connection.clone(), name: name.clone(), lookup };
-        let snapshot = self.state.fetch(&target).await?;
-        match self.write_files(&target, &snapshot).await {
+        let snapshot = state.fetch(&target).await?;
+        let source = CheckoutSource { state: state.clone(), target, snapshot, kind, owner };
+        match write_files(source.clone()).await {
             // The mirror may be damaged, so there is one more try with a new mirror.
             Err(CheckoutError::Storage(error)) => {
-                let snapshot = self.state.rebuild_mirror(&target, &snapshot, &error).await?;
-                self.write_files(&target, &snapshot).await
+                let snapshot =
+                    state.rebuild_mirror(&source.target, &source.snapshot, &error).await?;
+                write_files(CheckoutSource { snapshot, ..source }).await
             }
             result => result,
         }
     }
+}
 
-    /// Brings a spare checkout up to `snapshot`, or writes a new checkout if there is no spare one.
-    async fn write_files(
-        &self,
-        target: &Target,
-        snapshot: &Arc<Snapshot>,
-    ) -> Result<Prepared, CheckoutError> {
-        snapshot.check_usable(target)?;
-        let source = CheckoutSource {
-            state: self.state.clone(),
-            target: target.clone(),
-            snapshot: snapshot.clone(),
-        };
-        run_blocking(move |cancel| {
-            let CheckoutSource { state, target, snapshot } = &source;
-            let files = match state.spares.take(snapshot.store.id()) {
-                Some(spare) => spare,
-                None => FreshCheckout::empty(&state.context)?,
-            };
-            let files = files.update(&state.context, target, snapshot, cancel)?;
-            Ok(Prepared::new(source, files))
-        })
-        .await
+async fn write_files(source: CheckoutSource) -> Result<Prepared, CheckoutError> {
+    source.snapshot.check_usable(&source.target)?;
+    match source.kind {
+        CheckoutKind::Plain => write_plain(source).await,
+        CheckoutKind::Overlay => write_overlay(source).await,
     }
+}
+
+/// Brings a spare checkout up to date, or writes a new checkout if there is no spare one.
+async fn write_plain(source: CheckoutSource) -> Result<Prepared, CheckoutError> {
+    run_blocking(move |cancel| {
+        let CheckoutSource { state, target, snapshot, .. } = &source;
+        let files = match state.spares.take(snapshot.store.id()) {
+            Some(spare) => spare,
+            None => FreshCheckout::empty(&state.context)?,
+        };
+        let files = files.update(&state.context, target, snapshot, cancel)?;
+        Ok(Prepared::new(source, FreshFiles::Plain(files)))
+    })
+    .await
+}
+
+/// Finds or writes the commit's layers, and writes an upper directory for them.
+async fn write_overlay(source: CheckoutSource) -> Result<Prepared, CheckoutError> {
+    let top = source.state.layers.provide(source.layer_request()).await?;
+    run_blocking(move |_| {
+        let CheckoutSource { state, target, snapshot, owner, .. } = &source;
+        let files = FreshOverlay::new(&state.context, target, snapshot, top, *owner)?;
+        Ok(Prepared::new(source, FreshFiles::Overlay(files)))
+    })
+    .await
 }

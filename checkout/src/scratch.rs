@@ -22,6 +22,11 @@ impl ScratchDir {
     pub(crate) fn path(&self) -> &Path {
         &self.0
     }
+
+    /// The last part of its path: sixteen hexadecimal digits.
+    pub(crate) fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
 }
 
 impl Drop for ScratchDir {

@@ -5,15 +5,15 @@ use std::time::Duration;
 /// How a [`Repos`](crate::Repos) behaves.
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// The owner that files get as they are written. With `None`, the runner's user owns them.
-    /// Giving a checkout to any other owner later costs a second pass over its files.
+    /// The owner that a plain checkout's files get as they are written. With `None`, the runner's
+    /// user owns them. Giving them to any other owner later costs a second pass.
     pub owner: Option<Owner>,
     /// How many spare checkouts are kept ready for each recently used connection.
     pub spares: usize,
     /// The longest that a server may stay silent.
     pub network_timeout: Duration,
-    /// Disk space for mirrors and spare checkouts together. Beyond it, the least recently used are
-    /// deleted. The connection that is in use keeps its mirror, whatever its size.
+    /// Disk space for mirrors, spare checkouts and layers together. Beyond it, the least recently
+    /// used are deleted. The connection that is in use keeps its mirror, whatever its size.
     pub mirrors_bytes: u64,
     /// The most that one fetch may download, and the most that one checkout's files may add up to.
     pub checkout_bytes: u64,
@@ -31,8 +31,18 @@ impl Default for Settings {
     }
 }
 
-/// The user and group that own a checkout's files.
+/// The form in which a step gets its files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CheckoutKind {
+    /// A directory that holds the step's own copy of every file.
+    Plain,
+    /// The upper directory of an overlay, whose lower layers hold the files and are shared.
+    /// Writing a layer needs `CAP_SYS_ADMIN`, as mounting it does.
+    Overlay,
+}
+
+/// The user and group that own a checkout's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Owner {
     /// The user's id on the host.
     pub uid: u32,

@@ -1,23 +1,29 @@
 //! The git state that all steps of a runner share, and the one way to fetch into it.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::cancel::CancelOnDrop;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
+use crate::layers::{LayerRequest, Layers};
 use crate::limits::HISTORY_DEPTH;
-use crate::mirror::{Mirrors, Snapshot, Target, log_rebuild};
+use crate::mirror::{Mirrors, PushedCommit, Snapshot, Target, log_rebuild};
 use crate::push_queue::PushQueues;
+use crate::settings::{CheckoutKind, Owner};
 use crate::spares::{Refill, SpareCheckouts};
-use crate::task::{run_blocking, run_on_network_thread};
+use crate::task::{run_blocking, run_on_network_thread, run_on_own_thread};
+use crate::worktree::LayerContent;
 
 pub(crate) struct GitState {
     pub(crate) context: Arc<Context>,
     mirrors: Mirrors,
     pub(crate) spares: Arc<SpareCheckouts>,
+    pub(crate) layers: Arc<Layers>,
     pub(crate) push_queues: PushQueues,
-    /// Stops the threads that write spare checkouts, once this state is dropped.
-    stop_refills: CancelOnDrop,
+    /// Stops the threads that write spare checkouts and layers, once this state is dropped.
+    stop_background_work: CancelOnDrop,
 }
 
 /// The connection, the name and the commit that a checkout was made from. Its changes are pushed to
@@ -28,18 +34,24 @@ pub(crate) struct CheckoutSource {
     pub(crate) target: Target,
     /// What was checked out. Holding it keeps the mirror's files on disk.
     pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) kind: CheckoutKind,
+    /// Who gets the files. With `None`, a plain checkout's stay with the owner in the settings.
+    pub(crate) owner: Option<Owner>,
 }
 
 impl GitState {
-    pub(crate) fn new(context: Context, mirrors: Mirrors) -> Self {
+    pub(crate) fn new(context: Context, mirrors: Mirrors, layers_dir: PathBuf) -> io::Result<Self> {
         let context = Arc::new(context);
-        Self {
+        let stop_background_work = CancelOnDrop::default();
+        let layers = Layers::open(context.clone(), layers_dir, stop_background_work.flag())?;
+        Ok(Self {
+            layers: Arc::new(layers),
             spares: Arc::new(SpareCheckouts::new(context.clone())),
             context,
             mirrors,
             push_queues: PushQueues::default(),
-            stop_refills: CancelOnDrop::default(),
-        }
+            stop_background_work,
+        })
     }
 
     /// Returns `target` as the remote had it at some moment after this call began.
@@ -84,11 +96,14 @@ impl GitState {
         self.fetch(target).await
     }
 
-    /// Mirrors get the disk space first, and spare checkouts get what is left. This blocks.
+    /// Mirrors get the disk space first. What is left goes to spare checkouts or to layers: a runner
+    /// makes only one kind of checkout. This blocks.
     fn enforce_disk_limit(&self, just_fetched: &Snapshot) {
         let limit = self.context.settings.mirrors_bytes;
         let mirror_bytes = self.mirrors.trim(limit, just_fetched);
-        self.spares.trim(limit.saturating_sub(mirror_bytes));
+        let bytes_left = limit.saturating_sub(mirror_bytes);
+        self.spares.trim(bytes_left);
+        self.layers.trim(bytes_left);
     }
 }
 
@@ -104,7 +119,47 @@ impl CheckoutSource {
             target: self.target.clone(),
             snapshot: self.snapshot.clone(),
             checkout_bytes,
-            cancel: self.state.stop_refills.flag(),
+            cancel: self.state.stop_background_work.flag(),
+        });
+    }
+
+    /// What a stack of layers must show for this checkout.
+    pub(crate) fn layer_request(&self) -> LayerRequest {
+        let content = LayerContent {
+            store: self.snapshot.store.clone(),
+            packs: self.snapshot.packs.clone(),
+            commit: self.snapshot.start_commit,
+            owner: self.owner,
+        };
+        LayerRequest { target: self.target.clone(), content, nearby: self.snapshot.clone() }
+    }
+
+    /// Starts to get ready for a step on a commit that the remote has just accepted: the commit goes
+    /// into the mirror, and gets its layer. `latest` is what it was built on.
+    pub(crate) fn prepare_next_step(&self, pushed: PushedCommit, latest: Arc<Snapshot>) {
+        // The lock is taken before the push is answered, so that the next fetch finds the commit.
+        let Some(mirror) = self.state.mirrors.try_lock(pushed.store.id()) else { return };
+        let context = self.state.context.clone();
+        let layers = (self.kind == CheckoutKind::Overlay).then(|| self.state.layers.clone());
+        let stop = self.state.stop_background_work.flag();
+        let target = self.target.clone();
+        let owner = self.owner;
+        run_on_own_thread("after-push", move || {
+            let connection = target.connection.clone();
+            let prepare = || {
+                let Some(packs) = mirror.add_pushed(&context, &pushed, &stop)? else {
+                    return Ok(());
+                };
+                let Some(layers) = layers else { return Ok(()) };
+                let commit = Some(pushed.id);
+                let content = LayerContent { store: pushed.store, packs, commit, owner };
+                layers.write_ahead(LayerRequest { target, content, nearby: latest })
+            };
+            if let Err(error) = prepare()
+                && !stop.is_set()
+            {
+                tracing::warn!(connection = connection.name, %error, "cannot prepare a pushed commit");
+            }
         });
     }
 }

@@ -64,6 +64,13 @@ pub(crate) fn run_in_background(work: impl FnOnce() + Send + 'static) {
     }
 }
 
+/// Starts `work` that only saves later steps time. If no thread can be started, it is left undone.
+pub(crate) fn run_on_own_thread(name: &str, work: impl FnOnce() + Send + 'static) {
+    if let Err(error) = thread::Builder::new().name(name.into()).spawn(work) {
+        tracing::warn!(name, %error, "cannot start a thread");
+    }
+}
+
 /// Locks `mutex` even if a thread panicked while it held the lock. Use this only for state that is
 /// valid between any two statements.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
@@ -61,7 +62,7 @@ pub struct ContainerGuard {
     /// its socket is closed. In every other state, the backend has to kill the container.
     pub init_is_idle: bool,
     /// The checkout, if it is an overlay.
-    pub overlay: Option<Overlay>,
+    pub overlay: Option<Arc<Overlay>>,
     /// This is `None` only during `drop`.
     owned: Option<Owned>,
     cleanup: Cleanup,

@@ -64,6 +64,10 @@ impl SandboxDirectory {
         self.root.join(host::OVERLAY_UPPER)
     }
 
+    pub(crate) fn overlay_work(&self) -> PathBuf {
+        self.root.join(host::OVERLAY_WORK)
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
         self.control().join(host::SOCKET)
     }

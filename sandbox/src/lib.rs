@@ -54,7 +54,7 @@ pub use error::{OpenError, SandboxError};
 pub use image::Image;
 pub use install::install_program;
 pub use output::{Copiers, Output, OutputLost};
-pub use overlay::Overlay;
+pub use overlay::{LowerLayers, Overlay};
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use sandbox::{Dial, EgressSockets, Sandbox};
 pub use sandboxes::{INIT, SANDBOXES_DIRECTORY, Sandboxes, Settings, check_directory};

@@ -174,7 +174,7 @@ impl Sandbox {
 
     /// Returns a watch on the disk space that the sandbox uses.
     pub fn disk_watch(&self) -> DiskWatch {
-        DiskWatch::new(self.guard.directory.workspace(), self.confinement.clone())
+        DiskWatch::new(&self.guard.directory, self.guard.overlay.clone(), self.confinement.clone())
     }
 
     /// Waits until one of the sandbox's limits no longer holds, which may be never.

@@ -116,7 +116,7 @@ impl Stopped {
     /// Gives access to the files that the commands left. Their content and layout are hostile.
     pub fn workspace(&self) -> StoppedWorkspace<'_> {
         let guard = &self.sandbox.guard;
-        StoppedWorkspace { path: guard.directory.workspace(), overlay: guard.overlay.as_ref() }
+        StoppedWorkspace { path: guard.directory.workspace(), overlay: guard.overlay.as_deref() }
     }
 
     /// Lets the sandbox run commands again. Frozen processes go on where they were.

@@ -6,6 +6,7 @@
 use std::fs;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use sandstep_init::layout::WORKSPACE;
@@ -13,7 +14,7 @@ use sandstep_init::layout::WORKSPACE;
 use crate::confinement::Confinement;
 use crate::directory::{give_to, set_mode, write_world_readable};
 use crate::error::SandboxError;
-use crate::overlay::Overlay;
+use crate::overlay::{LowerLayers, Overlay};
 use crate::sandbox::Sandbox;
 use crate::shape::Shape;
 
@@ -59,14 +60,14 @@ impl UnusedSandbox {
 
     /// Mounts an overlay at `/workspace/repo`, if [`Sandboxes::supports_overlays`] says that it can.
     ///
-    /// `layers` are names of directories in the backend's directory of layers, with the topmost
-    /// first. The caller has already put a directory at [`Self::overlay_upper`]. The checkout takes
-    /// its owner and its mode from that directory.
+    /// The caller has already put a directory at [`Self::overlay_upper`]. The checkout takes its
+    /// owner and its mode from that directory.
     ///
     /// [`Sandboxes::supports_overlays`]: crate::Sandboxes::supports_overlays
-    pub async fn mount_overlay(&mut self, layers: &[String]) -> Result<(), SandboxError> {
-        let merged = self.sandbox.guard.container().mount_overlay(layers).await?;
-        self.sandbox.guard.overlay = Some(Overlay::new(merged, self.overlay_upper()));
+    pub async fn mount_overlay(&mut self, lower: LowerLayers) -> Result<(), SandboxError> {
+        let merged = self.sandbox.guard.container().mount_overlay(&lower.names).await?;
+        let overlay = Overlay::new(merged, self.overlay_upper(), lower);
+        self.sandbox.guard.overlay = Some(Arc::new(overlay));
         Ok(())
     }
 

@@ -56,3 +56,4 @@ mod transports;
 mod tutorial;
 mod verdicts;
 mod workers;
+mod workspaces;

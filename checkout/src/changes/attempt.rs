@@ -3,7 +3,9 @@
 //! The server is asked to move the branch only if it is still at that tip. A push never forces.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::mem;
+use std::sync::Arc;
 
 use git2::{ObjectType, Odb, Oid, Signature};
 
@@ -13,7 +15,8 @@ use crate::cancel::CancelFlag;
 use crate::collect::Edit;
 use crate::error::{PushError, RemoteError, StorageError};
 use crate::keys::{CommitKey, commit_message};
-use crate::mirror::Snapshot;
+use crate::limits::MAX_ADOPTED_PACK_BYTES;
+use crate::mirror::{PushedCommit, Snapshot};
 use crate::objects::{Commit, OutgoingPack, PackEntries, PackWriter, open_odb};
 use crate::push_queue::BranchLock;
 use crate::remote::{PushAnswer, RemoteClient};
@@ -75,11 +78,11 @@ impl PendingPush {
     /// that the step was checked out from is then no longer read.
     pub(super) fn attempt(
         &self,
-        latest: &Snapshot,
+        latest: &Arc<Snapshot>,
         has_rebuilt_mirror: bool,
         cancel: &CancelFlag,
     ) -> Result<Attempt, PushError> {
-        let CheckoutSource { state, target, snapshot: checked_out } = &self.changes.source;
+        let CheckoutSource { state, target, snapshot: checked_out, .. } = &self.changes.source;
         let parent = self.choose_parent(latest)?;
 
         // The mirror may have been replaced during the step, and only the old one is sure to have
@@ -95,7 +98,30 @@ impl PendingPush {
         let expected_tip = latest.branch_tip();
         let answer = RemoteClient::new(&state.context, &target.connection, cancel)
             .and_then(|client| client.push(&target.name, expected_tip, commit.id, &pack));
+        if let Ok(PushAnswer::Accepted) = answer
+            && let Some(pushed) = self.for_mirror(latest, commit.id, parent, &pack)
+        {
+            self.changes.source.prepare_next_step(pushed, latest.clone());
+        }
         Ok(Attempt { commit, answer })
+    }
+
+    /// The commit `id` in the form that the mirror of `latest` can take, if it can take it.
+    fn for_mirror(
+        &self,
+        latest: &Snapshot,
+        id: Oid,
+        parent: Option<Oid>,
+        sent: &OutgoingPack<'_>,
+    ) -> Option<PushedCommit> {
+        // The pack lacks the files that were only moved, which a newer store might not have.
+        let store = self.changes.source.snapshot.store.clone();
+        if !Arc::ptr_eq(&store, &latest.store) || sent.size() > MAX_ADOPTED_PACK_BYTES {
+            return None;
+        }
+        let mut pack = Vec::new();
+        sent.reader().read_to_end(&mut pack).ok()?;
+        Some(PushedCommit { id, parent: parent?, pack, store })
     }
 
     /// The commit to build on. `None` if the repository is empty.

@@ -35,7 +35,7 @@ pub(super) async fn push(
     message: &str,
     key: Option<&CommitKey>,
 ) -> Result<Pushed, PushError> {
-    let CheckoutSource { state, target, snapshot: checked_out } = &changes.source;
+    let CheckoutSource { state, target, snapshot: checked_out, .. } = &changes.source;
     let pending = Arc::new(PendingPush::prepare(changes, message, key).await?);
     // The branch is usually still where the step found it, and the server will say if it is not.
     // But a search for a key, and the choice of where a new branch starts, both need a new fetch.

@@ -4,7 +4,8 @@
 //! directories and regular files are opened, and no `.git` is entered. Memory grows with the
 //! changes, which are limited, and not with whatever else the step left there.
 //!
-//! 1. `stat_pass` rules out most paths with one `stat` each.
+//! 1. A first pass rules out most paths. In a plain checkout, `stat_pass` does that with one `stat`
+//!    each. In an overlay, `upper_pass` reads only the upper directory.
 //! 2. `walk` goes through the remaining directories, and applies the `.gitignore` files.
 //! 3. `compare` decides whether one file or link changed, and copies it to `new_blobs` if so.
 //! 4. `diff` adds up the result, within the limits on a commit.
@@ -16,7 +17,8 @@ mod diff;
 mod new_blobs;
 mod stat_pass;
 mod step_file;
+mod upper_pass;
 mod walk;
 
 pub(crate) use self::diff::{Diff, Edit};
-pub(crate) use self::walk::find_changes;
+pub(crate) use self::walk::{StepTree, find_changes};

@@ -97,10 +97,11 @@ fn is_unchanged(dir: BorrowedFd<'_>, named: &NamedEntry, manifest: &Manifest) ->
     let as_written = match &named.entry {
         // The walk must see every `.gitattributes`. The step may have enlarged one further up, so
         // that the two together are over the limit, and no later step could check them out.
-        Entry::Blob(_) if *named.name == *GITATTRIBUTES => return false,
-        Entry::Blob(blob) => blob.stamp,
-        Entry::Dir(Listing { stamp: Some(stamp), .. }) => *stamp,
-        Entry::Dir(_) | Entry::Submodule(_) => return false,
+        Entry::Blob(_) if *named.name == *GITATTRIBUTES => None,
+        Entry::Blob(blob) => Some(blob.stamp),
+        Entry::Dir(listing) => listing.stamp,
+        Entry::Submodule(_) => None,
     };
+    let Some(as_written) = as_written else { return false };
     Stamp::of_entry(dir, &named.name).is_ok_and(|now| manifest.proves_unchanged(as_written, now))
 }

@@ -5,8 +5,8 @@
 //! unless a `.gitignore` covers it.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use rustix::fs::{CWD, Dir};
@@ -14,8 +14,8 @@ use rustix::fs::{CWD, Dir};
 use super::compare::BlobComparison;
 use super::diff::{Diff, DiffBuilder};
 use super::new_blobs::NewBlobs;
-use super::stat_pass;
 use super::step_file::{StepFile, read_rule_file};
+use super::{stat_pass, upper_pass};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CollectError;
@@ -27,25 +27,44 @@ use crate::rules::RuleStack;
 use crate::store::MirrorStore;
 use crate::worktree::{Entry, Listing, Manifest};
 
-/// Compares the step's directory `dir` with `manifest`, whose files came from `store`. This blocks.
+/// Where the files are that a step has left.
+pub(crate) enum StepTree {
+    Plain(PathBuf),
+    Overlay {
+        /// The root of the files as the step saw them.
+        merged: OwnedFd,
+        upper: PathBuf,
+    },
+}
+
+/// Compares the step's `tree` with `manifest`, whose files came from `store`. This blocks.
 pub(crate) fn find_changes(
-    dir: &Path,
+    tree: &StepTree,
     manifest: &Manifest,
     store: &MirrorStore,
     context: &Context,
     limits: CommitLimits,
     cancel: &CancelFlag,
 ) -> Result<Diff, CollectError> {
-    // The step can write to the parent of `dir`, so it may have put a link in its place.
-    let root = match StepFile::find(CWD, dir.as_os_str().as_encoded_bytes())? {
+    let root = match tree {
+        StepTree::Plain(dir) => StepFile::find(CWD, dir.as_os_str().as_encoded_bytes())?,
+        StepTree::Overlay { merged, .. } => StepFile::find(merged.as_fd(), b".")?,
+    };
+    // The step can write to the parent of a plain checkout, so it may have put a link in its place.
+    let root = match root {
         Some(root) if root.is_dir() => root.open_dir()?,
         _ => return Err(CollectError::Replaced),
     };
+    let deadline = Instant::now() + COLLECT_TIMEOUT;
+    let possibly_changed = match tree {
+        StepTree::Plain(_) => stat_pass::possibly_changed(root.as_fd(), manifest, cancel)?,
+        StepTree::Overlay { upper, .. } => upper_pass::possibly_changed(upper, manifest, cancel)?,
+    };
     let mut walk = Walk {
         cancel,
-        deadline: Instant::now() + COLLECT_TIMEOUT,
+        deadline,
         manifest,
-        possibly_changed: stat_pass::possibly_changed(root.as_fd(), manifest, cancel)?,
+        possibly_changed,
         old_blobs: Blobs::open(store, context.mirror_spooler(cancel))?,
         rules: RuleStack::default(),
         diff: DiffBuilder::new(&manifest.root, NewBlobs::new(context)?, limits),

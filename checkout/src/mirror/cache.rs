@@ -13,13 +13,14 @@ use sandstep_policy::Connection;
 use tokio::sync::OwnedMutexGuard;
 
 use super::fetch::{Fetch, RefListing};
+use super::pushed::PushedCommit;
 use super::snapshot::Snapshot;
 use super::target::Target;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::remove::remove_tree;
-use crate::store::{MirrorId, MirrorStore, total_bytes};
+use crate::store::{MirrorId, MirrorStore, StoredPack, total_bytes};
 use crate::task::lock;
 
 pub(crate) struct Mirrors {
@@ -107,6 +108,13 @@ impl Mirrors {
         LockedMirror { mirror, id, mirrors_dir: self.dir.clone(), requested_at }
     }
 
+    /// Locks the mirror `id` if no fetch is running in it or waiting for it.
+    pub(crate) fn try_lock(&self, id: MirrorId) -> Option<LockedMirror> {
+        let mirror = lock(&self.entries).get(&id)?.mirror.clone().try_lock_owned().ok()?;
+        let requested_at = Instant::now();
+        Some(LockedMirror { mirror, id, mirrors_dir: self.dir.clone(), requested_at })
+    }
+
     /// Notes the new size of the mirror that was `just_fetched`. Then retires other mirrors, the
     /// least recently used first, until the rest fit in `max_bytes`. Returns the size of the rest.
     /// This blocks.
@@ -168,6 +176,22 @@ impl LockedMirror {
         let new_store = Arc::new(MirrorStore::create(&self.mirrors_dir, self.id)?);
         *store = Some(new_store.clone());
         fetch.run(&new_store)
+    }
+
+    /// Adds a commit that the remote has accepted. Returns the store's packs, or `None` if the
+    /// commit is left for a fetch to get. This blocks.
+    pub(crate) fn add_pushed(
+        self,
+        context: &Context,
+        commit: &PushedCommit,
+        cancel: &CancelFlag,
+    ) -> Result<Option<Vec<StoredPack>>, StorageError> {
+        match &self.mirror.store {
+            Some(store) if Arc::ptr_eq(store, &commit.store) => {
+                commit.add_to_store(context, cancel)
+            }
+            _ => Ok(None),
+        }
     }
 }
 

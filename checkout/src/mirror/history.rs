@@ -1,6 +1,7 @@
 //! The commits that a step sees: its tip, and [`HISTORY_DEPTH`] generations in all.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::mem;
 
 use git2::{Odb, Oid};
@@ -11,7 +12,8 @@ use crate::objects::Commit;
 
 #[derive(Default)]
 pub(crate) struct History {
-    commits: HashSet<Oid>,
+    /// Each commit, and how many generations it is behind the tip.
+    commits: HashMap<Oid, i32>,
     /// The commits whose parents are left out. They become the checkout's `.git/shallow`.
     pub(crate) boundary: Vec<Oid>,
 }
@@ -22,7 +24,7 @@ impl History {
     /// The mirror's own `shallow` file cannot be used for this. All branches share it, so it can
     /// lie further back than this branch's boundary, or cut across this branch's history.
     pub(super) fn walk(odb: &Odb<'_>, tip: Oid) -> Result<Self, CheckoutError> {
-        let mut commits = HashSet::from([tip]);
+        let mut commits = HashMap::from([(tip, 0)]);
         let mut boundary = Vec::new();
         let mut generation = vec![tip];
         for depth in 1..=HISTORY_DEPTH {
@@ -34,7 +36,8 @@ impl History {
                     continue;
                 }
                 for parent in parents {
-                    if commits.insert(parent) {
+                    if let Entry::Vacant(unseen) = commits.entry(parent) {
+                        unseen.insert(depth);
                         generation.push(parent);
                     }
                 }
@@ -44,10 +47,15 @@ impl History {
     }
 
     pub(crate) fn contains(&self, commit: Oid) -> bool {
-        self.commits.contains(&commit)
+        self.commits.contains_key(&commit)
+    }
+
+    /// How many generations `commit` is behind the tip. `None` if it is not in this history.
+    pub(crate) fn distance(&self, commit: Oid) -> Option<i32> {
+        self.commits.get(&commit).copied()
     }
 
     pub(super) fn commits(&self) -> impl Iterator<Item = Oid> {
-        self.commits.iter().copied()
+        self.commits.keys().copied()
     }
 }

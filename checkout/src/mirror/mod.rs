@@ -2,6 +2,7 @@
 //!
 //! A request names a [`Target`]. `cache` locks the connection's mirror, and `fetch` lists the
 //! remote's refs and downloads what `missing` says the mirror lacks. The result is a [`Snapshot`].
+//! `pushed` adds a commit that the remote has just accepted, so that it need not be fetched back.
 //! Everything that the server sends is treated as hostile.
 
 mod cache;
@@ -9,11 +10,14 @@ mod fetch;
 mod fetched_tips;
 mod history;
 mod missing;
+mod pushed;
 mod revision;
 mod snapshot;
 mod target;
 
 pub(crate) use self::cache::{Mirrors, log_rebuild};
+pub(crate) use self::history::History;
+pub(crate) use self::pushed::PushedCommit;
 pub(crate) use self::revision::RevisionKind;
 pub(crate) use self::snapshot::Snapshot;
 pub use self::target::RefLookup;

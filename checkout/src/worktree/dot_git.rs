@@ -9,24 +9,19 @@ use std::{fs, io};
 use rustix::fs::CWD;
 use sandstep_policy::Author;
 
+use super::listing::BLOCK_BYTES;
 use super::permissions::{DIRECTORY_MODE, FILE_MODE, set_mode, set_owner};
 use crate::mirror::{RevisionKind, Snapshot, Target};
 use crate::remove::remove_tree;
 use crate::settings::Owner;
-use crate::store::StoredPack;
+use crate::store::{MirrorStore, StoredPack};
 
-/// The first is `.git` itself.
-const DIRECTORIES: [&str; 9] = [
-    "",
-    "objects",
-    "objects/info",
-    "objects/pack",
-    "refs",
-    "refs/heads",
-    "refs/tags",
-    "info",
-    "hooks",
-];
+pub(super) const PACK_DIRECTORY: &str = "objects/pack";
+/// The directories that hold files, beginning with `.git` itself.
+pub(super) const FILLED_DIRECTORIES: [&str; 3] = ["", "objects", PACK_DIRECTORY];
+pub(super) const EMPTY_DIRECTORIES: [&str; 6] =
+    ["objects/info", "refs", "refs/heads", "refs/tags", "info", "hooks"];
+const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
 
 /// Writes or updates everything but the index. `old_packs` are those that `git_dir` already has.
 pub(super) fn write(
@@ -35,13 +30,34 @@ pub(super) fn write(
     target: &Target,
     snapshot: &Snapshot,
 ) -> io::Result<()> {
-    for dir in DIRECTORIES {
-        let dir = git_dir.join(dir);
+    create_directories(git_dir, &FILLED_DIRECTORIES)?;
+    create_directories(git_dir, &EMPTY_DIRECTORIES)?;
+    for pack in old_packs.iter().filter(|pack| !snapshot.packs.contains(pack)) {
+        for extension in PACK_EXTENSIONS {
+            fs::remove_file(git_dir.join(PACK_DIRECTORY).join(pack.file_name(extension)))?;
+        }
+    }
+    for pack in snapshot.packs.iter().filter(|pack| !old_packs.contains(pack)) {
+        copy_pack(git_dir, &snapshot.store, pack)?;
+    }
+    write_refs_and_config(git_dir, target, snapshot)
+}
+
+pub(super) fn create_directories(git_dir: &Path, names: &[&str]) -> io::Result<()> {
+    for name in names {
+        let dir = git_dir.join(name);
         fs::create_dir_all(&dir)?;
         set_mode(&dir, DIRECTORY_MODE)?;
     }
-    update_packs(&git_dir.join("objects/pack"), old_packs, snapshot)?;
+    Ok(())
+}
 
+/// Writes the small files that can differ between two steps on the same commit.
+pub(super) fn write_refs_and_config(
+    git_dir: &Path,
+    target: &Target,
+    snapshot: &Snapshot,
+) -> io::Result<()> {
     let branch = match snapshot.kind {
         RevisionKind::Branch | RevisionKind::BaseBranch => Some(target.name.as_str()),
         RevisionKind::ListedCommit | RevisionKind::UnlistedCommit => None,
@@ -57,20 +73,21 @@ pub(super) fn write(
     replace_file(&git_dir.join("shallow"), &shallow)
 }
 
-fn update_packs(pack_dir: &Path, old_packs: &[StoredPack], snapshot: &Snapshot) -> io::Result<()> {
-    let mirror_pack_dir = snapshot.store.pack_dir();
-    for extension in ["pack", "idx"] {
-        for pack in old_packs.iter().filter(|pack| !snapshot.packs.contains(pack)) {
-            fs::remove_file(pack_dir.join(pack.file_name(extension)))?;
-        }
-        for pack in snapshot.packs.iter().filter(|pack| !old_packs.contains(pack)) {
-            // Through a hard link, the step could rewrite the mirror. So this must be a copy.
-            let name = pack.file_name(extension);
-            fs::copy(mirror_pack_dir.join(&name), pack_dir.join(&name))?;
-            set_mode(&pack_dir.join(&name), FILE_MODE)?;
-        }
+pub(super) fn copy_pack(git_dir: &Path, store: &MirrorStore, pack: &StoredPack) -> io::Result<()> {
+    for extension in PACK_EXTENSIONS {
+        let name = pack.file_name(extension);
+        let copy = git_dir.join(PACK_DIRECTORY).join(&name);
+        // Through a hard link, the step could rewrite the mirror. So this must be a copy.
+        fs::copy(store.pack_dir().join(&name), &copy)?;
+        set_mode(&copy, FILE_MODE)?;
     }
     Ok(())
+}
+
+/// The disk space that copies of `packs` take, with their indexes.
+pub(super) fn disk_bytes_of(packs: &[StoredPack]) -> u64 {
+    let on_disk = |bytes: u64| bytes.next_multiple_of(BLOCK_BYTES);
+    packs.iter().map(|pack| on_disk(pack.bytes) + on_disk(pack.index_bytes)).sum()
 }
 
 fn replace_file(path: &Path, content: &str) -> io::Result<()> {
@@ -80,10 +97,6 @@ fn replace_file(path: &Path, content: &str) -> io::Result<()> {
     if content.is_empty() {
         return Ok(());
     }
-    write_file(path, content.as_bytes())
-}
-
-pub(super) fn write_file(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::write(path, content)?;
     set_mode(path, FILE_MODE)
 }

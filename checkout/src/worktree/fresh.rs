@@ -1,14 +1,16 @@
-//! A checkout that no step has touched: writing it, updating it, and handing it over.
+//! A plain checkout that no step has touched: writing it, updating it, and handing it over.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::{fs, io, mem};
+use std::sync::Arc;
+use std::{fs, io};
 
 use rustix::fs::CWD;
 
+use super::destination::Destination;
 use super::listing::{Entry, Listing, NamedEntry};
 use super::manifest::Manifest;
-use super::permissions::{DIRECTORY_MODE, open_dir, set_mode, set_owner};
+use super::permissions::{create_root, open_dir, set_owner};
 use super::stamp::Stamp;
 use super::write::WriteJob;
 use super::{dot_git, git_index};
@@ -19,9 +21,6 @@ use crate::mirror::{Snapshot, Target};
 use crate::scratch::ScratchDir;
 use crate::settings::Owner;
 use crate::store::StoredPack;
-
-/// The unit in which a file system is assumed to allot space.
-const BLOCK_BYTES: u64 = 4096;
 
 /// Dropping it deletes its files.
 pub(crate) struct FreshCheckout {
@@ -35,10 +34,8 @@ pub(crate) struct FreshCheckout {
 
 impl FreshCheckout {
     pub(crate) fn empty(context: &Context) -> io::Result<Self> {
-        let dir = ScratchDir::new(&context.scratch_dir)?;
         let owner = context.settings.owner;
-        set_mode(dir.path(), DIRECTORY_MODE)?;
-        set_owner(CWD, dir.path(), owner)?;
+        let dir = create_root(&context.scratch_dir, owner)?;
         Ok(Self { dir, owner, root: Listing::default(), packs: Vec::new() })
     }
 
@@ -51,7 +48,7 @@ impl FreshCheckout {
         cancel: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
         let never_pause = CancelFlag::default();
-        self.write_files(&WriteJob::new(context, snapshot, cancel, &never_pause))?;
+        self.write_files(context, snapshot, cancel, &never_pause)?;
         self.write_dot_git(target, snapshot)?;
         Ok(self)
     }
@@ -66,15 +63,29 @@ impl FreshCheckout {
         pause: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
         let mut checkout = Self::empty(context)?;
-        checkout.write_files(&WriteJob::new(context, snapshot, cancel, pause))?;
+        checkout.write_files(context, snapshot, cancel, pause)?;
         if !pause.is_set() {
             checkout.write_dot_git(target, snapshot)?;
         }
         Ok(checkout)
     }
 
-    fn write_files(&mut self, job: &WriteJob<'_>) -> Result<(), CheckoutError> {
-        self.root = job.run(self.dir.path(), mem::take(&mut self.root))?;
+    fn write_files(
+        &mut self,
+        context: &Context,
+        snapshot: &Snapshot,
+        cancel: &CancelFlag,
+        pause: &CancelFlag,
+    ) -> Result<(), CheckoutError> {
+        let job = WriteJob::new(
+            context,
+            &snapshot.store,
+            self.owner,
+            Destination::InPlace,
+            cancel,
+            pause,
+        );
+        self.root = job.run(self.dir.path(), &self.root, snapshot.start_commit)?;
         Ok(())
     }
 
@@ -87,15 +98,12 @@ impl FreshCheckout {
 
     /// The disk space in use, estimated on the high side.
     pub(crate) fn disk_bytes(&self) -> u64 {
-        // Small files take far more than their size, because each is rounded up to a block.
-        let rounding = self.root.total_entries as u64 * BLOCK_BYTES;
-        self.root.total_bytes + rounding + self.history_bytes()
+        self.root.disk_bytes() + self.history_bytes()
     }
 
     /// The disk space that the packs in its `.git` take, with their indexes.
     pub(crate) fn history_bytes(&self) -> u64 {
-        let on_disk = |bytes: u64| bytes.next_multiple_of(BLOCK_BYTES);
-        self.packs.iter().map(|pack| on_disk(pack.bytes) + on_disk(pack.index_bytes)).sum()
+        dot_git::disk_bytes_of(&self.packs)
     }
 
     /// Gives the files to `owner`, if there is one, and renames their directory to `destination`.
@@ -115,15 +123,13 @@ impl FreshCheckout {
         }
 
         // The index holds each file's owner and ctime, so it is written last.
-        let index = git_dir.join("index");
-        dot_git::write_file(&index, &git_index::encode(&self.root))?;
-        set_owner(CWD, &index, self.owner)?;
+        let index = git_index::write(&git_dir, &self.root, self.owner)?;
         // Its own ctime is therefore the time now, by the clock that stamps the files.
         let handed_over_at = Stamp::of_entry(CWD, index.as_os_str().as_encoded_bytes())?.ctime;
 
         cancel.check()?;
         fs::rename(dir, destination)?;
-        Ok(Manifest { root: self.root, handed_over_at })
+        Ok(Manifest { root: Arc::new(self.root), handed_over_at })
     }
 }
 
@@ -139,6 +145,8 @@ fn change_owner_of_entries(
         match entry {
             Entry::Blob(blob) => blob.stamp = Stamp::of_entry(dir, name)?,
             Entry::Dir(inner) => {
+                // A plain checkout shares its listing with no other, so this copies nothing.
+                let inner = Arc::make_mut(inner);
                 inner.stamp = Some(Stamp::of_entry(dir, name)?);
                 change_owner_of_entries(open_dir(dir, name)?.as_fd(), inner, owner)?;
             }

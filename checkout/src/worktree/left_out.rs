@@ -16,11 +16,10 @@ pub struct LeftOut {
 impl LeftOut {
     pub(crate) fn find(root: &Listing) -> Self {
         let mut left_out = Self::default();
-        root.for_each_leaf(b"", &mut |path, entry| {
+        root.for_each_leaf(b"", &Entry::has_left_out, &mut |path, entry| {
             let paths = match entry {
                 Entry::Submodule(_) => &mut left_out.submodules,
-                Entry::Blob(blob) if blob.is_lfs_pointer => &mut left_out.lfs,
-                _ => return,
+                Entry::Blob(_) | Entry::Dir(_) => &mut left_out.lfs,
             };
             paths.push(path.to_str_lossy().into_owned());
         });

@@ -1,4 +1,9 @@
 //! The runner's record, in memory, of what it wrote at each path of a checkout.
+//!
+//! The listings of two commits share every directory that is the same in both. So a new layer costs
+//! memory and time only for the directories that differ.
+
+use std::sync::Arc;
 
 use git2::Oid;
 
@@ -6,8 +11,11 @@ use super::stamp::Stamp;
 use crate::objects::{GitMode, Version, git_sort_key};
 use crate::paths::join;
 
+/// The unit in which a file system is assumed to allot space.
+pub(super) const BLOCK_BYTES: u64 = 4096;
+
 /// One directory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Listing {
     /// The git tree that the directory matches. `None` while it is only partly written.
     pub(super) tree: Option<Oid>,
@@ -22,21 +30,28 @@ pub(crate) struct Listing {
     pub(super) total_bytes: u64,
     /// The number of entries below it, at any depth.
     pub(crate) total_entries: usize,
+    /// How many of those are files, links or submodules.
+    pub(super) total_leaves: usize,
+    /// Whether any of those is a submodule or an LFS pointer.
+    pub(super) has_left_out: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct NamedEntry {
     pub(crate) name: Box<[u8]>,
     pub(crate) entry: Entry,
 }
 
+#[derive(Clone)]
 pub(crate) enum Entry {
     Blob(WrittenBlob),
-    Dir(Listing),
+    Dir(Arc<Listing>),
     /// An empty directory that stands for this commit of another repository.
     Submodule(Oid),
 }
 
 /// A regular file or a symbolic link.
+#[derive(Clone)]
 pub(crate) struct WrittenBlob {
     /// What the commit has at this path.
     pub(crate) version: Version,
@@ -71,6 +86,22 @@ impl Entry {
             Self::Blob(_) | Self::Submodule(_) => 0,
         }
     }
+
+    fn leaves(&self) -> usize {
+        match self {
+            Self::Dir(listing) => listing.total_leaves,
+            Self::Blob(_) | Self::Submodule(_) => 1,
+        }
+    }
+
+    /// Whether this is a submodule or an LFS pointer, or a directory with one below it.
+    pub(super) fn has_left_out(&self) -> bool {
+        match self {
+            Self::Blob(blob) => blob.is_lfs_pointer,
+            Self::Dir(listing) => listing.has_left_out,
+            Self::Submodule(_) => true,
+        }
+    }
 }
 
 impl NamedEntry {
@@ -90,13 +121,20 @@ impl Listing {
         stamp: Stamp,
         entries: Vec<NamedEntry>,
     ) -> Self {
-        let mut total_bytes = 0;
-        let mut total_entries = entries.len();
+        let mut listing = Self { tree, gitattributes, stamp: Some(stamp), ..Self::default() };
         for NamedEntry { entry, .. } in &entries {
-            total_bytes += entry.bytes();
-            total_entries += entry.entries_below();
+            listing.total_bytes += entry.bytes();
+            listing.total_entries += 1 + entry.entries_below();
+            listing.total_leaves += entry.leaves();
+            listing.has_left_out |= entry.has_left_out();
         }
-        Self { tree, gitattributes, stamp: Some(stamp), entries, total_bytes, total_entries }
+        Self { entries, ..listing }
+    }
+
+    /// The disk space that everything below this directory takes, estimated on the high side.
+    pub(super) fn disk_bytes(&self) -> u64 {
+        // Small files take far more than their size, because each is rounded up to a block.
+        self.total_bytes + self.total_entries as u64 * BLOCK_BYTES
     }
 
     /// Where `name` is in [`Listing::entries`].
@@ -109,11 +147,18 @@ impl Listing {
     }
 
     /// Calls `visit` with the path and the entry of every file, link and submodule below this
-    /// directory, in git's order. `dir` is this directory's own path.
-    pub(super) fn for_each_leaf(&self, dir: &[u8], visit: &mut impl FnMut(&[u8], &Entry)) {
+    /// directory, in git's order. `dir` is this directory's own path. An entry that `is_wanted`
+    /// turns down is skipped, with all that is below it.
+    pub(super) fn for_each_leaf(
+        &self,
+        dir: &[u8],
+        is_wanted: &impl Fn(&Entry) -> bool,
+        visit: &mut impl FnMut(&[u8], &Entry),
+    ) {
         let mut entries: Vec<&NamedEntry> = self.entries.iter().collect();
+        entries.retain(|named| is_wanted(&named.entry));
         // Git's order differs from the order by name only for directories.
-        if self.entries.iter().any(NamedEntry::is_dir) {
+        if self.total_leaves < self.total_entries {
             entries.sort_by(|a, b| a.git_sort_key().cmp(b.git_sort_key()));
         }
         let mut path = join(dir, b"");
@@ -122,7 +167,7 @@ impl Listing {
             path.truncate(prefix_length);
             path.extend_from_slice(name);
             match entry {
-                Entry::Dir(inner) => inner.for_each_leaf(&path, visit),
+                Entry::Dir(inner) => inner.for_each_leaf(&path, is_wanted, visit),
                 leaf => visit(&path, leaf),
             }
         }

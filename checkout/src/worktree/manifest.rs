@@ -3,6 +3,8 @@
 //! The manifest stays in the runner's memory, so the step cannot alter it, as it could the index in
 //! its `.git`.
 
+use std::sync::Arc;
+
 use super::listing::Listing;
 use super::stamp::{FileTime, Stamp};
 
@@ -10,7 +12,7 @@ use super::stamp::{FileTime, Stamp};
 const CLOCK_TICK: FileTime = 10_000_000;
 
 pub(crate) struct Manifest {
-    pub(crate) root: Listing,
+    pub(crate) root: Arc<Listing>,
     /// The file system's clock just before the step got the files.
     pub(super) handed_over_at: FileTime,
 }

@@ -9,13 +9,22 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Uid};
 use rustix::path::Arg;
 
+use crate::scratch::ScratchDir;
 use crate::settings::Owner;
 
 pub(super) const DIRECTORY_MODE: u32 = 0o755;
 pub(super) const FILE_MODE: u32 = 0o644;
+
+/// Makes a directory in `parent` that can be the root of a checkout.
+pub(super) fn create_root(parent: &Path, owner: Option<Owner>) -> io::Result<ScratchDir> {
+    let dir = ScratchDir::new(parent)?;
+    set_mode(dir.path(), DIRECTORY_MODE)?;
+    set_owner(CWD, dir.path(), owner)?;
+    Ok(dir)
+}
 
 /// Opens a directory. Fails if `name` is a link.
 pub(crate) fn open_dir(parent: BorrowedFd<'_>, name: impl Arg) -> rustix::io::Result<OwnedFd> {

@@ -1,21 +1,22 @@
-//! Writing a commit's files into a directory that is empty or holds another commit's files. Only
-//! what differs is touched.
+//! Writing a commit's files, where those of another commit may already be. Only what differs is
+//! written: either in place of the old files, or into a layer that an overlay will put over them.
 //!
 //! The commit is hostile. Every name is checked, and every entry is created exclusively and
 //! relative to its parent's descriptor. So no entry can be written outside the checkout, into its
 //! `.git`, or through a link that another entry made.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use git2::Oid;
-use rustix::fs::{AtFlags, CWD, Mode};
+use rustix::fs::CWD;
 
 use super::budget::Budget;
+use super::destination::{Destination, KeptEntries};
 use super::listing::{Entry, Listing, NamedEntry};
-use super::permissions::{DIRECTORY_MODE, open_dir, set_owner};
+use super::permissions::open_dir;
 use super::stamp::Stamp;
 use super::write_blob::BlobWriter;
 use crate::cancel::CancelFlag;
@@ -23,13 +24,12 @@ use crate::content::Spooler;
 use crate::context::Context;
 use crate::error::CheckoutError;
 use crate::limits::MAX_RULE_BYTES;
-use crate::mirror::Snapshot;
 use crate::objects::{Blobs, Commit, GitMode, Tree, TreeEntry};
 use crate::paths::{GITATTRIBUTES, check_path, join};
 use crate::refusal::Reason;
-use crate::remove::remove_tree_at;
 use crate::rules::{AttributeFiles, RuleStack};
 use crate::settings::Owner;
+use crate::store::MirrorStore;
 use crate::workers::{WorkQueue, Workers};
 
 /// How far the files' mtimes are set back. Git does not trust its index for a file that was written
@@ -46,8 +46,9 @@ const ASSUMED_FILES_PER_DIRECTORY: usize = 32;
 
 /// What the threads that write one checkout share.
 pub(super) struct WriteJob<'a> {
-    snapshot: &'a Snapshot,
+    store: &'a MirrorStore,
     owner: Option<Owner>,
+    destination: Destination,
     mtime: SystemTime,
     budget: Budget,
     workers: Workers,
@@ -61,13 +62,16 @@ impl<'a> WriteJob<'a> {
     /// the old files that it had not reached on disk, but out of the listing.
     pub(super) fn new(
         context: &'a Context,
-        snapshot: &'a Snapshot,
+        store: &'a MirrorStore,
+        owner: Option<Owner>,
+        destination: Destination,
         cancel: &'a CancelFlag,
         pause: &'a CancelFlag,
     ) -> Self {
         Self {
-            snapshot,
-            owner: context.settings.owner,
+            store,
+            owner,
+            destination,
             mtime: SystemTime::now() - BACKDATE,
             budget: Budget::new(context.settings.checkout_bytes),
             workers: Workers::new(),
@@ -76,10 +80,16 @@ impl<'a> WriteJob<'a> {
         }
     }
 
-    /// Updates `root`, which holds what `old` lists. Returns what it holds afterwards.
-    pub(super) fn run(&self, root: &Path, old: Listing) -> Result<Listing, CheckoutError> {
+    /// Writes into `root` what turns the files that `old` lists into those of `commit`. Returns the
+    /// listing of all the commit's files.
+    pub(super) fn run(
+        &self,
+        root: &Path,
+        old: &Listing,
+        commit: Option<Oid>,
+    ) -> Result<Listing, CheckoutError> {
         let mut writer = Writer::new(self, RuleStack::default())?;
-        let tree = Commit::tree_of(&writer.blobs.odb, self.snapshot.start_commit)?;
+        let tree = Commit::tree_of(&writer.blobs.odb, commit)?;
         let root = open_dir(CWD, root)?;
         writer.update_directory(Directory { fd: root.as_fd(), path: b"", depth: 0 }, old, tree)
     }
@@ -94,9 +104,6 @@ struct Directory<'a> {
     depth: usize,
 }
 
-/// The old entries of a directory that are still on disk, by name.
-type KeptEntries = HashMap<Box<[u8]>, Entry>;
-
 /// One thread's part in a [`WriteJob`].
 struct Writer<'a> {
     job: &'a WriteJob<'a>,
@@ -106,21 +113,21 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(job: &'a WriteJob<'a>, rules: RuleStack) -> Result<Self, git2::Error> {
-        Ok(Self { job, blobs: Blobs::open(&job.snapshot.store, job.spooler)?, rules })
+        Ok(Self { job, blobs: Blobs::open(job.store, job.spooler)?, rules })
     }
 
     /// Makes `dir`, which holds what `old` lists, match the tree `tree_id`.
     fn update_directory(
         &mut self,
         dir: Directory<'_>,
-        old: Listing,
+        old: &Listing,
         tree_id: Option<Oid>,
     ) -> Result<Listing, CheckoutError> {
         let tree = Tree::read(&self.blobs.odb, tree_id)?;
         if let Some(name) = tree.repeated_name() {
             return Err(CheckoutError::refused(&join(dir.path, name), Reason::ReservedName));
         }
-        let kept = remove_outdated(dir, old, &tree)?;
+        let kept = self.job.destination.remove_outdated(dir.fd, old, &tree)?;
 
         let gitattributes = tree.get(GITATTRIBUTES);
         let has_attributes = self.push_gitattributes(dir, &tree)?;
@@ -130,7 +137,7 @@ impl<'a> Writer<'a> {
         {
             self.write_in_parallel(dir, &tree, &attributes)?
         } else {
-            self.write_in_order(dir, tree, kept)?
+            self.write_in_order(dir, tree, &kept)?
         };
         if has_attributes {
             self.rules.pop_gitattributes();
@@ -162,14 +169,14 @@ impl<'a> Writer<'a> {
         &mut self,
         dir: Directory<'_>,
         tree: Tree,
-        mut kept: KeptEntries,
+        kept: &KeptEntries<'_>,
     ) -> Result<Vec<NamedEntry>, CheckoutError> {
         let mut entries = Vec::with_capacity(tree.entries.len());
         for wanted in tree.entries {
             if self.job.pause.is_set() {
                 break;
             }
-            let entry = self.update_entry(dir, &wanted, kept.remove(&wanted.name))?;
+            let entry = self.update_entry(dir, &wanted, kept.get(&*wanted.name).copied())?;
             entries.push(NamedEntry { name: wanted.name, entry });
         }
         Ok(entries)
@@ -212,12 +219,12 @@ impl<'a> Writer<'a> {
         Ok(entries)
     }
 
-    /// `kept` is what [`remove_outdated`] has left on disk under the same name.
+    /// `kept` is what [`Destination::remove_outdated`] has left on disk under the same name.
     fn update_entry(
         &mut self,
         dir: Directory<'_>,
         wanted: &TreeEntry,
-        kept: Option<Entry>,
+        kept: Option<&Entry>,
     ) -> Result<Entry, CheckoutError> {
         let job = self.job;
         let name: &[u8] = &wanted.name;
@@ -229,7 +236,7 @@ impl<'a> Writer<'a> {
             Some(up_to_date) => {
                 job.budget.spend_bytes(up_to_date.bytes())?;
                 job.budget.spend_entries(up_to_date.entries_below())?;
-                return Ok(up_to_date);
+                return Ok(up_to_date.clone());
             }
             None => None,
         };
@@ -256,46 +263,23 @@ impl<'a> Writer<'a> {
                 let attributes = self.rules.attributes(&path)?;
                 Ok(Entry::Blob(blob_writer.write_file(&attributes, job.mtime)?))
             }
-            GitMode::Link => Ok(Entry::Blob(blob_writer.write_link()?)),
+            GitMode::Link => Ok(Entry::Blob(blob_writer.write_link(job.mtime)?)),
             GitMode::Submodule => {
-                create_directory(dir, name, job.owner)?;
+                job.destination.create_empty_directory(dir.fd, name, job.owner)?;
                 Ok(Entry::Submodule(version.id))
             }
             GitMode::Directory => {
-                if old_listing.is_none() {
-                    create_directory(dir, name, job.owner)?;
+                match old_listing {
+                    Some(_) => job.destination.keep_directory(dir.fd, name, job.owner)?,
+                    None => job.destination.create_empty_directory(dir.fd, name, job.owner)?,
                 }
                 let fd = open_dir(dir.fd, name)?;
                 let inner = Directory { fd: fd.as_fd(), path: &path, depth: dir.depth + 1 };
-                let old = old_listing.unwrap_or_default();
-                Ok(Entry::Dir(self.update_directory(inner, old, Some(version.id))?))
+                let old = old_listing.cloned().unwrap_or_default();
+                Ok(Entry::Dir(Arc::new(self.update_directory(inner, &old, Some(version.id))?)))
             }
         }
     }
-}
-
-/// Removes the old entries of `dir` that `tree` does not have. What is left is either up to date,
-/// or a directory that can be updated in place.
-fn remove_outdated(
-    dir: Directory<'_>,
-    old: Listing,
-    tree: &Tree,
-) -> Result<KeptEntries, CheckoutError> {
-    // New attributes can change how any file below them is written.
-    let same_attributes = tree.get(GITATTRIBUTES) == old.gitattributes;
-    let mut kept = HashMap::new();
-    for NamedEntry { name, entry } in old.entries {
-        let is_reusable = match &entry {
-            Entry::Dir(_) => tree.subtree(&name).is_some(),
-            Entry::Blob(_) | Entry::Submodule(_) => entry.version() == tree.get(&name),
-        };
-        if is_reusable && same_attributes {
-            kept.insert(name, entry);
-        } else {
-            remove_tree_at(dir.fd, &name)?;
-        }
-    }
-    Ok(kept)
 }
 
 fn is_worth_threads(tree: &Tree) -> bool {
@@ -304,46 +288,4 @@ fn is_worth_threads(tree: &Tree) -> bool {
         _ => 1,
     };
     tree.entries.iter().map(estimated_files).sum::<usize>() >= MIN_FILES_FOR_THREADS
-}
-
-fn create_directory(
-    parent: Directory<'_>,
-    name: &[u8],
-    owner: Option<Owner>,
-) -> rustix::io::Result<()> {
-    let permissions = Mode::from_raw_mode(DIRECTORY_MODE);
-    rustix::fs::mkdirat(parent.fd, name, permissions)?;
-    // This undoes the umask.
-    rustix::fs::chmodat(parent.fd, name, permissions, AtFlags::empty())?;
-    set_owner(parent.fd, name, owner)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::objects::Version;
-
-    /// Whether a directory that a paused job left unfinished is still there, on the way to `tree`.
-    fn keeps_unfinished_directory(gitattributes: Option<Version>, tree: &Tree) -> bool {
-        let root = tempfile::tempdir().unwrap();
-        std::fs::create_dir(root.path().join("dir")).unwrap();
-        let unfinished =
-            NamedEntry { name: (*b"dir").into(), entry: Entry::Dir(Listing::default()) };
-        let old = Listing { entries: vec![unfinished], gitattributes, ..Listing::default() };
-        let fd = open_dir(CWD, root.path()).unwrap();
-        remove_outdated(Directory { fd: fd.as_fd(), path: b"", depth: 0 }, old, tree).unwrap();
-        root.path().join("dir").exists()
-    }
-
-    #[test]
-    fn unfinished_directory_of_a_spare_checkout_is_kept_only_if_the_new_commit_has_it() {
-        let version = Version { mode: GitMode::Directory, id: Oid::ZERO_SHA1 };
-        let with_it = Tree { entries: vec![TreeEntry { name: (*b"dir").into(), version }] };
-        assert!(keeps_unfinished_directory(None, &with_it));
-        assert!(!keeps_unfinished_directory(None, &Tree::default()));
-
-        // Its files were converted by attributes that the new commit does not have.
-        let attributes = Version { mode: GitMode::File, id: Oid::ZERO_SHA1 };
-        assert!(!keeps_unfinished_directory(Some(attributes), &with_it));
-    }
 }

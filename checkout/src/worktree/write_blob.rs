@@ -5,10 +5,10 @@
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::fchown;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use git2::Oid;
-use rustix::fs::{Mode, OFlags, fchmod};
+use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, fchmod, utimensat};
 
 use super::budget::Budget;
 use super::listing::WrittenBlob;
@@ -40,7 +40,7 @@ pub(super) struct BlobWriter<'a> {
 
 impl BlobWriter<'_> {
     /// The link may point anywhere, because the runner never follows it.
-    pub(super) fn write_link(&self) -> Result<WrittenBlob, CheckoutError> {
+    pub(super) fn write_link(&self, mtime: SystemTime) -> Result<WrittenBlob, CheckoutError> {
         let id = self.version.id;
         let size = self.spend_size()?;
         let mut target = Vec::new();
@@ -51,6 +51,10 @@ impl BlobWriter<'_> {
             return Err(CheckoutError::refused(self.path, Reason::SpecialFile));
         }
         rustix::fs::symlinkat(target, self.dir, self.name)?;
+        let seconds = mtime.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let time = Timespec { tv_sec: seconds as i64, tv_nsec: 0 };
+        let times = Timestamps { last_access: time, last_modification: time };
+        utimensat(self.dir, self.name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
         set_owner(self.dir, self.name, self.owner)?;
         let stamp = Stamp::of_entry(self.dir, self.name)?;
         Ok(WrittenBlob { version: self.version, id_on_disk: id, is_lfs_pointer: false, stamp })

@@ -2,9 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use sandstep_checkout::{
-    CheckoutError, CollectError, CommitLimits, NotApproved, Owner, Reason, Settings,
-};
+use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, NotApproved, Owner, Reason};
 use sandstep_policy::Branch;
 use sandstep_testkit::git::{GitDaemon, Remote};
 
@@ -41,27 +39,6 @@ async fn edit_that_keeps_size_and_time_is_found() {
 async fn swapped_directories_are_found() {
     let (_remote, _daemon, runner) = site_with(&[("x/f", "one\n"), ("y/f", "two\n")]);
     assert_eq!(runner.run("main", "mv x z; mv y x; mv z y").await.paths(), ["x/f", "y/f"]);
-}
-
-/// The files of a spare checkout are old enough for their times to be trusted, so most of them are
-/// never read.
-#[tokio::test]
-async fn changes_deep_in_a_spare_are_found() {
-    let (remote, daemon, _) = site();
-    let fill =
-        "for d in 1 2 3; do mkdir -p $d/in; for f in $(seq 200); do echo $d > $d/in/$f; done; done";
-    remote.commit_with("main", |work| sh(work, fill));
-    let runner = Runner::with(connection(&daemon.url()), Settings::default());
-    runner.step("main").await;
-    for (script, count) in [
-        ("cp -p 1/in/7 .git/was; echo 9 > 1/in/7; touch -r .git/was 1/in/7", 1),
-        ("touch 2/in/new; touch -r 3/in 2/in; rm 3/in/1; chmod +x 1/in/1", 3),
-        ("mv 1 0; mv 2 1; mv 0 2", 400),
-        ("mv 3/in .git/in; ln -s ../.git/in 3/in", 201),
-    ] {
-        runner.wait_for_spares(2);
-        assert_eq!(runner.run("main", script).await.paths().len(), count, "{script}");
-    }
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sandstep_checkout::{
-    Changes, Checkout, CheckoutError, CollectError, CommitKey, CommitLimits, NotApproved, Owner,
-    Prepared, PushError, Pushed, Reason, RefLookup, Repos, Settings,
+    Changes, Checkout, CheckoutError, CheckoutKind, CollectError, CommitKey, CommitLimits,
+    NotApproved, Owner, Prepared, PushError, Pushed, Reason, RefLookup, Repos, Settings,
 };
 use sandstep_policy::{
     Author, Branch, Connection, Credentials, GitUrl, Network, Policy, SecretMatcher, Team,
@@ -17,6 +17,9 @@ use sandstep_sandbox::StoppedWorkspace;
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
 use sandstep_testkit::wait_for;
 use tempfile::TempDir;
+
+use crate::KIND;
+use crate::mount::{MountedOverlay, enter_own_mount_namespace};
 
 /// Only a policy can make a [`GitUrl`].
 pub fn git_url(text: &str) -> GitUrl {
@@ -67,6 +70,9 @@ impl Runner {
     }
 
     pub fn with(connection: Connection, settings: Settings) -> Self {
+        if KIND == CheckoutKind::Overlay {
+            enter_own_mount_namespace();
+        }
         let dir = tempfile::tempdir().unwrap();
         let repos = Repos::open(&dir.path().join("state"), settings).unwrap();
         Self { repos, connection: Arc::new(connection), steps: AtomicUsize::new(0), dir }
@@ -101,14 +107,14 @@ impl Runner {
         });
     }
 
-    async fn prepare(&self, branch: &str) -> Result<Prepared, CheckoutError> {
+    async fn prepare(&self, branch: &str, owner: Option<Owner>) -> Result<Prepared, CheckoutError> {
         let branch = Branch::parse(branch).unwrap();
-        self.repos.prepare(&self.connection, &branch, RefLookup::BranchOrNew).await
+        self.repos.prepare(&self.connection, &branch, RefLookup::BranchOrNew, KIND, owner).await
     }
 
     /// The commit that was pushed to `branch` under `key`, if there is one.
     pub async fn earlier_commit(&self, branch: &str, key: &str) -> Option<Pushed> {
-        let prepared = self.prepare(branch).await.unwrap();
+        let prepared = self.prepare(branch, None).await.unwrap();
         prepared.earlier_commit(&CommitKey::parse(key).unwrap()).await.unwrap()
     }
 
@@ -122,9 +128,12 @@ impl Runner {
         owner: Option<Owner>,
     ) -> Result<Step, CheckoutError> {
         let name = format!("step-{}", self.steps.fetch_add(1, Ordering::Relaxed));
-        let dir = self.dir.path().join(name);
-        let checkout = self.prepare(branch).await?.move_to(&dir, owner).await?;
-        Ok(Step { checkout, dir })
+        let own_dir = self.dir.path().join(name);
+        let checkout = self.prepare(branch, owner).await?.move_to(&own_dir).await?;
+        let mount = |lower| MountedOverlay::new(&self.state().join("layers"), lower, &own_dir);
+        let mounted = checkout.lower_layers().map(mount);
+        let dir = mounted.as_ref().map_or(&own_dir, |mounted| &mounted.dir).clone();
+        Ok(Step { mounted, checkout, dir, own_dir })
     }
 
     pub async fn step(&self, branch: &str) -> Step {
@@ -147,8 +156,12 @@ impl Runner {
 }
 
 pub struct Step {
+    mounted: Option<MountedOverlay>,
     pub checkout: Checkout,
+    /// Where the step sees its files.
     pub dir: PathBuf,
+    /// Where what it writes ends up: `dir`, or the upper directory of its overlay.
+    pub own_dir: PathBuf,
 }
 
 impl Step {
@@ -172,7 +185,10 @@ impl Step {
 
     /// These tests have no sandbox. Their scripts have ended by the time that this is called.
     pub async fn try_changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
-        let workspace = StoppedWorkspace::without_a_sandbox(self.dir.parent().unwrap());
+        let mut workspace = StoppedWorkspace::without_a_sandbox(self.dir.parent().unwrap());
+        if let Some(mounted) = &self.mounted {
+            workspace = workspace.with_overlay(&mounted.overlay);
+        }
         self.checkout.changes(&workspace, limits).await
     }
 

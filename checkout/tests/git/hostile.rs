@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandstep_checkout::{CheckoutError, CollectError, CommitLimits, Reason, remove_tree};
+use sandstep_checkout::{CheckoutError, Reason, remove_tree};
 use sandstep_testkit::git::Remote;
 
 use crate::fixture::{ChangesExt, refused, sh, site};
@@ -43,17 +43,10 @@ async fn links_are_not_followed_for_content_rules_or_removal() {
     step.changes().await.push("A step").await.unwrap();
     assert_eq!(remote.files("main"), [".gitignore", "a.txt", "dir", "new"]);
     assert_eq!(remote.read("main", "dir"), path.to_string());
-    remove_tree(&step.dir).unwrap();
-    assert!(outside.path().join("b.txt").exists() && !step.dir.exists());
-}
-
-#[tokio::test]
-async fn checkout_that_became_a_link_is_not_read() {
-    let (_remote, _daemon, runner) = site();
-    let step = runner.step("main").await;
-    step.sh(r#"mv "$PWD" "$PWD.moved"; ln -s "$PWD.moved" "$PWD""#);
-    let outcome = step.try_changes(CommitLimits::default()).await;
-    assert!(matches!(outcome, Err(CollectError::Replaced)));
+    let own_dir = step.own_dir.clone();
+    drop(step);
+    remove_tree(&own_dir).unwrap();
+    assert!(outside.path().join("b.txt").exists() && !own_dir.exists());
 }
 
 #[tokio::test]

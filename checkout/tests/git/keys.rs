@@ -95,7 +95,12 @@ async fn old_history_is_not_fetched_for_the_search() {
     let (remote, _daemon, runner) = site();
     remote.add_empty_commits("main", 100, 48);
     assert!(!runner.run("main", "echo > 1").await.push_once("A step", KEY).await.unwrap().earlier);
-    assert_eq!(runner.list(runner.list("mirrors")[0].join("objects/pack")).len(), 2);
+    let mirror = git2::Repository::open_bare(&runner.list("mirrors")[0]).unwrap();
+    let has = |revision| {
+        let id = remote.git(&["rev-parse", revision]).parse().unwrap();
+        mirror.odb().unwrap().exists(id)
+    };
+    assert!(has("main~50") && !has("main~51"));
 }
 
 #[tokio::test]

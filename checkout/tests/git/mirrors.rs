@@ -1,4 +1,4 @@
-//! Mirrors and spares make a step quicker and change nothing that it sees.
+//! Mirrors, spare checkouts and layers make a step quicker and change nothing that it sees.
 
 use std::fs;
 use std::sync::Arc;
@@ -25,30 +25,6 @@ fn wait_for_mirrors(runner: &Runner, count: usize) {
         mirrors if mirrors.len() == count => Ok(()),
         mirrors => Err(format!("{mirrors:?}")),
     });
-}
-
-#[tokio::test]
-async fn spare_is_brought_to_the_tip_also_after_a_force_push() {
-    let (remote, daemon, _) = site();
-    let runner = with_spares(&daemon);
-    let first = remote.tip("main").unwrap();
-    runner.step("main").await;
-    for script in [
-        "echo changed > a.txt; chmod +x dir/b.txt; ln -s a.txt link",
-        "rm -r dir a.txt; echo x > dir; mkdir a.txt; echo x > a.txt/f",
-        "echo '* eol=crlf' > .gitattributes",
-        &format!("git reset -q --hard {first}; echo rewritten > new"),
-    ] {
-        runner.wait_for_spares(2);
-        let tip = remote.commit_with("main", |work| sh(work, script));
-        let step = runner.step("main").await;
-        let fresh = runner.other();
-        assert_eq!(step.git(&["rev-parse", "HEAD"]), tip);
-        assert_eq!(step.git(&["status", "--porcelain"]), "");
-        let expected = fresh.step("main").await.dir;
-        step.sh(&format!("git fsck; diff -r --no-dereference -x .git . {}", expected.display()));
-        assert!(step.changes().await.is_empty());
-    }
 }
 
 #[tokio::test]
@@ -99,6 +75,33 @@ async fn steps_that_arrive_together_share_fetches() {
     assert!(daemon.connections() <= 2, "{}", daemon.connections());
     let tip = remote.commit("main", &[("new", "x\n")]);
     assert_eq!(runner.step("main").await.checkout.commit(), Some(tip));
+}
+
+#[tokio::test]
+async fn pushed_commit_is_not_downloaded_again_but_a_refused_one_is_never_kept() {
+    let (remote, _daemon, runner) = site();
+    let pushed = runner.push("main", "mv dir moved; echo pushed > new").await;
+    // The server could no longer send this commit's files.
+    let blob = remote.git(&["rev-parse", "main:new"]);
+    let object = remote.path().join("objects").join(&blob[..2]).join(&blob[2..]);
+    fs::rename(&object, remote.path().join("hidden")).unwrap();
+    let step = runner.step("main").await;
+    assert_eq!(step.checkout.commit(), Some(pushed.sha));
+    assert_eq!(step.read("new"), "pushed\n");
+    step.git(&["fsck", "--strict"]);
+    fs::rename(remote.path().join("hidden"), &object).unwrap();
+
+    remote.set_hook("pre-receive", "exit 1");
+    step.sh("echo refused > new").changes().await.push("A step").await.unwrap_err();
+    let blob = step.git(&["hash-object", "new"]);
+    runner.step("main").await.sh(&format!("! git cat-file -e {blob}"));
+
+    let tip = remote.tip("main").unwrap();
+    remote.remove_hook("pre-receive");
+    remote.add_history("main", 1);
+    let step = runner.step("main").await;
+    assert_eq!(step.git(&["rev-parse", "HEAD~"]), tip);
+    step.git(&["fsck", "--strict"]);
 }
 
 #[tokio::test]

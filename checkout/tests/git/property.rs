@@ -1,9 +1,11 @@
 //! Random changes give the tree that `git add -A` gives, as a commit and as a patch.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
@@ -112,10 +114,15 @@ impl Chaos {
         path
     }
 
-    fn existing(&mut self) -> Option<PathBuf> {
+    fn paths(&self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         walk(&self.root, &mut paths);
         paths.sort();
+        paths
+    }
+
+    fn existing(&mut self) -> Option<PathBuf> {
+        let paths = self.paths();
         self.rng.choice(paths)
     }
 
@@ -133,7 +140,7 @@ impl Chaos {
     fn change(&mut self) {
         let existing = self.existing();
         let file = existing.as_ref().filter(|path| path.symlink_metadata().unwrap().is_file());
-        match (self.rng.u8(..12), &existing, file) {
+        match (self.rng.u8(..17), &existing, file) {
             (0, Some(path), _) => remove_tree(path).unwrap(),
             (1, _, Some(file)) => {
                 let mode = self.pick(&[0o644, 0o755, 0o700, 0o655, 0o600]);
@@ -145,27 +152,87 @@ impl Chaos {
                 same_size.reverse();
                 fs::write(file, same_size).unwrap();
             }
-            (5, Some(path), _) => {
-                // This fails, harmlessly, when one path is inside the other.
-                let _ = fs::rename(path, self.vacancy());
-            }
+            (5, Some(path), _) => rename(path, &self.vacancy()),
             (6, ..) => {
                 let target = self.pick(&["a", "../src", "/nowhere", "one\n"]);
                 symlink(target, self.vacancy()).unwrap();
             }
             (7, ..) => self.rules(".gitignore", IGNORES),
+            (8, ..) => self.move_directory(),
+            (9, ..) => self.swap_directories(),
+            (10, _, Some(file)) => {
+                // This fails, harmlessly, if making the vacancy removes the file.
+                let _ = fs::hard_link(file, self.vacancy());
+            }
+            (11, _, Some(file)) => touch(file),
             _ => fs::write(self.vacancy(), self.pick(CONTENTS)).unwrap(),
         }
     }
 
-    /// Makes every file differ from the index by its time. Git would otherwise convert one that
-    /// was only moved or made executable, or not, depending on when the second ticked.
-    fn touch_all(&self) {
-        let mut paths = Vec::new();
-        walk(&self.root, &mut paths);
-        for path in paths.iter().filter(|path| path.symlink_metadata().unwrap().is_file()) {
-            File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    fn existing_directory(&mut self) -> Option<PathBuf> {
+        let mut paths = self.paths();
+        paths.retain(|path| path.symlink_metadata().unwrap().is_dir());
+        self.rng.choice(paths)
+    }
+
+    /// Moves a directory away, makes another change, and may then move it back.
+    fn move_directory(&mut self) {
+        let Some(from) = self.existing_directory() else { return };
+        let to = self.vacancy();
+        rename(&from, &to);
+        self.change();
+        // That change may have put a link on the way to either place.
+        let has_no_link = |path: &Path| path.ancestors().all(|path| !path.is_symlink());
+        if self.rng.bool() && has_no_link(&from) && has_no_link(&to) {
+            rename(&to, &from);
         }
+    }
+
+    fn swap_directories(&mut self) {
+        let Some(one) = self.existing_directory() else { return };
+        let Some(other) = self.existing_directory() else { return };
+        if !one.starts_with(&other) && !other.starts_with(&one) {
+            let aside = self.root.join("aside");
+            fs::rename(&one, &aside).unwrap();
+            fs::rename(&other, &one).unwrap();
+            fs::rename(&aside, &other).unwrap();
+        }
+    }
+
+    /// Each regular file, with the parts of its status that any change alters.
+    fn stamps(&self) -> HashSet<(PathBuf, u64, u32, [i64; 4])> {
+        let mut stamps = HashSet::new();
+        for path in self.paths() {
+            let file = path.symlink_metadata().unwrap();
+            if file.is_file() {
+                let times = [file.ctime(), file.ctime_nsec(), file.mtime(), file.mtime_nsec()];
+                stamps.insert((path, file.ino(), file.mode(), times));
+            }
+        }
+        stamps
+    }
+
+    /// Makes changes, and changes the attributes of files that it leaves alone.
+    fn make_changes_and_attributes(&mut self, count: usize) {
+        let before = self.stamps();
+        self.make_changes(count);
+        self.rules(".gitattributes", ATTRIBUTES);
+        // Each changed file must differ from the index by its time. Git would otherwise convert one
+        // that was only moved or made executable, or not, depending on when the second ticked.
+        for (path, ..) in self.stamps().difference(&before) {
+            touch(path);
+        }
+    }
+}
+
+fn touch(file: &Path) {
+    File::open(file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+}
+
+/// This may fail, harmlessly: one path may be gone, be taken, or be inside the other.
+fn rename(from: &Path, to: &Path) {
+    if let Err(error) = fs::rename(from, to) {
+        assert_ne!(error.kind(), ErrorKind::CrossesDevices);
     }
 }
 
@@ -180,24 +247,26 @@ fn walk(dir: &Path, paths: &mut Vec<PathBuf>) {
     }
 }
 
-async fn agrees_with_git(seed: u64, attributes: bool) {
+/// Each round starts from the commit of the one before. On an overlay, each adds a thin layer.
+async fn agrees_with_git(seed: u64, rounds: usize, attributes: bool) {
     let remote = Remote::empty();
     let mut chaos = Chaos { rng: Rng::with_seed(seed), root: remote.work_tree() };
     // This commit takes ignored files too, so some files are both tracked and ignored.
     remote.commit_with("main", |_| chaos.make_changes(40));
     let daemon = GitDaemon::serve(&remote);
     let runner = Runner::with(connection(&daemon.url()), Settings::default());
-    for round in 0..5 {
+    for round in 0..rounds {
         let step = runner.step("main").await;
         let copy = runner.step("main").await;
         chaos.root.clone_from(&step.dir);
-        chaos.make_changes(12);
+        let context = format!("seed {seed}, round {round}");
+        assert_eq!(step.git(&["status", "--porcelain", "--ignored"]), "", "status of {context}");
         if attributes {
-            chaos.rules(".gitattributes", ATTRIBUTES);
-            chaos.touch_all();
+            chaos.make_changes_and_attributes(12);
+        } else {
+            chaos.make_changes(12);
         }
         let changes = step.changes().await;
-        let context = format!("seed {seed}, round {round}");
         let expected = step.tree_by_git();
         if !changes.is_empty() {
             changes.push("A step").await.expect(&context);
@@ -209,18 +278,30 @@ async fn agrees_with_git(seed: u64, attributes: bool) {
         assert_eq!(copy.git(&["write-tree"]), expected, "patch of {context}");
     }
     remote.git(&["fsck", "--strict"]);
+
+    let updated = runner.step("main").await;
+    let other_runner = runner.other();
+    let written_at_once = other_runner.step("main").await;
+    updated.sh(&format!("diff -r --no-dereference -x .git . {}", written_at_once.dir.display()));
 }
 
 #[tokio::test]
 async fn random_changes_give_the_tree_of_git_add() {
     for seed in 0..10 {
-        agrees_with_git(seed, false).await;
+        agrees_with_git(seed, 5, false).await;
     }
 }
 
 #[tokio::test]
 async fn random_changes_under_attributes_give_the_tree_of_git_add() {
     for seed in 1000..1010 {
-        agrees_with_git(seed, true).await;
+        agrees_with_git(seed, 5, true).await;
     }
+}
+
+/// This many commits fill a stack of layers, and have it flattened, more than once.
+#[tokio::test]
+async fn long_run_of_random_changes_gives_the_tree_of_git_add() {
+    agrees_with_git(2000, 20, false).await;
+    agrees_with_git(2001, 20, true).await;
 }

@@ -3,7 +3,7 @@
 //! Nothing hostile has run yet. Getting a sandbox, fetching and moving the files are all given up
 //! as soon as the job is told to stop.
 
-use sandstep_checkout::{Checkout, CheckoutError, Owner, Prepared};
+use sandstep_checkout::{Checkout, CheckoutError, CheckoutKind, Owner, Prepared};
 use sandstep_policy::Branch;
 use sandstep_sandbox::{CHECKOUT_DIRECTORY, Shape, UnusedSandbox, User};
 use tokio::time::timeout;
@@ -34,7 +34,10 @@ pub async fn sandbox_and_files(
     revision: &Branch,
 ) -> Result<(Opened, Prepared), StepError> {
     let step = context.step;
-    let fetch = context.runner.repos.prepare(step.connection(), revision, step.work().lookup());
+    let lookup = step.work().lookup();
+    let kind = checkout_kind(context);
+    let owner = user(context).as_owner().map(|(uid, gid)| Owner { uid, gid });
+    let fetch = context.runner.repos.prepare(step.connection(), revision, lookup, kind, owner);
     let both =
         async { tokio::try_join!(take_sandbox(context), within_git_timeout(context, fetch)) };
     Ok(context.job.unless_told_to_stop(both).await??)
@@ -63,14 +66,31 @@ async fn move_files_in(
         opened = take_sandbox(context).await?;
     }
 
-    let destination = opened.sandbox.workspace().join(CHECKOUT_DIRECTORY);
-    let owner = opened.sandbox.shape().user.as_owner().map(|(uid, gid)| Owner { uid, gid });
-    let checkout = files.move_to(&destination, owner).await?;
+    let destination = match checkout_kind(context) {
+        CheckoutKind::Plain => opened.sandbox.workspace().join(CHECKOUT_DIRECTORY),
+        CheckoutKind::Overlay => opened.sandbox.overlay_upper(),
+    };
+    let checkout = files.move_to(&destination).await?;
+    if let Some(layers) = checkout.lower_layers() {
+        opened.sandbox.mount_overlay(layers).await?;
+    }
 
     // The history in `.git` includes other branches, so the step is not charged for it.
     opened.max_workspace_bytes =
         opened.max_workspace_bytes.saturating_add(checkout.history_bytes());
     Ok((opened, checkout))
+}
+
+fn checkout_kind(context: StepContext<'_>) -> CheckoutKind {
+    if context.runner.sandboxes.supports_overlays() {
+        CheckoutKind::Overlay
+    } else {
+        CheckoutKind::Plain
+    }
+}
+
+fn user(context: StepContext<'_>) -> User {
+    User::for_step(context.step.image().user())
 }
 
 /// Resolves the allowed image name to an id, and gets a sandbox of exactly that id.
@@ -83,7 +103,7 @@ async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
 
     let shape = Shape {
         image,
-        user: User::for_step(step.image().user()),
+        user: user(context),
         egress: step.egress().is_some(),
         memory: step.memory(),
         millicpus: step.millicpus(),

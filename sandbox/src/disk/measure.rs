@@ -2,17 +2,23 @@
 //!
 //! The step is hostile, and is changing its files meanwhile. So the walk follows no link and opens
 //! nothing but directories, and its depth and the number of descriptors that it looks at are bounded.
+//!
+//! A checkout that is an overlay is charged as a plain one would be: for the files that the step
+//! sees in it, whichever layer holds them.
 
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat};
 use rustix::io::Errno;
 use rustix::path::Arg;
+
+use crate::overlay::Overlay;
 
 /// The least that a directory entry is charged. It also bounds the inodes that a step can use up.
 const MIN_ENTRY_BYTES: u64 = 4096;
@@ -21,30 +27,66 @@ const STAT_BLOCK_BYTES: u64 = 512;
 const MAX_DEPTH: usize = 256;
 const MAX_DESCRIPTORS: usize = 100_000;
 
-#[derive(Default)]
+/// Where a step can write to the disk.
+#[derive(Clone)]
+pub struct StepFiles {
+    pub workspace: PathBuf,
+    /// The checkout, if it is an overlay.
+    pub overlay: Option<Arc<Overlay>>,
+    /// The overlay's work directory. It exists only if there is an overlay.
+    pub overlay_work: PathBuf,
+}
+
+#[derive(Clone, Copy, Default)]
 pub struct Measurement {
     pub bytes: u64,
     /// Some of the step's files could not be seen, so `bytes` may be too low.
     pub is_incomplete: bool,
 }
 
-/// Adds up the files in `workspace`, and the deleted files that `step_pids` still hold open.
-/// The walk ends early once the sum is above `stop_above_bytes`.
-pub fn measure(workspace: &Path, step_pids: &[u32], stop_above_bytes: u64) -> Measurement {
+/// Adds up `files`, and the deleted files that `step_pids` still hold open.
+///
+/// The walk ends early once the sum is above `stop_above_bytes`. A sum that is not above it may be
+/// too high, by up to the size of an overlay's lower layers.
+pub fn measure(files: &StepFiles, step_pids: &[u32], stop_above_bytes: u64) -> Measurement {
     let mut walk = Walk { total: Measurement::default(), stop_above_bytes };
-    walk.add_directory(CWD, workspace, 0);
-
-    let mut total = walk.total;
-    add_deleted_files(&mut total, workspace, step_pids);
-    total
+    walk.add_directory(CWD, &files.workspace, 0);
+    add_deleted_files(&mut walk.total, &files.devices(), step_pids);
+    if let Some(overlay) = &files.overlay {
+        walk.add_directory(CWD, &files.overlay_work, 0);
+        walk.add_overlay(overlay);
+    }
+    walk.total
 }
 
+impl StepFiles {
+    /// The devices that `stat` reports for these files. An overlay has one of its own.
+    fn devices(&self) -> Vec<u64> {
+        let workspace = fs::metadata(&self.workspace).ok().map(|metadata| metadata.dev());
+        let overlay = self.overlay.as_ref().and_then(|overlay| fstat(overlay.merged()).ok());
+        workspace.into_iter().chain(overlay.map(|stat| stat.st_dev)).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
 struct Walk {
     total: Measurement,
     stop_above_bytes: u64,
 }
 
 impl Walk {
+    fn add_overlay(&mut self, overlay: &Overlay) {
+        // This is quick, but it also counts the lower files that the step has replaced or deleted.
+        let mut estimate = *self;
+        estimate.total.bytes += overlay.lower_bytes();
+        estimate.add_directory(CWD, overlay.upper(), 0);
+        if estimate.total.bytes <= self.stop_above_bytes {
+            *self = estimate;
+        } else {
+            self.add_directory(overlay.merged(), ".", 0);
+        }
+    }
+
     fn add_directory(&mut self, parent: BorrowedFd<'_>, name: impl Arg, depth: usize) {
         match self.add_entries(parent, name, depth) {
             Ok(()) => {}
@@ -104,8 +146,7 @@ fn is_directory(stat: &Stat) -> bool {
 }
 
 /// A deleted file keeps its disk space for as long as a process has it open.
-fn add_deleted_files(total: &mut Measurement, workspace: &Path, step_pids: &[u32]) {
-    let workspace_device = fs::metadata(workspace).map_or(0, |metadata| metadata.dev());
+fn add_deleted_files(total: &mut Measurement, devices: &[u64], step_pids: &[u32]) {
     let mut counted_inodes = HashSet::new();
     let mut descriptors_seen = 0;
     for pid in step_pids {
@@ -124,8 +165,8 @@ fn add_deleted_files(total: &mut Measurement, workspace: &Path, step_pids: &[u32
                 return;
             }
             let Ok(file) = fs::metadata(descriptor.path()) else { continue };
-            let is_deleted_from_workspace = file.nlink() == 0 && file.dev() == workspace_device;
-            if is_deleted_from_workspace && counted_inodes.insert(file.ino()) {
+            let is_deleted_from_workspace = file.nlink() == 0 && devices.contains(&file.dev());
+            if is_deleted_from_workspace && counted_inodes.insert((file.dev(), file.ino())) {
                 total.bytes += file.blocks() * STAT_BLOCK_BYTES;
             }
         }

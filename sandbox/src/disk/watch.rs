@@ -4,7 +4,6 @@
 //! polled often. The workspace is measured about once a second, and also as soon as the disk has
 //! lost so much space that the step could be over its limit.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,9 +11,11 @@ use rustix::fs::statvfs;
 use rustix::io::Errno;
 use tokio::time::sleep;
 
-use super::measure::{Measurement, measure};
+use super::measure::{Measurement, StepFiles, measure};
 use crate::blocking::run_blocking;
 use crate::confinement::Confinement;
+use crate::directory::SandboxDirectory;
+use crate::overlay::Overlay;
 
 /// The space that steps must leave free on the disk, for the runner's records and other programs.
 pub const RESERVE: u64 = 32 << 20;
@@ -35,13 +36,22 @@ pub enum DiskLimit {
 
 /// Watches the disk space that one sandbox uses.
 pub struct DiskWatch {
-    workspace: PathBuf,
+    files: StepFiles,
     confinement: Arc<Confinement>,
 }
 
 impl DiskWatch {
-    pub(crate) fn new(workspace: PathBuf, confinement: Arc<Confinement>) -> Self {
-        Self { workspace, confinement }
+    pub(crate) fn new(
+        directory: &SandboxDirectory,
+        overlay: Option<Arc<Overlay>>,
+        confinement: Arc<Confinement>,
+    ) -> Self {
+        let files = StepFiles {
+            workspace: directory.workspace(),
+            overlay,
+            overlay_work: directory.overlay_work(),
+        };
+        Self { files, confinement }
     }
 
     /// Waits until the step exceeds a limit, which may be never.
@@ -81,18 +91,18 @@ impl DiskWatch {
     }
 
     async fn free_bytes(&self) -> Result<u64, Errno> {
-        let workspace = self.workspace.clone();
+        let workspace = self.files.workspace.clone();
         let disk = run_blocking(move || statvfs(&workspace)).await?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     async fn measure(&self, stop_above_bytes: u64) -> Measurement {
-        let workspace = self.workspace.clone();
+        let files = self.files.clone();
         let confinement = self.confinement.clone();
         run_blocking(move || {
             let mut step_pids = confinement.cgroup.processes();
             step_pids.retain(|&pid| pid != confinement.init_pid);
-            measure(&workspace, &step_pids, stop_above_bytes)
+            measure(&files, &step_pids, stop_above_bytes)
         })
         .await
     }

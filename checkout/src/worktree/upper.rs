@@ -1,0 +1,54 @@
+//! A checkout that is an overlay, before a step gets it: shared layers, and an upper directory.
+//!
+//! The upper directory starts with the four small files of `.git` that depend on the request, such
+//! as `HEAD`. So the work for one step does not depend on the size of the repository.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use rustix::fs::CWD;
+
+use super::dot_git;
+use super::layer::Layer;
+use super::manifest::Manifest;
+use super::permissions::create_root;
+use super::stamp::Stamp;
+use crate::context::Context;
+use crate::mirror::{Snapshot, Target};
+use crate::scratch::ScratchDir;
+use crate::settings::Owner;
+
+/// Dropping it deletes the upper directory.
+pub(crate) struct FreshOverlay {
+    upper: ScratchDir,
+    /// The topmost of the lower layers.
+    pub(crate) top: Arc<Layer>,
+}
+
+impl FreshOverlay {
+    /// `top` must show the commit of `snapshot`, and belong to `owner`. This blocks.
+    pub(crate) fn new(
+        context: &Context,
+        target: &Target,
+        snapshot: &Snapshot,
+        top: Arc<Layer>,
+        owner: Option<Owner>,
+    ) -> io::Result<Self> {
+        let upper = create_root(&context.scratch_dir, owner)?;
+        let git_dir = upper.path().join(".git");
+        dot_git::create_directories(&git_dir, &[""])?;
+        dot_git::write_refs_and_config(&git_dir, target, snapshot)?;
+        dot_git::set_owner_recursively(&git_dir, owner)?;
+        Ok(Self { upper, top })
+    }
+
+    /// Renames the upper directory to `destination`.
+    pub(crate) fn hand_over(self, destination: &Path) -> io::Result<Manifest> {
+        fs::rename(self.upper.path(), destination)?;
+        // Its ctime is no later than now, by the clock that stamps the files.
+        let handed_over_at = Stamp::of_entry(CWD, destination.as_os_str().as_bytes())?.ctime;
+        Ok(Manifest { root: self.top.root.clone(), handed_over_at })
+    }
+}

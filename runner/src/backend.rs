@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use sandstep_docker::{ConnectError, DockerBackend};
 use sandstep_images::Images;
 use sandstep_native::{Host, HostError, NativeBackend};
+use sandstep_policy::Policy;
 use sandstep_sandbox::{Backend, OpenError, SandboxError, Sandboxes, check_directory};
 use sandstep_state::blocking::run_blocking_in_place;
 
@@ -64,7 +65,8 @@ impl BackendError {
             Self::NativeTrial(failure) => !failure.is_retryable(),
             Self::Neither { native, docker } => native.is_permanent() && docker.is_permanent(),
             Self::Directory(failure) => failure.is_permanent(),
-            Self::Images(_) | Self::DiskFull(_) => false,
+            Self::Images(failure) => failure.is_permanent(),
+            Self::DiskFull(_) => false,
         }
     }
 
@@ -83,6 +85,8 @@ impl BackendError {
 /// What is needed to open either backend.
 pub(crate) struct BackendOpener<'a> {
     pub state_dir: &'a StateDir,
+    /// The policy that the runner starts with.
+    pub policy: &'a Policy,
     /// Where the native backend keeps images.
     pub image_dir: PathBuf,
     /// These are evicted if the disk has no room for a sandbox.
@@ -177,6 +181,7 @@ impl BackendOpener<'_> {
             remove_tree: sandstep_checkout::remove_tree,
         };
         let sandboxes = Sandboxes::open(Box::new(backend), settings).await?;
+        sandboxes.apply_policy(self.policy);
         // That has begun to remove the workspaces that a crash left, which may be enough.
         let freed = run_blocking_in_place(|| store::free_space_for_steps(self.artifacts));
         freed.map_err(|cause| BackendError::DiskFull(StoreError::Io(cause)))?;

@@ -102,6 +102,7 @@ impl Daemon {
         let pool_size = if config.private { 0 } else { config.policy.pool().size };
         let opener = BackendOpener {
             state_dir: &state_dir,
+            policy: &config.policy,
             image_dir: config.image_dir.clone().unwrap_or_else(|| state_dir.root().join("images")),
             artifacts: &storage.artifacts,
             max_sandboxes: jobs.queue.slots() + pool_size,
@@ -145,6 +146,7 @@ impl Daemon {
     /// Puts a newly loaded policy in force. If it is bad, the old one stays and the log says why.
     pub async fn reload(&self, loaded: Result<Policy, PolicyError>) {
         self.runner.policy_in_force.reload(loaded, &self.runner.audit).await;
+        self.runner.sandboxes.apply_policy(&self.runner.policy());
     }
 
     /// Refuses new and waiting jobs, and returns when the running ones have ended.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use sandstep_policy::ImageRef;
+use sandstep_policy::{ImageRef, Policy};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::directory::SandboxDirectory;
@@ -52,6 +52,9 @@ pub trait Backend: Send + Sync {
 
     /// Whether [`Container::mount_overlay`] works on this host.
     fn supports_overlays(&self) -> bool;
+
+    /// Takes note of the policy that is in force from now on, if the backend has a use for it.
+    fn apply_policy(&self, _policy: &Policy) {}
 
     /// Returns the backend's version, which shows that it works.
     async fn version(&self) -> Result<String, SandboxError>;

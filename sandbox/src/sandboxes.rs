@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nix::sys::statvfs::{FsFlags, statvfs};
-use sandstep_policy::{AllowedImage, ImageRef, Limits, MemoryLimit};
+use sandstep_policy::{AllowedImage, ImageRef, Limits, MemoryLimit, Policy};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
@@ -86,6 +86,11 @@ impl Sandboxes {
     /// Whether a sandbox's checkout can be an overlay. If not, it is a plain directory.
     pub fn supports_overlays(&self) -> bool {
         self.shared.backend.supports_overlays()
+    }
+
+    /// Tells the backend which policy is in force. It says how images are pulled and how many are kept.
+    pub fn apply_policy(&self, policy: &Policy) {
+        self.shared.backend.apply_policy(policy);
     }
 
     /// Returns the backend's version, which shows that it works.

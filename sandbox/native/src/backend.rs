@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandstep_images::Images;
-use sandstep_policy::ImageRef;
+use sandstep_policy::{ImageRef, Policy};
 use sandstep_sandbox::{
     Backend, BackendKind, Container, Image, PullError, SANDBOXES_DIRECTORY, SECCOMP_PROFILE,
     SandboxError, install_program, run_blocking,
@@ -100,6 +100,10 @@ impl Backend for NativeBackend {
 
     fn supports_overlays(&self) -> bool {
         self.shared.launcher.no_overlays_because.is_none()
+    }
+
+    fn apply_policy(&self, policy: &Policy) {
+        self.shared.images.apply(policy);
     }
 
     /// This backend's version is that of the kernel.

@@ -8,12 +8,12 @@
 //! |---|---|
 //! | `process` | The ids, capabilities, no-new-privileges, that there is a seccomp filter, the PID namespace |
 //! | `limits` | The limits on memory, swap, CPU and processes |
-//! | `mounts` | Every mount, which of them are writable, and the hidden parts of `/proc` |
+//! | `mounts` | Every mount, which of them are writable, and the hidden parts of `/proc` and `/sys` |
 //! | `network` | The network namespace and its interfaces |
 //!
 //! Which seccomp profile applies cannot be seen from outside, so init tests that before it reports
-//! ready. The IPC, UTS and cgroup namespaces, the device rules, and mount options other than
-//! read-only are asked of the backend, and are not read back.
+//! ready. The IPC, UTS and cgroup namespaces, the device rules, the keyring, Landlock, and mount
+//! options other than read-only are asked of the backend, and are not read back.
 
 mod gap;
 mod limits;

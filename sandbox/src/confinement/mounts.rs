@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use sandstep_init::layout::{SHM_BYTES, TMP_BYTES};
+use sandstep_init::layout::{MASKED_PATHS, READ_ONLY_PATHS, SHM_BYTES, TMP_BYTES};
 
 use super::gap::ConfinementGap;
 
@@ -20,10 +20,8 @@ const KERNEL_FILE_SYSTEMS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "t
 const CONTROL_FILE_SYSTEMS: [&str; 3] = ["sysfs", "cgroup", "cgroup2"];
 /// A runtime that is not allowed to create device files mounts these from the host's `/dev`.
 const HARMLESS_DEVICES: [&str; 6] = ["/null", "/zero", "/full", "/random", "/urandom", "/tty"];
-/// A step that the policy runs as uid 0 could change the host's kernel by writing to these.
-const MUST_BE_READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
-/// These would show a step the host's memory, and the keys of other processes with its uid.
-const MUST_BE_HIDDEN: [&str; 2] = ["/proc/kcore", "/proc/keys"];
+/// A mount of one of these on a masked path still shows what the kernel has there.
+const REVEALING_FILE_SYSTEMS: [&str; 2] = ["proc", "sysfs"];
 
 /// One line of `mountinfo`.
 struct Mount<'a> {
@@ -70,15 +68,16 @@ fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), ConfinementGap> {
     let visible_mount = |path: &str| mounts.iter().rfind(|mount| mount.target == path);
     let kernel_has = |path: &str| Path::new(path).exists();
 
-    for path in MUST_BE_READ_ONLY {
+    for path in READ_ONLY_PATHS {
         let is_protected =
             visible_mount(path).is_some_and(|mount| !mount.writable || mount.file_system != "proc");
         if !is_protected && kernel_has(path) {
             return Err(ConfinementGap::ProcWritable(path));
         }
     }
-    for path in MUST_BE_HIDDEN {
-        let is_hidden = visible_mount(path).is_some_and(|mount| mount.file_system != "proc");
+    for path in MASKED_PATHS {
+        let is_hidden = visible_mount(path)
+            .is_some_and(|mount| !REVEALING_FILE_SYSTEMS.contains(&mount.file_system));
         if !is_hidden && kernel_has(path) {
             return Err(ConfinementGap::ProcVisible(path));
         }
@@ -160,7 +159,7 @@ impl<'a> Mount<'a> {
 mod tests {
     use super::*;
 
-    const SOUND: &str = "\
+    const BASIC_MOUNTS: &str = "\
 1 0 0:1 / / ro,relatime master:1 - overlay overlay rw,lowerdir=/a
 2 1 0:2 / /proc rw - proc proc rw
 3 1 0:3 / /dev rw - tmpfs tmpfs rw,size=65536k,mode=755
@@ -170,12 +169,15 @@ mod tests {
 7 1 0:7 / /tmp rw - tmpfs tmpfs rw,size=65536k,uid=7
 8 1 8:1 /a\\040state/ID/workspace /workspace rw - ext4 /dev/vda rw,errors=remount-ro
 9 1 8:1 /a\\040state/ID/hosts /etc/hosts ro - ext4 /dev/vda rw
-10 2 0:2 /sys /proc/sys ro - proc proc rw
-11 2 0:2 /sysrq-trigger /proc/sysrq-trigger ro - proc proc rw
-12 2 0:3 /null /proc/kcore rw - tmpfs tmpfs rw,size=65536k
-13 2 0:3 /null /proc/keys rw - tmpfs tmpfs rw,size=65536k
-14 3 0:9 /zero /dev/zero rw - devtmpfs udev rw
+10 3 0:9 /zero /dev/zero rw - devtmpfs udev rw
 ";
+
+    fn sound() -> String {
+        let read_only =
+            READ_ONLY_PATHS.map(|path| format!("11 2 0:2 /x {path} ro - proc proc rw\n"));
+        let masked = MASKED_PATHS.map(|path| format!("12 2 0:3 /null {path} rw - tmpfs none rw\n"));
+        [BASIC_MOUNTS, &read_only.concat(), &masked.concat()].concat()
+    }
 
     fn check_with_own_id(mountinfo: &str) -> Result<(), ConfinementGap> {
         check(mountinfo, &["ID".to_owned()])
@@ -183,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_mount_that_is_weaker_or_not_ours_is_refused() {
-        assert_eq!(check_with_own_id(SOUND), Ok(()));
+        assert_eq!(check_with_own_id(&sound()), Ok(()));
         for (from, to, named) in [
             ("/ / ro,", "/ / rw,", "disk"),
             ("/etc/hosts ro", "/etc/hosts rw", "/etc/hosts"),
@@ -191,6 +193,8 @@ mod tests {
             ("/sys ro - sysfs", "/sys rw - sysfs", "/sys"),
             ("cgroup ro", "cgroup rw", "/sys/fs/cgroup"),
             ("/proc/sys ro", "/proc/sys rw", "/proc/sys"),
+            ("/proc/fs ro", "/proc/fs rw", "/proc/fs"),
+            ("/proc/interrupts rw - tmpfs", "/proc/interrupts ro - proc", "not hidden"),
             ("shm rw,size=16384k", "shm rw", "/dev/shm"),
             ("size=65536k,uid", "size=65540k,uid", "/tmp"),
             ("/ /dev rw - tmpfs", "/ID/_data /dev ro - ext4", "of its own"),
@@ -198,14 +202,14 @@ mod tests {
             ("/zero /dev/zero rw - devtmpfs", "/ /run ro - tmpfs", "/run"),
             (" - proc", " proc", "cannot be read"),
         ] {
-            let refusal = check_with_own_id(&SOUND.replace(from, to)).unwrap_err().to_string();
+            let refusal = check_with_own_id(&sound().replace(from, to)).unwrap_err().to_string();
             assert!(refusal.contains(named), "{to}: {refusal}");
         }
     }
 
     #[test]
     fn no_cut_makes_a_writable_root_pass() {
-        let weak = SOUND.replace("/ / ro,", "/ / rw,");
+        let weak = sound().replace("/ / ro,", "/ / rw,");
         for length in 0..weak.len() {
             assert!(check_with_own_id(&weak[..length]).is_err(), "{length}");
         }

@@ -1,7 +1,7 @@
 //! Landlock rules: a second barrier, behind the read-only mounts and the namespaces.
 //!
 //! They take the place of Docker's AppArmor profile. A sandbox may change files only where its
-//! mounts are meant to allow that, and may create no device file. From Linux 6.12 it also cannot
+//! mounts are meant to allow that, and may create no file for a device. From Linux 6.12 it also cannot
 //! signal a process outside, or connect to an abstract socket of one.
 
 use std::io;

@@ -14,13 +14,13 @@ use crate::system_calls::{BpfInstruction, attach_device_filter};
 pub struct Device {
     /// Its path within `/dev`.
     pub name: &'static str,
-    major: i32,
+    pub major: u32,
     /// `None` stands for every minor number.
-    minor: Option<i32>,
+    pub minor: Option<u32>,
 }
 
-/// The devices that are mounted from the host's `/dev`.
-pub const HOST_DEVICES: [Device; 6] = [
+/// The devices that have a file in a sandbox's `/dev`.
+pub const STANDARD_DEVICES: [Device; 6] = [
     Device { name: "null", major: 1, minor: Some(3) },
     Device { name: "zero", major: 1, minor: Some(5) },
     Device { name: "full", major: 1, minor: Some(7) },
@@ -34,15 +34,15 @@ const TERMINALS: [Device; 2] = [
     Device { name: "pts/*", major: 136, minor: None },
 ];
 
-/// Lets the processes of `cgroup` read and write the devices above, and nothing else.
+/// Lets the processes of `cgroup` use the devices above, and no other.
 pub fn restrict(cgroup: &Cgroup) -> Result<(), Failure> {
-    let allowed = || HOST_DEVICES.into_iter().chain(TERMINALS);
+    let allowed = || STANDARD_DEVICES.into_iter().chain(TERMINALS);
     match cgroup {
         Cgroup::V1(_) => {
             cgroup.write("devices.deny", "a")?;
             for Device { major, minor, .. } in allowed() {
                 let minor = minor.map_or("*".to_owned(), |number| number.to_string());
-                cgroup.write("devices.allow", format!("c {major}:{minor} rw"))?;
+                cgroup.write("devices.allow", format!("c {major}:{minor} rwm"))?;
             }
             Ok(())
         }
@@ -61,9 +61,9 @@ const ACCESS_AND_TYPE: u8 = 2;
 const MAJOR: u8 = 3;
 const MINOR: u8 = 4;
 
-/// The bits that mean reading and writing. The remaining access bit means creating a device file.
-const READ_AND_WRITE: i32 = 0b110 << 16;
-const CHARACTER_DEVICE: i32 = 2;
+/// The other half says whether the process wants to read, write or create the device.
+const TYPE_BITS: i32 = 0xffff;
+const CHARACTER_DEVICE: u32 = 2;
 
 /// Cgroup v2 has no files for device rules. It takes an eBPF program, which this writes.
 fn filter(allowed: impl Iterator<Item = Device>) -> Vec<BpfInstruction> {
@@ -71,7 +71,7 @@ fn filter(allowed: impl Iterator<Item = Device>) -> Vec<BpfInstruction> {
         load(ACCESS_AND_TYPE, 0),
         load(MAJOR, 4),
         load(MINOR, 8),
-        keep_bits(ACCESS_AND_TYPE, !READ_AND_WRITE),
+        keep_bits(ACCESS_AND_TYPE, TYPE_BITS),
     ];
     for device in allowed {
         let mut conditions = vec![(ACCESS_AND_TYPE, CHARACTER_DEVICE), (MAJOR, device.major)];
@@ -97,8 +97,8 @@ fn keep_bits(register: u8, mask: i32) -> BpfInstruction {
     BpfInstruction::new(0x54, register, 0, 0, mask)
 }
 
-fn skip_unless_equal(register: u8, wanted: i32, instructions: i16) -> BpfInstruction {
-    BpfInstruction::new(0x55, register, 0, instructions, wanted)
+fn skip_unless_equal(register: u8, wanted: u32, instructions: i16) -> BpfInstruction {
+    BpfInstruction::new(0x55, register, 0, instructions, wanted.cast_signed())
 }
 
 /// Sets the result, and exits.

@@ -5,11 +5,13 @@ use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use rustix::fs::{CWD, FileType, Mode, chmod, makedev, mknodat};
+use rustix::io::Errno;
 use rustix::mount::MountFlags;
 use sandstep_init::layout::{READ_ONLY_PATHS, SHM_BYTES, masked_paths};
 use sandstep_launcher::{Cgroup, Context, Failure};
 
-use crate::devices::HOST_DEVICES;
+use crate::devices::{Device, STANDARD_DEVICES};
 use crate::mounts::{
     DATA, DEVICE, READ_ONLY, bind, make_directory, make_file, make_read_only, mount,
 };
@@ -76,12 +78,9 @@ fn show_cgroup(cgroup: &Cgroup) -> Result<(), Failure> {
 }
 
 fn mount_dev() -> Result<(), Failure> {
-    mount("tmpfs", "dev", DATA, "mode=755,size=4k")?;
-    // These are mounted from the host, since a rootless launcher cannot create a device file.
-    for device in HOST_DEVICES {
-        let target = format!("dev/{}", device.name);
-        make_file(&target)?;
-        bind(&Path::new("/dev").join(device.name), &target, DEVICE)?;
+    mount("tmpfs", "dev", DATA - MountFlags::NODEV, "mode=755,size=4k")?;
+    for device in STANDARD_DEVICES {
+        add_device(device)?;
     }
     for (link, destination) in DEV_LINKS {
         symlink(destination, link).to(format_args!("make the link {link}"))?;
@@ -95,4 +94,19 @@ fn mount_dev() -> Result<(), Failure> {
     mount("mqueue", "dev/mqueue", DATA, "")?;
     mount("tmpfs", "dev/shm", DATA, &format!("mode=1777,size={SHM_BYTES}"))?;
     make_read_only("dev")
+}
+
+/// A file of the sandbox's own is best, since a step can lock a file and watch who else uses it.
+/// A launcher that may not create one, such as a rootless one, mounts the host's instead.
+fn add_device(device: Device) -> Result<(), Failure> {
+    let path = format!("dev/{}", device.name);
+    let number = makedev(device.major, device.minor.unwrap_or(0));
+    let for_everyone = Mode::from_raw_mode(0o666);
+    match mknodat(CWD, &path, FileType::CharacterDevice, for_everyone, number) {
+        Err(Errno::PERM) => {
+            make_file(&path)?;
+            bind(&Path::new("/").join(&path), &path, DEVICE)
+        }
+        made => made.and_then(|()| chmod(&path, for_everyone)).to(format_args!("make {path}")),
+    }
 }

@@ -78,11 +78,26 @@ pub fn close_all_but_standard_descriptors() -> io::Result<()> {
 }
 
 /// A signal that is ignored stays ignored across an exec, all the way to a step's commands.
+///
+/// This calls the kernel directly. The C library's `posix_spawn` leaves two signals ignored that its
+/// `sigaction` refuses to change.
 pub fn reset_signals() {
+    const SIGNAL_SET_BYTES: usize = 8;
+    // In the kernel's `sigaction`, all zeros mean the default action.
+    let default_action = [0_u64; 4];
+    let no_old_action = ptr::null_mut::<u64>();
     for number in (1..=libc::SIGRTMAX()).filter(|&number| number != libc::SIGPIPE) {
-        // SAFETY: the default action runs no code of this program. The call refuses the signals
-        // that cannot be changed.
-        unsafe { libc::signal(number, libc::SIG_DFL) };
+        // SAFETY: the kernel only reads `default_action`, which is as large as its structure, and
+        // the default action runs no code of this program.
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                number,
+                default_action.as_ptr(),
+                no_old_action,
+                SIGNAL_SET_BYTES,
+            )
+        };
     }
 }
 

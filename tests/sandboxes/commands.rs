@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use sandstep_sandbox::{Background, Dial, Exit, SandboxError};
+use sandstep_testkit::{Limit, wait_until_past};
 use tokio::time::timeout;
 
 use crate::fixture::{Fixture, Ran, finish, run, script, stdout_of};
@@ -149,6 +150,24 @@ async fn an_exec_that_was_given_up_does_not_cost_the_next_command_its_output() {
     fixture.container().set_frozen(false);
 
     assert_eq!(stdout_of(&mut sandbox, "echo second").await, "second\n");
+    drop(sandbox);
+    fixture.close().await;
+}
+
+#[tokio::test]
+async fn command_does_not_start_if_a_limit_was_lifted_since_an_old_check() {
+    /// This is longer than a check of the limits stays valid.
+    const DELAY_MS: i64 = 20;
+    let fixture = Fixture::new().await;
+    let mut sandbox = fixture.start().await;
+    wait_until_past(jiff::Timestamp::now().as_millisecond() + DELAY_MS);
+
+    fixture.container().set_limit(Limit::Pids(1000));
+    let refused = sandbox.exec(script("touch ran", Background::Kill)).await;
+    assert!(matches!(refused, Err(SandboxError::LimitLifted(_))));
+
+    fixture.container().set_limit(Limit::Pids(64));
+    assert_eq!(stdout_of(&mut sandbox, "ls").await, "");
     drop(sandbox);
     fixture.close().await;
 }

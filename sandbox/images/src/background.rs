@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{io, thread};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
 use crate::error::ImageError;
 
 /// How many images one process fetches at once. Each needs scratch space on the store's disk.
 const MAX_FETCHES: usize = 4;
+/// Ends a fetch from a source that sends a byte now and then.
+const MAX_FETCH_TIME: Duration = Duration::from_secs(2 * 3600);
 
 type Fetch = Shared<BoxFuture<'static, Result<(), ImageError>>>;
 
@@ -46,9 +50,11 @@ impl Fetches {
         let fetches = self.clone();
         let task = tokio::spawn(async move {
             let _permit = fetches.permits.acquire().await;
-            let outcome = AssertUnwindSafe(work).catch_unwind().await;
+            let outcome = AssertUnwindSafe(timeout(MAX_FETCH_TIME, work)).catch_unwind().await;
             fetches.lock().remove(&key);
-            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+            let outcome = outcome.unwrap_or_else(|panic| resume_unwind(panic));
+            outcome
+                .unwrap_or_else(|_| Err(ImageError::outage("fetching it took more than 2 hours")))
         });
         task.map(|ended| ended.map_err(io::Error::other)?).boxed().shared()
     }

@@ -15,36 +15,36 @@ use crate::error::ImageError;
 pub struct Digest([u8; 32]);
 
 impl Digest {
-    pub fn of(content: &[u8]) -> Self {
-        let mut hash = Sha256::new();
-        hash.update(content);
-        Self(hash.finish())
+    pub(crate) fn of(content: &[u8]) -> Self {
+        let mut hasher = Hasher::new();
+        hasher.update(content);
+        hasher.digest()
     }
 
     /// The digest of this digest's bytes and then `content`.
-    pub fn followed_by(&self, content: &[u8]) -> Self {
+    pub(crate) fn followed_by(&self, content: &[u8]) -> Self {
         Self::of(&[&self.0, content].concat())
     }
 
-    pub fn parse(text: &str) -> Result<Self, ImageError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, ImageError> {
         let digest = text.strip_prefix("sha256:").and_then(Self::from_hex);
         digest.ok_or_else(|| {
             ImageError::invalid(format!("{:?} is not a SHA-256 digest", quote(text)))
         })
     }
 
-    pub fn from_hex(digits: &str) -> Option<Self> {
+    pub(crate) fn from_hex(digits: &str) -> Option<Self> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(digits, &mut bytes).ok()?;
         (!digits.bytes().any(|digit| digit.is_ascii_uppercase())).then_some(Self(bytes))
     }
 
-    pub fn hex(&self) -> String {
+    pub(crate) fn hex(&self) -> String {
         hex::encode(self.0)
     }
 
     /// Fails unless `found`, the digest of what arrived as `part` of an image, is this one.
-    pub fn check(&self, part: &str, found: Digest) -> Result<(), ImageError> {
+    pub(crate) fn check(&self, part: &str, found: Digest) -> Result<(), ImageError> {
         if found != *self {
             return Err(ImageError::invalid(format!("{part} has the digest {found}, not {self}")));
         }
@@ -72,26 +72,43 @@ impl From<Digest> for String {
     }
 }
 
+/// Computes the digest of content that comes in pieces.
+pub struct Hasher(Sha256);
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self(Sha256::new())
+    }
+
+    pub fn update(&mut self, piece: &[u8]) {
+        self.0.update(piece);
+    }
+
+    pub fn digest(self) -> Digest {
+        Digest(self.0.finish())
+    }
+}
+
 /// Computes the digest of all that is read through it.
 pub struct Hashing<R> {
     reader: R,
-    hash: Sha256,
+    hasher: Hasher,
 }
 
 impl<R> Hashing<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, hash: Sha256::new() }
+        Self { reader, hasher: Hasher::new() }
     }
 
     pub fn digest(self) -> Digest {
-        Digest(self.hash.finish())
+        self.hasher.digest()
     }
 }
 
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.reader.read(buffer)?;
-        self.hash.update(&buffer[..count]);
+        self.hasher.update(&buffer[..count]);
         Ok(count)
     }
 }

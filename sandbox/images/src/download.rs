@@ -21,17 +21,15 @@ pub async fn download(
     mut stream: impl Stream<Item = Result<impl AsRef<[u8]>, ImageError>> + Unpin,
     patience: Duration,
 ) -> Result<File, ImageError> {
-    let installer = installer.clone();
-    let (file, mut budget) = run_blocking(move || installer.new_spool()).await?;
+    let spooler = installer.clone();
+    let (file, mut budget) = run_blocking(move || spooler.new_spool()).await?;
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, tokio::fs::File::from_std(file));
-    let stalled = |_| ImageError::Source {
-        cause: format!("nothing arrived for {} s", patience.as_secs()),
-        retryable: true,
-    };
+    let stalled = |_| ImageError::outage(format!("nothing arrived for {} s", patience.as_secs()));
     while let Some(piece) = timeout(patience, stream.next()).await.map_err(stalled)? {
         let piece = piece?;
         budget.charge(piece.as_ref().len() as u64)?;
         writer.write_all(piece.as_ref()).await?;
+        installer.progress.add_received(piece.as_ref().len() as u64);
     }
     writer.flush().await?;
     Ok(writer.into_inner().into_std().await)

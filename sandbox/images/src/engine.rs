@@ -7,7 +7,7 @@ use sandstep_docker::{EngineImages, EngineSocket};
 use sandstep_sandbox::SandboxError;
 use tokio::sync::OnceCell;
 
-use crate::archive::{Members, saved_images};
+use crate::archive::{ArchivedImage, Members, saved_images};
 use crate::background::on_own_thread;
 use crate::digest::Digest;
 use crate::download::download;
@@ -58,10 +58,12 @@ pub async fn export(
     let archive = download(&installer, stream, MAX_SILENCE).await?;
 
     on_own_thread(move || {
-        let members = Members::list(archive)?;
+        // An engine that fails halfway, as when its disk is full, ends the stream like any other.
+        let images = Members::list(archive).and_then(|members| saved_images(&members));
+        let images =
+            images.map_err(|cause| ImageError::outage(format!("its export failed: {cause}")))?;
         // With the containerd store, the id is that of an index, which may hold several images.
-        for saved in saved_images(&members)? {
-            let (config, layers) = saved.open(&members)?;
+        for ArchivedImage { config, layers, .. } in images {
             if config.diff_ids == diff_ids {
                 return installer.install(id, &config, layers).map(drop);
             }

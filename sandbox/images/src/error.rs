@@ -67,6 +67,16 @@ impl ImageError {
         Self::Invalid(cause.into())
     }
 
+    /// The source cannot deliver the image until someone changes something.
+    pub(crate) fn refused(cause: impl ToString) -> Self {
+        Self::Source { cause: cause.to_string(), retryable: false }
+    }
+
+    /// The source may deliver the image later.
+    pub(crate) fn outage(cause: impl ToString) -> Self {
+        Self::Source { cause: cause.to_string(), retryable: true }
+    }
+
     fn is_retryable(&self) -> bool {
         match self {
             Self::Invalid(_) | Self::TooLarge(_) => false,

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use sandstep_docker::{EngineImage, EngineImages, EngineSocket};
-use sandstep_policy::{ImageRef, Limits, Policy};
+use sandstep_policy::{ImageRef, Limits, Network, Policy};
 use sandstep_sandbox::{Image, PullError, SandboxError, run_blocking};
 
 use crate::background::{Fetches, on_own_thread};
@@ -20,6 +20,9 @@ use crate::digest::Digest;
 use crate::engine::{self, Engine};
 use crate::error::{ImageError, StoreError};
 use crate::install::Installer;
+use crate::progress::Progress;
+use crate::refusals::Refusals;
+use crate::registry;
 use crate::store::{Name, Origin, RootLease, Store};
 
 const EMPTY_CONFIG: &[u8] = br#"{"os":"linux","rootfs":{"type":"layers","diff_ids":[]}}"#;
@@ -43,6 +46,7 @@ struct Shared {
     runner_id: String,
     engine: Engine,
     fetches: Fetches,
+    refusals: Refusals,
     rules: RwLock<Rules>,
 }
 
@@ -50,6 +54,7 @@ struct Shared {
 #[derive(Clone)]
 struct Rules {
     store_bytes: u64,
+    network: Network,
 }
 
 impl Images {
@@ -68,15 +73,26 @@ impl Images {
         let Settings { directory, runner_id } = settings;
         let store = run_blocking(move || Store::open(&directory)).await?;
         let engine = Engine::new(socket);
-        let rules = RwLock::new(Rules { store_bytes: Limits::default().images_bytes });
-        let shared = Shared { store, runner_id, engine, fetches: Fetches::new(), rules };
+        let rules = RwLock::new(Rules {
+            store_bytes: Limits::default().images_bytes,
+            network: Network::default(),
+        });
+        let shared = Shared {
+            store,
+            runner_id,
+            engine,
+            fetches: Fetches::new(),
+            refusals: Refusals::default(),
+            rules,
+        };
         Ok(Self { shared: Arc::new(shared) })
     }
 
     /// Takes the store's limit, the proxy and the private authorities from `policy`, for all work
     /// that starts from now on. Until it is called, the defaults apply.
     pub fn apply(&self, policy: &Policy) {
-        let rules = Rules { store_bytes: policy.limits().images_bytes };
+        let rules =
+            Rules { store_bytes: policy.limits().images_bytes, network: policy.network().clone() };
         *self.shared.rules.write().unwrap_or_else(PoisonError::into_inner) = rules;
     }
 
@@ -112,12 +128,18 @@ impl Images {
         }
     }
 
-    /// Downloads an image from its registry.
+    /// Downloads an image from its registry, through the engine if there is one.
+    ///
+    /// Without an engine, the pull goes on if the caller gives up.
     pub async fn pull(&self, name: &ImageRef) -> Result<(), PullError> {
-        match self.shared.engine.images().await.map_err(ImageError::from)? {
-            Some(engine) => engine.pull(name).await,
-            None => Err(PullError { cause: "there is no Docker engine".into(), retryable: false }),
+        let installer = self.installer();
+        if let Some(engine) = self.shared.engine.images().await.map_err(ImageError::from)? {
+            return installer.progress.log_during(name.clone(), engine.pull(name)).await;
         }
+        let progress = installer.progress.clone();
+        let pull = registry::pull(installer, self.rules().network, name.clone());
+        let pull = progress.log_during(name.clone(), pull);
+        Ok(self.shared.fetches.join_or_start(name.canonical(), pull).await?)
     }
 
     /// Returns an image with no files, making it if need be.
@@ -138,10 +160,7 @@ impl Images {
         let for_step = |error: ImageError| error.for_step(&image.id);
         let id = Digest::parse(&image.id).map_err(for_step)?;
         let lease = self.in_store(move |store| store.lease(id)).await.map_err(for_step)?;
-        lease.ok_or_else(|| {
-            let cause = "it has just been removed from the image store".to_owned();
-            for_step(ImageError::Source { cause, retryable: true })
-        })
+        lease.ok_or_else(|| for_step(ImageError::outage("it has just left the image store")))
     }
 
     /// Clears what dead processes have left, and evicts images while the store is over its limit.
@@ -162,8 +181,13 @@ impl Images {
         if self.in_store(move |store| store.lease(id)).await?.is_none() {
             let diff_ids = found.diff_ids.iter().map(|text| Digest::parse(text));
             let diff_ids = diff_ids.collect::<Result<_, _>>()?;
-            let export = engine::export(engine.clone(), self.installer(), id, diff_ids);
-            self.shared.fetches.join_or_start(id.to_string(), export).await?;
+            let installer = self.installer();
+            self.shared.refusals.check(id, installer.limit)?;
+            let progress = installer.progress.clone();
+            let export = engine::export(engine.clone(), installer, id, diff_ids);
+            let export = progress.log_during(name.clone(), export);
+            let exported = self.shared.fetches.join_or_start(id.to_string(), export).await;
+            exported.inspect_err(|error| self.shared.refusals.note(id, error))?;
         }
         let current = Name::new(name, Origin::Engine, id, Vec::new());
         if known.as_ref() != Some(&current) {
@@ -198,12 +222,13 @@ impl Images {
         self.shared.rules.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn installer(&self) -> Installer {
+    pub(crate) fn installer(&self) -> Installer {
         let Shared { store, runner_id, .. } = &*self.shared;
         Installer {
             store: store.clone(),
             limit: self.rules().store_bytes,
             runner_id: runner_id.clone(),
+            progress: Progress::default(),
         }
     }
 }

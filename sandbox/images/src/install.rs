@@ -10,24 +10,27 @@ use tokio::time::sleep;
 use crate::config::Config;
 use crate::digest::Digest;
 use crate::error::ImageError;
+use crate::progress::{Progress, Stage};
 use crate::store::{Claim, Record, RootLease, Scratch, Store};
 use crate::unpack::{Budget, Tree, apply_layer};
 
 /// How often a process looks whether another has finished with an image.
 const CLAIM_INTERVAL: Duration = Duration::from_millis(20);
 
+/// What the work on one image needs.
 #[derive(Clone)]
 pub struct Installer {
     pub store: Store,
     /// How many bytes the store may hold.
     pub limit: u64,
     pub runner_id: String,
+    pub progress: Progress,
 }
 
 /// Whose turn it is to fetch an image.
 pub enum Turn {
     /// The store has the image.
-    Done,
+    Done(RootLease),
     /// No other process fetches the image while this claim lives.
     Ours(Claim),
 }
@@ -39,7 +42,7 @@ impl Installer {
             let store = self.store.clone();
             let turn = run_blocking(move || -> Result<_, ImageError> {
                 let claim = store.try_claim(id)?;
-                Ok(store.lease(id)?.map(|_| Turn::Done).or(claim.map(Turn::Ours)))
+                Ok(store.lease(id)?.map(Turn::Done).or(claim.map(Turn::Ours)))
             });
             match turn.await? {
                 Some(turn) => return Ok(turn),
@@ -71,7 +74,8 @@ impl Installer {
         let scratch = self.new_scratch()?;
         let files = scratch.path().join("root");
         let mut tree = Tree::create(&files, self.limit)?;
-        for (layer, diff_id) in layers.into_iter().zip(&config.diff_ids) {
+        for (index, (layer, diff_id)) in layers.into_iter().zip(&config.diff_ids).enumerate() {
+            self.progress.set(Stage::Unpacking { layer: index + 1, layers: config.diff_ids.len() });
             apply_layer(&mut tree, layer, *diff_id)?;
         }
         let record = Record { bytes: tree.finish()?, settings: config.settings.clone() };

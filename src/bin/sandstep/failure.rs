@@ -51,6 +51,10 @@ pub enum Failure {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
+    ImageStore(#[from] sandstep_images::StoreError),
+    #[error("cannot {action}: {cause}")]
+    Image { action: String, cause: sandstep_images::ImageError },
+    #[error(transparent)]
     Drive(#[from] DriveError),
     #[error(transparent)]
     Cli(#[from] CliError),

@@ -8,6 +8,7 @@ mod doctor;
 mod failure;
 mod flag_advice;
 mod generated_policy;
+mod image;
 mod jobs;
 mod logs;
 mod patch;
@@ -46,6 +47,9 @@ enum Command {
     Jobs(jobs::Args),
     /// List or clear a runner's dependency caches
     Caches(caches::Args),
+    /// Load, list or prune the images of the native backend
+    #[command(subcommand)]
+    Image(image::Command),
     /// Print a job's stored log or patch
     Logs(logs::Args),
     /// Search the audit log, or verify its hash chain
@@ -67,6 +71,7 @@ impl Command {
             Self::Workflow(command) => command.run().await,
             Self::Jobs(args) => jobs::run(args).await,
             Self::Caches(args) => caches::run(args).await,
+            Self::Image(command) => Ok(image::run(command).await),
             Self::Logs(args) => logs::run(args).await,
             Self::Audit(args) => audit::run(args),
             Self::Policy(command) => policy::run(command).await,

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
-use crate::terminal;
+use crate::{image, terminal};
 
 const PROGRAM: &str = "sandstep-runner";
 
@@ -67,6 +67,7 @@ impl PrivateRunner {
             .args([Path::new("--state-dir"), state_dir.unwrap_or(&scratch.path().join("state"))])
             .args(dns_upstream.map(|server| format!("--dns-upstream={server}")))
             .arg("--private")
+            .envs(image::store_for_private_runner(state_dir).map(|path| (image::VARIABLE, path)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr)

@@ -92,6 +92,10 @@ impl Members {
         }
     }
 
+    pub fn contains(&self, name: &str) -> bool {
+        self.find(name).is_some()
+    }
+
     pub fn open(&self, name: &str) -> Result<Section, ImageError> {
         let missing = || ImageError::invalid(format!("its archive lacks {:?}", quote(name)));
         self.find(name).cloned().ok_or_else(missing)

@@ -17,14 +17,20 @@ use crate::error::ImageError;
 
 /// An image in the store, as it was when the store was listed.
 pub struct Entry {
+    /// Its id.
     pub id: Digest,
+    /// The names that stand for it. An image whose tag has moved on may have none.
     pub names: Vec<Name>,
+    /// What it counts for against the store's limit.
     pub bytes: u64,
+    /// When a step or the pool last asked for it.
     pub last_used: SystemTime,
+    /// Whether a sandbox has it as its root.
     pub in_use: bool,
 }
 
 impl Entry {
+    /// Whether it was loaded from an archive, and so cannot be fetched again.
     pub fn is_loaded(&self) -> bool {
         self.names.iter().any(|name| name.origin == Origin::Loaded)
     }
@@ -98,7 +104,12 @@ impl Store {
     }
 
     /// Removes an image and its names, unless it is in use. Returns whether it did.
-    fn remove(&self, locked: &Locked, entry: &Entry, trash: &Scratch) -> io::Result<bool> {
+    pub(super) fn remove(
+        &self,
+        locked: &Locked,
+        entry: &Entry,
+        trash: &Scratch,
+    ) -> io::Result<bool> {
         if !self.remove_root(locked, entry.id, trash)? {
             return Ok(false);
         }
@@ -109,8 +120,9 @@ impl Store {
     }
 
     /// Lists the images, with the least recently used first.
-    fn entries(&self, locked: &Locked) -> io::Result<Vec<Entry>> {
-        let names = self.all_names(locked)?;
+    pub(super) fn entries(&self, locked: &Locked) -> io::Result<Vec<Entry>> {
+        let mut names = self.all_names(locked)?;
+        names.sort_by(|a, b| a.name.cmp(&b.name));
         let mut entries = Vec::new();
         for path in paths_in(&self.records())? {
             let Some(id) = id_in(&path) else { continue };

@@ -20,10 +20,13 @@ mod evict;
 mod files;
 mod layout;
 mod names;
+mod prune;
 mod roots;
 mod scratch;
 
+pub use evict::Entry;
 pub use layout::Store;
 pub use names::{Name, Origin};
+pub use prune::{Prune, Pruned};
 pub use roots::{Record, RootLease};
 pub use scratch::{Claim, Scratch};

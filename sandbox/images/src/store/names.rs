@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{if_present, paths_in, read_json, sync_parent};
 use super::layout::{Locked, Store};
 use crate::digest::Digest;
+use crate::error::ImageError;
 
 /// Where a name came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -23,19 +24,52 @@ pub enum Origin {
     Registry,
 }
 
+/// A name, and the image that it stands for.
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Name {
     /// The name in full, with a tag or a digest but not both.
     pub name: String,
+    /// Where it came from.
     pub origin: Origin,
+    /// The image's id.
     pub id: Digest,
     /// The image's `repository@digest` names. An engine reports its own.
     pub digests: Vec<String>,
 }
 
 impl Name {
-    pub fn new(name: &ImageRef, origin: Origin, id: Digest, digests: Vec<String>) -> Self {
+    pub(crate) fn new(name: &ImageRef, origin: Origin, id: Digest, digests: Vec<String>) -> Self {
         Self { name: full_name(name), origin, id, digests }
+    }
+
+    /// Returns `name`, and the name that pins its image by `digest`, the digest of its manifest.
+    pub(crate) fn with_digest(
+        name: &ImageRef,
+        origin: Origin,
+        id: Digest,
+        digest: Option<Digest>,
+    ) -> Result<Vec<(ImageRef, Self)>, ImageError> {
+        let mut names = Vec::new();
+        let mut digests = Vec::new();
+        if name.digest().is_none() {
+            names.push(name.clone());
+        }
+        if let Some(digest) = digest {
+            let pinned = format!("{}/{}@{digest}", name.registry(), name.repository());
+            let pinned =
+                ImageRef::parse(&pinned).map_err(|e| ImageError::invalid(e.to_string()))?;
+            digests.push(pinned.to_string());
+            names.push(pinned);
+        }
+        let with_record = |name| {
+            let record = Self::new(&name, origin, id, digests.clone());
+            (name, record)
+        };
+        Ok(names.into_iter().map(with_record).collect())
+    }
+
+    pub(super) fn is_digest(&self) -> bool {
+        self.name.contains('@')
     }
 }
 

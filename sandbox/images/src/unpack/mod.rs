@@ -20,6 +20,7 @@ mod tree;
 mod walk;
 
 pub use budget::{Budget, unreadable};
+pub use compression::decompress;
 pub use headers::HeaderLimit;
 pub use layer::apply_layer;
 pub use tree::Tree;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::iter::successors;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
@@ -174,13 +175,10 @@ impl Tree {
         let parent = walk::follow(&self.root, &path.parents, |directory, name| {
             self.budget.charge_entry()?;
             self.directories.remove(&directory.key_of(name));
-            self.made_by_layer.insert(directory.key_of(name));
+            note_with_parents(&mut self.made_by_layer, directory, name);
             Ok(mkdirat(directory, name, Mode::RWXU)?)
         })?;
-        self.made_by_layer.insert(parent.key_of(&path.name));
-        for above in std::iter::successors(Some(&parent), |directory| directory.parent.as_ref()) {
-            self.made_by_layer.insert(above.key);
-        }
+        note_with_parents(&mut self.made_by_layer, &parent, &path.name);
         Ok(parent)
     }
 
@@ -211,6 +209,12 @@ impl Tree {
         }
         Ok(())
     }
+}
+
+fn note_with_parents(paths: &mut HashSet<PathKey>, parent: &Directory, name: &[u8]) {
+    paths.insert(parent.key_of(name));
+    let parents = successors(Some(parent), |directory| directory.parent.as_deref());
+    paths.extend(parents.map(|directory| directory.key));
 }
 
 fn times_of(attributes: Attributes) -> Timestamps {

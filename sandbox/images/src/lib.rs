@@ -36,5 +36,4 @@ pub use digest::Digest;
 pub use error::{ImageError, StoreError};
 pub use images::{Images, Settings};
 pub use load::Loaded;
-pub use progress::PROGRESS_TARGET;
 pub use store::{Entry, Name, Origin, Prune, Pruned, RootLease};

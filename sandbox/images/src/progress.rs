@@ -7,8 +7,9 @@ use std::time::Duration;
 use sandstep_policy::ImageRef;
 use tokio::time::sleep;
 
-/// The `tracing` target of the lines that say how far a pull or an export has come.
-pub const PROGRESS_TARGET: &str = "image_progress";
+/// The `tracing` target of the lines that say how far a pull or an export has come. A private runner
+/// shows them by this name.
+const PROGRESS_TARGET: &str = "image_progress";
 /// Work that ends sooner than this is not reported at all.
 const REPORT_INTERVAL: Duration = Duration::from_secs(3);
 const MIB: u64 = 1 << 20;

@@ -40,6 +40,11 @@ pub enum Event {
         /// How much it missed, or 0 if the job's record is too old to say.
         bytes: u64,
     },
+    /// The job is waiting for its image. It comes at most every few seconds, and is not stored.
+    Progress {
+        /// How far the image has come, in words for a person.
+        message: String,
+    },
 }
 
 /// The last line of a live stream: what a plain request would have been answered.

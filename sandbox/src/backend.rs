@@ -65,6 +65,11 @@ pub trait Backend: Send + Sync {
     /// Downloads an image from its registry.
     async fn pull_image(&self, name: &ImageRef) -> Result<(), PullError>;
 
+    /// Says how far the backend has come with getting the image `name`, if it knows.
+    fn image_progress(&self, _name: &ImageRef) -> Option<String> {
+        None
+    }
+
     /// Returns an image with no files, making it if need be.
     async fn empty_image(&self) -> Result<Arc<Image>, SandboxError>;
 

@@ -103,6 +103,11 @@ impl Sandboxes {
         self.shared.backend.local_image(name).await
     }
 
+    /// Says how far the backend has come with getting the image `name`, if it knows.
+    pub fn image_progress(&self, name: &ImageRef) -> Option<String> {
+        self.shared.backend.image_progress(name)
+    }
+
     /// Returns the image that `allowed` names now. A missing one is pulled first.
     pub async fn find_or_pull_image(
         &self,

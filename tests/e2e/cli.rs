@@ -4,6 +4,7 @@ mod audit;
 mod caches;
 mod container;
 mod doctor;
+mod image;
 mod network;
 mod policy_check;
 mod policy_diff;

@@ -33,6 +33,7 @@ mod jobs;
 mod large_files;
 mod lifted_limits;
 mod memory;
+mod native_only;
 mod operating;
 mod outages;
 mod pool;

@@ -51,6 +51,8 @@ pub(super) struct State {
     /// The order in which the two streams were written.
     pub bursts: VecDeque<Burst>,
     pub phases: Vec<PhaseStart>,
+    /// The latest word on the image that the job is waiting for. The next phase ends it.
+    pub progress: Option<String>,
     pub ended: bool,
     /// Present while writes wait for the submitter.
     submitter: Option<Submitter>,
@@ -168,6 +170,13 @@ impl Feed {
         let mut state = self.state();
         let written = state.written();
         state.phases.push(PhaseStart { phase, written });
+        state.progress = None;
+        self.changed.send_replace(());
+    }
+
+    /// Tells the followers how far the job's image has come.
+    pub fn announce_progress(&self, message: String) {
+        self.state().progress = Some(message);
         self.changed.send_replace(());
     }
 

@@ -29,12 +29,14 @@ pub struct Follower {
     /// How much of each stream has been sent, or reported as missed.
     read: Offsets,
     phases_sent: usize,
+    progress_sent: Option<String>,
     encoders: [LineEncoder; 2],
 }
 
 /// What a follower has to do next.
 enum Next {
     SendPhase(Phase),
+    SendProgress(String),
     ReadOutput(Burst),
     Wait,
     End,
@@ -52,6 +54,7 @@ impl Follower {
             role,
             read: [0; 2],
             phases_sent: 0,
+            progress_sent: None,
             encoders: STREAMS.map(LineEncoder::new),
         }
     }
@@ -64,6 +67,10 @@ impl Follower {
                 Next::SendPhase(phase) => {
                     self.phases_sent += 1;
                     return Some(json_line(&Event::Phase { phase }));
+                }
+                Next::SendProgress(message) => {
+                    self.progress_sent = Some(message.clone());
+                    return Some(json_line(&Event::Progress { message }));
                 }
                 Next::ReadOutput(burst) => {
                     let line = self.read_output(burst).await;
@@ -87,6 +94,11 @@ impl Follower {
             && STREAMS.iter().all(|&stream| self.offset(stream) >= start.written[stream as usize])
         {
             return Next::SendPhase(start.phase);
+        }
+        if let Some(message) = &state.progress
+            && state.progress != self.progress_sent
+        {
+            return Next::SendProgress(message.clone());
         }
         match state.bursts.iter().find(|burst| burst.end > self.offset(burst.stream)) {
             Some(unread) => Next::ReadOutput(*unread),

@@ -3,9 +3,13 @@
 //! Nothing hostile has run yet. Getting a sandbox, fetching and moving the files are all given up
 //! as soon as the job is told to stop.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
 use sandstep_checkout::{Checkout, CheckoutError, CheckoutKind, Owner, Prepared};
 use sandstep_policy::Branch;
-use sandstep_sandbox::{CHECKOUT_DIRECTORY, Shape, UnusedSandbox, User};
+use sandstep_sandbox::{CHECKOUT_DIRECTORY, Image, Shape, UnusedSandbox, User};
 use tokio::time::timeout;
 
 use super::context::StepContext;
@@ -13,6 +17,7 @@ use super::error::{OpenError, StepError};
 
 /// The name of a shell step's home directory in the workspace.
 pub const HOME_DIRECTORY: &str = "home";
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A sandbox that has been chosen for a step, and has run nothing yet.
 pub struct Opened {
@@ -98,7 +103,7 @@ async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
     let StepContext { runner, job, step, .. } = context;
     let limits = context.limits();
 
-    let image = runner.sandboxes.find_or_pull_image(step.image(), limits.pull_timeout).await?;
+    let image = find_image(context).await?;
     job.set_image(&image);
 
     let shape = Shape {
@@ -116,6 +121,22 @@ async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
         was_warm: taken.was_warm,
         max_workspace_bytes: limits.workspace_bytes,
     })
+}
+
+/// Finds or pulls the step's image. If that takes long, the job's followers hear how far it is.
+async fn find_image(context: StepContext<'_>) -> Result<Arc<Image>, OpenError> {
+    let StepContext { runner, job, step, .. } = context;
+    let pull_timeout = context.limits().pull_timeout;
+    let mut finding = pin!(runner.sandboxes.find_or_pull_image(step.image(), pull_timeout));
+    loop {
+        if let Ok(found) = timeout(PROGRESS_INTERVAL, &mut finding).await {
+            return Ok(found?);
+        }
+        let name = step.image().reference();
+        if let Some(stage) = runner.sandboxes.image_progress(name) {
+            job.feed().announce_progress(format!("image {name}: {stage}"));
+        }
+    }
 }
 
 /// Limits the whole time of a fetch. The socket's own timeout is not enough, because a server that

@@ -20,7 +20,7 @@ use crate::digest::Digest;
 use crate::engine::{self, Engine};
 use crate::error::{ImageError, StoreError};
 use crate::install::Installer;
-use crate::progress::Progress;
+use crate::progress::{Progress, ProgressByName, Stage};
 use crate::refusals::Refusals;
 use crate::registry;
 use crate::store::{Name, Origin, RootLease, Store};
@@ -46,6 +46,7 @@ struct Shared {
     runner_id: String,
     engine: Engine,
     fetches: Fetches,
+    progress: ProgressByName,
     refusals: Refusals,
     rules: RwLock<Rules>,
 }
@@ -82,6 +83,7 @@ impl Images {
             runner_id,
             engine,
             fetches: Fetches::new(),
+            progress: ProgressByName::default(),
             refusals: Refusals::default(),
             rules,
         };
@@ -132,14 +134,20 @@ impl Images {
     ///
     /// Without an engine, the pull goes on if the caller gives up.
     pub async fn pull(&self, name: &ImageRef) -> Result<(), PullError> {
-        let installer = self.installer();
+        let installer = self.installer_for(name);
         if let Some(engine) = self.shared.engine.images().await.map_err(ImageError::from)? {
+            installer.progress.set(Stage::EnginePulls);
             return installer.progress.log_during(name.clone(), engine.pull(name)).await;
         }
         let progress = installer.progress.clone();
         let pull = registry::pull(installer, self.rules().network, name.clone());
         let pull = progress.log_during(name.clone(), pull);
         Ok(self.shared.fetches.join_or_start(name.canonical(), pull).await?)
+    }
+
+    /// Says how far the pull or the export of `name` has come, if one is under way.
+    pub fn progress(&self, name: &ImageRef) -> Option<String> {
+        self.shared.progress.describe(name)
     }
 
     /// Returns an image with no files, making it if need be.
@@ -181,7 +189,7 @@ impl Images {
         if self.in_store(move |store| store.lease(id)).await?.is_none() {
             let diff_ids = found.diff_ids.iter().map(|text| Digest::parse(text));
             let diff_ids = diff_ids.collect::<Result<_, _>>()?;
-            let installer = self.installer();
+            let installer = self.installer_for(name);
             self.shared.refusals.check(id, installer.limit)?;
             let progress = installer.progress.clone();
             let export = engine::export(engine.clone(), installer, id, diff_ids);
@@ -220,6 +228,10 @@ impl Images {
 
     fn rules(&self) -> Rules {
         self.shared.rules.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn installer_for(&self, name: &ImageRef) -> Installer {
+        Installer { progress: self.shared.progress.join_or_start(name), ..self.installer() }
     }
 
     pub(crate) fn installer(&self) -> Installer {

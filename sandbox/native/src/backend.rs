@@ -120,6 +120,10 @@ impl Backend for NativeBackend {
         self.shared.images.pull(name).await
     }
 
+    fn image_progress(&self, name: &ImageRef) -> Option<String> {
+        self.shared.images.progress(name)
+    }
+
     async fn empty_image(&self) -> Result<Arc<Image>, SandboxError> {
         self.shared.images.empty().await
     }

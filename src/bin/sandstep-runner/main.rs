@@ -18,8 +18,6 @@ use tracing_subscriber::EnvFilter;
 
 /// The exit status for a bad policy file. clap uses the same for bad flags.
 const BAD_USAGE: u8 = 2;
-/// A private runner logs to the terminal of someone who waits, and wants to see a pull advance.
-const PRIVATE_LOG_FILTER: &str = "warn,image_progress=info";
 
 /// Runs untrusted steps for callers on a Unix socket.
 ///
@@ -103,7 +101,7 @@ async fn main() -> ExitCode {
 }
 
 fn start_logging(args: &Args) {
-    let default_level = if args.private { PRIVATE_LOG_FILTER } else { "info" };
+    let default_level = if args.private { "warn" } else { "info" };
     let filter = EnvFilter::try_from_env("SANDSTEP_LOG").unwrap_or_else(|_| default_level.into());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)

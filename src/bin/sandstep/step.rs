@@ -76,6 +76,7 @@ impl Args {
             }
             _ if self.quiet => {}
             Event::Stdout { data } | Event::Stderr { data } => terminal::echo(&data),
+            Event::Progress { message } => terminal::note(message),
             Event::Dropped { bytes } => {
                 terminal::note(format_args!("{bytes} bytes of output came too fast to show"));
             }

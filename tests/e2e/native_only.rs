@@ -1,3 +1,8 @@
-//! Tests whose subject is the native backend. They use that backend, whichever one is under test.
+//! Tests whose subject is the native backend, or the choice between the two. They name their
+//! backend themselves, whichever one is under test.
 
+mod choice;
+mod crashes;
 mod images;
+mod kernel;
+mod outages;

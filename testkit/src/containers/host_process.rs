@@ -77,7 +77,7 @@ impl HostProcess {
     }
 
     /// Its id in a container's pid namespace, or `None` if it is in the tests' own.
-    pub(super) fn pid_in_container(&self) -> Option<u32> {
+    pub fn pid_in_container(&self) -> Option<u32> {
         self.status("NSpid")?.split_whitespace().skip(1).last()?.parse().ok()
     }
 

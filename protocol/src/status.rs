@@ -18,6 +18,9 @@ pub struct Health {
     /// What makes its sandboxes: `native` or `docker`.
     #[serde(default = "backend_of_the_first_release")]
     pub backend: String,
+    /// For people: why it has that backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend_reason: Option<String>,
     /// The Docker engine's version. It is empty if the backend is native.
     pub docker_version: String,
     /// Jobs under way.

@@ -3,13 +3,16 @@
 //! `auto` takes the native backend if a trial sandbox on it passes the check of its confinement, and
 //! Docker otherwise. A runner keeps its backend until it stops.
 
+use std::fs;
 use std::path::PathBuf;
 
 use sandstep_docker::{ConnectError, DockerBackend};
 use sandstep_images::Images;
 use sandstep_native::{Host, HostError, NativeBackend};
 use sandstep_policy::Policy;
-use sandstep_sandbox::{Backend, OpenError, SandboxError, Sandboxes, check_directory};
+use sandstep_sandbox::{
+    Backend, BackendKind, OpenError, SANDBOXES_DIRECTORY, SandboxError, Sandboxes, check_directory,
+};
 use sandstep_state::blocking::run_blocking_in_place;
 
 use crate::store::{self, Artifacts, StateDir, StoreError};
@@ -107,9 +110,9 @@ pub(crate) struct Chosen {
 impl BackendOpener<'_> {
     pub async fn open(&self, choice: BackendChoice) -> Result<Chosen, BackendError> {
         let state_dir = self.state_dir;
-        run_blocking_in_place(|| {
+        let follows_a_crash = run_blocking_in_place(|| {
             sandstep_native::remove_leftovers(state_dir.root(), state_dir.runner_id());
-            check_directory(state_dir.root())
+            check_directory(state_dir.root()).map(|()| has_sandbox_directories(state_dir))
         })?;
 
         let asked_for = |sandboxes| Chosen { sandboxes, reason: "it was asked for".to_owned() };
@@ -120,6 +123,9 @@ impl BackendOpener<'_> {
         };
         let backend = chosen.sandboxes.backend_kind();
         tracing::info!(%backend, reason = chosen.reason, "the backend is chosen");
+        if follows_a_crash && backend == BackendKind::Native {
+            tokio::spawn(remove_docker_leftovers(state_dir.runner_id().to_owned()));
+        }
         Ok(chosen)
     }
 
@@ -186,5 +192,26 @@ impl BackendOpener<'_> {
         let freed = run_blocking_in_place(|| store::free_space_for_steps(self.artifacts));
         freed.map_err(|cause| BackendError::DiskFull(StoreError::Io(cause)))?;
         Ok(sandboxes)
+    }
+}
+
+/// A runner that stops in order leaves none. It blocks.
+fn has_sandbox_directories(state_dir: &StateDir) -> bool {
+    let entries = fs::read_dir(state_dir.root().join(SANDBOXES_DIRECTORY));
+    entries.is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// The runner that crashed may have used Docker, where a container that is frozen or was never
+/// started stays for good. With no engine, there is nothing to do.
+async fn remove_docker_leftovers(runner_id: String) {
+    let Ok(docker) = DockerBackend::connect(&runner_id).await else { return };
+    let remove_all = async {
+        for mut container in docker.list_containers().await? {
+            container.remove().await?;
+        }
+        docker.remove_unused_data().await
+    };
+    if let Err(error) = remove_all.await {
+        tracing::warn!(%error, "cannot remove what an earlier runner left in the engine");
     }
 }

@@ -108,7 +108,7 @@ impl Daemon {
             max_sandboxes: jobs.queue.slots() + pool_size,
             private: config.private,
         };
-        let Chosen { sandboxes, reason: _ } = opener.open(config.backend).await?;
+        let Chosen { sandboxes, reason } = opener.open(config.backend).await?;
         let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
         let runner = Arc::new(Runner {
@@ -116,6 +116,7 @@ impl Daemon {
             pool: Pool::new(sandboxes.clone(), pool_size, config.policy.pool().idle_timeout),
             policy_in_force: PolicyInForce::new(config.policy),
             sandboxes,
+            backend_reason: reason,
             upstream,
             repos,
             jobs,

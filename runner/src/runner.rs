@@ -19,6 +19,8 @@ pub struct Runner {
     pub policy_in_force: PolicyInForce,
     /// Resolves images and starts sandboxes.
     pub sandboxes: Sandboxes,
+    /// Why it has the backend that it has, for health.
+    pub backend_reason: String,
     /// The sandboxes that were started ahead of their steps.
     pub pool: Pool,
     /// The DNS resolver that is asked for the names that a step may reach.

@@ -3,14 +3,17 @@
 #![allow(clippy::unwrap_used, reason = "a fixture that cannot be set up fails its test")]
 
 use std::fs;
+use std::path::Path;
 
 use sandstep_docker::DockerBackend;
+use sandstep_images::Images;
+use sandstep_native::{Host, NativeBackend};
 use sandstep_policy::{ImageRef, MemoryLimit};
 use sandstep_sandbox::{
     Backend, Background, Command, Exit, Output, Sandbox, Sandboxes, Settings, Shape, User,
     WORKSPACE,
 };
-use sandstep_testkit::{Container, Containers, Image};
+use sandstep_testkit::{self as testkit, Container, Containers, Image};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
@@ -37,8 +40,8 @@ impl Fixture {
     pub async fn with_backend(wrap: fn(Box<dyn Backend>) -> Box<dyn Backend>) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let runner_id = uuid::Uuid::new_v4().simple().to_string();
-        let backend = wrap(Box::new(DockerBackend::connect(&runner_id).await.unwrap()));
-        let containers = Containers::of_runner(sandstep_testkit::Backend::Docker, &runner_id);
+        let backend = wrap(backend_under_test(&runner_id, directory.path()).await);
+        let containers = Containers::of_runner(testkit::Backend::under_test(), &runner_id);
         let settings = Settings {
             directory: directory.path().to_owned(),
             max_containers: 4,
@@ -72,8 +75,26 @@ impl Fixture {
     pub async fn close(self) {
         self.sandboxes.close().await.unwrap();
         assert_eq!(self.containers.list(), []);
+        assert_eq!(self.containers.shared_objects(), [""; 0]);
         assert_eq!(fs::read_dir(self.directory.path().join("sandboxes")).unwrap().count(), 0);
     }
+}
+
+async fn backend_under_test(runner_id: &str, state_dir: &Path) -> Box<dyn Backend> {
+    if testkit::Backend::under_test() == testkit::Backend::Docker {
+        return Box::new(DockerBackend::connect(runner_id).await.unwrap());
+    }
+    let image_settings = sandstep_images::Settings {
+        directory: testkit::shared_image_dir().unwrap_or_else(|| state_dir.join("images")),
+        runner_id: runner_id.to_owned(),
+    };
+    let settings = sandstep_native::Settings {
+        runner_id: runner_id.to_owned(),
+        state_dir: state_dir.to_owned(),
+        layers_directory: state_dir.join("layers"),
+        images: Images::open(image_settings).await.unwrap(),
+    };
+    Box::new(NativeBackend::open(Host::check().unwrap(), settings).await.unwrap())
 }
 
 pub fn script(text: &str, background: Background) -> Command {

@@ -109,6 +109,10 @@ impl Backend for BackendThatNeverFreezes {
     async fn remove_unused_data(&self) -> Result<(), SandboxError> {
         self.0.remove_unused_data().await
     }
+
+    async fn close(&self) {
+        self.0.close().await;
+    }
 }
 
 struct ContainerThatNeverFreezes(Box<dyn Container>);

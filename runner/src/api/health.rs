@@ -87,6 +87,7 @@ pub async fn health(
         version: env!("CARGO_PKG_VERSION").into(),
         runner_id: runner.id.clone(),
         backend: backend.to_string(),
+        backend_reason: Some(runner.backend_reason.clone()),
         docker_version,
         running: runner.jobs.count(JobState::Running),
         slots: runner.jobs.queue.slots(),

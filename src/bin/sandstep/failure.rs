@@ -40,7 +40,9 @@ pub enum Failure {
     NoRunner { program: PathBuf, cause: io::Error },
     #[error("the private runner did not start ({0})")]
     RunnerEnded(ExitStatus),
-    #[error("the private runner was not ready after {0} seconds; check that Docker answers")]
+    #[error(
+        "the private runner was not ready after {0} seconds; SANDSTEP_LOG=debug shows what it waits for"
+    )]
     RunnerSilent(u64),
     #[error(transparent)]
     Client(#[from] ClientError),

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
+use crate::table::wire_name;
 use crate::{image, terminal};
 
 const PROGRAM: &str = "sandstep-runner";
@@ -32,6 +33,25 @@ pub enum PolicySource {
     Text(String),
 }
 
+/// The values of the runner's `--backend`.
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendChoice {
+    Auto,
+    Native,
+    Docker,
+}
+
+/// How to start a private runner. What is not set is left to the runner's own defaults.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// Without it, the state is temporary.
+    pub state_dir: Option<&'a Path>,
+    pub dns_upstream: Option<SocketAddr>,
+    /// Without it, the runner reads `SANDSTEP_BACKEND`, which it inherits.
+    pub backend: Option<BackendChoice>,
+}
+
 pub struct PrivateRunner {
     process: Child,
     scratch: TempDir,
@@ -41,8 +61,7 @@ pub struct PrivateRunner {
 impl PrivateRunner {
     pub async fn start(
         policy: PolicySource,
-        state_dir: Option<&Path>,
-        dns_upstream: Option<SocketAddr>,
+        Options { state_dir, dns_upstream, backend }: Options<'_>,
         stderr: Stdio,
         interrupts: &Interrupts,
     ) -> Result<Self, Failure> {
@@ -66,6 +85,7 @@ impl PrivateRunner {
             .args([Path::new("--socket"), &socket(&scratch)])
             .args([Path::new("--state-dir"), state_dir.unwrap_or(&scratch.path().join("state"))])
             .args(dns_upstream.map(|server| format!("--dns-upstream={server}")))
+            .args(backend.map(|choice| format!("--backend={}", wire_name(choice))))
             .arg("--private")
             .envs(image::store_for_private_runner(state_dir).map(|path| (image::VARIABLE, path)))
             .stdin(Stdio::piped())

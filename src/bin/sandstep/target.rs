@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::failure::Failure;
 use crate::generated_policy;
 use crate::interrupt::Interrupts;
-use crate::private_runner::{PolicySource, PrivateRunner};
+use crate::private_runner::{BackendChoice, Options, PolicySource, PrivateRunner};
 
 /// The flags that choose a runner and a connection for a step.
 #[derive(clap::Args)]
@@ -32,6 +32,9 @@ pub struct StepTarget {
     /// The private runner's resolver for allowed names [default: the host's]
     #[arg(long, value_name = "IP:PORT", conflicts_with = "socket")]
     dns_upstream: Option<SocketAddr>,
+    /// The private runner's backend [default: $SANDSTEP_BACKEND, or else auto]
+    #[arg(long, conflicts_with = "socket")]
+    backend: Option<BackendChoice>,
     #[command(flatten)]
     generated: generated_policy::Args,
 }
@@ -83,7 +86,12 @@ impl StepTarget {
         };
         let state_dir = self.state_dir.as_deref().map(absolute_path).transpose()?;
         Ok((
-            RunnerChoice::Private { policy, state_dir, dns_upstream: self.dns_upstream },
+            RunnerChoice::Private {
+                policy,
+                state_dir,
+                dns_upstream: self.dns_upstream,
+                backend: self.backend,
+            },
             connection,
         ))
     }
@@ -94,7 +102,13 @@ impl StepTarget {
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum RunnerChoice {
     Standing(PathBuf),
-    Private { policy: PolicySource, state_dir: Option<PathBuf>, dns_upstream: Option<SocketAddr> },
+    Private {
+        policy: PolicySource,
+        state_dir: Option<PathBuf>,
+        dns_upstream: Option<SocketAddr>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        backend: Option<BackendChoice>,
+    },
 }
 
 impl RunnerChoice {
@@ -102,9 +116,13 @@ impl RunnerChoice {
     pub async fn open(&self, usual_state: Option<&Path>) -> Result<Runner, Failure> {
         match self {
             Self::Standing(socket) => Runner::standing(socket),
-            Self::Private { policy, state_dir, dns_upstream } => {
-                Runner::private(policy.clone(), state_dir.as_deref().or(usual_state), *dns_upstream)
-                    .await
+            Self::Private { policy, state_dir, dns_upstream, backend } => {
+                let options = Options {
+                    state_dir: state_dir.as_deref().or(usual_state),
+                    dns_upstream: *dns_upstream,
+                    backend: *backend,
+                };
+                Runner::private(policy.clone(), options).await
             }
         }
     }
@@ -139,16 +157,10 @@ impl Runner {
         })
     }
 
-    async fn private(
-        policy: PolicySource,
-        state_dir: Option<&Path>,
-        dns_upstream: Option<SocketAddr>,
-    ) -> Result<Self, Failure> {
+    async fn private(policy: PolicySource, options: Options<'_>) -> Result<Self, Failure> {
         let interrupts = Interrupts::listen()?;
-        let private =
-            PrivateRunner::start(policy, state_dir, dns_upstream, Stdio::inherit(), &interrupts)
-                .await?;
-        let records = state_dir.map(|path| ("--state-dir", path.to_owned()));
+        let private = PrivateRunner::start(policy, options, Stdio::inherit(), &interrupts).await?;
+        let records = options.state_dir.map(|path| ("--state-dir", path.to_owned()));
         Ok(Self { client: private.client(), interrupts, private: Some(private), records })
     }
 

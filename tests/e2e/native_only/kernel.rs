@@ -7,24 +7,26 @@ use sandstep_testkit::{Backend, HOLD, Image, Launch, stdout_of};
 use crate::site::{Setup, Site, assert_mentions};
 use crate::step::Step;
 
-/// A whiteout is the one device file that needs no capability, so only Landlock can refuse it.
+/// All that the rules forbid is also forbidden by a mount or by a missing capability, so no refusal
+/// can show them. But a process can have only 16 layers of rules, and the launcher's take one.
 #[test]
-fn landlock_refuses_a_device_file_where_the_kernel_has_it() {
-    let source = include_str!("landlock_version.c");
-    let image = Image::busybox().musl_program("/bin/version", source).build("landlock-version");
+fn step_is_under_landlock_where_the_kernel_has_it() {
+    let image = Image::busybox().musl_program("/bin/landlock", include_str!("landlock.c"));
+    let step = Step::container("landlock").image(&image.build("landlock"));
+    let [version, without_rules]: [i64; 2] =
+        serde_json::from_value(Site::start_on(Backend::Docker).result(&step)).unwrap();
+    // The launcher does without the first version, which cannot allow the link below.
+    let expected = if version >= 2 { without_rules - 1 } else { without_rules };
+
     for as_user in [|launch| launch, Launch::ordinary_user] {
         let site = Setup::new().start_with(|launch| as_user(launch.backend(Backend::Native)));
-        let version = site.result(&Step::container("version").image(&image));
-        let printed = site.printed(&Step::container(
-            "for directory in /tmp /dev/shm /workspace; do
-               cd $directory; mkdir other; mkfifo pipe; mv pipe other/
-               if mknod whiteout c 0 0; then echo made; fi
+        assert_eq!(site.result(&step)[1], expected, "on version {version}");
+        // The rules leave honest work alone.
+        site.result(&Step::container(
+            "set -e; for directory in /tmp /dev/shm /workspace; do
+               cd $directory; mkdir other; mkfifo pipe; echo >file; ln file other/; : >file
              done",
         ));
-        // The launcher does without the first version, which cannot allow the move above.
-        let has_rules = version.as_i64().unwrap() >= 2;
-        let expected = if has_rules { "mknod: whiteout: Permission denied" } else { "made" };
-        assert_eq!(printed, [expected; 3].join("\n"), "on version {version}");
     }
 }
 

@@ -3,6 +3,7 @@
 //! A promise is held only if every one of its checks was made and passed. The probes connect to
 //! nothing but the doctor's own servers. Only with `--policy` is anything else dialled: its proxy.
 
+mod backend;
 mod confinement;
 mod docker;
 mod image;
@@ -26,9 +27,10 @@ use sandstep_protocol::{Client, ClientError};
 
 use crate::failure::{Failure, status};
 use crate::interrupt::Interrupts;
-use crate::private_runner::{PolicySource, PrivateRunner};
+use crate::private_runner::{BackendChoice, Options, PolicySource, PrivateRunner};
 use crate::terminal;
-use report::{Check, Report};
+use backend::{Backend, Chosen};
+use report::{Check, Findings, Report};
 use servers::Servers;
 use steps::Steps;
 
@@ -49,6 +51,9 @@ pub struct Args {
     /// The runner's state directory [default for a private runner: one under TMPDIR]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The private runner's backend [default: $SANDSTEP_BACKEND, or else auto]
+    #[arg(long, conflicts_with = "socket")]
+    backend: Option<BackendChoice>,
     /// Also read this policy's ca_files, and ask its proxy for tunnels to its hosts
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -76,6 +81,8 @@ enum DoctorError {
     Client(#[from] ClientError),
     #[error("a probe had no answer after {0} seconds")]
     NoAnswer(u64),
+    #[error("the runner's backend, {0}, is of a later release; use that release's sandstep")]
+    UnknownBackend(String),
     #[error("cannot pack the probe's image: {0}")]
     Image(io::Error),
     #[error("docker {verb} failed: {cause}")]
@@ -88,9 +95,6 @@ impl From<sandstep_workflow_cli::CliError> for DoctorError {
     }
 }
 
-/// The checks of each promise so far, in their order.
-type ChecksByPromise = Vec<Vec<Check>>;
-
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(Inside::Probe(args)) = args.inside {
         return probe::run(args);
@@ -101,14 +105,14 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     };
     let interrupts = Interrupts::listen()?;
     let state = args.state_dir;
-    let mut found = ChecksByPromise::new();
+    let mut found = Findings::default();
     let outcome = match (args.socket, &args.connection, &args.image) {
         (Some(socket), Some(connection), Some(image)) => {
             let client = &Client::new(socket);
             let steps = Steps { client, connection, image, sandboxes: Vec::new() };
-            interrupts.until(1, examine(steps, None, state.as_deref(), &mut found)).await
+            interrupts.until(1, examine_standing(steps, state.as_deref(), &mut found)).await
         }
-        _ => examine_host(state.as_deref(), &interrupts, &mut found).await,
+        _ => examine_host(state.as_deref(), args.backend, &interrupts, &mut found).await,
     };
     let report = Report::new(found, network, outcome.err().map(|error| error.to_string()));
     if args.json {
@@ -119,23 +123,42 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     Ok(status(report.passed))
 }
 
-async fn examine_host(
+async fn examine_standing(
+    steps: Steps<'_>,
     state: Option<&Path>,
+    found: &mut Findings,
+) -> Result<(), DoctorError> {
+    let backend = found.chosen.insert(Chosen::ask(steps.client).await?).backend;
+    examine(steps, backend, None, state, &mut found.checks).await
+}
+
+async fn examine_host(
+    state_dir: Option<&Path>,
+    backend: Option<BackendChoice>,
     interrupts: &Interrupts,
-    found: &mut ChecksByPromise,
+    found: &mut Findings,
 ) -> Result<(), DoctorError> {
     let servers = Servers::start().await.map_err(Failure::system("listen on loopback"))?;
     let image = &image::fresh_name();
-    // The runner comes first, since it knows best what is wrong with an engine.
-    let runner = start_runner(image, &servers, state, interrupts).await?;
-    let state = state.map_or_else(|| runner.temporary_state_dir(), Path::to_owned);
-    if let Err(error) = image::import(image).await {
-        runner.stop(interrupts).await;
-        return Err(error);
-    }
+    // The runner comes first, since it chooses the backend, and knows best what is wrong with one.
+    let options = Options { state_dir, dns_upstream: Some(servers.dns), backend };
+    let runner = start_runner(image, &servers, options, interrupts).await?;
+    let state = state_dir.map_or_else(|| runner.temporary_state_dir(), Path::to_owned);
     let client = &runner.client();
+    let prepared = async {
+        let backend = found.chosen.insert(Chosen::ask(client).await?).backend;
+        image::import(image).await.map(|()| backend)
+    };
+    let backend = match prepared.await {
+        Ok(backend) => backend,
+        Err(error) => {
+            runner.stop(interrupts).await;
+            return Err(error);
+        }
+    };
     let steps = Steps { client, connection: CONNECTION, image, sandboxes: Vec::new() };
-    let outcome = interrupts.until(1, examine(steps, Some(&servers), Some(&state), found)).await;
+    let examination = examine(steps, backend, Some(&servers), Some(&state), &mut found.checks);
+    let outcome = interrupts.until(1, examination).await;
     runner.stop(interrupts).await;
     if let Err(error) = image::remove(image).await {
         terminal::note(format_args!("the image {image} is left: {error}"));
@@ -146,7 +169,7 @@ async fn examine_host(
 async fn start_runner(
     image: &str,
     servers: &Servers,
-    state: Option<&Path>,
+    options: Options<'_>,
     interrupts: &Interrupts,
 ) -> Result<PrivateRunner, DoctorError> {
     let policy = PolicySource::Text(format!(
@@ -160,7 +183,7 @@ async fn start_runner(
     let log_failure = Failure::system("keep the runner's log");
     let log = tempfile::NamedTempFile::new().map_err(&log_failure)?;
     let stderr = log.reopen().map_err(&log_failure)?.into();
-    let started = PrivateRunner::start(policy, state, Some(servers.dns), stderr, interrupts).await;
+    let started = PrivateRunner::start(policy, options, stderr, interrupts).await;
     started.map_err(|failure| match std::fs::read_to_string(&log) {
         Ok(said) if !said.trim().is_empty() => DoctorError::Runner(said.trim().to_owned()),
         _ => failure.into(),
@@ -170,9 +193,10 @@ async fn start_runner(
 /// Only a private runner has `servers` in its policy, and the probe for them in its image.
 async fn examine(
     mut steps: Steps<'_>,
+    backend: Backend,
     servers: Option<&Servers>,
     state: Option<&Path>,
-    found: &mut ChecksByPromise,
+    found: &mut Vec<Vec<Check>>,
 ) -> Result<(), DoctorError> {
     let inspect = limits::with_tight_limits(steps.request(confinement::SCRIPT));
     let seen = steps.run(inspect).await?.finished()?;
@@ -187,6 +211,6 @@ async fn examine(
         let why = "it needs the doctor's own allowlist and resolver; run it without --socket";
         found.extend([vec![interfaces], vec![Check::not_made(why)]]);
     }
-    found.push(removal::check(&mut steps, state).await?);
+    found.push(removal::check(&mut steps, backend, state).await?);
     Ok(())
 }

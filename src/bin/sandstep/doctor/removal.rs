@@ -3,13 +3,15 @@
 //! One sandbox is first looked for while it runs. If it cannot be found even then, its absence later
 //! proves nothing, and the check is reported as not made.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::backend::Backend;
 use super::report::Check;
 use super::steps::{Facts, Steps};
 use super::{DoctorError, docker};
@@ -18,12 +20,17 @@ use super::{DoctorError, docker};
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 
+const CGROUP_TREE: &str = "/sys/fs/cgroup";
+
 const LINGERING_SCRIPT: &str =
     "sh -c 'kill -STOP $$' & : >/workspace/left; echo 'ready now'; kill -STOP $$";
 
 #[derive(Clone, Copy)]
 pub enum Location<'a> {
+    /// Where the Docker backend has its containers.
     Engine,
+    /// Where the native backend has them. A cgroup cannot be removed while it holds a process.
+    Cgroups(&'a Path),
     StateDir(Option<&'a Path>),
 }
 
@@ -35,6 +42,10 @@ impl Location<'_> {
                 let list = ["ps", "--all", "--filter", "name=sandstep-", "--format", "{{.Names}}"];
                 let names = docker::run(&list, Stdio::null()).await.map_err(|e| e.to_string())?;
                 ids.iter().map(|id| names.contains(id)).collect()
+            }
+            Self::Cgroups(tree) => {
+                let cgroups = directories_below(tree);
+                ids.iter().map(|id| cgroups.iter().any(|path| path.ends_with(id))).collect()
             }
             Self::StateDir(None) => return Err("give the runner's --state-dir".into()),
             Self::StateDir(Some(state)) => {
@@ -54,6 +65,7 @@ impl Location<'_> {
     ) -> Check {
         let what = match self {
             Self::Engine => "containers",
+            Self::Cgroups(_) => "cgroups",
             Self::StateDir(_) => "directories",
         };
         let mut left = match before {
@@ -71,8 +83,28 @@ impl Location<'_> {
     }
 }
 
-pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Check>, DoctorError> {
-    let engine = Location::Engine;
+/// `top` and all of the directories below it that can be read. It follows no link.
+fn directories_below(top: &Path) -> Vec<PathBuf> {
+    let mut found = vec![top.to_owned()];
+    let mut listed = 0;
+    while let Some(parent) = found.get(listed) {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        found.extend(children.map(|child| child.path()));
+        listed += 1;
+    }
+    found
+}
+
+pub async fn check(
+    steps: &mut Steps<'_>,
+    backend: Backend,
+    state: Option<&Path>,
+) -> Result<Vec<Check>, DoctorError> {
+    let containers = match backend {
+        Backend::Docker => Location::Engine,
+        Backend::Native => Location::Cgroups(Path::new(CGROUP_TREE)),
+    };
     let state = Location::StateDir(state);
     let client = steps.client;
     let request = steps.request(LINGERING_SCRIPT);
@@ -83,7 +115,7 @@ pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Ch
         let ready = updates.wait_for(|facts: &Facts| facts.last("ready").is_some()).await;
         let facts = ready.map(|facts| facts.clone()).unwrap_or_default();
         let id = Vec::from_iter(facts.sandbox().map(String::from));
-        during = Some((engine.count(&id).await, state.count(&id).await));
+        during = Some((containers.count(&id).await, state.count(&id).await));
         // If this fails, the step's time limit ends it.
         let _ = client.cancel(facts.last("job").unwrap_or_default()).await;
         std::future::pending().await
@@ -97,7 +129,9 @@ pub async fn check(steps: &mut Steps<'_>, state: Option<&Path>) -> Result<Vec<Ch
         return Ok(vec![Check::not_made("the probe ended before it could be looked at")]);
     };
     Ok(vec![
-        engine.wait_until_gone(&steps.sandboxes, container, Instant::now() + REMOVAL_TIMEOUT).await,
+        containers
+            .wait_until_gone(&steps.sandboxes, container, Instant::now() + REMOVAL_TIMEOUT)
+            .await,
         state.wait_until_gone(&steps.sandboxes, directory, Instant::now() + REMOVAL_TIMEOUT).await,
     ])
 }

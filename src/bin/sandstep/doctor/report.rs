@@ -2,40 +2,62 @@
 
 use serde::Serialize;
 
-use crate::table::table;
+use super::backend::{Backend, Chosen};
+use crate::table::{table, wire_name};
 
-/// The promises of `SECURITY.md` that depend on the host, from 1, each with its remedy.
-const PROMISES: [(&str, &str); 6] = [
-    (
-        "A step is not root, has no capabilities and cannot gain any",
-        "run the runner as root or as an ordinary user, with no uid 0 in image_users, on an engine \
-         and a runtime that apply seccomp profiles",
-    ),
-    (
-        "A step can write only to /workspace, /tmp and /dev/shm, and has no Docker socket",
-        "use an engine and a runtime that add no mounts of their own; look for default-runtime \
-         and plugins in daemon.json",
-    ),
-    (
-        "The limits on memory, CPU, processes and time hold",
-        "enable the memory, cpu and pids cgroup controllers on Linux 4.13 or later, with swap \
-         accounting if the host has swap, and let the runner read the host's cgroup tree",
-    ),
-    (
-        "A step has no network interface but loopback",
-        "use an engine and a runtime that attach no network of their own; look for \
-         default-runtime and plugins in daemon.json",
-    ),
-    (
-        "With egress, only allowed names resolve and connect",
-        "load the kernel's nf_tables, nft_chain_nat and nft_redir modules, and let the runner \
-         reach loopback",
-    ),
-    (
-        "Nothing outlives a step",
-        "look in Docker's log for failed removals, and see that the runner may delete all that is \
-         in its state directory",
-    ),
+/// A promise, and what to do on each backend if it fails.
+struct Wording {
+    promise: &'static str,
+    native_remedy: &'static str,
+    docker_remedy: &'static str,
+}
+
+const EGRESS_REMEDY: &str = "load the kernel's nf_tables, nft_chain_nat and nft_redir modules, and \
+    let the runner reach loopback";
+
+/// The promises of `SECURITY.md` that depend on the host, from 1.
+const PROMISES: [Wording; 6] = [
+    Wording {
+        promise: "A step is not root, has no capabilities and cannot gain any",
+        native_remedy: "run the runner as root or as an ordinary user, with no uid 0 in \
+            image_users, on a kernel that has seccomp filters",
+        docker_remedy: "run the runner as root or as an ordinary user, with no uid 0 in \
+            image_users, on an engine and a runtime that apply seccomp profiles",
+    },
+    Wording {
+        promise: "A step can write only to /workspace, /tmp and /dev/shm, and has no Docker socket",
+        native_remedy: "look for a program on this host that adds mounts to other processes' \
+            namespaces; if there is none, report this as a fault in Sandstep",
+        docker_remedy: "use an engine and a runtime that add no mounts of their own; look for \
+            default-runtime and plugins in daemon.json",
+    },
+    Wording {
+        promise: "The limits on memory, CPU, processes and time hold",
+        native_remedy: "enable the memory, cpu and pids cgroup controllers, with swap accounting \
+            if the host has swap, and delegate them to the runner's cgroup",
+        docker_remedy: "enable the memory, cpu and pids cgroup controllers on Linux 4.13 or later, \
+            with swap accounting if the host has swap, and let the runner read the host's cgroup \
+            tree",
+    },
+    Wording {
+        promise: "A step has no network interface but loopback",
+        native_remedy: "look for a program or a kernel module on this host that brings up an \
+            interface in each new network namespace",
+        docker_remedy: "use an engine and a runtime that attach no network of their own; look for \
+            default-runtime and plugins in daemon.json",
+    },
+    Wording {
+        promise: "With egress, only allowed names resolve and connect",
+        native_remedy: EGRESS_REMEDY,
+        docker_remedy: EGRESS_REMEDY,
+    },
+    Wording {
+        promise: "Nothing outlives a step",
+        native_remedy: "look in the runner's log for failed removals, and see that the runner may \
+            delete its cgroups and all that is in its state directory",
+        docker_remedy: "look in Docker's log for failed removals, and see that the runner may \
+            delete all that is in its state directory",
+    },
 ];
 
 const UNCHECKED_PROMISES_NOTE: &str = "Promises 7 and up (images, git, secrets, callers, the audit log) are the \
@@ -67,6 +89,14 @@ impl Check {
     }
 }
 
+/// What an examination has found so far.
+#[derive(Default)]
+pub struct Findings {
+    pub chosen: Option<Chosen>,
+    /// The checks of the first promises, in order. The rest were not reached.
+    pub checks: Vec<Vec<Check>>,
+}
+
 #[derive(Serialize)]
 struct Promise {
     number: usize,
@@ -80,6 +110,9 @@ struct Promise {
 #[derive(Serialize)]
 pub struct Report {
     pub passed: bool,
+    /// The backend that was checked. There is none if no runner answered.
+    #[serde(flatten)]
+    chosen: Option<Chosen>,
     /// Why the examination could not be finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<String>,
@@ -91,20 +124,24 @@ pub struct Report {
 }
 
 impl Report {
-    /// `found` has the checks of the first promises, in order. The rest were not reached.
-    pub fn new(found: Vec<Vec<Check>>, network: Vec<Check>, problem: Option<String>) -> Self {
-        let mut found = found.into_iter();
-        let promises = PROMISES.into_iter().zip(1..).map(|((promise, remedy), number)| {
+    pub fn new(found: Findings, network: Vec<Check>, problem: Option<String>) -> Self {
+        let chosen = found.chosen;
+        let mut found = found.checks.into_iter();
+        let promises = PROMISES.into_iter().zip(1..).map(|(wording, number)| {
             let checks = found.next().unwrap_or_default();
             let status = checks.iter().map(|check| check.status).max();
             let status = status.unwrap_or(Status::NotChecked);
-            let remedy = (status == Status::Failed).then_some(remedy);
-            Promise { number, promise, status, checks, remedy }
+            let failed_on = chosen.as_ref().filter(|_| status == Status::Failed);
+            let remedy = failed_on.map(|chosen| match chosen.backend {
+                Backend::Native => wording.native_remedy,
+                Backend::Docker => wording.docker_remedy,
+            });
+            Promise { number, promise: wording.promise, status, checks, remedy }
         });
         let promises: Vec<Promise> = promises.collect();
         let statuses = promises.iter().map(|p| p.status).chain(network.iter().map(|c| c.status));
         let passed = problem.is_none() && statuses.max() != Some(Status::Failed);
-        Self { passed, problem, promises, network, note: UNCHECKED_PROMISES_NOTE }
+        Self { passed, chosen, problem, promises, network, note: UNCHECKED_PROMISES_NOTE }
     }
 
     pub fn table(&self) -> String {
@@ -135,6 +172,13 @@ impl Report {
             rows.push(["net".into(), word(check.status).into(), check.detail.clone()]);
         }
         let problem = self.problem.iter().map(|why| [format!("Could not finish: {why}")]);
-        format!("{}\n{}\n{}", table(rows.into_iter()), self.note, table(problem))
+        format!("{}{}\n{}\n{}", self.heading(), table(rows.into_iter()), self.note, table(problem))
+    }
+
+    fn heading(&self) -> String {
+        let Some(Chosen { backend, backend_reason }) = &self.chosen else { return String::new() };
+        let backend = ["Backend:".to_owned(), wire_name(backend)];
+        let reason = backend_reason.clone().map(|reason| ["Chosen because:".to_owned(), reason]);
+        table([backend].into_iter().chain(reason)) + "\n"
     }
 }

@@ -175,7 +175,7 @@ async fn network_probes_fail_with_no_filter() {
 }
 
 #[tokio::test]
-async fn removal_fails_while_a_container_or_a_directory_is_left() {
+async fn removal_fails_while_a_container_a_cgroup_or_a_directory_is_left() {
     let id = uuid::Uuid::new_v4().simple().to_string();
     let state = tempfile::tempdir().unwrap();
     let directory = state.path().join("sandboxes").join(&id);
@@ -188,10 +188,14 @@ async fn removal_fails_while_a_container_or_a_directory_is_left() {
         let soon = Instant::now() + std::time::Duration::from_secs(1);
         place.wait_until_gone(&ids, Ok(1), soon).await.status
     };
-    let places = [Location::Engine, Location::StateDir(Some(state.path()))];
-    let while_left = [look(places[0]).await, look(places[1]).await];
+    let look_everywhere = async || {
+        // The directory stands in for a cgroup too.
+        let cgroups = look(Location::Cgroups(state.path())).await;
+        [look(Location::Engine).await, cgroups, look(Location::StateDir(Some(state.path()))).await]
+    };
+    let while_left = look_everywhere().await;
     docker::run(&["rm", &name]);
     fs::remove_dir(directory).unwrap();
-    assert!(while_left == [Status::Failed; 2]);
-    assert!([look(places[0]).await, look(places[1]).await] == [Status::Held; 2]);
+    assert!(while_left == [Status::Failed; 3]);
+    assert!(look_everywhere().await == [Status::Held; 3]);
 }

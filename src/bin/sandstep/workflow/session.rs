@@ -53,8 +53,12 @@ impl Setup {
 
     /// The runner to start in place of the stored one, if flags made the policy.
     fn runner_of_flags(&self) -> Option<RunnerChoice> {
-        let RunnerChoice::Private { policy: PolicySource::Text(text), state_dir, dns_upstream } =
-            &self.runner
+        let RunnerChoice::Private {
+            policy: PolicySource::Text(text),
+            state_dir,
+            dns_upstream,
+            backend,
+        } = &self.runner
         else {
             return None;
         };
@@ -62,6 +66,7 @@ impl Setup {
             policy: PolicySource::Text(generated_policy::marked_for_a_run(text)),
             state_dir: state_dir.clone(),
             dns_upstream: *dns_upstream,
+            backend: *backend,
         })
     }
 

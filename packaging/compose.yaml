@@ -5,6 +5,7 @@ services:
   runner:
     image: ${SANDSTEP_IMAGE:-localhost/sandstep-runner:latest}
     command:
+      - --backend=docker
       - --policy=/etc/sandstep/policy.toml
       - --socket=/run/sandstep/runner.sock
       - --socket-group=${SANDSTEP_CALLERS:-2000}

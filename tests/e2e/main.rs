@@ -36,6 +36,7 @@ mod memory;
 mod native_only;
 mod operating;
 mod outages;
+mod pod_schema;
 mod pool;
 mod push_gate;
 mod pushes;

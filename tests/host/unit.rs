@@ -1,38 +1,16 @@
-//! The package's systemd unit.
+//! The package's systemd unit, on any backend.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use sandstep_testkit::net::{Dns, Web};
-use sandstep_testkit::service::{UNIT, property, systemctl, try_systemctl, write_as_root};
+use sandstep_testkit::service::{UNIT, property, systemctl, try_systemctl};
 use sandstep_testkit::{HOLD, Signal, stdout_of, wait_for};
 use serde_json::Value;
 
-use crate::site::{Setup, Site, assert_mentions};
+use crate::site::{Setup, Site};
 use crate::step::{Step, busybox};
-
-/// Gives the unit another engine, until it is dropped.
-struct OtherEngine;
-
-impl OtherEngine {
-    fn at(address: &str) -> Self {
-        Self::configure(&format!("[Service]\nEnvironment=DOCKER_HOST={address}\n"));
-        Self
-    }
-
-    fn configure(drop_in: &str) {
-        systemctl(&["stop", UNIT]);
-        write_as_root(&format!("/etc/systemd/system/{UNIT}.d/engine.conf"), drop_in);
-        systemctl(&["daemon-reload"]);
-    }
-}
-
-impl Drop for OtherEngine {
-    fn drop(&mut self) {
-        Self::configure("");
-    }
-}
 
 #[test]
 fn socket_directory_outlasts_a_restart() {
@@ -61,20 +39,6 @@ fn reload_fails_on_a_bad_policy_and_the_runner_goes_on() {
     systemctl(&["reload", UNIT]);
     assert_eq!(site.result(&large), 1);
     assert_eq!(property("MainPID"), site.runner.pid().to_string());
-}
-
-#[test]
-fn unit_gives_up_on_a_refused_host_and_not_on_an_engine_that_is_down() {
-    let site = Site::start();
-    let remote = OtherEngine::at("tcp://127.0.0.1:1");
-    assert!(!try_systemctl(&["start", UNIT]));
-    assert_eq!(property("SubState"), "failed");
-    assert_mentions(&site.runner.log(), "remote engine");
-    drop(remote);
-
-    let _down = OtherEngine::at("unix:///run/absent.sock");
-    try_systemctl(&["start", UNIT]);
-    wait_for(|| Some(property("NRestarts")).filter(|count| count != "0").ok_or("none".into()));
 }
 
 #[test]

@@ -17,5 +17,6 @@ mod images;
 mod limits;
 mod network;
 mod page;
+mod pod;
 mod projects;
 mod toolchains;

@@ -3,6 +3,8 @@
 //! The operator or systemd starts it, or `sandstep` does for a private runner. The flags and the
 //! policy file are trusted. Everything that concerns callers and steps is in `sandstep_runner`.
 
+mod own_cgroup;
+
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -41,6 +43,9 @@ struct Args {
     /// Where the native backend keeps images [default: images/ in the state directory]
     #[arg(long, value_name = "DIR", env = "SANDSTEP_IMAGE_DIR")]
     image_dir: Option<PathBuf>,
+    /// In a container: make the container's own cgroup writable, for the native backend
+    #[arg(long)]
+    delegate_cgroup: bool,
     /// The group that may use the socket [default: the runner's own]
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<String>,
@@ -117,7 +122,8 @@ fn start_logging(args: &Args) {
 
 /// Whether the runner would fail to start in the same way until someone changes the host.
 fn is_permanent(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(StartError::Backend(failure)) if failure.is_permanent())
+    error.is::<own_cgroup::DelegateError>()
+        || matches!(error.downcast_ref(), Some(StartError::Backend(failure)) if failure.is_permanent())
 }
 
 /// Starts the runner, and returns when it has been told to stop and has stopped.
@@ -129,6 +135,9 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
     let mut stop_signals = StopSignals::install()?;
     let hang_ups = signal(SignalKind::hangup())?;
 
+    if args.delegate_cgroup {
+        own_cgroup::delegate()?;
+    }
     let config = Config {
         policy,
         socket: args.socket.clone(),

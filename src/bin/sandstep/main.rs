@@ -19,6 +19,7 @@ mod shell;
 mod step;
 mod table;
 mod target;
+mod user_scope;
 mod workflow;
 
 use std::process::ExitCode;

@@ -13,13 +13,13 @@ use sandstep_protocol::Client;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
 use crate::table::wire_name;
-use crate::{image, terminal};
+use crate::{image, terminal, user_scope};
 
 const PROGRAM: &str = "sandstep-runner";
 
@@ -80,7 +80,8 @@ impl PrivateRunner {
             }
         };
         let program = locate();
-        let process = Command::new(&program)
+        let process = user_scope::command(&program)
+            .await
             .args([Path::new("--policy"), &policy])
             .args([Path::new("--socket"), &socket(&scratch)])
             .args([Path::new("--state-dir"), state_dir.unwrap_or(&scratch.path().join("state"))])

@@ -3,28 +3,26 @@
 use std::fs;
 
 use sandstep_testkit::service::systemctl;
-use sandstep_testkit::{HOLD, as_root, docker, stdout_of, wait_for};
+use sandstep_testkit::{HOLD, docker, wait_for};
 
+use crate::GROW;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::{Step, busybox};
-
-/// Holds a string of 64 MiB.
-const GROW: &str = "x=x n=0; while [ $n -lt 26 ]; do x=$x$x n=$((n + 1)); done";
+use crate::systemd::reload_systemd;
 
 fn swap_limit(container: &str) -> String {
     let path = format!("/sys/fs/cgroup/system.slice/docker-{container}.scope/memory.swap.max");
     fs::read_to_string(path).expect("read the cgroup").trim().to_owned()
 }
 
-/// Reloads systemd until it has written the containers' limits again, which it may put off until
-/// another unit starts. That shows in a container which asks for no swap in the usual way.
-fn reload_systemd() {
+/// Reloads systemd until it has written the containers' limits again. That shows in a container
+/// which asks for no swap in the usual way.
+fn make_systemd_write_cgroups() {
     let flags = ["--memory=32m", "--memory-swap=32m", "--network=none", busybox(), "sleep", "600"];
     let plain = docker::run(&[&["run", "--detach"], &flags[..]].concat());
     assert_eq!(swap_limit(&plain), "0");
     wait_for(|| {
-        systemctl(&["daemon-reload"]);
-        stdout_of(as_root("systemd-run").args(["--wait", "--quiet", "true"]));
+        reload_systemd();
         Some(swap_limit(&plain)).filter(|limit| limit == "max").ok_or("not lifted".into())
     });
     docker::run(&["rm", "--force", &plain]);
@@ -39,7 +37,7 @@ fn waiting_sandbox_gets_no_swap_from_a_reload_of_systemd() {
         health if health["warmSandboxes"] != 0 => Ok(()),
         health => Err(health.to_string()),
     });
-    reload_systemd();
+    make_systemd_write_cgroups();
 
     let output = site.fails(&Step::shell(GROW).with("memory", "32m"));
     assert_eq!(output["oomKilled"], true, "{output}");
@@ -56,7 +54,7 @@ fn running_step_keeps_its_limits_and_its_life_through_a_reload_of_systemd() {
         .with("memory", ((64 << 20) - 1).to_string());
     let call = site.submit(&step);
     let held = site.runner.held();
-    reload_systemd();
+    make_systemd_write_cgroups();
     held.release();
     assert_eq!(call.answer().ok()["result"], 0);
 }

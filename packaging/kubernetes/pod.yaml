@@ -43,7 +43,7 @@ spec:
             - FOWNER # It also changes their modes.
             - KILL # It kills the step's processes.
             - SYS_PTRACE # It reads a sandbox's namespaces and open files in /proc.
-            - SYS_CHROOT
+            - SYS_CHROOT # It enters a sandbox's mounts to attach the checkout.
         # A runtime's default profiles refuse pivot_root and keyctl (seccomp), and mount (AppArmor).
         # Each step still gets Sandstep's own seccomp profile.
         seccompProfile:

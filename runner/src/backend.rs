@@ -92,6 +92,8 @@ pub(crate) struct BackendOpener<'a> {
     pub policy: &'a Policy,
     /// Where the native backend keeps images.
     pub image_dir: PathBuf,
+    /// Whether the operator has turned overlays off.
+    pub plain_checkouts: bool,
     /// These are evicted if the disk has no room for a sandbox.
     pub artifacts: &'a Artifacts,
     /// How many sandboxes may run a step or wait in the pool.
@@ -156,6 +158,7 @@ impl BackendOpener<'_> {
             runner_id,
             state_dir: self.state_dir.root().to_owned(),
             layers_directory: self.state_dir.layout().git().join("layers"),
+            plain_checkouts: self.plain_checkouts,
             images: Images::open(image_settings).await?,
         };
         let sandboxes = self.open_sandboxes(NativeBackend::open(host, settings).await?).await?;

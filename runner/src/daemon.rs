@@ -51,6 +51,8 @@ pub struct Config {
     pub backend: BackendChoice,
     /// Where the native backend keeps images. By default in the state directory.
     pub image_dir: Option<PathBuf>,
+    /// Whether checkouts are plain directories even where they could be overlays.
+    pub plain_checkouts: bool,
     /// The resolver to ask for allowed names. By default the host's.
     pub dns_upstream: Option<SocketAddr>,
     /// A private runner serves one `sandstep` command and then stops. So it has no pool, makes no
@@ -104,6 +106,7 @@ impl Daemon {
             state_dir: &state_dir,
             policy: &config.policy,
             image_dir: config.image_dir.clone().unwrap_or_else(|| state_dir.root().join("images")),
+            plain_checkouts: config.plain_checkouts,
             artifacts: &storage.artifacts,
             max_sandboxes: jobs.queue.slots() + pool_size,
             private: config.private,

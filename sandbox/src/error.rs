@@ -40,6 +40,12 @@ pub enum SandboxError {
     /// A limit that held when the sandbox started holds no longer.
     #[error("the step was stopped, since something on the host changed its cgroup: {0}")]
     LimitLifted(ConfinementGap),
+    /// The step has an overlay, through which it may have made the kernel use uncharged memory.
+    #[error(
+        "the step was stopped, since the kernel's own memory grew by an eighth of the host's; a step \
+         that holds a large directory of its checkout open many times can cause that"
+    )]
+    KernelMemory,
     /// A command was started while the previous one was still running.
     #[error("the sandbox's previous command has not ended")]
     Busy,
@@ -64,6 +70,8 @@ impl SandboxError {
             Self::BackendDown(_) | Self::Storage(_) => true,
             // A new sandbox has its limits again.
             Self::LimitLifted(_) => true,
+            // Another step may have been the cause.
+            Self::KernelMemory => true,
             _ => false,
         }
     }

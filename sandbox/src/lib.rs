@@ -34,6 +34,7 @@ mod disk;
 mod error;
 mod image;
 mod install;
+mod kernel_memory;
 mod output;
 mod overlay;
 mod pool;

@@ -22,6 +22,7 @@ use crate::cleanup::ContainerGuard;
 use crate::confinement::Confinement;
 use crate::disk::DiskWatch;
 use crate::error::SandboxError;
+use crate::kernel_memory;
 use crate::output::Output;
 use crate::shape::Shape;
 
@@ -187,6 +188,18 @@ impl Sandbox {
                     return SandboxError::LimitLifted(gap);
                 }
             }
+        }
+    }
+
+    /// Waits until the sandbox may be using memory that its cgroup does not count, which may be never.
+    pub fn wait_for_uncharged_memory(&self) -> impl Future<Output = SandboxError> + use<> {
+        let has_overlay = self.guard.overlay.is_some();
+        async move {
+            if !has_overlay {
+                std::future::pending::<()>().await;
+            }
+            kernel_memory::wait_until_grown().await;
+            SandboxError::KernelMemory
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use sandstep_testkit::HOLD;
+use sandstep_testkit::{Backend, HOLD};
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions};
@@ -24,9 +24,13 @@ fn assert_unprivileged(site: &Site) {
     assert_mentions(&status, "NoNewPrivs:\t1\n");
     assert_mentions(&status, "Seccomp:\t2\n");
 
+    // The kernel does not let a rootless sandbox drop the runner's other groups.
+    let is_rootless = site.runner.backend() == Backend::Native && site.runner.uid() != 0;
+    let runners_groups = site.runner.process().status("Groups").expect("the runner's groups");
+    let most_groups = if is_rootless { 1 + runners_groups.split_whitespace().count() } else { 1 };
     let groups = site.printed(&Step::container("id -G"));
-    assert_eq!(groups.split(' ').count(), 1, "the step has further groups: {groups}");
-    assert_ne!(groups, "0");
+    assert!(groups.split(' ').count() <= most_groups, "the step has further groups: {groups}");
+    assert!(!groups.split(' ').any(|group| group == "0"), "{groups}");
 }
 
 #[test]
@@ -37,6 +41,16 @@ fn step_is_not_root_and_holds_no_capability() {
 #[test]
 fn step_of_an_ordinary_runner_is_as_confined() {
     assert_unprivileged(&Setup::new().start_with(|launch| launch.ordinary_user()));
+}
+
+/// The CPU limit does not apply to a real-time process.
+#[test]
+fn step_cannot_become_real_time_or_raise_its_priority() {
+    // Where the runner may raise these limits, it does, so that the step could inherit them.
+    let raise = "prlimit --pid $$ --rtprio=5 --nice=30 2>/dev/null; exec \"$@\"";
+    let site = Setup::new().start_with(|launch| launch.started_by(&["sh", "-c", raise, "sh"]));
+    let limits = "awk '/nice priority|realtime priority/ { print $4, $5 }' /proc/self/limits";
+    assert_eq!(site.printed(&Step::container(limits)), "0 0\n0 0");
 }
 
 #[test]

@@ -55,3 +55,15 @@ fn step_whose_limit_is_lifted_is_stopped_and_commits_nothing() {
     held.release();
     assert_eq!(call.answer().ok()["passed"], true);
 }
+
+#[test]
+fn step_that_is_moved_out_of_its_cgroup_is_stopped() {
+    let site = Site::start();
+    let call = site.submit(&Step::shell(&format!("touch ran; {HOLD}")));
+    site.runner.held().container.move_out_of_memory_cgroup();
+    let output = call.answer().ok();
+    assert_eq!(output["exitCode"], 125, "{output}");
+    assert_mentions(text(&output["summary"]), "moved out of the cgroup");
+    assert_eq!(site.remote.tip(BRANCH), None);
+    site.runner.assert_nothing_left();
+}

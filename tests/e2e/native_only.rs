@@ -6,3 +6,4 @@ mod crashes;
 mod images;
 mod kernel;
 mod outages;
+mod overlays;

@@ -91,6 +91,7 @@ async fn backend_under_test(runner_id: &str, state_dir: &Path) -> Box<dyn Backen
     let settings = sandstep_native::Settings {
         runner_id: runner_id.to_owned(),
         state_dir: state_dir.to_owned(),
+        plain_checkouts: false,
         layers_directory: state_dir.join("layers"),
         images: Images::open(image_settings).await.unwrap(),
     };

@@ -15,16 +15,12 @@ const KEEP_RATIO: u64 = 2;
 
 /// The stack that is likely to differ least from the tip of `history`, and has room for a layer:
 /// that of the nearest ancestor, or else the newest one.
-pub(super) fn nearest<'a>(
-    stacks: impl Iterator<Item = &'a Arc<Layer>>,
-    history: &History,
-) -> Option<Arc<Layer>> {
-    let with_room = stacks.filter(|stack| stack.depth() < MAX_STACK_DEPTH);
-    let nearest = with_room.min_by_key(|stack| {
+pub(super) fn nearest(stacks: Vec<Arc<Layer>>, history: &History) -> Option<Arc<Layer>> {
+    let with_room = stacks.into_iter().filter(|stack| stack.depth() < MAX_STACK_DEPTH);
+    with_room.min_by_key(|stack| {
         let distance = stack.commit.and_then(|commit| history.distance(commit));
         (distance.unwrap_or(i32::MAX), Reverse(stack.written_at))
-    });
-    nearest.cloned()
+    })
 }
 
 /// The part of the stack `top` that flattening leaves alone. One new layer replaces the rest.

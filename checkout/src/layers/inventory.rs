@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::limits::{MAX_KEPT_ENTRIES, MAX_KEPT_STACKS, MAX_KEPT_STACKS_PER_FAMILY};
 use crate::settings::Owner;
@@ -41,29 +41,48 @@ pub(super) type Forgotten = Vec<Arc<Layer>>;
 pub(super) struct Inventory {
     /// The least recently used comes first.
     stacks: Vec<KeptStack>,
+    /// Stacks that were too large to keep. Steps can still share one while some step is using it.
+    too_large: Vec<(Family, Weak<Layer>)>,
     /// The disk space that the mirrors leave for layers.
     max_bytes: u64,
 }
 
 impl Inventory {
     /// Every stack of `family`, including those that are the lower part of another.
-    pub(super) fn stacks_of(&self, family: Family) -> impl Iterator<Item = &Arc<Layer>> {
-        let kept = self.stacks.iter().filter(move |kept| kept.family == family);
-        kept.flat_map(|kept| kept.top.stack())
+    pub(super) fn stacks_of(&self, family: Family) -> Vec<Arc<Layer>> {
+        let kept = self.stacks.iter().filter(|kept| kept.family == family);
+        let kept = kept.map(|kept| kept.top.clone());
+        let in_use = self.too_large.iter().filter(|(owner, _top)| *owner == family);
+        let in_use = in_use.filter_map(|(_family, top)| top.upgrade());
+
+        let mut stacks = Vec::new();
+        for top in kept.chain(in_use) {
+            stacks.extend(top.stack().cloned());
+        }
+        stacks
+    }
+
+    /// Whether any stack of `family` fits the limits.
+    pub(super) fn keeps_any(&self, family: Family) -> bool {
+        self.stacks.iter().any(|kept| kept.family == family)
     }
 
     /// Keeps `top` as the most recently used stack, if it fits the limits.
     #[must_use]
     pub(super) fn keep(&mut self, family: Family, purpose: Purpose, top: Arc<Layer>) -> Forgotten {
+        let new = KeptStack { family, purpose, top };
+        // A stack that cannot be kept in any case must not push the others out first.
+        if !fits(std::slice::from_ref(&new), self.max_bytes) {
+            let top = Arc::downgrade(&new.top);
+            self.too_large.retain(|(_family, old)| old.strong_count() > 0 && !old.ptr_eq(&top));
+            self.too_large.push((family, top));
+            return vec![new.top];
+        }
+
         let mut forgotten = Vec::new();
-        let is_replaced = |kept: &KeptStack| kept.family == family && kept.purpose == purpose;
+        let is_replaced = |kept: &KeptStack| kept.family == family && kept.purpose == new.purpose;
         if let Some(index) = self.stacks.iter().position(is_replaced) {
             forgotten.push(self.stacks.remove(index).top);
-        }
-        let new = KeptStack { family, purpose, top };
-        // A stack that cannot be kept in any case must not push all the others out first.
-        if !fits(std::slice::from_ref(&new), self.max_bytes) {
-            return forgotten;
         }
         self.stacks.push(new);
 

@@ -92,6 +92,10 @@ impl Layers {
         self: &Arc<Self>,
         request: LayerRequest,
     ) -> Result<(), CheckoutError> {
+        // A stack that is too large to keep would be deleted as soon as it was written.
+        if !lock(&self.inventory).keeps_any(request.family()) {
+            return Ok(());
+        }
         if let Ok(permit) = self.write_locks.get(request.family()).try_lock_owned() {
             self.find_or_write(request, permit, &self.stop)?;
         }
@@ -104,10 +108,9 @@ impl Layers {
     }
 
     fn find(&self, request: &LayerRequest) -> Option<Arc<Layer>> {
-        let inventory = lock(&self.inventory);
-        let stacks = inventory.stacks_of(request.family());
-        let suitable = stacks.filter(|stack| stack.shows(&request.content));
-        suitable.min_by_key(|stack| stack.depth()).cloned()
+        let stacks = lock(&self.inventory).stacks_of(request.family());
+        let suitable = stacks.into_iter().filter(|stack| stack.shows(&request.content));
+        suitable.min_by_key(|stack| stack.depth())
     }
 
     fn keep(&self, request: &LayerRequest, top: &Arc<Layer>) -> Forgotten {
@@ -127,7 +130,8 @@ impl Layers {
             return Ok(top);
         }
         let history = &request.nearby.history;
-        let below = choose::nearest(lock(&self.inventory).stacks_of(request.family()), history);
+        let stacks = lock(&self.inventory).stacks_of(request.family());
+        let below = choose::nearest(stacks, history);
         let top = Layer::write(&self.context, &self.dir, &request.content, below, cancel)?;
         let top = Arc::new(top);
         let forgotten = self.keep(&request, &top);

@@ -185,6 +185,21 @@ async fn layers_over_the_disk_limit_go_but_only_once_their_sandbox_has() {
 }
 
 #[tokio::test]
+async fn stack_that_is_too_large_to_keep_is_shared_while_it_is_in_use() {
+    let (remote, daemon, _) = site();
+    remote.commit_with("main", |work| sh(work, "head -c 400000 /dev/zero > large"));
+    let settings = Settings { mirrors_bytes: 300_000, ..Settings::default() };
+    let runner = Runner::with(connection(&daemon.url()), settings);
+
+    let first = runner.step("main").await;
+    let second = runner.step("main").await;
+    assert_eq!(layers(&first), layers(&second));
+
+    drop((first, second));
+    wait_for_layers(&runner, |count| count == 0);
+}
+
+#[tokio::test]
 async fn only_so_many_branches_keep_a_stack() {
     let (remote, _daemon, runner) = site();
     runner.step("main").await;

@@ -131,6 +131,7 @@ async fn supervise(
 ) -> Option<Interruption> {
     let disk_limit_exceeded = sandbox.disk_watch().wait_until_exceeded(max_workspace_bytes);
     let limit_lifted = sandbox.wait_for_lifted_limit();
+    let uncharged_memory = sandbox.wait_for_uncharged_memory();
     tokio::select! {
         biased;
         outcome = wait_for_work(context, sandbox, sidecar_collector) => outcome.err(),
@@ -140,6 +141,7 @@ async fn supervise(
             DiskLimit::Reserve => Some(Interruption::DiskFull),
         },
         error = limit_lifted => Some(Interruption::Sandbox(error)),
+        error = uncharged_memory => Some(Interruption::Sandbox(error)),
         // The failure stays in `signals`, and is taken from there when the readers have ended.
         _ = signals.read_failure.wait() => None,
     }

@@ -1,18 +1,26 @@
 //! Reads an image's configuration, which is hostile. Its digest is the image's id, and it lists the
 //! digest of each layer, so it fixes the whole of the image's content.
 
+use std::io;
+
 use sandstep_policy::quote;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::digest::Digest;
 use crate::error::ImageError;
+use crate::unpack::ENTRY_BYTES;
 
 /// The limit on a configuration, a manifest or an index. Registries have the same on manifests.
 pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 /// Twice as many as Docker can mount.
 const MAX_LAYERS: usize = 256;
+/// The limit on [`Settings`], which each step reads again.
+const MAX_SETTINGS_BYTES: usize = 256 << 10;
+/// The configuration of the image that has no files.
+pub const EMPTY_CONFIG: &[u8] = br#"{"os":"linux","rootfs":{"type":"layers","diff_ids":[]}}"#;
 
 #[derive(Clone)]
 pub struct Config {
@@ -26,9 +34,19 @@ pub struct Config {
 #[derive(Deserialize)]
 struct Document {
     os: Option<String>,
-    #[serde(default)]
-    config: Value,
+    config: Option<Settings>,
     rootfs: RootFs,
+}
+
+/// The settings that a sandbox uses. They stay text until their size is known to be small.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Settings {
+    cmd: Option<Box<RawValue>>,
+    entrypoint: Option<Box<RawValue>>,
+    env: Option<Box<RawValue>>,
+    volumes: Option<Box<RawValue>>,
+    working_dir: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -46,9 +64,22 @@ impl Config {
         if diff_ids.len() > MAX_LAYERS {
             return Err(ImageError::invalid(format!("it has more than {MAX_LAYERS} layers")));
         }
+        let text = serde_json::to_vec(&document.config).map_err(io::Error::from)?;
+        if text.len() > MAX_SETTINGS_BYTES {
+            return Err(ImageError::invalid("its ENV, CMD and the like take more than 256 KiB"));
+        }
+        let settings: Value = parse_json("its configuration", &text)?;
         // Settings that no sandbox could use are refused before any layer is fetched.
-        sandstep_docker::image_from_config(String::new(), Vec::new(), document.config.clone())?;
-        Ok(Self { id: Digest::of(bytes), diff_ids, settings: document.config })
+        sandstep_docker::image_from_config(String::new(), Vec::new(), settings.clone())?;
+        Ok(Self { id: Digest::of(bytes), diff_ids, settings })
+    }
+
+    /// What the image counts for in the store, besides its files. Only the empty image is free.
+    pub fn record_bytes(&self) -> u64 {
+        if self.id == Digest::of(EMPTY_CONFIG) {
+            return 0;
+        }
+        ENTRY_BYTES + self.settings.to_string().len() as u64
     }
 
     /// Fails unless a manifest that lists `count` layers agrees with this configuration.

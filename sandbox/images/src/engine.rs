@@ -52,7 +52,9 @@ pub async fn export(
     id: Digest,
     diff_ids: Vec<Digest>,
 ) -> Result<(), ImageError> {
-    let Turn::Ours(_claim) = installer.wait_for_turn(id).await? else { return Ok(()) };
+    let Turn::Ours(_claim) = installer.wait_for_turn(id, "the engine").await? else {
+        return Ok(());
+    };
     tracing::info!(%id, "exporting an image from the Docker engine");
     let stream = engine.export(&id.to_string()).map_err(ImageError::from);
     let archive = download(&installer, stream, MAX_SILENCE).await?;

@@ -15,7 +15,7 @@ use sandstep_policy::{ImageRef, Limits, Network, Policy};
 use sandstep_sandbox::{Image, PullError, SandboxError, run_blocking};
 
 use crate::background::{Fetches, on_own_thread};
-use crate::config::Config;
+use crate::config::{Config, EMPTY_CONFIG};
 use crate::digest::Digest;
 use crate::engine::{self, Engine};
 use crate::error::{ImageError, StoreError};
@@ -24,8 +24,6 @@ use crate::progress::{Progress, ProgressByName, Stage};
 use crate::refusals::Refusals;
 use crate::registry;
 use crate::store::{Name, Origin, RootLease, Store};
-
-const EMPTY_CONFIG: &[u8] = br#"{"os":"linux","rootfs":{"type":"layers","diff_ids":[]}}"#;
 
 /// What [`Images`] needs from the runner.
 pub struct Settings {
@@ -45,7 +43,9 @@ struct Shared {
     store: Store,
     runner_id: String,
     engine: Engine,
-    fetches: Fetches,
+    /// These are apart, so that a slow registry does not hold up the engine's images.
+    pulls: Fetches,
+    exports: Fetches,
     progress: ProgressByName,
     refusals: Refusals,
     rules: RwLock<Rules>,
@@ -82,7 +82,8 @@ impl Images {
             store,
             runner_id,
             engine,
-            fetches: Fetches::new(),
+            pulls: Fetches::new(),
+            exports: Fetches::new(),
             progress: ProgressByName::default(),
             refusals: Refusals::default(),
             rules,
@@ -142,7 +143,7 @@ impl Images {
         let progress = installer.progress.clone();
         let pull = registry::pull(installer, self.rules().network, name.clone());
         let pull = progress.log_during(name.clone(), pull);
-        Ok(self.shared.fetches.join_or_start(name.canonical(), pull).await?)
+        Ok(self.shared.pulls.join_or_start(name.canonical(), pull).await?)
     }
 
     /// Says how far the pull or the export of `name` has come, if one is under way.
@@ -194,7 +195,7 @@ impl Images {
             let progress = installer.progress.clone();
             let export = engine::export(engine.clone(), installer, id, diff_ids);
             let export = progress.log_during(name.clone(), export);
-            let exported = self.shared.fetches.join_or_start(id.to_string(), export).await;
+            let exported = self.shared.exports.join_or_start(id.to_string(), export).await;
             exported.inspect_err(|error| self.shared.refusals.note(id, error))?;
         }
         let current = Name::new(name, Origin::Engine, id, Vec::new());

@@ -36,12 +36,15 @@ pub enum Turn {
 }
 
 impl Installer {
-    /// Waits while another process fetches the image `id`.
-    pub async fn wait_for_turn(&self, id: Digest) -> Result<Turn, ImageError> {
+    /// Waits while another process fetches the image `id` from `source`.
+    ///
+    /// A fetch from elsewhere is not waited for, since a slow registry can offer anybody's image.
+    pub async fn wait_for_turn(&self, id: Digest, source: &str) -> Result<Turn, ImageError> {
+        let work = id.followed_by(source.as_bytes());
         loop {
             let store = self.store.clone();
             let turn = run_blocking(move || -> Result<_, ImageError> {
-                let claim = store.try_claim(id)?;
+                let claim = store.try_claim(work)?;
                 Ok(store.lease(id)?.map(Turn::Done).or(claim.map(Turn::Ours)))
             });
             match turn.await? {
@@ -78,6 +81,7 @@ impl Installer {
             self.progress.set(Stage::Unpacking { layer: index + 1, layers: config.diff_ids.len() });
             apply_layer(&mut tree, layer, *diff_id)?;
         }
+        tree.budget.charge(config.record_bytes())?;
         let record = Record { bytes: tree.finish()?, settings: config.settings.clone() };
         if record.bytes > 0 {
             // After a power failure, a record must not stand for files that never reached the disk.

@@ -49,8 +49,7 @@ pub fn load(
 
     let mut loaded = Vec::new();
     for (name, record) in names {
-        let old = installer.store.name(&name)?.filter(|old| old.id != record.id);
-        installer.store.set_name(&record)?;
+        let old = installer.store.set_loaded_name(&name, &record)?;
         let replaced = old.map(|old| old.id.to_string());
         loaded.push(Loaded { name, id: record.id.to_string(), replaced });
     }

@@ -92,6 +92,10 @@ fn set_process_attributes() -> io::Result<()> {
     // A command's core file would be written into the checkout, and be committed.
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
 
+    // A real-time process escapes the CPU limit, and a favoured one would starve the runner.
+    setrlimit(Resource::RLIMIT_RTPRIO, 0, 0)?;
+    setrlimit(Resource::RLIMIT_NICE, 0, 0)?;
+
     // Init needs a higher limit on open files than commands get. `spawn` explains why.
     let (_soft_limit, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;

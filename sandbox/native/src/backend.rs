@@ -25,6 +25,8 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// The parent of each lower layer of a checkout.
     pub layers_directory: PathBuf,
+    /// Whether checkouts are plain directories even where they could be overlays.
+    pub plain_checkouts: bool,
     /// The store from which images come.
     pub images: Images,
 }
@@ -33,6 +35,7 @@ pub struct Settings {
 pub struct NativeBackend {
     shared: Arc<Shared>,
     kernel_release: String,
+    supports_overlays: bool,
 }
 
 impl NativeBackend {
@@ -42,6 +45,7 @@ impl NativeBackend {
     pub async fn open(host: Host, settings: Settings) -> Result<Self, HostError> {
         let kernel_release = host.kernel_release.clone();
         let images = settings.images.clone();
+        let plain_checkouts = settings.plain_checkouts;
         let prepared = run_blocking(move || {
             let max_millicpus = parent_cgroup::max_millicpus(&host.parent_cgroup);
             prepare(&host, &settings).map(|recipe| (recipe, max_millicpus))
@@ -59,8 +63,9 @@ impl NativeBackend {
         if let Some(reason) = &launcher.no_overlays_because {
             tracing::info!(reason, "checkouts are plain directories, and not overlays");
         }
+        let supports_overlays = !plain_checkouts && launcher.no_overlays_because.is_none();
         let shared = Arc::new(Shared { launcher, images, cgroup, max_millicpus });
-        Ok(Self { shared, kernel_release })
+        Ok(Self { shared, kernel_release, supports_overlays })
     }
 }
 
@@ -99,7 +104,7 @@ impl Backend for NativeBackend {
     }
 
     fn supports_overlays(&self) -> bool {
-        self.shared.launcher.no_overlays_because.is_none()
+        self.supports_overlays
     }
 
     fn apply_policy(&self, policy: &Policy) {

@@ -13,9 +13,16 @@ use crate::parent_cgroup;
 
 /// The first version with `mount_setattr`. It has all the other calls that the launcher makes.
 const MIN_KERNEL: (u32, u32) = (5, 12);
-/// What root needs beyond the capabilities that a container has by default.
-const NEEDED_CAPABILITIES: [(CapabilitySet, &str); 2] =
-    [(CapabilitySet::SYS_ADMIN, "SYS_ADMIN"), (CapabilitySet::NET_ADMIN, "NET_ADMIN")];
+/// What root needs, and either lacks in a usual container or could do without in the trial sandbox.
+const NEEDED_CAPABILITIES: [(CapabilitySet, &str); 7] = [
+    (CapabilitySet::SYS_ADMIN, "SYS_ADMIN"),
+    (CapabilitySet::NET_ADMIN, "NET_ADMIN"),
+    (CapabilitySet::SYS_PTRACE, "SYS_PTRACE"),
+    (CapabilitySet::SYS_CHROOT, "SYS_CHROOT"),
+    (CapabilitySet::KILL, "KILL"),
+    (CapabilitySet::DAC_OVERRIDE, "DAC_OVERRIDE"),
+    (CapabilitySet::FOWNER, "FOWNER"),
+];
 
 /// A host that has passed the checks.
 pub struct Host {

@@ -19,6 +19,7 @@ use crate::socket::Socket;
 /// The launcher's program, statically linked.
 pub const PROGRAM: &[u8] = include_bytes!(env!("SANDSTEP_LAUNCHER"));
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 const BUSY_RETRY_DELAY: Duration = Duration::from_millis(10);
 
 /// What is needed to start a launcher.
@@ -76,7 +77,10 @@ impl Launcher {
     pub async fn stop(&self) {
         let mut running = self.running.lock().await;
         running.socket.finish_sending();
-        let _ = running.process.wait().await;
+        // A process that is stuck in the kernel keeps its monitor, and so the launcher, alive.
+        if timeout(EXIT_TIMEOUT, running.process.wait()).await.is_err() {
+            tracing::warn!("a sandbox has not ended; the next start will remove its cgroup");
+        }
     }
 
     async fn replace(&self, running: &mut Running) -> Result<(), SandboxError> {

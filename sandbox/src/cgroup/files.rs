@@ -113,14 +113,16 @@ impl Cgroup {
     /// The host's ids of the processes in the cgroup. It is empty if the list cannot be read.
     pub fn processes(&self) -> Vec<u32> {
         let (Self::V1 { pids: directory, .. } | Self::V2(directory)) = self;
-        let list = read(directory, "cgroup.procs").unwrap_or_default();
-        let pids: Result<Vec<u32>, _> = list.lines().map(str::parse).collect();
-        pids.unwrap_or_default()
+        processes_in(directory)
     }
 
-    /// Whether `pid` is in the cgroup.
-    pub fn holds(&self, pid: u32) -> bool {
-        self.processes().contains(&pid)
+    /// Whether `pid` is in each directory that has one of the cgroup's limits.
+    pub fn limits_apply_to(&self, pid: u32) -> bool {
+        let holds = |directory: &PathBuf| processes_in(directory).contains(&pid);
+        match self {
+            Self::V1 { memory, cpu, pids, .. } => [memory, cpu, pids].into_iter().all(holds),
+            Self::V2(directory) => holds(directory),
+        }
     }
 
     /// Whether `pid` is the only process in the cgroup.
@@ -138,6 +140,12 @@ impl Cgroup {
             Self::V2(directory) => read_entry(directory, "cgroup.events", "frozen") == Some(1),
         }
     }
+}
+
+fn processes_in(directory: &Path) -> Vec<u32> {
+    let list = read(directory, "cgroup.procs").unwrap_or_default();
+    let pids: Result<Vec<u32>, _> = list.lines().map(str::parse).collect();
+    pids.unwrap_or_default()
 }
 
 /// Turns a CPU quota for each period into thousandths of a core.

@@ -31,6 +31,8 @@ pub enum ConfinementGap {
     Limit { name: &'static str },
     #[error("it can use swap; turn swap off, or let the kernel limit it (swapaccount=1)")]
     Swap,
+    #[error("it was moved out of the cgroup that has its limits")]
+    LeftCgroup,
 
     // Mounts.
     #[error("its list of mounts cannot be read")]

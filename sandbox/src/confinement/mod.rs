@@ -54,6 +54,7 @@ impl Confinement {
     pub fn check(&self) -> Result<(), ConfinementGap> {
         process::check(&self.read_proc_file("status")?, self.shape.user, &self.kept_groups())?;
         self.check_limits()?;
+        self.check_init_is_in_cgroup()?;
         mounts::check(&self.read_proc_file("mountinfo")?, &self.own_directory_names)?;
         network::check_namespace_is_separate(self.init_pid)?;
         network::check_interfaces(&self.read_proc_file("net/dev")?)
@@ -61,9 +62,9 @@ impl Confinement {
 
     /// Returns the first limit that no longer holds, if there is one. It blocks.
     pub fn lifted_limit(&self) -> Option<ConfinementGap> {
-        let gap = self.check_limits().err()?;
-        // A container that has been removed has no limits to read, which is not the same thing.
-        self.cgroup.holds(self.init_pid).then_some(gap)
+        let gap = self.check_limits().and_then(|()| self.check_init_is_in_cgroup()).err()?;
+        // A container that has ended has no limits and no init, which is not the same thing.
+        self.read_proc_file("stat").is_ok_and(|stat| !process::is_exiting(&stat)).then_some(gap)
     }
 
     pub async fn read_cgroup(self: &Arc<Self>) -> CgroupReading {
@@ -104,6 +105,15 @@ impl Confinement {
 
     fn check_limits(&self) -> Result<(), ConfinementGap> {
         limits::check(&self.cgroup.limits(), &self.shape, limits::host_has_swap())
+    }
+
+    /// Whoever manages the host's cgroups can move a process away from its limits.
+    fn check_init_is_in_cgroup(&self) -> Result<(), ConfinementGap> {
+        if self.cgroup.limits_apply_to(self.init_pid) {
+            Ok(())
+        } else {
+            Err(ConfinementGap::LeftCgroup)
+        }
     }
 
     fn read_proc_file(&self, name: &str) -> Result<String, ConfinementGap> {

@@ -29,6 +29,14 @@ pub fn check(status: &str, user: User, kept_groups: &[u32]) -> Result<(), Confin
     Ok(())
 }
 
+/// Whether the process of this `/proc/PID/stat` has begun to exit. It leaves its cgroup only later.
+pub fn is_exiting(stat: &str) -> bool {
+    const PF_EXITING: u64 = 4;
+    // The flags are the seventh field after the name, which may itself hold spaces and brackets.
+    let flags = stat.rsplit_once(") ").and_then(|(_name, fields)| fields.split(' ').nth(6));
+    flags.and_then(|flags| flags.parse::<u64>().ok()).is_some_and(|flags| flags & PF_EXITING != 0)
+}
+
 fn check_groups(status: &str, user: User, kept_groups: &[u32]) -> Result<(), ConfinementGap> {
     let found = field(status, "Groups")?;
     let is_allowed = |group: &str| {

@@ -164,7 +164,13 @@ fn add_deleted_files(total: &mut Measurement, devices: &[u64], step_pids: &[u32]
                 total.is_incomplete = true;
                 return;
             }
-            let Ok(file) = fs::metadata(descriptor.path()) else { continue };
+            let file = match fs::metadata(descriptor.path()) {
+                Ok(file) => file,
+                Err(error) => {
+                    total.is_incomplete |= error.kind() == ErrorKind::PermissionDenied;
+                    continue;
+                }
+            };
             let is_deleted_from_workspace = file.nlink() == 0 && devices.contains(&file.dev());
             if is_deleted_from_workspace && counted_inodes.insert((file.dev(), file.ino())) {
                 total.bytes += file.blocks() * STAT_BLOCK_BYTES;

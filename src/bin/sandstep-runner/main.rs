@@ -43,6 +43,9 @@ struct Args {
     /// Where the native backend keeps images [default: images/ in the state directory]
     #[arg(long, value_name = "DIR", env = "SANDSTEP_IMAGE_DIR")]
     image_dir: Option<PathBuf>,
+    /// On the native backend: give steps plain directories, and not overlays
+    #[arg(long)]
+    plain_checkouts: bool,
     /// In a container: make the container's own cgroup writable, for the native backend
     #[arg(long)]
     delegate_cgroup: bool,
@@ -145,6 +148,7 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
         state_dir: args.state_dir.clone(),
         backend: args.backend.into(),
         image_dir: args.image_dir.clone(),
+        plain_checkouts: args.plain_checkouts,
         dns_upstream: args.dns_upstream,
         private: args.private,
     };

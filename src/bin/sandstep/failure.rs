@@ -54,6 +54,12 @@ pub enum Failure {
     Store(#[from] StoreError),
     #[error(transparent)]
     ImageStore(#[from] sandstep_images::StoreError),
+    #[error(
+        "another user can change {}, so root does not use an image store there; choose a directory \
+         that only root can change",
+        quote_path(.0)
+    )]
+    StoreOpenToOthers(PathBuf),
     #[error("cannot {action}: {cause}")]
     Image { action: String, cause: sandstep_images::ImageError },
     #[error(transparent)]

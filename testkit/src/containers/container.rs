@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::cgroups;
 use super::host_process::HostProcess;
-use crate::{Backend, docker, wait_for};
+use crate::{Backend, as_root, docker, wait_for};
 
 /// A container that existed when it was listed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +112,17 @@ impl Container {
             self.write_cgroup_file(WITH_SWAP, &value.to_string());
         }
         self.write_cgroup_file(file, &value.to_string());
+    }
+
+    /// Moves its processes to the top of the hierarchy that has its memory limit.
+    pub fn move_out_of_memory_cgroup(&self) {
+        let top = if cgroups::is_v2() { "cgroup.procs" } else { "memory/cgroup.procs" };
+        for process in self.processes() {
+            // This fails for a process that has exited meanwhile.
+            let mut shell = as_root("sh");
+            shell.args(["-c", &format!("echo {} >{}/{top}", process.pid, cgroups::ROOT)]);
+            shell.output().expect("run sh");
+        }
     }
 
     /// What an operator can read of how it was started: all that `docker inspect` says, or the

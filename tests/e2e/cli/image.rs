@@ -16,7 +16,12 @@ use crate::step::busybox;
 /// A user whose home has `image.tar`, from `docker save`.
 fn user_with_archive() -> User {
     let user = User::new();
-    docker::run(&["save", "--output", user.path("image.tar").to_str().unwrap(), busybox()]);
+    docker::run(&[
+        "save",
+        "--output",
+        user.path("image.tar").to_str().expect("a path in UTF-8"),
+        busybox(),
+    ]);
     user
 }
 
@@ -81,6 +86,22 @@ fn root_loads_into_another_users_store_as_that_user() {
 
     let root = fs::read_dir(state.path().join("images/roots")).unwrap().next().unwrap().unwrap();
     assert_eq!(root.path().join("bin").symlink_metadata().unwrap().uid(), owner);
+}
+
+#[test]
+fn root_does_not_follow_another_users_link_into_its_own_store() {
+    let user = user_with_archive();
+    let script = "set -e; cd \"$(mktemp -d)\"; trap 'rm -rf \"$PWD\"' EXIT
+        mkdir roots theirs; \"$0\" image load \"$1\" --state-dir roots >/dev/null
+        ln -s ../roots theirs/state; chown -hR 65534 theirs
+        ! \"$0\" image prune --all --state-dir theirs/state
+        ls roots/images/roots | wc -l";
+
+    let mut shell = as_root("sh");
+    let printed = shell.args(["-c", script, SANDSTEP]).arg(user.path("image.tar")).exits(0);
+
+    assert_mentions(&printed.stderr, "another user can change");
+    assert_eq!(printed.stdout.trim(), "1");
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn image_command(site: &Site, args: &[&str]) -> String {
 }
 
 fn load_saved(site: &Site, image: &str, name: &str) {
-    let directory = TempDir::new().unwrap();
+    let directory = TempDir::new().expect("make a directory");
     let archive = directory.path().join("image.tar").display().to_string();
     docker::run(&["save", "--output", &archive, image]);
     image_command(site, &["load", &archive, "--name", name]);

@@ -36,7 +36,8 @@ pub async fn pull(
     config.check_layer_count(manifest.layers.len())?;
 
     let id = config.id;
-    let _lease = match installer.wait_for_turn(id).await? {
+    let source = format!("{}/{}", name.registry(), name.repository());
+    let _lease = match installer.wait_for_turn(id, &source).await? {
         Turn::Done(lease) => lease,
         Turn::Ours(_claim) => fetch_and_unpack(&session, &installer, config, manifest).await?,
     };

@@ -104,6 +104,8 @@ impl Store {
     }
 
     /// Removes an image and its names, unless it is in use. Returns whether it did.
+    ///
+    /// An engine's names stay, since they keep a registry from answering for an engine that is down.
     pub(super) fn remove(
         &self,
         locked: &Locked,
@@ -113,7 +115,7 @@ impl Store {
         if !self.remove_root(locked, entry.id, trash)? {
             return Ok(false);
         }
-        for name in &entry.names {
+        for name in entry.names.iter().filter(|name| name.origin != Origin::Engine) {
             self.remove_name(locked, name)?;
         }
         Ok(true)

@@ -77,9 +77,9 @@ impl Store {
         Scratch::take(path)?.ok_or_else(|| io::Error::other("a new scratch directory was taken"))
     }
 
-    /// Returns `None` while someone else holds the claim on `id`.
-    pub fn try_claim(&self, id: Digest) -> io::Result<Option<Claim>> {
-        Claim::take(self.claims().join(id.hex()))
+    /// Returns `None` while someone else holds the claim on this piece of `work`.
+    pub fn try_claim(&self, work: Digest) -> io::Result<Option<Claim>> {
+        Claim::take(self.claims().join(work.hex()))
     }
 
     /// Removes the claims of dead processes, and returns their scratch directories.

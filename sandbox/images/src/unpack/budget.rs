@@ -11,11 +11,13 @@ use sandstep_sandbox::RESERVE;
 use crate::error::ImageError;
 
 /// How many entries an image's layers may have in all, with the directories that they imply.
-const MAX_ENTRIES: u64 = 2_000_000;
+const MAX_ENTRIES: u64 = 1_000_000;
 /// What an entry counts for, beside its content. So a flood of empty files reaches the limit too.
-const ENTRY_BYTES: u64 = 4096;
+pub const ENTRY_BYTES: u64 = 4096;
 /// How many bytes are written between two looks at the disk's free space.
 const FREE_SPACE_INTERVAL: u64 = 8 << 20;
+/// The inodes that are left for others. It is twice as many as can go between two looks.
+const INODE_RESERVE: u64 = 2 * FREE_SPACE_INTERVAL / ENTRY_BYTES;
 
 pub struct Budget {
     limit: u64,
@@ -67,6 +69,10 @@ impl Budget {
         let disk = fstatvfs(&self.disk)?;
         if disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE + FREE_SPACE_INTERVAL {
             return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
+        }
+        // Some file systems have no fixed number of inodes, and report none.
+        if disk.f_files > 0 && disk.f_favail < INODE_RESERVE {
+            return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly out of inodes"));
         }
         Ok(())
     }

@@ -92,6 +92,33 @@ pub fn change_of(entry: &mut tar::Entry<'_, impl Read>) -> Result<Change, ImageE
     }
 }
 
+/// Refuses PAX records that the `tar` crate and Docker would read differently, so that a digest
+/// stands for the same files to a scanner and to a step. `headers` are the entry's raw headers.
+///
+/// The crate ends a record at any line break, even within a value, and takes the first of two
+/// records with one key. Docker goes by each record's length, and takes the last.
+pub fn check_has_one_meaning(
+    entry: &mut tar::Entry<'_, impl Read>,
+    headers: &[u8],
+) -> Result<(), ImageError> {
+    if entry.header().entry_type() == EntryType::XGlobalHeader {
+        return Ok(());
+    }
+    let Some(records) = entry.pax_extensions().map_err(unreadable)? else { return Ok(()) };
+    let records: Vec<_> = records.collect();
+    let has_line_break = records.iter().any(Result::is_err);
+    let is_ambiguous = |key: &&str| {
+        let count = records.iter().flatten().filter(|record| record.key() == Ok(key)).count();
+        let marker = format!(" {key}=");
+        let is_anywhere = || headers.windows(marker.len()).any(|part| part == marker.as_bytes());
+        count > 1 || (has_line_break && is_anywhere())
+    };
+    match ["path", "linkpath", "size", "uid", "gid"].into_iter().find(is_ambiguous) {
+        Some(key) => Err(refuse(&entry.path_bytes(), &format!("has an ambiguous PAX {key}"))),
+        None => Ok(()),
+    }
+}
+
 fn whiteout(mut path: ImagePath, written: &[u8]) -> Result<Change, ImageError> {
     // Layers that were made on AUFS hold its bookkeeping in directories such as `.wh..wh.plnk`.
     if path.parents.iter().any(|name| name.starts_with(WHITEOUT)) {

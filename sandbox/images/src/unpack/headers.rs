@@ -1,15 +1,15 @@
 //! Bounds the headers of a tar entry. The `tar` crate reads a long name, a PAX header or the map of
 //! a sparse file into memory whole, whatever size the archive claims for it.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::{self, Read, Seek, SeekFrom};
 
 /// The same limit as Docker's reader has on one such header.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: usize = 1 << 20;
 
-/// How much more the archive's reader may give. `None` is no limit, while content is read.
+/// The headers that have been read of the next entry. It is `None` while content is read.
 #[derive(Default)]
-pub struct HeaderLimit(Cell<Option<u64>>);
+pub struct HeaderLimit(RefCell<Option<Vec<u8>>>);
 
 pub struct Limited<'a, R> {
     reader: R,
@@ -21,27 +21,29 @@ impl HeaderLimit {
         Limited { reader, limit: self }
     }
 
-    /// Takes the next of `entries`, and returns it with the size of its headers. Unless the archive
+    /// Takes the next of `entries`, and returns it with the bytes of its headers. Unless the archive
     /// can seek, the entry before it must have been read to its end.
     pub fn next<T>(
         &self,
         entries: &mut impl Iterator<Item = io::Result<T>>,
-    ) -> io::Result<Option<(T, u64)>> {
-        self.0.set(Some(MAX_HEADER_BYTES));
+    ) -> io::Result<Option<(T, Vec<u8>)>> {
+        self.0.replace(Some(Vec::new()));
         let entry = entries.next().transpose()?;
-        let header_bytes = MAX_HEADER_BYTES - self.0.take().unwrap_or_default();
-        Ok(entry.map(|entry| (entry, header_bytes)))
+        let headers = self.0.take().unwrap_or_default();
+        Ok(entry.map(|entry| (entry, headers)))
     }
 }
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(left) = self.limit.0.get() else { return self.reader.read(buffer) };
+        let mut headers = self.limit.0.borrow_mut();
+        let Some(headers) = &mut *headers else { return self.reader.read(buffer) };
+        let left = MAX_HEADER_BYTES - headers.len();
         if left == 0 {
             return Err(io::Error::other("an entry has more than 1 MiB of headers"));
         }
-        let count = self.reader.by_ref().take(left).read(buffer)?;
-        self.limit.0.set(Some(left - count as u64));
+        let count = self.reader.by_ref().take(left as u64).read(buffer)?;
+        headers.extend_from_slice(&buffer[..count]);
         Ok(count)
     }
 }

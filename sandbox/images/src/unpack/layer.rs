@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::budget::unreadable;
 use super::compression::decompress;
-use super::entry::change_of;
+use super::entry::{change_of, check_has_one_meaning};
 use super::headers::HeaderLimit;
 use super::tree::Tree;
 use crate::digest::{Digest, Hashing};
@@ -27,9 +27,10 @@ fn apply_entries(tree: &mut Tree, stream: impl Read) -> Result<(), ImageError> {
     let limit = HeaderLimit::default();
     let mut archive = tar::Archive::new(limit.wrap(stream));
     let mut entries = archive.entries().map_err(unreadable)?;
-    while let Some((mut entry, header_bytes)) = limit.next(&mut entries).map_err(unreadable)? {
+    while let Some((mut entry, headers)) = limit.next(&mut entries).map_err(unreadable)? {
         tree.budget.charge_entry()?;
-        tree.budget.charge(header_bytes.saturating_sub(USUAL_HEADER_BYTES))?;
+        tree.budget.charge((headers.len() as u64).saturating_sub(USUAL_HEADER_BYTES))?;
+        check_has_one_meaning(&mut entry, &headers)?;
         // For a sparse file this is the size with its holes, which are written out.
         tree.budget.check_room_for(entry.size())?;
         tree.apply(change_of(&mut entry)?, &mut entry)?;

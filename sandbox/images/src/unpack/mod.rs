@@ -19,7 +19,7 @@ mod layer;
 mod tree;
 mod walk;
 
-pub use budget::{Budget, unreadable};
+pub use budget::{Budget, ENTRY_BYTES, unreadable};
 pub use compression::decompress;
 pub use headers::HeaderLimit;
 pub use layer::apply_layer;

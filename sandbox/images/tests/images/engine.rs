@@ -9,6 +9,7 @@ use sandstep_testkit::{DockerProxy, Image, docker};
 
 use crate::fake_registry::FakeRegistry;
 use crate::fixture::{Fixture, assert_mentions, name, names_in};
+use crate::layer::Layer;
 use crate::test_image::TestImage;
 
 fn saying(text: &str) -> String {
@@ -88,6 +89,13 @@ fn an_engine_that_is_down_does_not_hand_its_names_to_a_registry() {
     engine.resume();
     assert_eq!(running.which(&tag.0), "first");
     engine.stop();
+
+    // The name outlasts the eviction of its image.
+    let filler = TestImage::of([Layer::new().file("filler", vec![0; 2 << 20])]);
+    running.load(filler.saved(&["filler"])).unwrap();
+    running.limit_to("1m");
+    running.runtime.block_on(running.images.trim()).unwrap();
+    assert_eq!(names_in(&running.images.roots_directory()).len(), 2);
 
     let restarted = running.reopen(Some(&engine.host()));
     for store in [&running, &restarted] {

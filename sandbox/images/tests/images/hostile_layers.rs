@@ -123,10 +123,14 @@ fn impossible_entries_are_refused_by_name() {
         (new().entry(EntryType::new(b'Z'), "a", b"", |_| {}), "unknown type"),
         (with_content, "is no file, yet has content"),
         (no_owner, "owner is out of range"),
+        (new().pax(&[("path", b"a"), ("path", b"b")]).file("c", ""), "ambiguous PAX path"),
+        (new().pax(&[("comment", b"\n11 path=ab\n")]).file("c", ""), "ambiguous PAX path"),
+        (new().pax(&[("comment", b"\n"), ("size", b"0")]).file("c", "x"), "ambiguous PAX size"),
     ] {
         assert_mentions(&refusal_of(layer), cause);
     }
     let control = new().file(&"n".repeat(255), "").file("..a/b..", "");
+    let control = control.pax(&[("comment", b"two\nlines")]).file("c", "");
     assert!(Fixture::new().unpack([control]).is_ok());
 }
 

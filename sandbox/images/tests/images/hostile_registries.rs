@@ -1,10 +1,14 @@
 //! A registry cannot pass off other content, exhaust the runner, or send it to other servers.
 
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::fake_registry::{FakeRegistry, Reply};
-use crate::fixture::{Fixture, assert_mentions};
-use crate::test_image::{Blobs, TestImage, gzip, host_platform};
+use crate::fixture::{Fixture, assert_mentions, name};
+use crate::test_image::{Blobs, TestImage, digest_of, gzip, host_platform};
 
 #[track_caller]
 fn refusal_of(name: &str) -> String {
@@ -110,4 +114,55 @@ fn a_foreign_layers_url_is_not_fetched() {
 
     assert_mentions(&refusal_of(&name), "404");
     assert!(elsewhere.requests().is_empty());
+}
+
+#[test]
+fn only_the_settings_that_a_sandbox_uses_are_kept_and_they_count_towards_the_limit() {
+    let registry = FakeRegistry::start();
+    let with_settings = |settings: Value| {
+        let mut image = TestImage::of([]);
+        image.config["config"] = settings;
+        registry.publish("1", &image)
+    };
+    let variable = |bytes: usize| json!({"Env": [format!("A={}", "a".repeat(bytes))]});
+    assert_mentions(&refusal_of(&with_settings(variable(300_000))), "more than 256 KiB");
+
+    for (settings, counts_for) in
+        [(variable(200_000), 200_000..210_000), (json!({"Other": vec![0; 400_000]}), 4096..5000)]
+    {
+        let store = Fixture::new();
+        store.pull(&with_settings(settings)).unwrap();
+        let bytes = store.runtime.block_on(store.images.list()).unwrap()[0].bytes;
+        assert!(counts_for.contains(&bytes), "{bytes}");
+    }
+}
+
+#[test]
+fn slow_pulls_that_nobody_waits_for_give_way_to_another() {
+    let honest = TestImage::saying("honest");
+    let slow = FakeRegistry::start();
+    let hold = Arc::new(RwLock::new(()));
+    let _held = hold.write().unwrap();
+    let layer = digest_of(&honest.layers[0]);
+    let gate = hold.clone();
+    slow.before(move |request| {
+        if request.path.ends_with(&layer) {
+            drop(gate.read());
+        }
+        None
+    });
+
+    // Each of these offers the honest image's id, and never sends its layer.
+    let store = Fixture::new();
+    for tag in ["1", "2", "3", "4"] {
+        let image = name(&slow.publish(tag, &honest));
+        let given_up =
+            async { timeout(Duration::from_millis(50), store.images.pull(&image)).await };
+        assert!(store.runtime.block_on(given_up).is_err());
+    }
+
+    let registry = FakeRegistry::start();
+    let image = name(&registry.publish("1", &honest));
+    let pulled = async { timeout(Duration::from_secs(30), store.images.pull(&image)).await };
+    store.runtime.block_on(pulled).unwrap().unwrap();
 }

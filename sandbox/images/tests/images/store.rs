@@ -163,3 +163,18 @@ fn a_store_is_closed_to_others_and_takes_over_no_other_directory() {
     }
     assert_mentions(&open(&theirs).unwrap_err(), "it belongs to uid");
 }
+
+#[test]
+fn an_image_whose_tag_is_loaded_again_can_be_pruned() {
+    let store = Fixture::new();
+    for text in ["old", "new"] {
+        let mut blobs = Blobs::default();
+        let entry = blobs.add_image(&TestImage::saying(text));
+        store.load(blobs.layout(&entry, "team/tool:1").finish()).unwrap();
+    }
+
+    store.runtime.block_on(store.images.prune(Prune::Fetchable)).unwrap();
+
+    assert_eq!(names_in(&store.images.roots_directory()).len(), 1);
+    assert_eq!(store.which("team/tool:1"), "new");
+}

@@ -33,6 +33,9 @@ impl StoreTarget {
     pub async fn open(&self) -> Result<Images, Failure> {
         let directory = self.directory()?;
         become_owner_of(&directory).map_err(Failure::system("become the store's owner"))?;
+        if geteuid().is_root() {
+            check_only_root_can_redirect(&directory)?;
+        }
         let settings = Settings { directory, runner_id: "command".to_owned() };
         Ok(Images::open_with_engine(settings, None).await?)
     }
@@ -40,7 +43,7 @@ impl StoreTarget {
     fn directory(&self) -> Result<PathBuf, Failure> {
         if let Some(state_dir) = &self.state_dir {
             // A misspelt path must not become a new store that no runner reads.
-            return match state_dir.canonicalize() {
+            return match state_dir.metadata().and_then(|_| std::path::absolute(state_dir)) {
                 Ok(state_dir) => Ok(state_dir.join(DIRECTORY_NAME)),
                 Err(cause) => {
                     Err(Failure::BadPath { flag: "--state-dir", path: state_dir.clone(), cause })
@@ -89,6 +92,21 @@ fn become_owner_of(store: &Path) -> std::io::Result<()> {
     setgroups(&[])?;
     setresgid(gid, gid, gid)?;
     Ok(setresuid(uid, uid, uid)?)
+}
+
+/// Another user who can change a directory above the store could lead root to any other place.
+fn check_only_root_can_redirect(store: &Path) -> Result<(), Failure> {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    const STICKY: u32 = 0o1000;
+    let resolved = store.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+    for path in store.ancestors().chain(resolved.ancestors()) {
+        let Ok(status) = path.symlink_metadata() else { continue };
+        let is_open = status.mode() & WRITABLE_BY_OTHERS != 0 && status.mode() & STICKY == 0;
+        if status.uid() != 0 || (status.is_dir() && is_open) {
+            return Err(Failure::StoreOpenToOthers(path.to_owned()));
+        }
+    }
+    Ok(())
 }
 
 /// The status of `path`, or of the directory in which it would be made. A link counts as itself, so

@@ -1,8 +1,8 @@
 //! Landlock rules: a second barrier, behind the read-only mounts and the namespaces.
 //!
-//! They take the place of Docker's AppArmor profile. A sandbox may change files only where its
-//! mounts are meant to allow that, and may create no file for a device. From Linux 6.12 it also cannot
-//! signal a process outside, or connect to an abstract socket of one.
+//! A sandbox may write files only where its mounts are meant to allow that, and may create no file
+//! for a device. From Linux 6.12 it also cannot signal a process outside, or connect to an abstract
+//! socket of one. No promise depends on these rules, since a kernel can be without Landlock.
 
 use std::io;
 

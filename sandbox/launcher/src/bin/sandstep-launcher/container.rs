@@ -35,7 +35,7 @@ impl Container<'_> {
 
         root::build_and_enter(settings, request, cgroup)?;
         set_up_network()?;
-        kernel_files::protect()?;
+        kernel_files::protect(request.user)?;
         use_null_for_input_and_output()?;
 
         privileges::drop_to(request.user, request.egress, settings.rootless)?;

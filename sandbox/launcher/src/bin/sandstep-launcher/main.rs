@@ -68,6 +68,12 @@ fn run() -> Result<(), Failure> {
     // The runner has stopped, or was killed. Each monitor has noticed that too. This wait ends
     // when the last of them has removed its sandbox.
     let _ = wait(WaitOptions::empty());
+
+    // Stdout is the runner's record of its cgroup. A new runner that has tired of waiting for this
+    // launcher has deleted the record, and uses the cgroup itself.
+    if rustix::fs::fstat(io::stdout()).is_ok_and(|record| record.st_nlink == 0) {
+        return Ok(());
+    }
     settings.cgroup.remove()
 }
 
@@ -75,6 +81,7 @@ fn get_ready(settings: &Settings) -> Result<Filters, Failure> {
     // Nothing that the runner has inherited may reach a sandbox.
     system_calls::close_all_but_standard_descriptors().to("close inherited descriptors")?;
     system_calls::reset_signals();
+    system_calls::leave_real_time().to("leave the real-time scheduler")?;
     system_calls::reap_children_automatically(true).to("ignore SIGCHLD")?;
     // This leaves the runner's terminal, so that Ctrl-C does not end running steps.
     rustix::process::setsid().to("start a session")?;

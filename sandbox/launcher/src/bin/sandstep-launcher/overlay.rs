@@ -8,13 +8,18 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
+use nix::unistd::{ROOT, Uid, setfsuid};
+use rustix::thread::{
+    ThreadNameSpaceType, capabilities, move_into_thread_name_spaces, set_capabilities,
+};
 use sandstep_init::layout::{
     CHECKOUT_DIRECTORY, MAX_OVERLAY_LAYERS, OVERLAY_OPTIONS, WORKSPACE, host,
 };
 use sandstep_launcher::{Context, Failure, Name, Settings};
 
 use crate::mounts::{OverlayLayers, WRITABLE, attach, make_directory, new_overlay, open_directory};
+
+const NOBODY: Uid = Uid::from_raw(65534);
 
 /// Mounts `layers` under the sandbox's upper directory. Returns a descriptor of the overlay's root.
 pub fn mount_checkout(
@@ -68,8 +73,24 @@ fn new_writable_overlay(lower: Vec<OwnedFd>, directory: &Path) -> Result<OwnedFd
     make_directory(&work)?;
     let upper = directory.join(host::OVERLAY_UPPER);
     let writable = Some([open_directory(&upper)?, open_directory(&work)?]);
-    let overlay = new_overlay(&OverlayLayers { lower, writable }, &OVERLAY_OPTIONS, WRITABLE);
+    let layers = OverlayLayers { lower, writable };
+
+    // An overlay writes as whoever made it. Root may fill the blocks that a disk reserves for root.
+    write_files_as(NOBODY).to("give up root's reserve on the disk")?;
+    let overlay = new_overlay(&layers, &OVERLAY_OPTIONS, WRITABLE);
+    write_files_as(ROOT).to("write files as root again")?;
     overlay.to("mount an overlay on the state directory's file system")
+}
+
+/// Changes the uid that file systems see, and keeps the capabilities that the change would clear.
+fn write_files_as(uid: Uid) -> io::Result<()> {
+    let held = capabilities(None)?;
+    setfsuid(uid);
+    // The call reports no failure. It only returns the uid that was in force.
+    if setfsuid(uid) != uid {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    Ok(set_capabilities(None, held)?)
 }
 
 fn attach_in_sandbox(overlay: &OwnedFd, init: &OwnedFd) -> io::Result<()> {

@@ -101,6 +101,19 @@ pub fn reset_signals() {
     }
 }
 
+/// Gives up a real-time policy, which children would inherit, and which no CPU limit applies to.
+pub fn leave_real_time() -> io::Result<()> {
+    // SAFETY: this call takes no pointer.
+    let policy = unsafe { libc::sched_getscheduler(0) };
+    if ![libc::SCHED_FIFO, libc::SCHED_RR].contains(&policy) {
+        return Ok(());
+    }
+    // SAFETY: the structure holds only integers.
+    let no_priority: libc::sched_param = unsafe { mem::zeroed() };
+    // SAFETY: the kernel only reads `no_priority`, which outlives the call.
+    check(unsafe { libc::sched_setscheduler(0, libc::SCHED_OTHER, &raw const no_priority) }.into())
+}
+
 pub fn reap_children_automatically(automatically: bool) -> io::Result<()> {
     let action = if automatically { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither action runs any code of this program.

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandstep_policy::{Branch, Connection};
+use sandstep_sandbox::remove_tree;
 
 use crate::checkout::{FreshFiles, Prepared};
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::libgit2;
 use crate::mirror::{Mirrors, RefLookup, Target};
-use crate::remove::remove_tree;
 use crate::settings::{CheckoutKind, Owner, Settings};
 use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;

@@ -5,8 +5,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io, mem};
 
+use sandstep_sandbox::remove_tree;
+
 use crate::host_paths::random_name;
-use crate::remove::remove_tree;
 use crate::task::run_in_background;
 
 /// A new directory with a random name.

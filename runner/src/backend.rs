@@ -187,7 +187,6 @@ impl BackendOpener<'_> {
         let settings = sandstep_sandbox::Settings {
             directory: self.state_dir.root().to_owned(),
             max_containers: self.max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
-            remove_tree: sandstep_checkout::remove_tree,
         };
         let sandboxes = Sandboxes::open(Box::new(backend), settings).await?;
         sandboxes.apply_policy(self.policy);

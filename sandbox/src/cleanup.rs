@@ -1,7 +1,7 @@
 //! Makes sure that every container and its directory are removed, however their sandbox ends.
 
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::backend::Container;
 use crate::blocking::run_blocking;
 use crate::directory::SandboxDirectory;
 use crate::overlay::Overlay;
+use crate::remove::remove_tree;
 
 /// How long a container gets to disappear by itself after init's socket has been closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +25,6 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 #[derive(Clone)]
 pub struct Cleanup {
     pub tasks: TaskTracker,
-    pub remove_tree: fn(&Path) -> io::Result<()>,
 }
 
 impl Cleanup {
@@ -43,7 +43,6 @@ impl Cleanup {
     }
 
     pub async fn remove_directory(&self, path: PathBuf) {
-        let remove_tree = self.remove_tree;
         run_blocking(move || {
             if let Err(error) = remove_tree(&path)
                 && error.kind() != ErrorKind::NotFound

@@ -40,8 +40,6 @@ pub struct Settings {
     pub directory: PathBuf,
     /// How many containers may exist at once. Starts wait when removals fall behind.
     pub max_containers: usize,
-    /// Deletes a directory tree, even one that a step has made hard to delete.
-    pub remove_tree: fn(&Path) -> io::Result<()>,
 }
 
 /// Starts and removes one runner's sandboxes. Clones share their state.
@@ -231,7 +229,7 @@ impl Shared {
             init_path: settings.directory.join("init"),
             sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),
             container_permits: Arc::new(Semaphore::new(settings.max_containers)),
-            cleanup: Cleanup { tasks: TaskTracker::new(), remove_tree: settings.remove_tree },
+            cleanup: Cleanup { tasks: TaskTracker::new() },
         })
     }
 

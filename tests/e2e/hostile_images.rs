@@ -58,8 +58,14 @@ fn volumes_in_odd_places_neither_hide_the_checkout_nor_open_the_root() {
 #[test]
 fn volume_cannot_stand_in_for_the_devices() {
     let image = Image::busybox().file("/dev/null", "").file("/dev/kept", "").volume("/dev");
-    let output = Site::start().fails(&Step::shell("true").image(&image.build("own-devices")));
-    assert_eq!(output["exitCode"], 125, "{output}");
+    let step = Step::shell("test -c /dev/null && test ! -e /dev/kept");
+    let step = step.image(&image.build("own-devices"));
+    let site = Site::start();
+    match site.runner.backend() {
+        Backend::Docker => assert_eq!(site.fails(&step)["exitCode"], 125),
+        // This backend mounts nothing for a volume.
+        Backend::Native => drop(site.passes(&step)),
+    }
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn link_out_of_the_tree_is_committed_as_a_link() {
 fn checkout_replaced_by_a_link_is_not_followed() {
     let site = Site::start();
     let outside = outside();
-    let swap = format!("cd /workspace; mv repo moved; ln -s {} repo", outside.path().display());
+    // A checkout that is an overlay cannot even be moved.
+    let swap = format!("cd /workspace; mv repo moved && ln -s {} repo", outside.path().display());
     let output = site.fails(&Step::shell(&swap));
     assert_eq!(output["filesChanged"], json!([]));
     assert_eq!(site.remote.tip(BRANCH), None);

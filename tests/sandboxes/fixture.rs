@@ -42,11 +42,7 @@ impl Fixture {
         let runner_id = uuid::Uuid::new_v4().simple().to_string();
         let backend = wrap(backend_under_test(&runner_id, directory.path()).await);
         let containers = Containers::of_runner(testkit::Backend::under_test(), &runner_id);
-        let settings = Settings {
-            directory: directory.path().to_owned(),
-            max_containers: 4,
-            remove_tree: |path| fs::remove_dir_all(path),
-        };
+        let settings = Settings { directory: directory.path().to_owned(), max_containers: 4 };
         let sandboxes = Sandboxes::open(backend, settings).await.unwrap();
         Self { sandboxes, containers, directory }
     }

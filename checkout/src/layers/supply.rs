@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use sandstep_sandbox::MAX_OVERLAY_LAYERS;
+use sandstep_sandbox::{MAX_OVERLAY_LAYERS, remove_tree};
 use tokio::sync::OwnedMutexGuard;
 
 use super::choose;
@@ -19,7 +19,6 @@ use crate::error::CheckoutError;
 use crate::keyed_locks::KeyedLocks;
 use crate::limits::MAX_STACK_DEPTH;
 use crate::mirror::{Snapshot, Target};
-use crate::remove::remove_tree;
 use crate::task::{lock, run_blocking, run_on_own_thread};
 use crate::worktree::{Layer, LayerContent};
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use sandstep_policy::Connection;
+use sandstep_sandbox::remove_tree;
 use tokio::sync::OwnedMutexGuard;
 
 use super::fetch::{Fetch, RefListing};
@@ -19,7 +20,6 @@ use super::target::Target;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
-use crate::remove::remove_tree;
 use crate::store::{MirrorId, MirrorStore, StoredPack, total_bytes};
 use crate::task::lock;
 

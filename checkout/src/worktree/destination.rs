@@ -9,12 +9,12 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use rustix::fs::{AtFlags, FileType, Mode, XattrFlags, fsetxattr, makedev, mknodat};
+use sandstep_sandbox::remove_tree_at;
 
 use super::listing::{Entry, Listing, NamedEntry};
 use super::permissions::{DIRECTORY_MODE, open_dir, set_owner};
 use crate::objects::Tree;
 use crate::paths::GITATTRIBUTES;
-use crate::remove::remove_tree_at;
 use crate::settings::Owner;
 
 /// The extended attribute that marks a directory as opaque.

@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use rustix::fs::CWD;
 use sandstep_policy::Author;
+use sandstep_sandbox::remove_tree;
 
 use super::listing::BLOCK_BYTES;
 use super::permissions::{DIRECTORY_MODE, FILE_MODE, set_mode, set_owner};
 use crate::mirror::{RevisionKind, Snapshot, Target};
-use crate::remove::remove_tree;
 use crate::settings::Owner;
 use crate::store::{MirrorStore, StoredPack};
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use sandstep_checkout::{CheckoutError, Reason, remove_tree};
+use sandstep_checkout::{CheckoutError, Reason};
+use sandstep_sandbox::remove_tree;
 use sandstep_testkit::git::Remote;
 
 use crate::fixture::{ChangesExt, refused, sh, site};

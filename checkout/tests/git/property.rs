@@ -9,8 +9,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use sandstep_checkout::{Settings, remove_tree};
+use sandstep_checkout::Settings;
 use sandstep_policy::SecretMatcher;
+use sandstep_sandbox::remove_tree;
 use sandstep_testkit::git::{GitDaemon, Remote};
 
 use crate::fixture::{ChangesExt, Runner, connection, tree};

@@ -46,7 +46,7 @@ impl Caches {
     /// Opens or creates the caches' directory, and deletes what a crash left half done. It blocks.
     pub fn open(directory: &Path) -> io::Result<Self> {
         let partial_directory = directory.join("partial");
-        sandstep_checkout::remove_tree(&partial_directory)?;
+        sandstep_sandbox::remove_tree(&partial_directory)?;
         fs::create_dir_all(&partial_directory)?;
         Ok(Self {
             index: Arc::new(Mutex::new(CacheIndex::open(directory)?)),

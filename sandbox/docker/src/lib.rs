@@ -25,4 +25,3 @@ pub use backend::DockerBackend;
 pub use config::{UnreadableLogin, stored_login};
 pub use engine_images::{EngineImage, EngineImages, EngineSocket};
 pub use error::ConnectError;
-pub use images::image_from_config;

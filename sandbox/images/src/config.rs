@@ -1,10 +1,12 @@
 //! Reads an image's configuration, which is hostile. Its digest is the image's id, and it lists the
 //! digest of each layer, so it fixes the whole of the image's content.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use sandstep_policy::quote;
-use serde::de::DeserializeOwned;
+use sandstep_sandbox::{Image, ImageSettings};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -70,7 +72,7 @@ impl Config {
         }
         let settings: Value = parse_json("its configuration", &text)?;
         // Settings that no sandbox could use are refused before any layer is fetched.
-        sandstep_docker::image_from_config(String::new(), Vec::new(), settings.clone())?;
+        describe(String::new(), Vec::new(), &settings)?;
         Ok(Self { id: Digest::of(bytes), diff_ids, settings })
     }
 
@@ -92,6 +94,26 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// Describes an image whose configuration has these `settings`.
+pub fn describe(id: String, digests: Vec<String>, settings: &Value) -> Result<Image, ImageError> {
+    let volumes: BTreeMap<String, IgnoredAny> = setting(settings, "Volumes")?;
+    let settings = ImageSettings {
+        env: setting(settings, "Env")?,
+        entrypoint: setting(settings, "Entrypoint")?,
+        cmd: setting(settings, "Cmd")?,
+        workdir: setting(settings, "WorkingDir")?,
+        volumes: volumes.into_keys().collect(),
+    };
+    Ok(Image::new(id, digests, settings)?)
+}
+
+fn setting<T: DeserializeOwned + Default>(settings: &Value, name: &str) -> Result<T, ImageError> {
+    let value = Option::<T>::deserialize(&settings[name]).map_err(|error| {
+        ImageError::invalid(format!("its configuration's {name} is malformed: {}", quote(error)))
+    })?;
+    Ok(value.unwrap_or_default())
 }
 
 /// Parses a document. `part` names it in an error.

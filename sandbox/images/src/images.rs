@@ -15,7 +15,7 @@ use sandstep_policy::{ImageRef, Limits, Network, Policy};
 use sandstep_sandbox::{Image, PullError, SandboxError, run_blocking};
 
 use crate::background::{Fetches, on_own_thread};
-use crate::config::{Config, EMPTY_CONFIG};
+use crate::config::{Config, EMPTY_CONFIG, describe};
 use crate::digest::Digest;
 use crate::engine::{self, Engine};
 use crate::error::{ImageError, StoreError};
@@ -215,7 +215,7 @@ impl Images {
             None => Ok(None),
         });
         let Some(record) = record.await? else { return Ok(None) };
-        let image = sandstep_docker::image_from_config(id.to_string(), digests, record.settings)?;
+        let image = describe(id.to_string(), digests, &record.settings)?;
         Ok(Some(Arc::new(image)))
     }
 
@@ -235,7 +235,7 @@ impl Images {
         Installer { progress: self.shared.progress.join_or_start(name), ..self.installer() }
     }
 
-    pub(crate) fn installer(&self) -> Installer {
+    fn installer(&self) -> Installer {
         let Shared { store, runner_id, .. } = &*self.shared;
         Installer {
             store: store.clone(),

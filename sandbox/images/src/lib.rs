@@ -36,4 +36,5 @@ pub use digest::Digest;
 pub use error::{ImageError, StoreError};
 pub use images::{Images, Settings};
 pub use load::Loaded;
+pub use manage::StoreManager;
 pub use store::{Entry, Name, Origin, Prune, Pruned, RootLease};

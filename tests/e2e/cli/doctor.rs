@@ -67,13 +67,13 @@ fn broken_promise_fails_with_a_remedy() {
 fn nothing_is_held_when_no_probe_could_run() {
     let user = User::new();
     let site = Site::start();
-    let mut no_engine = user.sandstep(&["doctor"]);
+    let mut no_engine = user.sandstep(&["doctor", "--backend=docker"]);
     no_engine.env("DOCKER_HOST", format!("unix://{}", user.path("no-docker.sock").display()));
 
     // A docker command that always fails, ahead of the real one.
     fs::create_dir(user.path("bin")).unwrap();
     symlink("/bin/false", user.path("bin/docker")).unwrap();
-    let mut no_import = user.sandstep(&["doctor"]);
+    let mut no_import = user.sandstep(&["doctor", "--backend=docker"]);
     no_import.env("PATH", format!("{}:/usr/bin:/bin", user.path("bin").display()));
 
     for (mut command, problem) in [

@@ -71,8 +71,8 @@ fn sandbox_with_any_privilege_is_refused() {
     for (fields, named) in [
         (json!({"CapDrop": []}), "CapBnd"),
         (json!({"GroupAdd": ["6"]}), "Groups"),
-        (json!({"ReadonlyPaths": []}), "/proc/sys"),
-        (json!({"MaskedPaths": []}), "/proc/k"),
+        (json!({"ReadonlyPaths": []}), "is not read-only"),
+        (json!({"MaskedPaths": []}), "is not hidden"),
     ] {
         engine.change(set(fields));
         assert_refused(&site, &step, named);

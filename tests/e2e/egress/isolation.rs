@@ -15,8 +15,10 @@ use crate::step::{Step, busybox};
 fn step_with_egress_holds_no_capability() {
     isolated(|| {
         let _good = Web::http(&format!("{GOOD}:80"));
+        // A rootless sandbox is denied `setgroups`, and so keeps the runner's groups.
         let step = egress_step(
-            r#"get good.example.com >/dev/null; [ "$(id -G)" = $(id -g) ]
+            r#"get good.example.com >/dev/null
+               grep -q deny /proc/self/setgroups || [ "$(id -G)" = $(id -g) ]
                grep -h ^Cap /proc/1/status /proc/self/status | cut -f2 | sort -u
                ip address show lo >/dev/null; no ip address add 198.18.0.2/32 dev lo
                no ip route del default; no readlink /proc/1/fd/0

@@ -76,7 +76,8 @@ fn step_that_runs_as_uid_0_cannot_change_the_hosts_proc() {
     let site = Setup::new().team(&as_uid_0).start_with(|launch| launch.backend(Backend::Native));
     // The mode is the one that the file has already, so a success would do no harm.
     let step = Step::container(
-        "id -u; chmod 444 /proc/version 2>&1; echo name >/proc/self/comm && echo its own is writable",
+        "id -u; ! chmod 444 /proc/version 2>&1
+         echo name >/proc/self/comm; echo its own is writable",
     );
     if site.runner.uid() != 0 {
         return assert_ne!(site.run(&step).status, 200);

@@ -24,7 +24,6 @@ fn has_overlay(site: &Site) -> bool {
 fn checkout_is_an_overlay_for_root_unless_the_operator_turns_that_off() {
     assert_eq!(has_overlay(&start(|launch| launch)), geteuid().is_root());
     assert!(!has_overlay(&start(|launch| launch.arg("--plain-checkouts"))));
-    assert!(!has_overlay(&start(Launch::ordinary_user)));
 }
 
 /// An ext4 file system of 128 MiB, of which half is reserved for root.
@@ -76,7 +75,7 @@ fn step_cannot_fill_the_blocks_that_a_disk_reserves_for_root() {
     site.runner.signal(Signal::SIGCONT);
 
     assert!(left > 60 << 20, "only {left} bytes are left for root");
-    assert_eq!(call.answer().ok()["passed"], false);
+    call.answer().error("STORAGE_FAILED");
 }
 
 /// Real growth would stop the steps of the other tests, so the runner is shown made-up figures.

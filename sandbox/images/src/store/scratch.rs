@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use sandstep_checkout::remove_tree;
+use sandstep_sandbox::remove_tree;
 
 use super::files::{if_present, open_or_create, paths_in, try_lock};
 use super::layout::{Locked, Store};

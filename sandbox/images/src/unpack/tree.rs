@@ -13,7 +13,7 @@ use rustix::fs::{
     futimens, linkat, mkdirat, openat, symlinkat, utimensat,
 };
 use rustix::io::Errno;
-use sandstep_checkout::remove_tree_at;
+use sandstep_sandbox::remove_tree_at;
 
 use super::budget::Budget;
 use super::entry::{Attributes, Change, ImagePath};

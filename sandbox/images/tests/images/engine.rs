@@ -68,7 +68,7 @@ fn a_moved_or_removed_tag_is_noticed_at_once_and_a_loaded_name_wins() {
 
     store.load(TestImage::saying("loaded").saved(&[&tag.0])).unwrap();
     assert_eq!(store.which(&tag.0), "loaded");
-    store.runtime.block_on(store.images.prune(Prune::Named(vec![name(&tag.0)]))).unwrap();
+    store.runtime.block_on(store.manager().prune(Prune::Named(vec![name(&tag.0)]))).unwrap();
     assert_eq!(store.which(&tag.0), "second");
 
     docker::run(&["rmi", &tag.0]);
@@ -107,7 +107,10 @@ fn an_engine_that_is_down_does_not_hand_its_names_to_a_registry() {
     assert!(running.pull(&tag.0).unwrap_err().retryable);
     assert!(registry.requests().is_empty());
 
-    restarted.runtime.block_on(restarted.images.prune(Prune::Named(vec![name(&tag.0)]))).unwrap();
+    restarted
+        .runtime
+        .block_on(restarted.manager().prune(Prune::Named(vec![name(&tag.0)])))
+        .unwrap();
     restarted.pull(&tag.0).unwrap();
     assert_eq!(restarted.which(&tag.0), "from the registry");
 }

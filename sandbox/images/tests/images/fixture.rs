@@ -4,10 +4,11 @@ use std::fs;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use sandstep_docker::EngineSocket;
-use sandstep_images::{Images, Loaded, RootLease, Settings};
-use sandstep_policy::{ImageRef, Policy};
+use sandstep_images::{Images, Loaded, RootLease, Settings, StoreManager};
+use sandstep_policy::{ImageRef, Limits, Policy};
 use sandstep_sandbox::{Image, PullError};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -28,6 +29,8 @@ pub struct Fixture {
     pub images: Images,
     pub runtime: Runtime,
     directory: Arc<Directory>,
+    /// The policy's limit on the store, for loads.
+    limit: AtomicU64,
 }
 
 /// It is in memory, so that no test waits for a disk.
@@ -35,7 +38,7 @@ struct Directory(TempDir);
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        let _ = sandstep_checkout::remove_tree(self.0.path());
+        let _ = sandstep_sandbox::remove_tree(self.0.path());
     }
 }
 
@@ -61,7 +64,8 @@ impl Fixture {
             Settings { directory: directory.0.path().join("store"), runner_id: "t".into() };
         let images =
             runtime.block_on(Images::open_with_engine(settings, engine.map(EngineSocket::at)));
-        Self { images: images.unwrap(), runtime, directory }
+        let limit = Limits::default().images_bytes.into();
+        Self { images: images.unwrap(), runtime, directory, limit }
     }
 
     /// A path beside the store, or under `store/` in it.
@@ -71,7 +75,13 @@ impl Fixture {
 
     pub fn apply(&self, policy: &str) {
         let text = format!("version = 1\n{policy}");
-        self.images.apply(&Policy::parse(&text, &self.path("")).unwrap());
+        let policy = Policy::parse(&text, &self.path("")).unwrap();
+        self.images.apply(&policy);
+        self.limit.store(policy.limits().images_bytes, Ordering::Relaxed);
+    }
+
+    pub fn manager(&self) -> StoreManager {
+        StoreManager::open(&self.path("store")).unwrap()
     }
 
     pub fn limit_to(&self, size: &str) {
@@ -83,7 +93,9 @@ impl Fixture {
     }
 
     pub fn load_as(&self, archive: Vec<u8>, rename: Option<&str>) -> Result<Vec<Loaded>, String> {
-        let loading = self.images.load(Cursor::new(archive), rename.map(name), |_| {});
+        let manager = self.manager();
+        let limit = self.limit.load(Ordering::Relaxed);
+        let loading = manager.load(Cursor::new(archive), rename.map(name), limit, |_| {});
         self.runtime.block_on(loading).map_err(|error| error.to_string())
     }
 

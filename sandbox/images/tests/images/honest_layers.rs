@@ -101,7 +101,7 @@ fn an_ordinary_user_can_fill_and_remove_read_only_directories() {
         assert_eq!(names_in(&root.join("ro")), ["new"]);
         let modes = ["ro", "closed"].map(|name| root.join(name).metadata().unwrap().mode() & 0o777);
         assert_eq!(modes, [0o555, 0]);
-        store.runtime.block_on(store.images.prune(Prune::All)).unwrap();
+        store.runtime.block_on(store.manager().prune(Prune::All)).unwrap();
         store.assert_is_empty();
     });
     test.join().unwrap();

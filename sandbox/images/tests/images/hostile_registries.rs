@@ -132,7 +132,7 @@ fn only_the_settings_that_a_sandbox_uses_are_kept_and_they_count_towards_the_lim
     {
         let store = Fixture::new();
         store.pull(&with_settings(settings)).unwrap();
-        let bytes = store.runtime.block_on(store.images.list()).unwrap()[0].bytes;
+        let bytes = store.runtime.block_on(store.manager().list()).unwrap()[0].bytes;
         assert!(counts_for.contains(&bytes), "{bytes}");
     }
 }

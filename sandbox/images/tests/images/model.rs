@@ -200,7 +200,7 @@ fn random_layers_unpack_to_the_tree_of_the_model() {
         let expected = model.nodes.into_iter().map(|(path, (node, _))| (path, node)).collect();
         assert_eq!(found, is_sound.then_some(expected), "seed {seed}: {history:?}");
         unpacked += usize::from(is_sound);
-        store.runtime.block_on(store.images.prune(Prune::All)).unwrap();
+        store.runtime.block_on(store.manager().prune(Prune::All)).unwrap();
         store.assert_is_empty();
     }
     assert!((300..900).contains(&unpacked), "{unpacked}");

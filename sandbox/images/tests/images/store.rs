@@ -62,7 +62,7 @@ fn an_image_in_use_or_loaded_is_never_evicted() {
     let refusal = store.pull(&names[1]).unwrap_err();
     assert_mentions(&refusal.cause, "leave no room");
     assert!(refusal.retryable);
-    let pruned = store.runtime.block_on(store.images.prune(Prune::Fetchable)).unwrap();
+    let pruned = store.runtime.block_on(store.manager().prune(Prune::Fetchable)).unwrap();
     assert_eq!((pruned.removed.len(), pruned.in_use.len()), (0, 1));
     assert_eq!(store.which(&names[0]), "a");
 
@@ -95,7 +95,8 @@ fn pruning_a_name_removes_the_image_with_its_last_tag() {
     for tag in ["tool:1", "tool:2"] {
         store.load(blobs.layout(&entry, tag).finish()).unwrap();
     }
-    let prune = |text| store.runtime.block_on(store.images.prune(Prune::Named(vec![name(text)])));
+    let prune =
+        |text| store.runtime.block_on(store.manager().prune(Prune::Named(vec![name(text)])));
 
     assert!(prune("tool:1").unwrap().removed.is_empty());
     assert_eq!(prune("tool:1").unwrap().unknown, [name("tool:1")]);
@@ -173,7 +174,7 @@ fn an_image_whose_tag_is_loaded_again_can_be_pruned() {
         store.load(blobs.layout(&entry, "team/tool:1").finish()).unwrap();
     }
 
-    store.runtime.block_on(store.images.prune(Prune::Fetchable)).unwrap();
+    store.runtime.block_on(store.manager().prune(Prune::Fetchable)).unwrap();
 
     assert_eq!(names_in(&store.images.roots_directory()).len(), 1);
     assert_eq!(store.which("team/tool:1"), "new");

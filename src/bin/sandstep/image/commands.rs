@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 use sandstep_images::{Entry, ImageError, Loaded, Name, Prune};
-use sandstep_policy::{ImageRef, Policy, quote_path};
+use sandstep_policy::{ImageRef, Limits, Policy, quote_path};
 use sandstep_workflow_cli::FAILED;
 use serde_json::{Value, json};
 
@@ -73,11 +73,10 @@ pub async fn run(command: Command) -> ExitCode {
 async fn load(args: LoadArgs) -> Result<ExitCode, Failure> {
     let archive = open_archive(&args.file)?;
     let policy = args.policy.as_deref().map(Policy::load).transpose()?;
-    let images = args.store.open().await?;
-    if let Some(policy) = &policy {
-        images.apply(policy);
-    }
-    let loaded = images.load(archive, args.name, |stage| terminal::note(stage)).await;
+    let default_limit = Limits::default().images_bytes;
+    let limit = policy.map_or(default_limit, |policy| policy.limits().images_bytes);
+    let store = args.store.open()?;
+    let loaded = store.load(archive, args.name, limit, |stage| terminal::note(stage)).await;
     let loaded = loaded.map_err(failed_to(format!("load {}", quote_path(&args.file))))?;
     for Loaded { name, id, replaced } in loaded {
         if let Some(old) = replaced {
@@ -106,7 +105,7 @@ fn open_archive(path: &Path) -> Result<Box<dyn Read + Send>, Failure> {
 }
 
 async fn list(args: ListArgs) -> Result<ExitCode, Failure> {
-    let mut entries = args.store.open().await?.list().await.map_err(failed_to("list images"))?;
+    let mut entries = args.store.open()?.list().await.map_err(failed_to("list images"))?;
     // The runner's own empty image is no concern of the user's.
     entries.retain(|entry| entry.bytes > 0 || !entry.names.is_empty());
     entries.reverse();
@@ -149,7 +148,7 @@ async fn prune(args: PruneArgs) -> Result<ExitCode, Failure> {
         _ if args.all => Prune::All,
         _ => Prune::Fetchable,
     };
-    let pruned = args.store.open().await?.prune(which).await.map_err(failed_to("prune images"))?;
+    let pruned = args.store.open()?.prune(which).await.map_err(failed_to("prune images"))?;
     for entry in &pruned.in_use {
         terminal::note(format_args!("{} stays, since a sandbox uses it", short_id(entry)));
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Gid, Uid, User, geteuid, setgroups, setresgid, setresuid};
-use sandstep_images::{Images, Settings};
+use sandstep_images::StoreManager;
 
 use crate::failure::Failure;
 use crate::patch::state_home;
@@ -30,14 +30,13 @@ pub struct StoreTarget {
 
 impl StoreTarget {
     /// If root names another user's store, this process becomes that user. So open files first.
-    pub async fn open(&self) -> Result<Images, Failure> {
+    pub fn open(&self) -> Result<StoreManager, Failure> {
         let directory = self.directory()?;
         become_owner_of(&directory).map_err(Failure::system("become the store's owner"))?;
         if geteuid().is_root() {
             check_only_root_can_redirect(&directory)?;
         }
-        let settings = Settings { directory, runner_id: "command".to_owned() };
-        Ok(Images::open_with_engine(settings, None).await?)
+        Ok(StoreManager::open(&directory)?)
     }
 
     fn directory(&self) -> Result<PathBuf, Failure> {

@@ -6,14 +6,13 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmod, fstat, openat, renameat, unlinkat};
 use rustix::io::{Errno, Result};
-
-use crate::host_paths::{descriptor_path, random_name};
+use uuid::Uuid;
 
 /// How many levels of directories are open at once. A deeper directory is moved to the top of the
 /// tree, and removed from there in a later pass.
@@ -54,7 +53,7 @@ fn remove_entries(top: BorrowedFd<'_>, dir: BorrowedFd<'_>, depth: usize) -> Res
         // Moving a directory needs these rights too, because it rewrites the directory's `..`.
         let child = open_with_full_rights(dir, name)?;
         if depth == MAX_OPEN_DEPTH {
-            renameat(dir, name, top, random_name())?;
+            renameat(dir, name, top, Uuid::new_v4().to_string())?;
             moved_to_top = true;
         } else {
             moved_to_top |= remove_entries(top, child.as_fd(), depth + 1)?;
@@ -79,7 +78,7 @@ fn open_with_full_rights(parent: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd>
     let handle = openat(parent, name, flags | OFlags::PATH, Mode::empty())?;
     if fstat(&handle)?.st_mode & 0o700 != 0o700 {
         // `fchmodat` would look the name up again, and follow a link that had taken its place.
-        chmod(descriptor_path(&handle), Mode::RWXU)?;
+        chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::RWXU)?;
     }
     openat(&handle, c".", flags, Mode::empty())
 }

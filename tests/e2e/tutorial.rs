@@ -76,13 +76,18 @@ impl Terminal {
         let screen = screen.expect("create the file for the output");
         let programs = Path::new(env!("CARGO_BIN_EXE_sandstep")).parent().expect("a directory");
         let path = format!("{}:{}", programs.display(), std::env::var("PATH").expect("a PATH"));
+        // On the native backend, the page must work with no engine.
+        let engine = match Backend::under_test() {
+            Backend::Docker => docker::socket(),
+            Backend::Native => directory.path().join("no-docker.sock"),
+        };
         let shell = Command::new("sh")
             .current_dir(env!("CARGO_MANIFEST_DIR"))
             .env_clear()
             .env("PATH", path)
             .env("HOME", home)
             .env(Backend::VARIABLE, Backend::under_test().name())
-            .env("DOCKER_HOST", format!("unix://{}", docker::socket().display()))
+            .env("DOCKER_HOST", format!("unix://{}", engine.display()))
             .stdin(Stdio::piped())
             .stdout(screen.try_clone().expect("share the file"))
             .stderr(screen)

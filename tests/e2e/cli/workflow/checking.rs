@@ -8,11 +8,12 @@ use super::{SPEC, end, example, node};
 use crate::cli::user::{Run, SANDSTEP, User};
 use crate::site::assert_mentions;
 
-/// Strings of the libraries themselves, which outlast stripping.
 #[test]
 fn sandstep_holds_neither_libgit2_nor_bollard() {
     let holds = |program: &str, marker: &str| {
-        let status = std::process::Command::new("grep").args(["-aqF", marker, program]).status();
+        // The symbols of a debug build name a library even if only its copy of a generic is used.
+        let search = "strings --data \"$0\" | grep -qF \"$1\"";
+        let status = std::process::Command::new("sh").args(["-c", search, program, marker]).status();
         status.expect("run grep").code()
     };
     for marker in ["libgit2", "git-upload-pack", "bollard", "/containers/create"] {

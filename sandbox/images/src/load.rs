@@ -3,11 +3,15 @@
 //! The operator vouches for the names in the archive, and for nothing else. A policy's pins rely on
 //! digests, so an image gets only the digest that its own manifest has.
 
-use std::io::{BufWriter, Read, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
 
 use sandstep_policy::ImageRef;
+use serde_json::json;
 
 use crate::archive::{ArchivedImage, Members, images_in};
+use crate::config::Config;
+use crate::digest::Hashing;
 use crate::error::ImageError;
 use crate::install::Installer;
 use crate::progress::Progress;
@@ -54,6 +58,23 @@ pub fn load(
         loaded.push(Loaded { name, id: record.id.to_string(), replaced });
     }
     Ok(loaded)
+}
+
+/// Makes an image of one layer, which is the plain tar file `files`.
+pub fn import(
+    installer: &Installer,
+    name: &ImageRef,
+    mut files: File,
+    env: Vec<String>,
+) -> Result<(), ImageError> {
+    let mut hashing = Hashing::new(&files);
+    io::copy(&mut hashing, &mut io::sink())?;
+    let config = json!({"config": {"Env": env}, "rootfs": {"diff_ids": [hashing.digest()]}});
+    let config = Config::parse(config.to_string().as_bytes())?;
+
+    files.rewind()?;
+    let _lease = installer.install(config.id, &config, vec![files])?;
+    Ok(installer.store.set_name(&Name::new(name, Origin::Loaded, config.id, Vec::new()))?)
 }
 
 /// The copy can be read in any order, and nobody can change it between its check and its use.
@@ -110,13 +131,13 @@ struct Counting<'a, W> {
 }
 
 impl<W: Write> Write for Counting<'_, W> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.writer.write(bytes)?;
         self.progress.add_received(count as u64);
         Ok(count)
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
 }

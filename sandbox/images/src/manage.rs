@@ -2,6 +2,7 @@
 //!
 //! It uses no engine and no registry, so the `sandstep` command links a client for neither.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use sandstep_policy::ImageRef;
 use crate::background::on_own_thread;
 use crate::error::{ImageError, StoreError};
 use crate::install::Installer;
-use crate::load::{Loaded, load};
+use crate::load::{Loaded, import, load};
 use crate::progress::Progress;
 use crate::store::{Entry, Prune, Pruned, Store};
 
@@ -36,15 +37,23 @@ impl StoreManager {
         limit: u64,
         report: impl Fn(&str),
     ) -> Result<Vec<Loaded>, ImageError> {
-        let progress = Progress::default();
-        let installer = Installer {
-            store: self.store.clone(),
-            limit,
-            runner_id: "command".to_owned(),
-            progress: progress.clone(),
-        };
+        let installer = self.installer(limit);
+        let progress = installer.progress.clone();
         let loading = on_own_thread(move || load(&installer, archive, rename));
         progress.report_during(loading, report).await
+    }
+
+    /// Adds an image whose only layer is the plain tar file `files`, and whose `ENV` is `env`.
+    ///
+    /// It evicts no other image, whatever the store's limit.
+    pub async fn import(
+        &self,
+        name: ImageRef,
+        files: File,
+        env: Vec<String>,
+    ) -> Result<(), ImageError> {
+        let installer = self.installer(u64::MAX);
+        on_own_thread(move || import(&installer, &name, files, env)).await
     }
 
     /// Lists the store's images, with the least recently used first.
@@ -57,5 +66,10 @@ impl StoreManager {
     pub async fn prune(&self, which: Prune) -> Result<Pruned, ImageError> {
         let store = self.store.clone();
         on_own_thread(move || Ok(store.prune(&which)?)).await
+    }
+
+    fn installer(&self, limit: u64) -> Installer {
+        let runner_id = "command".to_owned();
+        Installer { store: self.store.clone(), limit, runner_id, progress: Progress::default() }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use sandstep_testkit::{Image, docker};
+use sandstep_testkit::{Backend, Image, docker};
 use serde_json::Value;
 
 use super::user::{Run, User};
@@ -23,12 +23,19 @@ fn standing(user: &User, site: &Site, image: &str) -> Command {
 #[test]
 fn every_promise_holds_here_and_the_doctor_leaves_nothing() {
     let user = User::new();
-    let report = user.sandstep(&["doctor", "--json", "--state-dir", "state"]).exits(0).json();
+    let mut doctor = user.sandstep(&["doctor", "--json", "--state-dir", "state"]);
+    if Backend::under_test() == Backend::Native {
+        doctor.env("DOCKER_HOST", "unix:///nowhere/docker.sock");
+    }
+    let report = doctor.exits(0).json();
+    assert_eq!(report["backend"], Backend::under_test().name());
     assert_eq!(statuses(&report), ["held"; 6], "{report}");
     user.assert_no_temporary_files();
 
     let log = user.sandstep(&["audit", "--state-dir", "state", "--json", "--reached"]).exits(0);
     assert_eq!(docker::inspect("image", text(&log.json()["image"])), None);
+    let stored = user.sandstep(&["image", "list"]).exits(0).stdout;
+    assert!(!stored.contains(text(&log.json()["image"])), "{stored}");
 }
 
 #[test]

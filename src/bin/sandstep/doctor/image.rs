@@ -6,9 +6,12 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use sandstep_images::{Prune, StoreManager};
+use sandstep_policy::ImageRef;
 use tar::{Builder, EntryType, Header};
 
 use super::{DoctorError, docker};
+use crate::failure::Failure;
 
 /// Where the image has this program.
 pub const PROBE: &str = "/bin/sandstep";
@@ -21,15 +24,46 @@ pub fn fresh_name() -> String {
     format!("sandstep/doctor:{}", uuid::Uuid::new_v4().simple())
 }
 
-pub async fn import(name: &str) -> Result<(), DoctorError> {
-    let (archive, directories) = pack().map_err(DoctorError::Image)?;
-    // The image has no cache to tell the loader where the libraries are.
-    let search = format!("ENV LD_LIBRARY_PATH={}", directories.join(":"));
-    docker::run(&["import", "--change", &search, "-", name], archive.into()).await.map(drop)
+/// Where a private runner finds the image.
+pub enum Place {
+    Engine,
+    Store(PathBuf),
 }
 
-pub async fn remove(name: &str) -> Result<(), DoctorError> {
-    docker::run(&["rmi", name], Stdio::null()).await.map(drop)
+impl Place {
+    pub async fn import(&self, name: &str) -> Result<(), DoctorError> {
+        let (archive, directories) = pack().map_err(DoctorError::Image)?;
+        // The image has no cache to tell the loader where the libraries are.
+        let variable = format!("LD_LIBRARY_PATH={}", directories.join(":"));
+        match self {
+            Self::Engine => {
+                let change = format!("ENV {variable}");
+                docker::run(&["import", "--change", &change, "-", name], archive.into()).await?;
+            }
+            Self::Store(directory) => {
+                let store = StoreManager::open(directory).map_err(Failure::from)?;
+                store.import(parse(name)?, archive, vec![variable]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, name: &str) -> Result<(), DoctorError> {
+        match self {
+            Self::Engine => drop(docker::run(&["rmi", name], Stdio::null()).await?),
+            // A store in the runner's temporary state has gone with it.
+            Self::Store(directory) if !directory.exists() => {}
+            Self::Store(directory) => {
+                let store = StoreManager::open(directory).map_err(Failure::from)?;
+                store.prune(Prune::Named(vec![parse(name)?])).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse(name: &str) -> Result<ImageRef, DoctorError> {
+    ImageRef::parse(name).map_err(|error| DoctorError::Image(io::Error::other(error.to_string())))
 }
 
 /// The archive, and the directories of its libraries.

@@ -26,10 +26,12 @@ use sandstep_policy::Policy;
 use sandstep_protocol::{Client, ClientError};
 
 use crate::failure::{Failure, status};
+use crate::image::store_for_private_runner;
 use crate::interrupt::Interrupts;
 use crate::private_runner::{BackendChoice, Options, PolicySource, PrivateRunner};
 use crate::terminal;
 use backend::{Backend, Chosen};
+use image::Place;
 use report::{Check, Findings, Report};
 use servers::Servers;
 use steps::Steps;
@@ -85,6 +87,8 @@ enum DoctorError {
     UnknownBackend(String),
     #[error("cannot pack the probe's image: {0}")]
     Image(io::Error),
+    #[error("cannot use the image store for the probe's image: {0}")]
+    Store(#[from] sandstep_images::ImageError),
     #[error("docker {verb} failed: {cause}")]
     Docker { verb: String, cause: String },
 }
@@ -140,6 +144,7 @@ async fn examine_host(
 ) -> Result<(), DoctorError> {
     let servers = Servers::start().await.map_err(Failure::system("listen on loopback"))?;
     let image = &image::fresh_name();
+    let store = store_for_private_runner(state_dir);
     // The runner comes first, since it chooses the backend, and knows best what is wrong with one.
     let options = Options { state_dir, dns_upstream: Some(servers.dns), backend };
     let runner = start_runner(image, &servers, options, interrupts).await?;
@@ -147,10 +152,14 @@ async fn examine_host(
     let client = &runner.client();
     let prepared = async {
         let backend = found.chosen.insert(Chosen::ask(client).await?).backend;
-        image::import(image).await.map(|()| backend)
+        let place = match backend {
+            Backend::Docker => Place::Engine,
+            Backend::Native => Place::Store(store.unwrap_or_else(|| state.join("images"))),
+        };
+        place.import(image).await.map(|()| (backend, place))
     };
-    let backend = match prepared.await {
-        Ok(backend) => backend,
+    let (backend, place) = match prepared.await {
+        Ok(prepared) => prepared,
         Err(error) => {
             runner.stop(interrupts).await;
             return Err(error);
@@ -160,7 +169,7 @@ async fn examine_host(
     let examination = examine(steps, backend, Some(&servers), Some(&state), &mut found.checks);
     let outcome = interrupts.until(1, examination).await;
     runner.stop(interrupts).await;
-    if let Err(error) = image::remove(image).await {
+    if let Err(error) = place.remove(image).await {
         terminal::note(format_args!("the image {image} is left: {error}"));
     }
     outcome

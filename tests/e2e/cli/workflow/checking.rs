@@ -13,7 +13,8 @@ fn sandstep_holds_neither_libgit2_nor_bollard() {
     let holds = |program: &str, marker: &str| {
         // The symbols of a debug build name a library even if only its copy of a generic is used.
         let search = "strings --data \"$0\" | grep -qF \"$1\"";
-        let status = std::process::Command::new("sh").args(["-c", search, program, marker]).status();
+        let status =
+            std::process::Command::new("sh").args(["-c", search, program, marker]).status();
         status.expect("run grep").code()
     };
     for marker in ["libgit2", "git-upload-pack", "bollard", "/containers/create"] {

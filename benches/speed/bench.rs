@@ -1,6 +1,10 @@
 //! The runner under test, and `docker run` with the same lockdown.
 
-use sandstep_testkit::{Backend, Image, Launch, Runner, docker, wait_for};
+use std::process::Command;
+
+use sandstep_testkit::{
+    Backend, Image, Launch, Runner, docker, shared_image_dir, stdout_of, wait_for,
+};
 use serde_json::{Value, json};
 
 const LOCKDOWN: &str = "--read-only --cap-drop ALL --security-opt no-new-privileges --memory 512m \
@@ -44,6 +48,19 @@ impl Bench {
 
     pub fn without_repository(backend: Backend, tables: &str) -> Self {
         Self::new(backend, "/dev/null", tables)
+    }
+
+    /// A native runner whose image was loaded into its store, as on a host with no Docker.
+    pub fn with_loaded_image() -> Self {
+        let bench = Self::without_repository(Backend::Native, "");
+        let name = "sandstep-test/loaded:1";
+        let load = "docker save \"$1\" | \"$0\" image load - --name \"$2\" --image-dir \"$3\"";
+        let store = shared_image_dir().unwrap_or_else(|| bench.runner.state_dir().join("images"));
+        let mut shell = Command::new("sh");
+        stdout_of(
+            shell.args(["-c", load, env!("CARGO_BIN_EXE_sandstep"), &bench.image, name]).arg(store),
+        );
+        Self { image: name.to_owned(), ..bench }
     }
 
     pub fn request(&self, mut fields: Value) -> Value {

@@ -59,11 +59,16 @@ impl Contender {
 pub fn run() {
     let mut native = Contender::new(Backend::Native);
     let mut docker = Contender::new(Backend::Docker);
+    let without_engine = Bench::with_loaded_image();
+    without_engine.trivial();
+    let mut loaded = Samples::default();
     let image = image();
     let mut plain = Samples::default();
     let mut published = Samples::default();
     for _ in 0..ROUNDS {
         native.run_round();
+        without_engine.wait_for_pool(FULL_POOL / 2);
+        assert_eq!(loaded.time_when_idle(|| without_engine.trivial())["warm"], true);
         docker.run_round();
         plain.time_when_idle(|| trivial_docker_run(&image));
         published.time_when_idle(|| published_sidecar(&image));
@@ -71,6 +76,7 @@ pub fn run() {
 
     table::start_comparison();
     table::compare("Trivial step, sandbox waiting", &plain, &docker.waiting, &native.waiting);
+    table::compare_native("The same, from a loaded image", &plain, &loaded);
     table::compare("The same with egress", &plain, &docker.with_egress, &native.with_egress);
     table::compare("The same, none waiting", &plain, &docker.none_waiting, &native.none_waiting);
     table::compare("Sidecar step, sandbox waiting", &published, &docker.sidecar, &native.sidecar);

@@ -5,6 +5,7 @@
 
 mod bench;
 mod containers;
+mod costs;
 mod floor;
 mod measure;
 mod memory;
@@ -17,10 +18,11 @@ use std::time::Instant;
 
 use sandstep_testkit::docker;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("containers", containers::run),
     ("sustained", containers::run_sustained),
     ("floor", floor::run),
+    ("costs", costs::run),
     ("memory", memory::run),
     ("shell", shell::run),
     ("large", shell::run_large),

@@ -15,16 +15,25 @@ pub fn start_comparison() {
 
 /// Prints the median times, and how many times faster than the baseline each backend is.
 pub fn compare(work: &str, baseline: &Samples, docker: &Samples, native: &Samples) {
-    let with_ratio = |ours: &Samples| {
-        format!("{} ({:.1}×)", milliseconds(ours.median()), baseline.median() / ours.median())
-    };
+    print_row(work, baseline, &with_ratio(baseline, docker), native);
+}
+
+/// [`compare`], for work that only the native backend can do.
+pub fn compare_native(work: &str, baseline: &Samples, native: &Samples) {
+    print_row(work, baseline, "", native);
+}
+
+fn print_row(work: &str, baseline: &Samples, docker: &str, native: &Samples) {
     println!(
-        "| {work} | {} | {} | {} | {} |",
+        "| {work} | {} | {docker} | {} | {} |",
         milliseconds(baseline.median()),
-        with_ratio(docker),
-        with_ratio(native),
+        with_ratio(baseline, native),
         milliseconds(native.percentile(95))
     );
+}
+
+fn with_ratio(baseline: &Samples, ours: &Samples) -> String {
+    format!("{} ({:.1}×)", milliseconds(ours.median()), baseline.median() / ours.median())
 }
 
 pub fn milliseconds(time: f64) -> String {

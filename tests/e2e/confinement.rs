@@ -111,6 +111,14 @@ fn requested_limits_are_in_the_cgroup() {
     assert_eq!(site.printed(&step), format!("{} 100 50000 100000", 96 << 20));
 }
 
+/// Java and Go size their heaps and their threads by these files.
+#[test]
+fn step_can_read_its_limits_whatever_the_runners_umask() {
+    let site = Setup::new().start_with(|launch| launch.umask(0o077));
+    let printed = site.printed(&Step::container(PRINT_LIMITS));
+    assert_eq!(printed, format!("{} 512 100000 100000", 512 << 20));
+}
+
 #[test]
 fn most_cpus_that_the_contract_allows_work_on_a_smaller_host() {
     Site::start().passes(&Step::shell("true").with("cpus", 8));

@@ -34,6 +34,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::process::{self, ExitCode};
 
+use rustix::fs::Mode;
 use rustix::process::{WaitOptions, wait};
 use sandstep_launcher::socket::{self, Received};
 use sandstep_launcher::{Context, Failure, Greeting, Reply, Settings, StartRequest};
@@ -81,6 +82,8 @@ fn get_ready(settings: &Settings) -> Result<Filters, Failure> {
     // Nothing that the runner has inherited may reach a sandbox.
     system_calls::close_all_but_standard_descriptors().to("close inherited descriptors")?;
     system_calls::reset_signals();
+    // With a stricter mask, a step could not read the limits in its own cgroup.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
     system_calls::leave_real_time().to("leave the real-time scheduler")?;
     system_calls::reap_children_automatically(true).to("ignore SIGCHLD")?;
     // This leaves the runner's terminal, so that Ctrl-C does not end running steps.

@@ -6,10 +6,13 @@
 //!
 //! Only the parts of Docker's format that the profile uses are known here. Any other is an error.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::io;
 
-use nix::libc::{BPF_ABS, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, ENOSYS, EPERM};
+use nix::libc::{BPF_ABS, BPF_JGE, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, ENOSYS, EPERM};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
@@ -97,12 +100,11 @@ impl Filters {
         let all_calls = refused_by_errno.values().chain([&allowed]).flat_map(Calls::keys);
         let newest_call = all_calls.max().copied().unwrap_or(0);
 
-        let refuse_by_default = SeccompAction::Errno(EPERM as u32);
-        let mut filters = vec![program(allowed, SeccompAction::Allow, refuse_by_default)?];
+        let mut filters = vec![allow_only(allowed)?];
         for (errno, calls) in refused_by_errno {
             filters.push(program(calls, SeccompAction::Errno(errno), SeccompAction::Allow)?);
         }
-        filters.push(pretend_absent_after(newest_call as u32));
+        filters.push(check_architecture_and_age(newest_call as u32)?);
         Ok(Self(filters))
     }
 
@@ -148,50 +150,53 @@ fn program(calls: Calls, listed: SeccompAction, others: SeccompAction) -> io::Re
     filter.and_then(BpfProgram::try_from).map_err(io::Error::other)
 }
 
-/// Answers `ENOSYS` to every call that is newer than the profile, as runc does. Programs fall back
-/// to an older call only after that answer.
-fn pretend_absent_after(newest_call: u32) -> BpfProgram {
-    let instruction = |code: u32, skip_if_false, operand| sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip_if_false,
-        k: operand,
-    };
-    let offset_of_number = 0;
-    vec![
-        instruction(BPF_LD | BPF_W | BPF_ABS, 0, offset_of_number),
-        instruction(BPF_JMP | BPF_JGT | BPF_K, 1, newest_call),
-        instruction(BPF_RET | BPF_K, 0, SeccompAction::Errno(ENOSYS as u32).into()),
-        instruction(BPF_RET | BPF_K, 0, SeccompAction::Allow.into()),
-    ]
+/// Refuses all but `calls`. It leaves the architecture to [`check_architecture_and_age`].
+///
+/// The kernel compiles the filter for each sandbox, and `seccompiler` spends five instructions on
+/// each call. So the calls that have no rules are tested first, as a few ranges of numbers.
+fn allow_only(calls: Calls) -> io::Result<BpfProgram> {
+    let (always, sometimes): (Calls, Calls) =
+        calls.into_iter().partition(|(_number, rules)| rules.is_empty());
+    let numbers: Vec<u32> = always.into_keys().map(|number| number as u32).collect();
+
+    let mut filter = vec![LOAD_CALL_NUMBER];
+    for range in numbers.chunk_by(|number, next| number + 1 == *next) {
+        filter.push(skip_if(BPF_JGE, range[0], Skip { if_true: 0, if_false: 2 }));
+        filter.push(skip_if(BPF_JGT, range[range.len() - 1], Skip { if_true: 1, if_false: 0 }));
+        filter.push(answer(SeccompAction::Allow));
+    }
+    filter.extend(program(sometimes, SeccompAction::Allow, SeccompAction::Errno(EPERM as u32))?);
+    Ok(filter)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Answers `ENOSYS` to every call that is newer than the profile, as runc does. Programs fall back
+/// to an older call only after that answer. Any other call of another architecture kills its process.
+fn check_architecture_and_age(newest_call: u32) -> io::Result<BpfProgram> {
+    let mut filter = vec![
+        LOAD_CALL_NUMBER,
+        skip_if(BPF_JGT, newest_call, Skip { if_true: 0, if_false: 1 }),
+        answer(SeccompAction::Errno(ENOSYS as u32)),
+    ];
+    // Every program of `seccompiler` starts with the check of the architecture.
+    filter.extend(program(Calls::new(), SeccompAction::KillProcess, SeccompAction::Allow)?);
+    Ok(filter)
+}
 
-    const PROFILE: &str = include_str!("../../../../seccomp.json");
+/// The number is the first word of what the kernel shows a filter.
+const LOAD_CALL_NUMBER: sock_filter =
+    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: 0 };
 
-    #[test]
-    fn a_profile_that_is_not_fully_understood_is_refused() {
-        assert!(Filters::compile(PROFILE).is_ok());
-        for (from, to) in [
-            (r#""defaultAction": "SCMP_ACT_ERRNO""#, r#""defaultAction": "SCMP_ACT_ALLOW""#),
-            ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG"),
-            ("SCMP_CMP_GT", "SCMP_CMP_NE"),
-            (r#""args""#, r#""includes""#),
-        ] {
-            assert!(Filters::compile(&PROFILE.replace(from, to)).is_err(), "{to}");
-        }
-    }
+/// How many instructions a comparison skips.
+struct Skip {
+    if_true: u8,
+    if_false: u8,
+}
 
-    /// A name that this architecture lacks is skipped, so a misspelt one would go unnoticed.
-    #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn every_name_in_the_profile_is_a_known_call() {
-        let profile: Profile = serde_json::from_str(PROFILE).unwrap();
-        let names = profile.syscalls.into_iter().flat_map(|entry| entry.names);
-        let unknown: Vec<String> = names.filter(|name| name.parse::<Sysno>().is_err()).collect();
-        assert_eq!(unknown, ["riscv_flush_icache", "riscv_hwprobe"]);
-    }
+fn skip_if(comparison: u32, operand: u32, skip: Skip) -> sock_filter {
+    let code = (BPF_JMP | comparison | BPF_K) as u16;
+    sock_filter { code, jt: skip.if_true, jf: skip.if_false, k: operand }
+}
+
+fn answer(action: SeccompAction) -> sock_filter {
+    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: action.into() }
 }

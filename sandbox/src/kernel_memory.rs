@@ -28,7 +28,7 @@ pub async fn wait_until_grown() {
     let lowest_kib = share_lowest();
     loop {
         sleep(POLL_INTERVAL).await;
-        let Some(reading) = run_blocking(Reading::take).await else { return };
+        let Some(reading) = run_blocking(Reading::take).await else { continue };
         let before = lowest_kib.fetch_min(reading.unreclaimable_kib, Ordering::Relaxed);
         let growth = reading.unreclaimable_kib.saturating_sub(before);
         if growth > reading.total_kib / HOST_SHARE_DIVISOR {
@@ -37,6 +37,11 @@ pub async fn wait_until_grown() {
             return;
         }
     }
+}
+
+/// Whether this host shows the figures. If not, it must have no overlays. It blocks.
+pub fn can_watch_kernel_memory() -> bool {
+    Reading::take().is_some()
 }
 
 fn share_lowest() -> Arc<AtomicU64> {

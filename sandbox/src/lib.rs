@@ -55,6 +55,7 @@ pub use disk::{DiskLimit, DiskWatch, RESERVE};
 pub use error::{OpenError, SandboxError};
 pub use image::{Image, ImageSettings};
 pub use install::install_program;
+pub use kernel_memory::can_watch_kernel_memory;
 pub use output::{Copiers, Output, OutputLost};
 pub use overlay::{LowerLayers, Overlay};
 pub use pool::{ConfiguredShape, Pool, Taken};

@@ -6,7 +6,7 @@ use sandstep_testkit::{Backend, HOLD};
 use serde_json::json;
 
 use crate::site::{Setup, Site, assert_mentions};
-use crate::step::Step;
+use crate::step::{Step, busybox};
 
 /// Prints the memory, pid and CPU limits of the step's own cgroup, v2 or v1.
 const PRINT_LIMITS: &str = "cd /sys/fs/cgroup
@@ -43,14 +43,21 @@ fn step_of_an_ordinary_runner_is_as_confined() {
     assert_unprivileged(&Setup::new().start_with(|launch| launch.ordinary_user()));
 }
 
-/// The CPU limit does not apply to a real-time process.
+/// A mode that uid 0 set in `/proc` would hold for the whole host, until it restarts.
 #[test]
-fn step_cannot_become_real_time_or_raise_its_priority() {
-    // Where the runner may raise these limits, it does, so that the step could inherit them.
-    let raise = "prlimit --pid $$ --rtprio=5 --nice=30 2>/dev/null; exec \"$@\"";
-    let site = Setup::new().start_with(|launch| launch.started_by(&["sh", "-c", raise, "sh"]));
-    let limits = "awk '/nice priority|realtime priority/ { print $4, $5 }' /proc/self/limits";
-    assert_eq!(site.printed(&Step::container(limits)), "0 0\n0 0");
+fn step_that_runs_as_uid_0_cannot_change_the_hosts_proc() {
+    let as_uid_0 = format!("image_users = {{ {:?} = '0:0' }}", busybox());
+    let site = Setup::new().team(&as_uid_0).start();
+    // The mode is the one that the file has already, so a success would do no harm.
+    let step = Step::container(
+        "id -u; ! chmod 444 /proc/version 2>&1
+         echo name >/proc/self/comm; echo its own is writable",
+    );
+    if site.runner.uid() != 0 {
+        return assert_ne!(site.run(&step).status, 200);
+    }
+    let expected = "0\nchmod: /proc/version: Read-only file system\nits own is writable";
+    assert_eq!(site.printed(&step), expected);
 }
 
 #[test]

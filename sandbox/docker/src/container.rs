@@ -51,7 +51,9 @@ impl DockerContainer {
         shape: &Shape,
         directory: &SandboxDirectory,
     ) -> Result<String, SandboxError> {
-        let mut body = request::create(&self.engine.runner_id, shape, directory);
+        let body = request::create(&self.engine.runner_id, shape, directory);
+        let mut body =
+            body.map_err(|cause| SandboxError::NotReady(format!("cannot list /proc: {cause}")))?;
         if self.engine.uses_systemd {
             request::tell_systemd_of_no_swap(&mut body);
         }

@@ -4,6 +4,7 @@
 //! that a weaker sandbox shows in a diff.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::Path;
 
 use bollard::models::{
@@ -11,7 +12,7 @@ use bollard::models::{
     Mount, MountType, MountVolumeOptions,
 };
 use sandstep_init::Launch;
-use sandstep_init::layout::{READ_ONLY_PATHS, masked_paths};
+use sandstep_init::layout::{masked_paths, read_only_paths};
 use sandstep_policy::format_size;
 use sandstep_sandbox::{
     ETC_FILES, HOSTNAME, SECCOMP_PROFILE, SHM_BYTES, SandboxDirectory, Shape, TMP_BYTES, User,
@@ -26,7 +27,11 @@ const CPU_PERIOD_MICROS: i64 = 100_000;
 /// What init needs to set up egress. It drops them before it reports, and the runner checks that.
 const EGRESS_SET_UP_CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SETUID", "SETGID", "SETPCAP"];
 
-pub fn create(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> ContainerCreateBody {
+pub fn create(
+    runner_id: &str,
+    shape: &Shape,
+    directory: &SandboxDirectory,
+) -> io::Result<ContainerCreateBody> {
     let control = directory.control_mount_point();
     let mut launch =
         Launch { socket: format!("{control}/socket"), egress: shape.egress, become_user: None };
@@ -42,7 +47,7 @@ pub fn create(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> C
     // would obey variables such as `LD_PRELOAD`. A command gets the values over init's socket.
     let unset_variables = shape.image.env.iter().map(|(name, _value)| name.clone()).collect();
 
-    ContainerCreateBody {
+    Ok(ContainerCreateBody {
         image: Some(shape.image.id.clone()),
         entrypoint: Some(vec![format!("{control}/init")]),
         cmd: Some(vec![json!(launch).to_string()]),
@@ -54,15 +59,19 @@ pub fn create(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> C
         // Docker would run the image's health check with the capabilities that init starts with.
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(labels(runner_id)),
-        host_config: Some(host_config(runner_id, shape, directory)),
+        host_config: Some(host_config(runner_id, shape, directory)?),
         ..Default::default()
-    }
+    })
 }
 
-fn host_config(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> HostConfig {
+fn host_config(
+    runner_id: &str,
+    shape: &Shape,
+    directory: &SandboxDirectory,
+) -> io::Result<HostConfig> {
     let memory_bytes = i64::try_from(shape.memory.bytes()).unwrap_or(i64::MAX);
     let added_capabilities = shape.egress.then(|| EGRESS_SET_UP_CAPABILITIES.map(String::from));
-    HostConfig {
+    Ok(HostConfig {
         // Privileges.
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: added_capabilities.map(Vec::from),
@@ -85,7 +94,7 @@ fn host_config(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> 
         // Files.
         readonly_rootfs: Some(true),
         masked_paths: Some(masked_paths()),
-        readonly_paths: Some(READ_ONLY_PATHS.map(String::from).to_vec()),
+        readonly_paths: Some(read_only_paths(shape.user.uid)?),
         shm_size: Some(SHM_BYTES.cast_signed()),
         tmpfs: Some(single_entry("/tmp", &tmp_options(shape.user))),
         mounts: Some(mounts(runner_id, shape, directory)),
@@ -95,7 +104,7 @@ fn host_config(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> 
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         auto_remove: Some(true),
         ..Default::default()
-    }
+    })
 }
 
 /// A tmpfs takes its mode from the image's own `/tmp`, so a step can write to it only as its owner.
@@ -200,7 +209,7 @@ mod tests {
         let directory =
             SandboxDirectory { root: "/STATE/sandboxes/RANDOM".into(), id: "RANDOM".into() };
         let shown = |shape: &Shape| {
-            let mut request = json!(create("RUNNER-ID", shape, &directory));
+            let mut request = json!(create("RUNNER-ID", shape, &directory).unwrap());
             // The masked paths after these depend on the host's processors.
             let masked = request["HostConfig"]["MaskedPaths"].as_array_mut().unwrap();
             masked.truncate(sandstep_init::layout::MASKED_PATHS.len());

@@ -27,6 +27,8 @@ pub struct Loaded {
     pub id: String,
     /// The id of another image, for which the name stood before.
     pub replaced: Option<String>,
+    /// The `repository@digest` name that keeps that other image in the store, for a policy's pin.
+    pub kept_as: Option<String>,
 }
 
 /// Nothing gets a name unless every image of the archive is sound, and fits.
@@ -53,9 +55,12 @@ pub fn load(
 
     let mut loaded = Vec::new();
     for (name, record) in names {
-        let old = installer.store.set_loaded_name(&name, &record)?;
+        let old = installer.store.name(&name)?.filter(|old| old.id != record.id);
+        installer.store.set_name(&record)?;
+        let was_loaded = |old: &&Name| old.origin == Origin::Loaded;
+        let kept_as = old.as_ref().filter(was_loaded).and_then(|old| old.digests.first().cloned());
         let replaced = old.map(|old| old.id.to_string());
-        loaded.push(Loaded { name, id: record.id.to_string(), replaced });
+        loaded.push(Loaded { name, id: record.id.to_string(), replaced, kept_as });
     }
     Ok(loaded)
 }

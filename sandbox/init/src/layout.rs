@@ -37,6 +37,26 @@ pub const MASKED_PATHS: [&str; 12] = [
 pub const READ_ONLY_PATHS: [&str; 5] =
     ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
+/// Every part of `/proc` that is read-only for a step with this uid, if the kernel has it.
+///
+/// Uid 0 owns all that is not about a process. It could change the modes of those entries, which
+/// every `/proc` of the host shares.
+pub fn read_only_paths(uid: u32) -> std::io::Result<Vec<String>> {
+    if uid != 0 {
+        return Ok(READ_ONLY_PATHS.map(String::from).to_vec());
+    }
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir("/proc")? {
+        let entry = entry?;
+        let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        // The links lead to a process's own directory.
+        if !is_process && !entry.file_type()?.is_symlink() {
+            paths.push(entry.path().display().to_string());
+        }
+    }
+    Ok(paths)
+}
+
 /// Every path that a sandbox finds empty, if the kernel has it.
 pub fn masked_paths() -> Vec<String> {
     let mut paths = MASKED_PATHS.map(String::from).to_vec();

@@ -8,7 +8,7 @@ use sandstep_images::Images;
 use sandstep_policy::{ImageRef, Policy};
 use sandstep_sandbox::{
     Backend, BackendKind, Container, Image, PullError, SANDBOXES_DIRECTORY, SECCOMP_PROFILE,
-    SandboxError, install_program, run_blocking,
+    SandboxError, can_watch_kernel_memory, install_program, run_blocking,
 };
 
 use crate::container::{NativeContainer, Shared};
@@ -60,10 +60,17 @@ impl NativeBackend {
                 return Err(HostError::Launcher(cause.to_string()));
             }
         };
-        if let Some(reason) = &launcher.no_overlays_because {
+        let no_overlays_because = if plain_checkouts {
+            Some("the operator asked for that")
+        } else if !run_blocking(can_watch_kernel_memory).await {
+            Some("/proc/meminfo does not show the kernel's own memory")
+        } else {
+            launcher.no_overlays_because.as_deref()
+        };
+        if let Some(reason) = no_overlays_because {
             tracing::info!(reason, "checkouts are plain directories, and not overlays");
         }
-        let supports_overlays = !plain_checkouts && launcher.no_overlays_because.is_none();
+        let supports_overlays = no_overlays_because.is_none();
         let shared = Arc::new(Shared { launcher, images, cgroup, max_millicpus });
         Ok(Self { shared, kernel_release, supports_overlays })
     }

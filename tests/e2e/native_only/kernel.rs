@@ -6,7 +6,7 @@ use nix::unistd::geteuid;
 use sandstep_testkit::{Backend, HOLD, Image, Launch, stdout_of};
 
 use crate::site::{Setup, Site, assert_mentions};
-use crate::step::{Step, busybox};
+use crate::step::Step;
 
 /// All that the rules forbid is also forbidden by a mount or by a missing capability, so no refusal
 /// can show them. But a process can have only 16 layers of rules, and the launcher's take one.
@@ -67,23 +67,6 @@ fn step_does_not_have_the_session_keyring_of_the_runner() {
     let mut outside = std::process::Command::new("keyctl");
     let keys = stdout_of(outside.args(["session", &keyring, "sh", "-c", &script]));
     assert!(references_in(&keys, &keyring) >= SLEEPERS);
-}
-
-/// A mode that uid 0 set in `/proc` would hold for the whole host, until it restarts.
-#[test]
-fn step_that_runs_as_uid_0_cannot_change_the_hosts_proc() {
-    let as_uid_0 = format!("image_users = {{ {:?} = '0:0' }}", busybox());
-    let site = Setup::new().team(&as_uid_0).start_with(|launch| launch.backend(Backend::Native));
-    // The mode is the one that the file has already, so a success would do no harm.
-    let step = Step::container(
-        "id -u; ! chmod 444 /proc/version 2>&1
-         echo name >/proc/self/comm; echo its own is writable",
-    );
-    if site.runner.uid() != 0 {
-        return assert_ne!(site.run(&step).status, 200);
-    }
-    let expected = "0\nchmod: /proc/version: Read-only file system\nits own is writable";
-    assert_eq!(site.printed(&step), expected);
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use sandstep_testkit::service::{UNIT, property, systemctl, write_as_root};
-use sandstep_testkit::{HOLD, Held, Image, Signal, wait_for};
+use sandstep_testkit::{HOLD, Held, Image, Signal, stdout_of, wait_for};
 
 use crate::GROW;
 use crate::site::{Setup, Site, assert_mentions, text};
@@ -56,7 +57,8 @@ pub fn assert_limits_outlast_a_reload_of_systemd(site: &Site) {
     held.release();
     let output = call.answer().ok();
     assert_eq!(output["passed"], true, "{output}");
-    assert_mentions(text(&output["summary"]), "67108864\n0\n50000 100000\n512");
+    let log = site.artifact(&output["artifactId"]);
+    assert_mentions(&String::from_utf8_lossy(&log.body), "67108864\n0\n50000 100000\n512");
 }
 
 #[test]
@@ -107,6 +109,26 @@ fn killed_runner_with_a_frozen_step_leaves_no_process_and_no_cgroup() {
     assert!(!cgroup.exists());
     site.runner.assert_nothing_left();
     site.passes(&Step::shell("true"));
+}
+
+/// No CPU limit applies to a real-time process.
+#[test]
+fn step_of_a_real_time_runner_is_not_real_time_and_cannot_become_so() {
+    let site = Site::start();
+    let _real_time = DropIn::new(
+        "RestrictRealtime=no\nLimitRTPRIO=5\nLimitNICE=30\n\
+         CPUSchedulingPolicy=rr\nCPUSchedulingPriority=1",
+    );
+    systemctl(&["start", UNIT]);
+    // This prints the scheduling policy, and then the limits on the two kinds of priority.
+    let look = |pid: &str| {
+        format!(
+            "echo $(cut -d ' ' -f 41 /proc/{pid}/stat) \
+             $(awk '/nice priority|realtime priority/ {{ print $5 }}' /proc/{pid}/limits)"
+        )
+    };
+    assert_eq!(stdout_of(Command::new("sh").args(["-c", &look(&property("MainPID"))])), "2 30 5");
+    assert_eq!(site.printed(&Step::container(&look("self"))), "0 0 0");
 }
 
 /// A step inherits the unit's seccomp filters, on top of its own.

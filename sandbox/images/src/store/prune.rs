@@ -70,17 +70,6 @@ impl Store {
         Ok(pruned)
     }
 
-    /// Records a name from an archive. An image that so loses its last tag loses its digests too,
-    /// which would otherwise keep it in the store for good.
-    pub fn set_loaded_name(&self, name: &ImageRef, new: &Name) -> io::Result<Option<Name>> {
-        let old = self.name(name)?.filter(|old| old.id != new.id);
-        self.set_name(new)?;
-        if let Some(old) = &old {
-            self.forget_digests_with_last_tag(&self.lock()?, old)?;
-        }
-        Ok(old)
-    }
-
     fn forget_names_of_no_image(&self, locked: &Locked) -> io::Result<()> {
         for name in self.all_names(locked)? {
             if !self.record_path(name.id).try_exists()? {
@@ -90,20 +79,15 @@ impl Store {
         Ok(())
     }
 
+    /// As in Docker, an image's digests go with its last tag.
     fn forget(&self, locked: &Locked, name: &ImageRef) -> io::Result<Option<Name>> {
         let Some(known) = self.name(name)? else { return Ok(None) };
         self.remove_name(locked, &known)?;
-        self.forget_digests_with_last_tag(locked, &known)?;
-        Ok(Some(known))
-    }
-
-    /// As in Docker, an image's digests go with its last tag. `lost` is a name that it had.
-    fn forget_digests_with_last_tag(&self, locked: &Locked, lost: &Name) -> io::Result<()> {
         let mut others = self.all_names(locked)?;
-        others.retain(|other| other.id == lost.id);
-        if !lost.is_digest() && others.iter().all(Name::is_digest) {
+        others.retain(|other| other.id == known.id);
+        if !known.is_digest() && others.iter().all(Name::is_digest) {
             others.iter().try_for_each(|other| self.remove_name(locked, other))?;
         }
-        Ok(())
+        Ok(Some(known))
     }
 }

@@ -166,15 +166,18 @@ fn a_store_is_closed_to_others_and_takes_over_no_other_directory() {
 }
 
 #[test]
-fn an_image_whose_tag_is_loaded_again_can_be_pruned() {
+fn an_image_whose_tag_is_loaded_again_stays_for_a_pin_until_its_digest_is_pruned() {
     let store = Fixture::new();
-    for text in ["old", "new"] {
+    let load = |text| {
         let mut blobs = Blobs::default();
         let entry = blobs.add_image(&TestImage::saying(text));
-        store.load(blobs.layout(&entry, "team/tool:1").finish()).unwrap();
-    }
+        store.load(blobs.layout(&entry, "team/tool:1").finish()).unwrap().remove(0).kept_as
+    };
+    assert_eq!(load("old"), None);
+    let pinned = load("new").unwrap();
+    assert_eq!(store.which(&pinned), "old");
 
-    store.runtime.block_on(store.manager().prune(Prune::Fetchable)).unwrap();
+    store.runtime.block_on(store.manager().prune(Prune::Named(vec![name(&pinned)]))).unwrap();
 
     assert_eq!(names_in(&store.images.roots_directory()).len(), 1);
     assert_eq!(store.which("team/tool:1"), "new");

@@ -78,9 +78,14 @@ async fn load(args: LoadArgs) -> Result<ExitCode, Failure> {
     let store = args.store.open()?;
     let loaded = store.load(archive, args.name, limit, |stage| terminal::note(stage)).await;
     let loaded = loaded.map_err(failed_to(format!("load {}", quote_path(&args.file))))?;
-    for Loaded { name, id, replaced } in loaded {
+    for Loaded { name, id, replaced, kept_as } in loaded {
         if let Some(old) = replaced {
             terminal::note(format_args!("{name} stood for {old} until now"));
+        }
+        if let Some(pinned) = kept_as {
+            terminal::note(format_args!(
+                "to remove that image, run: sandstep image prune {pinned}"
+            ));
         }
         terminal::print(&format!("{name} {id}\n"))?;
     }

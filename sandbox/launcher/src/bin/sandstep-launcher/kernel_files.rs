@@ -1,7 +1,7 @@
 //! A sandbox's `/proc`, `/sys` and `/dev`: the files through which it sees the kernel.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, chmod, makedev, mknodat};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 use sandstep_init::User;
-use sandstep_init::layout::{READ_ONLY_PATHS, SHM_BYTES, masked_paths};
+use sandstep_init::layout::{SHM_BYTES, masked_paths, read_only_paths};
 use sandstep_launcher::{Cgroup, Context, Failure};
 
 use crate::devices::{Device, STANDARD_DEVICES};
@@ -38,12 +38,9 @@ pub fn mount_all(cgroup: &Cgroup) -> Result<(), Failure> {
 /// Hides or write-protects the parts of `/proc` and `/sys` that concern the host. This runs within
 /// the new root, once the sandbox's own kernel settings have been written.
 pub fn protect(user: User) -> Result<(), Failure> {
-    if user.uid == 0 {
-        protect_all_of_the_hosts_proc().to("make /proc read-only")?;
-    }
-    for path in READ_ONLY_PATHS {
-        if metadata_if_present(path)?.is_some() {
-            bind(Path::new(path), path, READ_ONLY)?;
+    for path in read_only_paths(user.uid).to("list /proc")? {
+        if metadata_if_present(&path)?.is_some() {
+            bind(Path::new(&path), &path, READ_ONLY)?;
         }
     }
     for path in masked_paths() {
@@ -51,19 +48,6 @@ pub fn protect(user: User) -> Result<(), Failure> {
             Some(found) if found.is_dir() => mount("tmpfs", &path, DATA | MountFlags::RDONLY, "")?,
             Some(_file) => bind(Path::new("/dev/null"), &path, DEVICE)?,
             None => {}
-        }
-    }
-    Ok(())
-}
-
-/// Uid 0 owns these entries, so it could change their modes, which every `/proc` of the host shares.
-fn protect_all_of_the_hosts_proc() -> io::Result<()> {
-    for entry in fs::read_dir("/proc")? {
-        let entry = entry?;
-        let path = entry.path();
-        // The only process so far is PID 1. The links lead to a process's own directory.
-        if entry.file_name() != "1" && !entry.file_type()?.is_symlink() {
-            bind(&path, &path.to_string_lossy(), READ_ONLY).map_err(io::Error::other)?;
         }
     }
     Ok(())

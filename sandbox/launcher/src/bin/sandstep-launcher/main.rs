@@ -70,12 +70,18 @@ fn run() -> Result<(), Failure> {
     // when the last of them has removed its sandbox.
     let _ = wait(WaitOptions::empty());
 
-    // Stdout is the runner's record of its cgroup. A new runner that has tired of waiting for this
-    // launcher has deleted the record, and uses the cgroup itself.
-    if rustix::fs::fstat(io::stdout()).is_ok_and(|record| record.st_nlink == 0) {
+    if another_runner_has_taken_over(&settings) {
         return Ok(());
     }
     settings.cgroup.remove()
+}
+
+/// Stdout is the runner's record of its cgroup. A new runner that has tired of waiting for this
+/// launcher replaces the record, and uses the cgroup itself. A private runner's record can also be
+/// gone because its whole state directory is.
+fn another_runner_has_taken_over(settings: &Settings) -> bool {
+    let record_is_gone = rustix::fs::fstat(io::stdout()).is_ok_and(|record| record.st_nlink == 0);
+    record_is_gone && settings.sandboxes_directory.exists()
 }
 
 fn get_ready(settings: &Settings) -> Result<Filters, Failure> {

@@ -1,6 +1,6 @@
 //! The pod of `packaging/kubernetes`, against the schemas of Kubernetes' API.
 //!
-//! `tests/slow/pod.rs` runs the pod's containers.
+//! `tests/slow/pod` runs the pod's containers.
 
 use std::fs;
 use std::process::Command;

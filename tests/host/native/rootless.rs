@@ -69,6 +69,7 @@ fn step_after_logging_in(prepare: &str) -> Output {
     // The state directory's name must reach the runner as it is.
     let script = format!(
         "set -e; grep -q /session- /proc/self/cgroup; cd \"$(mktemp -d)\"; {prepare}
+         /usr/share/sandstep/images/build base
          git init --quiet --initial-branch main site
          git -C site -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Start
          sandstep shell --repo site --image sandstep/base --state-dir '${{HOME}}' \

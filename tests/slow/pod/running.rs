@@ -1,7 +1,7 @@
 //! The pod's containers under Docker, started as a kubelet would start them.
 //!
 //! They share a network namespace that has only loopback. The container that owns it also stands
-//! for the world outside: it serves DNS and one web page. No container has Docker's socket.
+//! for the world outside: it serves one web page. No container has Docker's socket.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -27,21 +27,29 @@ team = "web"
 url = "/tmp/site.git"
 "#;
 
-const SERVERS: &str = "cd /tmp; echo welcome >index.html; httpd -p 127.0.0.1:8080
-    printf '%s.example.com 127.0.0.1\\n' allowed unlisted >names
-    exec dnsd -c names -i 127.0.0.1";
+const SERVER: &str = "cd /tmp; echo welcome >index.html; exec httpd -f -p 127.0.0.1:8080";
+const NETWORK: [&str; 4] = [
+    "--network=none",
+    "--dns=127.0.0.1",
+    "--add-host=allowed.example.com:127.0.0.1",
+    "--add-host=unlisted.example.com:127.0.0.1",
+];
 
 /// Holds the runner back until its cgroup is as a kubelet leaves it.
 const GATE: &str = "until [ -e /tmp/start ]; do sleep 0.05; done; exec sandstep-runner \"$@\"";
 
-/// The runner's image. The guest has no source tree, so there it comes from the installed package.
+/// The directories that have `images/` and the programs. The guest has only the installed package.
+fn source_and_programs() -> (&'static str, &'static Path) {
+    if env!("CARGO_CRATE_NAME") == "host" {
+        return ("/usr/share/sandstep", Path::new("/usr/bin"));
+    }
+    let programs = Path::new(env!("CARGO_BIN_EXE_sandstep")).parent().expect("a directory");
+    (env!("CARGO_MANIFEST_DIR"), programs)
+}
+
+/// The runner's image.
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
-    let (source, programs) = if env!("CARGO_CRATE_NAME") == "host" {
-        ("/usr/share/sandstep", Path::new("/usr/bin"))
-    } else {
-        let programs = Path::new(env!("CARGO_BIN_EXE_sandstep")).parent().expect("a directory");
-        (env!("CARGO_MANIFEST_DIR"), programs)
-    };
+    let (source, programs) = source_and_programs();
     let tag = format!("sandstep-test/pod:{}", std::process::id());
     let mut build = Command::new(format!("{source}/images/runner/build"));
     stdout_of(build.args(["-l", TEST_LABEL, "-t", &tag]).arg(programs))
@@ -58,7 +66,7 @@ impl Pod {
     /// Returns the runner's log if the runner exits before its start-up probe passes.
     pub fn start(manifest: &Manifest) -> Result<Self, String> {
         let mut pod = Self { volumes: make_volumes(manifest), containers: Vec::new() };
-        pod.run(&["--network=none", "--dns=127.0.0.1"], &["sh", "-c", SERVERS]);
+        pod.run(&NETWORK, &["sh", "-c", SERVER]);
 
         let runner = manifest.runner();
         pod.join(runner, &[vec!["sh", "-c", GATE, "sh"], words(&runner["args"])].concat());
@@ -73,6 +81,7 @@ impl Pod {
             return Err(pod.log());
         }
 
+        pod.load_base_image()?;
         pod.join(manifest.worker(), &words(&manifest.worker()["command"]));
         Ok(pod)
     }
@@ -111,6 +120,17 @@ impl Pod {
         let found = String::from_utf8(find.output().expect("run find").stdout).expect("paths");
         let mut cgroups = found.lines().map(PathBuf::from);
         cgroups.find(|cgroup| cgroup.join("memory.stat").exists()).expect("the runner's cgroup")
+    }
+
+    /// As the manual says, with `docker exec` in place of `kubectl exec`.
+    fn load_base_image(&self) -> Result<(), String> {
+        let load = "images/archive base sandstep/base:latest \"$(command -v busybox)\" |
+            docker exec -i \"$0\" sandstep image load - --state-dir /var/lib/sandstep";
+        let mut shell = Command::new("sh");
+        shell.args(["-c", load, self.runner()]).current_dir(source_and_programs().0);
+        let output = shell.output().expect("run sh");
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        if output.status.success() { Ok(()) } else { Err(stderr) }
     }
 
     fn runner_is_running(&self) -> bool {

@@ -50,7 +50,9 @@ fn worker_pushes_a_step_with_egress_through_a_runner_that_has_no_docker() {
 
     // The sandboxes are inside the container's cgroup, so its limits cover them.
     let cgroup = pod.memory_cgroup();
-    let mut below = fs::read_dir(&cgroup).unwrap().flatten();
+    // On cgroup v2, a runner that was alone in the child `runner` has made its cgroup in there.
+    let parents = [cgroup.clone(), cgroup.join("runner")];
+    let mut below = parents.iter().flat_map(fs::read_dir).flatten().flatten();
     assert!(below.any(|entry| entry.file_name().to_string_lossy().starts_with("sandstep-")));
     // The runner is PID 1 here, so nothing else would reap a process that it had lost.
     wait_for(|| match pod.in_runner("ps -o stat,comm | grep ^Z || :") {

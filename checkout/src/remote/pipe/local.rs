@@ -35,6 +35,11 @@ impl LocalRepository {
     pub(super) fn configure(&self, git: &mut Command, service: Service) {
         // This lets a step check out a commit that no ref points to.
         git.args(["-c", "uploadpack.allowReachableSHA1InWant=true"]);
+        // After a push, git leaves its housekeeping to a detached process. A runner that is PID 1 of
+        // a container would inherit that process, and never reap it.
+        if std::process::id() == 1 {
+            git.args(["-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"]);
+        }
         git.arg(service.subcommand()).arg(&self.path);
         git.current_dir("/");
         keep_files_readable(git);

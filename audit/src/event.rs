@@ -7,6 +7,8 @@
 use sandstep_protocol::{Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState};
 use serde::{Deserialize, Serialize};
 
+use crate::request::HttpRequest;
+
 /// The kinds of event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +27,8 @@ pub enum Kind {
     Recovered,
     /// A caller cleared caches.
     CacheCleared,
+    /// An intercepted HTTP request ended.
+    Request,
     /// A kind that only a later release knows.
     #[default]
     #[serde(other)]
@@ -82,6 +86,12 @@ pub struct Event {
     /// The names of the secrets that the step was given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    /// The names of the credentials that the step may use, or whose keys a request carried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
+    /// The intercepted request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<HttpRequest>,
     /// How the job ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<JobState>,
@@ -116,5 +126,6 @@ impl Event {
         matches!(self.event, Kind::Refused | Kind::PolicyRefused)
             || self.is_image_refusal()
             || is_push_refusal
+            || self.request.as_ref().is_some_and(|request| request.refused.is_some())
     }
 }

@@ -74,8 +74,14 @@ impl Filter {
 
     /// Checks the conditions `host`, `reached` and `refused`, which depend on each other.
     fn matches_hosts_and_refusals(&self, event: &Event) -> bool {
-        let host_was_reached = self.reached_in(event).next().is_some();
-        let host_was_refused = self.refused_in(event).next().is_some();
+        let mut host_was_reached = self.reached_in(event).next().is_some();
+        let mut host_was_refused = self.refused_in(event).next().is_some();
+        if let Some(request) = &event.request
+            && self.matches_host(&request.host, Some(request.port))
+        {
+            host_was_reached = request.refused.is_none();
+            host_was_refused = request.refused.is_some();
+        }
         if self.host.is_some() && !host_was_reached && !host_was_refused {
             return false;
         }

@@ -1,4 +1,4 @@
-//! Collects the images and hosts that each team has used, for `sandstep policy suggest`.
+//! Collects the images, hosts and requests that each team has used, for `sandstep policy suggest`.
 //!
 //! The names come from callers and steps. They are passed on as text, and `Usage` validates them
 //! before it suggests any.
@@ -7,12 +7,16 @@ use sandstep_policy::EgressReason::{AddressNotListed, NotListed, PortNotListed};
 use sandstep_policy::review::{Usage, UsageOutcome};
 
 use crate::event::{Event, Kind};
+use crate::request::HttpRequest;
 
 impl Event {
     /// Adds the image that ran and the hosts that were reached to `usage`. With `include_refused`,
     /// it also adds those that were refused only because the allowlist lacks them.
     pub fn add_to_usage(&self, usage: &mut Usage, include_refused: bool) {
         let Some(team) = &self.team else { return };
+        if let Some(request) = &self.request {
+            return request.add_to_usage(team, usage, include_refused);
+        }
         let Some(image) = &self.image else { return };
         // The period that is read may include a job's `ended` entry but not its `started` entry.
         // Egress then shows that the image ran.
@@ -32,6 +36,19 @@ impl Event {
                 usage.host(team, &refused.host, refused.port, UsageOutcome::Refused);
             }
         }
+    }
+}
+
+impl HttpRequest {
+    fn add_to_usage(&self, team: &str, usage: &mut Usage, include_refused: bool) {
+        // A request that the runner forwarded for a caller belongs to no job that would list its host.
+        usage.host(team, &self.host, Some(self.port), UsageOutcome::Used);
+        let outcome = match self.refused.as_deref() {
+            None => UsageOutcome::Used,
+            Some("request_not_listed") if include_refused => UsageOutcome::Refused,
+            Some(_) => return,
+        };
+        usage.request(team, &self.host, &self.method, &self.path, outcome);
     }
 }
 

@@ -41,6 +41,9 @@
 //! A refused connection is reset. If the runner reaches a host through an HTTP proxy, its name is
 //! not resolved on either path: `relay/via_proxy.rs` asks the proxy for a tunnel to it.
 //!
+//! If the host has a credential or request rules, an [`Interceptor`] takes the place of steps 4 and 5.
+//! This crate decrypts nothing and holds no key.
+//!
 //! # Records and limits
 //!
 //! `record.rs` counts what was reached and what was refused, and [`Filter::finish`] returns that.
@@ -50,9 +53,11 @@
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `cfg(fuzzing)`")]
 
 mod budget;
+mod dial;
 mod dns;
 mod filter;
 mod inspect;
+mod interceptor;
 mod limits;
 mod lock;
 mod names;
@@ -71,5 +76,7 @@ mod upstream;
 #[path = "../fuzz/checks/mod.rs"]
 pub mod fuzz_checks;
 
+pub use dial::{DialError, dial};
 pub use filter::{Filter, Sockets};
+pub use interceptor::{Destination, Interceptor, ServerSocket};
 pub use upstream::{Upstream, UpstreamError};

@@ -17,7 +17,8 @@ const OTHER_HOSTS: &str = "(others)";
 #[derive(Default)]
 pub struct EgressRecord {
     destinations: BTreeMap<Destination, Arc<Traffic>>,
-    refusal_counts: HashMap<Refusal, u64>,
+    /// The text beside a refusal is the method and path of an intercepted request.
+    refusal_counts: HashMap<(Refusal, Option<String>), u64>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -47,12 +48,18 @@ impl EgressRecord {
         Ok(Arc::clone(self.destinations.entry(destination).or_default()))
     }
 
-    pub fn add_refusal(&mut self, mut refusal: Refusal) {
+    pub fn add_refusal(&mut self, refusal: Refusal) {
+        self.add_refused_request(refusal, None);
+    }
+
+    pub fn add_refused_request(&mut self, refusal: Refusal, request: Option<String>) {
+        let reason = refusal.reason;
+        let mut row = (refusal, request);
         let is_full = self.refusal_counts.len() >= limits::MAX_REFUSAL_ROWS;
-        if is_full && !self.refusal_counts.contains_key(&refusal) {
-            refusal = Refusal { host: OTHER_HOSTS.to_owned(), port: None, reason: refusal.reason };
+        if is_full && !self.refusal_counts.contains_key(&row) {
+            row = (Refusal { host: OTHER_HOSTS.to_owned(), port: None, reason }, None);
         }
-        *self.refusal_counts.entry(refusal).or_default() += 1;
+        *self.refusal_counts.entry(row).or_default() += 1;
     }
 
     pub fn report(&self) -> Egress {
@@ -74,16 +81,18 @@ impl EgressRecord {
     /// Sorted by host, with the rows for [`OTHER_HOSTS`] last.
     fn refused_rows(&self) -> Vec<Refused> {
         let mut rows = Vec::new();
-        for (refusal, count) in &self.refusal_counts {
+        for ((refusal, request), count) in &self.refusal_counts {
             rows.push(Refused {
                 host: refusal.host.clone(),
                 port: refusal.port,
                 reason: refusal.reason.code().to_owned(),
+                request: request.clone(),
                 count: *count,
             });
         }
         rows.sort_by_cached_key(|row| {
-            (row.host == OTHER_HOSTS, row.host.clone(), row.port, row.reason.clone())
+            let cause = (row.reason.clone(), row.request.clone());
+            (row.host == OTHER_HOSTS, row.host.clone(), row.port, cause)
         });
         rows
     }

@@ -31,6 +31,8 @@ pub enum Reason {
     Unreachable,
     /// The proxy gave no tunnel. This holds the code of a [`sandstep_proxy_and_ca::TunnelError`].
     Proxy(&'static str),
+    /// The interceptor refused a connection or a request, with this code.
+    Intercepted(&'static str),
     TooManyNames,
     TooManyConnections,
     TooManyDestinations,
@@ -66,7 +68,7 @@ impl Reason {
             Self::UncheckedProtocol => "unchecked_protocol",
             Self::LookupFailed => "lookup_failed",
             Self::Unreachable => "unreachable",
-            Self::Proxy(code) => code,
+            Self::Proxy(code) | Self::Intercepted(code) => code,
             Self::TooManyNames => "too_many_names",
             Self::TooManyConnections => "too_many_connections",
             Self::TooManyDestinations => "too_many_destinations",

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::Budget;
+use crate::interceptor::Interceptor;
 use crate::lock::lock;
 use crate::names::NameTable;
 use crate::proxy_cache::ProxyCache;
@@ -24,7 +25,9 @@ pub struct FilterState {
     pub proxy_cache: ProxyCache,
     pub budget: Budget,
     pub runner_addresses: Arc<RunnerAddresses>,
-    pub record: Mutex<EgressRecord>,
+    /// `None` if the team has no credential and no request rule.
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+    pub record: Arc<Mutex<EgressRecord>>,
     /// Counts DNS queries over UDP and over TCP together.
     pub query_rate: Mutex<RateLimiter>,
     /// Cancelled when the step's processes are gone, so that no more connections can come.
@@ -38,14 +41,19 @@ pub struct FilterState {
 }
 
 impl FilterState {
-    pub fn new(rules: Arc<EgressRules>, upstream: &Upstream) -> Self {
+    pub fn new(
+        rules: Arc<EgressRules>,
+        upstream: &Upstream,
+        interceptor: Option<Arc<dyn Interceptor>>,
+    ) -> Self {
         Self {
             rules,
             names: NameTable::new(upstream.dns_server),
             proxy_cache: ProxyCache::default(),
             budget: Budget::new(Arc::clone(&upstream.shared_budget)),
             runner_addresses: Arc::clone(&upstream.runner_addresses),
-            record: Mutex::default(),
+            interceptor,
+            record: Arc::default(),
             query_rate: Mutex::new(RateLimiter::new()),
             step_ended: CancellationToken::new(),
             uploads: TaskTracker::new(),

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::branch::BranchError;
 use crate::egress::EgressError;
 use crate::git_url::GitUrlError;
+use crate::http::HttpRuleError;
 use crate::image::ImageError;
 use crate::network::ProxyError;
 use crate::patterns::PatternError;
@@ -102,6 +103,9 @@ pub enum Problem {
     /// A bad value in `egress`, `egress_mode` or `private_ranges`.
     #[error(transparent)]
     Egress(#[from] EgressError),
+    /// A bad entry of `credentials` or `requests`.
+    #[error(transparent)]
+    HttpRule(#[from] HttpRuleError),
     /// A bad `max_memory`.
     #[error(transparent)]
     Memory(#[from] MemoryError),
@@ -134,8 +138,11 @@ pub enum Problem {
         /// What it lacks.
         needs: &'static str,
     },
-    /// A bad key of `secrets`.
-    #[error("{0:?} cannot name a secret; use a variable's name, of letters, digits and \"_\"")]
+    /// A bad key of `secrets` or `credentials`.
+    #[error(
+        "{0:?} cannot name a secret or a credential; use a variable's name, of letters, digits \
+         and \"_\""
+    )]
     SecretName(String),
     /// A bad entry of a team's `env`.
     #[error("env: {name:?} {cause}")]

@@ -16,8 +16,9 @@
 //! | `image/` | Which images a team may run |
 //! | `egress/` | Which hosts and addresses a step may reach |
 //! | `network/` | Which of those go through the runner's proxy |
+//! | `http/` | Where a credential's key may go, and which requests a step may send to a host |
 //! | `connection`, `git_url`, `branch`, `patterns` | Where commits go, and what a pattern matches |
-//! | `secret`, `secret_matcher` | How a secret is read, and found in logs, commits and caches |
+//! | `secret`, `secret_encodings`, `secret_matcher` | How a secret is read, and found in logs, commits and caches |
 //!
 //! The other modules read the file and report its faults, or make untrusted text safe to print
 //! ([`quote()`], [`shell_word()`]).
@@ -38,6 +39,7 @@ mod connection;
 mod egress;
 mod error;
 mod git_url;
+mod http;
 mod image;
 mod limits;
 mod name;
@@ -51,6 +53,7 @@ mod retention;
 pub mod review;
 mod scope;
 mod secret;
+mod secret_encodings;
 mod secret_matcher;
 mod shell_word;
 mod size;
@@ -70,6 +73,11 @@ pub use egress::{
 };
 pub use error::{PolicyError, Problem};
 pub use git_url::{GitTransport, GitUrl, GitUrlError, SshAddress};
+pub use http::{
+    AllowedRequest, AmbiguousPath, CredentialRights, HttpRights, HttpRuleError, HttpRules,
+    KeyError, RequestMethod, RequestNotListed, RequestPath, RequestRule, TeamCredential,
+    printable_path,
+};
 pub use image::{
     AllowedImage, BASE_IMAGE, BUILTIN_IMAGES, ImageError, ImageRef, ImageRefusal, ImageRule,
 };
@@ -83,12 +91,13 @@ pub use quote::{
 };
 pub use retention::Retention;
 pub use secret::{MIN_SECRET_BYTES, Secret, SecretError, read_secret, read_step_secret};
+pub use secret_encodings::encodings_of;
 pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};
 pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use team::{
-    CacheRefusal, CallerRefusal, Callers, MemoryRefusal, PathRefusal, PushRefusal, Rights,
-    SecretRefusal, Team,
+    CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, PathRefusal,
+    PushRefusal, Rights, SecretRefusal, Team,
 };
 pub use text_file::ReadError;
 pub use toml_error::explain_toml_error;

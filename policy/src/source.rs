@@ -14,6 +14,8 @@ use crate::name::is_valid_name;
 use crate::quote::excerpt;
 use crate::toml_error::explain_toml_error;
 
+const MAX_VARIABLE_NAME_BYTES: usize = 128;
+
 /// A string of the policy file, with its position in the file.
 pub(crate) type Text = Spanned<String>;
 
@@ -106,6 +108,17 @@ pub(crate) fn local_path(text: &str, base_dir: &Path) -> Result<PathBuf, Problem
 pub(crate) fn parse_name(text: &str) -> Result<String, Problem> {
     if !is_valid_name(text) {
         return Err(Problem::Name(excerpt(text)));
+    }
+    Ok(text.to_owned())
+}
+
+/// Parses the name of a secret or a credential, which is also the name of its variable.
+pub(crate) fn parse_variable_name(text: &str) -> Result<String, Problem> {
+    let is_valid = (1..=MAX_VARIABLE_NAME_BYTES).contains(&text.len())
+        && !text.starts_with(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_valid {
+        return Err(Problem::SecretName(excerpt(text)));
     }
     Ok(text.to_owned())
 }

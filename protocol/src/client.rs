@@ -73,6 +73,11 @@ impl Client {
         Self { socket: socket.as_ref().to_owned() }
     }
 
+    /// The path of the runner's socket.
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
     /// Runs a shell step to its end.
     pub async fn shell(
         &self,

@@ -60,6 +60,7 @@ impl ApiError {
                     | StorageFailed
                     | Interrupted
                     | RequestTimeout
+                    | ServerFailed
             ),
             job_id: None,
             exit_code: None,
@@ -132,7 +133,7 @@ pub enum ErrorCode {
     SandboxFailed,
     /// The repository could not be fetched or checked out.
     CheckoutFailed,
-    /// A secret's file or a `ca_file` could not be read, or a secret is too short to mask.
+    /// The file of a secret or a credential, or a `ca_file`, could not be read or is unusable.
     SecretUnavailable,
     /// The backend does not answer: the Docker engine, or the native backend's launcher. Both have
     /// this code, so that a client which waits out an outage does so on either.
@@ -143,6 +144,12 @@ pub enum ErrorCode {
     ShuttingDown,
     /// The runner stopped before the job ended.
     Interrupted,
+    /// The step, or a request to forward, names a credential that its team does not have.
+    CredentialNotAllowed,
+    /// The team's rules do not allow a request to forward.
+    RequestNotAllowed,
+    /// The server of a request to forward could not be reached or trusted, or gave no usable answer.
+    ServerFailed,
     /// A fault in the runner. Clients also read codes that they do not know as this one.
     #[serde(other)]
     Internal,
@@ -155,7 +162,7 @@ impl ErrorCode {
         match self {
             MalformedJson | InvalidRequest | UnknownConnection => 400,
             CallerNotAllowed | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed
-            | CacheNotAllowed | LimitNotAllowed => 403,
+            | CacheNotAllowed | LimitNotAllowed | CredentialNotAllowed | RequestNotAllowed => 403,
             NotFound => 404,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
@@ -165,7 +172,7 @@ impl ErrorCode {
             | WorkspaceFull | SidecarNotReady | SidecarFailed => 422,
             QueueFull => 429,
             SandboxFailed | SecretUnavailable | Internal => 500,
-            ImageUnavailable | CheckoutFailed => 502,
+            ImageUnavailable | CheckoutFailed | ServerFailed => 502,
             DockerUnavailable | ShuttingDown | Interrupted => 503,
             StorageFailed => 507,
         }

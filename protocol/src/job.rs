@@ -47,7 +47,10 @@ pub struct Job {
     /// The names of the secrets that the step was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
-    /// The command, if there was one, with those secrets masked.
+    /// The names of the credentials that the step may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
+    /// The command, if there was one, with the step's secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
     /// The branch, if there was a checkout.

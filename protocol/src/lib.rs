@@ -13,6 +13,7 @@ mod cache;
 mod client;
 mod error;
 mod event;
+pub mod forward;
 mod job;
 mod json;
 mod output;

@@ -130,7 +130,7 @@ pub struct PhaseTimes {
 pub struct Egress {
     /// Hosts that it connected to.
     pub reached: Vec<Reached>,
-    /// Lookups and connections that were turned down.
+    /// Lookups, connections and requests that were turned down.
     pub refused: Vec<Refused>,
 }
 
@@ -161,6 +161,9 @@ pub struct Refused {
     pub port: Option<u16>,
     /// A stable code for the cause.
     pub reason: String,
+    /// The method and the path, without the query, if it was an HTTP request that was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
     /// How often it happened.
     pub count: u64,
 }

@@ -95,6 +95,10 @@ step_requests! {
         /// Secrets of the team, each delivered as the variable of its name.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub secrets: Vec<String>,
+        /// Credentials of the team. The variable of each name holds a placeholder, which the runner
+        /// replaces with the key in requests to the credential's hosts.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub credentials: Vec<String>,
         /// The caller's own notes, kept in the job's record.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub labels: BTreeMap<String, String>,

@@ -78,6 +78,12 @@ pub struct TeamView {
     pub private_ranges: Vec<String>,
     /// The names of its secrets.
     pub secrets: Vec<String>,
+    /// The names of its credentials.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
+    /// Its request rules, by the hosts that they limit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Vec<String>>,
     /// Its shell steps may name a cache.
     #[serde(default)]
     pub caches: bool,

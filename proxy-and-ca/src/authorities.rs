@@ -25,6 +25,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 #[derive(Clone, Debug, Default)]
 pub struct Authorities {
     certificates: Vec<X509>,
+    der: Vec<Vec<u8>>,
     pem: Vec<u8>,
     found_private_key: bool,
 }
@@ -42,7 +43,7 @@ pub enum AuthorityError {
     },
     /// The runner's host has no usable bundle.
     #[error(
-        "cannot put the public authorities beside ca_file: {0}; install ca-certificates where the \
+        "cannot read the public authorities: {0}; install ca-certificates where the \
          runner runs, or give the runner SSL_CERT_FILE"
     )]
     NoPublicRoots(String),
@@ -129,6 +130,7 @@ impl Authorities {
     }
 
     fn push(&mut self, certificate: X509) -> Result<(), ErrorStack> {
+        self.der.push(certificate.to_der()?);
         self.pem.extend(certificate.to_pem()?);
         self.certificates.push(certificate);
         Ok(())
@@ -137,6 +139,11 @@ impl Authorities {
     /// The certificates, in their files' order.
     pub fn certificates(&self) -> &[X509] {
         &self.certificates
+    }
+
+    /// Each certificate in DER.
+    pub fn der(&self) -> impl Iterator<Item = &[u8]> {
+        self.der.iter().map(Vec::as_slice)
     }
 
     /// The certificates in PEM, and nothing else.

@@ -7,9 +7,11 @@
 #![forbid(unsafe_code)]
 
 mod authorities;
+mod java;
 mod risks;
 mod tunnel;
 
 pub use authorities::{Authorities, AuthorityError};
+pub use java::java_trust_store;
 pub use risks::content_risks;
 pub use tunnel::{ResolvedProxy, TunnelError, open_blocking};

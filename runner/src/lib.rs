@@ -19,6 +19,9 @@
 //! - `dns-filter` is a sandbox's DNS server, and the relay for all of its egress.
 //! - `checkout` fetches a branch, and turns a step's changes into a patch or a pushed commit.
 //!
+//! If a team has credentials or request rules, the `intercept` crate reads its steps' requests, and
+//! `request_audit` records them. `forward` sends a caller's own request the same way.
+//!
 //! The other modules support that path. `store` and `caches` hold what outlives the process.
 //! `runner` is the state that all requests share, and `policy_in_force` is the part of it that a
 //! reload replaces. `daemon` starts and stops the whole, `backend` chooses what makes the sandboxes,
@@ -36,12 +39,14 @@ mod backend;
 mod caches;
 mod daemon;
 mod edge;
+mod forward;
 mod jobs;
 mod lifecycle;
 mod lock;
 mod metrics;
 mod peer;
 mod policy_in_force;
+mod request_audit;
 mod runner;
 mod secrets;
 mod step;

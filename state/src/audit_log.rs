@@ -38,6 +38,12 @@ impl AuditLog {
         self.entries.write(event).await
     }
 
+    /// Adds entries with one sync, and returns once they are on disk.
+    pub async fn record_all(&self, events: Vec<Event>) -> Result<(), StoreError> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        run_blocking_io(move || writer.append_all(events)).await.map_err(StoreError::AuditWrite)
+    }
+
     /// Adds the entry of a refused request, at a lower priority than other entries.
     pub async fn record_refusal(&self, event: Event) -> Result<(), StoreError> {
         let _first_in_queue = self.refusal_queue.lock().await;
@@ -76,6 +82,7 @@ pub fn job_event(kind: Kind, job: Job) -> Event {
         base_sha: job.base_sha,
         cache: job.cache,
         secrets: job.secrets,
+        credentials: job.credentials,
         ..Event::default()
     }
 }

@@ -3,6 +3,7 @@
 //! Everything here is real (Docker, git, sshd, a registry) and stays on loopback. A fixture that
 //! cannot be set up panics with the reason, and cleans up after itself when it is dropped.
 
+mod api;
 mod backend;
 mod chat;
 mod containers;
@@ -23,6 +24,7 @@ mod temporal;
 mod wait;
 mod weak_engine;
 
+pub use api::ApiServer;
 pub use backend::{Backend, IMAGE_DIR_VARIABLE, shared_image_dir};
 pub use chat::{ChatServer, Reply};
 pub use containers::{Container, Containers, HostProcess, Limit};
@@ -33,7 +35,7 @@ pub use mcp::McpServer;
 pub use nix::sys::signal::Signal;
 pub use packages::Packages;
 pub use postgres::Postgres;
-pub use process::{as_root, stdout_of};
+pub use process::{as_root, python_with, stdout_of};
 pub use registry::{Published, Registry};
 pub use runner::{FailedStart, HOLD, Held, Launch, Runner};
 pub use temporal::{Service, Temporal};

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::process::{Server, stdout_of};
+use crate::process::{Server, python_with};
 use crate::wait_for;
 
 /// It has the read-only tools `find`, `repeat`, `blab` and `nest`, and `post`, which writes. A `text`
@@ -20,10 +20,15 @@ impl McpServer {
     /// The key that the `locked` address requires.
     pub const KEY: &str = "fixture-key-mcp-40d1c7";
 
+    /// Installs its packages if they are missing, and returns the Python that has them.
+    pub fn install() -> String {
+        python_with("mcp")
+    }
+
     /// Returns once it listens.
     pub fn start() -> Self {
         let here = env!("CARGO_MANIFEST_DIR");
-        let python = stdout_of(Command::new(format!("{here}/../scripts/venv")).arg("mcp"));
+        let python = Self::install();
         let directory = TempDir::new().expect("make a directory");
         let script = format!("{here}/mcp/server.py");
         // Isolated, since a variable that forbids cached bytecode would slow every start.

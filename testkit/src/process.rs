@@ -56,3 +56,8 @@ impl Drop for Server {
         let _ = self.0.wait();
     }
 }
+
+/// The path of a Python that has `testkit/NAME/requirements.txt`. The first call installs them.
+pub fn python_with(name: &str) -> String {
+    stdout_of(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/venv")).arg(name))
+}

@@ -20,5 +20,5 @@ mod shell;
 mod suggest;
 mod terminal;
 mod usage;
-mod user;
+pub mod user;
 mod workflow;

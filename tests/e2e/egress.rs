@@ -7,6 +7,7 @@ mod bypasses;
 mod clients;
 mod floods;
 mod honest_work;
+pub mod interception;
 mod isolation;
 mod modes;
 mod nameless_tls;

@@ -11,6 +11,7 @@ pub static NODE: LazyLock<String> = LazyLock::new(|| Image::node().build("toolch
 pub static PYTHON: LazyLock<String> = LazyLock::new(|| Image::python().build("toolchain-python"));
 pub static GO: LazyLock<String> = LazyLock::new(|| Image::go().build("toolchain-go"));
 pub static RUST: LazyLock<String> = LazyLock::new(|| Image::rust().build("toolchain-rust"));
+pub static JAVA: LazyLock<String> = LazyLock::new(|| Image::java().build("toolchain-java"));
 pub static CURL: LazyLock<String> = LazyLock::new(|| Image::curl().build("toolchain-curl"));
 pub static PSQL: LazyLock<String> = LazyLock::new(|| Image::psql().build("toolchain-psql"));
 

@@ -12,6 +12,7 @@ mod step;
 mod caches;
 mod company;
 mod compose;
+mod credentials;
 mod database;
 mod images;
 mod limits;

@@ -61,7 +61,7 @@ fn new_state() -> FilterState {
         LazyLock::new(|| Upstream::new(None).expect("the limit on open files can be read"));
     let entries = ALLOWLIST.map(|entry| EgressEntry::parse(entry).expect("a valid entry"));
     let rules = EgressRules::new(entries.into(), EgressMode::Enforce, Vec::new());
-    FilterState::new(Arc::new(rules), &UPSTREAM)
+    FilterState::new(Arc::new(rules), &UPSTREAM, None)
 }
 
 fn check_written_host(text: &str) {

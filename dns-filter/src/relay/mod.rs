@@ -18,14 +18,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use nix::poll::PollFlags;
 use rustix::net::sockopt;
-use sandstep_policy::{EgressPermit, Host};
+use sandstep_policy::{EgressPermit, Host, HostName};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::direct::Target;
-use self::duplex::Duplex;
-use crate::budget::ConnectionSlot;
+use self::duplex::{Duplex, Server};
+use crate::budget::{ConnectionSlot, Lease};
 use crate::inspect::Abort;
+use crate::interceptor::{Destination, ServerSocket};
 use crate::lock::lock;
 use crate::rate_limit::RateLimiter;
 use crate::record::Traffic;
@@ -40,6 +41,14 @@ struct AdmittedConnection {
     target: Target,
     traffic: Arc<Traffic>,
     slot: ConnectionSlot,
+}
+
+/// A connection whose server has been reached.
+struct OpenConnection {
+    permit: EgressPermit,
+    server: Server,
+    traffic: Arc<Traffic>,
+    lease: Arc<Lease>,
 }
 
 /// Returns once the step has ended and every connection that it made has been accepted.
@@ -74,7 +83,11 @@ async fn next_connection(listener: &TcpListener, state: &FilterState) -> Option<
 
 /// Starts a task that relays the connection, or records its refusal and closes it.
 pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc<FilterState>) {
-    match admit(destination, state) {
+    let target = match state.names.find_by_stand_in(*destination.ip()) {
+        Some(entry) => Target::Name(entry),
+        None => Target::Address(IpAddr::V4(*destination.ip())),
+    };
+    match admit(target, destination.port(), state) {
         Ok(admitted) => {
             let pending_upload = state.uploads.token();
             state.spawn(relay(client, admitted, pending_upload, Arc::clone(state)));
@@ -83,16 +96,12 @@ pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc
     }
 }
 
-fn admit(destination: SocketAddrV4, state: &FilterState) -> Result<AdmittedConnection, Refusal> {
-    let target = match state.names.find_by_stand_in(*destination.ip()) {
-        Some(entry) => Target::Name(entry),
-        None => Target::Address(IpAddr::V4(*destination.ip())),
-    };
+fn admit(target: Target, port: u16, state: &FilterState) -> Result<AdmittedConnection, Refusal> {
     let host = match &target {
         Target::Name(entry) => Host::Name(entry.name.clone()),
         Target::Address(address) => Host::Address(*address),
     };
-    let permit = state.rules.admit_connection(&host, destination.port())?;
+    let permit = state.rules.admit_connection(&host, port)?;
     let Some(slot) = state.budget.try_connection() else {
         return Err(Refusal::connection(&permit, Reason::TooManyConnections));
     };
@@ -110,24 +119,25 @@ async fn relay(
     pending_upload: TaskTrackerToken,
     state: Arc<FilterState>,
 ) {
-    let AdmittedConnection { permit, target, traffic, slot } = admitted;
-    let Some(_lease) = state.budget.wait_until_open(slot).await else {
-        state.record_refusal(Refusal::connection(&permit, Reason::TooManyConnections));
-        return;
-    };
-    let connected = match state.rules.proxy_for(permit.host(), Some(permit.port())) {
-        Some(proxy) => via_proxy::connect(&permit, proxy, &state).await,
-        None => direct::connect(&permit, &target, &state).await,
-    };
-    let server = match connected {
-        Ok(server) => server,
+    let connection = match connect(admitted, &state).await {
+        Ok(connection) => connection,
         Err(refusal) => {
             state.record_refusal(refusal);
             return;
         }
     };
-    traffic.connections.fetch_add(1, Relaxed);
+    if let Some(interceptor) = &state.interceptor
+        && let Host::Name(host) = connection.permit.host().clone()
+        && interceptor.intercepts(&host, connection.permit.port())
+    {
+        // The step's socket may stay open for longer than the server's.
+        let _lease = Arc::clone(&connection.lease);
+        let (server, destination) = connection.hand_over(host, &state);
+        allow_orderly_close(&client);
+        return Arc::clone(interceptor).serve(client, server, destination).await;
+    }
 
+    let OpenConnection { permit, server, traffic, lease: _lease } = connection;
     let duplex =
         Duplex { client: &client, server: &server, traffic: &traffic, budget: &state.budget };
     let on_upload_end = || {
@@ -144,5 +154,49 @@ async fn relay(
         Err(Abort::Policy(refusal)) => state.record_refusal(refusal.into()),
         Err(Abort::Refused(reason)) => state.record_refusal(Refusal::connection(&permit, reason)),
         Err(Abort::ClientGone | Abort::ServerGone) => {}
+    }
+}
+
+/// Waits for the connection's turn, and connects to an address of its host that the policy allows.
+async fn connect(
+    admitted: AdmittedConnection,
+    state: &FilterState,
+) -> Result<OpenConnection, Refusal> {
+    let AdmittedConnection { permit, target, traffic, slot } = admitted;
+    let Some(lease) = state.budget.wait_until_open(slot).await else {
+        return Err(Refusal::connection(&permit, Reason::TooManyConnections));
+    };
+    let server = match state.rules.proxy_for(permit.host(), Some(permit.port())) {
+        Some(proxy) => via_proxy::connect(&permit, proxy, state).await?,
+        None => direct::connect(&permit, &target, state).await?,
+    };
+    traffic.connections.fetch_add(1, Relaxed);
+    Ok(OpenConnection { permit, server, traffic, lease: Arc::new(lease) })
+}
+
+/// Admits and makes a connection that no step has dialled.
+pub async fn connect_by_name(
+    host: &HostName,
+    port: u16,
+    state: &FilterState,
+) -> Result<(ServerSocket, Destination), Refusal> {
+    // This resolves nothing. The name is looked up only after `admit` has allowed it.
+    let Some(entry) = state.names.get_or_insert(host) else {
+        return Err(Refusal::lookup(host.as_str(), Reason::TooManyNames));
+    };
+    let admitted = admit(Target::Name(entry), port, state)?;
+    let connection = connect(admitted, state).await?;
+    Ok(connection.hand_over(host.clone(), state))
+}
+
+impl OpenConnection {
+    /// Gives the connection to code that speaks HTTP on it. HTTP shows by itself whether a message
+    /// was cut short, so no reset is needed for that.
+    fn hand_over(self, host: HostName, state: &FilterState) -> (ServerSocket, Destination) {
+        allow_orderly_close(&self.server.socket);
+        let port = self.permit.port();
+        let destination = Destination { host, port, record: Arc::clone(&state.record) };
+        let socket = self.server.socket;
+        (ServerSocket { socket, traffic: self.traffic, _lease: self.lease }, destination)
     }
 }

@@ -59,8 +59,7 @@ impl EgressEntry {
     /// Whether the entry matches this host, whatever its port.
     pub fn matches_host(&self, host: &Host) -> bool {
         match (&self.target, host) {
-            (EgressTarget::Name(listed), Host::Name(name)) => name == listed,
-            (EgressTarget::Below(domain), Host::Name(name)) => name.is_below(domain),
+            (target, Host::Name(name)) => target.matches_name(name),
             (EgressTarget::Range(range), Host::Address(address)) => range.contains(*address),
             _ => false,
         }
@@ -70,9 +69,50 @@ impl EgressEntry {
     pub fn matches_port(&self, port: u16) -> bool {
         self.port.is_none_or(|listed| listed == port)
     }
+
+    /// Whether the entry matches this name on this port.
+    pub fn matches_name(&self, name: &HostName, port: u16) -> bool {
+        self.target.matches_name(name) && self.matches_port(port)
+    }
+
+    /// The names and ports that both entries match, if there are any. Addresses do not count.
+    pub(crate) fn shared_names(&self, other: &Self) -> Option<Self> {
+        let target = if self.target.includes_names(&other.target) {
+            &other.target
+        } else if other.target.includes_names(&self.target) {
+            &self.target
+        } else {
+            return None;
+        };
+        if other.port.is_some_and(|port| !self.matches_port(port)) {
+            return None;
+        }
+        Some(Self { target: target.clone(), port: self.port.or(other.port) })
+    }
+
+    /// Whether this entry matches every name and port that `other` does.
+    pub(crate) fn includes_names(&self, other: &Self) -> bool {
+        self.shared_names(other).as_ref() == Some(other)
+    }
 }
 
 impl EgressTarget {
+    fn matches_name(&self, name: &HostName) -> bool {
+        match self {
+            Self::Name(listed) => name == listed,
+            Self::Below(domain) => name.is_below(domain),
+            Self::Range(_) => false,
+        }
+    }
+
+    fn includes_names(&self, other: &Self) -> bool {
+        match (self, other) {
+            (_, Self::Name(name)) => self.matches_name(name),
+            (Self::Below(domain), Self::Below(inner)) => inner == domain || inner.is_below(domain),
+            _ => false,
+        }
+    }
+
     fn read(text: &str) -> Result<Self, Cause> {
         if matches!(text, "*" | "*." | "*.*" | "**") {
             return Err(Cause::BareStar);

@@ -8,11 +8,13 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+use super::explain_request::{RequestUrl, RequestVerdict, check_request};
 use crate::branch::Branch;
 use crate::egress::{
     AddressRange, EgressEntry, EgressError, EgressPermit, EgressRefusal, EgressRules, EgressTarget,
     Host,
 };
+use crate::http::RequestMethod;
 use crate::image::ImageRef;
 use crate::quote::{quote, quote_path};
 use crate::team::Team;
@@ -62,12 +64,16 @@ pub enum Question {
     Image(ImageRef),
     /// Connecting to a host. The address, if given, is what its name is assumed to resolve to.
     Host(Destination, Option<IpAddr>),
+    /// Sending an HTTP request. The address is as for a host.
+    Request(RequestMethod, RequestUrl, Option<IpAddr>),
     /// Pushing to a branch.
     Branch(Branch),
     /// Changing a path, given from the repository's root.
     Path(String),
     /// Being given a secret.
     Secret(String),
+    /// Using a credential.
+    Credential(String),
     /// Acting for the team, with a uid and groups.
     Caller(u32, Vec<u32>),
 }
@@ -98,9 +104,11 @@ pub fn explain(team: &Team, question: &Question) -> Explanation {
     match question {
         Question::Image(image) => explain_image(team, image),
         Question::Host(destination, resolved) => explain_host(team, destination, *resolved),
+        Question::Request(method, url, resolved) => explain_request(team, method, url, *resolved),
         Question::Branch(branch) => explain_branch(team, branch),
         Question::Path(path) => explain_path(team, path),
         Question::Secret(name) => explain_secret(team, name),
+        Question::Credential(name) => explain_credential(team, name),
         Question::Caller(uid, groups) => explain_caller(team, *uid, groups),
     }
 }
@@ -147,7 +155,31 @@ fn explain_host(team: &Team, destination: &Destination, resolved: Option<IpAddr>
     } else {
         notes.push(address_note(address, connection.non_public_range));
     }
+    if matches!(host, Host::Name(name) if team.http().intercepts(name, port)) {
+        notes.push("the host is intercepted: only HTTP passes, and each request is checked".into());
+    }
     Explanation { notes, ..Explanation::allowed_by(connection.permit.allowed_because()) }
+}
+
+fn explain_request(
+    team: &Team,
+    method: &RequestMethod,
+    url: &RequestUrl,
+    resolved: Option<IpAddr>,
+) -> Explanation {
+    let destination = Destination { host: url.host.clone(), port: Some(url.port) };
+    let connection = explain_host(team, &destination, resolved);
+    if !connection.allowed {
+        return connection;
+    }
+    match check_request(team, method, url) {
+        Ok(RequestVerdict { rule, mut notes }) => {
+            notes.push(format!("the host is allowed by {}", connection.rule));
+            notes.extend(connection.notes);
+            Explanation { notes, ..Explanation::allowed_by(rule) }
+        }
+        Err(refusal) => Explanation::refused(refusal),
+    }
 }
 
 struct AllowedConnection {
@@ -223,6 +255,18 @@ fn explain_secret(team: &Team, name: &str) -> Explanation {
         }
         Err(refusal) => Explanation::refused(refusal),
     }
+}
+
+fn explain_credential(team: &Team, name: &str) -> Explanation {
+    let credential = match team.admit_credential(name) {
+        Ok(credential) => credential,
+        Err(refusal) => return Explanation::refused(refusal),
+    };
+    let header = credential.header();
+    let notes =
+        credential.hosts.iter().map(|hosts| format!("its key goes to \"{hosts}\", in {header}"));
+    let rule = format!("credentials entry {name:?}, from {}", quote_path(credential.file()));
+    Explanation { notes: notes.collect(), ..Explanation::allowed_by(rule) }
 }
 
 fn explain_caller(team: &Team, uid: u32, groups: &[u32]) -> Explanation {

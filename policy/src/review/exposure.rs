@@ -88,6 +88,12 @@ fn credentials(policy: &Policy) -> Vec<Credential<'_>> {
         };
         all.push(Credential { key: format!("connections.{}.{key}", connection.name), file });
     }
+    for team in policy.teams() {
+        for credential in team.http().credentials() {
+            let key = format!("teams.{}.credentials.{}", team.name(), credential.name());
+            all.push(Credential { key, file: credential.file() });
+        }
+    }
     if let Some(file) = proxy_auth_file(policy) {
         all.push(Credential { key: "network.proxy_auth_file".into(), file });
     }

@@ -6,9 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::exposure;
-use super::risk::RiskCode::{FileMissing, FileWorldReadable, SecretTooShort};
+use super::risk::RiskCode::{FileMalformed, FileMissing, FileWorldReadable, SecretTooShort};
 use super::risk::{Finding, Risk, risks_in};
 use crate::connection::Credentials;
+use crate::http::TeamCredential;
 use crate::policy::Policy;
 use crate::quote::quote_path;
 use crate::scope::Scope;
@@ -24,6 +25,9 @@ pub fn file_risks(policy: &Policy) -> Vec<Risk> {
         let scope = Scope::Team(team.name().to_owned());
         for (name, file) in &team.secrets {
             risks.extend(risks_in(&scope, check_secret_file(&format!("secret {name}"), file)));
+        }
+        for credential in team.http().credentials() {
+            risks.extend(risks_in(&scope, check_key_file(credential)));
         }
     }
     for connection in policy.connections() {
@@ -41,6 +45,16 @@ pub fn file_risks(policy: &Policy) -> Vec<Risk> {
     }
     risks.extend(exposure::risks_in_files(policy));
     risks
+}
+
+fn check_key_file(credential: &TeamCredential) -> Vec<Finding> {
+    let setting = format!("credential {}", credential.name());
+    let mut findings = check_secret_file(&setting, credential.file());
+    let is_reported = findings.iter().any(|finding| finding.code != FileWorldReadable);
+    if !is_reported && let Err(error) = credential.read_key() {
+        findings.push(Finding::new(FileMalformed, format!("{setting}: {error}")));
+    }
+    findings
 }
 
 fn check_credentials(credentials: &Credentials) -> Vec<Finding> {

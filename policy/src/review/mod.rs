@@ -13,17 +13,21 @@
 
 mod diff;
 mod explain;
+mod explain_request;
 mod exposure;
 mod file_risks;
 mod globs;
+mod http_risks;
 mod ranges;
 mod risk;
 mod suggest;
+mod suggest_rules;
 mod text_risks;
 
 pub use crate::scope::Scope;
 pub use diff::{KeyChange, Widening, other_changes, widenings};
 pub use explain::{Destination, DestinationError, Explanation, Question, explain};
+pub use explain_request::{RequestUrl, RequestUrlError};
 pub use file_risks::file_risks;
 pub use risk::{Risk, RiskCode};
 pub use suggest::{Suggestion, TeamSuggestion, Usage, UsageOutcome};

@@ -12,7 +12,7 @@ pub enum RiskCode {
     EmptyAllowlist,
     /// `egress_mode` is `audit` or `off`.
     EgressNotEnforced,
-    /// `egress_mode` or `private_ranges` with no `egress`.
+    /// A setting about egress or requests that has no effect, such as `egress_mode` with no `egress`.
     IdleEgressSetting,
     /// A wildcard over names that anyone can register.
     PublicSuffixWildcard,
@@ -48,7 +48,7 @@ pub enum RiskCode {
     ProxyInEnv,
     /// A team's `env` holds a URL with a password.
     PasswordInEnv,
-    /// A `ca_file` or `proxy_auth_file` does not hold what it should.
+    /// A `ca_file`, a `proxy_auth_file` or a credential's file does not hold what it should.
     FileMalformed,
     /// A `ca_file` also holds a private key.
     KeyInCaFile,
@@ -58,6 +58,10 @@ pub enum RiskCode {
     CredentialGivenToSteps,
     /// Two teams have the same file as a secret.
     SecretSharedByTeams,
+    /// A secret looks like an API key, which a credential would keep out of the sandbox.
+    SecretCouldBeCredential,
+    /// Steps may dial addresses, and so can reach a host without its request rules.
+    RulesCanBeBypassed,
 }
 
 /// A setting that is valid, and allows more than may be meant.
@@ -74,7 +78,7 @@ pub struct Risk {
 
 /// A risk whose table is not yet filled in.
 pub(super) struct Finding {
-    code: RiskCode,
+    pub(super) code: RiskCode,
     message: String,
 }
 

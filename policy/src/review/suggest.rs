@@ -1,14 +1,17 @@
 //! `sandstep policy suggest`: the smallest allowlists that cover what the audit log says steps did.
 //!
 //! Steps chose the host names in the log, so every text is parsed before it is kept. Each entry
-//! that comes out is one host or one image, and never a wildcard or a range.
+//! that comes out is one host or one image, and never a wildcard or a range. Only a request rule can
+//! have a wildcard, which `suggest_rules` makes.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
 
+use super::suggest_rules::rules_for;
 use crate::egress::{AddressRange, EgressEntry, EgressTarget, Endpoint, Host, HostName, is_public};
+use crate::http::{RequestMethod, RequestPath, RequestRule, printable_path};
 use crate::image::ImageRef;
 use crate::name::is_valid_name;
 use crate::policy::Policy;
@@ -16,6 +19,8 @@ use crate::team::Team;
 
 /// The most hosts and images that are kept, of all teams together. A longer list could not be reviewed anyway.
 const MAX_ENTRIES: usize = 10_000;
+/// The most different requests that are kept, of all teams together.
+const MAX_REQUESTS: usize = 100_000;
 
 /// What became of an attempt to use a host or an image. `Used` sorts last, and so wins over
 /// `Refused` when both were seen.
@@ -32,6 +37,7 @@ pub enum UsageOutcome {
 pub struct Usage {
     teams: BTreeMap<String, TeamUsage>,
     entry_count: usize,
+    request_count: usize,
     left_out: u64,
 }
 
@@ -39,6 +45,8 @@ pub struct Usage {
 struct TeamUsage {
     images: BTreeMap<String, UsageOutcome>,
     hosts: BTreeMap<EgressEntry, UsageOutcome>,
+    /// The paths that were asked for, by host and method.
+    requests: BTreeMap<(HostName, RequestMethod), BTreeMap<String, UsageOutcome>>,
 }
 
 /// Allowlists by team. It displays as TOML.
@@ -62,7 +70,11 @@ pub struct TeamSuggestion {
     pub egress: Option<Vec<String>>,
     /// These are copied from the current policy, since the log does not say what names resolved to.
     pub private_ranges: Vec<String>,
-    /// The images and hosts above that were only ever refused.
+    /// Request rules for the hosts that were intercepted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Vec<String>>,
+    /// The images and hosts above that were only ever refused, and the rules that would allow a
+    /// request which was.
     pub refused: Vec<String>,
     /// Entries of the current policy that nothing used.
     pub unused: Vec<String>,
@@ -83,6 +95,31 @@ impl Usage {
             Some(entry) => self.record(team, entry, outcome, |usage| &mut usage.hosts),
             None => self.left_out += 1,
         }
+    }
+
+    /// Records an intercepted request, with its path as the audit log has it.
+    pub fn request(
+        &mut self,
+        team: &str,
+        host: &str,
+        method: &str,
+        path: &str,
+        outcome: UsageOutcome,
+    ) {
+        // A path that was cut, or has a masked secret, is not printable as it stands.
+        let is_whole = printable_path(path) == path && RequestPath::parse(path).is_ok();
+        let key = HostName::from_wire(host.as_bytes()).zip(RequestMethod::from_wire(method));
+        let has_room = self.request_count < MAX_REQUESTS;
+        let Some(key) = key.filter(|_| is_whole && has_room && is_valid_name(team)) else {
+            self.left_out += 1;
+            return;
+        };
+        let paths = self.teams.entry(team.to_owned()).or_default().requests.entry(key).or_default();
+        let known = paths.entry(path.to_owned()).or_insert_with(|| {
+            self.request_count += 1;
+            outcome
+        });
+        *known = outcome.max(*known);
     }
 
     /// Adds `key` to the one of a team's two lists that `list_of` selects.
@@ -152,6 +189,7 @@ impl TeamUsage {
                 suggestion.refused.push(entry.to_string());
             }
         }
+        self.suggest_requests(&mut suggestion);
         let Some(team) = current else { return suggestion };
         if suggestion.egress.is_some()
             && let Some(rules) = team.egress()
@@ -161,6 +199,22 @@ impl TeamUsage {
         suggestion.unused = self.unused_images(team);
         suggestion.unused.extend(self.unused_egress_entries(team));
         suggestion
+    }
+
+    fn suggest_requests(&self, suggestion: &mut TeamSuggestion) {
+        for ((host, method), paths) in &self.requests {
+            let refused = paths.iter().filter(|(_, outcome)| **outcome == UsageOutcome::Refused);
+            let refused: Vec<_> =
+                refused.filter_map(|(path, _)| RequestPath::parse(path).ok()).collect();
+            let all: Vec<&str> = paths.keys().map(String::as_str).collect();
+            for text in rules_for(method.as_str(), &all) {
+                let Ok(rule) = RequestRule::parse(&text) else { continue };
+                if refused.iter().any(|path| rule.matches(method, path)) {
+                    suggestion.refused.push(text.clone());
+                }
+                suggestion.requests.entry(host.to_string()).or_default().push(text);
+            }
+        }
     }
 
     fn knows_a_port_of(&self, target: &EgressTarget) -> bool {
@@ -221,6 +275,9 @@ impl fmt::Display for Suggestion {
             }
             if !team.private_ranges.is_empty() {
                 team.write_list(f, "private_ranges", &team.private_ranges)?;
+            }
+            for (host, rules) in &team.requests {
+                team.write_list(f, &format!("requests.\"{host}\""), rules)?;
             }
             for entry in &team.unused {
                 writeln!(f, "# Never used: {entry}")?;

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::risk::{Finding, Risk, RiskCode, risks_in};
-use super::{exposure, ranges};
+use super::{exposure, http_risks, ranges};
 use crate::branch::Branch;
 use crate::connection::Connection;
 use crate::egress::{AddressRange, EgressEntry, EgressTarget, Host, HostName};
@@ -26,6 +26,8 @@ pub fn risks(policy: &Policy) -> Vec<Risk> {
         risks.extend(risks_in(&scope, check_team_isolation(policy, team)));
         risks.extend(risks_in(&scope, check_images(team)));
         risks.extend(risks_in(&scope, check_egress(team)));
+        risks.extend(risks_in(&scope, check_credential_hosts(team)));
+        risks.extend(risks_in(&scope, http_risks::check(team)));
         risks.extend(risks_in(&scope, check_env(team)));
     }
     for connection in policy.connections() {
@@ -129,6 +131,21 @@ fn check_egress_entry(entry: &EgressEntry) -> Vec<Finding> {
     let mut findings = check_range_width(&setting, range);
     if range.is_non_public() {
         findings.extend(check_non_public_range(&setting, range));
+    }
+    findings
+}
+
+fn check_credential_hosts(team: &Team) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for credential in team.http().credentials() {
+        for entry in credential.hosts.iter().filter(|entry| is_shared_wildcard(entry)) {
+            let message = format!(
+                "anyone can get a name under \"{entry}\", and with it the key of credential {}; \
+                 list the hosts",
+                credential.name()
+            );
+            findings.push(Finding::new(RiskCode::PublicSuffixWildcard, message));
+        }
     }
     findings
 }

@@ -5,7 +5,7 @@
 //! that it uses the policy that admitted the step, even if another has been loaded since.
 //!
 //! The arguments of the `admit_…` methods come from a caller or a step, and are not trusted. Hosts
-//! are decided by the [`EgressRules`] that [`Team::egress`] gives.
+//! are decided by the [`EgressRules`] that [`Team::egress`] gives, and requests by [`Team::http`].
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,13 @@ use std::sync::Arc;
 
 use super::callers::Callers;
 use super::refusal::{
-    CacheRefusal, CallerRefusal, MemoryRefusal, PathRefusal, PushRefusal, SecretRefusal,
+    CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, PathRefusal, PushRefusal,
+    SecretRefusal,
 };
 use crate::branch::Branch;
 use crate::cache::{AllowedCache, CacheName};
 use crate::egress::EgressRules;
+use crate::http::{HttpRules, TeamCredential};
 use crate::image::{AllowedImage, ImageRef, ImageRefusal, ImageRules};
 use crate::network::Network;
 use crate::patterns::{Pattern, written_forms};
@@ -38,6 +40,9 @@ pub struct Team {
     pub(super) egress: Option<Arc<EgressRules>>,
     /// Whether `egress_mode` or `private_ranges` is set with no `egress` key, and so has no effect.
     pub(super) has_unused_egress_settings: bool,
+    pub(super) http: Arc<HttpRules>,
+    /// Whether `max_requests` or `max_upload_bytes` is set.
+    pub(super) has_request_caps: bool,
     /// The file that holds each secret, by the secret's name.
     pub(crate) secrets: BTreeMap<String, PathBuf>,
     pub(super) env: BTreeMap<String, String>,
@@ -66,6 +71,12 @@ impl Team {
             Some(file) => Ok(file),
             None => Err(SecretRefusal { team: self.name.clone(), name: excerpt(name) }),
         }
+    }
+
+    /// Decides whether a step may use a credential.
+    pub fn admit_credential(&self, name: &str) -> Result<&TeamCredential, CredentialRefusal> {
+        let found = self.http.credentials().iter().find(|credential| credential.name() == name);
+        found.ok_or_else(|| CredentialRefusal { team: self.name.clone(), name: excerpt(name) })
     }
 
     /// Decides whether a step may use a cache.
@@ -118,6 +129,11 @@ impl Team {
     /// Where the team's steps may connect. A team with no `egress` key has `None`: no egress at all.
     pub fn egress(&self) -> Option<&Arc<EgressRules>> {
         self.egress.as_ref()
+    }
+
+    /// The team's credentials, and the requests that its steps may send.
+    pub fn http(&self) -> &Arc<HttpRules> {
+        &self.http
     }
 
     /// The most memory that a step may ask for.

@@ -14,7 +14,8 @@ mod table;
 pub use callers::Callers;
 pub use decisions::Team;
 pub use refusal::{
-    CacheRefusal, CallerRefusal, MemoryRefusal, PathRefusal, PushRefusal, SecretRefusal,
+    CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, PathRefusal, PushRefusal,
+    SecretRefusal,
 };
 pub use rights::Rights;
 pub(crate) use table::TeamTable;

@@ -21,6 +21,14 @@ pub struct SecretRefusal {
     pub(super) name: String,
 }
 
+/// A step named a credential that its team does not have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("team {team:?} has no credential {name:?}; add it to the team's credentials in the policy")]
+pub struct CredentialRefusal {
+    pub(super) team: String,
+    pub(super) name: String,
+}
+
 /// A step asked for a cache, and its team may keep none.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("team {team:?} may keep no cache; leave \"cache\" out, or give the team caches = true")]

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::callers::Callers;
 use super::decisions::Team;
 use crate::egress::{EgressRights, EgressRules};
+use crate::http::HttpRights;
 use crate::patterns::written_forms;
 
 /// A team's effective rights, for display.
@@ -35,6 +36,9 @@ pub struct Rights {
     pub egress: Option<EgressRights>,
     /// The file of each secret, by its name.
     pub secrets: BTreeMap<String, PathBuf>,
+    /// Its credentials and request rules.
+    #[serde(flatten)]
+    pub http: HttpRights,
     /// Who may act for the team. `None` allows everyone who can open the socket.
     pub callers: Option<Callers>,
     /// Whether shell steps may keep their `HOME` in a cache.
@@ -69,6 +73,7 @@ impl Team {
             push_branches: self.push_branches.as_deref().map(written_forms),
             egress: self.egress.as_deref().map(EgressRules::rights),
             secrets: self.secrets.clone(),
+            http: self.http.rights(),
             callers: self.callers.clone(),
             caches: self.may_use_caches,
             env: self.env.clone(),
@@ -81,8 +86,18 @@ impl Team {
             Some(rules) => vec![rules.empty_list_warning(), rules.mode_warning()],
             None => vec![self.unused_egress_settings_warning()],
         };
+        let warnings = warnings.into_iter().flatten().map(String::from);
         let with_team_name = |warning| format!("team {:?}: {warning}", self.name);
-        warnings.into_iter().flatten().map(with_team_name).collect()
+        warnings.chain(self.unused_http_settings_warnings()).map(with_team_name).collect()
+    }
+
+    pub(crate) fn unused_http_settings_warnings(&self) -> Vec<String> {
+        if self.has_request_caps && self.http.intercepted_hosts().next().is_none() {
+            let warning = "max_requests and max_upload_bytes count only hosts that have a \
+                           credential or request rules, and the team has no such host";
+            return vec![warning.to_owned()];
+        }
+        self.http.unreachable_host_warnings(self.egress.as_deref())
     }
 
     pub(crate) fn unused_egress_settings_warning(&self) -> Option<&'static str> {

@@ -8,10 +8,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use crate::error::{PolicyError, Problem};
-use crate::quote::excerpt;
-use crate::source::{Source, Text};
-
-const MAX_NAME_BYTES: usize = 128;
+use crate::source::{Source, Text, parse_variable_name};
 
 /// One entry of `secrets`, as written.
 #[derive(Deserialize)]
@@ -34,14 +31,4 @@ pub(super) fn read_secrets(
         secrets.insert(name, file);
     }
     Ok(secrets)
-}
-
-fn parse_variable_name(text: &str) -> Result<String, Problem> {
-    let is_valid = (1..=MAX_NAME_BYTES).contains(&text.len())
-        && !text.starts_with(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if !is_valid {
-        return Err(Problem::SecretName(excerpt(text)));
-    }
-    Ok(text.to_owned())
 }

@@ -11,9 +11,11 @@ use super::env::read_env;
 use super::secrets::{SecretTable, read_secrets};
 use crate::egress::{AddressRange, EgressEntry, EgressMode, EgressRules};
 use crate::error::{PolicyError, Problem};
+use crate::http::{CredentialTable, HttpTables};
 use crate::image::{BUILTIN_IMAGES, ImagePattern, ImageRef, ImageRules, ImageUser, Pins};
 use crate::network::Network;
 use crate::patterns::Pattern;
+use crate::quantity::Quantity;
 use crate::quote::excerpt;
 use crate::size::MemoryLimit;
 use crate::source::{Source, Text};
@@ -33,6 +35,10 @@ pub(crate) struct TeamTable {
     egress_mode: Option<Text>,
     private_ranges: Vec<Text>,
     secrets: BTreeMap<Text, SecretTable>,
+    credentials: BTreeMap<Text, CredentialTable>,
+    requests: BTreeMap<Text, Vec<Text>>,
+    max_requests: Quantity,
+    max_upload_bytes: Quantity,
     caller_uids: Option<Vec<u32>>,
     caller_gids: Option<Vec<u32>>,
     env: BTreeMap<Text, Text>,
@@ -57,6 +63,13 @@ impl TeamTable {
             Some(patterns) => Some(source.parse_each(patterns, Pattern::branch)?),
             None => None,
         };
+        let secrets = read_secrets(source, &self.secrets)?;
+        let http_tables = HttpTables {
+            credentials: &self.credentials,
+            requests: &self.requests,
+            max_requests: &self.max_requests,
+            max_upload_bytes: &self.max_upload_bytes,
+        };
         Ok(Team {
             name: name.to_owned(),
             callers: self.callers(),
@@ -66,7 +79,9 @@ impl TeamTable {
             push_branches,
             has_unused_egress_settings: has_egress_settings && egress.is_none(),
             egress: egress.map(Arc::new),
-            secrets: read_secrets(source, &self.secrets)?,
+            http: Arc::new(http_tables.read(source, &secrets)?),
+            has_request_caps: self.max_requests.is_some() || self.max_upload_bytes.is_some(),
+            secrets,
             env: read_env(source, &self.env)?,
             network: network.with_ca_file(source.optional_path(&self.ca_file)?),
             may_use_caches: self.caches,

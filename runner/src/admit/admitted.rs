@@ -15,7 +15,7 @@ use super::fields::CheckedFields;
 use super::work::Work;
 use crate::secrets::Secrets;
 
-/// A step whose caller, image, limits, egress, secrets and cache the policy allows.
+/// A step whose caller, image, limits, egress, secrets, credentials and cache the policy allows.
 pub struct Admitted {
     pub(super) policy: Arc<Policy>,
     pub(super) connection: Arc<Connection>,
@@ -68,6 +68,11 @@ impl Admitted {
     /// The secrets that the request named.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
+    }
+
+    /// The names of the credentials that the step may use.
+    pub fn credentials(&self) -> &[String] {
+        &self.fields.credential_names
     }
 
     /// The cache that a shell step named.

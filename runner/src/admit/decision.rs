@@ -11,6 +11,7 @@ use sandstep_protocol::{ContainerRequest, Job, JobState, Network, Phase, ShellRe
 use serde::Serialize;
 
 use super::admitted::Admitted;
+use super::credentials;
 use super::error::AdmitError;
 use super::fields::CheckedFields;
 use super::work::Work;
@@ -45,7 +46,7 @@ pub async fn admit(
         StepRequest::Shell(mut request) => (request.take_common(), Work::shell(request)?),
         StepRequest::Container(mut request) => (request.take_common(), Work::container(request)?),
     };
-    let fields = CheckedFields::check(common)?;
+    let mut fields = CheckedFields::check(common)?;
 
     let (connection, team) = policy.connection(&fields.connection)?;
     peer.may_act_for(team)?;
@@ -53,6 +54,7 @@ pub async fn admit(
     team.admit_memory(memory)?;
     let egress = admit_egress(team, fields.network, &work)?;
     let secrets = Secrets::read(team, fields.secret_names.clone()).await?;
+    fields.credential_names = credentials::admit(team, &fields.credential_names).await?;
     let cache = match work.cache_name() {
         Some(name) => Some(team.admit_cache(name.clone())?),
         None => None,
@@ -74,6 +76,7 @@ pub async fn admit(
         image: fields.image_as_written.clone(),
         pinned_image: image.as_ref().ok().and_then(pinned_image),
         secrets: secrets.names(),
+        credentials: fields.credential_names.clone(),
         command: work.command().map(|command| mask.text(command)),
         cache: cache.as_ref().map(|cache| cache.name().to_string()),
         branch: work.branch().map(ToString::to_string),

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use sandstep_policy::{CacheRefusal, CallerRefusal, MemoryRefusal, UnknownConnection};
 
+use super::credentials::CredentialError;
 use crate::secrets::SecretsError;
 
 /// Why a request does not become a job.
@@ -28,6 +29,8 @@ pub enum AdmitError {
     CacheNotAllowed(#[from] CacheRefusal),
     #[error(transparent)]
     Secrets(#[from] SecretsError),
+    #[error(transparent)]
+    Credentials(#[from] CredentialError),
 }
 
 /// The error for a field whose value is malformed or out of range.

@@ -42,6 +42,7 @@ pub(super) struct CheckedFields {
     pub timeout: Duration,
     pub env: BTreeMap<String, String>,
     pub secret_names: Vec<String>,
+    pub credential_names: Vec<String>,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -56,10 +57,11 @@ impl CheckedFields {
             timeout: check_timeout(common.timeout_ms)?,
             env: check_env(common.env)?,
             labels: check_labels(common.labels)?,
-            // Only the policy can judge these three.
+            // Only the policy can judge these four.
             connection: common.connection,
             network: common.network,
             secret_names: common.secrets,
+            credential_names: common.credentials,
         })
     }
 }

@@ -5,6 +5,7 @@
 //! outside this directory can make or change an `Admitted`, and `step` runs nothing without one.
 
 mod admitted;
+mod credentials;
 mod decision;
 mod error;
 mod fields;
@@ -14,6 +15,7 @@ mod waiting;
 mod work;
 
 pub use admitted::Admitted;
+pub use credentials::CredentialError;
 pub use decision::{Admission, StepRequest, admit};
 pub use error::AdmitError;
 pub use fields::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, fits_in_a_variable};

@@ -16,6 +16,7 @@ mod caches;
 mod connection_tasks;
 mod connections;
 mod extract;
+mod forward;
 mod headers;
 mod health;
 mod job_list;

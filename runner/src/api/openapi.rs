@@ -9,7 +9,7 @@ use sandstep_protocol::{JobState, LastLine, Stream};
 use utoipa::OpenApi;
 
 use super::response::{JSON, payload_response};
-use super::{artifacts, caches, health, jobs, status, steps};
+use super::{artifacts, caches, forward, health, jobs, status, steps};
 use crate::store::Payload;
 
 #[derive(OpenApi)]
@@ -18,6 +18,7 @@ use crate::store::Payload;
     paths(
         steps::shell,
         steps::container_step,
+        forward::forward,
         jobs::list_jobs,
         jobs::get_job,
         jobs::cancel_job,

@@ -1,4 +1,4 @@
-//! Records a request for a step that never became a job, in the audit log and in the metrics.
+//! Records a request that never became a job or was never forwarded, in the audit log and the metrics.
 //!
 //! Such a request may be invalid in any way, and may hold secrets that no mask knows of. So the
 //! entry takes only two names from it, both cut short, and never its command.
@@ -45,6 +45,11 @@ impl RequestNames {
     /// The names of an admitted request. Admission has checked them, so they are not cut.
     pub fn in_record(record: &Job) -> Self {
         Self { connection: Some(record.connection.clone()), image: Some(record.image.clone()) }
+    }
+
+    /// The names in a request that has only a connection.
+    pub fn of_connection(connection: Option<&str>) -> Self {
+        Self::shortened(connection, None)
     }
 
     fn shortened(connection: Option<&str>, image: Option<&str>) -> Self {

@@ -4,22 +4,29 @@
 use std::sync::Arc;
 
 use axum::http::{Method, Uri};
-use axum::routing::{get, post};
+use axum::routing::{MethodFilter, get, on, post};
 use axum::{Extension, Router};
 use sandstep_policy::quote;
 use sandstep_protocol::{ApiError, ErrorCode};
 
 use super::health::HealthProbe;
 use super::response::ErrorResponse;
-use super::{artifacts, caches, health, jobs, openapi, status, steps};
+use super::{artifacts, caches, forward, health, jobs, openapi, status, steps};
 use crate::runner::Runner;
 use crate::store::StateCheck;
+
+const FORWARDED_METHODS: MethodFilter = MethodFilter::GET
+    .or(MethodFilter::POST)
+    .or(MethodFilter::PUT)
+    .or(MethodFilter::PATCH)
+    .or(MethodFilter::DELETE);
 
 pub fn router(runner: Arc<Runner>, state_check: StateCheck) -> Router {
     let health_probe = Extension(Arc::new(HealthProbe::new(state_check)));
     Router::new()
         .route("/v1/shell", post(steps::shell))
         .route("/v1/container-step", post(steps::container_step))
+        .route("/v1/forward", on(FORWARDED_METHODS, forward::forward))
         .route("/v1/jobs", get(jobs::list_jobs))
         .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
         .route("/v1/artifacts/{id}", get(artifacts::get_artifact))

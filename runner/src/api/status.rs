@@ -50,6 +50,8 @@ fn team_view(team: &Team) -> TeamView {
         push_branches: rights.push_branches,
         max_memory: Some(rights.max_memory),
         secrets: rights.secrets.into_keys().collect(),
+        credentials: rights.http.credentials.into_keys().collect(),
+        requests: rights.http.requests,
         caches: rights.caches,
         egress: None,
         egress_mode: None,

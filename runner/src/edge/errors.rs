@@ -4,10 +4,12 @@
 //! says otherwise, whether the error is retryable. The state directory's errors are converted in
 //! `store_errors`.
 
+use sandstep_intercept::Refusal;
 use sandstep_protocol::{ApiError, ErrorCode};
 
 use super::store_errors::from_store_error;
-use crate::admit::{AdmitError, ResumeError};
+use crate::admit::{AdmitError, CredentialError, ResumeError};
+use crate::forward::CallError;
 use crate::jobs::{JobPanicked, QueueError, StopReason, SubmitError};
 use crate::secrets::SecretsError;
 
@@ -22,9 +24,52 @@ impl From<AdmitError> for ApiError {
             AdmitError::EgressNotAllowed { .. } => ErrorCode::EgressNotAllowed,
             AdmitError::CacheNotAllowed(_) => ErrorCode::CacheNotAllowed,
             AdmitError::Secrets(error) => return error.into(),
+            AdmitError::Credentials(error) => return error.into(),
         };
         Self::new(code, error)
     }
+}
+
+impl From<CredentialError> for ApiError {
+    fn from(error: CredentialError) -> Self {
+        let code = match error {
+            CredentialError::NotAllowed(_) => ErrorCode::CredentialNotAllowed,
+            CredentialError::Unusable { .. } => ErrorCode::SecretUnavailable,
+            CredentialError::ThreadFailed(_) => ErrorCode::Internal,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<CallError> for ApiError {
+    fn from(error: CallError) -> Self {
+        let code = match error {
+            CallError::Admit(error) => return error.into(),
+            CallError::Audit(error) => return from_store_error(&error),
+            CallError::Header(_) | CallError::Url(_) => ErrorCode::InvalidRequest,
+            CallError::OtherHost { .. } | CallError::Forbidden { .. } => {
+                ErrorCode::RequestNotAllowed
+            }
+            CallError::Busy => ErrorCode::QueueFull,
+            CallError::CaFile(_) => ErrorCode::SecretUnavailable,
+            CallError::ThreadFailed(_) => ErrorCode::Internal,
+            CallError::Unreachable { .. } | CallError::NoAnswer => ErrorCode::ServerFailed,
+            CallError::Refused(refusal) => return from_refusal(&refusal),
+        };
+        Self::new(code, error)
+    }
+}
+
+/// None of these would go better the next time, except when the audit log takes entries again.
+fn from_refusal(refusal: &Refusal) -> ApiError {
+    let code = match refusal {
+        Refusal::NotRecorded => return ApiError::new(ErrorCode::StorageFailed, refusal),
+        Refusal::ServerFailed => return ApiError::new(ErrorCode::ServerFailed, refusal),
+        Refusal::CredentialUnavailable(_) => ErrorCode::SecretUnavailable,
+        Refusal::ServerNotTrusted(_) | Refusal::UnreadableAnswer(_) => ErrorCode::ServerFailed,
+        _ => ErrorCode::RequestNotAllowed,
+    };
+    ApiError { retryable: false, ..ApiError::new(code, refusal) }
 }
 
 impl From<SecretsError> for ApiError {

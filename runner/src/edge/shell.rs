@@ -7,15 +7,16 @@ use std::fmt::Display;
 
 use sandstep_checkout::Pushed;
 use sandstep_policy::ImageRefusal;
-use sandstep_protocol::{ApiError, ShellOutput, Usage};
+use sandstep_protocol::{ApiError, Egress, ShellOutput, Usage};
 use sandstep_sandbox::SandboxError;
 
 use super::answer::{
     Answer, AuditFacts, base_sha, error_after_running, left_out_paths, step_error, usage,
 };
 use super::exit_code;
-use super::explain::Ending;
+use super::explain::{Ending, refused_hosts};
 use super::step_errors::{counts_as_a_failed_step, from_interruption, from_step_error};
+use crate::admit::Admitted;
 use crate::jobs::LiveJob;
 use crate::secrets::Mask;
 use crate::step::{
@@ -69,6 +70,7 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
         // The command exited with 0, although one of its children may have been killed.
         report.output.oom_killed = execution.was_oom_killed();
         report.set_delivery(delivery, context.mask());
+        report.mention_refused_requests(&execution.egress, context.step);
     } else {
         report.set_failed_command(Ending::of(&execution, context.step));
     }
@@ -124,6 +126,15 @@ impl Report {
                 self.output.retryable = error.is_retryable();
                 self.output.persisted = false;
             }
+        }
+    }
+
+    /// A refused request gets an ordinary answer, so a client such as curl still exits with 0.
+    fn mention_refused_requests(&mut self, egress: &Egress, step: &Admitted) {
+        let refused = egress.refused.iter().filter(|row| row.request.is_some());
+        let requests = Egress { refused: refused.cloned().collect(), ..Egress::default() };
+        if let Some(explanation) = refused_hosts(&requests, step) {
+            self.output.summary += &format!("; {explanation}");
         }
     }
 

@@ -33,6 +33,7 @@ fn from_open_error(error: &OpenError) -> ApiError {
             ApiError { retryable: true, ..ApiError::new(ErrorCode::CheckoutFailed, error) }
         }
         OpenError::CaFile(error) => ApiError::new(ErrorCode::SecretUnavailable, error),
+        OpenError::Authority(error) => ApiError::new(ErrorCode::Internal, error),
     }
 }
 

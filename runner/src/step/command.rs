@@ -15,7 +15,8 @@ use sandstep_state::blocking::run_blocking_in_place;
 
 use super::error::OpenError;
 use super::open::HOME_DIRECTORY;
-use super::{ca_files, toolchains};
+use super::tls::StepTls;
+use super::toolchains;
 use crate::admit::{
     Admitted, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable,
 };
@@ -28,7 +29,11 @@ const INIT_DEADLINE_MARGIN: Duration = Duration::from_secs(5);
 type Variables = Vec<(String, String)>;
 
 /// Builds the command, and creates in `sandbox` the files and directories that its variables name.
-pub fn build(step: &Admitted, sandbox: &UnusedSandbox) -> Result<Command, OpenError> {
+pub fn build(
+    step: &Admitted,
+    sandbox: &UnusedSandbox,
+    tls: &StepTls,
+) -> Result<Command, OpenError> {
     let image = &sandbox.shape().image;
     let script = step.work().command();
     let (program, args) = program_and_args(script, image)?;
@@ -37,10 +42,12 @@ pub fn build(step: &Admitted, sandbox: &UnusedSandbox) -> Result<Command, OpenEr
     env.extend_from_slice(&image.env);
     let inherited_count = env.len();
     env.extend(runner_variables(step.work(), sandbox).map_err(SandboxError::Storage)?);
-    env.extend(ca_files::install(step, sandbox)?);
+    env.extend(tls.ca_files.iter().flat_map(|files| files.variables()));
     env.extend(step.team().env().clone());
     env.extend(step.env().clone());
     env.extend(step.secrets().variables());
+    env.extend_from_slice(&tls.placeholders);
+    env.extend(tls.ca_files.as_ref().map(|files| files.java_variable(&env)));
     let (inherited, chosen) = env.split_at(inherited_count);
 
     let directory = match step.work() {

@@ -10,7 +10,7 @@ use super::error::StepError;
 use super::excerpt::Excerpt;
 use super::execution::{Execution, Interruption, SidecarFailure};
 use super::result::{ResultCollector, ResultError, StepResult};
-use super::{command, exec, open};
+use super::{command, exec, open, tls};
 use crate::admit::ContainerWork;
 
 /// A container step whose command was started.
@@ -37,11 +37,13 @@ pub async fn run(
             (opened, checkout.left_out().clone())
         }
     };
-    let command = command::build(context.step, &opened.sandbox)?;
+    let tls = tls::prepare(context.step, &opened.sandbox)?;
+    let command = command::build(context.step, &opened.sandbox, &tls)?;
 
     let mut collector = ResultCollector::new(context, &work.transport);
     let (execution, stopped) =
-        exec::exec_and_stop(context, opened, command, Some(&mut collector)).await?;
+        exec::exec_and_stop(context, opened, command, tls.intercepted, Some(&mut collector))
+            .await?;
     context.job.remove_sandbox_after_answer(stopped);
 
     // A sidecar is killed once it has answered, so its exit says nothing about its work.

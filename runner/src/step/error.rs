@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sandstep_checkout::CheckoutError;
+use sandstep_intercept::AuthorityFailed;
 use sandstep_proxy_and_ca::AuthorityError;
 use sandstep_sandbox::SandboxError;
 
@@ -34,6 +35,8 @@ pub enum OpenError {
     FetchTimedOut { connection: String, limit: Duration },
     #[error(transparent)]
     CaFile(#[from] AuthorityError),
+    #[error(transparent)]
+    Authority(#[from] AuthorityFailed),
 }
 
 /// The command could not be started in its sandbox.

@@ -3,12 +3,16 @@
 //! From here on the sandbox is hostile. Three things go on at once: the runner supervises the
 //! command, it reads the command's output, and the egress filter serves its network.
 
-use sandstep_audit::Kind;
-use sandstep_dns_filter::{Filter, Sockets};
+use std::sync::Arc;
+
+use sandstep_audit::{Event, Kind};
+use sandstep_dns_filter::{Filter, Interceptor, Sockets};
+use sandstep_intercept::{Interception, RecordedRequest};
 use sandstep_protocol::{Egress, Phase, Stream};
 use sandstep_sandbox::{
     Command, DiskLimit, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped,
 };
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::context::StepContext;
@@ -17,8 +21,10 @@ use super::execution::{Execution, Interruption};
 use super::open::Opened;
 use super::output::{OutputReader, OutputSignals, read_both};
 use super::result::ResultCollector;
+use super::tls::Intercepted;
 use super::{sidecar, stop};
 use crate::admit::{ContainerWork, ResultTransport, Work};
+use crate::request_audit::record_requests;
 use crate::secrets::Mask;
 use crate::store::job_event;
 
@@ -28,6 +34,7 @@ pub async fn exec_and_stop(
     context: StepContext<'_>,
     opened: Opened,
     command: Command,
+    intercepted: Option<Intercepted>,
     collector: Option<&mut ResultCollector>,
 ) -> Result<(Execution, Result<Stopped, Lost>), ExecError> {
     let StepContext { runner, job, step, .. } = context;
@@ -40,7 +47,9 @@ pub async fn exec_and_stop(
 
     let mut sandbox = sandbox.finish_set_up();
     let image_workdir = sandbox.shape().image.workdir.clone();
-    let filter = start_egress_filter(context, &mut sandbox)?;
+    let (interception, requests) =
+        intercepted.map(|both| (both.interception, both.requests)).unzip();
+    let filter = start_egress_filter(context, &mut sandbox, interception)?;
     let output = sandbox.exec(command).await?;
 
     // The result comes either from a sidecar's answer or from stdout.
@@ -61,8 +70,8 @@ pub async fn exec_and_stop(
         let (report, egress) = stop::stop(sandbox, output.copiers, filter, &signals).await;
         (while_running, report, egress)
     };
-    let ((while_running, mut report, egress), (stdout, stderr)) =
-        tokio::join!(supervise_and_stop, read_output);
+    let ((while_running, mut report, egress), (stdout, stderr), ()) =
+        tokio::join!(supervise_and_stop, read_output, audit_requests(context, requests, &signals));
 
     let interruption = match while_running {
         Some(interruption) => Some(interruption),
@@ -109,15 +118,35 @@ async fn interruption_found_at_the_end(
 fn start_egress_filter(
     context: StepContext<'_>,
     sandbox: &mut Sandbox,
+    interception: Option<Interception>,
 ) -> Result<Option<Filter>, SandboxError> {
     let Some(rules) = context.step.egress() else { return Ok(None) };
     let Some(EgressSockets { dns_udp, dns_tcp, relay }) = sandbox.take_egress_sockets() else {
         return Ok(None);
     };
     let sockets = Sockets { dns_udp, dns_tcp, relay };
-    match Filter::start(sockets, rules.clone(), &context.runner.upstream) {
+    let interceptor =
+        interception.map(|interception| Arc::new(interception) as Arc<dyn Interceptor>);
+    match Filter::start(sockets, rules.clone(), &context.runner.upstream, interceptor) {
         Ok(filter) => Ok(Some(filter)),
         Err(cause) => Err(SandboxError::NotReady(format!("its network cannot be served: {cause}"))),
+    }
+}
+
+/// Writes the step's intercepted requests to the audit log. If that fails, the step is stopped.
+async fn audit_requests(
+    context: StepContext<'_>,
+    requests: Option<mpsc::Receiver<RecordedRequest>>,
+    signals: &OutputSignals,
+) {
+    let Some(requests) = requests else { return };
+    // There may be thousands of these entries, so they leave the command to the `started` one.
+    let Event { policy, caller, job_id, team, connection, image, .. } =
+        job_event(Kind::Request, context.job.record());
+    let sender = Event { policy, caller, job_id, team, connection, image, ..Event::default() };
+    let audit = &context.runner.audit;
+    if let Err(error) = record_requests(audit, &sender, requests, &signals.processes_ended).await {
+        let _ = signals.read_failure.set(Interruption::Log(error));
     }
 }
 

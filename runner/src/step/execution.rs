@@ -61,7 +61,7 @@ pub enum Interruption {
     StopRequested(StopReason),
     /// A limit of the sandbox was lifted, or the backend went down.
     Sandbox(SandboxError),
-    /// The step's log could not be written.
+    /// The step's log, or the audit log's entries for its requests, could not be written.
     Log(StoreError),
     /// The result grew past its limit, or could not be buffered.
     Result(ResultError),

@@ -36,6 +36,7 @@ mod result;
 mod shell;
 mod sidecar;
 mod stop;
+mod tls;
 mod toolchains;
 
 pub use container::{ContainerRun, run as run_container};

@@ -8,7 +8,7 @@ use super::context::StepContext;
 use super::deliver::{Delivery, deliver};
 use super::error::StepError;
 use super::execution::Execution;
-use super::{command, commit_message, exec, open};
+use super::{command, commit_message, exec, open, tls};
 use crate::admit::ShellWork;
 
 pub enum ShellOutcome {
@@ -35,10 +35,12 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         return Ok(ShellOutcome::AlreadyPushed(pushed));
     }
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
-    let command = command::build(context.step, &opened.sandbox)?;
+    let tls = tls::prepare(context.step, &opened.sandbox)?;
+    let command = command::build(context.step, &opened.sandbox, &tls)?;
     let cache = StepCache::restore(context, work, &opened.sandbox, &checkout).await?;
 
-    let (execution, stopped) = exec::exec_and_stop(context, opened, command, None).await?;
+    let (execution, stopped) =
+        exec::exec_and_stop(context, opened, command, tls.intercepted, None).await?;
 
     // From here on a cancel is ignored: the command's work is done, and must not be lost.
     let mut delivery = None;

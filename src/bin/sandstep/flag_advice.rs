@@ -12,7 +12,7 @@ use sandstep_policy::{Policy, Problem};
 use crate::terminal;
 
 /// Words of a message, and what they mean in flags.
-const ADVICE: [(&str, &str); 20] = [
+const ADVICE: [(&str, &str); 21] = [
     ("egress list", "allow each host with --allow-host HOST"),
     ("a string of its own", "repeat --allow-host for each host"),
     (
@@ -20,6 +20,10 @@ const ADVICE: [(&str, &str); 20] = [
         "only a policy file can allow every public host; give one with --policy FILE",
     ),
     ("secrets in the policy", "only a policy file has secrets; give one with --policy FILE"),
+    (
+        "credentials in the policy",
+        "only a policy file has credentials; give one with --policy FILE",
+    ),
     ("image_users", "only a policy file has image_users; give one with --policy FILE"),
     ("connection's url", "the connection's url is --repo URL_OR_PATH"),
     ("base_branch", "base_branch is --base-branch BRANCH"),

@@ -34,6 +34,9 @@ pub struct Args {
     /// Deliver one of the team's secrets as a variable [repeatable]
     #[arg(long, value_name = "NAME")]
     pub secret: Vec<String>,
+    /// Let the step use one of the team's credentials, without holding its key [repeatable]
+    #[arg(long, value_name = "NAME")]
+    pub credential: Vec<String>,
     /// Keep a note in the job's record [repeatable]
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
     pub label: Vec<(String, String)>,
@@ -57,6 +60,7 @@ impl Args {
             timeout_ms: self.timeout,
             env: self.env.iter().cloned().collect(),
             secrets: self.secret.clone(),
+            credentials: self.credential.clone(),
             labels: self.label.iter().cloned().collect(),
         }
     }

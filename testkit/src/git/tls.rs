@@ -51,17 +51,23 @@ impl Authority {
         intermediate
     }
 
-    /// The server side of TLS, with a certificate for `names` (`DNS:localhost,IP:127.0.0.1`).
-    pub fn acceptor(&self, names: &str) -> SslAcceptor {
+    /// The files of a certificate for `names` (`DNS:localhost,IP:127.0.0.1`) and of its private key.
+    /// The next call replaces them.
+    pub fn issue(&self, names: &str) -> (PathBuf, PathBuf) {
         run(self
             .request("server")
             .args(["-CA", "ca.pem", "-CAkey", "ca.key"])
             .args(["-addext", "basicConstraints=critical,CA:FALSE"])
             .args(["-addext", &format!("subjectAltName={names}")]));
-        let dir = self.dir.path();
+        (self.dir.path().join("server.pem"), self.dir.path().join("server.key"))
+    }
+
+    /// The server side of TLS, with a certificate for `names`.
+    pub fn acceptor(&self, names: &str) -> SslAcceptor {
+        let (certificate, key) = self.issue(names);
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).expect("TLS settings");
-        tls.set_private_key_file(dir.join("server.key"), SslFiletype::PEM).expect("server key");
-        tls.set_certificate_chain_file(dir.join("server.pem")).expect("server certificate");
+        tls.set_private_key_file(key, SslFiletype::PEM).expect("server key");
+        tls.set_certificate_chain_file(certificate).expect("server certificate");
         let own = X509::from_pem(&fs::read(self.ca_file()).expect("read the authority"));
         tls.add_extra_chain_cert(own.expect("a certificate")).expect("send the chain");
         tls.build()

@@ -102,6 +102,16 @@ impl Image {
             .env("RUST_VERSION", version)
     }
 
+    /// Java, which can run a program from its source.
+    pub fn java() -> Self {
+        let compiler = real_path("javac");
+        let home = compiler.ancestors().nth(2).expect("javac is in the JDK's bin");
+        let unwanted = ["docs", "include", "jmods", "legal", "man", "src.zip"];
+        Self::toolchain("/opt/java/openjdk/bin:")
+            .host_tree_at(home, "/opt/java/openjdk", &unwanted)
+            .env("JAVA_HOME", "/opt/java/openjdk")
+    }
+
     /// PostgreSQL's client.
     pub fn psql() -> Self {
         Self::toolchain("")

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crate::git::Authority;
 use crate::net::Server;
 
+const UNAUTHORIZED: &str = "HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"packages\"\r\nContent-Length: 0\r\n\r\n";
+
 /// A running registry, empty until something is published.
 pub struct Packages {
     /// The listener, with its counts.
@@ -22,6 +24,8 @@ struct SharedContents(Mutex<Contents>);
 struct Contents {
     pages: HashMap<String, Page>,
     downloads: Vec<String>,
+    /// The `Authorization` that every request must have.
+    login: Option<String>,
 }
 
 #[derive(Clone)]
@@ -60,6 +64,11 @@ impl Packages {
         std::mem::take(&mut self.contents.lock().downloads)
     }
 
+    /// From now on, a request whose `Authorization` is anything else gets a 401.
+    pub fn require_authorization(&self, value: &str) {
+        self.contents.lock().login = Some(value.into());
+    }
+
     pub(super) fn put_index(&self, path: &str, kind: &'static str, content: impl ToString) {
         self.contents.lock().pages.insert(path.into(), Page::Index(kind, content.to_string()));
     }
@@ -86,11 +95,20 @@ impl SharedContents {
             let mut fields = [httparse::EMPTY_HEADER; 64];
             let mut request = httparse::Request::new(&mut fields);
             request.parse(&head).map_err(io::Error::other)?;
-            let length = (request.headers.iter())
-                .find(|field| field.name.eq_ignore_ascii_case("content-length"))
-                .and_then(|field| str::from_utf8(field.value).ok()?.parse().ok());
+            let field = |name: &str| {
+                let found =
+                    request.headers.iter().find(|field| field.name.eq_ignore_ascii_case(name));
+                str::from_utf8(found?.value).ok()
+            };
+            let length = field("content-length").and_then(|text| text.parse().ok());
             io::copy(&mut (&mut stream).take(length.unwrap_or(0)), &mut io::sink())?;
-            stream.get_mut().write_all(&self.answer(request.path.unwrap_or_default()))?;
+            let login = self.lock().login.clone();
+            let answer = if login.is_none_or(|login| field("authorization") == Some(&login)) {
+                self.answer(request.path.unwrap_or_default())
+            } else {
+                UNAUTHORIZED.into()
+            };
+            stream.get_mut().write_all(&answer)?;
         }
     }
 

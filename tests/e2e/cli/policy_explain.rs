@@ -18,6 +18,8 @@ const POLICY: &str = "version = 1
     push_branches = ['auto/**']
     protected_paths = ['/ci']
     secrets.TOKEN.file = 'token'
+    credentials.API_KEY = { file = 'key', hosts = ['api.example.com'] }
+    requests.'api.example.com' = ['POST /v1/messages', 'GET /v1/models/**']
     caller_uids = [7]
     caller_gids = [8]";
 
@@ -45,6 +47,15 @@ fn explain_gives_the_verdict_and_the_rule() {
         ("web --path src/ci", 0, "no protected_paths entry"),
         ("web --secret TOKEN", 0, "/token"),
         ("plain --secret TOKEN", 1, "has no secret"),
+        ("web --url https://api.example.com/v1/models/a?b", 0, "rule \"GET /v1/models/**\""),
+        ("web --url https://api.example.com/v1/messages --method post", 0, "credential API_KEY"),
+        ("web --url https://api.example.com/v1/messages", 1, "add \"GET /v1/messages\""),
+        ("web --url https://api.example.com/v1/x/../models/a", 1, "read as . or .."),
+        ("web --url http://api.example.com/v1/models/a", 1, "for other ports"),
+        ("web --url https://a.example.com//a --method PUT", 0, "it is not intercepted"),
+        ("web --host api.example.com", 0, "the host is intercepted"),
+        ("web --credential API_KEY", 0, "goes to \"api.example.com\", in authorization"),
+        ("plain --credential API_KEY", 1, "has no credential"),
         ("web --uid 7", 0, "caller_uids entry 7"),
         ("web --uid 9 --gid 8", 0, "caller_gids entry 8"),
         ("web --uid 9", 1, "may not act"),

@@ -5,6 +5,7 @@ mod approvals;
 mod catalog;
 mod checking;
 mod containers;
+mod credentials;
 mod durability;
 mod evals;
 mod examples;

@@ -108,3 +108,15 @@ fn teams_variables_lie_between_the_images_and_the_requests() {
     site.reload("MODE = 'team'", "MODE = 'reloaded'");
     assert_eq!(site.printed(&Step::shell("echo $MODE")), "reloaded");
 }
+
+#[test]
+fn javas_options_name_the_trust_store_before_the_steps_own() {
+    let setup = Setup::new().team(&format!("{EGRESS}\nca_file = 'ca.pem'"));
+    let site =
+        setup.start_with(|launch| launch.file("ca.pem", read(Authority::generate().ca_file())));
+    let step = Step::container("set -- $JAVA_TOOL_OPTIONS; test -s ${1#*trustStore=}; echo $2");
+    let step = step
+        .with("network", "egress")
+        .with("env", serde_json::json!({"JAVA_TOOL_OPTIONS": "-Xmx1g"}));
+    assert_eq!(site.printed(&step), "-Xmx1g");
+}

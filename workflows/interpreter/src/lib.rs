@@ -28,4 +28,4 @@ pub use handlers::{Handlers, Observer, Request, RunnerAccess, RunnerLost};
 pub use resources::ResourceError;
 pub use review::refusals;
 pub use store::{Entry, Lease, Pending, Run, RunId, Store, StoreError, Summary};
-pub use survey::{Container, Host, Survey};
+pub use survey::{Container, ForwardedCall, Host, Survey};

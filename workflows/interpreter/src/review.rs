@@ -1,13 +1,14 @@
 //! What a policy would refuse of a spec, decided by the rules that the runner uses.
 
-use sandstep_policy::{CacheName, ImageRef, MemoryLimit, Team};
+use sandstep_policy::{CacheName, Host, HostName, ImageRef, MemoryLimit, Team, quote};
 use sandstep_workflow::spec::Network;
 use sandstep_workflow::{Code, Finding, Place, Spec};
 
+use crate::survey::ForwardedCall;
 use crate::{Catalog, Container, Survey};
 
-/// The images, egress, secrets, caches and memory limits that the spec itself asks for and the team
-/// may not have. An image that comes from a node's inputs is known only when the node runs.
+/// The images, egress, secrets, credentials, caches and memory limits that the spec itself asks for
+/// and the team may not have. An image that comes from a node's inputs is known only when the node runs.
 pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
     Survey::of(spec, &Catalog::default()).refusals(team)
 }
@@ -15,8 +16,31 @@ pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
 impl Survey {
     /// As [`refusals`], and also for the steps and agents that the spec uses of the catalog.
     pub fn refusals(&self, team: &Team) -> Vec<Finding> {
-        self.containers.iter().flat_map(|container| container_refusals(container, team)).collect()
+        let of_containers = self.containers.iter().flat_map(|each| container_refusals(each, team));
+        let of_calls = self.forwarded_calls.iter().filter_map(|call| call_refusal(call, team));
+        of_containers.chain(of_calls).collect()
     }
+}
+
+/// The request rules are left out, since a call's method and path may depend on the run.
+fn call_refusal(call: &ForwardedCall, team: &Team) -> Option<Finding> {
+    let ForwardedCall { place, port, .. } = call;
+    let finding = |code, why: String| Some(Finding::new(code, place.clone(), why));
+    let credential = match team.admit_credential(&call.credential) {
+        Ok(credential) => credential,
+        Err(refusal) => return finding(Code::CredentialNotAllowed, refusal.to_string()),
+    };
+    let Some(host) = HostName::parse(&call.host).ok().filter(|host| credential.is_for(host, *port))
+    else {
+        let why =
+            format!("credential {} is not for {} port {port}", call.credential, quote(&call.host));
+        return finding(Code::CredentialNotAllowed, why);
+    };
+    let Some(egress) = team.egress() else {
+        return finding(Code::EgressNotAllowed, format!("team {:?} has no egress", team.name()));
+    };
+    let refusal = egress.admit_connection(&Host::Name(host), *port).err()?;
+    finding(Code::EgressNotAllowed, refusal.to_string())
 }
 
 fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
@@ -36,6 +60,10 @@ fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
     for (position, name) in sandbox.secrets.iter().enumerate() {
         let secret = team.admit_secret(name).err().map(|refusal| refusal.to_string());
         report(Code::SecretNotAllowed, place.at("secrets").at(position), secret);
+    }
+    for (position, name) in sandbox.credentials.iter().enumerate() {
+        let credential = team.admit_credential(name).err().map(|refusal| refusal.to_string());
+        report(Code::CredentialNotAllowed, place.at("credentials").at(position), credential);
     }
     if let Some(name) = cache {
         let cache = refusal_message(CacheName::parse(name), |name| team.admit_cache(name));

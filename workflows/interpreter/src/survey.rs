@@ -32,7 +32,8 @@ fn cache_of(action: &Action) -> Option<String> {
     }
 }
 
-/// A host that the interpreter may call itself, past the sandbox's allowlist and the audit log.
+/// A host that the interpreter may call. Without a credential, such a call gets past the team's
+/// allowlist and the audit log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Host {
     /// `HOST:PORT`.
@@ -41,6 +42,22 @@ pub struct Host {
     pub kind: &'static str,
     /// Its name in the catalog.
     pub name: String,
+    /// The team's credential with which the runner makes the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+}
+
+/// An endpoint that is called through the runner.
+#[derive(Clone, Debug)]
+pub struct ForwardedCall {
+    /// The field that names it.
+    pub place: Place,
+    /// The team's credential.
+    pub credential: String,
+    /// The name of its host.
+    pub host: String,
+    /// Its port.
+    pub port: u16,
 }
 
 /// What a spec will use, as far as that can be known before a run.
@@ -50,6 +67,8 @@ pub struct Survey {
     pub containers: Vec<Container>,
     /// Sorted. A name that comes from a node's inputs counts as every name of its kind.
     pub hosts: Vec<Host>,
+    /// In the spec's order.
+    pub forwarded_calls: Vec<ForwardedCall>,
     /// Findings, besides those of a [`Report`](sandstep_workflow::Report).
     pub findings: Vec<Finding>,
     /// There is a container that only the run's values will show.
@@ -72,7 +91,9 @@ impl Survey {
 
     /// Whether a run may need a runner.
     pub fn needs_runner(&self) -> bool {
-        self.has_unknown_container || !self.containers.is_empty()
+        self.has_unknown_container
+            || !self.containers.is_empty()
+            || !self.forwarded_calls.is_empty()
     }
 }
 
@@ -115,7 +136,7 @@ impl Walk<'_> {
                 place.clone(),
             ),
             None => match folder.service(&call.service, place) {
-                Ok(service) => self.host(&service.endpoint, "service", &call.service),
+                Ok(service) => self.host(&service.endpoint, "service", &call.service, place),
                 Err(found) => self.survey.findings.push(found),
             },
         }
@@ -169,7 +190,9 @@ impl Walk<'_> {
                 let is_eval = typed == NodeType::Eval;
                 for name in catalog.agent_names().filter(|name| !is_eval || *name == JUDGE) {
                     match catalog.agent(name).map(|agent| &agent.backend) {
-                        Ok(Backend::Chat(model)) => self.host(&model.endpoint, "agent", name),
+                        Ok(Backend::Chat(model)) => {
+                            self.host(&model.endpoint, "agent", name, place)
+                        }
                         _ => self.survey.has_unknown_container = true,
                     }
                 }
@@ -205,20 +228,30 @@ impl Walk<'_> {
                 let message = format!("{name:?} has no image, so it cannot have a workspace");
                 self.report(Code::InvalidConfig, place, message);
             }
-            Some(Backend::Chat(model)) => self.host(&model.endpoint, "agent", name),
+            Some(Backend::Chat(model)) => self.host(&model.endpoint, "agent", name, &place),
             Some(Backend::Container(binding)) => self.binding(binding, workspace, place),
             None => {}
         }
     }
 
     fn server(&mut self, id: &str, place: Place) {
-        if let Some(endpoint) = self.known(self.catalog.server(id), place) {
-            self.host(endpoint, "mcp", id);
+        if let Some(endpoint) = self.known(self.catalog.server(id), place.clone()) {
+            self.host(endpoint, "mcp", id, &place);
         }
     }
 
-    fn host(&mut self, endpoint: &Endpoint, kind: &'static str, name: &str) {
-        self.survey.hosts.push(Host { host: endpoint.host(), kind, name: name.to_owned() });
+    fn host(&mut self, endpoint: &Endpoint, kind: &'static str, name: &str, place: &Place) {
+        let credential = endpoint.credential.as_ref().map(|credential| credential.0.clone());
+        if let Some(credential) = credential.clone() {
+            self.survey.forwarded_calls.push(ForwardedCall {
+                place: place.clone(),
+                credential,
+                host: endpoint.url().host_str().unwrap_or_default().to_owned(),
+                port: endpoint.url().port_or_known_default().unwrap_or_default(),
+            });
+        }
+        let name = name.to_owned();
+        self.survey.hosts.push(Host { host: endpoint.host(), kind, name, credential });
     }
 
     fn binding(&mut self, binding: &Binding, checks_out: bool, place: Place) {

@@ -8,6 +8,7 @@ mod compare;
 mod connection;
 mod egress;
 mod gain;
+mod http;
 mod images;
 mod keys;
 mod limits;

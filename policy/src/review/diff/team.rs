@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::gain::Gain;
-use super::{egress, images};
+use super::{egress, http, images};
 use crate::patterns::Pattern;
 use crate::quote::{quote, quote_path};
 use crate::review::globs;
@@ -18,6 +18,7 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         image_users: _,
         require_digest: _,
         egress: _,
+        http: _,
         push_branches: _,
         protected_paths: _,
         secrets,
@@ -32,6 +33,7 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
     if let Some(new_rules) = new.egress() {
         gains.extend(egress::gains(old.egress().map(AsRef::as_ref), new_rules));
     }
+    gains.extend(http::gains(old.http(), new.http()));
     gains.extend(branch_gains(old.push_branches.as_deref(), new.push_branches.as_deref()));
     for pattern in &old.protected_paths {
         if !globs::is_path_pattern_covered(pattern, &new.protected_paths) {

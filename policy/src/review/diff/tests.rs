@@ -1,6 +1,7 @@
 //! Whatever the new policy allows and the old one refused must be reported.
 
 use super::compare::widenings;
+use crate::http::RequestMethod;
 use crate::policy::Policy;
 use crate::review::{Question, explain};
 
@@ -64,4 +65,30 @@ fn no_new_branch_or_path_is_missed() {
     let paths = names.iter().map(|name| Question::Path((*name).into()));
     let team = |rng: &mut fastrand::Rng| format!("protected_paths = {}", random_list(rng, globs));
     assert_nothing_is_missed(team, &Vec::from_iter(paths));
+}
+
+#[test]
+fn no_new_request_is_missed() {
+    let paths = words("/ /a /a/ /ab /b /a/b /a/c /b/b /a/b/c /a;b /a/b;c");
+    let mut questions = Vec::new();
+    for origin in words("a.x a.x:1 b.x c.a.x") {
+        for path in &paths {
+            for method in ["GET", "PUT"] {
+                let url = format!("https://{origin}{path}").parse().unwrap();
+                questions.push(Question::Request(RequestMethod::parse(method).unwrap(), url, None));
+            }
+        }
+    }
+    let rules = "GET~/ GET~/a *~/a GET~/* PUT~/** GET~/** GET~/a/** GET~/a* GET~/**/b GET~/*/* \
+                 GET~/a/**/c GET~/a;b GET~/*b";
+    let team = |rng: &mut fastrand::Rng| {
+        let mut lines = vec!["egress = []".to_owned()];
+        for hosts in words("a.x a.x:1 *.x *.a.x") {
+            if rng.bool() {
+                lines.push(format!("requests.{hosts:?} = {}", random_list(rng, rules)));
+            }
+        }
+        lines.join("\n").replace('~', " ")
+    };
+    assert_nothing_is_missed(team, &questions);
 }

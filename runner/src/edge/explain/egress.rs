@@ -6,9 +6,10 @@
 
 use std::net::IpAddr;
 
-use sandstep_policy::{AllowedBecause, EgressRules, Host, Wording};
+use sandstep_policy::{AllowedBecause, EgressRules, Host, HttpRules, Wording};
 use sandstep_protocol::{Egress, Refused};
 
+use super::requests;
 use crate::admit::Admitted;
 
 /// How many refused hosts an explanation names.
@@ -29,31 +30,28 @@ pub fn refused_hosts(egress: &Egress, step: &Admitted) -> Option<String> {
     if !others.is_empty() {
         hosts += &format!(" and {} more", others.len());
     }
-    let remedies = remedies_for(named, others, rules, step.policy().wording());
+    let advisor = Advisor { rules, http: step.team().http(), wording: step.policy().wording() };
+    let remedies = remedies_for(named, others, &advisor);
     Some(format!("egress was refused to {hosts}; {}", remedies.join("; ")))
 }
 
 fn describe(refused: &Refused) -> String {
-    match refused.port {
-        Some(port) => format!("{} port {port} ({})", refused.host, refused.reason),
-        None => format!("{} ({})", refused.host, refused.reason),
+    let Refused { host, reason, .. } = refused;
+    match (refused.port, &refused.request) {
+        (Some(port), Some(request)) => format!("{host} port {port} for {request} ({reason})"),
+        (Some(port), None) => format!("{host} port {port} ({reason})"),
+        (None, _) => format!("{host} ({reason})"),
     }
 }
 
 /// Gives a remedy for each of the `named` refusals, and for each further reason among the `others`.
-fn remedies_for(
-    named: &[Refused],
-    others: &[Refused],
-    rules: &EgressRules,
-    wording: Wording,
-) -> Vec<String> {
+fn remedies_for(named: &[Refused], others: &[Refused], advisor: &Advisor) -> Vec<String> {
     let mut refusals: Vec<&Refused> = named.iter().collect();
     for other in others {
         if refusals.iter().all(|refused| refused.reason != other.reason) {
             refusals.push(other);
         }
     }
-    let advisor = Advisor { rules, wording };
     let mut entries = Vec::new();
     let mut remedies = Vec::new();
     for refused in refusals {
@@ -97,6 +95,7 @@ fn with_port(host: &str, refused: &Refused) -> String {
 /// Words remedies for one team's rules.
 struct Advisor<'a> {
     rules: &'a EgressRules,
+    http: &'a HttpRules,
     wording: Wording,
 }
 
@@ -144,7 +143,9 @@ impl Advisor<'_> {
             }
             "too_many_connections" => "open fewer connections at once, and close idle ones".into(),
             "too_many_names" | "too_many_destinations" => "split the work over more steps".into(),
-            _ => "see docs/egress.md".into(),
+            _ => {
+                requests::remedy(refused, self.http).unwrap_or_else(|| "see docs/egress.md".into())
+            }
         }
     }
 
@@ -215,16 +216,36 @@ impl Advisor<'_> {
 
 #[cfg(test)]
 mod tests {
-    use sandstep_policy::EgressMode;
+    use sandstep_policy::Policy;
 
     use super::*;
 
     fn remedies(host: &str, reason: &str, wording: Wording) -> String {
-        let entries = vec!["good.example.com".parse().unwrap()];
-        let rules = EgressRules::new(entries, EgressMode::Enforce, Vec::new());
-        let refused =
-            Refused { host: host.into(), port: Some(443), reason: reason.into(), count: 1 };
-        remedies_for(&[refused], &[], &rules, wording).join("; ")
+        remedies_of_request(host, reason, None, wording)
+    }
+
+    fn remedies_of_request(
+        host: &str,
+        reason: &str,
+        request: Option<&str>,
+        wording: Wording,
+    ) -> String {
+        let text = "version = 1
+                    [teams.web]
+                    egress = ['good.example.com']
+                    requests = { '*.example.com' = [] }";
+        let policy = Policy::parse(text, ".".as_ref()).unwrap();
+        let team = policy.team("web").unwrap();
+        let advisor = Advisor { rules: team.egress().unwrap(), http: team.http(), wording };
+        let request = request.map(String::from);
+        let refused = Refused {
+            host: host.into(),
+            port: Some(443),
+            reason: reason.into(),
+            request,
+            count: 1,
+        };
+        remedies_for(&[refused], &[], &advisor).join("; ")
     }
 
     /// The codes in the first column of a page's table of reasons.
@@ -251,6 +272,29 @@ mod tests {
             );
             let as_flags = remedies("good.example.com", reason, Wording::StepFlags);
             assert!(!as_flags.contains("team") && !as_flags.contains("network."), "{as_flags}");
+        }
+    }
+
+    #[test]
+    fn every_reason_for_refusing_a_request_has_a_remedy() {
+        let reasons = documented_reasons(include_str!("../../../../docs/credentials.md"));
+        assert!(reasons.len() > 15, "{reasons:?}");
+        for reason in reasons {
+            let remedy = remedies("good.example.com", reason, Wording::PolicyFile);
+            assert!(!remedy.contains("docs/"), "{remedy}");
+        }
+    }
+
+    #[test]
+    fn remedy_offers_a_request_as_a_rule_unless_it_was_masked_or_cut() {
+        let offer = |request| {
+            let reason = "request_not_listed";
+            remedies_of_request("good.example.com", reason, Some(request), Wording::PolicyFile)
+        };
+        let expected = r#"add "PUT /a" to the team's requests for "*.example.com""#;
+        assert!(offer("PUT /a").ends_with(expected), "{}", offer("PUT /a"));
+        for request in ["PUT /***", "PUT /a…"] {
+            assert!(offer(request).contains("\"METHOD /PATH\""), "{request}");
         }
     }
 

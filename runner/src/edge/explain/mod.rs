@@ -5,5 +5,7 @@
 mod egress;
 mod ending;
 mod limits;
+mod requests;
 
+pub use egress::refused_hosts;
 pub use ending::Ending;

@@ -16,8 +16,16 @@ use crate::{terminal, values};
 use misses::EmptySearchExplainer;
 use source::{Period, Source};
 
-const EVENTS: &[&str] =
-    &["policy", "policyRefused", "refused", "started", "ended", "recovered", "cacheCleared"];
+const EVENTS: &[&str] = &[
+    "policy",
+    "policyRefused",
+    "refused",
+    "started",
+    "request",
+    "ended",
+    "recovered",
+    "cacheCleared",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +70,7 @@ struct Filters {
     /// A kind of event
     #[arg(long, value_parser = values::choice::<Kind>(EVENTS))]
     event: Option<Kind>,
-    /// Only refusals: of a request, an image, a host, a push or a policy
+    /// Only refusals: of a step, an image, a host, a request, a push or a policy
     #[arg(long, alias = "refusals")]
     refused: bool,
     /// Only jobs that reached a host

@@ -1,6 +1,6 @@
 //! Entries as rows of a table.
 
-use sandstep_audit::{Entry, Event, Filter, Kind};
+use sandstep_audit::{Entry, Event, Filter, HttpRequest, Kind};
 
 use crate::table::{self, wire_name};
 use crate::terminal::shortened;
@@ -41,6 +41,8 @@ fn detail(event: &Event, filter: &Filter) -> String {
         when(&[Kind::Started, Kind::CacheCleared], &event.cache)
             .map(|name| format!("cache {name}")),
         when(&[Kind::Started], &event.pinned_image).map(|image| format!("pinned to {image}")),
+        event.request.as_ref().map(request),
+        credentials(&event.credentials).filter(|_| event.event != Kind::Ended),
         event.base_sha.as_ref().map(|commit| format!("base {commit}")),
         event.state.map(wire_name),
         event.exit_code.map(|code| format!("exit {code}")),
@@ -51,6 +53,23 @@ fn detail(event: &Event, filter: &Filter) -> String {
         event.reason.as_deref().map(|reason| shortened(reason, TEXT_WIDTH)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn request(request: &HttpRequest) -> String {
+    let HttpRequest { method, host, port, path, bytes_sent, bytes_received, .. } = request;
+    let scheme = if request.plain_text { "http" } else { "https" };
+    let outcome = match (&request.refused, request.status) {
+        (Some(reason), _) => format!("refused ({reason})"),
+        (None, Some(status)) => {
+            format!("{status}, {bytes_sent} bytes up and {bytes_received} down")
+        }
+        (None, None) => "no answer".to_owned(),
+    };
+    format!("{method} {scheme}://{host}:{port}{} {outcome}", shortened(path, TEXT_WIDTH))
+}
+
+fn credentials(names: &[String]) -> Option<String> {
+    (!names.is_empty()).then(|| format!("with {}", names.join(", ")))
 }
 
 fn place(host: &str, port: Option<u16>) -> String {

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::process::ExitCode;
 
-use sandstep_policy::review::{self, Destination, Question};
-use sandstep_policy::{Branch, ImageRef};
+use sandstep_policy::review::{self, Destination, Question, RequestUrl};
+use sandstep_policy::{Branch, ImageRef, RequestMethod};
 
 use super::{File, choose_team};
 use crate::failure::{Failure, status};
@@ -27,11 +27,14 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     subject: Subject,
-    /// With --host, the address that the name resolves to. Nothing is looked up
-    #[arg(long, value_name = "IP", conflicts_with_all = ["image", "branch", "path", "secret", "uid"])]
+    /// With --host or --url, the address that the name resolves to. Nothing is looked up
+    #[arg(long, value_name = "IP", conflicts_with_all = ["image", "branch", "path", "secret", "credential", "uid"])]
     address: Option<IpAddr>,
+    /// With --url, the request's method
+    #[arg(long, default_value = "GET", value_parser = RequestMethod::parse, conflicts_with_all = ["image", "host", "branch", "path", "secret", "credential", "uid"])]
+    method: RequestMethod,
     /// With --uid, a group that the caller is in [repeatable]
-    #[arg(long, value_name = "N", conflicts_with_all = ["image", "host", "branch", "path", "secret"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["image", "host", "url", "branch", "path", "secret", "credential"])]
     gid: Vec<u32>,
 }
 
@@ -45,6 +48,9 @@ struct Subject {
     /// May it connect to this host?
     #[arg(long, value_name = "HOST[:PORT]")]
     host: Option<Destination>,
+    /// May it send a request to this URL?
+    #[arg(long)]
+    url: Option<RequestUrl>,
     /// May it push to this branch?
     #[arg(long, value_parser = Branch::parse)]
     branch: Option<Branch>,
@@ -54,6 +60,9 @@ struct Subject {
     /// May it have this secret?
     #[arg(long, value_name = "NAME")]
     secret: Option<String>,
+    /// May it use this credential?
+    #[arg(long, value_name = "NAME")]
+    credential: Option<String>,
     /// May this user act for it?
     #[arg(long, value_name = "N")]
     uid: Option<u32>,
@@ -65,12 +74,14 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         Some(name) => policy.connection(name)?.1,
         None => choose_team(&policy, args.team.as_deref())?,
     };
-    let Subject { image, host, branch, path, secret, uid } = args.subject;
+    let Subject { image, host, url, branch, path, secret, credential, uid } = args.subject;
     let question = (image.map(Question::Image))
         .or(host.map(|host| Question::Host(host, args.address)))
+        .or(url.map(|url| Question::Request(args.method, url, args.address)))
         .or(branch.map(Question::Branch))
         .or(path.map(Question::Path))
         .or(secret.map(Question::Secret))
+        .or(credential.map(Question::Credential))
         .or(uid.map(|uid| Question::Caller(uid, args.gid)));
     let answer = review::explain(team, &question.ok_or(Failure::Usage("ask a question"))?);
     if args.json {

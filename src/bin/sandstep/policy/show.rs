@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use sandstep_policy::{Callers, EgressMode, EgressRights, Policy, ProxySettings, Rights, Team};
+use sandstep_policy::{
+    Callers, CredentialRights, EgressMode, EgressRights, HttpRights, Policy, ProxySettings, Rights,
+    Team, format_size,
+};
 use serde::Serialize;
 
 use super::{File, choose_team};
@@ -89,6 +92,9 @@ impl<'a> TeamReport<'a> {
             ("push branches", rights.push_branches.unwrap_or(one("any"))),
             ("protected paths", rights.protected_paths),
             ("secrets", secrets.collect()),
+            ("credentials", credentials(&rights.http)),
+            ("request rules", request_rules(&rights.http)),
+            ("request caps", one(&request_caps(&rights.http))),
             ("max memory", one(&rights.max_memory)),
             ("caches", one(if rights.caches { "allowed" } else { "not allowed" })),
         ];
@@ -109,6 +115,30 @@ fn proxy_table(ProxySettings { address, no_proxy, auth_file }: ProxySettings) ->
         "\n{}",
         table(rows.into_iter().map(|(name, value)| [name.into(), value.unwrap_or("none".into())]))
     )
+}
+
+fn credentials(http: &HttpRights) -> Vec<String> {
+    let describe =
+        |(name, CredentialRights { file, hosts, header }): (&String, &CredentialRights)| {
+            format!("{name} from {}, in {header} to {}", file.display(), hosts.join(", "))
+        };
+    http.credentials.iter().map(describe).collect()
+}
+
+fn request_rules(http: &HttpRights) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (hosts, rules) in &http.requests {
+        if rules.is_empty() {
+            lines.push(format!("{hosts}: no request"));
+        }
+        lines.extend(rules.iter().map(|rule| format!("{hosts}: {rule}")));
+    }
+    lines
+}
+
+fn request_caps(http: &HttpRights) -> String {
+    let bytes = http.max_upload_bytes.map_or_else(|| "any size".to_owned(), format_size);
+    format!("{} requests, and uploads of {bytes}, for one step", http.max_requests)
 }
 
 fn callers(Callers { uids, gids }: Callers) -> Vec<String> {

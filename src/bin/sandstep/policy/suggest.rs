@@ -19,7 +19,7 @@ pub struct Args {
     /// Only for this team
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
-    /// Also cover the hosts and images that were refused for not being listed
+    /// Also cover the hosts, images and requests that were refused for not being listed
     #[arg(long)]
     include_refused: bool,
     /// Print JSON, in place of TOML

@@ -23,7 +23,7 @@ const HOST_CHARS: usize = 260;
 pub struct ValidateArgs {
     #[command(flatten)]
     file: SpecFile,
-    /// Also report the images, egress, secrets and memory that this policy would refuse
+    /// Also report the images, egress, secrets, credentials and memory that this policy would refuse
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The connection that it would run on [default: the only one in --policy]
@@ -65,12 +65,23 @@ pub fn validate(args: ValidateArgs) -> Result<ExitCode, Failure> {
 }
 
 fn host_lines(hosts: &[Host]) -> String {
-    let heading = "Called from this machine, outside the sandbox's allowlist and audit log:";
-    let lines = hosts.iter().map(|Host { host, kind, name }| {
-        format!("  {}  {kind} {:?}", quote_both_ends(host, HOST_CHARS), quote(name))
-    });
-    let lines = hosts.first().map(|_| heading.to_owned()).into_iter().chain(lines);
-    lines.map(|line| terminal::escape_all(&line) + "\n").collect()
+    let (forwarded, direct): (Vec<_>, Vec<_>) =
+        hosts.iter().partition(|host| host.credential.is_some());
+    let mut lines = Vec::new();
+    for (heading, hosts) in [
+        ("Called from this machine, outside the sandbox's allowlist and audit log:", direct),
+        ("Called through the runner, under the team's rules:", forwarded),
+    ] {
+        if !hosts.is_empty() {
+            lines.push(heading.to_owned());
+        }
+        for Host { host, kind, name, credential } in hosts {
+            let key = credential.as_ref().map(|name| format!(", with credential {}", quote(name)));
+            let host = quote_both_ends(host, HOST_CHARS);
+            lines.push(format!("  {host}  {kind} {:?}{}", quote(name), key.unwrap_or_default()));
+        }
+    }
+    lines.iter().map(|line| terminal::escape_all(line) + "\n").collect()
 }
 
 #[derive(clap::Args)]

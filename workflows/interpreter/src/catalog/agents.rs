@@ -8,16 +8,25 @@ use sandstep_workflow::spec::{NodeType, Whole};
 use serde::Deserialize;
 
 use super::container::{Binding, Given, container_table};
-use super::endpoint::{Address, Endpoint, KeyVariable};
+use super::endpoint::{Address, CredentialName, Endpoint, KeySettings, KeyVariable};
 
 const RETRIES: u32 = 2;
-const CHAT_KEYS: [&str; 7] =
-    ["base_url", "model", "api_key_env", "allow_http", "retries", "temperature", "max_tokens"];
+const CHAT_KEYS: [&str; 8] = [
+    "base_url",
+    "model",
+    "api_key_env",
+    "credential",
+    "allow_http",
+    "retries",
+    "temperature",
+    "max_tokens",
+];
 
 container_table!(Table {
     base_url: Option<Address>,
     model: Option<String>,
     api_key_env: Option<KeyVariable>,
+    credential: Option<CredentialName>,
     allow_http: Option<bool>,
     retries: Option<u32>,
     temperature: Option<f64>,
@@ -73,8 +82,12 @@ impl TryFrom<Table> for Agent {
                     return Err("`temperature` is from 0 to 2".into());
                 }
                 let url = base.under(["chat", "completions"]);
-                let endpoint =
-                    Endpoint::new(url, table.api_key_env, table.allow_http, table.timeout_ms)?;
+                let keys = KeySettings {
+                    api_key_env: table.api_key_env,
+                    credential: table.credential,
+                    allow_http: table.allow_http,
+                };
+                let endpoint = Endpoint::new(url, keys, table.timeout_ms)?;
                 let temperature = table.temperature;
                 let max_tokens = table.max_tokens;
                 Backend::Chat(Model { endpoint, name, retries, temperature, max_tokens })

@@ -24,6 +24,7 @@ macro_rules! container_table {
             timeout_ms: Option<u32>,
             env: Option<std::collections::BTreeMap<String, String>>,
             secrets: Option<Vec<String>>,
+            credentials: Option<Vec<String>>,
             transport: Option<String>,
             sidecar: Option<super::container::Sidecar>,
             input_file: Option<bool>,

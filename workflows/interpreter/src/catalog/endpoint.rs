@@ -1,10 +1,10 @@
-//! A server that the interpreter calls itself, and `[mcp.ID]`.
+//! A server that the interpreter calls, directly or through the runner, and `[mcp.ID]`.
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, ClientBuilder, Url, redirect};
 use serde::{Deserialize, Serialize};
 
 const TIMEOUT_MS: u32 = 120_000;
@@ -73,9 +73,52 @@ impl TryFrom<String> for KeyVariable {
     }
 }
 
+/// The name of one of a team's credentials in the runner's policy.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct CredentialName(pub String);
+
+impl TryFrom<String> for CredentialName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let name = name.trim();
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err("give the name of one of the team's credentials, in letters, digits and _");
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
+/// The keys that say how an endpoint is authenticated.
+pub(super) struct KeySettings {
+    pub api_key_env: Option<KeyVariable>,
+    pub credential: Option<CredentialName>,
+    pub allow_http: Option<bool>,
+}
+
+impl KeySettings {
+    fn check(&self, address: &Address) -> Result<(), &'static str> {
+        let is_plain = address.0.scheme() == "http";
+        let is_exposed = is_plain && !address.is_loopback() && self.allow_http != Some(true);
+        match (&self.api_key_env, &self.credential) {
+            (Some(_), Some(_)) => Err("give `credential` or `api_key_env`, and not both"),
+            (Some(_), None) if is_exposed => {
+                Err("the key would travel unencrypted; use https, or set `allow_http`")
+            }
+            (None, Some(_)) if is_plain || address.0.domain().is_none() => {
+                Err("`credential` needs an https URL with a host name")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 pub struct Endpoint {
     address: Address,
     pub key: Option<KeyVariable>,
+    /// With this, the runner makes the call and adds the key.
+    pub credential: Option<CredentialName>,
     pub timeout: Duration,
     client: OnceLock<Client>,
 }
@@ -89,19 +132,16 @@ impl std::fmt::Debug for Endpoint {
 impl Endpoint {
     pub(super) fn new(
         address: Address,
-        key: Option<KeyVariable>,
-        allow_http: Option<bool>,
+        keys: KeySettings,
         timeout_ms: Option<u32>,
     ) -> Result<Self, String> {
-        let is_exposed = address.0.scheme() == "http" && !address.is_loopback();
-        if key.is_some() && is_exposed && allow_http != Some(true) {
-            return Err("the key would travel unencrypted; use https, or set `allow_http`".into());
-        }
+        keys.check(&address)?;
         let timeout = match timeout_ms.unwrap_or(TIMEOUT_MS) {
             millis @ 1000..=3_600_000 => Duration::from_millis(millis.into()),
             _ => return Err("`timeout_ms` is from 1000 to 3600000".into()),
         };
-        Ok(Self { address, key, timeout, client: OnceLock::new() })
+        let KeySettings { api_key_env: key, credential, .. } = keys;
+        Ok(Self { address, key, credential, timeout, client: OnceLock::new() })
     }
 
     pub fn url(&self) -> &Url {
@@ -115,19 +155,24 @@ impl Endpoint {
         format!("{}:{}", host.unwrap_or_default(), port.unwrap_or_default())
     }
 
-    /// It follows no redirect, so neither a key nor a message goes to a host that is not listed.
+    /// The client for direct calls.
     pub fn client(&self) -> reqwest::Result<&Client> {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let builder = Client::builder()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("sandstep/", env!("CARGO_PKG_VERSION")));
+        let builder = client_builder();
         let client =
             if self.address.is_loopback() { builder.no_proxy() } else { builder }.build()?;
         Ok(self.client.get_or_init(|| client))
     }
+}
+
+/// The client follows no redirect, so neither a key nor a message goes to a host that is not listed.
+pub fn client_builder() -> ClientBuilder {
+    Client::builder()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("sandstep/", env!("CARGO_PKG_VERSION")))
 }
 
 #[derive(Deserialize)]
@@ -135,6 +180,7 @@ impl Endpoint {
 struct Table {
     url: Address,
     api_key_env: Option<KeyVariable>,
+    credential: Option<CredentialName>,
     allow_http: Option<bool>,
     timeout_ms: Option<u32>,
 }
@@ -148,6 +194,8 @@ impl TryFrom<Table> for Server {
     type Error = String;
 
     fn try_from(table: Table) -> Result<Self, String> {
-        Endpoint::new(table.url, table.api_key_env, table.allow_http, table.timeout_ms).map(Self)
+        let Table { url, api_key_env, credential, allow_http, timeout_ms } = table;
+        Endpoint::new(url, KeySettings { api_key_env, credential, allow_http }, timeout_ms)
+            .map(Self)
     }
 }

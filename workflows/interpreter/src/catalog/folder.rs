@@ -11,7 +11,7 @@ use sandstep_workflow::flow::{Document, File, Service, Transport};
 use sandstep_workflow::{Code, Finding, Place};
 use serde::Deserialize;
 
-use super::endpoint::{Address, Endpoint, KeyVariable};
+use super::endpoint::{Address, CredentialName, Endpoint, KeySettings, KeyVariable};
 use super::{CatalogError, Problem, listing};
 use crate::resources::{Resource, ResourceError};
 
@@ -42,6 +42,7 @@ pub(crate) struct HttpService {
 struct Config {
     base_url: Address,
     api_key_env: Option<KeyVariable>,
+    credential: Option<CredentialName>,
     allow_http: Option<bool>,
 }
 
@@ -174,7 +175,9 @@ fn endpoint(file: &Document, service: Service, place: &Place) -> Result<HttpServ
         return Err(refuse("base_url may have no query; put one in the action".into()));
     }
     let timeout = service.dispatch_timeout_sec.map(|seconds| seconds.get() * 1000);
-    let endpoint = Endpoint::new(config.base_url, config.api_key_env, config.allow_http, timeout);
+    let Config { base_url, api_key_env, credential, allow_http } = config;
+    let endpoint =
+        Endpoint::new(base_url, KeySettings { api_key_env, credential, allow_http }, timeout);
     Ok(HttpService {
         endpoint: endpoint.map_err(refuse)?,
         retries: service.retries.map_or(0, |n| n.get()),

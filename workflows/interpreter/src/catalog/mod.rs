@@ -23,7 +23,7 @@ use serde::Deserialize;
 
 pub(crate) use agents::{Agent, Backend, Model};
 pub(crate) use container::Binding;
-pub(crate) use endpoint::{Endpoint, Server};
+pub(crate) use endpoint::{CredentialName, Endpoint, KeyVariable, Server, client_builder};
 pub(crate) use folder::HttpService;
 pub use folder::{Folder, read_file};
 pub(crate) use pii::Scanner;

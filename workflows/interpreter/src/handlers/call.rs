@@ -105,11 +105,12 @@ fn thrown_outcome(error: &ClientError, failure: CallFailure) -> Outcome {
 }
 
 /// A flow's name for a runner's error.
-fn cause_code(code: ErrorCode) -> Option<String> {
+pub fn cause_code(code: ErrorCode) -> Option<String> {
     match code {
         ErrorCode::StepFailed => Some("CONTAINER_FAILED".into()),
         ErrorCode::StepTimedOut => Some(TIMED_OUT.into()),
         ErrorCode::InvalidResult => Some(MALFORMED.into()),
+        ErrorCode::ServerFailed => Some("CONNECTION_FAILED".into()),
         other => Json::of(&other).and_then(|code| code.read()).ok(),
     }
 }

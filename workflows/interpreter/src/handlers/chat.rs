@@ -5,7 +5,6 @@ use sandstep_workflow::Data;
 use serde_json::{Value, json};
 
 use super::http::{Exchange, error_message};
-use super::key::EndpointAccess;
 use super::{HandlerError, Work};
 use crate::catalog::Model;
 
@@ -17,9 +16,8 @@ impl Work<'_> {
         message: &str,
     ) -> Result<Data, HandlerError> {
         self.exchange(Exchange {
-            access: EndpointAccess::to(&model.endpoint)?,
+            access: self.access(&model.endpoint, model.endpoint.url())?,
             method: Method::POST,
-            url: model.endpoint.url().clone(),
             body: &body(model, system, message),
             key: None,
             retries: model.retries,

@@ -5,12 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, Method, Response, StatusCode, Url};
+use reqwest::{Client, Method, Response, StatusCode};
+use sandstep_protocol::ErrorBody;
+use sandstep_protocol::forward::FORWARDED_HEADER;
 use sandstep_workflow::Data;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::call::{MALFORMED, TIMED_OUT};
+use super::call::{MALFORMED, TIMED_OUT, cause_code};
 use super::key::{EndpointAccess, MAX_ANSWER_BYTES, causes};
 use super::{HandlerError, Work};
 
@@ -23,7 +25,6 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 pub(super) struct Exchange<'a> {
     pub access: EndpointAccess<'a>,
     pub method: Method,
-    pub url: Url,
     pub body: &'a Data,
     /// The `Idempotency-Key` of every try.
     pub key: Option<&'a str>,
@@ -101,14 +102,23 @@ impl Work<'_> {
 
 impl Exchange<'_> {
     async fn send(&self, client: &Client) -> Result<Data, HttpFailure> {
-        let mut request = client.request(self.method.clone(), self.url.clone()).json(self.body);
+        let mut request = client.request(self.method.clone(), self.access.url()).json(self.body);
         if let Some(key) = self.access.key() {
             request = request.bearer_auth(key);
         }
         if let Some(key) = self.key {
             request = request.header("idempotency-key", key);
         }
-        let response = request.send().await.map_err(connection_failure("cannot be reached"))?;
+        let is_via_runner = self.access.is_via_runner();
+        let how = if is_via_runner {
+            "cannot be reached through the runner"
+        } else {
+            "cannot be reached"
+        };
+        let response = request.send().await.map_err(connection_failure(how))?;
+        if is_via_runner && !response.headers().contains_key(FORWARDED_HEADER) {
+            return Err(runner_failure(&read(response).await?));
+        }
         let status = response.status();
         let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let asked = asked.and_then(|value| retry_after(value, Timestamp::now()));
@@ -131,6 +141,16 @@ impl Exchange<'_> {
             cause: cause.trim_end_matches([':', ' ']).into(),
         })
     }
+}
+
+/// The runner answered with an error of its own, in the server's place.
+fn runner_failure(body: &[u8]) -> HttpFailure {
+    let Ok(ErrorBody { error }) = serde_json::from_slice(body) else {
+        return malformed("cannot be reached: the runner's answer cannot be read".into());
+    };
+    let kind = if error.retryable { FailureKind::Transient(None) } else { FailureKind::Refused };
+    let cause = format!("gave no answer through the runner: {}", error.message);
+    HttpFailure { kind, code: cause_code(error.code).unwrap_or_default(), cause }
 }
 
 fn connection_failure(how: &'static str) -> impl Fn(reqwest::Error) -> HttpFailure {

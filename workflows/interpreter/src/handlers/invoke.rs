@@ -6,7 +6,6 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::http::Exchange;
-use super::key::EndpointAccess;
 use super::sandboxed::{Job, check_result};
 use super::{HandlerError, Work, check_contract, on_disk};
 use crate::catalog::HttpService;
@@ -63,7 +62,10 @@ impl Work<'_> {
             Some(fields) => fields.clone(),
             None => {
                 let endpoint = &self.http_service(call)?.endpoint;
-                json!([endpoint.url().as_str(), endpoint.key])
+                match &endpoint.credential {
+                    Some(credential) => json!([endpoint.url().as_str(), null, credential]),
+                    None => json!([endpoint.url().as_str(), endpoint.key]),
+                }
             }
         };
         let identity = json!([
@@ -113,10 +115,8 @@ impl Work<'_> {
         let (method, url) =
             route.ok_or_else(|| HandlerError::permanent("its action is not METHOD:/path"))?;
         let exchange = Exchange {
-            access: EndpointAccess::to(endpoint)
-                .map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
+            access: self.access(endpoint, &url).map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
             method,
-            url,
             body,
             key: Some(&self.task.key),
             retries: *retries,

@@ -1,12 +1,15 @@
-//! An endpoint's API key, and masking it in whatever the endpoint answers.
+//! The way to an endpoint: directly with its API key, which is then masked in whatever the endpoint
+//! answers, or through the runner with no key at all.
 
 use std::error::Error;
 
+use reqwest::Url;
 use sandstep_policy::{MIN_SECRET_BYTES, Secret, quote};
 use sandstep_workflow::Data;
 
-use super::HandlerError;
-use crate::catalog::Endpoint;
+use super::via_runner::ViaRunner;
+use super::{HandlerError, RunnerAccess};
+use crate::catalog::{Endpoint, KeyVariable};
 
 /// The most that a model or a tool may answer.
 pub const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -16,29 +19,43 @@ const STARS: &str = "***";
 /// All text that comes from an endpoint passes through here on its way to a run.
 pub struct EndpointAccess<'a> {
     pub endpoint: &'a Endpoint,
+    url: Url,
     key: Option<Secret>,
+    via_runner: Option<ViaRunner>,
 }
 
 impl<'a> EndpointAccess<'a> {
-    pub fn to(endpoint: &'a Endpoint) -> Result<Self, HandlerError> {
-        let Some(variable) = &endpoint.key else { return Ok(Self { endpoint, key: None }) };
-        let value = std::env::var_os(&variable.0).unwrap_or_default();
-        let problem = match value.to_string_lossy().trim() {
-            "" => "is not set",
-            key if key.len() < MIN_SECRET_BYTES => "is too short to be masked",
-            key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                "holds a space, or a character that no header can carry"
-            }
-            key => return Ok(Self { endpoint, key: Some(Secret::new(key)) }),
-        };
-        Err(HandlerError::permanent(format!("its key, ${}, {problem}", quote(&variable.0))))
+    pub fn to(
+        endpoint: &'a Endpoint,
+        url: &Url,
+        runner: Option<&RunnerAccess>,
+    ) -> Result<Self, HandlerError> {
+        let via_runner = endpoint.credential.as_ref().map(|name| ViaRunner::new(runner, name, url));
+        Ok(Self {
+            endpoint,
+            url: url.clone(),
+            key: endpoint.key.as_ref().map(read_key).transpose()?,
+            via_runner: via_runner.transpose()?,
+        })
+    }
+
+    /// The URL to give to [`Self::client`].
+    pub fn url(&self) -> &str {
+        self.via_runner.as_ref().map_or(self.url.as_str(), |via_runner| &via_runner.route)
+    }
+
+    pub fn is_via_runner(&self) -> bool {
+        self.via_runner.is_some()
     }
 
     pub fn key(&self) -> Option<&str> {
         self.key.as_ref().map(Secret::expose)
     }
 
-    pub fn client(&self) -> Result<&'a reqwest::Client, HandlerError> {
+    pub fn client(&self) -> Result<&reqwest::Client, HandlerError> {
+        if let Some(via_runner) = &self.via_runner {
+            return Ok(&via_runner.client);
+        }
         self.endpoint
             .client()
             .map_err(|error| HandlerError::permanent(self.message(&causes(&error))))
@@ -69,6 +86,19 @@ impl<'a> EndpointAccess<'a> {
         let text = self.masked(&text.replace(self.endpoint.url().as_str(), &self.endpoint.host()));
         quote(text.trim()).up_to(MAX_MESSAGE_CHARS).to_string()
     }
+}
+
+fn read_key(variable: &KeyVariable) -> Result<Secret, HandlerError> {
+    let value = std::env::var_os(&variable.0).unwrap_or_default();
+    let problem = match value.to_string_lossy().trim() {
+        "" => "is not set",
+        key if key.len() < MIN_SECRET_BYTES => "is too short to be masked",
+        key if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            "holds a space, or a character that no header can carry"
+        }
+        key => return Ok(Secret::new(key)),
+    };
+    Err(HandlerError::permanent(format!("its key, ${}, {problem}", quote(&variable.0))))
 }
 
 /// The deepest cause is the one that says what to do, such as "Connection refused".

@@ -38,7 +38,7 @@ impl Work<'_> {
     pub(super) async fn mcp(&self, node: &Mcp, inputs: &Data) -> Result<Data, HandlerError> {
         let endpoint = self.catalog().server(&node.connection_ref)?;
         let call = async {
-            let access = EndpointAccess::to(endpoint)?;
+            let access = self.access(endpoint, endpoint.url())?;
             let opened = self.until_stopped(in_time(&access, open(&access))).await?;
             let mut session = opened.map_err(|halt| self.unidentified(halt))?;
             let output = self.call_tool(&access, session.peer(), &node.tool, inputs).await;
@@ -116,7 +116,7 @@ async fn in_time<T>(
 async fn open(
     access: &EndpointAccess<'_>,
 ) -> Result<RunningService<RoleClient, ClientConfig>, HandlerError> {
-    let mut config = StreamableHttpClientTransportConfig::with_uri(access.endpoint.url().as_str())
+    let mut config = StreamableHttpClientTransportConfig::with_uri(access.url())
         .max_sse_event_size(MAX_ANSWER_BYTES)
         .max_json_response_size(MAX_ANSWER_BYTES)
         .reinit_on_expired_session(false);

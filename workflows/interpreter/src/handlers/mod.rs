@@ -17,10 +17,12 @@ mod request;
 mod sandboxed;
 mod send;
 mod step;
+mod via_runner;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::Url;
 use sandstep_protocol::{Client, ClientError};
 use sandstep_workflow::spec::Action;
 use sandstep_workflow::{
@@ -33,7 +35,8 @@ pub(crate) use judge::AGENT as JUDGE;
 pub use send::Request;
 pub(crate) use step::unfold;
 
-use crate::catalog::Unknown;
+use self::key::EndpointAccess;
+use crate::catalog::{Endpoint, Unknown};
 use crate::resources::{Resource, ResourceError};
 use crate::{Call, Catalog, Facts};
 
@@ -229,6 +232,15 @@ impl Work<'_> {
             Action::Archive(archive) => self.archive(archive, inputs).await,
             other => self.sandboxed(sandboxed::Job::new(other, inputs)).await,
         }
+    }
+
+    /// The way to `url`, which is at this endpoint.
+    fn access<'a>(
+        &self,
+        endpoint: &'a Endpoint,
+        url: &Url,
+    ) -> Result<EndpointAccess<'a>, HandlerError> {
+        EndpointAccess::to(endpoint, url, self.handlers.runner_access.as_ref())
     }
 
     fn catalog(&self) -> &Catalog {

@@ -81,6 +81,7 @@ fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -
         timeout_ms: sandbox.timeout_ms.map(|ms| ms.get().into()),
         env: sandbox.env.clone().unwrap_or_default(),
         secrets: sandbox.secrets.iter().map(|name| name.to_string()).collect(),
+        credentials: sandbox.credentials.iter().map(|name| name.to_string()).collect(),
         labels: BTreeMap::from([
             (KEY_LABEL.into(), task.key.clone()),
             (NODE_LABEL.into(), task.visit.node.clone()),

@@ -27,6 +27,9 @@ pub struct Sandbox {
     /// The team's secrets to deliver, each as the variable of its name.
     #[serde(default)]
     pub secrets: List<Text<1, 256>, 0, 256>,
+    /// The team's credentials that it may use. The variable of each name holds a placeholder.
+    #[serde(default)]
+    pub credentials: List<Text<1, 256>, 0, 256>,
     /// For an editor's own use. The container does not get it.
     pub config: Option<Data>,
 }

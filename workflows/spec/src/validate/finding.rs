@@ -30,6 +30,8 @@ pub enum Code {
     EgressNotAllowed,
     /// The policy gives the team no such secret.
     SecretNotAllowed,
+    /// The policy gives the team no such credential, or none for that host.
+    CredentialNotAllowed,
     /// The policy gives the team no caches, or the name is not one of a cache.
     CacheNotAllowed,
     /// The policy would refuse the memory limit.
@@ -183,8 +185,8 @@ impl Finding {
         use Code::*;
         let severity = match code {
             InvalidSpec | ExprSyntax | NoTerminal | ReservedPathSegment | InternalStep
-            | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CacheNotAllowed
-            | LimitNotAllowed | UnknownReference | Cycle | UnreachableState
+            | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CredentialNotAllowed
+            | CacheNotAllowed | LimitNotAllowed | UnknownReference | Cycle | UnreachableState
             | IllegalCombination | Unsupported => Severity::Error,
             _ => Severity::Warning,
         };

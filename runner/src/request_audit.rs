@@ -1,0 +1,46 @@
+//! Writes intercepted requests to the audit log, in batches.
+//!
+//! A request does not wait for its entry to reach the disk, since a sync takes longer than most
+//! requests do. The `intercept` crate bounds how many entries can be unwritten.
+
+use std::time::Duration;
+
+use sandstep_audit::{Event, Kind};
+use sandstep_intercept::RecordedRequest;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::store::{AuditLog, StoreError};
+
+/// This bounds the time for which a batch holds up the entries of other jobs.
+const MAX_BATCH_ENTRIES: usize = 256;
+/// After a batch that was not full, further entries gather for this long.
+const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
+
+/// Returns when the last request has been written. Each entry also gets the fields of `sender`.
+/// Once `hurry` is cancelled, there are no more pauses.
+///
+/// If the log fails, `requests` is dropped, after which every further request is refused.
+pub async fn record_requests(
+    audit: &AuditLog,
+    sender: &Event,
+    mut requests: mpsc::Receiver<RecordedRequest>,
+    hurry: &CancellationToken,
+) -> Result<(), StoreError> {
+    let entry = |RecordedRequest { request, credentials }| Event {
+        event: Kind::Request,
+        request: Some(request),
+        credentials,
+        ..sender.clone()
+    };
+    let mut batch = Vec::new();
+    while requests.recv_many(&mut batch, MAX_BATCH_ENTRIES).await > 0 {
+        let was_full = batch.len() == MAX_BATCH_ENTRIES;
+        audit.record_all(batch.drain(..).map(entry).collect()).await?;
+        if !was_full && !requests.is_closed() {
+            let _ = timeout(PAUSE_BETWEEN_BATCHES, hurry.cancelled()).await;
+        }
+    }
+    Ok(())
+}

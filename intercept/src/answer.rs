@@ -1,7 +1,7 @@
 //! A server's answer, on its way to the step.
 //!
 //! If the host has a credential, all of the answer is searched for its keys: the headers, the body
-//! and the trailers. A compressed body is decompressed for that. An answer that cannot be searched
+//! and the trailers. A body that the server compresses unasked is decompressed for that. An answer that cannot be searched
 //! is refused.
 
 use std::io;
@@ -18,7 +18,7 @@ use hyper::body::{Body as _, Frame, SizeHint};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::{request, response};
-use hyper::{Method, Response, StatusCode, Version};
+use hyper::{Response, StatusCode, Version};
 use tokio::io::AsyncRead;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -35,10 +35,9 @@ const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 /// Changes a request so that the server sends an answer which can be searched.
 pub fn ask_for_a_searchable_answer(head: &mut request::Parts) {
     let headers = &mut head.headers;
-    let accepts_gzip = list_items(headers, &header::ACCEPT_ENCODING).any(|item| item == "gzip");
-    // The length that a HEAD reports must be that of the body which a GET would deliver.
-    let coding = if accepts_gzip && head.method != Method::HEAD { "gzip" } else { "identity" };
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(coding));
+    // If a server compressed the key together with a step's guess at it, the size would show how good
+    // the guess was.
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     // With ranges, a step could fetch an echo of the key one byte at a time.
     for name in ["range", "if-range", "grpc-accept-encoding", "sec-websocket-extensions"] {
         headers.remove(name);
@@ -115,7 +114,7 @@ fn make_searchable(head: &mut response::Parts, body: Body) -> Result<Body, Refus
             Ok(body_of(decoder))
         }
         "deflate" => Ok(body_of(ZlibDecoder::new(compressed(body)))),
-        _ => Err(Refusal::UnreadableAnswer("it is compressed in a way that was not asked for")),
+        _ => Err(Refusal::UnreadableAnswer("it is compressed, and neither with gzip nor deflate")),
     }
 }
 

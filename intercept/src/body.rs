@@ -20,3 +20,11 @@ where
 pub fn text(content: String) -> Body {
     boxed(Full::new(Bytes::from(content)))
 }
+
+/// The same body, which also keeps `guard` until it is dropped.
+pub fn holding(body: Body, guard: impl Send + 'static) -> Body {
+    boxed(body.map_err(move |error| {
+        let _kept = &guard;
+        error
+    }))
+}

@@ -15,12 +15,14 @@ use sandstep_dns_filter::{Destination, ServerSocket};
 use sandstep_policy::HostName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::authority::Authority;
 use crate::exchange::{Failure, Link, exchange};
+use crate::refusal::Refusal;
 use crate::server::{Protocol, Server};
 use crate::step_state::StepState;
 use crate::tasks::Tasks;
@@ -31,6 +33,7 @@ const HANDSHAKE_RECORD: u8 = 22;
 
 // The codes for a connection that is refused as a whole.
 const NOT_HTTP: &str = "not_http";
+pub const TOO_MANY_CONNECTIONS: &str = "too_many_connections";
 const BAD_TLS: &str = "bad_tls";
 const HOST_MISMATCH: &str = "host_mismatch";
 const HANDSHAKE_FAILED: &str = "handshake_failed";
@@ -62,24 +65,36 @@ pub async fn serve(
         return serve_http1(client, link(server, false)).await;
     }
     match accept_tls(client, socket, &destination.host, step, authority, &tasks).await {
-        Ok((client, server, Protocol::Http1)) => serve_http1(client, link(server, true)).await,
-        Ok((client, server, Protocol::Http2)) => serve_http2(client, link(server, true)).await,
+        Ok(Accepted { client, server, http2: None }) => {
+            serve_http1(client, link(server, true)).await
+        }
+        Ok(Accepted { client, server, http2: Some(_permit) }) => {
+            serve_http2(client, link(server, true)).await;
+        }
         Err(code) => destination.record_refusal(code, None),
     }
+}
+
+/// Both sides of a connection, after their handshakes.
+struct Accepted<'a> {
+    client: TlsStream<TcpStream>,
+    server: Result<Server, Refusal>,
+    /// The right to speak HTTP/2, if both sides do.
+    http2: Option<SemaphorePermit<'a>>,
 }
 
 /// Offers the server the versions of HTTP that the step offers, and gives the step the server's choice.
 ///
 /// If the server cannot be used, the step's handshake still succeeds, so that each of its requests
 /// can be answered with the reason.
-async fn accept_tls(
+async fn accept_tls<'a>(
     client: TcpStream,
     socket: ServerSocket,
     host: &HostName,
-    step: &StepState,
+    step: &'a StepState,
     authority: &Authority,
     tasks: &Tasks,
-) -> Result<(TlsStream<TcpStream>, Result<Server, crate::Refusal>, Protocol), &'static str> {
+) -> Result<Accepted<'a>, &'static str> {
     let reading_hello = LazyConfigAcceptor::new(Acceptor::default(), client);
     let Ok(Ok(handshake)) = timeout(limits::HANDSHAKE_TIMEOUT, reading_hello).await else {
         return Err(BAD_TLS);
@@ -91,11 +106,16 @@ async fn accept_tls(
     {
         return Err(HOST_MISMATCH);
     }
-    let offered = match hello.alpn() {
+    let mut offered = match hello.alpn() {
         Some(names) => Protocol::among(&names.collect::<Vec<_>>()),
         None => vec![Protocol::Http1],
     };
-    let Some(&favourite) = offered.first() else { return Err(NOT_HTTP) };
+    if offered.is_empty() {
+        return Err(NOT_HTTP);
+    }
+    let http2 = if offered.contains(&Protocol::Http2) { step.quota.try_http2() } else { None };
+    offered.retain(|protocol| *protocol == Protocol::Http1 || http2.is_some());
+    let Some(&favourite) = offered.first() else { return Err(TOO_MANY_CONNECTIONS) };
 
     let server = Server::over_tls(socket, host, &offered, &step.trust, tasks).await;
     let protocol = server.as_ref().map_or(favourite, Server::protocol);
@@ -104,7 +124,9 @@ async fn accept_tls(
         HANDSHAKE_FAILED
     })?;
     match timeout(limits::HANDSHAKE_TIMEOUT, handshake.into_stream(config)).await {
-        Ok(Ok(client)) => Ok((client, server, protocol)),
+        Ok(Ok(client)) => {
+            Ok(Accepted { client, server, http2: http2.filter(|_| protocol == Protocol::Http2) })
+        }
         Ok(Err(_)) | Err(_) => Err(HANDSHAKE_FAILED),
     }
 }
@@ -119,7 +141,9 @@ async fn serve_http1(
             .max_headers(limits::MAX_HEADER_FIELDS)
             .preserve_header_case(true)
             .auto_date_header(false)
-            .half_close(true)
+            // A client that gives up must cancel its request, or a model would go on answering.
+            // Only tools such as `nc` shut their side and then wait, and they speak no TLS.
+            .half_close(!link.is_tls)
             .serve_connection(TokioIo::new(client), service_fn(|request| answer(&link, request)))
             .with_upgrades()
     );
@@ -151,11 +175,11 @@ async fn serve_http2(client: TlsStream<TcpStream>, link: Arc<Link>) {
     );
     tokio::select! {
         biased;
-        _ = &mut connection => {}
         () = link.server_closed() => {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
+        _ = &mut connection => {}
     }
 }
 

@@ -10,7 +10,7 @@ use hyper::{Request, Response};
 use sandstep_dns_filter::{Destination, ServerSocket};
 use sandstep_policy::{HttpRules, TeamCredential};
 
-use crate::body::{Body, BoxError};
+use crate::body::{self, Body, BoxError};
 use crate::exchange::{Failure, Link, exchange};
 use crate::keys::Keyring;
 use crate::record::RequestLog;
@@ -61,14 +61,16 @@ impl Forwarder {
         request.headers_mut().append(name, value);
 
         let tasks = Tasks::default();
+        let end_tasks = tasks.end_on_drop();
         let protocols = [Protocol::Http1];
         let server =
             Server::over_tls(socket, &destination.host, &protocols, &self.step.trust, &tasks).await;
         let link = Link { step: Arc::new(self.step), destination, server, is_tls: true, tasks };
-        exchange(&link, request).await.map_err(|failure| match failure {
-            Failure::Refused(refusal) => ForwardError::Refused(refusal),
-            Failure::NoAnswer(error) => ForwardError::NoAnswer(error),
-        })
+        match exchange(&link, request).await {
+            Ok(response) => Ok(response.map(|answer| body::holding(answer, end_tasks))),
+            Err(Failure::Refused(refusal)) => Err(ForwardError::Refused(refusal)),
+            Err(Failure::NoAnswer(error)) => Err(ForwardError::NoAnswer(error)),
+        }
     }
 
     /// In `Authorization` the key is a bearer token. In any other header it is the whole value.

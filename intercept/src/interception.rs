@@ -48,7 +48,7 @@ impl Interceptor for Interception {
         Box::pin(async move {
             let turn = timeout(limits::CONNECTION_QUEUE_TIMEOUT, self.connections.acquire());
             let Ok(Ok(_permit)) = turn.await else {
-                return destination.record_refusal("too_many_connections", None);
+                return destination.record_refusal(connection::TOO_MANY_CONNECTIONS, None);
             };
             // The future is boxed so that it takes no memory while the connection waits.
             Box::pin(connection::serve(client, server, destination, &self.step, &self.authority))

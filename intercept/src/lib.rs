@@ -47,6 +47,7 @@ mod record;
 mod refusal;
 mod scrub;
 mod server;
+mod server_stream;
 mod step_state;
 mod tasks;
 mod trust;

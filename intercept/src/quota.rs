@@ -17,6 +17,7 @@ pub struct Quota {
     max_upload_bytes: u64,
     requests: AtomicU64,
     uploaded_bytes: AtomicU64,
+    http2_connections: Semaphore,
     pending_requests: Semaphore,
     open_requests: Arc<Semaphore>,
 }
@@ -28,9 +29,15 @@ impl Quota {
             max_upload_bytes: rules.max_upload_bytes().unwrap_or(u64::MAX),
             requests: AtomicU64::new(0),
             uploaded_bytes: AtomicU64::new(0),
+            http2_connections: Semaphore::new(limits::MAX_HTTP2_CONNECTIONS),
             pending_requests: Semaphore::new(limits::MAX_PENDING_REQUESTS),
             open_requests: Arc::new(Semaphore::new(limits::MAX_OPEN_REQUESTS)),
         }
+    }
+
+    /// The right to speak HTTP/2 on one more connection.
+    pub fn try_http2(&self) -> Option<SemaphorePermit<'_>> {
+        self.http2_connections.try_acquire().ok()
     }
 
     /// The right to hold a request's head in memory, while it waits for anything.

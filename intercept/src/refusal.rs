@@ -36,13 +36,23 @@ pub enum Refusal {
          the step's credentials, and send the value of its variable"
     )]
     OtherKey(String),
+    /// The user of a login with this credential is not allowed.
+    #[error(
+        "the user of its login could be another key; if it is right, give credential {0} that user"
+    )]
+    OtherUser(String),
     /// A placeholder is where its key may not go.
-    #[error("credential {name} is sent only to its own hosts, and only in the {header} header")]
+    #[error(
+        "it has credential {name} in its {found_in} header, but that key is sent only in {header}, \
+         and only to its own hosts; if the client is right, change the credential's header or hosts"
+    )]
     MisplacedCredential {
         /// The credential.
         name: String,
         /// Its header.
         header: String,
+        /// The header that holds its placeholder.
+        found_in: String,
     },
     /// A placeholder was sent in plain HTTP.
     #[error("a credential's key is sent only over TLS; use https")]
@@ -80,7 +90,7 @@ impl Refusal {
             Self::NotListed(_) => "request_not_listed",
             Self::AmbiguousPath(_) | Self::Ambiguous(_) | Self::Override(_) => "ambiguous_request",
             Self::HostMismatch => "host_mismatch",
-            Self::OtherKey(_) => "other_key",
+            Self::OtherKey(_) | Self::OtherUser(_) => "other_key",
             Self::MisplacedCredential { .. } => "credential_misplaced",
             Self::CredentialNeedsTls => "credential_needs_tls",
             Self::CredentialUnavailable(_) => "credential_unavailable",

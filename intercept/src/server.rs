@@ -1,21 +1,20 @@
 //! The server's side of an intercepted connection.
 
-use std::io::{self, ErrorKind, IoSlice};
-use std::pin::Pin;
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
 
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::CertificateError;
 use rustls::pki_types::ServerName;
 use sandstep_dns_filter::ServerSocket;
 use sandstep_policy::HostName;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::sync::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -24,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::body::{Body, BoxError};
 use crate::limits;
 use crate::refusal::Refusal;
+use crate::server_stream::ServerStream;
 use crate::tasks::Tasks;
 use crate::trust::Trust;
 
@@ -59,6 +59,8 @@ pub struct Server {
     closed: CancellationToken,
     /// After an upgrade, HTTP ends on the connection although the server has not closed it.
     may_be_upgraded: Arc<AtomicBool>,
+    /// The connection's task drops each of these once it has looked at the connection again.
+    checks: mpsc::Sender<oneshot::Sender<()>>,
 }
 
 enum Sender {
@@ -69,7 +71,7 @@ enum Sender {
 impl Server {
     /// A server that nothing has verified, and that must get no key.
     pub async fn plain(socket: ServerSocket, tasks: &Tasks) -> Result<Self, Refusal> {
-        Self::start_http1(socket, tasks).await.map_err(|_| Refusal::ServerFailed)
+        Self::start_http1(ServerStream::new(socket), tasks).await.map_err(|_| Refusal::ServerFailed)
     }
 
     /// A server that has proved to be `host`, and speaks one of the `offered` versions or HTTP/1.
@@ -93,7 +95,7 @@ impl Server {
         };
 
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(Protocol::Http2.names()[0]);
-        let stream = LenientClose(stream);
+        let stream = ServerStream::new(stream);
         let started = if is_http2 {
             Self::start_http2(stream, tasks).await
         } else {
@@ -115,7 +117,10 @@ impl Server {
         Ok(Self::run(Sender::Http1(Mutex::new(sender)), connection.with_upgrades(), tasks))
     }
 
-    async fn start_http2(stream: LenientClose, tasks: &Tasks) -> hyper::Result<Self> {
+    async fn start_http2(
+        stream: ServerStream<TlsStream<BufReader<ServerSocket>>>,
+        tasks: &Tasks,
+    ) -> hyper::Result<Self> {
         let (sender, connection) = http2::Builder::new(tasks.clone())
             .max_header_list_size(limits::BUFFER_BYTES as u32)
             .max_send_buf_size(limits::BUFFER_BYTES)
@@ -127,16 +132,42 @@ impl Server {
     }
 
     fn run(sender: Sender, connection: impl Future + Send + 'static, tasks: &Tasks) -> Self {
-        let server = Self { sender, closed: Default::default(), may_be_upgraded: Arc::default() };
-        let closed = server.closed.clone();
-        let may_be_upgraded = Arc::clone(&server.may_be_upgraded);
+        let closed = CancellationToken::new();
+        let may_be_upgraded = Arc::new(AtomicBool::new(false));
+        let (checks, mut wanted_checks) = mpsc::channel(1);
+        let server = Self {
+            sender,
+            closed: closed.clone(),
+            may_be_upgraded: may_be_upgraded.clone(),
+            checks,
+        };
         tasks.spawn(async move {
-            connection.await;
+            let mut connection = pin!(connection);
+            let mut check = None;
+            loop {
+                // The connection is polled first, so a check is answered only after it has been.
+                tokio::select! {
+                    biased;
+                    _ = &mut connection => break,
+                    () = async {}, if check.is_some() => check = None,
+                    Some(wanted) = wanted_checks.recv() => check = Some(wanted),
+                }
+            }
             if !may_be_upgraded.load(Relaxed) {
                 closed.cancel();
             }
         });
         server
+    }
+
+    /// Makes sure that `closed` is up to date. A server often announces the end of an HTTP/2
+    /// connection before its last answer, and hyper would notice only at the next request. The step
+    /// must hear of it first, since not every client repeats a refused request.
+    async fn check_if_closed(&self) {
+        let (check, answered) = oneshot::channel();
+        if self.checks.send(check).await.is_ok() {
+            let _ = answered.await;
+        }
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -161,10 +192,20 @@ impl Server {
                 let mut sender = sender.lock().await;
                 sender.ready().await?;
                 self.may_be_upgraded.store(is_upgrade, Relaxed);
-                Ok(sender.send_request(request).await?)
+                let response = sender.send_request(request).await?;
+                if is_upgrade && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    self.may_be_upgraded.store(false, Relaxed);
+                    if sender.is_closed() {
+                        self.closed.cancel();
+                    }
+                }
+                Ok(response)
             }
             Sender::Http2(sender) => match sender.clone().try_send_request(request).await {
-                Ok(response) => Ok(response),
+                Ok(response) => {
+                    self.check_if_closed().await;
+                    Ok(response)
+                }
                 Err(failure) if failure.message().is_some() || is_past_goaway(failure.error()) => {
                     // This code tells the step that it can safely repeat the request.
                     self.closed.cancel();
@@ -198,53 +239,4 @@ fn handshake_refusal(error: &io::Error) -> Refusal {
         CertificateError::Expired | CertificateError::ExpiredContext { .. } => "it has expired",
         _ => "it is not valid",
     })
-}
-
-/// Takes a closed socket for the end of the stream, even with no closing message of TLS before it.
-///
-/// Many servers send none, and clients accept that. Hyper still fails a body that is shorter than
-/// its length or its chunks say.
-struct LenientClose(TlsStream<BufReader<ServerSocket>>);
-
-impl AsyncRead for LenientClose {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        match ready!(Pin::new(&mut self.0).poll_read(context, buffer)) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
-            outcome => Poll::Ready(outcome),
-        }
-    }
-}
-
-impl AsyncWrite for LenientClose {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
-    }
 }

@@ -91,7 +91,7 @@ pub use quote::{
 };
 pub use retention::Retention;
 pub use secret::{MIN_SECRET_BYTES, Secret, SecretError, read_secret, read_step_secret};
-pub use secret_encodings::encodings_of;
+pub use secret_encodings::{base64_alignments_of, encodings_of};
 pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};
 pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};

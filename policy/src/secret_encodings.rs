@@ -20,10 +20,15 @@ pub fn encodings_of(secret: &str) -> Vec<Vec<u8>> {
     ];
     for alphabet in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
         for offset in 0..3 {
-            encodings.push(base64_at_offset(secret, offset, &alphabet));
+            encodings.push(base64_at_offset(secret, offset, &alphabet).into());
         }
     }
     encodings
+}
+
+/// The three ways in which the secret can appear inside the standard base64 of a longer text.
+pub fn base64_alignments_of(secret: &str) -> [String; 3] {
+    [0, 1, 2].map(|offset| base64_at_offset(secret, offset, &STANDARD_NO_PAD))
 }
 
 /// The secret as it appears between the quotes of a JSON string.
@@ -37,11 +42,11 @@ fn json_escaped(secret: &str) -> String {
 /// Base64 encodes groups of three bytes, so the result depends on the secret's `offset` in its first
 /// group. Each character holds six bits. One that shares its bits with a byte before or after the
 /// secret cannot be predicted, and is left out.
-fn base64_at_offset(secret: &str, offset: usize, alphabet: &GeneralPurpose) -> Vec<u8> {
+fn base64_at_offset(secret: &str, offset: usize, alphabet: &GeneralPurpose) -> String {
     let mut shifted = vec![0; offset];
     shifted.extend(secret.as_bytes());
     let encoded = alphabet.encode(&shifted);
     let start = (offset * 8).div_ceil(6);
     let end = shifted.len() * 8 / 6;
-    encoded.as_bytes()[start..end].to_vec()
+    encoded[start..end].to_owned()
 }

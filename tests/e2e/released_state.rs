@@ -107,6 +107,23 @@ fn audit_log_of_the_release_is_continued_and_verifies() {
 }
 
 #[test]
+fn policy_catalog_and_services_of_the_release_are_read() {
+    let policy = sandstep_policy::Policy::load(&samples().join("policy.toml")).unwrap();
+    let rights = policy.team("web").unwrap().rights();
+    assert_eq!((rights.egress.unwrap().entries.len(), &*rights.max_memory), (4, "4g"));
+
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
+    for (spec, flag, path, expected) in [
+        ("workflows/release-note.json", "--catalog", "catalog.toml", "localhost:8080"),
+        ("flows/workflows/parse_versions.yaml", "--services", "", "No errors"),
+    ] {
+        let mut validate = Command::new(env!("CARGO_BIN_EXE_sandstep"));
+        validate.arg("validate").arg(examples.join(spec)).arg(flag).arg(samples().join(path));
+        assert_mentions(&stdout_of(&mut validate), expected);
+    }
+}
+
+#[test]
 fn cache_of_the_release_is_restored() {
     let state = released_state();
     let mut site = site_on(&state);

@@ -21,7 +21,7 @@ const API_TEAM: &str = "
     egress = ['api.example.com', 'plain.example.com']
     ca_file = 'ca.pem'
     credentials.OPENAI_API_KEY = { file = 'key', hosts = ['api.example.com'] }
-    credentials.ANTHROPIC_API_KEY = { file = 'key', hosts = ['api.example.com'], header = 'x-api-key' }
+    credentials.ANTHROPIC_API_KEY = { file = 'key', hosts = ['api.example.com'] }
     requests.'api.example.com' = ['GET /**', 'POST /v1/**']";
 
 /// Runs a script beside the stand-in API, and returns its lines, with `*` for either placeholder.
@@ -96,7 +96,7 @@ fn java_trusts_the_steps_authority_and_the_ca_file() {
         class Main {
             public static void main(String[] arguments) throws Exception {
                 var request = HttpRequest.newBuilder(URI.create("https://api.example.com/drip"))
-                    .header("x-api-key", System.getenv("ANTHROPIC_API_KEY")).build();
+                    .header("Authorization", System.getenv("ANTHROPIC_API_KEY")).build();
                 var answer = HttpClient.newHttpClient().send(request, HttpResponse.BodyHandlers.ofString());
                 System.out.println(answer.version() + " " + answer.body());
                 System.out.write(URI.create("https://plain.example.com/").toURL().openStream().readAllBytes());

@@ -108,8 +108,6 @@ fn check_overrides(head: &Parts) -> Result<(), Refusal> {
         }
     }
     for (name, _value) in query_parameters(&head.uri) {
-        // PHP reads a dot or a space in a parameter's name as an underscore.
-        let name = name.replace(['.', ' '], "_");
         if let Some(known) = OVERRIDE_PARAMETERS.iter().find(|known| **known == name) {
             return Err(Refusal::Override(known));
         }
@@ -209,7 +207,12 @@ pub fn is_same_header(name: &HeaderName, other: &str) -> bool {
 pub fn query_parameters(uri: &Uri) -> impl Iterator<Item = (String, String)> {
     let parts = uri.query().unwrap_or_default().split(';');
     let pairs = parts.flat_map(|part| form_urlencoded::parse(part.as_bytes()));
-    pairs.map(|(name, value)| (name.trim().to_ascii_lowercase(), value.into_owned()))
+    pairs.map(|(name, value)| (fold_parameter_name(&name), value.into_owned()))
+}
+
+/// Rack drops brackets around a name, and PHP reads a dot, a space or a lone bracket as an underscore.
+fn fold_parameter_name(name: &str) -> String {
+    name.trim_matches([' ', '[', ']']).replace(['.', ' ', '['], "_").to_ascii_lowercase()
 }
 
 impl Origin<'_> {

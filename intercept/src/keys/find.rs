@@ -75,8 +75,11 @@ pub fn find_places<'a>(
         };
         let credential = placeholder.credential;
         if header != credential.header() || !credential.is_for(origin.host, origin.port) {
-            misplaced = Some(credential);
+            misplaced = Some((credential, header));
             continue;
+        }
+        if matches!(&value, KeyValue::BasicPassword { user } if !credential.admits_user(user)) {
+            return Err(Refusal::OtherUser(credential.name().to_owned()));
         }
         if !origin.is_tls {
             return Err(Refusal::CredentialNeedsTls);
@@ -90,9 +93,10 @@ pub fn find_places<'a>(
     // Some clients send their key in two headers. The placeholder in the other one is harmless. But
     // if no key at all were added, the server's 401 would hide the cause.
     match misplaced {
-        Some(credential) if places.is_empty() => Err(Refusal::MisplacedCredential {
+        Some((credential, found_in)) if places.is_empty() => Err(Refusal::MisplacedCredential {
             name: credential.name().to_owned(),
             header: credential.header().to_owned(),
+            found_in: found_in.to_string(),
         }),
         _ => Ok(places),
     }

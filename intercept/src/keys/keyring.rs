@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hyper::header::{COOKIE, HeaderValue};
 use hyper::http::request::Parts;
-use sandstep_policy::{HttpRules, KeyError, Secret, TeamCredential};
+use sandstep_policy::{HttpRules, Secret, TeamCredential};
 use uuid::Uuid;
 
 use super::find::{KeyPlace, Placeholder, find_places};
@@ -102,13 +102,7 @@ impl Keyring {
         for KeyPlace { placeholder, header, value } in places {
             let name = placeholder.credential.name();
             let unavailable = || Refusal::CredentialUnavailable(name.to_owned());
-            let key = match keys.get(name).ok_or_else(unavailable)? {
-                Ok(key) => key.expose(),
-                Err(error) => {
-                    tracing::warn!(credential = name, %error, "a credential cannot be used");
-                    return Err(unavailable());
-                }
-            };
+            let key = keys.get(name).ok_or_else(unavailable)?.expose();
             let mut filled = HeaderValue::try_from(value.filled(key)).map_err(|_| unavailable())?;
             filled.set_sensitive(true);
             head.headers.insert(header, filled);
@@ -131,14 +125,17 @@ impl Keyring {
     ) -> Result<Arc<Replacer>, Refusal> {
         let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
         for (name, key) in current_keys {
-            let Ok(key) = key else { continue };
             let remembered = memory.keys.entry(name).or_default();
             remembered.retain(|earlier| *earlier != key);
             remembered.push_front(key);
             remembered.truncate(limits::MAX_REMEMBERED_KEYS);
         }
         for credential in credentials {
-            for key in memory.keys.get(credential.name()).into_iter().flatten() {
+            // The server may still hold a key that an earlier step sent, which would then go unnoticed.
+            let Some(remembered) = memory.keys.get(credential.name()) else {
+                return Err(Refusal::CredentialUnavailable(credential.name().to_owned()));
+            };
+            for key in remembered {
                 let placeholder = self.placeholder_of(credential).to_owned();
                 replacements.push(Replacement::Key { key: key.clone(), placeholder });
             }
@@ -153,14 +150,21 @@ impl Keyring {
     }
 }
 
-/// The outcome of reading each key, by its credential's name.
-type Keys = BTreeMap<String, Result<Secret, KeyError>>;
+/// The keys that could be read, by their credentials' names.
+type Keys = BTreeMap<String, Secret>;
 
 async fn read_keys(credentials: &[&TeamCredential]) -> Keys {
     let credentials: Vec<TeamCredential> = credentials.iter().copied().cloned().collect();
     let read_all = move || {
-        let read = |credential: &TeamCredential| (credential.name().into(), credential.read_key());
-        credentials.iter().map(read).collect()
+        let mut keys = Keys::new();
+        for credential in &credentials {
+            let name = credential.name();
+            match credential.read_key() {
+                Ok(key) => _ = keys.insert(name.to_owned(), key),
+                Err(error) => tracing::warn!(credential = name, %error, "a key cannot be read"),
+            }
+        }
+        keys
     };
     // The limit on open requests also limits these threads. After a panic there is no key.
     tokio::task::spawn_blocking(read_all).await.unwrap_or_default()

@@ -31,7 +31,7 @@ fn value_that_has_room_for_a_second_key_is_not_taken_for_a_placeholder() {
     {
         assert_eq!(with_key(&value.replace('_', PLACEHOLDER)), None, "{value}");
     }
-    for login in ["_:theirs", "me:_x", "me:a:_", "_", &format!("{}:_", "u".repeat(129))] {
+    for login in ["_:theirs", "me:_x", "me:a:_", "_"] {
         assert_eq!(with_key(&basic(&login.replace('_', PLACEHOLDER))), None, "{login}");
     }
 }

@@ -1,13 +1,12 @@
 //! The forms in which a header's value can hold a placeholder.
 //!
 //! The text around the placeholder is the step's, and goes to the server beside the real key. It is
-//! kept too short and too plain to be a second key.
+//! kept too short and too plain to be a second key. The policy decides on the user of a login.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 const MAX_PREFIX_BYTES: usize = 24;
-const MAX_USER_BYTES: usize = 128;
 /// The passwords that services ask for when the key is given as the user.
 const FILLER_PASSWORDS: [&str; 4] = ["", "x", "x-oauth-basic", "api_token"];
 const BASIC: &str = "Basic ";
@@ -34,7 +33,7 @@ impl KeyValue {
         }
         let login = basic_login(value)?;
         let (user, password) = login.split_once(':')?;
-        if password == placeholder && user.len() <= MAX_USER_BYTES {
+        if password == placeholder {
             return Some(Self::BasicPassword { user: user.to_owned() });
         }
         // Most servers look at the password first, so any other one could be the step's own key.

@@ -6,6 +6,7 @@
 //! a [`Scrubber`] holds back the last word, whatever it is. An event stream is not delayed by that,
 //! since each event ends in a line break.
 
+mod spellings;
 #[cfg(test)]
 mod tests;
 
@@ -13,27 +14,14 @@ use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, MatchKind};
 use bytes::Bytes;
-use sandstep_policy::{Secret, encodings_of};
 
-/// The punctuation of common keys and of their encodings.
+pub use self::spellings::Replacement;
+
+/// The punctuation of common keys and of their encodings. If a key has any other, that counts as part
+/// of a word too, which shows a step no more than that the key has it.
 const WORD_PUNCTUATION: &[u8] = b"-_.~+/=%\\";
-/// Encoders for JSON, HTML and URLs disagree on whether and how to escape these.
-const SOMETIMES_ESCAPED: [char; 9] = ['+', '/', '=', '<', '>', '&', '\'', '"', '\\'];
-/// A part of a key between such characters is replaced by itself, if it has this many bytes.
-const MIN_PART_BYTES: usize = 12;
-/// A shorter text would turn up by chance in large downloads. The key itself is always replaced.
-const MIN_ENCODING_BYTES: usize = 8;
 /// How much of a word is held back, unless a key is longer.
 const MIN_HOLD_BYTES: usize = 1024;
-
-/// Something that the step must not see, and what it sees instead.
-#[derive(PartialEq, Eq)]
-pub enum Replacement {
-    /// A key, in all of its common encodings.
-    Key { key: Secret, placeholder: String },
-    /// Just this text.
-    Exact { secret: Secret, shown: String },
-}
 
 /// Finds a set of keys.
 pub struct Replacer {
@@ -102,31 +90,6 @@ impl Replacer {
         let last_bytes = text.iter().rev().take(self.hold_bytes);
         text.len() - last_bytes.take_while(|byte| self.is_word_byte[usize::from(**byte)]).count()
     }
-}
-
-impl Replacement {
-    /// Each text to look for, with its substitute.
-    fn pairs(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let (key, placeholder) = match self {
-            Self::Exact { secret, shown } => return vec![pair(secret.expose(), shown)],
-            Self::Key { key, placeholder } => (key.expose(), placeholder),
-        };
-        let mut pairs =
-            Vec::from_iter(encodings_of(key).into_iter().zip(encodings_of(placeholder)));
-        // A header's name and a URL's host lose their case.
-        pairs.push(pair(&key.to_ascii_lowercase(), placeholder));
-        pairs.push(pair(&key.to_ascii_uppercase(), placeholder));
-        pairs.retain(|(pattern, _)| pattern.len() >= MIN_ENCODING_BYTES);
-        pairs.insert(0, pair(key, placeholder));
-        for part in key.split(SOMETIMES_ESCAPED).filter(|part| part.len() >= MIN_PART_BYTES) {
-            pairs.push(pair(part, placeholder));
-        }
-        pairs
-    }
-}
-
-fn pair(pattern: &str, substitute: &str) -> (Vec<u8>, Vec<u8>) {
-    (pattern.into(), substitute.into())
 }
 
 /// Replaces the keys in one stream.

@@ -1,5 +1,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use sandstep_policy::Secret;
 
 use super::*;
 
@@ -30,6 +31,31 @@ fn key_is_replaced_in_its_common_encodings() {
         "FirstLongPart%2bSecondLongPart/x%3D=",
     ] {
         assert!(!replaced(key, escaped).contains("LongPart"), "{escaped}");
+    }
+}
+
+#[test]
+fn key_with_punctuation_is_replaced_as_common_encoders_write_it() {
+    for written in [
+        r"abc+def\/ghi=",
+        r"abc+def/ghi\u003d",
+        r"abc\u002Bdef/ghi=",
+        "abc%2Bdef/ghi%3D",
+        "abc%2bdef%2fghi%3d",
+    ] {
+        assert_eq!(replaced("abc+def/ghi=", written), PLACEHOLDER, "{written}");
+    }
+}
+
+#[test]
+fn echo_of_a_basic_login_is_replaced_in_the_encodings_of_its_base64() {
+    for user in ["a", "ab", "abc"] {
+        let header = format!("Basic {}", STANDARD.encode(format!("{user}:{KEY}")));
+        for echo in [STANDARD.encode(&header), STANDARD.encode(&header[1..]), header.to_uppercase()]
+        {
+            let middle = &echo[echo.len() / 2..][..10];
+            assert!(!replaced(KEY, &echo).contains(middle), "{echo}");
+        }
     }
 }
 

@@ -7,6 +7,9 @@ use crate::secret::{MIN_SECRET_BYTES, Secret, SecretError, read_secret};
 
 /// Servers commonly refuse a longer header.
 const MAX_KEY_BYTES: usize = 8 << 10;
+/// Services that take a key as the user of a login have longer keys than this.
+const MAX_UNLISTED_USER_BYTES: usize = 19;
+const MAX_EMAIL_BYTES: usize = 128;
 
 /// Where a key is kept, and where it may be sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub struct TeamCredential {
     /// Names and wildcards, never addresses.
     pub(crate) hosts: Vec<EgressEntry>,
     pub(crate) header: String,
+    /// The only user that a Basic login may have, if the policy names one.
+    pub(crate) user: Option<String>,
 }
 
 /// Why a credential has no usable key. No message shows any of the file's content.
@@ -51,6 +56,16 @@ impl TeamCredential {
     /// Whether the key may be sent to this host and port.
     pub fn is_for(&self, host: &HostName, port: u16) -> bool {
         self.hosts.iter().any(|entry| entry.matches_name(host, port))
+    }
+
+    /// Whether the key may be the password of this user. The step chooses the user, and some servers
+    /// would take it for a key, so by default it must be short or an e-mail address.
+    pub fn admits_user(&self, user: &str) -> bool {
+        match &self.user {
+            Some(listed) => user == listed,
+            None if user.contains('@') => user.len() <= MAX_EMAIL_BYTES,
+            None => user.len() <= MAX_UNLISTED_USER_BYTES,
+        }
     }
 
     /// Reads the key as it is now. This blocks.

@@ -32,6 +32,9 @@ pub enum HttpRuleError {
     /// A credential's header is malformed, or has another meaning in HTTP.
     #[error("{0:?} cannot carry a key; give a header's name, such as \"x-api-key\"")]
     Header(String),
+    /// The text is left out, since it may be a whole login.
+    #[error("a credential's user has up to 256 bytes, and no colon")]
+    User,
     /// One name is both a credential and a secret.
     #[error("{0} is both a credential and a secret, so a step could read it; remove the secret")]
     AlsoASecret(String),

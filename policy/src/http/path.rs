@@ -13,6 +13,8 @@ const DOTS: [char; 6] = ['.', '\u{2024}', '\u{2025}', '\u{2026}', '\u{fe52}', '\
 const SLASHES: [char; 4] = ['/', '\u{ff0f}', '\u{ff3c}', '\u{fe68}'];
 /// Some servers ignore the rest of a segment after one of these.
 const SEGMENT_ENDS: [char; 3] = [';', '?', '#'];
+/// These end a path, unless they are percent-encoded.
+pub(super) const PATH_ENDS: [char; 2] = ['?', '#'];
 /// All that means something in a rule, in a TOML string or to a terminal is encoded.
 const ENCODED_IN_PRINT: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -79,6 +81,15 @@ impl RequestPath {
             segments.push(segment);
         }
         Ok(Self { segments, printable: printable_path(text) })
+    }
+
+    /// If the path has an encoded `?` or `#`, the segments up to there.
+    pub(super) fn before_encoded_query(&self) -> Option<Vec<String>> {
+        let index = self.segments.iter().position(|segment| segment.contains(PATH_ENDS))?;
+        let mut segments = self.segments[..=index].to_vec();
+        let end = segments[index].find(PATH_ENDS)?;
+        segments[index].truncate(end);
+        Some(segments)
     }
 }
 

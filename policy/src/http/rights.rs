@@ -31,6 +31,9 @@ pub struct CredentialRights {
     pub hosts: Vec<String>,
     /// The header that carries it.
     pub header: String,
+    /// The only user that a Basic login may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 impl HttpRules {
@@ -42,6 +45,7 @@ impl HttpRules {
                 file: credential.file.clone(),
                 hosts: credential.hosts.iter().map(ToString::to_string).collect(),
                 header: credential.header.clone(),
+                user: credential.user.clone(),
             };
             credentials.insert(credential.name.clone(), rights);
         }

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use super::error::HttpRuleError;
-use super::path::{RequestPath, decode};
+use super::path::{PATH_ENDS, RequestPath, decode};
 use crate::quote::excerpt;
 
 const MAX_METHOD_BYTES: usize = 32;
@@ -85,14 +85,27 @@ impl RequestRule {
 
     /// Whether the rule allows this request.
     pub fn matches(&self, method: &RequestMethod, path: &RequestPath) -> bool {
+        let matches =
+            |segments: &[String]| self.spans(segments, |parts, text| matches_segment(parts, text));
+        // A front end that passes the path on decoded turns `%3F` into the start of a query.
+        let matches_if_cut = || path.before_encoded_query().is_none_or(|start| matches(&start));
         self.method.as_ref().is_none_or(|own| own == method)
-            && self.spans(&path.segments, |parts, segment| matches_segment(parts, segment))
+            && matches(&path.segments)
+            && (self.has_encoded_query() || matches_if_cut())
     }
 
     /// Whether this rule surely allows every request that `other` does.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         (self.method.is_none() || self.method == other.method)
+            && (self.has_encoded_query() || !other.has_encoded_query())
             && self.spans(&other.segments, covers_segment)
+    }
+
+    fn has_encoded_query(&self) -> bool {
+        self.segments.iter().any(|pattern| match pattern {
+            SegmentPattern::Single(parts) => parts.iter().any(|part| part.contains(PATH_ENDS)),
+            SegmentPattern::AnyDepth => false,
+        })
     }
 
     /// Whether the rule's segments, one after another, can use up exactly these items.

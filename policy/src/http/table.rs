@@ -24,6 +24,7 @@ const HIGHEST_MAX_UPLOAD_BYTES: u64 = 1 << 40;
 const MAX_CREDENTIALS: usize = 64;
 const MAX_RULES: usize = 4096;
 const MAX_HEADER_BYTES: usize = 64;
+const MAX_USER_BYTES: usize = 256;
 const DEFAULT_HEADER: &str = "authorization";
 /// The relay sets, checks or removes these headers itself.
 const RESERVED_HEADERS: [&str; 13] = [
@@ -49,6 +50,7 @@ pub(crate) struct CredentialTable {
     file: Text,
     hosts: Vec<Text>,
     header: Option<Text>,
+    user: Option<Text>,
 }
 
 /// The four keys of a `[teams.NAME]` table, as written.
@@ -107,6 +109,7 @@ impl HttpTables<'_> {
                 file: source.path(&table.file)?,
                 hosts: source.parse_each(&table.hosts, parse_hosts)?,
                 header: header.unwrap_or_else(|| DEFAULT_HEADER.to_owned()),
+                user: source.parse_optional(&table.user, parse_user)?,
             };
             credentials.insert(name, credential);
         }
@@ -141,6 +144,13 @@ fn parse_hosts(text: &str) -> Result<EgressEntry, Problem> {
         return Err(HttpRuleError::Address(excerpt(text)).into());
     }
     Ok(entry)
+}
+
+fn parse_user(text: &str) -> Result<String, HttpRuleError> {
+    if text.len() > MAX_USER_BYTES || text.contains(':') {
+        return Err(HttpRuleError::User);
+    }
+    Ok(text.to_owned())
 }
 
 fn parse_header(text: &str) -> Result<String, HttpRuleError> {

@@ -192,7 +192,7 @@ impl Credential<'_> {
     fn exposure_risk(&self, team: &str, finding: &str) -> Risk {
         let message = format!(
             "{finding} of {}, so a step can use it past every rule of the policy; give steps a \
-             credential of their own",
+             different secret",
             self.key
         );
         Finding::new(RiskCode::CredentialGivenToSteps, message)

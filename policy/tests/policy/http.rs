@@ -23,6 +23,9 @@ fn rule_matches_whole_segments_after_decoding() {
         ("GET /**", "/ /a /a/b/", ""),
         ("GET /**/refs", "/refs /a/refs /a/refs/refs", "/a/refs/b /arefs"),
         ("GET /*.tgz", "/a.tgz /.tgz", "/a.tgz/b /key;.tgz /key%3B.tgz /a.tgz;b"),
+        ("GET /**/*.tgz", "/a/b.tgz", "/key%3F.tgz /key%23/b.tgz"),
+        ("GET /a/**", "/a/C%23/b /a/b%3F", ""),
+        ("GET /C%23/*", "/C%23/b", "/C/b"),
         ("GET /a*b*a", "/aba /axbxa", "/ab /aa /a"),
         ("GET /a;v=*", "/a;v=1", "/a /a;w=1"),
         ("GET /%2A/é", "/*/%C3%A9", "/a/é"),
@@ -64,8 +67,10 @@ fn path_with_more_than_one_reading_is_refused() {
 /// A URL parser stands in for the server.
 #[test]
 fn accepted_path_stays_under_its_prefix_and_the_offered_rule_allows_it() {
-    let pieces =
-        ["/", "/", ".", "%2e", "%2F", "%25", "2e", ";", "\\", "a", "*", "\"", "é", "%20", "%5C"];
+    let pieces = [
+        "/", "/", ".", "%2e", "%2F", "%25", "2e", ";", "\\", "a", "*", "\"", "é", "%20", "%3F",
+        "%5C",
+    ];
     let rules = team("requests.'a.example' = []");
     let host = HostName::parse("a.example").unwrap();
     let method = RequestMethod::parse("GET").unwrap();
@@ -81,7 +86,7 @@ fn accepted_path_stays_under_its_prefix_and_the_offered_rule_allows_it() {
             let resolved = url::Url::parse(&format!("https://a.example{reading}")).unwrap();
             assert_eq!(
                 resolved.path().matches('/').count(),
-                reading.matches('/').count(),
+                reading.split('?').next().unwrap().matches('/').count(),
                 "{text}"
             );
             assert!(resolved.path().starts_with("/top/"), "{text}");
@@ -242,4 +247,18 @@ fn suggestion_merges_many_names_but_never_the_first_segment_of_a_write() {
     assert_eq!(rules[..4], ["GET /", "GET /*", "GET /*/-/*", "PUT /0"]);
     assert_eq!([rules.len() as u64, suggestion.left_out], [12, 5]);
     parse(&suggestion.to_string()).unwrap();
+}
+
+#[test]
+fn user_of_a_login_is_the_listed_one_or_else_too_short_to_be_a_key() {
+    let long = "robot-with-a-long-name";
+    let team = team(&format!(
+        "credentials.ANY = {{ file = 'key', hosts = ['a.example'] }}
+         credentials.ONE = {{ file = 'key', hosts = ['a.example'], user = '{long}' }}"
+    ));
+    let admitted = |name| {
+        let credential = team.admit_credential(name).unwrap();
+        ["x-access-token", "a.long.name@example.com", long].map(|user| credential.admits_user(user))
+    };
+    assert_eq!([admitted("ANY"), admitted("ONE")], [[true, true, false], [false, false, true]]);
 }

@@ -36,35 +36,48 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 16 << 10;
 /// How long callers get to read their last answers when the runner stops.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the requests that were then cut off get to be recorded.
+const RECORDING_TIMEOUT: Duration = Duration::from_secs(1);
 /// The pause after a failed `accept`, which usually means that no descriptor is free.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// The API, being served.
 pub struct Server {
     socket_file: SocketFile,
-    stopping: CancellationToken,
+    shutdown: Shutdown,
     /// The task that accepts, one task for each connection, and every [`ConnectionTasks`] task.
     tasks: TaskTracker,
+}
+
+#[derive(Clone, Default)]
+struct Shutdown {
+    /// No further request is read.
+    begun: CancellationToken,
+    /// The answers that are still under way are cut off.
+    forced: CancellationToken,
 }
 
 impl Server {
     pub fn start(socket: Socket, runner: Arc<Runner>, state_check: StateCheck) -> Self {
         let limits = ConnectionLimits::new(runner.jobs.queue.capacity());
         let router = router(runner, state_check);
-        let stopping = CancellationToken::new();
+        let shutdown = Shutdown::default();
         let tasks = TaskTracker::new();
         let accepting =
-            accept_connections(socket.listener, limits, router, stopping.clone(), tasks.clone());
-        tasks.spawn(stopping.clone().run_until_cancelled_owned(accepting));
-        Self { socket_file: socket.file, stopping, tasks }
+            accept_connections(socket.listener, limits, router, shutdown.clone(), tasks.clone());
+        tasks.spawn(shutdown.begun.clone().run_until_cancelled_owned(accepting));
+        Self { socket_file: socket.file, shutdown, tasks }
     }
 
     /// Removes the socket, and waits a short while for the answers that are being sent.
     pub async fn stop(self) {
         run_blocking_in_place(|| drop(self.socket_file));
-        self.stopping.cancel();
+        self.shutdown.begun.cancel();
         self.tasks.close();
         let _ = timeout(SHUTDOWN_TIMEOUT, self.tasks.wait()).await;
+        // A forwarded request gets its entry in the audit log only when it has ended.
+        self.shutdown.forced.cancel();
+        let _ = timeout(RECORDING_TIMEOUT, self.tasks.wait()).await;
     }
 }
 
@@ -72,7 +85,7 @@ async fn accept_connections(
     listener: UnixListener,
     mut limits: ConnectionLimits,
     router: Router,
-    stopping: CancellationToken,
+    shutdown: Shutdown,
     tasks: TaskTracker,
 ) {
     loop {
@@ -96,7 +109,7 @@ async fn accept_connections(
             peer,
             connection_tasks,
             router.clone(),
-            stopping.clone(),
+            shutdown.clone(),
         ));
     }
 }
@@ -106,7 +119,7 @@ async fn serve_connection(
     peer: Peer,
     connection_tasks: ConnectionTasks,
     router: Router,
-    stopping: CancellationToken,
+    shutdown: Shutdown,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
@@ -123,10 +136,10 @@ async fn serve_connection(
             .max_buf_size(BUFFER_BYTES)
             .serve_connection(TokioIo::new(Box::pin(stream)), service)
     );
-    let closed_by_itself = stopping.run_until_cancelled(&mut connection).await.is_some();
+    let closed_by_itself = shutdown.begun.run_until_cancelled(&mut connection).await.is_some();
     if !closed_by_itself {
         // The answer that is under way is finished, and no further request is read.
         connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        shutdown.forced.run_until_cancelled(connection).await;
     }
 }

@@ -14,10 +14,15 @@ impl Packages {
         let checksum = hex::encode(openssl::sha::sha256(&archive));
         let entry =
             json!({"name": name, "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum});
-        let settings = json!({"dl": format!("{}/crates", self.url)});
-        self.put_index("/cargo/config.json", "application/json", settings);
+        self.put_cargo_settings(false);
         let path = format!("/cargo/{}/{}/{name}", &name[..2], &name[2..4]);
         self.put_index(&path, "text/plain", entry);
         self.put_package(&format!("/crates/{name}/1.0.0/download"), archive);
+    }
+
+    /// Cargo sends a token only to a registry that says it needs one.
+    pub(super) fn put_cargo_settings(&self, needs_token: bool) {
+        let settings = json!({"dl": format!("{}/crates", self.url), "auth-required": needs_token});
+        self.put_index("/cargo/config.json", "application/json", settings);
     }
 }

@@ -67,6 +67,7 @@ impl Packages {
     /// From now on, a request whose `Authorization` is anything else gets a 401.
     pub fn require_authorization(&self, value: &str) {
         self.contents.lock().login = Some(value.into());
+        self.put_cargo_settings(true);
     }
 
     pub(super) fn put_index(&self, path: &str, kind: &'static str, content: impl ToString) {

@@ -25,8 +25,9 @@ pub(super) fn gains(old: &HttpRules, new: &HttpRules) -> Vec<Gain> {
 }
 
 fn credential_gains(old: Option<&TeamCredential>, new: &TeamCredential) -> Vec<Gain> {
-    let TeamCredential { name, file, hosts, header } = new;
-    let same_key = old.filter(|old| old.file == *file && old.header == *header);
+    let TeamCredential { name, file, hosts, header, user } = new;
+    let same_key =
+        old.filter(|old| old.file == *file && old.header == *header && old.user == *user);
     let old_hosts = same_key.map_or(&[][..], |old| &old.hosts);
     let mut gains = Vec::new();
     for entry in hosts {

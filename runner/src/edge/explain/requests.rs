@@ -14,7 +14,9 @@ pub fn remedy(refused: &Refused, rules: &HttpRules) -> Option<String> {
         "other_key" => {
             "name the host's credential in the step's credentials, and send only its variable's value"
         }
-        "credential_misplaced" => "send it in the credential's own header, to one of its hosts",
+        "credential_misplaced" => {
+            "make the credential's header and hosts those that the client uses"
+        }
         "credential_needs_tls" => "use https",
         "credential_unavailable" => "check the credential's file; the runner's log has the cause",
         "too_many_requests" => "raise the team's max_requests",

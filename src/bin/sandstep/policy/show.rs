@@ -119,8 +119,9 @@ fn proxy_table(ProxySettings { address, no_proxy, auth_file }: ProxySettings) ->
 
 fn credentials(http: &HttpRights) -> Vec<String> {
     let describe =
-        |(name, CredentialRights { file, hosts, header }): (&String, &CredentialRights)| {
-            format!("{name} from {}, in {header} to {}", file.display(), hosts.join(", "))
+        |(name, CredentialRights { file, hosts, header, user }): (&String, &CredentialRights)| {
+            let user = user.as_ref().map(|user| format!(", as user {user}")).unwrap_or_default();
+            format!("{name} from {}, in {header} to {}{user}", file.display(), hosts.join(", "))
         };
     http.credentials.iter().map(describe).collect()
 }

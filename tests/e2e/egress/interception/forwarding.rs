@@ -1,18 +1,18 @@
 //! `/v1/forward`: a caller's own request, under the rules and the audit of a step's.
 
 use sandstep_testkit::net::isolated;
-use sandstep_testkit::{Answer, wait_for};
+use sandstep_testkit::{Answer, Signal, wait_for};
 use serde_json::json;
 
 use super::fixture::{API, Api, CREDENTIALS, KEY, NAMED_KEY};
 use crate::site::assert_mentions;
 
+fn headers<'a>(credential: &'a str, url: &'a str) -> [(&'a str, &'a str); 3] {
+    [("Sandstep-Connection", "site"), ("Sandstep-Credential", credential), ("Sandstep-Url", url)]
+}
+
 fn forward(api: &Api, method: &str, credential: &str, url: &str, extra: &[(&str, &str)]) -> Answer {
-    let own = [
-        ("Sandstep-Connection", "site"),
-        ("Sandstep-Credential", credential),
-        ("Sandstep-Url", url),
-    ];
+    let own = headers(credential, url);
     api.world.site.runner.request(method, "/v1/forward", &[&own, extra].concat(), b"body").answer()
 }
 
@@ -93,5 +93,18 @@ fn forwarded_request_obeys_the_callers_the_hosts_the_allowlist_and_the_rules() {
             17 => Ok(()),
             count => Err(format!("{count} entries")),
         });
+    });
+}
+
+#[test]
+fn request_that_is_open_when_the_runner_stops_is_recorded() {
+    isolated(|| {
+        let mut api = Api::with_credentials();
+        let url = format!("{API}/events");
+        let headers = headers("API_KEY", &url);
+        let runner = &mut api.world.site.runner;
+        let _open = runner.request("GET", "/v1/forward", &headers, b"").wait_for_first_bytes();
+        runner.stop(Signal::SIGTERM);
+        assert_eq!(api.audited_requests()[0]["request"]["path"], "/events");
     });
 }

@@ -44,13 +44,14 @@ fn key_is_put_in_no_url_no_body_and_no_other_header() {
         let api = Api::with_credentials();
         let placeholder = api
             .run(
-                r#"ask --http1.1 -H "X-Note: $API_KEY" -H "X-Api-Key: $API_KEY" -d "$API_KEY" -o /dev/null \
+                r#"ask --http1.1 --compressed -H "X-Note: $API_KEY" -H "X-Api-Key: $API_KEY" -d "$API_KEY" -o /dev/null \
                        "$API/$API_KEY?api_key=$API_KEY"
                    echo $API_KEY"#,
             )
             .printed;
         let request = &api.server.take_requests()[0];
         assert_eq!(request["headers"]["authorization"], format!("Bearer {KEY}"));
+        assert_eq!(request["headers"]["accept-encoding"], "identity");
         assert_eq!(request.to_string().matches(KEY).count(), 1, "{request}");
         assert_eq!(request.to_string().matches(&placeholder).count(), 5, "{request}");
     });
@@ -89,12 +90,14 @@ fn key_that_the_step_brought_along_is_refused_even_if_it_named_no_credential() {
             r#"own() { refusal -H "Authorization: Bearer $API_KEY" "$@"; }
                refusal -H "Authorization: Bearer their-key" $API/
                refusal -u "$API_KEY:their-key" $API/
+               refusal -u "their-key-of-20-bytes:$API_KEY" $API/
+               own "$API/?[private.token]=their-key"
                own -H "X-Api-Key: their-key" $API/
                own -H "Private_Token: their-key" $API/
                own "$API/?a=1&access%5Ftoken=their-key"
                own -H "Cookie: session=theirs" $API/"#,
         );
-        assert_eq!(outcome.lines(), [&["403 other_key"; 5][..], &["200"]].concat());
+        assert_eq!(outcome.lines(), [&["403 other_key"; 7][..], &["200"]].concat());
         assert_eq!(api.server.take_header("cookie"), ["-"]);
 
         let earlier_placeholder = api.run("echo $API_KEY").printed;
@@ -133,7 +136,7 @@ fn key_that_goes_missing_during_a_step_is_a_503_and_sends_nothing() {
     isolated(|| {
         let api = Api::with_credentials();
         let script = format!(
-            r#"{HOLD}
+            r#"get $API/before >/dev/null; {HOLD}
                test "$(refusal -H "Authorization: Bearer $API_KEY" $API/)" = "503 credential_unavailable"
                get -H "X-Api-Key: $NAMED_KEY" $API/named >/dev/null"#
         );
@@ -142,7 +145,9 @@ fn key_that_goes_missing_during_a_step_is_a_503_and_sends_nothing() {
         api.write("key", "");
         held.release();
         call.answer().ok();
-        assert_eq!(api.take_targets(), ["GET /named"]);
+        // A step that has never seen the key could not recognise it in an answer.
+        assert_eq!(api.run_keyless("refusal $API/last").printed, "503 credential_unavailable");
+        assert_eq!(api.take_targets(), ["GET /before", "GET /named"]);
         assert_mentions(&api.world.site.runner.log(), "is empty");
     });
 }

@@ -51,15 +51,23 @@ fn max_upload_bytes_counts_bodies_of_known_and_unknown_length_and_headers() {
 
 #[test]
 fn runner_stays_under_100_mb_for_a_large_answer_and_for_answers_that_the_step_does_not_read() {
-    // Opens 1,000 downloads over HTTP/2, reads none, and waits until the last ones are refused.
+    // Asks for 800 downloads over HTTP/2, and reads none. Some time after the last one that may be
+    // open has begun, it says how many did, and which version of HTTP one more connection gets.
     const CLIENT: &str = r#"
-        let refused = 0;
-        for (let connection = 0; connection < 10; connection++) {
+        let begun = 0;
+        const report = () => {
+            const options = { host: "api.example.com", port: 443, ALPNProtocols: ["h2", "http/1.1"] };
+            const socket = require("tls").connect(options, () => {
+                console.log(begun, socket.alpnProtocol);
+                process.exit();
+            });
+        };
+        for (let connection = 0; connection < 8; connection++) {
             const session = require("http2").connect(process.argv[1]);
             for (let stream = 0; stream < 100; stream++) {
-                session.request({ ":path": "/mebibytes?count=100" }).on("response", (headers) => {
-                    if (headers[":status"] === 429 && ++refused === 500) setTimeout(process.exit, 3000);
-                });
+                session.request({ ":path": "/mebibytes?count=100" })
+                    .on("error", () => {})
+                    .on("response", () => ++begun === 42 && setTimeout(report, 3000));
             }
         }"#;
     isolated(|| {
@@ -69,8 +77,24 @@ fn runner_stays_under_100_mb_for_a_large_answer_and_for_answers_that_the_step_do
         assert_eq!(outcome.printed, (200 << 20).to_string());
         let flood = step(&format!("node -e '{CLIENT}' $API")).image(&node_image().build("node"));
         let outcome = api.world.run_step(&flood);
-        assert_eq!(outcome.refused(), ["api.example.com:443 too_many_open_requests"]);
+        assert_eq!(outcome.printed, "42 http/1.1");
         let peak = api.world.site.runner.peak_memory();
         assert!(peak < 100 * MEGABYTE, "{peak}");
+    });
+}
+
+#[test]
+fn client_that_gives_up_frees_its_place() {
+    isolated(|| {
+        let api = Api::with_credentials();
+        // Together, the rounds abandon more streams than a step may have open.
+        let outcome = api.run(
+            r#"for round in 1 2; do
+                   ask --http1.1 --parallel --parallel-immediate --parallel-max 80 --max-time 2 "$API/events?[1-80]" >/dev/null 2>&1 || true
+               done
+               ask $API/"#,
+        );
+        assert_eq!(outcome.printed, "hello 0");
+        assert!(!outcome.egress.to_string().contains("too_many"), "{}", outcome.egress);
     });
 }

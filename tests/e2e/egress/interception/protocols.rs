@@ -39,11 +39,8 @@ fn client_goes_on_after_the_server_has_closed_its_connection() {
     isolated(|| {
         let api = Api::with_credentials();
         for version in ["--http1.1", "--http2"] {
-            api.run(&format!("ask {version} -d once $API/close $API/close $API/close $API/last"));
-            assert_eq!(
-                api.take_targets(),
-                ["POST /close", "POST /close", "POST /close", "POST /last"]
-            );
+            api.run(&format!("ask {version} -d once $(yes $API/close | head -n 20)"));
+            assert_eq!(api.take_targets(), ["POST /close"; 20]);
         }
     });
 }

@@ -16,7 +16,7 @@ impl Work<'_> {
         message: &str,
     ) -> Result<Data, HandlerError> {
         self.exchange(Exchange {
-            access: self.access(&model.endpoint, model.endpoint.url())?,
+            access: self.access(&model.endpoint, model.endpoint.url()).await?,
             method: Method::POST,
             body: &body(model, system, message),
             key: None,

@@ -115,7 +115,10 @@ impl Work<'_> {
         let (method, url) =
             route.ok_or_else(|| HandlerError::permanent("its action is not METHOD:/path"))?;
         let exchange = Exchange {
-            access: self.access(endpoint, &url).map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
+            access: self
+                .access(endpoint, &url)
+                .await
+                .map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
             method,
             body,
             key: Some(&self.task.key),

@@ -25,17 +25,20 @@ pub struct EndpointAccess<'a> {
 }
 
 impl<'a> EndpointAccess<'a> {
-    pub fn to(
+    pub async fn to(
         endpoint: &'a Endpoint,
         url: &Url,
         runner: Option<&RunnerAccess>,
     ) -> Result<Self, HandlerError> {
-        let via_runner = endpoint.credential.as_ref().map(|name| ViaRunner::new(runner, name, url));
+        let via_runner = match &endpoint.credential {
+            Some(name) => Some(ViaRunner::new(runner, name, url).await?),
+            None => None,
+        };
         Ok(Self {
             endpoint,
             url: url.clone(),
             key: endpoint.key.as_ref().map(read_key).transpose()?,
-            via_runner: via_runner.transpose()?,
+            via_runner,
         })
     }
 

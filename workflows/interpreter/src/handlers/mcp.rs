@@ -38,7 +38,7 @@ impl Work<'_> {
     pub(super) async fn mcp(&self, node: &Mcp, inputs: &Data) -> Result<Data, HandlerError> {
         let endpoint = self.catalog().server(&node.connection_ref)?;
         let call = async {
-            let access = self.access(endpoint, endpoint.url())?;
+            let access = self.access(endpoint, endpoint.url()).await?;
             let opened = self.until_stopped(in_time(&access, open(&access))).await?;
             let mut session = opened.map_err(|halt| self.unidentified(halt))?;
             let output = self.call_tool(&access, session.peer(), &node.tool, inputs).await;

@@ -235,12 +235,13 @@ impl Work<'_> {
     }
 
     /// The way to `url`, which is at this endpoint.
-    fn access<'a>(
+    async fn access<'a>(
         &self,
         endpoint: &'a Endpoint,
         url: &Url,
     ) -> Result<EndpointAccess<'a>, HandlerError> {
-        EndpointAccess::to(endpoint, url, self.handlers.runner_access.as_ref())
+        let runner = self.handlers.runner_access.as_ref();
+        self.until_stopped(EndpointAccess::to(endpoint, url, runner)).await?
     }
 
     fn catalog(&self) -> &Catalog {

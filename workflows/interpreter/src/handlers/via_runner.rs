@@ -3,16 +3,23 @@
 //! The runner applies the team's allowlist and request rules, and records each request.
 
 use std::error::Error;
+use std::sync::LazyLock;
+use std::time::Duration;
 
+use native_tls::TlsConnector;
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Client, Url};
 use sandstep_policy::quote_path;
 use sandstep_protocol::SocketAddress;
 use sandstep_protocol::forward::{CONNECTION_HEADER, CREDENTIAL_HEADER, ROUTE, URL_HEADER};
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep};
 
 use super::key::causes;
 use super::{HandlerError, RunnerAccess};
 use crate::catalog::{CredentialName, client_builder};
+
+const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 
 /// A client that reaches one URL by way of the runner.
 pub struct ViaRunner {
@@ -24,7 +31,7 @@ pub struct ViaRunner {
 }
 
 impl ViaRunner {
-    pub fn new(
+    pub async fn new(
         runner: Option<&RunnerAccess>,
         credential: &CredentialName,
         url: &Url,
@@ -34,16 +41,30 @@ impl ViaRunner {
                 "it names a credential, and the run has no runner",
             ));
         };
-        let path = runner.client.socket();
-        let socket = SocketAddress::new(path).map_err(|cause| {
-            HandlerError::retryable(format!(
-                "cannot reach a runner at {}: {cause}",
-                quote_path(path)
-            ))
-        })?;
+        let socket = wait_for_socket(runner).await?;
         let client = client(&socket, &runner.connection, credential, url)
             .map_err(|error| HandlerError::permanent(causes(&*error)))?;
         Ok(Self { client, route: format!("http://localhost{ROUTE}"), _socket: socket })
+    }
+}
+
+/// Waits out a restart of the runner, as a container step does, so that it costs the call no retry.
+async fn wait_for_socket(runner: &RunnerAccess) -> Result<SocketAddress, HandlerError> {
+    let path = runner.client.socket();
+    let deadline = Instant::now() + runner.outage_timeout;
+    loop {
+        let connect = async {
+            let socket = SocketAddress::new(path)?;
+            UnixStream::connect(&socket).await.map(|_| socket)
+        };
+        match connect.await {
+            Ok(socket) => return Ok(socket),
+            Err(_) if Instant::now() < deadline => sleep(OUTAGE_PAUSE).await,
+            Err(cause) => {
+                let message = format!("cannot reach a runner at {}: {cause}", quote_path(path));
+                return Err(HandlerError::retryable(message));
+            }
+        }
     }
 }
 
@@ -57,5 +78,9 @@ fn client(
     headers.insert(CONNECTION_HEADER, HeaderValue::from_str(connection)?);
     headers.insert(CREDENTIAL_HEADER, HeaderValue::from_str(&credential.0)?);
     headers.insert(URL_HEADER, HeaderValue::from_str(url.as_str())?);
-    Ok(client_builder().unix_socket(socket.as_ref()).default_headers(headers).build()?)
+    // The client never uses TLS, but would load the host's authorities for each call without this.
+    static UNUSED_TLS: LazyLock<native_tls::Result<TlsConnector>> =
+        LazyLock::new(TlsConnector::new);
+    let builder = client_builder().tls_backend_preconfigured(UNUSED_TLS.as_ref()?.clone());
+    Ok(builder.unix_socket(socket.as_ref()).default_headers(headers).build()?)
 }

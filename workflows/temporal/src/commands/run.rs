@@ -90,6 +90,9 @@ impl Args {
         if self.connection.is_none() && !survey.containers.is_empty() {
             return Err(CliError::Usage("the spec has container steps; give --connection").into());
         }
+        if self.connection.is_none() && !survey.forwarded_calls.is_empty() {
+            return Err(CliError::Usage("the spec uses a credential; give --connection").into());
+        }
         let timeout = self.worker_timeout.map(|millis| millis.try_into().unwrap_or(u32::MAX));
         let run_options = self.run_options.read(id, spec, &survey)?;
         let workflow_input =

@@ -9,6 +9,7 @@ mod chat;
 mod containers;
 pub mod docker;
 mod docker_proxy;
+pub mod forge;
 pub mod git;
 mod http;
 mod image;

@@ -6,12 +6,14 @@ mod catalog;
 mod checking;
 mod containers;
 mod credentials;
+mod delivery;
 mod durability;
 mod evals;
 mod examples;
 mod flows;
 mod hints;
 mod people;
+mod pull_request;
 mod steps;
 mod tools;
 
@@ -41,6 +43,24 @@ fn node(kind: &str, command: &str, fields: Value) -> Value {
 /// Ends with the value at `path` as `result.value`.
 fn end(path: &str) -> Value {
     json!({"type": "terminate", "status": "SUCCESS", "result": {"value": {"from": path}}})
+}
+
+/// An approval that shows the patch of the node `edit`, and leads to the node `push`.
+fn approval_of_edit() -> Value {
+    json!({
+        "type": "humanApproval", "title": "Land it?", "patchFrom": "edit", "timeout": "1h",
+        "onApprove": "push", "onReject": "end", "onTimeout": "end",
+    })
+}
+
+/// A step that pushes the patch of the node `edit`, with these further inputs.
+fn push_of_edit(mut inputs: Value) -> Value {
+    for key in ["jobId", "patchSha256"] {
+        if inputs.get(key).is_none() {
+            inputs[key] = json!({"from": format!("nodes.edit.output.{key}")});
+        }
+    }
+    json!({"type": "step", "step": "pushPatch", "inputs": inputs, "next": "end"})
 }
 
 /// Runs these nodes in their order, whatever fails, and ends with `nodes` as `result.value`.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::terminal::{self, shortened};
-use crate::{CliError, Hint};
+use crate::{CliError, Hint, patch_preview};
 
 /// How much is shown of a title, a name or a label. What is to be reviewed is shown whole.
 const LABEL_WIDTH: usize = 200;
@@ -24,6 +24,9 @@ pub struct Item<'a> {
     /// The start of a command line that answers for this run.
     #[serde(skip)]
     pub command: Hint,
+    /// A command line that prints the whole of the patch that the question shows.
+    #[serde(rename = "patchCommand", skip_serializing_if = "Option::is_none")]
+    pub patch_command: Option<String>,
 }
 
 /// Prints them on stdout.
@@ -69,11 +72,23 @@ fn show(item: &Item, question: &Question) -> String {
     // Quoted, so that a step's text cannot pass for a line of ours.
     let quoted = question.description.iter().chain(&content).flat_map(|text| text.lines());
     lines.extend(quoted.map(|line| format!("> {}", line.replace('\t', "    "))));
-    lines.extend(question.answers.iter().map(describe_answer));
+    let mut closing = Vec::from_iter(question.answers.iter().map(describe_answer));
     // The step is named by its number, since a later visit to the same node has the same name.
-    lines.extend(ways_to_answer(question, &item.command.clone().argument(visit.number)));
-    let lines = lines.iter().map(|line| format!("  {}\n", terminal::escape_all(line)));
+    closing.extend(ways_to_answer(question, &item.command.clone().argument(visit.number)));
+    let escaped = |lines: Vec<String>| lines.into_iter().map(|line| terminal::escape_all(&line));
+    let lines = escaped(lines).chain(patch_lines(item, question)).chain(escaped(closing));
+    let lines = lines.map(|line| format!("  {line}\n"));
     format!("{title} ({workflow}, {node})\n{}", lines.collect::<String>())
+}
+
+fn patch_lines(item: &Item, question: &Question) -> Vec<String> {
+    match (&question.patch, &question.patch_from) {
+        (Some(patch), _) => patch_preview::lines(patch, item.patch_command.as_deref()),
+        (None, Some(node)) => {
+            vec![format!("there is no stored patch of {} to show", shortened(node, LABEL_WIDTH))]
+        }
+        (None, None) => Vec::new(),
+    }
 }
 
 /// Each way has a line that says what it does, and then a whole command on a line of its own.

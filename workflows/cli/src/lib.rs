@@ -9,6 +9,7 @@ mod error;
 mod hint;
 pub mod inbox;
 pub mod interrupt;
+mod patch_preview;
 pub mod progress;
 pub mod run_options;
 mod run_report;

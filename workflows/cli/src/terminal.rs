@@ -37,6 +37,11 @@ pub fn escape_keeping_layout(text: &str) -> String {
     escape(text, "\n\r\t")
 }
 
+/// Escapes control characters, except tabs.
+pub(crate) fn escape_keeping_tabs(text: &str) -> String {
+    escape(text, "\t")
+}
+
 /// Escapes every control character.
 pub fn escape_all(text: &str) -> String {
     escape(text, "")

@@ -1,15 +1,20 @@
-//! Tracks what handlers need to know of a run's past: the approvals it owes, and its tool calls.
+//! Tracks what handlers need to know of a run's past: the approvals it owes, its tool calls, and
+//! its stored patches.
 //!
 //! A host passes every command of its state machine to the [`FactTracker`], which adds the relevant
 //! [`Facts`] to each task's [`Call`]. The tracker reads the step records and not the run's context,
 //! because a spec can write to the context.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 
-use sandstep_workflow::spec::{Kind, NodeType, OnFail};
+use sandstep_workflow::spec::{Action, Kind, Node, NodeType, OnFail};
 use sandstep_workflow::{BuiltIn, Command, Data, Reply, Spec, Status, Step, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::handlers::push_settings;
+use crate::patch_approvals::{JobPatch, PatchApprovals};
 
 /// All that [`Handlers::call`](crate::Handlers::call) needs of a run, for one attempt at a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +40,12 @@ pub struct Facts {
     pub failed_tool_calls: u64,
     /// Should this attempt throw, `onFail` makes another at once.
     pub has_retry: bool,
+    /// A question will show the patch that this shell node stores.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub shows_patch: bool,
+    /// For a `pushPatch` step, what the job that it names left to push, if that job is of this run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<JobPatch>,
 }
 
 /// Follows one run. The same commands always give the same state, so a host that replays events
@@ -49,6 +60,9 @@ pub struct FactTracker {
     calling: BTreeSet<u64>,
     tool_calls: u64,
     failed_tool_calls: u64,
+    /// Stays empty unless the spec has a `pushPatch` step.
+    #[serde(default, skip_serializing_if = "PatchApprovals::is_empty")]
+    patches: PatchApprovals,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +92,9 @@ impl FactTracker {
             NodeType::Agent => self.record_agent_tool_calls(step),
             NodeType::HumanApproval if step.status == Status::Success => self.record_answers(step),
             _ if BuiltIn::of(node) == Some(BuiltIn::PublishOutcome) => self.record_decision(step),
+            NodeType::Shell | NodeType::Step if step.job_id.is_some() && pushes_patches(spec) => {
+                self.patches.record_job(step);
+            }
             _ => {}
         }
     }
@@ -97,6 +114,10 @@ impl FactTracker {
             tool_calls: self.tool_calls,
             failed_tool_calls: self.failed_tool_calls,
             has_retry,
+            shows_patch: task.visit.node_type == NodeType::Shell
+                && shows_patch(spec, &task.visit.node),
+            patch: job_to_push(spec, &task)
+                .and_then(|job_id| self.patches.patch_of(&job_id, &task.visit.branch)),
         };
         Call { node: spec.written(&task.visit.node).cloned().unwrap_or_default(), task, facts }
     }
@@ -136,6 +157,9 @@ impl FactTracker {
     }
 
     fn record_answers(&mut self, step: &Step) {
+        if let Some(question) = &step.question {
+            self.patches.record_approval(&step.visit.branch, question);
+        }
         let answers = step.question.as_ref().map_or(&[][..], |question| &question.answers);
         let (at, scope) = self.scope(step);
         if answers.iter().all(|answer| answer.reply == Reply::Approve) {
@@ -193,6 +217,30 @@ impl FactTracker {
             given.len()
         ))
     }
+}
+
+fn is_push(node: &Node) -> bool {
+    BuiltIn::of(node) == Some(BuiltIn::PushPatch)
+}
+
+/// Whether the spec has a `pushPatch` step.
+pub fn pushes_patches(spec: &Spec) -> bool {
+    spec.nodes().values().any(is_push)
+}
+
+/// The job whose patch a task is to push, if it is a `pushPatch` step.
+pub fn job_to_push(spec: &Spec, task: &Task) -> Option<String> {
+    let node = spec.nodes().get(&task.visit.node).filter(|node| is_push(node))?;
+    let Action::Step(step) = node.action()? else { return None };
+    push_settings(step, &task.inputs).get("jobId")?.as_str().map(String::from)
+}
+
+/// Whether any question shows the patch of this node.
+fn shows_patch(spec: &Spec, shell_node: &str) -> bool {
+    spec.nodes().values().any(|node| match &node.kind {
+        Kind::Human(_, heading, _) => heading.patch_from.as_deref() == Some(shell_node),
+        _ => false,
+    })
 }
 
 /// Whether the branch `other` has ended by the time that `branch` runs. It has, unless it encloses

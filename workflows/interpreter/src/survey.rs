@@ -151,7 +151,7 @@ impl Walk<'_> {
         let config = step.config.clone().unwrap_or_default();
         let settings = place.at("config");
         let is_given = |key: &&str| config.get(*key).is_some_and(|value| !value.is_null());
-        match BuiltIn::named(&step.step) {
+        match self.catalog.built_in(&step.step) {
             Some(executor @ BuiltIn::Executor(typed)) => {
                 if !executor.required_config().iter().all(is_given) {
                     let server = config.get("connectionRef").and_then(|id| id.as_str());
@@ -167,7 +167,7 @@ impl Walk<'_> {
                     self.known(self.catalog.risk_class(class), settings.at("action"));
                 }
             }
-            Some(BuiltIn::UpdateDomainState) => {}
+            Some(BuiltIn::UpdateDomainState | BuiltIn::PushPatch) => {}
             // The report has what is wrong with the name.
             None => {
                 if let Ok(binding) = self.catalog.step(&step.step) {

@@ -13,6 +13,7 @@ mod expr;
 pub mod flow;
 mod machine;
 mod mermaid;
+mod patch_preview;
 mod path;
 mod question;
 pub mod spec;
@@ -27,6 +28,7 @@ pub use machine::{
     Step, Task, Thrown, Visit,
 };
 pub use mermaid::mermaid;
+pub use patch_preview::{FileChange, PatchPreview};
 pub use path::{ReadPath, WritePath};
 pub use question::{Answer, AnswerError, Ask, Question, Reply};
 pub use spec::Spec;

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Data;
 use crate::data::present;
 use crate::spec::{Choice, Field, FieldKind};
+use crate::{Data, PatchPreview};
 
 const MAX_NAME_CHARS: usize = 200;
 const MAX_COMMENT_CHARS: usize = 2000;
@@ -21,6 +21,12 @@ pub struct Question {
     /// The value at the node's `contextFrom` or `contentFrom`.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub content: Option<Data>,
+    /// The shell node whose patch it is about.
+    #[serde(default, rename = "patchFrom", skip_serializing_if = "Option::is_none")]
+    pub patch_from: Option<String>,
+    /// That patch, if the node stored one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<Box<PatchPreview>>,
     /// What is wanted.
     pub ask: Ask,
     /// The answers that were taken, comments included.

@@ -2,11 +2,13 @@
 
 use std::process::ExitCode;
 
-use sandstep_interpreter::Pending;
+use sandstep_interpreter::{Pending, Store};
 use sandstep_workflow_cli::inbox::{self, Item};
 
 use super::run_dir::RunDir;
+use super::session::Setup;
 use crate::failure::Failure;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,18 +23,25 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     args.runs.expire()?;
-    let open = match &args.id {
-        Some(id) => args.runs.find(id).and_then(|(store, id)| Ok(store.inbox(Some(&id))?))?,
-        None => {
-            args.runs.existing()?.map(|store| store.inbox(None)).transpose()?.unwrap_or_default()
-        }
+    let (store, only) = match &args.id {
+        Some(id) => args.runs.find(id).map(|(store, id)| (Some(store), Some(id)))?,
+        None => (args.runs.existing()?, None),
     };
-    let items = open.iter().map(|Pending { run, workflow, step }| Item {
-        run: run.as_str(),
-        workflow,
-        step,
-        command: args.runs.command("answer", run),
+    let open = store.as_ref().map(|store| store.inbox(only.as_ref())).transpose()?;
+    let items = open.iter().flatten().map(|pending| Item {
+        run: pending.run.as_str(),
+        workflow: &pending.workflow,
+        step: &pending.step,
+        command: args.runs.command("answer", &pending.run),
+        patch_command: store.as_ref().and_then(|store| patch_command(store, pending)),
     });
     inbox::print(&Vec::from_iter(items), args.json)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A run whose setup is damaged has none, and must not hide the questions of the others.
+fn patch_command(store: &Store, Pending { run, step, .. }: &Pending) -> Option<String> {
+    let patch = step.question.as_ref()?.patch.as_ref()?;
+    let setup: Setup = store.setup(run).inspect_err(|error| terminal::note(error)).ok()?;
+    Some(setup.patch_command(&patch.job_id, &store.directory_of(run)).to_string())
 }

@@ -1,6 +1,6 @@
 //! Drives a run from this process: opens its runner, handles Ctrl-C, and prints the result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,16 +38,30 @@ pub struct Setup {
     pub lacks_repository: bool,
 }
 
-fn default_state_dir(lease: &Lease) -> PathBuf {
-    lease.directory().join("runner")
+fn default_state_dir(run_directory: &Path) -> PathBuf {
+    run_directory.join("runner")
 }
 
 impl Setup {
     /// The private runner of a driver that was killed takes a moment to stop its containers.
     pub async fn wait_for_old_runner(&self, lease: &Lease) {
         if let RunnerChoice::Private { state_dir, .. } = &self.runner {
-            private_runner::until_unused(&state_dir.clone().unwrap_or(default_state_dir(lease)))
-                .await;
+            private_runner::until_unused(
+                &state_dir.clone().unwrap_or(default_state_dir(lease.directory())),
+            )
+            .await;
+        }
+    }
+
+    /// The command that prints a job's patch. A private runner need not be running for it.
+    pub fn patch_command(&self, job_id: &str, run_directory: &Path) -> Hint {
+        let command = Hint::new("sandstep", "logs").argument(job_id).flag("--patch");
+        match &self.runner {
+            RunnerChoice::Standing(socket) => command.option("--socket", socket),
+            RunnerChoice::Private { state_dir, .. } => {
+                let state_dir = state_dir.clone().unwrap_or(default_state_dir(run_directory));
+                command.option("--state-dir", state_dir)
+            }
         }
     }
 
@@ -129,7 +143,7 @@ impl Session {
         if !Survey::of(spec, &catalog).needs_runner() {
             return Ok(Self { runner: None, catalog, interrupts });
         }
-        let state = default_state_dir(lease);
+        let state = default_state_dir(lease.directory());
         let unused = async {
             setup.wait_for_old_runner(lease).await;
             Ok::<_, Failure>(())

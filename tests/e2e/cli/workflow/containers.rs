@@ -18,9 +18,8 @@ fn the_real_job_changes_tests_waits_for_approval_and_pushes() {
     let flags =
         [&example("tidy-and-publish"), "--connection", "site", "--ticket", "T-9", "--detach"];
     assert_eq!(user.with_socket(&site, "run", &flags).exits(0).json()["status"], "WAITING");
-    assert_eq!(user.attempts("check"), ["SUCCESS", "SUCCESS"]);
-    assert!(site.remote.tip("auto/T-9").is_some() && site.remote.tip("tidy").is_none());
-    assert_mentions(&user.sandstep(&["inbox"]).exits(0).stdout, "build.sh");
+    assert_eq!([site.remote.tip("auto/T-9"), site.remote.tip("tidy")], [None, None]);
+    assert_mentions(&user.sandstep(&["inbox"]).exits(0).stdout, "> -echo hi  \n  > +echo hi\n");
 
     assert_mentions(
         &user.on_latest_run("answer", &["--approve", "--as", "ana"]).exits(0).stderr,
@@ -31,6 +30,8 @@ fn the_real_job_changes_tests_waits_for_approval_and_pushes() {
     assert_eq!(run["result"]["commit"].take(), json!(site.remote.tip("tidy")));
     assert_eq!(run["result"], result);
     assert_eq!(site.remote.read("tidy", "build.sh").trim_end_matches('\n'), "echo hi");
+    let commands = site.jobs().into_iter().filter(|job| job.get("pushOf").is_none());
+    assert_eq!(commands.count(), 1);
 }
 
 #[test]

@@ -25,6 +25,7 @@ macro_rules! container_table {
             env: Option<std::collections::BTreeMap<String, String>>,
             secrets: Option<Vec<String>>,
             credentials: Option<Vec<String>>,
+            artifacts: Option<Vec<String>>,
             transport: Option<String>,
             sidecar: Option<super::container::Sidecar>,
             input_file: Option<bool>,

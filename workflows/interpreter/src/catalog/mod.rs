@@ -17,7 +17,6 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use sandstep_policy::{explain_toml_error, quote, quote_both_ends, quote_path};
-use sandstep_workflow::BuiltIn;
 use sandstep_workflow::spec::Action;
 use serde::Deserialize;
 
@@ -199,11 +198,11 @@ fn read(path: &Path) -> Result<Catalog, Problem> {
         toml::from_str(&text).map_err(located)?;
     let mut catalog = Catalog { agents, servers, risk_classes, rubrics, pii, ..Catalog::default() };
     for (name, steps::Step { entry, binding }) in steps {
-        if binding.is_some() && BuiltIn::named(&name).is_some() {
+        catalog.names.steps.insert(name.clone(), entry);
+        if binding.is_some() && catalog.built_in(&name).is_some() {
             return Err(Problem::BuiltIn(name));
         }
-        catalog.bindings.extend(binding.map(|binding| (name.clone(), binding)));
-        catalog.names.steps.insert(name, entry);
+        catalog.bindings.extend(binding.map(|binding| (name, binding)));
     }
     Ok(catalog)
 }

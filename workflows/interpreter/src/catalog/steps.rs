@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use super::container::{Binding, Given, container_table};
 
+const SHELL_KEYS: [&str; 7] =
+    ["push", "cache", "message", "paths", "tracked_only", "pass_exit_codes", "pull_request"];
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Kind {
@@ -16,6 +19,11 @@ enum Kind {
 container_table!(Table {
     push: Option<bool>,
     cache: Option<String>,
+    message: Option<String>,
+    paths: Option<Vec<String>>,
+    tracked_only: Option<bool>,
+    pass_exit_codes: Option<Vec<i32>>,
+    pull_request: Option<toml::Value>,
     checkout: Option<bool>,
     #[serde(skip_serializing, rename = "type")]
     kind: Option<Kind>,
@@ -49,8 +57,7 @@ impl TryFrom<Table> for Step {
                 Some(given.bind(NodeType::Shell, false)?)
             }
             Some(Kind::ContainerStep) => {
-                given
-                    .without(|key| ["push", "cache"].contains(&key), "is only for a shell step")?;
+                given.without(|key| SHELL_KEYS.contains(&key), "is only for a shell step")?;
                 Some(given.bind(NodeType::ContainerStep, table.checkout.unwrap_or(false))?)
             }
         };

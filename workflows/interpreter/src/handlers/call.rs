@@ -193,10 +193,18 @@ pub async fn abandon_with_retries(
     runner_access: &RunnerAccess,
     task: &Task,
 ) -> Result<Outcome, ClientError> {
+    through_outages(runner_access, || abandon(runner_access, task)).await
+}
+
+/// Repeats `ask` while the runner cannot be reached. Any other error becomes a thrown outcome.
+pub async fn through_outages<F: Future<Output = Result<Outcome, ClientError>>>(
+    runner_access: &RunnerAccess,
+    ask: impl Fn() -> F,
+) -> Result<Outcome, ClientError> {
     let mut pause = FIRST_PAUSE;
     let mut outage = Duration::ZERO;
     loop {
-        match abandon(runner_access, task).await {
+        match ask().await {
             Err(error) if CallFailure::of(&error) != CallFailure::Outage => {
                 return Ok(Outcome::Thrown(Thrown::permanent(error)));
             }

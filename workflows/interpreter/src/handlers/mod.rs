@@ -13,6 +13,8 @@ mod invoke;
 mod judge;
 mod key;
 mod mcp;
+mod preview;
+mod push;
 mod request;
 mod sandboxed;
 mod send;
@@ -32,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use archive::destination;
 pub(crate) use judge::AGENT as JUDGE;
+pub(crate) use push::settings as push_settings;
 pub use send::Request;
 pub(crate) use step::unfold;
 
@@ -230,6 +233,10 @@ impl Work<'_> {
                 self.invoke(call, container.as_deref(), inputs).await
             }
             Action::Archive(archive) => self.archive(archive, inputs).await,
+            Action::Shell(..) if self.facts.shows_patch => {
+                let answer = self.sandboxed(sandboxed::Job::new(action, inputs)).await?;
+                self.with_patch_preview(answer).await
+            }
             other => self.sandboxed(sandboxed::Job::new(other, inputs)).await,
         }
     }
@@ -242,6 +249,11 @@ impl Work<'_> {
     ) -> Result<EndpointAccess<'a>, HandlerError> {
         let runner = self.handlers.runner_access.as_ref();
         self.until_stopped(EndpointAccess::to(endpoint, url, runner)).await?
+    }
+
+    fn runner_access(&self) -> Result<&RunnerAccess, HandlerError> {
+        let runner_access = self.handlers.runner_access.as_ref();
+        runner_access.ok_or_else(|| HandlerError::permanent("the run has no runner"))
     }
 
     fn catalog(&self) -> &Catalog {

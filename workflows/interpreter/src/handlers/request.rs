@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use sandstep_protocol::{
-    CommonFields, ContainerRequest, Json, Network, ShellRequest, Sidecar, Transport,
+    CommonFields, ContainerRequest, Json, Network, PullRequestFields, PushRequest, ShellRequest,
+    Sidecar, Transport,
 };
-use sandstep_workflow::spec::{self, ContainerStep, Sandbox, Shell};
+use sandstep_workflow::spec::{self, ContainerStep, Glob, PushPatch, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
 
 use super::RunnerAccess;
@@ -33,6 +34,11 @@ pub fn shell(
         branch: input("branch", &runner_access.branch),
         push: shell.push,
         cache: shell.cache.as_deref().map(str::to_owned),
+        message: shell.message.clone().map(|message| message.0),
+        paths: shell.paths.as_deref().map(globs),
+        tracked_only: shell.tracked_only,
+        pass_exit_codes: shell.pass_exit_codes.as_deref().map(exit_codes),
+        pull_request: shell.pull_request.as_deref().map(pull_request),
         ..ShellRequest::from_common(common_fields(sandbox, task, runner_access))
     })
 }
@@ -67,6 +73,22 @@ pub fn container(
     }))
 }
 
+pub fn push(
+    settings: &PushPatch,
+    patch_sha256: &str,
+    approver: Option<String>,
+    task: &Task,
+) -> PushRequest {
+    PushRequest {
+        patch_sha256: patch_sha256.to_owned(),
+        branch: settings.branch.clone(),
+        message: settings.message.clone().map(|message| message.0),
+        pull_request: settings.pull_request.as_ref().map(pull_request),
+        approver,
+        labels: labels(task),
+    }
+}
+
 /// The part of a request that is the same for both kinds of node.
 fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -> CommonFields {
     CommonFields {
@@ -82,9 +104,32 @@ fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -
         env: sandbox.env.clone().unwrap_or_default(),
         secrets: sandbox.secrets.iter().map(|name| name.to_string()).collect(),
         credentials: sandbox.credentials.iter().map(|name| name.to_string()).collect(),
-        labels: BTreeMap::from([
-            (KEY_LABEL.into(), task.key.clone()),
-            (NODE_LABEL.into(), task.visit.node.clone()),
-        ]),
+        labels: labels(task),
+        artifacts: sandbox.artifacts.as_deref().map(globs).unwrap_or_default(),
+    }
+}
+
+fn labels(task: &Task) -> BTreeMap<String, String> {
+    BTreeMap::from([
+        (KEY_LABEL.into(), task.key.clone()),
+        (NODE_LABEL.into(), task.visit.node.clone()),
+    ])
+}
+
+fn globs(globs: &[Glob]) -> Vec<String> {
+    globs.iter().map(|glob| glob.0.clone()).collect()
+}
+
+fn exit_codes(codes: &[spec::Whole<0, 123>]) -> Vec<i32> {
+    codes.iter().map(|code| code.get().cast_signed()).collect()
+}
+
+fn pull_request(wanted: &spec::PullRequest) -> PullRequestFields {
+    PullRequestFields {
+        title: wanted.title.0.clone(),
+        body: wanted.body.clone(),
+        base: wanted.base.as_deref().map(String::from),
+        draft: wanted.draft,
+        labels: wanted.labels.iter().map(|label| label.to_string()).collect(),
     }
 }

@@ -60,9 +60,7 @@ impl Work<'_> {
                 "it needs a checkout, and the run has no repository",
             ));
         }
-        let Some(runner_access) = &handlers.runner_access else {
-            return Err(HandlerError::permanent("the run has no runner"));
-        };
+        let runner_access = self.runner_access()?;
         let request = match job.action {
             Action::Shell(shell, sandbox) => {
                 request::shell(shell, sandbox, job.inputs, task, runner_access)
@@ -129,7 +127,10 @@ impl Work<'_> {
         }
     }
 
-    fn output_or_error(&self, outcome: Result<Outcome, ClientError>) -> Result<Data, HandlerError> {
+    pub(super) fn output_or_error(
+        &self,
+        outcome: Result<Outcome, ClientError>,
+    ) -> Result<Data, HandlerError> {
         match outcome {
             Ok(Outcome::Output(output)) => Ok(output),
             Ok(Outcome::Thrown(thrown)) => Err(HandlerError::Thrown(thrown)),

@@ -3,7 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use sandstep_protocol::{Call, Client, ClientError, ContainerRequest, Event, Json, ShellRequest};
+use sandstep_protocol::{
+    Call, Client, ClientError, ContainerRequest, Event, Json, PushRequest, ShellRequest,
+};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +19,8 @@ pub enum Request {
     Shell(ShellRequest),
     /// An image that takes and gives JSON.
     Container(ContainerRequest),
+    /// A push of the patch that the job with this id stored.
+    Push(String, PushRequest),
 }
 
 impl Request {
@@ -41,6 +45,9 @@ impl Request {
             Ok(match self {
                 Self::Shell(request) => Json::of(&client.shell(request, call).await?)?,
                 Self::Container(request) => Json::of(&client.container_step(request, call).await?)?,
+                Self::Push(job_id, request) => {
+                    Json::of(&client.push(job_id, request, call).await?)?
+                }
             })
         };
         tokio::select! {

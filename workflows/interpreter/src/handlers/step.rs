@@ -74,24 +74,26 @@ impl Work<'_> {
     pub(super) async fn step(&self, step: &Step) -> Result<Data, HandlerError> {
         let name = &*step.step;
         let inputs = &self.task.inputs;
-        let built_in = BuiltIn::named(name);
+        let built_in = self.catalog().built_in(name);
         let entry = self.catalog().steps.get(name);
         let listed = entry.iter().flat_map(|entry| &entry.required_config).map(String::as_str);
         let own = built_in.map_or(&[][..], BuiltIn::required_config).iter().copied();
-        let settings = Settings::gather(step, inputs, own.chain(listed))?;
+        let gather = || Settings::gather(step, inputs, own.chain(listed));
         match built_in.filter(|_| entry.is_none_or(|entry| !entry.internal)) {
             Some(BuiltIn::UpdateDomainState) => {
-                Ok(Data::object([("status", settings.text("status")?.into())]))
+                Ok(Data::object([("status", gather()?.text("status")?.into())]))
             }
-            Some(BuiltIn::PublishOutcome) => self.publish_outcome(settings.text("action")?),
+            Some(BuiltIn::PublishOutcome) => self.publish_outcome(gather()?.text("action")?),
+            Some(BuiltIn::PushPatch) => self.push_patch(step).await,
             Some(BuiltIn::Executor(typed)) => {
+                let settings = gather()?;
                 let action = unfold(typed, settings.config, &Place::default().at("config"))
                     .map_err(|found| HandlerError::permanent(found.message).about(found.path))?;
                 self.typed(&action, &settings.inputs).await
             }
             None => {
                 let branch = inputs.get("branch").and_then(Data::as_str);
-                let config = Value::from(settings.config).into();
+                let config = Value::from(gather()?.config).into();
                 let how = Use { config, inputs: inputs.clone(), branch, part: None };
                 self.bound(self.catalog().step(name)?.clone(), how).await
             }

@@ -55,9 +55,14 @@ impl Lease {
 }
 
 impl Store {
+    /// The directory that a run's [`Lease`] gives.
+    pub fn directory_of(&self, id: &RunId) -> PathBuf {
+        self.directory.join(id.as_str())
+    }
+
     /// Takes the lease of a run, which need not exist yet.
     pub fn lease(&self, id: &RunId) -> Result<Lease, StoreError> {
-        let directory = self.directory.join(id.as_str());
+        let directory = self.directory_of(id);
         private_directory(&directory)?;
         let path = directory.join(FILE);
         let file = File::options().append(true).create(true).open(&path).map_err(at(&path))?;
@@ -71,7 +76,7 @@ impl Store {
     /// Whether a process holds the run's lease.
     pub fn is_driven(&self, id: &RunId) -> bool {
         let mut holder = WHOLE_FILE;
-        File::open(self.directory.join(id.as_str()).join(FILE))
+        File::open(self.directory_of(id).join(FILE))
             .is_ok_and(|file| fcntl(&file, FcntlArg::F_OFD_GETLK(&mut holder)).is_ok())
             && i32::from(holder.l_type) != libc::F_UNLCK
     }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row, params};
 use sandstep_workflow::{Ending, Status, Step};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::deadlines::{copy_with_deadlines_fired, overdue};
 use super::error::Fault;
@@ -91,6 +92,15 @@ impl Store {
         let sql = "SELECT ending FROM runs WHERE id = ?1 AND ending IS NOT NULL";
         let ending = |row: &Row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?);
         Ok(self.query_one_run(id, sql, ending)?.pop())
+    }
+
+    /// What a run was created with.
+    pub fn setup<T: DeserializeOwned>(&self, id: &RunId) -> Result<T, StoreError> {
+        self.read(Some(id), |db| {
+            let sql = "SELECT setup FROM starts WHERE run = ?1";
+            let setup: String = db.query_row(sql, [id.as_str()], |row| row.get(0))?;
+            Ok(serde_json::from_str(&setup)?)
+        })
     }
 
     /// A run's steps, in the order that they began.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 use super::{Ending, Step, Task, Visit};
-use crate::{Data, WritePath};
+use crate::{Data, PatchPreview, WritePath};
 
 /// The thread that is the run itself.
 pub(super) const ROOT: u64 = 0;
@@ -49,6 +49,10 @@ pub(super) struct Thread {
     pub branch: String,
     pub depth: usize,
     pub context: Data,
+    /// What questions show of each shell node's latest patch. A spec can write to the context, and
+    /// not here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub patches: BTreeMap<String, PatchPreview>,
     /// It has been cancelled, and ends when its work has.
     pub stopping: bool,
     /// The node that runs when it ends.

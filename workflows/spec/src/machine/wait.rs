@@ -77,10 +77,13 @@ impl EventHandler<'_> {
             Human::Input(input) => (Ask::Input { fields: input.fields.to_vec() }, None),
             Human::Review(review) => (Ask::Review, Some(&review.content_from)),
         };
+        let patch_from = heading.patch_from.as_deref();
         let question = Question {
             title: heading.title.to_string(),
             description: heading.description.as_deref().map(String::from),
             content: shown.and_then(|path| path.read(&thread.context)),
+            patch_from: patch_from.map(String::from),
+            patch: patch_from.and_then(|node| thread.patches.get(node)).cloned().map(Box::new),
             ask,
             answers: Vec::new(),
         };

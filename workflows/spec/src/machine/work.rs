@@ -6,8 +6,8 @@ use super::{
     Command, Ending, EventHandler, Failure, FailureCode, Outcome, Refusal, Status, Step, Task,
     Thrown, Visit,
 };
-use crate::Data;
 use crate::spec::{Action, Handling, Kind, NodeType, OnError, OnFail};
+use crate::{Data, PatchPreview};
 
 impl EventHandler<'_> {
     pub(super) fn begin_work(
@@ -45,12 +45,15 @@ impl EventHandler<'_> {
         Next::Pause(Blocked::Work(task))
     }
 
-    pub(super) fn finished(&mut self, number: u64, outcome: Outcome) -> Result<(), Refusal> {
+    pub(super) fn finished(&mut self, number: u64, mut outcome: Outcome) -> Result<(), Refusal> {
         let paused =
             self.state.working.remove(&number).and_then(|id| self.state.threads.remove(&id));
         let Some((mut thread, Blocked::Work(task))) = paused else {
             return Err(Refusal::NotWaiting(number));
         };
+        if task.visit.node_type == NodeType::Shell {
+            keep_patch_preview(&mut thread, &task.visit.node, &mut outcome);
+        }
         let (step, thrown) = record_of_attempt(&task.visit, outcome);
         let next = match &self.node(&task.visit.node).kind {
             // An epilogue, whose output nothing reads.
@@ -125,6 +128,16 @@ impl Thrown {
     fn failure(self) -> Failure {
         let code = self.code.as_deref().unwrap_or("DISPATCH_FAILED");
         Failure::new(FailureCode::StepFailed, &self.message).caused_by(code)
+    }
+}
+
+/// Replaces the preview of the node's last attempt, also when this one has none.
+fn keep_patch_preview(thread: &mut Thread, node: &str, outcome: &mut Outcome) {
+    thread.patches.remove(node);
+    if let Outcome::Output(output) = outcome
+        && let Some(preview) = PatchPreview::take_from(output)
+    {
+        thread.patches.insert(node.to_owned(), preview);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Cpus, List, Memory, Text, Whole};
+use super::{CommitMessage, Cpus, Glob, List, Memory, PullRequest, Text, Whole};
 use crate::{Contract, Data};
 
 /// The container that a node runs in.
@@ -30,6 +30,8 @@ pub struct Sandbox {
     /// The team's credentials that it may use. The variable of each name holds a placeholder.
     #[serde(default)]
     pub credentials: List<Text<1, 256>, 0, 256>,
+    /// Globs of files to keep, from the working directory. They are kept after a failure too.
+    pub artifacts: Option<List<Glob, 0, 64>>,
     /// For an editor's own use. The container does not get it.
     pub config: Option<Data>,
 }
@@ -46,6 +48,7 @@ pub enum Network {
 
 /// Runs a command on a checkout, then commits and pushes what it changed.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Shell {
     /// Run by `sh -c` in `/workspace/repo`.
     pub command: Text<1, 8000>,
@@ -53,6 +56,16 @@ pub struct Shell {
     pub push: Option<bool>,
     /// Keeps `HOME` under this name for later steps. The team needs `caches = true`.
     pub cache: Option<Text<1, 64>>,
+    /// The commit message. By default it names the command.
+    pub message: Option<CommitMessage>,
+    /// Globs from the repository's root. Only the changes that match one are committed.
+    pub paths: Option<List<Glob, 1, 64>>,
+    /// With `true`, only changes to files that were checked out are committed.
+    pub tracked_only: Option<bool>,
+    /// The exit codes with which the node passes. `[0]` by default.
+    pub pass_exit_codes: Option<List<Whole<0, 123>, 1, 124>>,
+    /// The pull request to open or update after the push. The connection needs a `forge`.
+    pub pull_request: Option<Box<PullRequest>>,
 }
 
 /// Runs an image that takes JSON and answers with JSON.

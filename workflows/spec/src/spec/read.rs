@@ -72,7 +72,8 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
         }
         let place = Place::node(id);
         let named = Object(&id.as_str().into(), &place).read::<NodeId>();
-        match named.and_then(|_| Object(value, &place).node()) {
+        let usable = later_fields::without_invalid(value, &place, &head.nodes, findings);
+        match named.and_then(|_| Object(&usable, &place).node()) {
             Ok(node) => {
                 errors.extend(
                     references(&node, &place).filter_map(|(at, to)| dangling(&head.nodes, at, to)),

@@ -36,11 +36,14 @@ pub struct Signal {
 
 /// What a person reads first.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Heading {
     /// The question.
     pub title: Text<1, 200>,
     /// More about it.
     pub description: Option<Text<0, 2000>>,
+    /// A shell node, whose stored patch is shown with the question.
+    pub patch_from: Option<NodeId>,
 }
 
 /// What a person is asked for.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Code, Finding, Place};
 use crate::Spec;
-use crate::spec::{Action, Kind, Node, NodeType};
+use crate::spec::{Action, Binding, Handling, Kind, Node, NodeType, PushPatch, Step};
 
 /// A step that needs no entry in the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum BuiltIn {
     UpdateDomainState,
     /// `publishOutcome`, which declares what kind of action follows it.
     PublishOutcome,
+    /// `pushPatch`, which pushes the patch that a shell node stored.
+    PushPatch,
     /// The step spelling of a node of this type.
     Executor(NodeType),
 }
@@ -25,6 +28,7 @@ impl BuiltIn {
         Some(match name {
             "updateDomainState" => Self::UpdateDomainState,
             "publishOutcome" => Self::PublishOutcome,
+            PushPatch::NAME => Self::PushPatch,
             "runAgentNode" => Self::Executor(NodeType::Agent),
             "mcpCallTool" => Self::Executor(NodeType::Mcp),
             "runEvalNode" => Self::Executor(NodeType::Eval),
@@ -43,6 +47,7 @@ impl BuiltIn {
         match self {
             Self::UpdateDomainState => &["status"],
             Self::PublishOutcome => &["action"],
+            Self::PushPatch => &["jobId", "patchSha256"],
             Self::Executor(NodeType::Agent) => &["agentRef"],
             Self::Executor(NodeType::Mcp) => &["connectionRef", "tool"],
             Self::Executor(NodeType::Eval) => &["scorers"],
@@ -79,6 +84,14 @@ pub struct StepEntry {
 }
 
 impl Catalog {
+    /// The built-in step that this name stands for. Release 0.1.0 had no `pushPatch`, so a catalog
+    /// that has a step of that name keeps it.
+    pub fn built_in(&self, name: &str) -> Option<BuiltIn> {
+        let built_in = BuiltIn::named(name)?;
+        let is_replaced = built_in == BuiltIn::PushPatch && self.steps.contains_key(name);
+        (!is_replaced).then_some(built_in)
+    }
+
     pub(super) fn check(&self, spec: &Spec, findings: &mut Vec<Finding>) {
         for (id, node) in spec.nodes() {
             let Kind::Dispatch(action, handling) = &node.kind else { continue };
@@ -87,7 +100,7 @@ impl Catalog {
                 findings.push(Finding::new(code, Place::node(id).at(field), message));
             };
             let name = &*step.step;
-            let built_in = BuiltIn::named(name);
+            let built_in = self.built_in(name);
             let entry = self.steps.get(name);
             if built_in.is_none() && entry.is_none() {
                 report(Code::UnknownStep, "step", format!("the catalog has no step {name:?}"));
@@ -125,6 +138,33 @@ impl Catalog {
                     );
                 }
             }
+            if built_in == Some(BuiltIn::PushPatch) {
+                check_push_settings(step, handling, &Place::node(id), findings);
+            }
+        }
+    }
+}
+
+/// Checks the names of a `pushPatch` step's settings, and the values that are known before a run.
+fn check_push_settings(
+    step: &Step,
+    handling: &Handling,
+    node: &Place,
+    findings: &mut Vec<Finding>,
+) {
+    let configured = step.config.iter().flatten().map(|(key, value)| ("config", key, json!(value)));
+    let inputs = handling.inputs.iter().map(|(key, binding)| match binding {
+        Binding::Literal(value) => ("inputs", key, json!(value)),
+        _ => ("inputs", key, json!(null)),
+    });
+    for (part, key, value) in configured.chain(inputs) {
+        let place = node.at(part);
+        if !PushPatch::SETTINGS.contains(&key.as_str()) {
+            let known = PushPatch::SETTINGS.join(", ");
+            let message = format!("it has no effect; {} reads only {known}", PushPatch::NAME);
+            findings.push(Finding::new(Code::IgnoredField, place.at(key), message));
+        } else if let Err(found) = PushPatch::read(&json!({key: value}), &place) {
+            findings.push(Finding::new(Code::InvalidConfig, found.path, found.message));
         }
     }
 }

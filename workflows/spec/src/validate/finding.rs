@@ -52,6 +52,8 @@ pub enum Code {
     IgnoredField,
     /// The field is not known.
     UnknownField,
+    /// The field's value cannot be used, but an earlier release accepted it.
+    InvalidField,
     /// A branch can walk out of its fan-out.
     FanoutLeak,
     /// Branches that run together wait for one signal name.

@@ -1,6 +1,7 @@
 //! The core, through its public interface, with a host that is played by the test.
 
 mod context;
+mod delivery;
 mod expressions;
 mod failures;
 mod fan_out;

@@ -29,6 +29,8 @@ pub struct Activities {
     pub runner: Client,
     pub catalog: Arc<Catalog>,
     pub machine: String,
+    /// The task queue that only the workers of this runner poll. It is known once the runner answers.
+    pub runner_queue: Option<String>,
     pub load: Load,
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sandstep_interpreter::{Call, Handlers, RunnerAccess};
 use sandstep_workflow::spec::NodeType;
-use sandstep_workflow::{Data, Outcome, Thrown};
+use sandstep_workflow::{BuiltIn, Data, Outcome, Thrown};
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::ApplicationFailure;
@@ -30,11 +30,19 @@ pub struct NodeInput {
 pub struct NodeResult {
     pub outcome: Outcome,
     pub machine: Option<String>,
+    /// If the step stored a patch, the task queue that leads to the runner that has it.
+    #[serde(default, rename = "runnerQueue", skip_serializing_if = "Option::is_none")]
+    pub runner_queue: Option<String>,
 }
 
 impl NodeResult {
     pub fn thrown(message: impl ToString) -> Self {
-        Self { outcome: Outcome::Thrown(Thrown::permanent(message)), machine: None }
+        Self::unanswered(Thrown::permanent(message))
+    }
+
+    /// The result of a step that no machine answered for.
+    pub fn unanswered(thrown: Thrown) -> Self {
+        Self { outcome: Outcome::Thrown(thrown), machine: None, runner_queue: None }
     }
 }
 
@@ -68,7 +76,10 @@ impl Activities {
             tracing::warn!(run = ?ctx.info().workflow_id, "{lost}");
             ApplicationFailure::new(format!("on {}, {lost}", self.machine))
         })?;
-        let outcome = if inherited { forbid_retry_if_it_may_push(&call, outcome) } else { outcome };
+        // However often a stored patch is pushed, it gives one commit.
+        let built_in = call.node["step"].as_str().and_then(|name| self.catalog.built_in(name));
+        let may_race = inherited && built_in != Some(BuiltIn::PushPatch);
+        let outcome = if may_race { forbid_retry_if_it_may_push(&call, outcome) } else { outcome };
         Ok(self.result_payload(outcome).map_err(ApplicationFailure::non_retryable)?)
     }
 
@@ -80,8 +91,15 @@ impl Activities {
             },
             Outcome::Thrown(thrown) => (Outcome::Thrown(thrown.clone()), thrown.job_id),
         };
-        let write =
-            |outcome| payload::write(&NodeResult { outcome, machine: Some(self.machine.clone()) });
+        let write = |outcome: Outcome| {
+            let has_patch = matches!(&outcome, Outcome::Output(output) if output.get("patchArtifactId").is_some());
+            let runner_queue = self.runner_queue.clone().filter(|_| has_patch);
+            payload::write(&NodeResult {
+                outcome,
+                machine: Some(self.machine.clone()),
+                runner_queue,
+            })
+        };
         write(outcome).or_else(|error| {
             let where_to_find =
                 job_id.as_ref().map(|job| format!("; job {job} on {} has it", self.machine));

@@ -3,6 +3,8 @@
 use std::process::ExitCode;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use sandstep_policy::shell_word;
+use sandstep_workflow::Step;
 use sandstep_workflow_cli::inbox::{self, Item};
 use sandstep_workflow_cli::{status, terminal};
 use temporalio_client::{Client, WorkflowListOptions};
@@ -39,11 +41,18 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             workflow: &run.workflow,
             step,
             command: remote::command("answer", &run.run_report.id),
+            patch_command: patch_command(step),
         })
     }));
     open.sort_by_key(|item| item.step.deadline_ms);
     inbox::print(&open, args.json)?;
     Ok(status(is_complete))
+}
+
+/// It must be run on the machine that has the patch, whose socket is not known here.
+fn patch_command(step: &Step) -> Option<String> {
+    let patch = step.question.as_ref()?.patch.as_ref()?;
+    Some(format!("sandstep logs {} --patch --socket SOCKET", shell_word(&patch.job_id)))
 }
 
 /// Also says whether every run answered. One that does not must not hide the others.

@@ -4,6 +4,9 @@
 //! and adds one whenever the runner has room that the group does not yet use. When the runner fails,
 //! the whole group stops taking steps. A new group starts once the runner is healthy, without waiting
 //! for the steps of the old one.
+//!
+//! A group also has one worker on a task queue of its runner's own. The pushes of the patches that
+//! the runner has stored come through it.
 
 use std::convert::Infallible;
 use std::num::NonZero;
@@ -29,6 +32,8 @@ const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_GROUP_PAUSE: Duration = Duration::from_secs(300);
 /// A cancel reaches a step in the answer to a heartbeat.
 const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(2);
+/// How many stored patches a worker pushes at once.
+const PUSH_SLOTS: usize = 4;
 
 pub struct Intake<'a> {
     pub runtime: &'a Runtime,
@@ -88,28 +93,37 @@ impl Intake<'_> {
     }
 
     async fn run_group(&self, load: &Load, new_workers: &mpsc::Sender<NewWorker>) {
+        let Some(Health { runner_id, .. }) = self.health().await else { return };
+        // The id belongs to the runner's state directory, as its patches do.
+        let runner_queue = format!("{}@{runner_id}", self.queue);
+        let activities = Activities {
+            load: load.clone(),
+            runner_queue: Some(runner_queue.clone()),
+            ..self.activities.clone()
+        };
         let end = CancellationToken::new();
-        let mut taken = 0;
         let _ends_when_dropped = end.clone().drop_guard();
+        let start_worker = async |queue: &str, slots: usize| {
+            // The SDK allows one worker for a queue on each connection.
+            let client = server::connect().await.inspect_err(|error| tracing::warn!("{error}"));
+            let Ok(client) = client else { return false };
+            let options = worker_options(queue, slots, activities.clone());
+            new_workers.send(NewWorker { client, options, end: end.clone() }).await.is_ok()
+        };
+        let mut taken = 0;
+        let mut takes_pushes = false;
         while let Some(health) = self.health().await
+            && health.runner_id == runner_id
             && health.slots >= taken
             && !load.has_lost_a_step()
         {
             let slots = self.room(&health, load.under_way()).saturating_sub(taken);
-            // The SDK allows one worker for a queue on each connection.
-            if slots > 0
-                && let Ok(client) = server::connect().await.inspect_err(|e| tracing::warn!("{e}"))
-                && new_workers
-                    .send(NewWorker {
-                        client,
-                        options: self.options(slots, load),
-                        end: end.clone(),
-                    })
-                    .await
-                    .is_ok()
-            {
+            if slots > 0 && start_worker(self.queue, slots).await {
                 taken += slots;
                 tracing::info!(slots = taken, "taking steps");
+            }
+            if !takes_pushes {
+                takes_pushes = start_worker(&runner_queue, PUSH_SLOTS).await;
             }
             sleep(HEALTH_CHECK_INTERVAL).await;
         }
@@ -124,20 +138,20 @@ impl Intake<'_> {
     async fn health(&self) -> Option<Health> {
         timeout(HEALTH_CHECK_TIMEOUT, self.activities.runner.health()).await.ok()?.ok()
     }
+}
 
-    fn options(&self, slots: usize, load: &Load) -> WorkerOptions {
-        let slots = FixedSizeSlotSupplier::new(slots);
-        let tuner = TunerHolder::builder()
-            .activity_task_slot_supplier(slots)
-            .workflow_task_slot_supplier(slots)
-            .local_activity_task_slot_supplier(slots)
-            .nexus_task_slot_supplier(slots);
-        WorkerOptions::new(self.queue)
-            .register_activities(Activities { load: load.clone(), ..self.activities.clone() })
-            .tuner(tuner.build())
-            .max_cached_workflows(0)
-            .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
-            .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
-            .build()
-    }
+fn worker_options(queue: &str, slots: usize, activities: Activities) -> WorkerOptions {
+    let slots = FixedSizeSlotSupplier::new(slots);
+    let tuner = TunerHolder::builder()
+        .activity_task_slot_supplier(slots)
+        .workflow_task_slot_supplier(slots)
+        .local_activity_task_slot_supplier(slots)
+        .nexus_task_slot_supplier(slots);
+    WorkerOptions::new(queue)
+        .register_activities(activities)
+        .tuner(tuner.build())
+        .max_cached_workflows(0)
+        .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+        .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+        .build()
 }

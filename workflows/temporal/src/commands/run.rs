@@ -43,6 +43,9 @@ pub struct Args {
     /// How long a worker may be silent before its step goes to another [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = values::millis)]
     worker_timeout: Option<u64>,
+    /// How long the push of a stored patch waits for the machine that has it [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
+    machine_wait: Option<u64>,
     /// Exit once the run has begun
     #[arg(long)]
     detach: bool,
@@ -93,10 +96,12 @@ impl Args {
         if self.connection.is_none() && !survey.forwarded_calls.is_empty() {
             return Err(CliError::Usage("the spec uses a credential; give --connection").into());
         }
-        let timeout = self.worker_timeout.map(|millis| millis.try_into().unwrap_or(u32::MAX));
+        let saturated = |millis: u64| millis.try_into().unwrap_or(u32::MAX);
+        let timeout = self.worker_timeout.map(saturated);
+        let machine_wait = self.machine_wait.map(saturated);
         let run_options = self.run_options.read(id, spec, &survey)?;
         let workflow_input =
-            WorkflowInput::new(&text, self.connection.clone(), run_options, timeout)?;
+            WorkflowInput::new(&text, self.connection.clone(), run_options, timeout, machine_wait)?;
         Ok((payload::write(&workflow_input).map_err(WorkflowInputError::from)?, spec.is_flow()))
     }
 }

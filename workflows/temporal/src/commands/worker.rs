@@ -62,6 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             args.services.as_deref(),
         )?),
         machine: args.machine.clone().map_or_else(host_name, Ok)?,
+        runner_queue: None,
         load: Load::default(),
     };
     // A wrong --socket is a mistake to report at once, and not an outage to wait out.

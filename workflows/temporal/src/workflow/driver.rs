@@ -127,7 +127,8 @@ impl Driver<'_> {
                 && let Some((call, argument)) =
                     self.with_run(|run, now| run.next_activity(room, now))?
             {
-                self.running_activities.start(self.ctx, &call, argument, timeout);
+                let home = self.with_run(|run, _| Some((run.home_of(&call)?, run.machine_wait)))?;
+                self.running_activities.start(self.ctx, &call, argument, timeout, home);
             }
         }
         self.set_timer()?;

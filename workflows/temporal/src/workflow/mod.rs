@@ -4,6 +4,7 @@
 //! the driver schedules activities and timers. A change to that order needs `ctx.patched`.
 
 mod driver;
+mod patch_homes;
 mod run;
 mod running_activities;
 mod view;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use sandstep_interpreter::{Call, FactTracker};
+use sandstep_interpreter::{Call, FactTracker, job_to_push, pushes_patches};
 use sandstep_workflow::{Answer, Command, Data, Event, Machine, Outcome, Refusal, Strict, Thrown};
 use sandstep_workflow_cli::RunReport;
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 
+use super::patch_homes::{PatchHome, PatchHomes};
 use super::view::NewsFeed;
 use super::workflow_input::{CarriedRun, WorkflowInput, WorkflowInputError};
 use crate::activities::{NodeInput, NodeResult};
@@ -50,7 +51,10 @@ pub struct Run {
     ready: BTreeMap<u64, Call>,
     /// Steps whose activities are to be cancelled.
     pub stops: Vec<u64>,
+    /// Stays empty unless the spec has a `pushPatch` step.
+    patch_homes: PatchHomes,
     pub worker_timeout: Duration,
+    pub machine_wait: Duration,
     pub news: NewsFeed,
     /// How many messages, outcomes and deadlines this history has seen.
     pub events: u64,
@@ -69,8 +73,10 @@ impl Run {
         now: i64,
     ) -> Result<Self, WorkflowInputError> {
         let spec = workflow_input.spec()?;
-        let (machine, commands, key, fact_tracker, news) = match workflow_input.carried()? {
-            Some(CarriedRun { key, state, fact_tracker, news, latest }) => {
+        let carried = workflow_input.carried()?;
+        let patch_homes = carried.as_ref().map(|run| run.patch_homes.clone()).unwrap_or_default();
+        let (machine, commands, key, fact_tracker, news) = match carried {
+            Some(CarriedRun { key, state, fact_tracker, news, latest, .. }) => {
                 let machine = Machine::restore(spec, state);
                 let commands = machine.outstanding();
                 (machine, commands, key, fact_tracker, NewsFeed::resume(news, latest))
@@ -90,6 +96,8 @@ impl Run {
         let mut run = Self {
             id: id.to_owned(),
             worker_timeout: workflow_input.worker_timeout()?,
+            machine_wait: workflow_input.machine_wait()?,
+            patch_homes,
             workflow_input,
             key,
             machine,
@@ -162,6 +170,9 @@ impl Run {
 
     pub fn finished(&mut self, step: u64, result: NodeResult, bytes: usize, now: i64) {
         self.count_event(bytes);
+        if result.runner_queue.is_some() && pushes_patches(self.machine.spec()) {
+            self.patch_homes.record(&result);
+        }
         _ = self.apply(Event::Finished(step, result.outcome), now);
         self.news.locate(step, result.machine);
     }
@@ -191,6 +202,11 @@ impl Run {
         }
     }
 
+    /// The one runner that can do this call, if it pushes a stored patch.
+    pub fn home_of(&self, call: &Call) -> Option<PatchHome> {
+        self.patch_homes.of(&job_to_push(self.machine.spec(), &call.task)?).cloned()
+    }
+
     /// The argument of a new history. No activity may be under way.
     pub fn carry(&self) -> Result<RawValue, WorkflowInputError> {
         let workflow_input = self.workflow_input.carrying(&CarriedRun {
@@ -199,6 +215,7 @@ impl Run {
             fact_tracker: self.fact_tracker.clone(),
             news: self.news.count(),
             latest: self.news.after(0).into_iter().cloned().collect(),
+            patch_homes: self.patch_homes.clone(),
         })?;
         payload::write(&workflow_input).map_err(|error| std::io::Error::other(error).into())
     }

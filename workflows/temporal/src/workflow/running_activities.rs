@@ -7,14 +7,17 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use sandstep_interpreter::Call;
+use sandstep_workflow::Thrown;
 use temporalio_common::RetryPolicy;
 use temporalio_common::data_converters::RawValue;
+use temporalio_common::error::TimeoutType;
 use temporalio_sdk::{
     ActivityCancellationType, ActivityExecutionError, ActivityOptions, WorkflowCancellationToken,
     WorkflowContext,
 };
 
 use super::Sandstep;
+use super::patch_homes::PatchHome;
 use crate::activities::{Activities, NodeResult};
 use crate::payload;
 
@@ -33,6 +36,8 @@ struct Activity<'a> {
     answer: LocalBoxFuture<'a, Result<RawValue, ActivityExecutionError>>,
     stop: WorkflowCancellationToken,
     bytes: usize,
+    /// For a step that only one machine can do, its failure if that machine does not take it.
+    if_unclaimed: Option<Thrown>,
 }
 
 /// Kept by step, and polled in that order, so that a replay sees outcomes as the first run did.
@@ -50,12 +55,14 @@ impl<'a> RunningActivities<'a> {
         (self.0.len() < MAX_ACTIVITIES).then_some(MAX_ARGUMENT_BYTES - used)
     }
 
+    /// With a `home`, only that runner's workers get the step, and it waits that long for one.
     pub fn start(
         &mut self,
         ctx: &'a WorkflowContext<Sandstep>,
         call: &Call,
         argument: RawValue,
         worker_timeout: Duration,
+        home: Option<(PatchHome, Duration)>,
     ) {
         // Not the workflow's own token: the machine says what a cancel stops.
         let stop = WorkflowCancellationToken::new();
@@ -65,13 +72,17 @@ impl<'a> RunningActivities<'a> {
         let options = ActivityOptions::with_start_to_close_timeout(TRY_TIMEOUT)
             .activity_id(visit.number.to_string())
             .summary(visit.node.clone())
+            .maybe_task_queue(home.as_ref().map(|(home, _)| home.queue.clone()))
+            .maybe_schedule_to_start_timeout(home.as_ref().map(|(_, wait)| *wait))
             .heartbeat_timeout(worker_timeout)
             .retry_policy(retries.build())
             .cancellation_type(ActivityCancellationType::WaitCancellationCompleted)
             .cancellation_token(stop.clone());
         let bytes = payload::size(&argument);
         let answer = ctx.execute_activity(Activities::node, argument, options.build());
-        self.0.insert(visit.number, Activity { answer: answer.boxed_local(), stop, bytes });
+        let if_unclaimed = home.map(|(home, wait)| home.unreachable(wait));
+        let activity = Activity { answer: answer.boxed_local(), stop, bytes, if_unclaimed };
+        self.0.insert(visit.number, activity);
     }
 
     pub fn stop(&self, step: u64) {
@@ -88,13 +99,19 @@ impl<'a> RunningActivities<'a> {
                 Poll::Pending => None,
             });
         let Some((step, answer)) = over else { return Poll::Pending };
-        self.0.remove(&step);
+        let if_unclaimed = self.0.remove(&step).and_then(|activity| activity.if_unclaimed);
         let bytes = answer.as_ref().map_or(0, payload::size);
         let result = match answer {
             Ok(value) => payload::read(&value.payloads).unwrap_or_else(|error| {
                 NodeResult::thrown(format!("its output cannot be kept: {error}"))
             }),
             Err(ActivityExecutionError::Cancelled(_)) => NodeResult::thrown("it was cancelled"),
+            Err(error)
+                if was_not_taken(&error)
+                    && let Some(thrown) = if_unclaimed =>
+            {
+                NodeResult::unanswered(thrown)
+            }
             // Not left to `onFail`, whose new key could push a second time.
             Err(error) => NodeResult::thrown(match error.cause() {
                 Some(cause) => format!("it has no outcome: {}", cause.failure().message),
@@ -103,4 +120,8 @@ impl<'a> RunningActivities<'a> {
         };
         Poll::Ready((step, result, bytes))
     }
+}
+
+fn was_not_taken(error: &ActivityExecutionError) -> bool {
+    error.as_timeout().is_some_and(|timeout| timeout.timeout_type() == TimeoutType::ScheduleToStart)
 }

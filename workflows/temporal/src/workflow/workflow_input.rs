@@ -17,12 +17,15 @@ use sandstep_workflow_cli::run_options::RunOptions;
 use serde::{Deserialize, Serialize};
 
 use super::News;
+use super::patch_homes::PatchHomes;
 use crate::payload::PayloadError;
 
 /// Covers this argument, [`CarriedRun`], and what the state machine makes of a history.
 const VERSION: u32 = 1;
 const WORKER_TIMEOUTS_MS: RangeInclusive<u32> = 5_000..=3_600_000;
 const DEFAULT_WORKER_TIMEOUT_MS: u32 = 30_000;
+const MACHINE_WAITS_MS: RangeInclusive<u32> = 1_000..=7 * 24 * 3_600_000;
+const DEFAULT_MACHINE_WAIT_MS: u32 = 3_600_000;
 /// The limit on a carried run's JSON, before it is compressed.
 const MAX_CARRIED_BYTES: u64 = 64 << 20;
 
@@ -61,6 +64,9 @@ pub struct WorkflowInput {
     max_transitions: Option<u32>,
     fanout_concurrency: Option<u32>,
     worker_timeout_ms: Option<u32>,
+    /// Left out unless it is given, since the workers of release 0.1.0 would refuse it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    machine_wait_ms: Option<u32>,
     /// A [`CarriedRun`] as JSON, gzip and base64. The request is then in it, and not above.
     carried: Option<String>,
 }
@@ -83,6 +89,8 @@ pub struct CarriedRun {
     /// The end of the news, so that a follower misses none.
     #[serde(default)]
     pub latest: Vec<News>,
+    #[serde(default, skip_serializing_if = "PatchHomes::is_empty")]
+    pub patch_homes: PatchHomes,
 }
 
 fn within(
@@ -102,6 +110,7 @@ impl WorkflowInput {
         connection: Option<String>,
         run_options: RunOptions,
         worker_timeout_ms: Option<u32>,
+        machine_wait_ms: Option<u32>,
     ) -> Result<Self, WorkflowInputError> {
         let workflow_input = Self {
             version: Some(VERSION),
@@ -114,9 +123,11 @@ impl WorkflowInput {
             max_transitions: Some(run_options.max_transitions),
             fanout_concurrency: Some(run_options.fanout_concurrency),
             worker_timeout_ms,
+            machine_wait_ms,
             carried: None,
         };
         workflow_input.worker_timeout()?;
+        workflow_input.machine_wait()?;
         workflow_input.spec()?;
         Ok(workflow_input)
     }
@@ -153,6 +164,12 @@ impl WorkflowInput {
     pub fn worker_timeout(&self) -> Result<Duration, WorkflowInputError> {
         let millis = within("workerTimeoutMs", self.worker_timeout_ms, WORKER_TIMEOUTS_MS)?;
         Ok(Duration::from_millis(millis.unwrap_or(DEFAULT_WORKER_TIMEOUT_MS).into()))
+    }
+
+    /// How long the push of a stored patch waits for the machine that has the patch.
+    pub fn machine_wait(&self) -> Result<Duration, WorkflowInputError> {
+        let millis = within("machineWaitMs", self.machine_wait_ms, MACHINE_WAITS_MS)?;
+        Ok(Duration::from_millis(millis.unwrap_or(DEFAULT_MACHINE_WAIT_MS).into()))
     }
 
     pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, WorkflowInputError> {

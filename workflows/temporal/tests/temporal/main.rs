@@ -4,6 +4,7 @@
 
 mod activities;
 mod cluster;
+mod delivery;
 mod failover;
 mod flows;
 mod histories;

@@ -185,6 +185,8 @@ fn instant_runner(directory: &Path) -> PathBuf {
     let socket = directory.join("instant.sock");
     let listener = UnixListener::bind(&socket).expect("listen");
     let output = ContainerOutput {
+        artifacts: Vec::new(),
+        artifact_notes: Vec::new(),
         base_sha: None,
         result: Json::null(),
         events: None,

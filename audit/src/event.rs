@@ -4,7 +4,9 @@
 //! command, the branch and the host names come from a caller or a step, so whatever prints them
 //! must treat them as hostile text. No field holds a step's output or the value of a secret.
 
-use sandstep_protocol::{Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState};
+use sandstep_protocol::{
+    Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState, PASS_EXIT_CODES,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::request::HttpRequest;
@@ -29,6 +31,10 @@ pub enum Kind {
     CacheCleared,
     /// An intercepted HTTP request ended.
     Request,
+    /// A stored patch is about to be pushed.
+    Push,
+    /// Retention removed a patch that was never pushed.
+    PatchRemoved,
     /// A kind that only a later release knows.
     #[default]
     #[serde(other)]
@@ -107,6 +113,18 @@ pub struct Event {
     /// The commit that was pushed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// The URL of the pull request that was opened or updated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
+    /// The SHA-256 of the patch that the job stored, or that it pushes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch_sha256: Option<String>,
+    /// The job whose stored patch this job pushes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub push_of: Option<String>,
+    /// Who approved that patch, in the caller's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
     /// The hosts that were reached and refused, if there were any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
@@ -121,8 +139,9 @@ impl Event {
 
     /// Whether a request, a policy, an image or a push was refused.
     pub(crate) fn is_refusal(&self) -> bool {
-        // If a command succeeded, the only reason to give is why its changes were not pushed.
-        let is_push_refusal = self.exit_code == Some(0) && self.reason.is_some();
+        // If a command passed, the only reason to give is why its changes were not delivered.
+        let may_have_passed = self.exit_code.is_some_and(|code| PASS_EXIT_CODES.contains(&code));
+        let is_push_refusal = may_have_passed && self.reason.is_some();
         matches!(self.event, Kind::Refused | Kind::PolicyRefused)
             || self.is_image_refusal()
             || is_push_refusal

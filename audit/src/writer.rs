@@ -82,21 +82,25 @@ impl Writer {
 
     /// Does what [`Self::append_all`] does, for one entry.
     pub fn append(&mut self, event: Event) -> io::Result<()> {
-        self.append_all(vec![event])
+        self.append_all(vec![event]).map(drop)
     }
 
     /// Adds entries, and syncs them together. If that fails, none of them is part of the chain, and
     /// the next append removes whatever was written of them. The error names the file.
-    pub fn append_all(&mut self, events: Vec<Event>) -> io::Result<()> {
+    ///
+    /// Returns the number and hash of each new entry.
+    pub fn append_all(&mut self, events: Vec<Event>) -> io::Result<Vec<ChainHead>> {
         self.write_entries(events).map_err(|cause| self.with_path(cause))
     }
 
-    fn write_entries(&mut self, events: Vec<Event>) -> io::Result<()> {
+    fn write_entries(&mut self, events: Vec<Event>) -> io::Result<Vec<ChainHead>> {
+        let mut written = Vec::new();
         let mut head = self.head.clone();
         let mut text = Vec::new();
         for event in events {
             let line = Line::new(event, &head)?;
             head = line.entry.as_head();
+            written.push(head.clone());
             text.extend(line.text);
             text.push(b'\n');
         }
@@ -120,7 +124,7 @@ impl Writer {
 
         self.length += text.len() as u64;
         self.head = head;
-        Ok(())
+        Ok(written)
     }
 
     /// Opens the file anew for each append, because writes to a file that was kept open would still

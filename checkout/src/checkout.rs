@@ -9,7 +9,7 @@ use std::sync::Arc;
 use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
 use crate::changes::Changes;
-use crate::collect::{StepTree, find_changes};
+use crate::collect::{Selection, StepTree, find_changes};
 use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
@@ -105,6 +105,11 @@ impl Checkout {
         self.source.snapshot.base_branch.as_deref()
     }
 
+    /// Whether the remote had the branch itself. If not, these are the files of the base branch.
+    pub fn branch_exists(&self) -> bool {
+        self.source.snapshot.branch_tip().is_some()
+    }
+
     /// The size of the packs in the checkout's `.git`. They hold everything that was fetched over
     /// the connection, including other branches.
     pub fn history_bytes(&self) -> u64 {
@@ -129,14 +134,16 @@ impl Checkout {
         &self,
         workspace: &StoppedWorkspace<'_>,
         limits: CommitLimits,
+        selection: &Selection,
     ) -> Result<Changes, CollectError> {
         let tree = self.find_in(workspace)?;
         let source = self.source.clone();
         let manifest = self.manifest.clone();
+        let selection = selection.clone();
         run_blocking(move |cancel| {
             let context = &source.state.context;
             let store = &source.snapshot.store;
-            let diff = find_changes(&tree, &manifest, store, context, limits, cancel)?;
+            let diff = find_changes(&tree, &manifest, store, context, limits, &selection, cancel)?;
             Ok(Changes::new(source, diff))
         })
         .await

@@ -1,18 +1,23 @@
 //! What every piece of blocking work is given: the settings, and a directory for temporary files.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use sandstep_forge::Forges;
 
 use crate::cancel::CancelFlag;
 use crate::content::Spooler;
 use crate::limits::MAX_MIRROR_BLOB_BYTES;
 use crate::settings::Settings;
 
-/// Made once, by [`Repos::open`](crate::Repos::open), and never changed.
+/// Made once, by [`Repos::open`](crate::Repos::open).
 pub(crate) struct Context {
     pub(crate) settings: Settings,
     /// Holds temporary files and unfinished checkouts. No step can reach it, and it is emptied
     /// each time that the runner starts.
     pub(crate) scratch_dir: PathBuf,
+    /// Keeps the tokens of GitHub Apps.
+    pub(crate) forges: Arc<Forges>,
 }
 
 impl Context {

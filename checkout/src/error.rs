@@ -35,6 +35,14 @@ pub enum RemoteError {
     /// Something is missing from the connection's settings, or from the runner's host.
     #[error("{0}")]
     Setup(String),
+    /// The connection's GitHub App got no token.
+    #[error("cannot log in as the GitHub App: {message}")]
+    AppLogin {
+        /// What went wrong.
+        message: String,
+        /// Whether it may go better later.
+        retryable: bool,
+    },
     /// The server did not accept the credential, or wanted one.
     #[error(
         "access was denied ({0}); check the connection's token_file and token_username, or its \
@@ -95,6 +103,7 @@ impl RemoteError {
     pub fn retryable(&self) -> bool {
         match self {
             Self::Proxy { cause, .. } => cause.retryable(),
+            Self::AppLogin { retryable, .. } => *retryable,
             other => matches!(other, Self::Unreachable(_)),
         }
     }
@@ -182,6 +191,9 @@ pub enum CheckoutError {
     /// The commit holds a path that cannot be written safely.
     #[error("cannot check out the branch: {0}")]
     Refused(RefusedPaths),
+    /// A stored patch is not as the runner wrote it.
+    #[error("the stored patch is damaged: {0}; run its step again")]
+    DamagedPatch(&'static str),
     /// The branch has too many recent commits to search them all for an idempotency key.
     #[error(
         "cannot tell whether an earlier try has landed: branch {0:?} gained more than \
@@ -284,6 +296,9 @@ pub enum PushError {
     /// Other pushes kept moving the branch first.
     #[error("branch {0:?} moved under {MAX_PUSH_ATTEMPTS} pushes in a row; try again later")]
     Contended(String),
+    /// The commit could not be signed, or its provenance could not be stored.
+    #[error("nothing was pushed, since the commit could not be signed: {0}")]
+    Unsigned(io::Error),
     /// Talking to the remote failed.
     #[error("cannot push to connection {connection:?}: {cause}")]
     Remote {
@@ -306,7 +321,7 @@ impl PushError {
         match self {
             Self::Remote { cause, .. } => cause.retryable(),
             Self::Fetch(error) => error.retryable(),
-            Self::Contended(_) | Self::Storage(_) => true,
+            Self::Contended(_) | Self::Unsigned(_) | Self::Storage(_) => true,
             _ => false,
         }
     }

@@ -11,6 +11,9 @@
 //! | [`Changes::approve`] | Checks branch and paths, and searches for secrets | [`Approved`] |
 //! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!
+//! [`Changes::write_patch`] stores changes, and [`Repos::restore`] makes [`Changes`] of that patch
+//! again. They then take the same last two steps.
+//!
 //! # Two kinds of checkout
 //!
 //! A *plain* checkout is the step's own copy of every file. An *overlay* is an upper directory of
@@ -37,7 +40,7 @@
 //! 2. Threads and temporary files: `cancel`, `task`, `keyed_locks`, `workers`, `remove`,
 //!    `scratch`, `content`, `context`.
 //! 3. Git's formats: `store`, `objects`, `convert`, `rules`.
-//! 4. Talking to a server: `remote`, `libgit2`.
+//! 4. Talking to a server: `remote`, `libgit2`, `pull_request`.
 //! 5. From a server to a step's files: `mirror`, `worktree`, `spares`, `layers`.
 //! 6. What all steps share: `push_queue`, `state`.
 //! 7. From a step's files to a commit: `collect`, `keys`, `changes`.
@@ -66,6 +69,7 @@ mod limits;
 mod mirror;
 mod objects;
 mod paths;
+mod pull_request;
 mod push_queue;
 mod refusal;
 mod remote;
@@ -80,12 +84,14 @@ mod task;
 mod workers;
 mod worktree;
 
-pub use changes::{Approved, Changes, NotApproved};
+pub use changes::{Approved, Changes, NewCommit, NotApproved, Signer, StoredPatch, WrittenPatch};
 pub use checkout::{Checkout, Prepared};
+pub use collect::{MatchedFile, Selection, Unselected, WorkspaceFiles};
 pub use error::{CheckoutError, CollectError, PushError, RemoteError, StorageError};
-pub use keys::{CommitKey, InvalidCommitKey, Pushed};
+pub use keys::{CommitKey, InvalidCommitKey, Pushed, Trailer};
 pub use limits::CommitLimits;
 pub use mirror::RefLookup;
+pub use pull_request::PullRequestError;
 pub use refusal::{Reason, RefusedPaths};
 pub use repos::Repos;
 pub use settings::{CheckoutKind, Owner, Settings};

@@ -71,6 +71,10 @@ pub(crate) const MAX_CHANGED_FILE_BYTES: u64 = 100 << 20;
 const MAX_CHANGED_PATHS_BYTES: usize = 8 << 20;
 /// The room for paths that each file of that limit needs.
 const PATH_BYTES_PER_FILE: usize = 160;
+/// Paths that are named of those which `paths` or `trackedOnly` left out. The rest are counted.
+pub(crate) const MAX_NAMED_UNSELECTED_PATHS: usize = 200;
+/// How long the search for the files that match `artifacts` may take, with their copying.
+pub(crate) const MATCH_TIMEOUT: Duration = Duration::from_secs(120);
 /// Bytes in a file that a patch shows line by line. A larger file goes in as binary.
 pub(crate) const MAX_DIFFED_BYTES: u64 = 1 << 20;
 /// Lines in a file that a patch shows line by line.

@@ -6,13 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandstep_policy::{Branch, Connection};
+use sandstep_protocol::{PullRequest, PullRequestFields};
 use sandstep_sandbox::remove_tree;
 
+use crate::changes::{Changes, StoredPatch, restore};
 use crate::checkout::{FreshFiles, Prepared};
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::libgit2;
 use crate::mirror::{Mirrors, RefLookup, Target};
+use crate::pull_request::{self, PullRequestError};
 use crate::settings::{CheckoutKind, Owner, Settings};
 use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;
@@ -41,7 +44,8 @@ impl Repos {
         remove_tree(&scratch_dir)?;
         fs::create_dir(&scratch_dir)?;
         let mirrors = Mirrors::open(dir.join("mirrors"))?;
-        let state = GitState::new(Context { settings, scratch_dir }, mirrors, dir.join("layers"))?;
+        let context = Context { settings, scratch_dir, forges: Arc::default() };
+        let state = GitState::new(context, mirrors, dir.join("layers"))?;
         Ok(Self { state: Arc::new(state) })
     }
 
@@ -71,6 +75,29 @@ impl Repos {
             }
             result => result,
         }
+    }
+
+    /// Makes the changes of a stored patch again, to be approved and pushed to `branch`.
+    pub async fn restore(
+        &self,
+        connection: &Arc<Connection>,
+        branch: &Branch,
+        patch: StoredPatch,
+    ) -> Result<Changes, CheckoutError> {
+        let lookup = RefLookup::BranchOrNew;
+        let target = Target { connection: connection.clone(), name: branch.clone(), lookup };
+        restore(&self.state, target, patch).await
+    }
+
+    /// Makes sure that `branch` has one open pull request, with these fields. It is safe to repeat.
+    pub async fn open_or_update_pull_request(
+        &self,
+        connection: &Arc<Connection>,
+        branch: &Branch,
+        fields: PullRequestFields,
+    ) -> Result<PullRequest, PullRequestError> {
+        let context = self.state.context.clone();
+        pull_request::open_or_update(context, connection.clone(), branch.clone(), fields).await
     }
 }
 

@@ -11,8 +11,10 @@ use serde::Deserialize;
 use crate::branch::Branch;
 use crate::egress::Endpoint;
 use crate::error::{PolicyError, Problem};
+use crate::forge::{Forge, ForgeKeys, ForgeLogin, GitHubAppTable};
 use crate::git_url::{GitUrl, GitUrlError, UrlSetting};
 use crate::network::{Network, Proxy};
+use crate::push_rules::{PathRefusal, PushRefusal, PushRules, RuleOwner};
 use crate::quote::excerpt;
 use crate::source::{Source, Text, local_path, parse_name};
 
@@ -32,6 +34,15 @@ pub(crate) struct ConnectionTable {
     known_hosts_file: Option<Text>,
     ca_file: Option<Text>,
     author: Option<Text>,
+    #[serde(default)]
+    protected_paths: Vec<Text>,
+    push_branches: Option<Vec<Text>>,
+    signing_key_file: Option<Text>,
+    forge: Option<Text>,
+    api_url: Option<Text>,
+    repository: Option<Text>,
+    api_token_file: Option<Text>,
+    github_app: Option<GitHubAppTable>,
 }
 
 /// A repository, with the team whose rights apply to steps on it.
@@ -53,6 +64,12 @@ pub struct Connection {
     pub network: Network,
     /// The author and committer of every commit.
     pub author: Author,
+    /// What a push must pass, besides the rules of the team.
+    pub push_rules: PushRules,
+    /// The SSH key that signs each commit and its provenance.
+    pub signing_key_file: Option<PathBuf>,
+    /// Where pull requests are opened.
+    pub forge: Option<Forge>,
 }
 
 /// Where a connection's credentials are. They are read on use, so they can be rotated.
@@ -67,6 +84,8 @@ pub enum Credentials {
         /// The file that holds the token.
         file: PathBuf,
     },
+    /// HTTP basic authentication, with a token of the GitHub App in [`Connection::forge`].
+    GitHubApp,
     /// An ssh key, offered only to a known host.
     Ssh {
         /// The private key, with no passphrase.
@@ -118,13 +137,18 @@ impl Connection {
     ) -> Result<Self, PolicyError> {
         let url_setting = source.parse(&table.url, |url| parse_url(url, source.base_dir))?;
         table.refuse_ineffective_keys(source, &url_setting)?;
+        let forge = table.forge_keys().read(source, &url_setting.url)?;
+        let push_branches = table.push_branches.as_deref();
         Ok(Self {
             name: name.to_owned(),
             team: source.parse(&table.team, parse_name)?,
             base_branch: source.parse_optional(&table.base_branch, Branch::parse)?,
-            credentials: table.credentials(source, &url_setting)?,
+            credentials: table.credentials(source, &url_setting, forge.as_ref())?,
             ca_file: source.optional_path(&table.ca_file)?,
             author: source.parse_optional(&table.author, Author::parse)?.unwrap_or_default(),
+            push_rules: PushRules::read(source, &table.protected_paths, push_branches)?,
+            signing_key_file: source.optional_path(&table.signing_key_file)?,
+            forge,
             url: url_setting.url,
             // `Policy::read` fills this in, once it has found the connection's team.
             network: Network::default(),
@@ -141,18 +165,42 @@ impl Connection {
         if self.url.local_path().is_some() {
             return None;
         }
-        let proxy = self.network.proxy.as_ref()?;
-        // A host that could not be parsed cannot match `no_proxy`, so it goes through the proxy.
-        if let Some(server) = self.url.server()
-            && proxy.bypass_reason(&server.host, Some(server.port)).is_some()
-        {
-            return None;
+        match self.url.server() {
+            Some(server) => self.proxy_to(server),
+            // A host that could not be parsed cannot match `no_proxy`, so it goes through the proxy.
+            None => self.network.proxy.as_ref(),
         }
-        Some(proxy)
+    }
+
+    /// The proxy through which `server`, the git server or the forge, is reached, if any is.
+    pub fn proxy_to(&self, server: &Endpoint) -> Option<&Arc<Proxy>> {
+        let proxy = self.network.proxy.as_ref()?;
+        proxy.bypass_reason(&server.host, Some(server.port)).is_none().then_some(proxy)
+    }
+
+    /// Decides whether the connection's own rules allow a push to a branch.
+    pub fn admit_push(&self, branch: &Branch) -> Result<(), PushRefusal> {
+        self.push_rules.admit_push(branch, || RuleOwner::Connection(self.name.clone()))
+    }
+
+    /// Decides whether the connection's own rules let a commit add, change or delete a path.
+    pub fn admit_path(&self, path: &[u8]) -> Result<(), PathRefusal> {
+        self.push_rules.admit_path(path, || RuleOwner::Connection(self.name.clone()))
     }
 }
 
 impl ConnectionTable {
+    fn forge_keys(&self) -> ForgeKeys<'_> {
+        ForgeKeys {
+            forge: &self.forge,
+            api_url: &self.api_url,
+            repository: &self.repository,
+            api_token_file: &self.api_token_file,
+            token_file: &self.token_file,
+            github_app: &self.github_app,
+        }
+    }
+
     /// Refuses a key that would be ignored, since its author expects a protection that is not there.
     fn refuse_ineffective_keys(
         &self,
@@ -170,7 +218,7 @@ impl ConnectionTable {
         if self.token_file.is_none() {
             refuse("token_username", &self.token_username, "token_file")?;
         }
-        if !url_setting.url.is_https() {
+        if !url_setting.url.is_https() && self.forge.is_none() {
             refuse("ca_file", &self.ca_file, "an https url")?;
         }
         if !url_setting.url.is_ssh() {
@@ -193,7 +241,12 @@ impl ConnectionTable {
         &self,
         source: &Source,
         url_setting: &UrlSetting,
+        forge: Option<&Forge>,
     ) -> Result<Credentials, PolicyError> {
+        let has_app = forge.is_some_and(|forge| matches!(forge.login, ForgeLogin::GitHubApp(_)));
+        if has_app && url_setting.url.may_carry_a_token() {
+            return Ok(Credentials::GitHubApp);
+        }
         if let Some(file) = &self.token_file {
             let username = source.parse_optional(&self.token_username, parse_username)?;
             let username = username.or_else(|| url_setting.username.clone());

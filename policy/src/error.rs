@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::branch::BranchError;
 use crate::egress::EgressError;
+use crate::forge::ForgeError;
 use crate::git_url::GitUrlError;
 use crate::http::HttpRuleError;
 use crate::image::ImageError;
@@ -130,6 +131,9 @@ pub enum Problem {
     /// A bad `token_username`.
     #[error("token_username must not be empty or contain a colon")]
     Username,
+    /// A bad `forge`, or a bad key that goes with it.
+    #[error(transparent)]
+    Forge(#[from] ForgeError),
     /// A key that would be ignored, because it needs another key or another kind of `url`.
     #[error("{key} needs {needs}")]
     Needs {

@@ -17,7 +17,8 @@
 //! | `egress/` | Which hosts and addresses a step may reach |
 //! | `network/` | Which of those go through the runner's proxy |
 //! | `http/` | Where a credential's key may go, and which requests a step may send to a host |
-//! | `connection`, `git_url`, `branch`, `patterns` | Where commits go, and what a pattern matches |
+//! | `connection`, `git_url`, `forge`, `branch` | Where commits and pull requests go |
+//! | `push_rules`, `patterns` | Which branches and paths a push may change |
 //! | `secret`, `secret_encodings`, `secret_matcher` | How a secret is read, and found in logs, commits and caches |
 //!
 //! The other modules read the file and report its faults, or make untrusted text safe to print
@@ -38,6 +39,7 @@ mod cache;
 mod connection;
 mod egress;
 mod error;
+mod forge;
 mod git_url;
 mod http;
 mod image;
@@ -47,6 +49,7 @@ mod network;
 mod patterns;
 mod policy;
 mod pool;
+mod push_rules;
 mod quantity;
 mod quote;
 mod retention;
@@ -72,6 +75,7 @@ pub use egress::{
     Endpoint, Host, HostName, ProxyGuard, is_public,
 };
 pub use error::{PolicyError, Problem};
+pub use forge::{Forge, ForgeError, ForgeKind, ForgeLogin, GitHubApp};
 pub use git_url::{GitTransport, GitUrl, GitUrlError, SshAddress};
 pub use http::{
     AllowedRequest, AmbiguousPath, CredentialRights, HttpRights, HttpRuleError, HttpRules,
@@ -83,9 +87,10 @@ pub use image::{
 };
 pub use limits::Limits;
 pub use network::{BypassReason, Network, Proxy, ProxyError, ProxySettings};
-pub use patterns::PatternError;
+pub use patterns::{PathGlob, PatternError};
 pub use policy::{Policy, UnknownConnection};
 pub use pool::{PoolRules, WarmShape};
+pub use push_rules::{PathRefusal, PushRefusal, PushRules};
 pub use quote::{
     MAX_QUOTED_CHARS, Quoted, is_unsafe_to_print, quote, quote_both_ends, quote_list, quote_path,
 };
@@ -96,8 +101,8 @@ pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};
 pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use team::{
-    CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, PathRefusal,
-    PushRefusal, Rights, SecretRefusal, Team,
+    CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, Rights, SecretRefusal,
+    Team,
 };
 pub use text_file::ReadError;
 pub use toml_error::explain_toml_error;

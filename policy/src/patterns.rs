@@ -1,6 +1,6 @@
-//! The globs of `protected_paths` and `push_branches`.
+//! The globs of `protected_paths` and `push_branches`, and of a request's `paths` and `artifacts`.
 //!
-//! The operator writes the patterns. A step chooses the paths that they are matched against, so a
+//! The operator or a caller writes the patterns. A step chooses the paths that they are matched against, so a
 //! path is taken as bytes and need not be UTF-8.
 
 use std::ffi::OsStr;
@@ -29,6 +29,8 @@ enum Cause {
     Backslash,
     #[error("give the short name of the branch, without \"refs/heads/\"")]
     FullRef,
+    #[error("give a relative path, with no \"/\" at its start")]
+    Absolute,
     #[error("{0}")]
     Glob(globset::ErrorKind),
 }
@@ -40,10 +42,59 @@ enum Case {
 }
 
 /// One entry of `protected_paths` or `push_branches`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pattern {
     written: String,
     globs: GlobSet,
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.written == other.written
+    }
+}
+
+impl Eq for Pattern {}
+
+/// One entry of a request's `paths` or `artifacts`.
+///
+/// It selects files, where a protected path guards them. So it errs the other way: it is matched from
+/// the root and in the same case. A directory that matches selects everything below it.
+#[derive(Clone, Debug)]
+pub struct PathGlob(Pattern);
+
+impl PathGlob {
+    /// Reads a glob, which may start with `./` or end in `/`.
+    pub fn parse(text: &str) -> Result<Self, PatternError> {
+        let error = |cause| PatternError { pattern: excerpt(text), cause };
+        if text.starts_with('/') {
+            return Err(error(Cause::Absolute));
+        }
+        check_special_characters(text).map_err(error)?;
+        let glob = without_outer_slashes(text);
+        check_components(glob).map_err(error)?;
+        let globs = [glob.to_owned(), format!("{glob}/**")];
+        let globs = compile(&globs, Case::Sensitive).map_err(error)?;
+        Ok(Self(Pattern { written: text.to_owned(), globs }))
+    }
+
+    /// Whether the glob selects `path`.
+    pub fn matches(&self, path: &[u8]) -> bool {
+        self.0.matches(path)
+    }
+
+    /// Is false only if the glob selects nothing below the directory `dir`.
+    pub fn may_match_below(&self, dir: &[u8]) -> bool {
+        let parts = without_outer_slashes(self.written()).split('/');
+        let mut pairs =
+            parts.take_while(|part| is_literal(part)).zip(dir.split(|byte| *byte == b'/'));
+        pairs.all(|(part, name)| part.as_bytes() == name)
+    }
+
+    /// The glob as the request spells it.
+    pub fn written(&self) -> &str {
+        self.0.written()
+    }
 }
 
 impl Pattern {

@@ -20,7 +20,8 @@ use tokio_util::io::StreamReader;
 
 use crate::{
     ApiError, CacheList, CacheQuery, ContainerOutput, ContainerRequest, ErrorBody, Event, Health,
-    Job, JobList, JobQuery, NDJSON, PolicyView, ShellOutput, ShellRequest, SocketAddress, Stream,
+    Job, JobList, JobQuery, NDJSON, PolicyView, PushRequest, ShellOutput, ShellRequest,
+    SocketAddress, Stream,
 };
 
 /// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
@@ -96,6 +97,17 @@ impl Client {
         self.run_step("/v1/container-step", request, call).await
     }
 
+    /// Pushes the stored patch of the job `id`. A repeat gives the same commit, with or without an
+    /// idempotency key.
+    pub async fn push(
+        &self,
+        id: &str,
+        request: &PushRequest,
+        call: Call<'_>,
+    ) -> Result<ShellOutput, ClientError> {
+        self.run_step(&format!("{}/push", item_uri("jobs", id)), request, call).await
+    }
+
     /// Lists jobs, newest first.
     pub async fn jobs(&self, query: &JobQuery) -> Result<JobList, ClientError> {
         self.call_without_body(Method::GET, &query_uri("jobs", query)?).await
@@ -121,7 +133,7 @@ impl Client {
         self.call_without_body(Method::DELETE, &item_uri("jobs", id)).await
     }
 
-    /// Copies a stored log or patch to `to`. A log is stdout and then stderr, or just `stream`.
+    /// Copies a stored artifact to `to`. A log is stdout and then stderr, or just `stream`.
     pub async fn artifact(
         &self,
         id: &str,

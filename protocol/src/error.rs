@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Egress, Usage};
+use crate::{Egress, KeptFile, Usage};
 
 /// The body of every 4xx and 5xx answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -36,6 +36,12 @@ pub struct ApiError {
     /// The stored log, when the step printed anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifact_id: Option<String>,
+    /// The files that matched `artifacts`, sorted by path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<KeptFile>,
+    /// For people: which matches of `artifacts` were not kept and why, and which globs had none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifact_notes: Vec<String>,
     /// What the step consumed, when it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Box<Usage>>,
@@ -66,6 +72,8 @@ impl ApiError {
             exit_code: None,
             base_sha: None,
             artifact_id: None,
+            artifacts: Vec::new(),
+            artifact_notes: Vec::new(),
             usage: None,
             egress: None,
         }
@@ -150,6 +158,10 @@ pub enum ErrorCode {
     RequestNotAllowed,
     /// The server of a request to forward could not be reached or trusted, or gave no usable answer.
     ServerFailed,
+    /// The job's patch does not have the digest that the request gave.
+    PatchMismatch,
+    /// The job's patch is not the step's change, or the runner no longer knows how it was made.
+    PatchNotPushable,
     /// A fault in the runner. Clients also read codes that they do not know as this one.
     #[serde(other)]
     Internal,
@@ -166,7 +178,7 @@ impl ErrorCode {
             NotFound => 404,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
-            IdempotencyConflict | Cancelled => 409,
+            IdempotencyConflict | Cancelled | PatchMismatch | PatchNotPushable => 409,
             BodyTooLarge | InputTooLarge => 413,
             StepFailed | StepTimedOut | OutOfMemory | InvalidResult | ResultTooLarge
             | WorkspaceFull | SidecarNotReady | SidecarFailed => 422,

@@ -78,6 +78,18 @@ pub struct Job {
     /// The stored patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch_artifact_id: Option<String>,
+    /// The SHA-256 of the stored patch, or of the patch that this job pushes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_sha256: Option<String>,
+    /// The job whose stored patch this job pushes. This job then runs no command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub push_of: Option<String>,
+    /// Who approved that patch, in the caller's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// The commit that was pushed. It is recorded before any pull request is opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed_sha: Option<String>,
     /// The step's answer: a `ShellOutput` or a `ContainerOutput`. Lists leave it out.
     #[serde(
         default,
@@ -105,7 +117,7 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum JobKind {
-    /// `POST /v1/shell`.
+    /// `POST /v1/shell`, or the push of such a step's stored patch.
     Shell,
     /// `POST /v1/container-step`.
     ContainerStep,

@@ -11,6 +11,7 @@
 
 mod cache;
 mod client;
+mod delivery;
 mod error;
 mod event;
 pub mod forward;
@@ -23,12 +24,14 @@ mod status;
 
 pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
+pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, LastLine, NDJSON, Phase};
 pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
 pub use json::{Json, JsonError};
 pub use output::{
-    ContainerOutput, Egress, IMAGE_REFUSED, PhaseTimes, Reached, Refused, ShellOutput, Usage,
+    ContainerOutput, Egress, IMAGE_REFUSED, PASS_EXIT_CODES, PhaseTimes, Reached, Refused,
+    ShellOutput, Usage,
 };
 pub use request::{CommonFields, ContainerRequest, Network, ShellRequest, Sidecar, Transport};
 pub use socket::SocketAddress;

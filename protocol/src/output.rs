@@ -1,19 +1,24 @@
 //! The answers to shell and container steps. Summaries, results, file names and host names hold
 //! text that the step chose, so a client must treat them as untrusted.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CacheUse, Json};
+use crate::{CacheUse, Json, KeptFile, PullRequest};
 
 /// The exit code of a step whose image is not allowed.
 pub const IMAGE_REFUSED: i32 = 126;
+/// The codes that `passExitCodes` may list. The runner and the shell report failures with the rest.
+pub const PASS_EXIT_CODES: RangeInclusive<i32> = 0..=123;
 
 /// The answer to a shell step, whether it passed or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ShellOutput {
-    /// The command exited 0, and its changes were persisted.
+    /// The command exited with one of `passExitCodes`, its changes were persisted, and any pull
+    /// request is open.
     pub passed: bool,
     /// The command's exit code, or 128 plus the signal that ended it. The runner's own: 124 for a
     /// timeout, 125 when the container could not run, 126 for a refused image.
@@ -22,18 +27,28 @@ pub struct ShellOutput {
     pub summary: String,
     /// False only when the changes could not be pushed or the image was refused.
     pub persisted: bool,
-    /// The step failed for an outside cause that may be temporary: a pull, a lost container or a push.
-    /// A repeat under the same idempotency key is then another try.
+    /// The step failed for an outside cause that may be temporary: a pull, a lost container, a push
+    /// or a pull request. A repeat under the same idempotency key is then another try.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
     /// The paths that the step added, changed or deleted. Empty when the command failed.
     pub files_changed: Vec<String>,
+    /// The changed paths that `paths` or `trackedOnly` left out of the commit and the patch: 200 of
+    /// them, and then an entry that counts the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_committed: Vec<String>,
     /// The commit that was checked out. Absent if there was no checkout, or the repository is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_sha: Option<String>,
     /// The commit that was pushed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub committed_sha: Option<String>,
+    /// The signed statement of how that commit was made, if the connection has a signing key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance_artifact_id: Option<String>,
+    /// The pull request that was opened or updated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<PullRequest>,
     /// The branch moved during the step, and the commit sits on its new tip.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebased: bool,
@@ -52,6 +67,15 @@ pub struct ShellOutput {
     /// The stored patch, when there were changes that were not pushed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch_artifact_id: Option<String>,
+    /// The SHA-256 of that patch, in hex. `POST /v1/jobs/{id}/push` takes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_sha256: Option<String>,
+    /// The files that matched `artifacts`, sorted by path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<KeptFile>,
+    /// For people: which matches of `artifacts` were not kept and why, and which globs had none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifact_notes: Vec<String>,
     /// Submodules and LFS files whose content the checkout did not have: the first 200 paths, and
     /// then an entry that counts the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -82,6 +106,12 @@ pub struct ContainerOutput {
     /// The stored log, when the step printed anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifact_id: Option<String>,
+    /// The files that matched `artifacts`, sorted by path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<KeptFile>,
+    /// For people: which matches of `artifacts` were not kept and why, and which globs had none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifact_notes: Vec<String>,
     /// Submodules and LFS files whose content the checkout did not have: the first 200 paths, and
     /// then an entry that counts the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Json;
+use crate::{Json, PullRequestFields};
 
 /// Declares [`CommonFields`] and one struct for each kind of request. A request has the `leading`
 /// common fields, then its own, and then the `trailing` common fields.
@@ -102,6 +102,9 @@ step_requests! {
         /// The caller's own notes, kept in the job's record.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub labels: BTreeMap<String, String>,
+        /// Globs of files to keep, from the working directory. They are kept after a failure too.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub artifacts: Vec<String>,
     }
 
     /// Runs a command in a checkout, then commits and pushes what it changed.
@@ -119,6 +122,21 @@ step_requests! {
         /// `caches = true`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub cache: Option<String>,
+        /// The commit message. By default it names the command.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub message: Option<String>,
+        /// Globs from the repository's root. Only the changes that match one are committed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub paths: Option<Vec<String>>,
+        /// With `true`, only changes to files that were checked out are committed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub tracked_only: Option<bool>,
+        /// The exit codes, from 0 to 123, with which the step passes. `[0]` by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub pass_exit_codes: Option<Vec<i32>>,
+        /// The pull request to open or update after the push. The connection needs a `forge`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub pull_request: Option<PullRequestFields>,
     }
 
     /// Runs an image that takes JSON and answers with JSON.

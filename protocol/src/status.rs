@@ -90,13 +90,25 @@ pub struct TeamView {
 }
 
 /// A repository that steps can name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConnectionView {
     /// The team whose rules apply.
     pub team: String,
     /// Where new branches start; null for the remote's HEAD.
     pub base_branch: Option<String>,
+    /// Paths that its steps may not change, besides those of the team.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protected_paths: Vec<String>,
+    /// If present, a branch must match one of these as well as the team's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub push_branches: Option<Vec<String>>,
+    /// Its commits are signed, and have provenance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signs_commits: bool,
+    /// It has a forge, so a step may ask for a pull request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opens_pull_requests: bool,
 }
 
 #[cfg(test)]

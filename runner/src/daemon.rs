@@ -212,9 +212,12 @@ impl Storage {
         // The operator may have lowered the limits to make room on a full disk. If so, applying
         // them cannot wait until the runner is up.
         let free_bytes = || run_blocking_in_place(|| store::free_bytes_blocking(layout.root()));
+        let mut removed = store::RemovedPatches::default();
         if !config.private && free_bytes()? < RESERVE {
             caches.trim((&config.policy).into()).await?;
-            if let Err(error) = records.apply_retention(config.policy.retention()).await {
+            if let Err(error) =
+                records.apply_retention(config.policy.retention(), &mut removed).await
+            {
                 tracing::warn!(%error, "cannot apply the retention limits");
             }
         }
@@ -223,6 +226,7 @@ impl Storage {
         run_blocking_in_place(|| store::free_space_to_start(&artifacts, upgrade_bytes))?;
         records.upgrade().await?;
         let audit = run_blocking_in_place(|| AuditLog::open(&layout.audit()))?;
+        removed.record(&audit).await?;
         Ok(Self { artifacts, caches, records, audit })
     }
 }

@@ -9,7 +9,8 @@
 //!    `secrets` reads the step's secrets, and masks them in everything that leaves the runner.
 //! 3. `lifecycle` makes it a job, waits for a slot, runs it, and records its outcome. `jobs` has
 //!    the queue, the idempotency key locks and the state of each unfinished job.
-//! 4. `step` runs the command in a sandbox and delivers what it changed.
+//! 4. `step` runs the command in a sandbox, and stores what it changed. `delivery` pushes that, at
+//!    once or after an approval, and opens the pull request.
 //! 5. `edge` turns outcomes and typed errors into the API's answers and error codes.
 //!
 //! That path relies on four other crates:
@@ -18,6 +19,9 @@
 //! - `sandbox` starts and checks sandboxes: `sandbox/docker` makes them, `sandbox/init` is PID 1.
 //! - `dns-filter` is a sandbox's DNS server, and the relay for all of its egress.
 //! - `checkout` fetches a branch, and turns a step's changes into a patch or a pushed commit.
+//!
+//! If a connection has a signing key, the `provenance` crate signs. If it has a forge, the `forge`
+//! crate talks to that.
 //!
 //! If a team has credentials or request rules, the `intercept` crate reads its steps' requests, and
 //! `request_audit` records them. `forward` sends a caller's own request the same way.
@@ -29,8 +33,8 @@
 //! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
 //! `lock` locks a mutex even after a panic.
 //!
-//! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `runner` → `jobs` →
-//! `admit` → `secrets` and `store`.
+//! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `delivery` → `runner` →
+//! `jobs` → `admit` → `secrets` and `store`.
 
 mod admit;
 mod allocator;
@@ -38,6 +42,7 @@ mod api;
 mod backend;
 mod caches;
 mod daemon;
+mod delivery;
 mod edge;
 mod forward;
 mod jobs;

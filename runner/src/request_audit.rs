@@ -3,6 +3,7 @@
 //! A request does not wait for its entry to reach the disk, since a sync takes longer than most
 //! requests do. The `intercept` crate bounds how many entries can be unwritten.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sandstep_audit::{Event, Kind};
@@ -19,7 +20,8 @@ const MAX_BATCH_ENTRIES: usize = 256;
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 
 /// Returns when the last request has been written. Each entry also gets the fields of `sender`.
-/// Once `hurry` is cancelled, there are no more pauses.
+/// Once `hurry` is cancelled, there are no more pauses. The result is the names of the credentials
+/// that the requests used.
 ///
 /// If the log fails, `requests` is dropped, after which every further request is refused.
 pub async fn record_requests(
@@ -27,20 +29,22 @@ pub async fn record_requests(
     sender: &Event,
     mut requests: mpsc::Receiver<RecordedRequest>,
     hurry: &CancellationToken,
-) -> Result<(), StoreError> {
+) -> Result<BTreeSet<String>, StoreError> {
     let entry = |RecordedRequest { request, credentials }| Event {
         event: Kind::Request,
         request: Some(request),
         credentials,
         ..sender.clone()
     };
+    let mut credentials_used = BTreeSet::new();
     let mut batch = Vec::new();
     while requests.recv_many(&mut batch, MAX_BATCH_ENTRIES).await > 0 {
         let was_full = batch.len() == MAX_BATCH_ENTRIES;
+        credentials_used.extend(batch.iter().flat_map(|request| request.credentials.clone()));
         audit.record_all(batch.drain(..).map(entry).collect()).await?;
         if !was_full && !requests.is_closed() {
             let _ = timeout(PAUSE_BETWEEN_BATCHES, hurry.cancelled()).await;
         }
     }
-    Ok(())
+    Ok(credentials_used)
 }

@@ -12,6 +12,7 @@ use sandstep_sandbox::{ConfiguredShape, Shape, User};
 use tokio::time::{sleep, timeout};
 
 use crate::runner::Runner;
+use crate::store::RemovedPatches;
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
 /// The extra pause after retention has failed, so that its warning does not flood the log.
@@ -39,7 +40,9 @@ async fn apply_retention(runner: &Runner) {
     loop {
         sleep(RETENTION_INTERVAL).await;
         let policy = runner.policy();
-        if let Err(error) = runner.records.apply_retention(policy.retention()).await {
+        let mut removed = RemovedPatches::default();
+        let applied = runner.records.apply_retention(policy.retention(), &mut removed).await;
+        if let Err(error) = applied.and(removed.record(&runner.audit).await) {
             tracing::warn!(%error, "cannot apply the retention limits");
             sleep(RETENTION_ERROR_DELAY).await;
         }

@@ -1,4 +1,5 @@
 //! The directory of stored logs, patches and large results: plain files named after their job.
+//! `delivery_files` has what else a step can leave here.
 //!
 //! Steps and jobs write here, the API and the `sandstep` command read, and retention deletes. An
 //! artifact id comes from a caller, so it is parsed into an [`Artifact`] before it names a file.
@@ -15,6 +16,7 @@ use tempfile::NamedTempFile;
 use uuid::Uuid;
 
 use crate::blocking::{DropInBackground, SharedThread, run_blocking_io};
+use crate::delivery_files::{KEPT_FILES, PATCH_NOTE, PROVENANCE, SPARE_MARK};
 use crate::error::{LookupError, StoreError, with_path};
 use crate::payload::Payload;
 use crate::spool::Spool;
@@ -22,37 +24,46 @@ use crate::spool::Spool;
 /// The streams of a log, in the order in which they are sent.
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 /// The extensions of a job's files.
-const EXTENSIONS: [&str; 4] = ["stdout", "stderr", "patch", "result"];
+const EXTENSIONS: [&str; 8] =
+    ["stdout", "stderr", "patch", "result", KEPT_FILES, PATCH_NOTE, SPARE_MARK, PROVENANCE];
 /// The subdirectory for files that are still being written.
 const DRAFTS: &str = "drafts";
 /// Sizes are rounded up to this, because even a small file takes a whole block of the disk.
 const DISK_BLOCK_BYTES: u64 = 4096;
 
-/// A parsed artifact id. It holds only a UUID, so it cannot name a file outside the directory.
+/// A parsed artifact id. It holds only a UUID and a number, so it cannot name a file outside the directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Artifact {
     /// This job's output.
     Log(Uuid),
     /// This job's changes that were not pushed.
     Patch(Uuid),
+    /// The signed statement of the commit that this job pushed.
+    Provenance(Uuid),
+    /// One of the files that matched this job's `artifacts`.
+    KeptFile(Uuid, usize),
 }
 
 impl Artifact {
-    /// Parses `JOB.log` or `JOB.patch`.
+    /// Parses `JOB.log`, `JOB.patch`, `JOB.provenance` or `JOB.file-NUMBER`.
     pub fn parse(id: &str) -> Option<Self> {
         let (job_id, extension) = id.split_once('.')?;
         let job_id = job_id.parse().ok()?;
         match extension {
             "log" => Some(Self::Log(job_id)),
             "patch" => Some(Self::Patch(job_id)),
-            _ => None,
+            "provenance" => Some(Self::Provenance(job_id)),
+            _ => Some(Self::KeptFile(job_id, extension.strip_prefix("file-")?.parse().ok()?)),
         }
     }
 
     /// The id of the job that the artifact belongs to.
     pub fn job(self) -> Uuid {
         match self {
-            Self::Log(job_id) | Self::Patch(job_id) => job_id,
+            Self::Log(job_id)
+            | Self::Patch(job_id)
+            | Self::Provenance(job_id)
+            | Self::KeptFile(job_id, _) => job_id,
         }
     }
 }
@@ -62,6 +73,8 @@ impl Display for Artifact {
         match self {
             Self::Log(job_id) => write!(formatter, "{job_id}.log"),
             Self::Patch(job_id) => write!(formatter, "{job_id}.patch"),
+            Self::Provenance(job_id) => write!(formatter, "{job_id}.provenance"),
+            Self::KeptFile(job_id, number) => write!(formatter, "{job_id}.file-{number}"),
         }
     }
 }
@@ -87,12 +100,14 @@ impl ArtifactIds {
 
 /// The disk space that one job's files take, in bytes. A file that does not exist counts as 0.
 pub struct FileSizes {
-    /// Both streams of the log together.
+    /// Both streams of the log, and the kept files.
     pub log: u64,
-    /// The patch.
+    /// The patch and its note.
     pub patch: u64,
     /// The result, if it is too large for the job's row.
     pub result: u64,
+    /// The provenance, which is kept for as long as the record.
+    pub provenance: u64,
 }
 
 /// A file that is being written and is not an artifact yet. Dropping the draft deletes the file.
@@ -160,7 +175,7 @@ impl Artifacts {
         self.path(job_id, "result")
     }
 
-    fn path(&self, job_id: impl Display, extension: &str) -> PathBuf {
+    pub(crate) fn path(&self, job_id: impl Display, extension: &str) -> PathBuf {
         self.directory.join(format!("{job_id}.{extension}"))
     }
 
@@ -186,23 +201,32 @@ impl Artifacts {
         artifact: Artifact,
         only_stream: Option<Stream>,
     ) -> Result<Vec<Payload>, LookupError> {
-        let recorded_id = match artifact {
-            Artifact::Log(_) => &job.artifact_id,
-            Artifact::Patch(_) => &job.patch_artifact_id,
+        let is_in_record = match artifact {
+            Artifact::Log(_) => job.artifact_id.is_some(),
+            Artifact::Patch(_) => job.patch_artifact_id.is_some(),
+            // The record does not list these. A running job may still be writing its files.
+            Artifact::Provenance(_) | Artifact::KeptFile(..) => job.phase.is_none(),
         };
-        let Some(id) = recorded_id else {
-            return Err(LookupError::NoArtifact(artifact.to_string()));
-        };
+        let id = artifact.to_string();
+        if !is_in_record {
+            return Err(LookupError::NoArtifact(id));
+        }
         let artifacts = self.clone();
-        let open = move || match artifact {
-            Artifact::Log(job_id) => artifacts.open_streams_blocking(job_id, only_stream),
-            Artifact::Patch(job_id) => {
-                let patch = open_if_stored(&artifacts.patch_path(job_id))?;
-                Ok(patch.map(|patch| vec![patch]))
-            }
+        let open = move || {
+            let path = match artifact {
+                Artifact::Log(job) => return artifacts.open_streams_blocking(job, only_stream),
+                Artifact::Patch(job) => artifacts.patch_path(job),
+                Artifact::Provenance(job) => artifacts.path(job, PROVENANCE),
+                Artifact::KeptFile(job, number) => artifacts.kept_file_path(job, number),
+            };
+            Ok(open_if_stored(&path)?.map(|file| vec![file]))
         };
         let opened = SharedThread::acquire().await.run(open).await.map_err(StoreError::Io)?;
-        opened.ok_or_else(|| LookupError::ArtifactExpired(id.clone()))
+        opened.ok_or(match artifact {
+            Artifact::Log(_) | Artifact::Patch(_) => LookupError::ArtifactExpired(id),
+            Artifact::Provenance(_) => LookupError::NoArtifact(id),
+            Artifact::KeptFile(..) => LookupError::NoKeptFile(id),
+        })
     }
 
     /// Returns `None` if neither stream is stored, and an empty list if only the unwanted one is.
@@ -273,10 +297,21 @@ impl Artifacts {
         Ok(())
     }
 
-    /// Deletes a job's patch, if it has one.
-    pub async fn discard_patch(&self, job_id: impl Display) {
+    /// Opens a job's patch, if it is stored.
+    pub async fn open_patch(&self, job_id: impl Display) -> io::Result<Option<File>> {
         let path = self.patch_path(job_id);
-        let _ = run_blocking_io(move || fs::remove_file(path)).await;
+        run_blocking_io(move || if_stored(File::open(&path).map_err(with_path(&path)))).await
+    }
+
+    /// Deletes a job's patch and its note, if it has them.
+    pub async fn discard_patch(&self, job_id: impl Display) {
+        let artifacts = self.clone();
+        let job_id = job_id.to_string();
+        let discard = move || {
+            artifacts.discard_patch_blocking(job_id);
+            io::Result::Ok(())
+        };
+        let _ = run_blocking_io(discard).await;
     }
 
     /// Deletes a job's result file, if it has one.
@@ -285,16 +320,19 @@ impl Artifacts {
         let _ = run_blocking_io(move || fs::remove_file(path)).await;
     }
 
-    /// Deletes a job's log, if it has one.
+    /// Deletes a job's log and its kept files, if it has any.
     pub fn discard_log_blocking(&self, job_id: impl Display) {
         for stream in STREAMS {
             let _ = fs::remove_file(self.log_path(&job_id, stream));
         }
+        let _ = fs::remove_dir_all(self.path(job_id, KEPT_FILES));
     }
 
     /// Does what [`Self::discard_patch`] does, on the current thread.
     pub fn discard_patch_blocking(&self, job_id: impl Display) {
-        let _ = fs::remove_file(self.patch_path(job_id));
+        for extension in ["patch", PATCH_NOTE, SPARE_MARK] {
+            let _ = fs::remove_file(self.path(&job_id, extension));
+        }
     }
 
     /// Does what [`Self::discard_result`] does, on the current thread.
@@ -306,9 +344,13 @@ impl Artifacts {
     pub fn sizes_blocking(&self, job_id: impl Display) -> FileSizes {
         let stdout = disk_space(&self.log_path(&job_id, Stream::Stdout));
         let stderr = disk_space(&self.log_path(&job_id, Stream::Stderr));
+        let kept_files =
+            fs::read_dir(self.path(&job_id, KEPT_FILES)).into_iter().flatten().flatten();
         FileSizes {
-            log: stdout + stderr,
-            patch: disk_space(&self.patch_path(&job_id)),
+            log: stdout + stderr + kept_files.map(|file| disk_space(&file.path())).sum::<u64>(),
+            patch: disk_space(&self.patch_path(&job_id))
+                + disk_space(&self.path(&job_id, PATCH_NOTE)),
+            provenance: disk_space(&self.path(&job_id, PROVENANCE)),
             result: disk_space(&self.result_path(&job_id)),
         }
     }
@@ -340,8 +382,13 @@ fn disk_space(path: &Path) -> u64 {
 }
 
 fn open_if_stored(path: &Path) -> io::Result<Option<Payload>> {
-    match Payload::open_blocking(path) {
-        Ok(payload) => Ok(Some(payload)),
+    if_stored(Payload::open_blocking(path))
+}
+
+/// Turns the error of a missing file into `None`.
+pub(crate) fn if_stored<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

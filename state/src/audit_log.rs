@@ -9,16 +9,19 @@ use std::sync::Arc;
 
 use sandstep_audit::{ChainHead, Event, Kind, Writer};
 use sandstep_protocol::Job;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::blocking::run_blocking_io;
 use crate::error::StoreError;
 use crate::group_commit::GroupCommit;
 
+/// Tells the task that added an entry which number and hash the entry got.
+type PlaceSender = oneshot::Sender<ChainHead>;
+
 /// The audit log, to which any number of tasks can add entries.
 pub struct AuditLog {
     writer: Arc<Mutex<Writer>>,
-    entries: GroupCommit<Writer, Event>,
+    entries: GroupCommit<Writer, (Event, PlaceSender)>,
     /// A refusal takes this lock first, so at most one is ever ahead of a job's entry.
     refusal_queue: Mutex<()>,
 }
@@ -27,21 +30,35 @@ impl AuditLog {
     /// Opens the log in `directory`, or starts one there. It blocks.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
         let writer = Arc::new(Mutex::new(Writer::open(directory)?));
-        let entries = GroupCommit::new(writer.clone(), |writer, events| {
-            writer.append_all(events).map_err(StoreError::AuditWrite)
+        let entries = GroupCommit::new(writer.clone(), |writer, batch| {
+            let (events, senders): (Vec<Event>, Vec<PlaceSender>) = batch.into_iter().unzip();
+            let places = writer.append_all(events).map_err(StoreError::AuditWrite)?;
+            for (sender, place) in senders.into_iter().zip(places) {
+                // This fails only if the task has given up.
+                let _ = sender.send(place);
+            }
+            Ok(())
         });
         Ok(Self { writer, entries, refusal_queue: Mutex::default() })
     }
 
     /// Adds an entry, and returns once it is on disk.
     pub async fn record(&self, event: Event) -> Result<(), StoreError> {
-        self.entries.write(event).await
+        self.record_and_locate(event).await.map(drop)
+    }
+
+    /// Does what [`Self::record`] does, and returns the entry's number and hash.
+    pub async fn record_and_locate(&self, event: Event) -> Result<ChainHead, StoreError> {
+        let (sender, place) = oneshot::channel();
+        self.entries.write((event, sender)).await?;
+        place.await.map_err(|lost| StoreError::AuditWrite(std::io::Error::other(lost)))
     }
 
     /// Adds entries with one sync, and returns once they are on disk.
     pub async fn record_all(&self, events: Vec<Event>) -> Result<(), StoreError> {
         let mut writer = self.writer.clone().lock_owned().await;
-        run_blocking_io(move || writer.append_all(events)).await.map_err(StoreError::AuditWrite)
+        let append = move || writer.append_all(events).map(drop);
+        run_blocking_io(append).await.map_err(StoreError::AuditWrite)
     }
 
     /// Adds the entry of a refused request, at a lower priority than other entries.
@@ -83,6 +100,9 @@ pub fn job_event(kind: Kind, job: Job) -> Event {
         cache: job.cache,
         secrets: job.secrets,
         credentials: job.credentials,
+        patch_sha256: job.patch_sha256,
+        push_of: job.push_of,
+        approver: job.approver,
         ..Event::default()
     }
 }

@@ -80,6 +80,9 @@ pub enum LookupError {
     /// The job had the artifact with this id, but retention has deleted it.
     #[error("artifact {0} is no longer stored: it was past the retention limits")]
     ArtifactExpired(String),
+    /// The job has no kept file with this id. Its record does not say whether it ever had one.
+    #[error("artifact {0} is not stored: it never was, or it was past the retention limits")]
+    NoKeptFile(String),
     /// The record or the file cannot be read.
     #[error(transparent)]
     Store(#[from] StoreError),

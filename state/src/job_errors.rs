@@ -15,6 +15,9 @@ pub fn with_job_details(job: &Job, mut error: ApiError) -> ApiError {
     if let Some(patch_id) = &job.patch_artifact_id {
         error.message += &format!("; the step's changes are stored as {patch_id}");
     }
+    if let Some(commit) = &job.committed_sha {
+        error.message += &format!("; commit {commit} was pushed");
+    }
     error.job_id = Some(job.id.clone());
     error.artifact_id = job.artifact_id.clone();
     error

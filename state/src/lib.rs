@@ -14,6 +14,7 @@ mod artifacts;
 mod audit_log;
 pub mod blocking;
 pub mod caches;
+mod delivery_files;
 mod directory;
 mod encrypted_file;
 mod error;
@@ -29,6 +30,7 @@ mod spool;
 
 pub use artifacts::{Artifact, ArtifactIds, Artifacts, Draft, FileSizes, STREAMS};
 pub use audit_log::{AuditLog, job_event};
+pub use delivery_files::Outlasts;
 pub use directory::{StateDir, StateDirError};
 pub use error::{LookupError, StoreError, with_path};
 pub use group_commit::GroupCommit;

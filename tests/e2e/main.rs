@@ -18,6 +18,7 @@ mod confinement;
 mod daemon;
 mod damage;
 mod database;
+mod delivery;
 mod docker_only;
 mod egress;
 mod entrypoints;

@@ -10,27 +10,28 @@
 use sandstep_policy::{PathRefusal, PushRefusal, SecretMatcher, Team, quote};
 
 use super::collected::Changes;
+use super::new_commit::NewCommit;
 use super::push::push;
 use crate::error::{PushError, StorageError};
-use crate::keys::{CommitKey, Pushed};
+use crate::keys::Pushed;
 use crate::refusal::RefusedPaths;
 
-/// Changes that add none of the secrets that their step was given, and that the team may push to
-/// this branch and these paths.
+/// Changes that add none of the secrets that their step was given, and that both the team and the
+/// connection may push to this branch and these paths.
 ///
 /// ```
-/// # use sandstep_checkout::{Approved, Changes};
+/// # use sandstep_checkout::{Approved, Changes, NewCommit};
 /// async fn deliver(approved: Approved) {
-///     let _ = approved.push("A step", None).await;
+///     let _ = approved.push(&NewCommit::default()).await;
 /// }
 /// ```
 ///
 /// Changes that have not been approved cannot be pushed:
 ///
 /// ```compile_fail,E0599
-/// # use sandstep_checkout::{Approved, Changes};
+/// # use sandstep_checkout::{Approved, Changes, NewCommit};
 /// async fn deliver(changes: Changes) {
-///     let _ = changes.push("A step", None).await;
+///     let _ = changes.push(&NewCommit::default()).await;
 /// }
 /// ```
 pub struct Approved {
@@ -44,10 +45,10 @@ pub enum NotApproved {
     /// in the path itself is shown as `***`.
     #[error("{:?} holds a secret, so nothing was pushed; write it outside the checkout", quote(.0))]
     Secret(String),
-    /// The team may not push to the branch.
+    /// The team or the connection may not push to the branch.
     #[error(transparent)]
     Branch(#[from] PushRefusal),
-    /// One of the changed paths is among the team's `protected_paths`.
+    /// One of the changed paths is among the `protected_paths` of the team or the connection.
     #[error(transparent)]
     ProtectedPath(#[from] PathRefusal),
     /// The runner cannot commit some paths for any team, such as a nested repository or Git LFS
@@ -75,9 +76,12 @@ impl Changes {
         if let Some(path) = self.first_path_with_secret(secrets).await? {
             return Err(NotApproved::Secret(path));
         }
-        team.admit_push(&self.source.target.name)?;
+        let target = &self.source.target;
+        team.admit_push(&target.name)?;
+        target.connection.admit_push(&target.name)?;
         for edit in &self.diff.edits {
             team.admit_path(&edit.path)?;
+            target.connection.admit_path(&edit.path)?;
         }
         if let Some(refused) = self.refused_paths() {
             return Err(NotApproved::UncommittablePaths(refused.clone()));
@@ -92,12 +96,12 @@ impl Changes {
 impl Approved {
     /// Commits the changes on the branch's current tip, as the connection's author, and pushes.
     ///
-    /// With a `key`, nothing is pushed if the branch already has a commit that carries that key.
+    /// With a key, nothing is pushed if the branch already has a commit that carries that key.
     /// That commit is returned instead, with [`Pushed::earlier`] set, whatever these changes are.
     ///
     /// A push cannot be called off once its pack has been sent, so it may still land after its
     /// future was dropped. Later pushes to the branch wait until it has ended.
-    pub async fn push(&self, message: &str, key: Option<&CommitKey>) -> Result<Pushed, PushError> {
-        push(&self.changes, message, key).await
+    pub async fn push(&self, commit: &NewCommit) -> Result<Pushed, PushError> {
+        push(&self.changes, commit).await
     }
 }

@@ -7,14 +7,14 @@ use std::io::Read;
 use std::mem;
 use std::sync::Arc;
 
-use git2::{ObjectType, Odb, Oid, Signature};
+use git2::{ObjectType, Odb, Oid};
 
 use super::collected::Changes;
 use super::edit_tree::EditTree;
+use super::new_commit::NewCommit;
 use crate::cancel::CancelFlag;
 use crate::collect::Edit;
 use crate::error::{PushError, RemoteError, StorageError};
-use crate::keys::{CommitKey, commit_message};
 use crate::limits::MAX_ADOPTED_PACK_BYTES;
 use crate::mirror::{PushedCommit, Snapshot};
 use crate::objects::{Commit, OutgoingPack, PackEntries, PackWriter, open_odb};
@@ -26,8 +26,7 @@ use crate::task::{run_blocking, run_in_background};
 /// What all the attempts of one push have in common.
 pub(super) struct PendingPush {
     changes: Changes,
-    message: String,
-    key: Option<CommitKey>,
+    commit: NewCommit,
     /// The step's new files, compressed.
     blobs: PackEntries,
     /// The thread of an attempt shares this struct. So the branch stays locked until the attempt
@@ -40,6 +39,7 @@ pub(super) struct PendingPush {
 #[derive(Clone, Copy)]
 pub(super) struct SentCommit {
     pub(super) id: Oid,
+    pub(super) parent: Option<Oid>,
     /// Whether its parent is another commit than the one that the step ran on.
     pub(super) rebased: bool,
 }
@@ -54,18 +54,12 @@ impl PendingPush {
     /// Compresses the step's new files, and then waits for the team's other pushes to the branch.
     pub(super) async fn prepare(
         changes: &Changes,
-        message: &str,
-        key: Option<&CommitKey>,
+        commit: &NewCommit,
     ) -> Result<Self, StorageError> {
         let to_pack = changes.clone();
         let blobs = run_blocking(move |cancel| pack_new_blobs(&to_pack, cancel)).await?;
-        let mut pending = Self {
-            changes: changes.clone(),
-            message: message.to_owned(),
-            key: key.cloned(),
-            blobs,
-            branch_lock: None,
-        };
+        let mut pending =
+            Self { changes: changes.clone(), commit: commit.clone(), blobs, branch_lock: None };
         let CheckoutSource { state, target, .. } = &changes.source;
         pending.branch_lock = Some(state.push_queues.lock(target).await);
         Ok(pending)
@@ -164,11 +158,8 @@ impl PendingPush {
 
         let rebased = parent != checked_out.start_commit;
         let rebased_from = if rebased { checked_out.start_commit } else { None };
-        let message = commit_message(&self.message, self.key.as_ref(), rebased_from);
-        let author = &target.connection.author;
-        let author = Signature::now(&author.name, &author.email)?;
-        let commit = Commit::encode(tree, parent, &author, &message);
-        Ok(SentCommit { id: pack.add_object(ObjectType::Commit, &commit)?, rebased })
+        let commit = self.commit.encode(tree, parent, rebased_from, &target.connection.author)?;
+        Ok(SentCommit { id: pack.add_object(ObjectType::Commit, &commit)?, parent, rebased })
     }
 }
 

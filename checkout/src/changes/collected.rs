@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use sandstep_policy::SecretMatcher;
 
-use super::patch;
+use super::patch::{self, Hashing};
 use super::secrets::SecretSearch;
-use crate::collect::Diff;
-use crate::error::StorageError;
+use crate::collect::{Diff, Unselected};
+use crate::error::{CollectError, StorageError};
+use crate::limits::CommitLimits;
 use crate::refusal::RefusedPaths;
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
@@ -22,6 +23,15 @@ use crate::task::run_blocking;
 pub struct Changes {
     pub(super) source: CheckoutSource,
     pub(super) diff: Arc<Diff>,
+}
+
+/// What there is to know about a patch, once it is written.
+#[derive(Debug)]
+pub struct WrittenPatch {
+    /// The SHA-256 of its bytes, in hex.
+    pub sha256: String,
+    /// Whether it has `***` in place of a secret, so that it is not quite the step's change.
+    pub is_masked: bool,
 }
 
 impl Changes {
@@ -47,20 +57,31 @@ impl Changes {
         (refused.count > 0).then_some(refused)
     }
 
+    /// The changed paths that the request did not want committed.
+    pub fn unselected(&self) -> &Unselected {
+        &self.diff.unselected
+    }
+
+    /// Checks that the changes fit in a commit. They may have been collected under higher limits.
+    pub fn check_limits(&self, limits: CommitLimits) -> Result<(), CollectError> {
+        self.diff.check_limits(limits)
+    }
+
     /// Writes the changes to `path` as a patch, with `***` for each secret that the step added.
     pub async fn write_patch(
         &self,
         path: &Path,
         secrets: &SecretMatcher,
-    ) -> Result<(), StorageError> {
+    ) -> Result<WrittenPatch, StorageError> {
         let changes = self.clone();
         let secrets = secrets.clone();
         let path = path.to_owned();
         run_blocking(move |cancel| {
             let search = SecretSearch::new(&secrets, &changes.source, &changes.diff, cancel)?;
-            let mut file = BufWriter::new(File::create(path)?);
-            patch::write(&search, &mut file)?;
-            Ok(file.flush()?)
+            let mut file = BufWriter::new(Hashing::new(File::create(path)?));
+            let is_masked = patch::write(&search, &mut file)?;
+            file.flush()?;
+            Ok(WrittenPatch { sha256: file.get_ref().sha256(), is_masked })
         })
         .await
     }

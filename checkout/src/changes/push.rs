@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, PendingPush, SentCommit};
 use super::collected::Changes;
+use super::new_commit::NewCommit;
 use crate::error::{PushError, RemoteError, StorageError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::MAX_PUSH_ATTEMPTS;
@@ -30,13 +31,10 @@ const MAX_DOUBLINGS: u32 = 5;
 /// GitHub reports a fault of its own as a rejection with this reason.
 const SERVER_FAULT_STATUS: &str = "Internal Server Error";
 
-pub(super) async fn push(
-    changes: &Changes,
-    message: &str,
-    key: Option<&CommitKey>,
-) -> Result<Pushed, PushError> {
+pub(super) async fn push(changes: &Changes, commit: &NewCommit) -> Result<Pushed, PushError> {
+    let key = commit.key.as_ref();
     let CheckoutSource { state, target, snapshot: checked_out, .. } = &changes.source;
-    let pending = Arc::new(PendingPush::prepare(changes, message, key).await?);
+    let pending = Arc::new(PendingPush::prepare(changes, commit).await?);
     // The branch is usually still where the step found it, and the server will say if it is not.
     // But a search for a key, and the choice of where a new branch starts, both need a new fetch.
     let skips_first_fetch = key.is_none() && checked_out.branch_tip().is_some();
@@ -176,6 +174,7 @@ impl Rounds<'_> {
         Pushed {
             sha: commit.id.to_string(),
             base: self.changes.source.commit(),
+            parent: commit.parent.map(|id| id.to_string()),
             rebased: commit.rebased,
             earlier: false,
             message: String::new(),

@@ -60,6 +60,12 @@ impl BlobComparison<'_> {
         diff: &mut DiffBuilder<'_>,
         rules: &mut RuleStack,
     ) -> Result<(), CollectError> {
+        if !diff.selects(self.path, self.old.is_some()) {
+            if self.differs_on_disk()? {
+                diff.leave_out(self.path);
+            }
+            return Ok(());
+        }
         match self.compare(diff, rules) {
             Ok(()) => {}
             Err(Failure::Refused(reason)) => diff.refuse(self.path, reason),
@@ -123,6 +129,20 @@ impl BlobComparison<'_> {
         let unconverted_blob = if has_encoding { Some(self.copy_unconverted(diff)?) } else { None };
         let old = self.old.and_then(Entry::version);
         Ok(diff.add_edit(self.path, old, Some(Version { mode, id }), unconverted_blob)?)
+    }
+
+    /// Whether the file is not as the runner wrote it. This converts and copies nothing.
+    fn differs_on_disk(&self) -> Result<bool, CollectError> {
+        let Some(written) = self.written() else { return Ok(true) };
+        let now = self.file.stamp;
+        if GitMode::from_bits(now.mode) != written.version.mode || now.size != written.stamp.size {
+            return Ok(true);
+        }
+        if self.file.is_link() {
+            let target = Content::from_bytes(self.file.link_target()?);
+            return Ok(target.blob_id()? != written.version.id);
+        }
+        Ok(self.file.content()?.blob_id()? != written.id_on_disk)
     }
 
     /// The file or link that the runner wrote at this path, if it wrote one.

@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 use git2::Oid;
 
 use super::new_blobs::NewBlobs;
+use super::selection::{Selection, Unselected};
 use crate::error::CollectError;
 use crate::limits::CommitLimits;
 use crate::objects::{GitMode, Version};
@@ -17,7 +18,38 @@ pub(crate) struct Diff {
     pub(crate) edits: Vec<Edit>,
     /// The changed paths that cannot be committed. They are not among `edits`.
     pub(crate) refused: RefusedPaths,
+    /// The changed paths that the request did not want. They are not among `edits` either.
+    pub(crate) unselected: Unselected,
     pub(crate) new_blobs: NewBlobs,
+    /// The size of the added and changed files together.
+    pub(crate) content_bytes: u64,
+}
+
+impl Diff {
+    pub(crate) fn empty(new_blobs: NewBlobs) -> Self {
+        Self {
+            edits: Vec::new(),
+            refused: RefusedPaths::default(),
+            unselected: Unselected::default(),
+            new_blobs,
+            content_bytes: 0,
+        }
+    }
+
+    /// Checks a finished diff against other limits than those under which it was made.
+    pub(crate) fn check_limits(&self, limits: CommitLimits) -> Result<(), CollectError> {
+        if self.edits.len() > limits.files {
+            return Err(CollectError::TooManyFiles(limits.files));
+        }
+        if self.content_bytes > limits.bytes {
+            return Err(CollectError::TooManyBytes(limits.bytes));
+        }
+        let lengths = self.edits.iter().map(|edit| max_reported_length(&edit.path));
+        if lengths.sum::<usize>() > limits.paths_bytes() {
+            return Err(CollectError::LongNames);
+        }
+        Ok(())
+    }
 }
 
 /// One file, link or submodule that was added, changed or deleted.
@@ -58,14 +90,28 @@ pub(super) struct DiffBuilder<'a> {
     /// What was checked out.
     root: &'a Listing,
     limits: CommitLimits,
-    content_bytes: u64,
+    selection: &'a Selection,
     paths_bytes: usize,
 }
 
 impl<'a> DiffBuilder<'a> {
-    pub(super) fn new(root: &'a Listing, new_blobs: NewBlobs, limits: CommitLimits) -> Self {
-        let diff = Diff { edits: Vec::new(), refused: RefusedPaths::default(), new_blobs };
-        Self { diff, root, limits, content_bytes: 0, paths_bytes: 0 }
+    pub(super) fn new(
+        root: &'a Listing,
+        new_blobs: NewBlobs,
+        limits: CommitLimits,
+        selection: &'a Selection,
+    ) -> Self {
+        Self { diff: Diff::empty(new_blobs), root, limits, selection, paths_bytes: 0 }
+    }
+
+    /// Whether the request wants a change to `path` committed.
+    pub(super) fn selects(&self, path: &[u8], is_tracked: bool) -> bool {
+        self.selection.selects(path, is_tracked)
+    }
+
+    /// Notes a changed path that the request does not want committed.
+    pub(super) fn leave_out(&mut self, path: &[u8]) {
+        self.diff.unselected.add(path);
     }
 
     pub(super) fn new_blobs(&self) -> &NewBlobs {
@@ -95,7 +141,12 @@ impl<'a> DiffBuilder<'a> {
     /// Adds the deletion of `old`, or of everything below it if it is a directory.
     pub(super) fn add_deletion(&mut self, path: &[u8], old: &Entry) -> Result<(), CollectError> {
         let Entry::Dir(listing) = old else {
-            return self.add_edit(path, old.version(), None, None);
+            let is_tracked = true;
+            if self.selects(path, is_tracked) {
+                return self.add_edit(path, old.version(), None, None);
+            }
+            self.leave_out(path);
+            return Ok(());
         };
         for child in &listing.entries {
             self.add_deletion(&join(path, &child.name), &child.entry)?;
@@ -109,10 +160,19 @@ impl<'a> DiffBuilder<'a> {
         self.diff.refused.add(path, reason);
     }
 
+    /// Refuses `path`, unless the request leaves it out of the commit anyway.
+    pub(super) fn refuse_if_selected(&mut self, path: &[u8], is_tracked: bool, reason: Reason) {
+        if self.selects(path, is_tracked) {
+            self.refuse(path, reason);
+        } else {
+            self.leave_out(path);
+        }
+    }
+
     /// Counts `bytes` of changed content towards the limit on a commit.
     pub(super) fn count_bytes(&mut self, bytes: u64) -> Result<(), CollectError> {
-        self.content_bytes = self.content_bytes.saturating_add(bytes);
-        if self.content_bytes > self.limits.bytes {
+        self.diff.content_bytes = self.diff.content_bytes.saturating_add(bytes);
+        if self.diff.content_bytes > self.limits.bytes {
             return Err(CollectError::TooManyBytes(self.limits.bytes));
         }
         Ok(())

@@ -8,17 +8,24 @@
 //!    each. In an overlay, `upper_pass` reads only the upper directory.
 //! 2. `walk` goes through the remaining directories, and applies the `.gitignore` files.
 //! 3. `compare` decides whether one file or link changed, and copies it to `new_blobs` if so.
-//! 4. `diff` adds up the result, within the limits on a commit.
+//! 4. `diff` adds up the result, within the limits on a commit. `selection` says which changes
+//!    the request wants in it.
 //!
-//! The last three touch the step's files only through `step_file`.
+//! `matches` is a walk of its own, for the files that a request wants to keep. Both walks touch the
+//! step's files only through `step_file`.
 
 mod compare;
 mod diff;
+mod matches;
 mod new_blobs;
+mod selection;
 mod stat_pass;
 mod step_file;
 mod upper_pass;
 mod walk;
 
 pub(crate) use self::diff::{Diff, Edit};
+pub use self::matches::{MatchedFile, WorkspaceFiles};
+pub(crate) use self::new_blobs::NewBlobs;
+pub use self::selection::{Selection, Unselected};
 pub(crate) use self::walk::{StepTree, find_changes};

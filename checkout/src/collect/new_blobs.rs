@@ -17,12 +17,12 @@ use crate::scratch::ScratchDir;
 pub(crate) struct NewBlobs(ScratchDir);
 
 impl NewBlobs {
-    pub(super) fn new(context: &Context) -> io::Result<Self> {
+    pub(crate) fn new(context: &Context) -> io::Result<Self> {
         Ok(Self(ScratchDir::new(&context.scratch_dir)?))
     }
 
     /// Copies `content`, whose blob id is `id`.
-    pub(super) fn add(&self, id: Oid, content: &Content) -> io::Result<()> {
+    pub(crate) fn add(&self, id: Oid, content: &Content) -> io::Result<()> {
         match File::create_new(self.path(id)) {
             Ok(mut file) => copy_chunks(content.reader(), &mut file),
             // Another changed file has the same content.

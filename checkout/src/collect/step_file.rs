@@ -79,7 +79,7 @@ impl<'a> StepFile<'a> {
         Ok(rustix::fs::readlinkat(self.dir, self.name, Vec::new())?.into_bytes())
     }
 
-    fn open_regular_file(&self) -> io::Result<File> {
+    pub(super) fn open_regular_file(&self) -> io::Result<File> {
         self.restore_rights(OWNER_READ)?;
         // No process of the step is running, so nothing can have replaced the file since its
         // `stat`. These flags and the check below make this safe even if something has.

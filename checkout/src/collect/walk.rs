@@ -14,6 +14,7 @@ use rustix::fs::{CWD, Dir};
 use super::compare::BlobComparison;
 use super::diff::{Diff, DiffBuilder};
 use super::new_blobs::NewBlobs;
+use super::selection::Selection;
 use super::step_file::{StepFile, read_rule_file};
 use super::{stat_pass, upper_pass};
 use crate::cancel::CancelFlag;
@@ -44,6 +45,7 @@ pub(crate) fn find_changes(
     store: &MirrorStore,
     context: &Context,
     limits: CommitLimits,
+    selection: &Selection,
     cancel: &CancelFlag,
 ) -> Result<Diff, CollectError> {
     let root = match tree {
@@ -67,7 +69,7 @@ pub(crate) fn find_changes(
         possibly_changed,
         old_blobs: Blobs::open(store, context.mirror_spooler(cancel))?,
         rules: RuleStack::default(),
-        diff: DiffBuilder::new(&manifest.root, NewBlobs::new(context)?, limits),
+        diff: DiffBuilder::new(&manifest.root, NewBlobs::new(context)?, limits, selection),
     };
     let root = Directory { fd: root.as_fd(), path: b"", depth: 0, is_ignored: false };
     walk.visit_directory(root, &manifest.root)?;
@@ -140,9 +142,9 @@ impl Walk<'_> {
     ) -> Result<(), Reason> {
         let is_tracked = matches!(tracked.get(GITATTRIBUTES), Some(Entry::Blob(_)));
         let is_dir = false;
-        let is_ignored =
-            dir.is_ignored || self.rules.ignores(&join(dir.path, GITATTRIBUTES), is_dir);
-        if is_ignored && !is_tracked {
+        let path = join(dir.path, GITATTRIBUTES);
+        let is_ignored = dir.is_ignored || self.rules.ignores(&path, is_dir);
+        if !is_tracked && (is_ignored || !self.diff.selects(&path, is_tracked)) {
             self.rules.push_ignored_gitattributes(dir.path, content)
         } else {
             self.rules.push_gitattributes(dir.path, content)
@@ -195,6 +197,7 @@ impl Walk<'_> {
         path: &[u8],
         old: &Entry,
     ) -> Result<(), CollectError> {
+        let is_tracked = true;
         match old {
             Entry::Dir(tracked) if file.is_dir() => {
                 let is_ignored = self.is_ignored(parent, file, path);
@@ -204,15 +207,17 @@ impl Walk<'_> {
             }
             Entry::Submodule(_) if file.is_dir() => {
                 if !file.is_empty_dir()? {
-                    self.diff.refuse(path, Reason::Submodule);
+                    self.diff.refuse_if_selected(path, is_tracked, Reason::Submodule);
                 }
             }
             Entry::Blob(_) | Entry::Submodule(_) if file.is_file_or_link() => {
                 self.compare_blob(parent, file, path, Some(old))?;
             }
             Entry::Blob(_) | Entry::Submodule(_) if !file.is_dir() => {
-                self.diff.refuse(path, Reason::SpecialFile);
+                self.diff.refuse_if_selected(path, is_tracked, Reason::SpecialFile);
             }
+            // The commit keeps the old file, so it has no room for anything in the new directory.
+            Entry::Blob(_) if !self.diff.selects(path, is_tracked) => self.diff.leave_out(path),
             // A directory has replaced a file, or something else has replaced a directory.
             _ => {
                 self.diff.add_deletion(path, old)?;
@@ -237,13 +242,14 @@ impl Walk<'_> {
             return self.compare_blob(parent, file, path, None);
         }
 
+        let is_tracked = false;
         if let Err(reason) = check_path(path, file.name, parent.depth, file.is_link()) {
-            self.diff.refuse(path, reason);
+            self.diff.refuse_if_selected(path, is_tracked, reason);
             return Ok(());
         }
         let fd = file.open_dir()?;
         if StepFile::find(fd.as_fd(), b".git")?.is_some() {
-            self.diff.refuse(path, Reason::NestedRepository);
+            self.diff.refuse_if_selected(path, is_tracked, Reason::NestedRepository);
             return Ok(());
         }
         let dir = Directory { fd: fd.as_fd(), path, depth: parent.depth + 1, is_ignored: false };

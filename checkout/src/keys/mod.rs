@@ -8,7 +8,7 @@ mod message;
 mod pushed;
 mod search;
 
-pub(crate) use self::message::commit_message;
-pub use self::message::{CommitKey, InvalidCommitKey};
+pub(crate) use self::message::{BASE_TRAILER, commit_message};
+pub use self::message::{CommitKey, InvalidCommitKey, Trailer};
 pub use self::pushed::Pushed;
 pub(crate) use self::search::find_earlier_commit;

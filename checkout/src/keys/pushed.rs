@@ -7,6 +7,8 @@ pub struct Pushed {
     pub sha: String,
     /// The commit that its step ran on. `None` if the repository was empty.
     pub base: Option<String>,
+    /// Its parent. `None` for the first commit of a repository.
+    pub parent: Option<String>,
     /// Whether the branch moved during the step, so that the commit's parent is not `base`.
     pub rebased: bool,
     /// Whether an earlier try under the same key made the commit, so that nothing was pushed now.

@@ -137,6 +137,7 @@ fn describe(
     Ok(Pushed {
         sha: id.to_string(),
         base: base.map(|id| id.to_string()),
+        parent: commit.parents.first().map(Oid::to_string),
         rebased: rebased_from.is_some(),
         earlier: true,
         message: commit.message.to_str_lossy().into_owned(),

@@ -48,6 +48,21 @@ impl Snapshot {
         if self.kind == RevisionKind::Branch { self.start_commit } else { None }
     }
 
+    /// What a step that started from `commit` would have had. The mirror must have that commit.
+    /// This is for reading the commit and for pushing on top of it, and has no history to check out.
+    pub(crate) fn rewound_to(&self, commit: Option<Oid>) -> Self {
+        Self {
+            store: self.store.clone(),
+            packs: self.packs.clone(),
+            start_commit: commit,
+            start_branch: self.start_branch.clone(),
+            base_branch: self.base_branch.clone(),
+            history: History::default(),
+            tags: Vec::new(),
+            ..*self
+        }
+    }
+
     /// Refuses to check out the base branch under the name of a tag or a commit. Also refuses an
     /// empty checkout, unless the remote has no branches at all.
     pub(crate) fn check_usable(&self, target: &Target) -> Result<(), CheckoutError> {

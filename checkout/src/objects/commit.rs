@@ -61,6 +61,13 @@ impl Commit {
         format!("tree {tree}\n{parent}author {person}\ncommitter {person}\n\n{message}")
             .into_bytes()
     }
+
+    /// Adds the armoured `signature` of a commit from [`Self::encode`] as its last header.
+    pub(crate) fn with_signature(commit: &[u8], signature: &str) -> Vec<u8> {
+        // A line that starts with a space continues the header above it.
+        let header = format!("\ngpgsig {}\n\n", signature.trim_end().replace('\n', "\n "));
+        commit.replacen("\n\n", header, 1)
+    }
 }
 
 /// Reads the seconds from the line `committer NAME <EMAIL> SECONDS ZONE`.

@@ -36,4 +36,4 @@ pub(crate) use self::incoming::IncomingPack;
 pub(crate) use self::outgoing::{OutgoingPack, PackEntries, PackWriter};
 pub(crate) use self::tree::{Tree, TreeEntry, encode_tree, git_sort_key};
 pub(crate) use self::version::{GitMode, Version};
-pub(crate) use self::zlib::Compressor;
+pub(crate) use self::zlib::{Compressor, Decompressor};

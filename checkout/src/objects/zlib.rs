@@ -52,14 +52,14 @@ impl Compressor {
 
 /// Reads the stream that `source` starts with, and leaves the rest of `source` unread. It reports
 /// the end of the stream only after the stream's checksum has matched.
-pub(super) struct Decompressor<R> {
+pub(crate) struct Decompressor<R> {
     source: R,
     state: Inflate,
     ended: bool,
 }
 
 impl<R: BufRead> Decompressor<R> {
-    pub(super) fn new(source: R) -> Self {
+    pub(crate) fn new(source: R) -> Self {
         Self { source, state: Inflate::new(WITH_ZLIB_HEADER, WINDOW_BITS), ended: false }
     }
 }

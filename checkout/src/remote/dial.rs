@@ -1,4 +1,4 @@
-//! Opens TCP connections to a git server, through the proxy if the policy has one for that host.
+//! Opens TCP connections to a git server or a forge, through the proxy if the policy has one for that host.
 //!
 //! A [`Dialler`] is made from the policy and takes no address afterwards. So nothing that a server
 //! sends, such as a redirect, can make the runner connect anywhere else.
@@ -8,7 +8,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_policy::{Connection, Endpoint, GitTransport, Proxy};
+use sandstep_policy::{Connection, Endpoint, Forge, GitTransport, Proxy};
 use url::Url;
 
 use super::failure::classify;
@@ -39,6 +39,16 @@ impl Dialler {
             proxy: connection.proxy().cloned(),
             timeout: silence_timeout(context),
         })
+    }
+
+    /// Connects to the API of the connection's `forge`, and not to its git server.
+    pub(super) fn to_forge(context: &Context, connection: &Connection, forge: &Forge) -> Self {
+        Self {
+            name_to_resolve: forge.server.for_lookup(host_ends_in_a_dot(&forge.api_url)),
+            server: forge.server.clone(),
+            proxy: connection.proxy_to(&forge.server).cloned(),
+            timeout: silence_timeout(context),
+        }
     }
 
     pub(super) fn server(&self) -> &Endpoint {

@@ -23,5 +23,6 @@ mod transport;
 
 pub(crate) use self::client::{DownloadError, RemoteClient};
 pub(crate) use self::failure::classify;
+pub(crate) use self::http::ApiTransport;
 pub(crate) use self::push::PushAnswer;
 pub(crate) use self::refs::Refs;

@@ -1,6 +1,6 @@
 //! Changes are approved only if they pass every rule of the team.
 
-use sandstep_checkout::{CollectError, CommitLimits, NotApproved};
+use sandstep_checkout::{CollectError, CommitLimits, NewCommit, NotApproved, Selection};
 use sandstep_policy::SecretMatcher;
 use sandstep_sandbox::StoppedWorkspace;
 
@@ -37,7 +37,7 @@ async fn rules_are_checked_in_order_with_secrets_first() {
 
     let changes = step.sh("echo > new").changes().await;
     let approved = changes.approve(&this_branch, &secrets).await.unwrap();
-    assert_eq!(Some(approved.push("A step", None).await.unwrap().sha), remote.tip("main"));
+    assert_eq!(Some(approved.push(&NewCommit::default()).await.unwrap().sha), remote.tip("main"));
 }
 
 #[tokio::test]
@@ -48,7 +48,8 @@ async fn changes_are_read_only_from_the_workspace_that_was_stopped() {
 
     let another = tempfile::tempdir().unwrap();
     let another = StoppedWorkspace::without_a_sandbox(another.path());
-    let refused = step.checkout.changes(&another, CommitLimits::default()).await;
+    let refused =
+        step.checkout.changes(&another, CommitLimits::default(), &Selection::default()).await;
     assert!(matches!(refused, Err(CollectError::WrongWorkspace)));
     assert_eq!(step.changes().await.paths(), ["new"]);
 }

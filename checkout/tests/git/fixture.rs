@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sandstep_checkout::{
     Changes, Checkout, CheckoutError, CheckoutKind, CollectError, CommitKey, CommitLimits,
-    NotApproved, Owner, Prepared, PushError, Pushed, Reason, RefLookup, Repos, Settings,
+    NewCommit, NotApproved, Owner, Prepared, PushError, Pushed, Reason, RefLookup, Repos,
+    Selection, Settings, StoredPatch,
 };
 use sandstep_policy::{
-    Author, Branch, Connection, Credentials, GitUrl, Network, Policy, SecretMatcher, Team,
+    Author, Branch, Connection, Credentials, GitUrl, Network, Policy, PushRules, SecretMatcher,
+    Team,
 };
 use sandstep_sandbox::StoppedWorkspace;
 use sandstep_testkit::git::{GitDaemon, Remote, git, git_command};
@@ -38,6 +40,9 @@ pub fn connection(url: &str) -> Connection {
         ca_file: None,
         network: Network::default(),
         author: Author::default(),
+        push_rules: PushRules::default(),
+        signing_key_file: None,
+        forge: None,
     }
 }
 
@@ -150,6 +155,23 @@ impl Runner {
         self.step(branch).await.sh(script).changes().await
     }
 
+    /// Writes the changes of `step` as a patch.
+    pub async fn store(&self, step: &Step) -> StoredPatch {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let written =
+            step.changes().await.write_patch(file.path(), &SecretMatcher::default()).await;
+        let sha256 = written.unwrap().sha256;
+        StoredPatch { file: file.reopen().unwrap(), sha256, base: step.checkout.commit() }
+    }
+
+    pub async fn restore(
+        &self,
+        branch: &str,
+        patch: StoredPatch,
+    ) -> Result<Changes, CheckoutError> {
+        self.repos.restore(&self.connection, &Branch::parse(branch).unwrap(), patch).await
+    }
+
     pub async fn push(&self, branch: &str, script: &str) -> Pushed {
         self.run(branch, script).await.push("A step").await.unwrap()
     }
@@ -183,13 +205,21 @@ impl Step {
         self.try_changes(CommitLimits::default()).await.unwrap()
     }
 
-    /// These tests have no sandbox. Their scripts have ended by the time that this is called.
     pub async fn try_changes(&self, limits: CommitLimits) -> Result<Changes, CollectError> {
+        self.try_selected(limits, &Selection::default()).await
+    }
+
+    /// These tests have no sandbox. Their scripts have ended by the time that this is called.
+    pub async fn try_selected(
+        &self,
+        limits: CommitLimits,
+        selection: &Selection,
+    ) -> Result<Changes, CollectError> {
         let mut workspace = StoppedWorkspace::without_a_sandbox(self.dir.parent().unwrap());
         if let Some(mounted) = &self.mounted {
             workspace = workspace.with_overlay(&mounted.overlay);
         }
-        self.checkout.changes(&workspace, limits).await
+        self.checkout.changes(&workspace, limits, selection).await
     }
 
     /// The tree that git itself makes of these files.
@@ -230,12 +260,13 @@ impl ChangesExt for Changes {
 
     async fn push(&self, message: &str) -> Result<Pushed, PushError> {
         let approved = self.approve(&team(""), &SecretMatcher::default()).await.unwrap();
-        approved.push(message, None).await
+        approved.push(&NewCommit { text: message.into(), ..NewCommit::default() }).await
     }
 
     async fn push_once(&self, message: &str, key: &str) -> Result<Pushed, PushError> {
         let approved = self.approve(&team(""), &SecretMatcher::default()).await.unwrap();
-        approved.push(message, Some(&CommitKey::parse(key).unwrap())).await
+        let key = Some(CommitKey::parse(key).unwrap());
+        approved.push(&NewCommit { text: message.into(), key, ..NewCommit::default() }).await
     }
 }
 

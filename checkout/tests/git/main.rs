@@ -23,6 +23,8 @@ mod redirects;
 mod refusals;
 mod remotes;
 mod secrets;
+mod selection;
+mod stored_patches;
 
 use sandstep_checkout::CheckoutKind;
 

@@ -270,7 +270,12 @@ async fn agrees_with_git(seed: u64, rounds: usize, attributes: bool) {
         let changes = step.changes().await;
         let expected = step.tree_by_git();
         if !changes.is_empty() {
-            changes.push("A step").await.expect(&context);
+            // Every second commit is built from the stored patch, as after an approval.
+            let to_push = match round % 2 {
+                0 => changes.clone(),
+                _ => runner.restore("main", runner.store(&step).await).await.expect(&context),
+            };
+            to_push.push("A step").await.expect(&context);
             let patch = copy.dir.join(".git/patch");
             changes.write_patch(&patch, &SecretMatcher::default()).await.unwrap();
             copy.git(&["apply", "--cached", patch.to_str().unwrap()]);

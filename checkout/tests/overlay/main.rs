@@ -28,6 +28,8 @@ mod patches;
 mod property;
 #[path = "../git/secrets.rs"]
 mod secrets;
+#[path = "../git/selection.rs"]
+mod selection;
 mod upper;
 
 use sandstep_checkout::CheckoutKind;

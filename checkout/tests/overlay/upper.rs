@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandstep_checkout::{CollectError, CommitLimits, Reason};
+use sandstep_checkout::{CollectError, CommitLimits, Reason, Selection};
 use sandstep_sandbox::StoppedWorkspace;
 
 use crate::fixture::{ChangesExt, refused, site, site_with, tree};
@@ -57,7 +57,10 @@ async fn upper_directory_is_never_read_as_a_plain_checkout() {
     let (_remote, _daemon, runner) = site();
     let step = runner.step("main").await;
     let without_overlay = StoppedWorkspace::without_a_sandbox(step.own_dir.parent().unwrap());
-    let outcome = step.checkout.changes(&without_overlay, CommitLimits::default()).await;
+    let outcome = step
+        .checkout
+        .changes(&without_overlay, CommitLimits::default(), &Selection::default())
+        .await;
     assert!(matches!(outcome, Err(CollectError::WrongWorkspace)));
     assert!(step.changes().await.is_empty());
 }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::explain_request::{RequestUrl, RequestVerdict, check_request};
 use crate::branch::Branch;
+use crate::connection::Connection;
 use crate::egress::{
     AddressRange, EgressEntry, EgressError, EgressPermit, EgressRefusal, EgressRules, EgressTarget,
     Host,
@@ -111,6 +112,25 @@ pub fn explain(team: &Team, question: &Question) -> Explanation {
         Question::Credential(name) => explain_credential(team, name),
         Question::Caller(uid, groups) => explain_caller(team, *uid, groups),
     }
+}
+
+/// As [`explain`], for a step on one of the team's connections, which can have rules of its own.
+pub fn explain_on(connection: &Connection, team: &Team, question: &Question) -> Explanation {
+    let mut answer = explain(team, question);
+    if !answer.allowed {
+        return answer;
+    }
+    let refusal = match question {
+        Question::Branch(branch) => connection.admit_push(branch).err().map(Explanation::refused),
+        Question::Path(path) => {
+            connection.admit_path(as_in_a_commit(path).as_bytes()).err().map(Explanation::refused)
+        }
+        _ => None,
+    };
+    if matches!(question, Question::Branch(_)) && connection.push_rules.push_branches.is_some() {
+        answer.notes.push("it matches the connection's own push_branches".into());
+    }
+    refusal.unwrap_or(answer)
 }
 
 fn explain_image(team: &Team, image: &ImageRef) -> Explanation {
@@ -231,7 +251,7 @@ fn explain_branch(team: &Team, branch: &Branch) -> Explanation {
     if let Err(refusal) = team.admit_push(branch) {
         return Explanation::refused(refusal);
     }
-    let patterns = team.push_branches.as_deref().unwrap_or_default();
+    let patterns = team.push_rules.push_branches.as_deref().unwrap_or_default();
     let rule = match patterns.iter().find(|pattern| pattern.matches(branch.as_str().as_bytes())) {
         Some(pattern) => format!("push_branches entry {:?}", quote(pattern.written())),
         None => "the team has no push_branches, so any branch is allowed".into(),
@@ -239,10 +259,14 @@ fn explain_branch(team: &Team, branch: &Branch) -> Explanation {
     Explanation::allowed_by(rule)
 }
 
-fn explain_path(team: &Team, path: &str) -> Explanation {
-    // A person may type `./a//b`, where a commit has `a/b`.
+/// A person may type `./a//b`, where a commit has `a/b`.
+fn as_in_a_commit(path: &str) -> String {
     let components: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    match team.admit_path(components.join("/").as_bytes()) {
+    components.join("/")
+}
+
+fn explain_path(team: &Team, path: &str) -> Explanation {
+    match team.admit_path(as_in_a_commit(path).as_bytes()) {
         Ok(()) => Explanation::allowed_by("no protected_paths entry matches"),
         Err(refusal) => Explanation::refused(refusal),
     }

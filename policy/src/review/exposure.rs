@@ -9,7 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::risk::{Finding, Risk, RiskCode};
-use crate::connection::Credentials;
+use crate::connection::{Connection, Credentials};
+use crate::forge::ForgeLogin;
 use crate::policy::Policy;
 use crate::quote::{quote, quote_path};
 use crate::scope::Scope;
@@ -81,12 +82,9 @@ fn secrets(policy: &Policy) -> Vec<TeamSecret> {
 fn credentials(policy: &Policy) -> Vec<Credential<'_>> {
     let mut all = Vec::new();
     for connection in policy.connections() {
-        let (key, file) = match &connection.credentials {
-            Credentials::None => continue,
-            Credentials::Token { file, username: _ } => ("token_file", file),
-            Credentials::Ssh { key_file, known_hosts_file: _ } => ("ssh_key_file", key_file),
-        };
-        all.push(Credential { key: format!("connections.{}.{key}", connection.name), file });
+        for (key, file) in secret_files(connection) {
+            all.push(Credential { key: format!("connections.{}.{key}", connection.name), file });
+        }
     }
     for team in policy.teams() {
         for credential in team.http().credentials() {
@@ -98,6 +96,27 @@ fn credentials(policy: &Policy) -> Vec<Credential<'_>> {
         all.push(Credential { key: "network.proxy_auth_file".into(), file });
     }
     all
+}
+
+/// The files of a connection that no step may read, each with the key that names it.
+pub(super) fn secret_files(connection: &Connection) -> Vec<(&'static str, &Path)> {
+    let mut files: Vec<(_, &Path)> = Vec::new();
+    match &connection.credentials {
+        Credentials::None | Credentials::GitHubApp => {}
+        Credentials::Token { file, username: _ } => files.push(("token_file", file)),
+        Credentials::Ssh { key_file, known_hosts_file: _ } => {
+            files.push(("ssh_key_file", key_file));
+        }
+    }
+    match connection.forge.as_ref().map(|forge| &forge.login) {
+        Some(ForgeLogin::Token(file)) if !files.contains(&("token_file", file)) => {
+            files.push(("api_token_file", file));
+        }
+        Some(ForgeLogin::GitHubApp(app)) => files.push(("github_app.key_file", &app.key_file)),
+        Some(ForgeLogin::Token(_)) | None => {}
+    }
+    files.extend(connection.signing_key_file.as_deref().map(|file| ("signing_key_file", file)));
+    files
 }
 
 pub(super) fn proxy_auth_file(policy: &Policy) -> Option<&Path> {

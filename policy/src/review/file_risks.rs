@@ -8,7 +8,7 @@ use std::path::Path;
 use super::exposure;
 use super::risk::RiskCode::{FileMalformed, FileMissing, FileWorldReadable, SecretTooShort};
 use super::risk::{Finding, Risk, risks_in};
-use crate::connection::Credentials;
+use crate::connection::{Connection, Credentials};
 use crate::http::TeamCredential;
 use crate::policy::Policy;
 use crate::quote::quote_path;
@@ -32,7 +32,7 @@ pub fn file_risks(policy: &Policy) -> Vec<Risk> {
     }
     for connection in policy.connections() {
         let scope = Scope::Connection(connection.name.clone());
-        risks.extend(risks_in(&scope, check_credentials(&connection.credentials)));
+        risks.extend(risks_in(&scope, check_connection(connection)));
     }
     for (scope, file) in policy.ca_files() {
         if let Err(missing) = regular_file_mode("ca_file", file) {
@@ -57,18 +57,15 @@ fn check_key_file(credential: &TeamCredential) -> Vec<Finding> {
     findings
 }
 
-fn check_credentials(credentials: &Credentials) -> Vec<Finding> {
-    match credentials {
-        Credentials::None => Vec::new(),
-        Credentials::Token { file, .. } => check_secret_file("token_file", file),
-        Credentials::Ssh { key_file, known_hosts_file } => {
-            let mut findings = check_secret_file("ssh_key_file", key_file);
-            if let Err(missing) = regular_file_mode("known_hosts_file", known_hosts_file) {
-                findings.push(missing);
-            }
-            findings
-        }
+fn check_connection(connection: &Connection) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (key, file) in exposure::secret_files(connection) {
+        findings.extend(check_secret_file(key, file));
     }
+    if let Credentials::Ssh { known_hosts_file, .. } = &connection.credentials {
+        findings.extend(regular_file_mode("known_hosts_file", known_hosts_file).err());
+    }
+    findings
 }
 
 /// `setting` names the key in the messages.

@@ -26,7 +26,7 @@ mod text_risks;
 
 pub use crate::scope::Scope;
 pub use diff::{KeyChange, Widening, other_changes, widenings};
-pub use explain::{Destination, DestinationError, Explanation, Question, explain};
+pub use explain::{Destination, DestinationError, Explanation, Question, explain, explain_on};
 pub use explain_request::{RequestUrl, RequestUrlError};
 pub use file_risks::file_risks;
 pub use risk::{Risk, RiskCode};

@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 use super::callers::Callers;
 use super::refusal::{
-    CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, PathRefusal, PushRefusal,
-    SecretRefusal,
+    CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal,
 };
 use crate::branch::Branch;
 use crate::cache::{AllowedCache, CacheName};
@@ -22,7 +21,7 @@ use crate::egress::EgressRules;
 use crate::http::{HttpRules, TeamCredential};
 use crate::image::{AllowedImage, ImageRef, ImageRefusal, ImageRules};
 use crate::network::Network;
-use crate::patterns::{Pattern, written_forms};
+use crate::push_rules::{PathRefusal, PushRefusal, PushRules, RuleOwner};
 use crate::quote::excerpt;
 use crate::size::MemoryLimit;
 
@@ -34,9 +33,7 @@ pub struct Team {
     pub(crate) callers: Option<Callers>,
     pub(crate) images: ImageRules,
     pub(super) max_memory: MemoryLimit,
-    pub(crate) protected_paths: Vec<Pattern>,
-    /// `None` allows every branch, and an empty list allows none.
-    pub(crate) push_branches: Option<Vec<Pattern>>,
+    pub(crate) push_rules: PushRules,
     pub(super) egress: Option<Arc<EgressRules>>,
     /// Whether `egress_mode` or `private_ranges` is set with no `egress` key, and so has no effect.
     pub(super) has_unused_egress_settings: bool,
@@ -102,28 +99,12 @@ impl Team {
 
     /// Decides whether the team may push to a branch.
     pub fn admit_push(&self, branch: &Branch) -> Result<(), PushRefusal> {
-        let Some(allowed) = &self.push_branches else { return Ok(()) };
-        if allowed.iter().any(|pattern| pattern.matches(branch.as_str().as_bytes())) {
-            return Ok(());
-        }
-        Err(PushRefusal {
-            team: self.name.clone(),
-            branch: branch.to_string(),
-            allowed: written_forms(allowed),
-        })
+        self.push_rules.admit_push(branch, || RuleOwner::Team(self.name.clone()))
     }
 
     /// Decides whether a commit may add, change or delete a path, given from the repository's root.
     pub fn admit_path(&self, path: &[u8]) -> Result<(), PathRefusal> {
-        let Some(pattern) = self.protected_paths.iter().find(|pattern| pattern.matches(path))
-        else {
-            return Ok(());
-        };
-        Err(PathRefusal {
-            team: self.name.clone(),
-            path: excerpt(&String::from_utf8_lossy(path)),
-            pattern: excerpt(pattern.written()),
-        })
+        self.push_rules.admit_path(path, || RuleOwner::Team(self.name.clone()))
     }
 
     /// Where the team's steps may connect. A team with no `egress` key has `None`: no egress at all.

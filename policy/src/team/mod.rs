@@ -13,9 +13,6 @@ mod table;
 
 pub use callers::Callers;
 pub use decisions::Team;
-pub use refusal::{
-    CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, PathRefusal, PushRefusal,
-    SecretRefusal,
-};
+pub use refusal::{CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal};
 pub use rights::Rights;
 pub(crate) use table::TeamTable;

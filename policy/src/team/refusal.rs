@@ -1,6 +1,5 @@
 //! Why a team may not do something. The messages go to the caller, and name the key to change.
 
-use crate::quote::quote_list;
 use crate::size::MemoryLimit;
 
 /// A caller may not act for a team. The message hides the team's name from that caller.
@@ -46,28 +45,4 @@ pub struct MemoryRefusal {
     pub(super) team: String,
     pub(super) requested: MemoryLimit,
     pub(super) max: MemoryLimit,
-}
-
-/// A branch is outside the team's `push_branches`.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "team {team:?} may not push to branch {branch:?}; use one that matches push_branches: {}",
-    quote_list(allowed)
-)]
-pub struct PushRefusal {
-    pub(super) team: String,
-    pub(super) branch: String,
-    pub(super) allowed: Vec<String>,
-}
-
-/// A change touches one of the team's `protected_paths`.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "path {path:?} is protected for team {team:?} by protected_paths entry {pattern:?}; \
-     leave it unchanged, or have a person apply the change"
-)]
-pub struct PathRefusal {
-    pub(super) team: String,
-    pub(super) path: String,
-    pub(super) pattern: String,
 }

@@ -14,7 +14,7 @@ use crate::error::{PolicyError, Problem};
 use crate::http::{CredentialTable, HttpTables};
 use crate::image::{BUILTIN_IMAGES, ImagePattern, ImageRef, ImageRules, ImageUser, Pins};
 use crate::network::Network;
-use crate::patterns::Pattern;
+use crate::push_rules::PushRules;
 use crate::quantity::Quantity;
 use crate::quote::excerpt;
 use crate::size::MemoryLimit;
@@ -58,11 +58,8 @@ impl TeamTable {
         let max_memory = source.parse_optional(&self.max_memory, MemoryLimit::parse)?;
         let egress = self.read_egress(source, network)?;
         let has_egress_settings = self.egress_mode.is_some() || !self.private_ranges.is_empty();
-        let protected_paths = source.parse_each(&self.protected_paths, Pattern::path)?;
-        let push_branches = match &self.push_branches {
-            Some(patterns) => Some(source.parse_each(patterns, Pattern::branch)?),
-            None => None,
-        };
+        let push_rules =
+            PushRules::read(source, &self.protected_paths, self.push_branches.as_deref())?;
         let secrets = read_secrets(source, &self.secrets)?;
         let http_tables = HttpTables {
             credentials: &self.credentials,
@@ -75,8 +72,7 @@ impl TeamTable {
             callers: self.callers(),
             images,
             max_memory: max_memory.unwrap_or(MemoryLimit::DEFAULT_MAX),
-            protected_paths,
-            push_branches,
+            push_rules,
             has_unused_egress_settings: has_egress_settings && egress.is_none(),
             egress: egress.map(Arc::new),
             http: Arc::new(http_tables.read(source, &secrets)?),

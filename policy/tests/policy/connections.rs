@@ -6,7 +6,7 @@ use sandstep_policy::{Connection, Credentials, PolicyError};
 
 use crate::{assert_mentions, parse};
 
-fn connection(url: &str, settings: &str) -> Result<Connection, PolicyError> {
+pub fn connection(url: &str, settings: &str) -> Result<Connection, PolicyError> {
     let policy = parse(&format!("[connections.site]\nteam = 'web'\nurl = '{url}'\n{settings}"))?;
     Ok(Connection::clone(policy.connection("site").unwrap().0))
 }

@@ -6,6 +6,10 @@ use crate::parse;
 
 const HTTPS: &str = "team = 'web'; url = 'https://example.com/a'";
 const SSH: &str = "team = 'web'; url = 'git@example.com:a'";
+const FOR_APP: &str = "team = 'web'; url = 'https://example.com/a/b'; forge = 'github'";
+const GITHUB: &str =
+    "team = 'web'; url = 'https://example.com/a/b'; forge = 'github'; token_file = 't'";
+const WITH_API: &str = "team = 'web'; url = 'https://example.com/a/b'; token_file = 't'; api_url = 'https://example.com'";
 const PROXY: &str = "proxy = 'proxy.example.com:3128'";
 const WARM: &str = "team = 'web'; image = 'alpine'";
 
@@ -33,6 +37,20 @@ const CHANGES: &[[&str; 5]] = &[
     ["teams.web", "caches", "", "false", "true"],
     ["connections.site", "team", "url = '/a'", "'web'", "'ops'"],
     ["connections.site", "url", "team = 'web'", "'/a'", "'/b'"],
+    ["connections.site", "protected_paths", HTTPS, "['a']", "[]"],
+    ["connections.site", "push_branches", HTTPS, "[]", "['a']"],
+    ["connections.site", "signing_key_file", HTTPS, "'a'", "'b'"],
+    ["connections.site", "forge", WITH_API, "'gitea'", "'gitlab'"],
+    ["connections.site", "api_url", GITHUB, "'https://a.example'", "'https://b.example'"],
+    ["connections.site", "repository", GITHUB, "'a/a'", "'a/b'"],
+    ["connections.site", "api_token_file", GITHUB, "'a'", "'b'"],
+    [
+        "connections.site",
+        "github_app",
+        FOR_APP,
+        "{ id = 1, key_file = 'a' }",
+        "{ id = 2, key_file = 'a' }",
+    ],
     ["connections.site", "base_branch", HTTPS, "'a'", "'b'"],
     ["connections.site", "token_file", HTTPS, "'a'", "'b'"],
     ["connections.site", "token_username", "HTTPS; token_file = 'a'", "'a'", "'b'"],

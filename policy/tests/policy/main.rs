@@ -7,6 +7,7 @@ mod diff;
 mod egress;
 mod egress_parsers;
 mod file;
+mod forges;
 mod http;
 mod images;
 mod network;

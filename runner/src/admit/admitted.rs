@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_policy::{
-    AllowedCache, AllowedImage, Connection, EgressRules, MemoryLimit, Policy, Team,
+    AllowedCache, AllowedImage, Connection, EgressRules, MemoryLimit, PathGlob, Policy, Team,
 };
 
 use super::fields::CheckedFields;
@@ -93,6 +93,11 @@ impl Admitted {
     /// The variables that the request set.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.fields.env
+    }
+
+    /// The globs of the files to keep.
+    pub fn artifacts(&self) -> &[PathGlob] {
+        &self.fields.artifacts
     }
 
     /// What is particular to this kind of step.

@@ -12,8 +12,9 @@ use serde::Serialize;
 
 use super::admitted::Admitted;
 use super::credentials;
+use super::delivery::{check_has_forge, read_signing_key};
 use super::error::AdmitError;
-use super::fields::CheckedFields;
+use super::fields::{CheckedFields, mask_labels};
 use super::work::Work;
 use crate::peer::Peer;
 use crate::secrets::Secrets;
@@ -59,10 +60,17 @@ pub async fn admit(
         Some(name) => Some(team.admit_cache(name.clone())?),
         None => None,
     };
+    if let Work::Shell(work) = &work {
+        if work.pull_request.is_some() {
+            check_has_forge(connection)?;
+        }
+        if work.push {
+            read_signing_key(connection).await?;
+        }
+    }
     let image = team.admit_image(&fields.image);
 
     let mask = secrets.mask();
-    let labels = fields.labels.iter().map(|(name, value)| (mask.text(name), mask.text(value)));
     let record = Job {
         id: String::new(),
         created_at: Timestamp::UNIX_EPOCH,
@@ -80,7 +88,7 @@ pub async fn admit(
         command: work.command().map(|command| mask.text(command)),
         cache: cache.as_ref().map(|cache| cache.name().to_string()),
         branch: work.branch().map(ToString::to_string),
-        labels: labels.collect(),
+        labels: mask_labels(&fields.labels, mask),
         backend: None,
         image_id: None,
         image_digests: Vec::new(),
@@ -88,6 +96,10 @@ pub async fn admit(
         finished_at: None,
         artifact_id: None,
         patch_artifact_id: None,
+        patch_sha256: None,
+        push_of: None,
+        approver: None,
+        committed_sha: None,
         result: None,
         error: None,
     };

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use sandstep_policy::{CacheRefusal, CallerRefusal, MemoryRefusal, UnknownConnection};
 
 use super::credentials::CredentialError;
+use super::delivery::SigningKeyError;
+use super::push::PatchError;
 use crate::secrets::SecretsError;
 
 /// Why a request does not become a job.
@@ -31,6 +33,10 @@ pub enum AdmitError {
     Secrets(#[from] SecretsError),
     #[error(transparent)]
     Credentials(#[from] CredentialError),
+    #[error(transparent)]
+    SigningKey(#[from] SigningKeyError),
+    #[error(transparent)]
+    Patch(#[from] PatchError),
 }
 
 /// The error for a field whose value is malformed or out of range.

@@ -7,10 +7,12 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use sandstep_policy::{ImageRef, MemoryLimit, quote};
+use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
 use sandstep_protocol::{CommonFields, Network};
 
+use super::delivery::check_globs;
 use super::error::{AdmitError, invalid};
+use crate::secrets::Mask;
 
 /// The variable that holds a container step's inputs.
 pub const INPUT_VARIABLE: &str = "CONTAINER_STEP_INPUT";
@@ -44,6 +46,7 @@ pub(super) struct CheckedFields {
     pub secret_names: Vec<String>,
     pub credential_names: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    pub artifacts: Vec<PathGlob>,
 }
 
 impl CheckedFields {
@@ -57,6 +60,7 @@ impl CheckedFields {
             timeout: check_timeout(common.timeout_ms)?,
             env: check_env(common.env)?,
             labels: check_labels(common.labels)?,
+            artifacts: check_globs("artifacts", &common.artifacts)?,
             // Only the policy can judge these four.
             connection: common.connection,
             network: common.network,
@@ -131,13 +135,22 @@ fn problem_with_variable(name: &str, value: &str) -> Option<&'static str> {
     }
 }
 
-fn check_labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, AdmitError> {
+pub(super) fn check_labels(
+    labels: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, AdmitError> {
     let too_long = labels.iter().any(|(name, value)| name.len() + value.len() > MAX_LABEL_BYTES);
     if too_long || labels.len() > MAX_LABELS {
         let problem = format!("the limit is {MAX_LABELS} labels of {MAX_LABEL_BYTES} bytes each");
         return Err(invalid("labels", problem));
     }
     Ok(labels)
+}
+
+pub(super) fn mask_labels(
+    labels: &BTreeMap<String, String>,
+    mask: &Mask,
+) -> BTreeMap<String, String> {
+    labels.iter().map(|(name, value)| (mask.text(name), mask.text(value))).collect()
 }
 
 #[cfg(test)]

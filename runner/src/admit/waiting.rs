@@ -65,10 +65,15 @@ impl WaitingStep {
     }
 
     /// The size of the bulky fields that stay in memory even when the step is spooled.
-    pub fn command_and_label_bytes(&self) -> usize {
+    pub fn text_bytes(&self) -> usize {
         let labels = &self.incomplete.fields.labels;
         let label_bytes: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
-        label_bytes + self.incomplete.work.command().map_or(0, str::len)
+        let mut text_bytes = self.incomplete.work.command().map_or(0, str::len);
+        if let Work::Shell(work) = &self.incomplete.work {
+            let body = work.pull_request.as_ref().and_then(|fields| fields.body.as_ref());
+            text_bytes += work.message.iter().chain(body).map(String::len).sum::<usize>();
+        }
+        label_bytes + text_bytes
     }
 
     /// How much [`Self::resume`] will load from the spool.

@@ -6,10 +6,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hyper::http::uri::PathAndQuery;
-use sandstep_checkout::RefLookup;
+use sandstep_checkout::{RefLookup, Selection};
 use sandstep_policy::{Branch, CacheName};
-use sandstep_protocol::{ContainerRequest, JobKind, Json, ShellRequest, Sidecar, Transport};
+use sandstep_protocol::{
+    ContainerRequest, JobKind, Json, PullRequestFields, ShellRequest, Sidecar, Transport,
+};
 
+use super::delivery::{check_message, check_pass_exit_codes, check_pull_request, check_selection};
 use super::error::{AdmitError, invalid};
 use super::fields::{INPUT_VARIABLE, check_range, fits_in_a_variable, parse_optional};
 
@@ -31,6 +34,13 @@ pub struct ShellWork {
     pub command: String,
     /// With `false`, the changes are only stored as a patch.
     pub push: bool,
+    /// Which changes are committed.
+    pub selection: Selection,
+    /// The exit codes after which the changes are delivered.
+    pub pass_exit_codes: Vec<i32>,
+    /// These two are not masked yet.
+    pub message: Option<String>,
+    pub pull_request: Option<PullRequestFields>,
     /// The cache that the request asks for. `Admitted::cache` has it once the policy allows it.
     requested_cache: Option<CacheName>,
 }
@@ -73,11 +83,17 @@ pub struct SidecarEndpoint {
 impl Work {
     /// Checks a shell request's own fields.
     pub(super) fn shell(request: ShellRequest) -> Result<Self, AdmitError> {
+        let branch =
+            Branch::parse(&request.branch).map_err(|problem| invalid("branch", problem))?;
         Ok(Self::Shell(ShellWork {
-            branch: Branch::parse(&request.branch).map_err(|problem| invalid("branch", problem))?,
             command: check_command(request.command)?,
             push: request.push.unwrap_or(true),
             requested_cache: parse_optional("cache", request.cache.as_deref(), CacheName::parse)?,
+            selection: check_selection(request.paths.as_deref(), request.tracked_only)?,
+            pass_exit_codes: check_pass_exit_codes(request.pass_exit_codes)?,
+            message: check_message(request.message)?,
+            pull_request: check_pull_request(request.pull_request, &branch)?,
+            branch,
         }))
     }
 

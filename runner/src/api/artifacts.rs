@@ -1,4 +1,4 @@
-//! The route that serves stored logs and patches.
+//! The route that serves stored logs, patches, kept files and provenance.
 //!
 //! The id comes from the caller. It is parsed into a job's UUID before any path is made from it,
 //! and the caller must be allowed to see that job.
@@ -19,7 +19,7 @@ pub struct ArtifactQuery {
     stream: Option<Stream>,
 }
 
-/// Read a stored log or patch
+/// Read a stored log, patch, kept file or provenance
 #[utoipa::path(get, path = "/v1/artifacts/{id}", params(("id" = String, Path), ArtifactQuery), responses(
     (status = 200, description = "Its bytes.", content_type = "application/octet-stream"),
     (status = "default", description = "An error.", body = ErrorBody),

@@ -22,6 +22,7 @@ use crate::store::Payload;
         jobs::list_jobs,
         jobs::get_job,
         jobs::cancel_job,
+        steps::push,
         artifacts::get_artifact,
         caches::list_caches,
         caches::clear_caches,

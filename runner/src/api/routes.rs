@@ -29,6 +29,7 @@ pub fn router(runner: Arc<Runner>, state_check: StateCheck) -> Router {
         .route("/v1/forward", on(FORWARDED_METHODS, forward::forward))
         .route("/v1/jobs", get(jobs::list_jobs))
         .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
+        .route("/v1/jobs/{id}/push", post(steps::push))
         .route("/v1/artifacts/{id}", get(artifacts::get_artifact))
         .route("/v1/caches", get(caches::list_caches).delete(caches::clear_caches))
         .route("/v1/policy", get(status::policy))

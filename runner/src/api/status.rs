@@ -34,7 +34,14 @@ fn policy_view(policy: &Policy, peer: &Peer) -> PolicyView {
     let mut connections = BTreeMap::new();
     for connection in policy.connections().filter(|connection| scope.includes(&connection.team)) {
         let base_branch = connection.base_branch.as_ref().map(ToString::to_string);
-        let view = ConnectionView { team: connection.team.clone(), base_branch };
+        let view = ConnectionView {
+            team: connection.team.clone(),
+            base_branch,
+            protected_paths: connection.push_rules.protected_paths(),
+            push_branches: connection.push_rules.push_branches(),
+            signs_commits: connection.signing_key_file.is_some(),
+            opens_pull_requests: connection.forge.is_some(),
+        };
         connections.insert(connection.name.clone(), view);
     }
     PolicyView { hash: policy.hash().to_owned(), teams, connections }

@@ -1,5 +1,5 @@
-//! The two routes that run a step. Both read the request, have it admitted, submit it as a job, and
-//! answer with the job's outcome.
+//! The routes that start a job: two that run a step, and one that pushes a stored patch. All read the
+//! request, have it admitted, submit it as a job, and answer with the job's outcome.
 //!
 //! A request that does not become a job is recorded in the audit log as refused.
 
@@ -8,20 +8,22 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::response::Response;
+use bytes::Bytes;
 use sandstep_protocol::{
-    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, ShellOutput, ShellRequest,
+    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, PushRequest, ShellOutput,
+    ShellRequest,
 };
 
 use super::body::receive_body;
 use super::connection_tasks::ConnectionTasks;
-use super::extract::{ConnectionTasksArg, PeerArg, RunnerArg};
+use super::extract::{ConnectionTasksArg, IdArg, PeerArg, RunnerArg, checked_id};
 use super::headers::{idempotency_key, wants_stream};
 use super::parse::parse_json_object;
 use super::refusal::{RequestNames, record_refusal};
 use super::response::ApiResult;
 use super::step_answer::{outcome_response, stream_response};
-use crate::admit::{StepRequest, admit};
-use crate::edge::from_store_error;
+use crate::admit::{StepRequest, admit, admit_push};
+use crate::edge::{from_lookup_error, from_store_error};
 use crate::jobs::{BodyPermit, JobHandle, JobPanicked, ParsePermit};
 use crate::lifecycle::{CallerOptions, Submission, submit};
 use crate::peer::Peer;
@@ -30,6 +32,13 @@ use crate::store::{LargeLoadPermit, Payload, StoreError, block_in_place_if_large
 
 /// Parses a body as one kind of request.
 type RequestParser = fn(&[u8]) -> Result<StepRequest, ApiError>;
+
+/// What a request asks for, as far as its path tells.
+enum Route {
+    Step(RequestParser),
+    /// A push of the patch of the job with this id.
+    Push(String),
+}
 
 /// Run a command in a checkout, then commit and push what it changed
 #[utoipa::path(
@@ -51,7 +60,7 @@ pub async fn shell(
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Shell);
-    run_step(&runner, &peer, &tasks, headers, body, parse).await
+    run_step(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -74,7 +83,33 @@ pub async fn container_step(
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Container);
-    run_step(&runner, &peer, &tasks, headers, body, parse).await
+    run_step(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
+}
+
+/// Push a job's stored patch
+///
+/// No command runs. The push is a job of its own, under the policy that is in force now. A repeat
+/// gives the same commit.
+#[utoipa::path(
+    post,
+    path = "/v1/jobs/{id}/push",
+    request_body = PushRequest,
+    params(("id" = String, Path)),
+    responses(
+        (status = 200, description = "As for a shell step, whether the patch landed or not; or a stream of `Event`s and a `LastLine`.",
+            content((ShellOutput = "application/json"), (Event = "application/x-ndjson"))),
+        (status = "default", description = "An error. It is 409 if the patch has another digest.", body = ErrorBody),
+    ),
+)]
+pub async fn push(
+    runner: RunnerArg,
+    peer: PeerArg,
+    tasks: ConnectionTasksArg,
+    id: IdArg,
+    headers: HeaderMap,
+    body: Body,
+) -> ApiResult<Response> {
+    run_step(&runner, &peer, &tasks, headers, body, Route::Push(checked_id(id)?)).await
 }
 
 async fn run_step(
@@ -83,11 +118,11 @@ async fn run_step(
     tasks: &ConnectionTasks,
     headers: HeaderMap,
     body: Body,
-    parse: RequestParser,
+    route: Route,
 ) -> ApiResult<Response> {
     let wants_stream = wants_stream(&headers);
     // This future is large. Boxing frees its memory while the caller waits for its job.
-    let received = Box::pin(receive_request(runner, headers, body, parse)).await;
+    let received = Box::pin(receive_request(runner, headers, body, route)).await;
 
     // If the caller hangs up from here on, its request still becomes a job or a recorded refusal.
     // The job's handle is then dropped, which cancels a job that has no idempotency key.
@@ -104,7 +139,7 @@ async fn run_step(
 struct ReceivedRequest {
     headers: HeaderMap,
     body: Payload,
-    parse: RequestParser,
+    route: Route,
     body_permit: BodyPermit,
     load_permit: Option<LargeLoadPermit>,
     parse_permit: ParsePermit,
@@ -115,12 +150,12 @@ async fn receive_request(
     runner: &Runner,
     headers: HeaderMap,
     body: Body,
-    parse: RequestParser,
+    route: Route,
 ) -> Result<Box<ReceivedRequest>, ApiError> {
     let (body, body_permit) = receive_body(body, &headers, runner).await?;
     let load_permit = runner.artifacts.spool().permit_to_load(body.length()).await;
     let parse_permit = runner.jobs.queue.wait_to_parse().await;
-    Ok(Box::new(ReceivedRequest { headers, body, parse, body_permit, load_permit, parse_permit }))
+    Ok(Box::new(ReceivedRequest { headers, body, route, body_permit, load_permit, parse_permit }))
 }
 
 async fn start_job_or_refuse(
@@ -149,26 +184,69 @@ async fn start_job(
     received: ReceivedRequest,
     names: &mut RequestNames,
 ) -> Result<JobHandle, ApiError> {
-    let ReceivedRequest { headers, body, parse, body_permit, load_permit, parse_permit } = received;
-    let body_bytes = body.length();
+    let ReceivedRequest { headers, body, route, body_permit, load_permit, parse_permit } = received;
     let bytes = body.load().await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
     drop(body);
-    let request = block_in_place_if_large(body_bytes, || {
-        parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))
-    })?;
-    drop(bytes);
-    *names = RequestNames::in_request(&request);
-    let key = block_in_place_if_large(body_bytes, || idempotency_key(&headers, &request))?;
-
-    // The policy is taken only now, since it may have been reloaded while the body trickled in.
-    let admission = admit(runner.policy(), peer, request).await?;
-    *names = RequestNames::in_record(&admission.record);
-
-    let options = CallerOptions { key, wants_stream: wants_stream(&headers) };
-    let submission = Submission::new(runner, admission, options, body_permit).await?;
+    let loaded = LoadedRequest { runner, peer, headers, bytes, body_permit };
+    let submission = match route {
+        Route::Step(parse) => loaded.admit_step(parse, names).await?,
+        Route::Push(job_id) => loaded.admit_push(&job_id, names).await?,
+    };
     // The bulk of a large request is on disk again, so another may be loaded.
     drop(load_permit);
     let job = submit(runner, submission).await?;
     drop(parse_permit);
     Ok(job)
+}
+
+/// A request whose body is in memory. The policy is taken only once that is parsed, since it may have
+/// been reloaded while the body trickled in.
+struct LoadedRequest<'a> {
+    runner: &'a Runner,
+    peer: &'a Peer,
+    headers: HeaderMap,
+    bytes: Bytes,
+    body_permit: BodyPermit,
+}
+
+impl LoadedRequest<'_> {
+    async fn admit_step(
+        self,
+        parse: RequestParser,
+        names: &mut RequestNames,
+    ) -> Result<Submission, ApiError> {
+        let Self { runner, peer, headers, bytes, body_permit } = self;
+        let body_bytes = bytes.len() as u64;
+        let request = block_in_place_if_large(body_bytes, || {
+            parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))
+        })?;
+        drop(bytes);
+        *names = RequestNames::in_request(&request);
+        let key = block_in_place_if_large(body_bytes, || idempotency_key(&headers, &request))?;
+
+        let admission = admit(runner.policy(), peer, request).await?;
+        *names = RequestNames::in_record(&admission.record);
+
+        let outlives_caller = key.is_some();
+        let options = CallerOptions { key, wants_stream: wants_stream(&headers), outlives_caller };
+        Ok(Submission::new(runner, admission, options, body_permit).await?)
+    }
+
+    async fn admit_push(
+        self,
+        job_id: &str,
+        names: &mut RequestNames,
+    ) -> Result<Submission, ApiError> {
+        let Self { runner, peer, headers, bytes, body_permit } = self;
+        let request = block_in_place_if_large(bytes.len() as u64, || parse_json_object(&bytes))?;
+        drop(bytes);
+
+        let policy = runner.policy();
+        let step = runner.job_lookup().without_outcome(job_id, &peer.scope(&policy)).await;
+        let step = step.map_err(|error| from_lookup_error(&error))?;
+        *names = RequestNames::in_record(&step);
+
+        let admission = admit_push(policy, peer, &runner.artifacts, step, request).await?;
+        Ok(Submission::of_push(runner, admission, wants_stream(&headers), body_permit)?)
+    }
 }

@@ -22,7 +22,8 @@ pub struct Answer {
 #[derive(Default)]
 pub struct AuditFacts {
     pub exit_code: Option<i32>,
-    pub commit: Option<String>,
+    /// The URL of the pull request.
+    pub pull_request: Option<String>,
     /// Why the runner refused the image or the push, or could not go on.
     pub reason: Option<String>,
     pub egress: Egress,
@@ -45,7 +46,7 @@ impl AuditFacts {
         let command_has_run = error.usage.is_some();
         Self {
             exit_code: error.exit_code,
-            commit: None,
+            pull_request: None,
             reason: if command_has_run { None } else { Some(error.message.clone()) },
             egress: error.egress.as_deref().cloned().unwrap_or_default(),
         }
@@ -70,6 +71,8 @@ pub fn error_after_running(
     ApiError {
         usage: Some(usage(context.job, &execution).into()),
         egress: Some(execution.egress.into()),
+        artifacts: execution.kept.files,
+        artifact_notes: execution.kept.notes,
         ..step_error(context, error)
     }
 }

@@ -34,6 +34,8 @@ pub fn container_answer(
         base_sha: base_sha(context.job),
         usage: usage(context.job, &run.execution),
         artifact_id: context.job.artifact_ids().log,
+        artifacts: run.execution.kept.files,
+        artifact_notes: run.execution.kept.notes,
         left_out: left_out_paths(run.left_out),
         job_id: context.job.id.to_string(),
         egress: run.execution.egress,

@@ -7,8 +7,10 @@
 use sandstep_intercept::Refusal;
 use sandstep_protocol::{ApiError, ErrorCode};
 
-use super::store_errors::from_store_error;
-use crate::admit::{AdmitError, CredentialError, ResumeError};
+use super::step_errors::from_checkout_error;
+use super::store_errors::{from_lookup_error, from_store_error};
+use crate::admit::{AdmitError, CredentialError, PatchError, ResumeError};
+use crate::delivery::PatchPushError;
 use crate::forward::CallError;
 use crate::jobs::{JobPanicked, QueueError, StopReason, SubmitError};
 use crate::secrets::SecretsError;
@@ -25,8 +27,34 @@ impl From<AdmitError> for ApiError {
             AdmitError::CacheNotAllowed(_) => ErrorCode::CacheNotAllowed,
             AdmitError::Secrets(error) => return error.into(),
             AdmitError::Credentials(error) => return error.into(),
+            AdmitError::SigningKey(_) => ErrorCode::SecretUnavailable,
+            AdmitError::Patch(error) => return error.into(),
         };
         Self::new(code, error)
+    }
+}
+
+impl From<PatchError> for ApiError {
+    fn from(error: PatchError) -> Self {
+        let code = match &error {
+            PatchError::Lookup(error) => return from_lookup_error(error),
+            PatchError::OtherDigest(_) => ErrorCode::PatchMismatch,
+            _ => ErrorCode::PatchNotPushable,
+        };
+        Self { retryable: matches!(error, PatchError::NotEnded(_)), ..Self::new(code, error) }
+    }
+}
+
+impl From<PatchPushError> for ApiError {
+    fn from(error: PatchPushError) -> Self {
+        match error {
+            PatchPushError::Lookup(error) => from_lookup_error(&error),
+            PatchPushError::Checkout(error) => from_checkout_error(&error),
+            PatchPushError::FetchTimedOut(_) => {
+                Self { retryable: true, ..Self::new(ErrorCode::CheckoutFailed, error) }
+            }
+            PatchPushError::StopRequested(reason) => reason.into(),
+        }
     }
 }
 

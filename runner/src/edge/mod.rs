@@ -15,5 +15,5 @@ mod store_errors;
 
 pub use answer::{Answer, AuditFacts};
 pub use container::{container_answer, container_image_refused};
-pub use shell::{shell_answer, shell_image_refused};
+pub use shell::{push_answer, shell_answer, shell_image_refused};
 pub use store_errors::{from_invalid_query, from_lookup_error, from_store_error};

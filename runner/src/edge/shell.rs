@@ -1,11 +1,11 @@
-//! Puts a shell step's outcome in the API's terms.
+//! Puts the outcome of a shell step, or of the push of its patch, in the API's terms.
 //!
 //! Most failures are an ordinary answer with `passed: false`, so that a workflow can branch on them.
 //! Only a failure of the runner itself, of the fetch, or a cancel is an API error.
 
 use std::fmt::Display;
 
-use sandstep_checkout::Pushed;
+use sandstep_checkout::Unselected;
 use sandstep_policy::ImageRefusal;
 use sandstep_protocol::{ApiError, Egress, ShellOutput, Usage};
 use sandstep_sandbox::SandboxError;
@@ -16,17 +16,21 @@ use super::answer::{
 use super::exit_code;
 use super::explain::{Ending, refused_hosts};
 use super::step_errors::{counts_as_a_failed_step, from_interruption, from_step_error};
-use crate::admit::Admitted;
+use crate::admit::{Admitted, AdmittedPush};
+use crate::delivery::{PatchPush, PatchPushError, PullRequestOutcome};
 use crate::jobs::LiveJob;
 use crate::secrets::Mask;
 use crate::step::{
     Delivery, ExecError, Interruption, OpenError, ShellOutcome, ShellRun, StepContext, StepError,
 };
+use crate::store::Landed;
 
 /// A shell step's answer, and the reason for the audit log if the runner made the step fail.
 struct Report {
     output: ShellOutput,
     reason: Option<String>,
+    /// Whether the job pushes a stored patch, and so has no command to speak of.
+    is_push: bool,
 }
 
 pub fn shell_answer(
@@ -35,7 +39,12 @@ pub fn shell_answer(
 ) -> Result<Answer, ApiError> {
     let report = match outcome {
         Ok(ShellOutcome::Ran(run)) => report_run(context, *run)?,
-        Ok(ShellOutcome::AlreadyPushed(pushed)) => report_earlier_push(context.job, pushed),
+        Ok(ShellOutcome::AlreadyPushed(landed, pull_request)) => {
+            let mut report = Report::new(context.job);
+            report.set_success(Some(landed));
+            report.set_pull_request(pull_request, context.mask());
+            report
+        }
         Err(
             StepError::Open(OpenError::Sandbox(error)) | StepError::Exec(ExecError::Sandbox(error)),
         ) if counts_as_a_failed_step(&error) => {
@@ -48,6 +57,30 @@ pub fn shell_answer(
     report.into_answer()
 }
 
+/// The answer to the push of a stored patch.
+pub fn push_answer(
+    job: &LiveJob,
+    push: &AdmittedPush,
+    outcome: Result<PatchPush, PatchPushError>,
+) -> Result<Answer, ApiError> {
+    let mask = push.secrets.mask();
+    let PatchPush { commit, pull_request } = outcome.map_err(|error| {
+        let error = ApiError::from(error);
+        ApiError { message: mask.text(&error.message), ..error }
+    })?;
+    let mut report = Report::new(job);
+    match commit {
+        Ok(landed) => report.set_success(Some(landed)),
+        Err(failure) => {
+            report.set_not_persisted(&mask.text(&failure.to_string()), failure.is_retryable());
+            report.output.patch_artifact_id = Some(format!("{}.patch", push.step_job_id));
+            report.output.patch_sha256 = Some(push.patch_sha256.clone());
+        }
+    }
+    report.set_pull_request(pull_request, mask);
+    report.into_answer()
+}
+
 /// The answer to a shell step whose image the policy does not allow.
 pub fn shell_image_refused(job: &LiveJob, refusal: &ImageRefusal) -> Result<Answer, ApiError> {
     let mut report = Report::new(job);
@@ -57,8 +90,11 @@ pub fn shell_image_refused(job: &LiveJob, refusal: &ImageRefusal) -> Result<Answ
 }
 
 fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiError> {
-    let ShellRun { execution, delivery, cache, left_out } = run;
+    let ShellRun { execution, passed_with, delivery, pull_request, cache, left_out } = run;
     let mut report = Report::new(context.job);
+    if let Some(delivery) = &delivery {
+        report.output.not_committed = unselected_paths(&delivery.unselected, context.mask());
+    }
 
     if let Some(Interruption::Sandbox(error)) = &execution.interruption
         && counts_as_a_failed_step(error)
@@ -66,31 +102,47 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
         report.set_sandbox_failure(error);
     } else if let Some(error) = execution.interruption.as_ref().and_then(from_interruption) {
         return Err(error_after_running(context, execution, error));
-    } else if let Some(delivery) = delivery {
-        // The command exited with 0, although one of its children may have been killed.
-        report.output.oom_killed = execution.was_oom_killed();
-        report.set_delivery(delivery, context.mask());
-        report.mention_refused_requests(&execution.egress, context.step);
     } else {
-        report.set_failed_command(Ending::of(&execution, context.step));
+        match (passed_with, delivery) {
+            (Some(exit_code), Some(delivery)) => {
+                report.output.exit_code = exit_code;
+                // The command passed, although one of its children may have been killed.
+                report.output.oom_killed = execution.was_oom_killed();
+                report.set_delivery(delivery, context.mask());
+                report.set_pull_request(pull_request, context.mask());
+                report.mention_refused_requests(&execution.egress, context.step);
+            }
+            (_, delivery) => {
+                report.set_failed_command(Ending::of(&execution, context.step));
+                if let Some(Delivery { outcome: Err(error), .. }) = delivery {
+                    let cause = context.mask().text(&error.to_string());
+                    report.output.summary += &format!("\nno patch was kept: {cause}");
+                }
+            }
+        }
     }
 
     let artifact_ids = context.job.artifact_ids();
     let output = &mut report.output;
     output.artifact_id = artifact_ids.log;
     output.patch_artifact_id = artifact_ids.patch;
+    output.patch_sha256 = context.job.with_record(|record| record.patch_sha256.clone());
     output.cache = cache;
     output.left_out = left_out_paths(left_out);
     output.usage = usage(context.job, &execution);
     output.egress = execution.egress;
+    output.artifacts = execution.kept.files;
+    output.artifact_notes = execution.kept.notes;
     Ok(report)
 }
 
-fn report_earlier_push(job: &LiveJob, pushed: Pushed) -> Report {
-    let mut report = Report::new(job);
-    report.output.files_changed = pushed.paths.clone();
-    report.set_success(Some(pushed));
-    report
+fn unselected_paths(unselected: &Unselected, mask: &Mask) -> Vec<String> {
+    let mut paths: Vec<String> = unselected.named.iter().map(|path| mask.text(path)).collect();
+    let unnamed = unselected.count - paths.len();
+    if unnamed > 0 {
+        paths.push(format!("({unnamed} more)"));
+    }
+    paths
 }
 
 impl Report {
@@ -103,7 +155,7 @@ impl Report {
             persisted: true,
             ..ShellOutput::default()
         };
-        Self { output, reason: None }
+        Self { output, reason: None, is_push: job.with_record(|record| record.push_of.is_some()) }
     }
 
     fn set_failed_command(&mut self, ending: Ending) {
@@ -120,11 +172,34 @@ impl Report {
         let masked_paths = delivery.changed_paths.iter().map(|path| mask.text(path));
         self.output.files_changed = masked_paths.collect();
         match delivery.outcome {
-            Ok(pushed) => self.set_success(pushed),
+            Ok(landed) => self.set_success(landed),
             Err(error) => {
-                self.set_failure(0, &mask.text(&error.to_string()));
-                self.output.retryable = error.is_retryable();
-                self.output.persisted = false;
+                self.set_not_persisted(&mask.text(&error.to_string()), error.is_retryable())
+            }
+        }
+    }
+
+    fn set_not_persisted(&mut self, reason: &str, retryable: bool) {
+        self.set_failure(self.output.exit_code, &reason);
+        self.output.retryable = retryable;
+        self.output.persisted = false;
+    }
+
+    /// A pull request that fails makes the job fail, but the answer still has its commit.
+    fn set_pull_request(&mut self, outcome: PullRequestOutcome, mask: &Mask) {
+        let output = &mut self.output;
+        match outcome {
+            Ok(pull_request) => output.pull_request = pull_request,
+            Err(failure) => {
+                let push = match &output.committed_sha {
+                    Some(commit) => format!("commit {commit} was pushed"),
+                    None => "there was nothing to push".to_owned(),
+                };
+                output.summary =
+                    mask.text(&format!("{push}, but the pull request failed: {failure}"));
+                output.passed = false;
+                output.retryable = failure.is_retryable();
+                self.reason = Some(output.summary.clone());
             }
         }
     }
@@ -138,15 +213,22 @@ impl Report {
         }
     }
 
-    fn set_success(&mut self, pushed: Option<Pushed>) {
+    fn set_success(&mut self, landed: Option<Landed>) {
         let output = &mut self.output;
+        if let Some(landed) = landed {
+            // The commit may be that of an earlier try, whose changes could differ from these.
+            output.files_changed = landed.paths;
+            output.committed_sha = Some(landed.sha);
+            output.provenance_artifact_id = landed.provenance_artifact_id;
+            output.rebased = landed.rebased;
+        }
         let count = output.files_changed.len();
         output.passed = true;
-        output.summary = format!("shell step passed (exit 0; {count} files changed)");
-        if let Some(pushed) = pushed {
-            output.committed_sha = Some(pushed.sha);
-            output.rebased = pushed.rebased;
-        }
+        output.summary = if self.is_push {
+            format!("the patch was pushed ({count} files changed)")
+        } else {
+            format!("shell step passed (exit {}; {count} files changed)", output.exit_code)
+        };
     }
 
     fn set_sandbox_failure(&mut self, error: &SandboxError) {
@@ -157,15 +239,19 @@ impl Report {
     /// Notes a failure whose reason is the runner's own words, which may go in the audit log.
     fn set_failure(&mut self, exit_code: i32, reason: &dyn Display) {
         self.output.exit_code = exit_code;
-        self.output.summary = failure_summary(exit_code, reason);
+        self.output.summary = if self.is_push {
+            format!("the patch was not pushed: {reason}")
+        } else {
+            failure_summary(exit_code, reason)
+        };
         self.reason = Some(reason.to_string());
     }
 
     fn into_answer(self) -> Result<Answer, ApiError> {
-        let Self { output, reason } = self;
+        let Self { output, reason, .. } = self;
         let facts = AuditFacts {
             exit_code: Some(output.exit_code),
-            commit: output.committed_sha.clone(),
+            pull_request: output.pull_request.as_ref().map(|opened| opened.url.clone()),
             reason,
             egress: output.egress.clone(),
         };

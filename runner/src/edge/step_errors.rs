@@ -22,19 +22,22 @@ pub fn from_step_error(error: &StepError) -> ApiError {
 fn from_open_error(error: &OpenError) -> ApiError {
     match error {
         OpenError::Sandbox(error) => from_sandbox_error(error),
-        OpenError::Checkout(error) => {
-            let code = match error {
-                CheckoutError::Storage(_) => ErrorCode::StorageFailed,
-                _ => ErrorCode::CheckoutFailed,
-            };
-            ApiError { retryable: error.retryable(), ..ApiError::new(code, error) }
-        }
+        OpenError::Checkout(error) => from_checkout_error(error),
         OpenError::FetchTimedOut { .. } => {
             ApiError { retryable: true, ..ApiError::new(ErrorCode::CheckoutFailed, error) }
         }
         OpenError::CaFile(error) => ApiError::new(ErrorCode::SecretUnavailable, error),
         OpenError::Authority(error) => ApiError::new(ErrorCode::Internal, error),
     }
+}
+
+pub fn from_checkout_error(error: &CheckoutError) -> ApiError {
+    let code = match error {
+        CheckoutError::Storage(_) => ErrorCode::StorageFailed,
+        CheckoutError::DamagedPatch(_) => ErrorCode::PatchNotPushable,
+        _ => ErrorCode::CheckoutFailed,
+    };
+    ApiError { retryable: error.retryable(), ..ApiError::new(code, error) }
 }
 
 pub fn from_sandbox_error(error: &SandboxError) -> ApiError {

@@ -13,9 +13,10 @@ pub fn from_store_error(error: &StoreError) -> ApiError {
 
 pub fn from_lookup_error(error: &LookupError) -> ApiError {
     match error {
-        LookupError::NoJob(_) | LookupError::NoArtifact(_) | LookupError::ArtifactExpired(_) => {
-            ApiError::new(ErrorCode::NotFound, error)
-        }
+        LookupError::NoJob(_)
+        | LookupError::NoArtifact(_)
+        | LookupError::ArtifactExpired(_)
+        | LookupError::NoKeptFile(_) => ApiError::new(ErrorCode::NotFound, error),
         LookupError::Store(cause) => from_store_error(cause),
     }
 }

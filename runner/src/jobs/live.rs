@@ -3,7 +3,6 @@
 //! Three parties share a [`LiveJob`]. `step` reports progress to it and watches it for a signal to
 //! stop. Callers read it, wait for it and may cancel it. `lifecycle` ends it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -45,7 +44,6 @@ pub struct LiveJob {
     progress: Mutex<Progress>,
     phase_changed: Notify,
     feed: Arc<Feed>,
-    has_patch: AtomicBool,
     /// Held from when a large result is loaded into memory until it is in its file.
     result_permit: Mutex<Option<LargeLoadPermit>>,
     /// Fires on a cancel, and when the runner interrupts all of its jobs.
@@ -93,7 +91,6 @@ impl LiveJob {
             progress: Mutex::new(progress),
             phase_changed: Notify::new(),
             feed: Arc::default(),
-            has_patch: AtomicBool::new(false),
             result_permit: Mutex::default(),
             stop: interrupt.child_token(),
             cancel_cause: SetOnce::new(),
@@ -133,15 +130,22 @@ impl LiveJob {
         lock(&self.progress).record.base_sha = Some(sha.to_owned());
     }
 
-    /// Notes that the job's patch has been stored, or has been deleted again.
-    pub fn set_has_patch(&self, has_patch: bool) {
-        self.has_patch.store(has_patch, Ordering::SeqCst);
+    /// Notes the digest of the job's patch once it is stored, and `None` once it is deleted again.
+    pub fn set_stored_patch(&self, sha256: Option<String>) {
+        lock(&self.progress).record.patch_sha256 = sha256;
+    }
+
+    /// Notes the commit that was pushed.
+    pub fn set_committed_sha(&self, sha: &str) {
+        lock(&self.progress).record.committed_sha = Some(sha.to_owned());
     }
 
     /// The artifacts that the step has stored so far.
     pub fn artifact_ids(&self) -> ArtifactIds {
         let has_log = self.feed.output_bytes() > 0;
-        ArtifactIds::new(self.id, has_log, self.has_patch.load(Ordering::SeqCst))
+        // The digest in the record of a push is that of another job's patch.
+        let has_patch = self.with_record(|job| job.patch_sha256.is_some() && job.push_of.is_none());
+        ArtifactIds::new(self.id, has_log, has_patch)
     }
 
     /// Moves the job on to `phase`, and tells its followers.

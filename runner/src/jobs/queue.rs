@@ -11,7 +11,7 @@
 use std::num::NonZero;
 use std::sync::Arc;
 
-use sandstep_policy::{Limits, MemoryLimit};
+use sandstep_policy::Limits;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The default number of slots for each core. Steps mostly wait, on the backend, git or the network.
@@ -170,7 +170,7 @@ impl Queue {
     pub async fn wait_for_slot(
         &self,
         _joined: &QueueEntry,
-        memory: MemoryLimit,
+        memory_bytes: u64,
         input_bytes: u64,
     ) -> Result<Slot, QueueError> {
         // The inputs come before the slot, so that a job with small inputs can use the slot while
@@ -181,7 +181,7 @@ impl Queue {
         let slot = acquire(&self.slots, 1).await?;
         let mut host_memory = None;
         if let Some(host) = &self.host_memory {
-            let needed_mib = mebibytes(memory.bytes()).min(host.total_mib);
+            let needed_mib = mebibytes(memory_bytes).min(host.total_mib);
             host_memory = Some(acquire(&host.free_mib, needed_mib).await?);
         }
         Ok(Slot { _slot: slot, _host_memory: host_memory, _input_bytes: inputs })

@@ -123,7 +123,8 @@ fn ended_event(job: &Job, facts: AuditFacts, error_code: Option<ErrorCode>) -> E
         code: error_code,
         egress: used_network.then_some(facts.egress),
         exit_code: facts.exit_code,
-        commit: facts.commit,
+        commit: job.committed_sha.clone(),
+        pull_request: facts.pull_request,
         reason: facts.reason,
         ..job_event(Kind::Ended, job.clone())
     }

@@ -9,7 +9,7 @@ use sandstep_protocol::{ErrorCode, Job, JobState};
 use super::finish::UnsavedOutcome;
 use crate::jobs::StopReason;
 use crate::runner::Runner;
-use crate::store::{Listing, StoreError};
+use crate::store::{Listing, PatchNote, StoreError};
 
 /// Gives every recorded job without an outcome one. No job may be running.
 pub async fn end_interrupted_jobs(runner: &Runner) -> Result<(), StoreError> {
@@ -26,11 +26,16 @@ pub async fn end_interrupted_jobs(runner: &Runner) -> Result<(), StoreError> {
     Ok(())
 }
 
-async fn end_as_interrupted(runner: &Runner, job: Job) -> Result<(), StoreError> {
+async fn end_as_interrupted(runner: &Runner, mut job: Job) -> Result<(), StoreError> {
     // The runner may have died after writing a result's file and before recording it.
     runner.artifacts.discard_result(&job.id).await;
 
     let stored = runner.artifacts.stored_ids(&job.id).await;
+    // The record may have been stored before the patch was, or before the patch was deleted again.
+    if job.push_of.is_none() {
+        let note = PatchNote::read(&runner.artifacts, &job.id).await.ok().flatten();
+        job.patch_sha256 = note.filter(|_| stored.patch.is_some()).map(|note| note.sha256);
+    }
     let outcome = Err(StopReason::Interrupted.into());
     let output_bytes = None;
     UnsavedOutcome::new(runner, job, stored, outcome, output_bytes).await.save(runner).await

@@ -14,7 +14,8 @@ use sandstep_protocol::JobKind;
 use tracing::Instrument;
 
 use super::finish::{WireOutcome, finish_job};
-use crate::admit::{WaitingStep, Work};
+use crate::admit::{AdmittedPush, WaitingStep, Work};
+use crate::delivery::push_stored_patch;
 use crate::edge;
 use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
 use crate::runner::Runner;
@@ -27,10 +28,16 @@ const FIRST_PROGRESS_DELAY: Duration = Duration::from_millis(10);
 
 /// What a new job has yet to run.
 pub struct PendingStep {
-    pub step: Result<WaitingStep, ImageRefusal>,
+    pub task: Result<Task, ImageRefusal>,
     pub key: Option<IdempotencyKey>,
     /// The request's share of the queue's budgets, which it keeps until its step is over.
     pub body_permit: BodyPermit,
+}
+
+pub enum Task {
+    Step(Box<WaitingStep>),
+    /// The push of a stored patch.
+    Push(Box<AdmittedPush>),
 }
 
 /// Runs the job, records its outcome and tells its callers.
@@ -59,13 +66,15 @@ async fn wait_and_run(
     pending: PendingStep,
     entry: &QueueEntry,
 ) -> WireOutcome {
-    let PendingStep { step, key, body_permit: _body_permit } = pending;
-    let mut waiting = match step {
-        Ok(waiting) => waiting,
+    let PendingStep { task, key, body_permit: _body_permit } = pending;
+    let mut waiting = match task {
+        Ok(Task::Step(waiting)) => waiting,
+        Ok(Task::Push(push)) => return Box::pin(wait_and_push(runner, job, &push, entry)).await,
         Err(refusal) => return refuse_image(job, &refusal),
     };
 
-    let slot = runner.jobs.queue.wait_for_slot(entry, waiting.memory(), waiting.spooled_bytes());
+    let slot =
+        runner.jobs.queue.wait_for_slot(entry, waiting.memory().bytes(), waiting.spooled_bytes());
     let mut slot = pin!(job.unless_told_to_stop(slot));
     let _slot = match slot.as_mut().now_or_never() {
         Some(at_once) => at_once??,
@@ -77,7 +86,18 @@ async fn wait_and_run(
     };
 
     // The later stages are boxed, so that a waiting job does not take the memory of a running one.
-    Box::pin(run_step(runner, job, waiting, key.as_ref())).await
+    Box::pin(run_step(runner, job, *waiting, key.as_ref())).await
+}
+
+async fn wait_and_push(
+    runner: &Runner,
+    job: &LiveJob,
+    push: &AdmittedPush,
+    entry: &QueueEntry,
+) -> WireOutcome {
+    // A push has no sandbox and no inputs, so it needs only a slot.
+    let _slot = job.unless_told_to_stop(runner.jobs.queue.wait_for_slot(entry, 0, 0)).await??;
+    edge::push_answer(job, push, push_stored_patch(runner, job, push).await)
 }
 
 async fn run_step(

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use sandstep_protocol::Job;
 use tokio::sync::oneshot;
 
-use super::run::{PendingStep, run_to_completion};
-use crate::admit::{Admission, WaitingStep};
+use super::run::{PendingStep, Task, run_to_completion};
+use crate::admit::{Admission, PushAdmission, WaitingStep};
 use crate::jobs::{
     BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry, Replay,
     Role, SubmitError,
@@ -23,6 +23,8 @@ pub struct CallerOptions {
     pub key: Option<IdempotencyKey>,
     /// Whether the caller wants the job's events as they happen, and not only its outcome.
     pub wants_stream: bool,
+    /// Whether the job goes on if the caller hangs up. It does if a repeat can learn its outcome.
+    pub outlives_caller: bool,
 }
 
 /// An admitted request that has the memory which it needs to wait in the queue.
@@ -48,12 +50,29 @@ impl Submission {
         };
         let memory_bytes = match &step {
             _ if is_small => body_permit.body_bytes(),
-            Ok(step) => step.command_and_label_bytes(),
+            Ok(step) => step.text_bytes(),
             // A job whose image is refused ends without waiting.
             Err(_) => 0,
         };
         runner.jobs.queue.reserve_memory(&mut body_permit, memory_bytes)?;
-        let pending = PendingStep { step, key: options.key.clone(), body_permit };
+        let task = step.map(|step| Task::Step(Box::new(step)));
+        let pending = PendingStep { task, key: options.key.clone(), body_permit };
+        Ok(Self { record: admission.record, pending, options })
+    }
+
+    /// Every push is a job of its own, under the policy of its moment. It needs no idempotency key,
+    /// since a repeat finds the commit.
+    pub fn of_push(
+        runner: &Runner,
+        admission: PushAdmission,
+        wants_stream: bool,
+        mut body_permit: BodyPermit,
+    ) -> Result<Self, SubmitError> {
+        let body_bytes = body_permit.body_bytes();
+        runner.jobs.queue.reserve_memory(&mut body_permit, body_bytes)?;
+        let task = admission.push.map(|push| Task::Push(Box::new(push)));
+        let pending = PendingStep { task, key: None, body_permit };
+        let options = CallerOptions { key: None, wants_stream, outlives_caller: true };
         Ok(Self { record: admission.record, pending, options })
     }
 }
@@ -141,7 +160,7 @@ async fn join_earlier_job(
 
 fn live_handle(job: Arc<LiveJob>, role: Role, options: &CallerOptions) -> JobHandle {
     let follow_as = options.wants_stream.then_some(role);
-    let cancel_on_drop = options.key.is_none();
+    let cancel_on_drop = !options.outlives_caller;
     JobHandle::live(job, follow_as, cancel_on_drop)
 }
 

@@ -1,6 +1,6 @@
 //! A container step: run an image on JSON inputs, and read its JSON result.
 //!
-//! The step may be given a checkout, but its files are never read back.
+//! The step may be given a checkout, but its changes are never read back. Only its `artifacts` are.
 
 use sandstep_checkout::LeftOut;
 use sandstep_protocol::Phase;
@@ -10,7 +10,7 @@ use super::error::StepError;
 use super::excerpt::Excerpt;
 use super::execution::{Execution, Interruption, SidecarFailure};
 use super::result::{ResultCollector, ResultError, StepResult};
-use super::{command, exec, open, tls};
+use super::{command, exec, kept_files, open, tls};
 use crate::admit::ContainerWork;
 
 /// A container step whose command was started.
@@ -41,9 +41,14 @@ pub async fn run(
     let command = command::build(context.step, &opened.sandbox, &tls)?;
 
     let mut collector = ResultCollector::new(context, &work.transport);
-    let (execution, stopped) =
+    let (mut execution, stopped) =
         exec::exec_and_stop(context, opened, command, tls.intercepted, Some(&mut collector))
             .await?;
+    if let Ok(stopped) = &stopped
+        && execution.has_files_to_read()
+    {
+        execution.kept = kept_files::keep(context, &stopped.workspace()).await;
+    }
     context.job.remove_sandbox_after_answer(stopped);
 
     // A sidecar is killed once it has answered, so its exit says nothing about its work.
@@ -52,7 +57,7 @@ pub async fn run(
 
     let mut result = None;
     let mut sidecar_error_body = Excerpt::default();
-    if execution.succeeded() || has_answered {
+    if execution.own_exit_code() == Some(0) || has_answered {
         result = Some(collector.into_result(context).await);
     } else if let Some(Interruption::Sidecar(SidecarFailure::ErrorStatus(_))) =
         execution.interruption

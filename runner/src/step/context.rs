@@ -2,7 +2,8 @@
 
 use sandstep_policy::Limits;
 
-use crate::admit::Admitted;
+use crate::admit::{Admitted, ShellWork};
+use crate::delivery::Destination;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
 use crate::secrets::Mask;
@@ -23,6 +24,20 @@ impl<'a> StepContext<'a> {
     /// The limits of the policy that admitted the step.
     pub fn limits(self) -> &'a Limits {
         self.step.policy().limits()
+    }
+
+    /// Where the step delivers the changes of its `work`.
+    pub fn destination(self, work: &'a ShellWork) -> Destination<'a> {
+        let Self { runner, job, step, .. } = self;
+        Destination {
+            runner,
+            job,
+            policy: step.policy(),
+            team: step.team(),
+            connection: step.connection(),
+            branch: &work.branch,
+            mask: self.mask(),
+        }
     }
 
     /// The mask for the step's secrets.

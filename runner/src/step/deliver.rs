@@ -1,29 +1,43 @@
 //! The last stages of a shell step: find what it changed, store that as a patch, and push it.
 //!
 //! The patch is stored before the push and deleted after it, so that the changes survive a crash or
-//! a failed push. The checks that a push must pass are in the checkout crate's `Changes::approve`.
+//! a failed push. The push itself is in `delivery`.
 
 use std::io;
-use std::time::Duration;
 
 use sandstep_checkout::{
-    Changes, Checkout, CollectError, CommitLimits, NotApproved, PushError, Pushed, RefusedPaths,
+    Changes, Checkout, CollectError, CommitLimits, NotApproved, RefusedPaths, Unselected,
 };
 use sandstep_protocol::Phase;
+use sandstep_provenance::StepFacts;
 use sandstep_sandbox::StoppedWorkspace;
-use tokio::time::timeout;
 
-use super::commit_message;
 use super::context::StepContext;
-use super::error::KeyReused;
 use crate::admit::ShellWork;
-use crate::store::StoreError;
+use crate::delivery::{PushFailure, approve_and_push};
+use crate::store::{CommitPlan, Landed, Outlasts, PatchNote, StoreError};
+
+/// Changes that are too large for a commit are still kept as a patch, up to these limits.
+const MAX_KEPT_FILES: usize = 250_000;
+const MAX_KEPT_BYTES: u64 = 2 << 30;
+
+/// A step that has stopped, and what it wants done with its changes.
+pub struct Finished<'a> {
+    pub context: StepContext<'a>,
+    pub work: &'a ShellWork,
+    pub checkout: &'a Checkout,
+    pub workspace: &'a StoppedWorkspace<'a>,
+    pub plan: &'a CommitPlan,
+    pub facts: StepFacts,
+}
 
 /// What became of a step's changes. The paths and the errors are not masked yet.
 pub struct Delivery {
     pub changed_paths: Vec<String>,
-    /// The commit, or `None` if nothing changed or the step asked only for a patch.
-    pub outcome: Result<Option<Pushed>, DeliveryError>,
+    /// The changes that `paths` or `trackedOnly` left out.
+    pub unselected: Unselected,
+    /// The commit, or `None` if nothing changed or the changes were only to be stored.
+    pub outcome: Result<Option<Landed>, DeliveryError>,
 }
 
 /// Some or all of a step's changes did not arrive where the step wanted them.
@@ -31,6 +45,12 @@ pub struct Delivery {
 pub enum DeliveryError {
     #[error("the changes could not be collected: {0}")]
     NotCollected(CollectError),
+    #[error(
+        "the step changed more than {} files or {} bytes, which is over the limit for one commit \
+         and too much to keep; list build output in .gitignore, or leave it out with \"paths\"",
+        .0.files, .0.bytes
+    )]
+    TooLargeToKeep(CommitLimits),
     #[error("the patch could not be stored: {0}")]
     PatchNotStored(StoreError),
     /// Some paths can be neither committed nor put in a patch.
@@ -42,146 +62,166 @@ pub enum DeliveryError {
     NeitherPushedNorStored(PushFailure, Box<StoreError>),
 }
 
-/// Why there is no new commit on the branch.
-#[derive(Debug, thiserror::Error)]
-pub enum PushFailure {
-    #[error(transparent)]
-    NotApproved(#[from] NotApproved),
-    #[error(transparent)]
-    Git(#[from] PushError),
-    #[error(
-        "the push was not confirmed within {} s (limits.git_timeout), and may still land",
-        .0.as_secs()
-    )]
-    TimedOut(Duration),
-    #[error(transparent)]
-    KeyReused(#[from] KeyReused),
-}
-
 impl DeliveryError {
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::NotCollected(error) => matches!(error, CollectError::Storage(_)),
             Self::PatchNotStored(_) => true,
-            Self::PathsRefused(_) => false,
-            Self::NotPushed(failure) | Self::NeitherPushedNorStored(failure, _) => match failure {
-                PushFailure::NotApproved(refusal) => matches!(refusal, NotApproved::Storage(_)),
-                PushFailure::Git(error) => error.retryable(),
-                PushFailure::TimedOut(_) => true,
-                PushFailure::KeyReused(_) => false,
-            },
+            Self::PathsRefused(_) | Self::TooLargeToKeep(_) => false,
+            Self::NotPushed(failure) | Self::NeitherPushedNorStored(failure, _) => {
+                failure.is_retryable()
+            }
         }
     }
 }
 
-pub async fn deliver(
-    context: StepContext<'_>,
-    work: &ShellWork,
-    checkout: &Checkout,
-    workspace: &StoppedWorkspace<'_>,
-) -> Delivery {
-    context.job.enter_phase(Phase::Collect);
-    let limits = context.limits();
-    let limits = CommitLimits { files: limits.commit_files as usize, bytes: limits.commit_bytes };
-    let changes = match checkout.changes(workspace, limits).await {
-        Ok(changes) => changes,
-        Err(error) => {
-            let outcome = Err(DeliveryError::NotCollected(error));
-            return Delivery { changed_paths: Vec::new(), outcome };
-        }
-    };
-
-    let outcome = if changes.is_empty() {
-        Ok(None)
-    } else if work.push {
-        store_patch_and_push(context, &changes).await.map(Some)
-    } else {
-        store_patch_only(context, &changes).await.map(|()| None)
-    };
-    let changed_paths = match &outcome {
-        // The commit may be that of an earlier try, whose changes could differ from these.
-        Ok(Some(pushed)) => pushed.paths.clone(),
-        _ => changes.paths(),
-    };
-    Delivery { changed_paths, outcome }
-}
-
-async fn store_patch_only(
-    context: StepContext<'_>,
-    changes: &Changes,
-) -> Result<(), DeliveryError> {
-    store_patch(context, changes).await.map_err(DeliveryError::PatchNotStored)?;
-    match changes.refused_paths() {
-        Some(refused) => Err(DeliveryError::PathsRefused(mask_paths(context, refused))),
-        None => Ok(()),
+impl Finished<'_> {
+    /// Delivers the changes of a command that has passed.
+    pub async fn deliver(&self) -> Delivery {
+        self.with_changes(async |changes| {
+            if self.work.push {
+                return self.store_patch_and_push(changes).await.map(Some);
+            }
+            self.store_patch_only(changes).await?;
+            let over_limits = |error| DeliveryError::NotPushed(PushFailure::OverLimits(error));
+            changes.check_limits(self.commit_limits()).map_err(over_limits)?;
+            self.check_nothing_refused(changes)?;
+            Ok(None)
+        })
+        .await
     }
-}
 
-async fn store_patch_and_push(
-    context: StepContext<'_>,
-    changes: &Changes,
-) -> Result<Pushed, DeliveryError> {
-    // A patch that cannot be stored does not stop the push, which may still save the work.
-    let stored = store_patch(context, changes).await;
-
-    context.job.enter_phase(Phase::Push);
-    let mut failure = match approve_and_push(context, changes).await {
-        Ok(pushed) => {
-            context.runner.artifacts.discard_patch(context.job.id).await;
-            context.job.set_has_patch(false);
-            return Ok(pushed);
-        }
-        Err(failure) => failure,
-    };
-
-    if let PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)) = &mut failure {
-        *refused = mask_paths(context, refused);
+    /// Stores the changes of a command that has failed.
+    pub async fn keep_patch(&self) -> Delivery {
+        self.with_changes(async |changes| {
+            if let Some(note) = self.store_patch_only(changes).await? {
+                note.mark_patch_as_spare(&self.context.runner.artifacts).await;
+            }
+            Ok(None)
+        })
+        .await
     }
-    Err(match (failure, stored) {
-        (failure, Err(error)) => DeliveryError::NeitherPushedNorStored(failure, error.into()),
-        (PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)), Ok(())) => {
-            DeliveryError::PathsRefused(refused)
-        }
-        (failure, Ok(())) => DeliveryError::NotPushed(failure),
-    })
-}
 
-async fn approve_and_push(
-    context: StepContext<'_>,
-    changes: &Changes,
-) -> Result<Pushed, PushFailure> {
-    let approved = changes.approve(context.step.team(), context.mask().matcher()).await?;
-
-    let message = commit_message::build(context);
-    let key = commit_message::commit_key(context);
-    let limit = context.limits().git_timeout;
-    let pushed = match timeout(limit, approved.push(&message, key.as_ref())).await {
-        Ok(outcome) => outcome?,
-        Err(_elapsed) => return Err(PushFailure::TimedOut(limit)),
-    };
-
-    // If the branch already had a commit with this key, that commit was returned.
-    commit_message::check_same_request(context, &pushed)?;
-    Ok(pushed)
-}
-
-/// Stores the changes as the job's patch, with the step's secrets masked.
-async fn store_patch(context: StepContext<'_>, changes: &Changes) -> Result<(), StoreError> {
-    // If every changed path was refused, there is nothing to put in a patch.
-    if changes.paths().is_empty() {
-        return Ok(());
+    /// Collects the changes, and calls `handle` if there are any.
+    async fn with_changes(
+        &self,
+        handle: impl AsyncFnOnce(&Changes) -> Result<Option<Landed>, DeliveryError>,
+    ) -> Delivery {
+        let changes = match self.collect().await {
+            Ok(changes) => changes,
+            Err(error) => {
+                let unselected = Unselected::default();
+                return Delivery { changed_paths: Vec::new(), unselected, outcome: Err(error) };
+            }
+        };
+        let outcome = if changes.is_empty() { Ok(None) } else { handle(&changes).await };
+        // The limits on a commit also bound the size of the answer.
+        let fits = changes.check_limits(self.commit_limits()).is_ok();
+        let changed_paths = if fits { changes.paths() } else { Vec::new() };
+        Delivery { changed_paths, unselected: changes.unselected().clone(), outcome }
     }
-    let artifacts = &context.runner.artifacts;
-    let draft = artifacts.new_draft().await?;
-    changes.write_patch(draft.path(), context.mask().matcher()).await.map_err(io::Error::other)?;
-    artifacts.store_patch(context.job.id, draft).await?;
-    context.job.set_has_patch(true);
-    Ok(())
-}
 
-/// A message cuts a long path short. A secret that has been cut is no longer recognised, so refused
-/// paths are masked before they are put in a message.
-fn mask_paths(context: StepContext<'_>, refused: &RefusedPaths) -> RefusedPaths {
-    refused.masked(|path| context.mask().text(path))
+    async fn collect(&self) -> Result<Changes, DeliveryError> {
+        let commit = self.commit_limits();
+        // Retention would at once remove a patch that is larger than its own limit.
+        let kept_bytes =
+            MAX_KEPT_BYTES.min(self.context.step.policy().retention().patches_bytes / 2);
+        let limits = CommitLimits {
+            files: commit.files.max(MAX_KEPT_FILES),
+            bytes: commit.bytes.max(kept_bytes),
+        };
+        match self.checkout.changes(self.workspace, limits, &self.work.selection).await {
+            Ok(changes) => Ok(changes),
+            Err(CollectError::TooManyFiles(_) | CollectError::TooManyBytes(_)) => {
+                Err(DeliveryError::TooLargeToKeep(limits))
+            }
+            Err(error) => Err(DeliveryError::NotCollected(error)),
+        }
+    }
+
+    fn commit_limits(&self) -> CommitLimits {
+        self.context.destination(self.work).commit_limits()
+    }
+
+    async fn store_patch_only(
+        &self,
+        changes: &Changes,
+    ) -> Result<Option<PatchNote>, DeliveryError> {
+        self.store_patch(changes, Outlasts::PowerCut).await.map_err(DeliveryError::PatchNotStored)
+    }
+
+    async fn store_patch_and_push(&self, changes: &Changes) -> Result<Landed, DeliveryError> {
+        let StepContext { runner, job, .. } = self.context;
+        // A patch that cannot be stored does not stop the push, which may still save the work.
+        // Its note is usually deleted again at once, so that is synced only if the push fails.
+        let stored = self.store_patch(changes, Outlasts::Crash).await;
+
+        job.enter_phase(Phase::Push);
+        let to = self.context.destination(self.work);
+        let mut failure = match approve_and_push(to, changes, self.plan, &self.facts, None).await {
+            Ok(landed) => {
+                runner.artifacts.discard_patch(job.id).await;
+                job.set_stored_patch(None);
+                return Ok(landed);
+            }
+            Err(failure) => failure,
+        };
+
+        if let Ok(Some(note)) = &stored
+            && let Err(error) = note.write(&runner.artifacts, Outlasts::PowerCut).await
+        {
+            tracing::warn!(%error, "the note of the patch is not synced");
+        }
+        if let PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)) = &mut failure {
+            *refused = self.mask_paths(refused);
+        }
+        Err(match (failure, stored) {
+            (failure, Err(error)) => DeliveryError::NeitherPushedNorStored(failure, error.into()),
+            (PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)), Ok(_)) => {
+                DeliveryError::PathsRefused(refused)
+            }
+            (failure, Ok(_)) => DeliveryError::NotPushed(failure),
+        })
+    }
+
+    /// Stores the changes as the job's patch, with the step's secrets masked, and returns its note.
+    async fn store_patch(
+        &self,
+        changes: &Changes,
+        note_outlasts: Outlasts,
+    ) -> Result<Option<PatchNote>, StoreError> {
+        // If every changed path was refused, there is nothing to put in a patch.
+        if changes.paths().is_empty() {
+            return Ok(None);
+        }
+        let StepContext { runner, job, .. } = self.context;
+        let draft = runner.artifacts.new_draft().await?;
+        let written = changes.write_patch(draft.path(), self.context.mask().matcher()).await;
+        let written = written.map_err(io::Error::other)?;
+
+        let note = PatchNote::new(
+            written.sha256,
+            written.is_masked,
+            self.facts.clone(),
+            self.plan.clone(),
+        );
+        note.write(&runner.artifacts, note_outlasts).await?;
+        runner.artifacts.store_patch(job.id, draft).await?;
+        job.set_stored_patch(Some(note.sha256.clone()));
+        Ok(Some(note))
+    }
+
+    fn check_nothing_refused(&self, changes: &Changes) -> Result<(), DeliveryError> {
+        match changes.refused_paths() {
+            Some(refused) => Err(DeliveryError::PathsRefused(self.mask_paths(refused))),
+            None => Ok(()),
+        }
+    }
+
+    /// A message cuts a long path short. A secret that has been cut is no longer recognised, so
+    /// refused paths are masked before they are put in a message.
+    fn mask_paths(&self, refused: &RefusedPaths) -> RefusedPaths {
+        refused.masked(|path| self.context.mask().text(path))
+    }
 }

@@ -7,6 +7,7 @@ use sandstep_intercept::AuthorityFailed;
 use sandstep_proxy_and_ca::AuthorityError;
 use sandstep_sandbox::SandboxError;
 
+use crate::delivery::KeyReused;
 use crate::jobs::StopReason;
 use crate::store::StoreError;
 
@@ -47,13 +48,6 @@ pub enum ExecError {
     Audit(#[from] StoreError),
     #[error(transparent)]
     Sandbox(#[from] SandboxError),
-}
-
-/// The branch has a commit that was made under this step's idempotency key, by a different request.
-#[derive(Debug, thiserror::Error)]
-#[error("the Idempotency-Key was used for commit {commit}, with another request; use a new key")]
-pub struct KeyReused {
-    pub commit: String,
 }
 
 impl From<OpenError> for StepError {

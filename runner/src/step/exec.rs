@@ -3,6 +3,7 @@
 //! From here on the sandbox is hostile. Three things go on at once: the runner supervises the
 //! command, it reads the command's output, and the egress filter serves its network.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sandstep_audit::{Event, Kind};
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 use super::context::StepContext;
 use super::error::ExecError;
 use super::execution::{Execution, Interruption};
+use super::kept_files::KeptFiles;
 use super::open::Opened;
 use super::output::{OutputReader, OutputSignals, read_both};
 use super::result::ResultCollector;
@@ -41,7 +43,8 @@ pub async fn exec_and_stop(
     let Opened { sandbox, was_warm, max_workspace_bytes } = opened;
 
     // A step that cannot be recorded in the audit log does not run.
-    runner.audit.record(job_event(Kind::Started, job.record())).await?;
+    let audit_entry =
+        runner.audit.record_and_locate(job_event(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(was_warm);
     job.enter_phase(Phase::Run);
 
@@ -70,7 +73,7 @@ pub async fn exec_and_stop(
         let (report, egress) = stop::stop(sandbox, output.copiers, filter, &signals).await;
         (while_running, report, egress)
     };
-    let ((while_running, mut report, egress), (stdout, stderr), ()) =
+    let ((while_running, mut report, egress), (stdout, stderr), credentials_used) =
         tokio::join!(supervise_and_stop, read_output, audit_requests(context, requests, &signals));
 
     let interruption = match while_running {
@@ -92,6 +95,9 @@ pub async fn exec_and_stop(
         stderr,
         egress: mask_hosts(egress, context.mask()),
         was_warm,
+        audit_entry,
+        credentials_used,
+        kept: KeptFiles::default(),
     };
     Ok((execution, report.stopped))
 }
@@ -134,20 +140,23 @@ fn start_egress_filter(
 }
 
 /// Writes the step's intercepted requests to the audit log. If that fails, the step is stopped.
+/// Returns the names of the credentials that the requests used.
 async fn audit_requests(
     context: StepContext<'_>,
     requests: Option<mpsc::Receiver<RecordedRequest>>,
     signals: &OutputSignals,
-) {
-    let Some(requests) = requests else { return };
+) -> BTreeSet<String> {
+    let Some(requests) = requests else { return BTreeSet::new() };
     // There may be thousands of these entries, so they leave the command to the `started` one.
     let Event { policy, caller, job_id, team, connection, image, .. } =
         job_event(Kind::Request, context.job.record());
     let sender = Event { policy, caller, job_id, team, connection, image, ..Event::default() };
     let audit = &context.runner.audit;
-    if let Err(error) = record_requests(audit, &sender, requests, &signals.processes_ended).await {
+    let recorded = record_requests(audit, &sender, requests, &signals.processes_ended).await;
+    recorded.unwrap_or_else(|error| {
         let _ = signals.read_failure.set(Interruption::Log(error));
-    }
+        BTreeSet::new()
+    })
 }
 
 /// Waits until the step has done its work, or until there is a reason to end it sooner.

@@ -3,12 +3,15 @@
 //! A command can exit with any code that it likes, so a timeout or a limit is never inferred from
 //! the code. Those facts come from the runner's own clock and from the cgroup.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sandstep_audit::ChainHead;
 use sandstep_protocol::Egress;
 use sandstep_sandbox::{Counters, Exit, FullFileSystems, SandboxError};
 
 use super::excerpt::Excerpt;
+use super::kept_files::KeptFiles;
 use super::result::ResultError;
 use crate::jobs::StopReason;
 use crate::store::StoreError;
@@ -34,12 +37,28 @@ pub struct Execution {
     pub egress: Egress,
     /// Whether the sandbox was ready in the pool.
     pub was_warm: bool,
+    /// The entry of the audit log that was written before the command started.
+    pub audit_entry: ChainHead,
+    /// The names of the credentials whose keys its requests carried.
+    pub credentials_used: BTreeSet<String>,
+    /// The files that matched `artifacts`. They are looked for once the sandbox has stopped.
+    pub kept: KeptFiles,
 }
 
 impl Execution {
-    /// Whether the command exited with 0 by itself, and nothing else went wrong.
-    pub fn succeeded(&self) -> bool {
-        self.exit == Some(Exit::Code(0)) && self.interruption.is_none()
+    /// The code with which the command exited by itself, if nothing else went wrong.
+    pub fn own_exit_code(&self) -> Option<i32> {
+        match (self.exit, &self.interruption) {
+            (Some(Exit::Code(code)), None) => Some(code.into()),
+            _ => None,
+        }
+    }
+
+    /// Whether the step's files should be read. That is not so if someone waits for the job to stop,
+    /// if the disk is full, or if the sandbox can no longer be trusted.
+    pub fn has_files_to_read(&self) -> bool {
+        use Interruption::{DiskFull, Log, Sandbox, StopRequested};
+        !matches!(self.interruption, Some(StopRequested(_) | DiskFull | Log(_) | Sandbox(_)))
     }
 
     /// Whether the kernel killed any of the step's processes at the memory limit.

@@ -6,12 +6,14 @@
 //! | exec | `exec` | `UnusedSandbox` | a `Sandbox` in which the command runs |
 //! | stop | `stop`, which `exec` calls | `Sandbox` | `Stopped` |
 //! | changes | `deliver` | `Stopped` | `Changes` |
-//! | approve | `deliver` | `Changes` | `Approved` |
-//! | push | `deliver` | `Approved` | `Pushed` |
+//! | approve | `crate::delivery` | `Changes` | `Approved` |
+//! | push | `crate::delivery` | `Approved` | `Pushed` |
 //!
 //! Those types belong to `admit`, the sandbox crate and the checkout crate, and nothing in this
 //! directory can make one. So the compiler refuses code here that collects a step's changes while
 //! the step can still run, or pushes changes that were not checked.
+//!
+//! After `stop`, `kept_files` copies out the `artifacts` of either kind of step.
 //!
 //! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
 //! that runs an HTTP server in its own sandbox, to which the runner posts the inputs.
@@ -21,7 +23,7 @@
 mod ca_files;
 mod cache;
 mod command;
-mod commit_message;
+mod commit_plan;
 mod container;
 mod context;
 mod deliver;
@@ -29,6 +31,7 @@ mod error;
 mod excerpt;
 mod exec;
 mod execution;
+mod kept_files;
 mod ndjson;
 mod open;
 mod output;

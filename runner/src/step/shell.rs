@@ -1,27 +1,34 @@
 //! A shell step: run a command in a checkout, and deliver what it changed.
 
-use sandstep_checkout::{LeftOut, Prepared, Pushed};
+use sandstep_checkout::{LeftOut, Prepared};
 use sandstep_protocol::{CacheUse, Phase};
 
 use super::cache::StepCache;
 use super::context::StepContext;
-use super::deliver::{Delivery, deliver};
+use super::deliver::{Delivery, Finished};
 use super::error::StepError;
 use super::execution::Execution;
-use super::{command, commit_message, exec, open, tls};
+use super::{command, commit_plan, exec, kept_files, open, tls};
 use crate::admit::ShellWork;
+use crate::delivery::{
+    PullRequestOutcome, check_same_request, commit_key, note_landing, open_pull_request,
+};
+use crate::store::{CommitPlan, Landed};
 
 pub enum ShellOutcome {
     /// An earlier try under the same idempotency key has already pushed this commit. Nothing ran.
-    AlreadyPushed(Pushed),
+    AlreadyPushed(Landed, PullRequestOutcome),
     Ran(Box<ShellRun>),
 }
 
 /// A shell step whose command was started.
 pub struct ShellRun {
     pub execution: Execution,
-    /// What became of the changes. They are looked at only if the command succeeded.
+    /// The command's exit code, if it is one with which the step passes.
+    pub passed_with: Option<i32>,
+    /// What became of the changes. `None` if the sandbox was lost, or the job was told to stop.
     pub delivery: Option<Delivery>,
+    pub pull_request: PullRequestOutcome,
     /// What became of the cache, if the step named one.
     pub cache: Option<CacheUse>,
     /// The submodules and LFS files that the checkout lacked.
@@ -30,38 +37,55 @@ pub struct ShellRun {
 
 pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutcome, StepError> {
     context.job.enter_phase(Phase::Prepare);
+    let to = context.destination(work);
+    let plan = commit_plan::plan(context, work);
     let (opened, files) = open::sandbox_and_files(context, &work.branch).await?;
-    if let Some(pushed) = find_earlier_push(context, work, &files).await? {
-        return Ok(ShellOutcome::AlreadyPushed(pushed));
+    if let Some(landed) = find_earlier_push(context, work, &plan, &files).await? {
+        drop((opened, files));
+        // The earlier try may have ended between its push and its pull request.
+        let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
+        return Ok(ShellOutcome::AlreadyPushed(landed, pull_request));
     }
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
     let tls = tls::prepare(context.step, &opened.sandbox)?;
     let command = command::build(context.step, &opened.sandbox, &tls)?;
     let cache = StepCache::restore(context, work, &opened.sandbox, &checkout).await?;
 
-    let (execution, stopped) =
+    let (mut execution, stopped) =
         exec::exec_and_stop(context, opened, command, tls.intercepted, None).await?;
 
     // From here on a cancel is ignored: the command's work is done, and must not be lost.
+    let passed_with = execution.own_exit_code().filter(|code| work.pass_exit_codes.contains(code));
+    let workspace = stopped.as_ref().ok().filter(|_| execution.has_files_to_read());
+    let workspace = workspace.map(|stopped| stopped.workspace());
     let mut delivery = None;
-    let mut workspace_to_cache = None;
-    if let Ok(stopped) = &stopped
-        && execution.succeeded()
-    {
-        let delivered = deliver(context, work, &checkout, &stopped.workspace()).await;
-        if delivered.outcome.is_ok() {
-            workspace_to_cache = Some(stopped.workspace());
-        }
-        delivery = Some(delivered);
+    if let Some(workspace) = &workspace {
+        context.job.enter_phase(Phase::Collect);
+        execution.kept = kept_files::keep(context, workspace).await;
+        let facts = commit_plan::facts(context, &execution);
+        let finished =
+            Finished { context, work, checkout: &checkout, workspace, plan: &plan, facts };
+        delivery = Some(match passed_with {
+            Some(_) => finished.deliver().await,
+            None => finished.keep_patch().await,
+        });
     }
+
+    let delivered = passed_with.and(delivery.as_ref()).and_then(|it| it.outcome.as_ref().ok());
+    // A step that changed nothing still updates the pull request of a branch that is there.
+    let branch_exists =
+        delivered.is_some_and(|commit| commit.is_some() || checkout.branch_exists());
+    let fields = plan.pull_request.as_ref().filter(|_| work.push && branch_exists);
+    let pull_request = open_pull_request(to, fields).await;
     let cache = match cache {
-        Some(cache) => Some(cache.save(context, workspace_to_cache).await),
+        Some(cache) => Some(cache.save(context, delivered.and(workspace)).await),
         None => None,
     };
 
     context.job.remove_sandbox_after_answer(stopped);
     let left_out = checkout.left_out().clone();
-    Ok(ShellOutcome::Ran(Box::new(ShellRun { execution, delivery, cache, left_out })))
+    let run = ShellRun { execution, passed_with, delivery, pull_request, cache, left_out };
+    Ok(ShellOutcome::Ran(Box::new(run)))
 }
 
 /// Looks on the branch for the commit of an earlier try under the same idempotency key.
@@ -70,19 +94,17 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
 async fn find_earlier_push(
     context: StepContext<'_>,
     work: &ShellWork,
+    plan: &CommitPlan,
     files: &Prepared,
-) -> Result<Option<Pushed>, StepError> {
-    if !work.push {
-        return Ok(None);
-    }
-    let Some(key) = commit_message::commit_key(context) else { return Ok(None) };
+) -> Result<Option<Landed>, StepError> {
+    let Some(key) = commit_key(plan) else { return Ok(None) };
 
     let search = open::within_git_timeout(context, files.earlier_commit(&key));
     let Some(pushed) = context.job.unless_told_to_stop(search).await?? else { return Ok(None) };
 
-    commit_message::check_same_request(context, &pushed)?;
+    check_same_request(plan, &pushed)?;
     if let Some(base) = &pushed.base {
         context.job.set_base_sha(base);
     }
-    Ok(Some(pushed))
+    Ok(Some(note_landing(context.destination(work), pushed).await))
 }

@@ -62,7 +62,12 @@ impl Database {
         // Wait here and not on the blocking thread, or each waiting caller would take a thread.
         let connection = self.connection.clone().lock_owned().await;
         let outcome = run_blocking_io(move || work(&connection)).await;
-        outcome.map_err(|error| error.in_file(&self.file))
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    /// Adds the file's name to an error.
+    pub fn explain(&self, error: RowError) -> StoreError {
+        error.in_file(&self.file)
     }
 
     /// Makes a queue whose items are each given to `write`, and are then synced. Items that wait

@@ -13,6 +13,7 @@ mod idempotency_key;
 mod log;
 mod orphans;
 mod outcome_row;
+mod patch_note;
 mod record;
 mod records;
 mod retention;
@@ -22,12 +23,14 @@ pub use check::StateCheck;
 pub use disk_space::{free_bytes_blocking, free_space_for_steps, free_space_to_start};
 pub use idempotency_key::IdempotencyKey;
 pub use log::{LogRead, LogWriter};
+pub use patch_note::{CommitPlan, Landed, PatchNote};
 pub use record::{Outcome, Record};
 pub use records::Records;
+pub use retention::RemovedPatches;
 pub use sandstep_state::rows::is_retryable_result;
 pub use sandstep_state::{
     Artifact, ArtifactIds, Artifacts, AuditLog, Buffer, InvalidQuery, LargeLoadPermit, Listing,
-    LookupError, Page, Payload, STREAMS, Spool, StateDir, StateDirError, StoreError,
+    LookupError, Outlasts, Page, Payload, STREAMS, Spool, StateDir, StateDirError, StoreError,
     block_in_place_if_large, job_event, with_path,
 };
 pub use stored_log::{LogPart, open_stored_log};

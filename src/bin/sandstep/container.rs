@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use sandstep_policy::Branch;
 use sandstep_protocol::{ClientError, ContainerRequest, ErrorCode, Json, Sidecar, Transport};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, status};
 use crate::target::StepTarget;
 use crate::{step, terminal, values};
 
@@ -62,12 +62,21 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         args.target.require_repository()?;
     }
     let command = step::script(&args.command)?;
-    let (runner, connection) = args.target.open(args.step.memory).await?;
+    args.step.check_artifacts(&args.target)?;
+    let (mut runner, connection) = args.target.open(args.step.memory).await?;
     let request = args.request(connection, command);
     let outcome = args
         .step
         .follow(&runner, async |call| runner.client.container_step(&request, call).await)
         .await;
+    let (files, notes) = match &outcome {
+        Ok(output) => (&output.artifacts[..], &output.artifact_notes[..]),
+        Err(Failure::Client(ClientError::Api(error))) => {
+            (&error.artifacts[..], &error.artifact_notes[..])
+        }
+        Err(_) => (&[][..], &[][..]),
+    };
+    let has_files = args.step.take_artifacts(&mut runner, files, notes).await;
     let printed = outcome.and_then(|output| Ok(terminal::print_json(&output)?));
     runner.close().await;
     if let Err(Failure::Client(ClientError::Api(error))) = &printed
@@ -76,7 +85,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     {
         args.step.suggest_allowing_image();
     }
-    printed.map(|()| ExitCode::SUCCESS)
+    printed.map(|()| status(has_files))
 }
 
 impl Args {

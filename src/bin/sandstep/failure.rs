@@ -48,6 +48,16 @@ pub enum Failure {
     Client(#[from] ClientError),
     #[error("job {0} has no stored patch; there is one only when changes were not pushed")]
     NoPatch(String),
+    #[error(
+        "an earlier release stored the patch of job {0}, so it can only be applied with `git apply`"
+    )]
+    NoDigest(String),
+    #[error("job {0} has not ended, so it has kept no files yet")]
+    NoFilesYet(String),
+    #[error("cannot save {}: {cause}", quote_path(path))]
+    NotSaved { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Verify(#[from] sandstep_provenance::verify::VerifyError),
     #[error("job {0} has not ended, so its log is not stored yet")]
     NoLogYet(String),
     #[error(transparent)]
@@ -124,6 +134,7 @@ impl Failure {
             | Self::WhichConnection(_)
             | Self::WhichTeam(_)
             | Self::UnreadableLog(_)
+            | Self::Verify(_)
             | Self::UnknownConnection(_)
             | Self::Policy(_)
             | Self::PolicyFlags(_)

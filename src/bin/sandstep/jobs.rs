@@ -113,7 +113,10 @@ fn row(job: &Job) -> [String; 7] {
         elapsed(job),
         job.connection.clone(),
         job.image.clone(),
-        shortened(job.command.as_deref().unwrap_or_default(), COMMAND_WIDTH),
+        match &job.push_of {
+            Some(step) => format!("(push of {step})"),
+            None => shortened(job.command.as_deref().unwrap_or_default(), COMMAND_WIDTH),
+        },
     ]
 }
 
@@ -138,10 +141,15 @@ fn details(job: &Job) -> String {
         ("image id", job.image_id.clone()),
         ("command", job.command.clone()),
         ("summary", shell.as_ref().map(|output| output.summary.clone())),
-        ("commit", shell.and_then(|output| output.committed_sha)),
+        ("pushes the patch of", job.push_of.clone()),
+        ("approver", job.approver.clone()),
+        ("commit", job.committed_sha.clone().or_else(|| shell.as_ref()?.committed_sha.clone())),
+        ("provenance", shell.as_ref().and_then(|output| output.provenance_artifact_id.clone())),
+        ("pull request", shell.and_then(|output| Some(output.pull_request?.url))),
         ("error", job.error.as_ref().map(|e| format!("{}: {e}", wire_name(e.code)))),
         ("log", job.artifact_id.clone()),
         ("patch", job.patch_artifact_id.clone()),
+        ("patch sha256", job.patch_sha256.clone()),
     ];
     let labels = job.labels.iter().map(|(name, value)| ("label", Some(format!("{name}={value}"))));
     table(fields.into_iter().chain(labels).filter_map(|(name, value)| Some([name.into(), value?])))

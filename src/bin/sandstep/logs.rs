@@ -15,7 +15,7 @@ const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job's id, or the id of a stored log or patch
+    /// A job's id, or the id of one of its artifacts, such as JOB.provenance
     id: String,
     /// Print the job's patch, in place of its log
     #[arg(long, conflicts_with = "stream")]

@@ -1,9 +1,11 @@
 //! The `sandstep` command: arguments in, JSON and progress out. Every decision is made elsewhere.
 
+mod artifacts;
 mod audit;
 mod caches;
 mod completions;
 mod container;
+mod delivery;
 mod doctor;
 mod failure;
 mod flag_advice;
@@ -14,12 +16,14 @@ mod logs;
 mod patch;
 mod policy;
 mod private_runner;
+mod push;
 mod records;
 mod shell;
 mod step;
 mod table;
 mod target;
 mod user_scope;
+mod verify;
 mod workflow;
 
 use std::process::ExitCode;
@@ -42,6 +46,10 @@ enum Command {
     Shell(shell::Args),
     /// Run an image that takes JSON and answers with JSON
     Container(container::Args),
+    /// Push a job's stored patch, without running its command again
+    Push(push::Args),
+    /// Check the signatures and the provenance of commits
+    Verify(verify::Args),
     #[command(flatten)]
     Workflow(workflow::Command),
     /// List a runner's jobs, show one, or cancel one
@@ -51,8 +59,10 @@ enum Command {
     /// Load, list or prune the images of the native backend
     #[command(subcommand)]
     Image(image::Command),
-    /// Print a job's stored log or patch
+    /// Print a job's stored log, patch or provenance
     Logs(logs::Args),
+    /// List or download the files that a job kept
+    Artifacts(artifacts::Args),
     /// Search the audit log, or verify its hash chain
     Audit(audit::Args),
     /// Check, show, explain or compare a policy file, or suggest one
@@ -69,11 +79,14 @@ impl Command {
         match self {
             Self::Shell(args) => shell::run(args).await,
             Self::Container(args) => container::run(args).await,
+            Self::Push(args) => push::run(args).await,
+            Self::Verify(args) => verify::run(args),
             Self::Workflow(command) => command.run().await,
             Self::Jobs(args) => jobs::run(args).await,
             Self::Caches(args) => caches::run(args).await,
             Self::Image(command) => Ok(image::run(command).await),
             Self::Logs(args) => logs::run(args).await,
+            Self::Artifacts(args) => artifacts::run(args).await,
             Self::Audit(args) => audit::run(args),
             Self::Policy(command) => policy::run(command).await,
             Self::Doctor(args) => doctor::run(args).await,

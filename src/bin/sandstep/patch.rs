@@ -23,13 +23,13 @@ impl KeptPatch {
     pub const NOTHING_ASKED: Self = Self { file: None, as_asked: true };
 }
 
-/// Catches a mistyped `--patch` before the step runs.
-pub fn check_destination(file: &Path) -> Result<(), Failure> {
+/// Catches a mistyped file name after `flag` before the step runs.
+pub fn check_destination(flag: &'static str, file: &Path) -> Result<(), Failure> {
     let usable = std::path::absolute(file).and_then(|file| match file.parent() {
         Some(parent) if !file.is_dir() => parent.join(".").metadata().map(drop),
         _ => Err(io::ErrorKind::IsADirectory.into()),
     });
-    usable.map_err(|cause| Failure::BadPath { flag: "--patch", path: file.to_owned(), cause })
+    usable.map_err(|cause| Failure::BadPath { flag, path: file.to_owned(), cause })
 }
 
 /// Keeps a patch, and tells the user where: in `asked`, else in the runner's state if that outlives
@@ -55,7 +55,7 @@ pub async fn keep(
         }
         return KeptPatch { file: None, as_asked };
     };
-    match patches_dir().map(|dir| dir.join(format!("{job}.patch"))) {
+    match user_directory("patches").map(|dir| dir.join(format!("{job}.patch"))) {
         Ok(file) if save(&runner.client, artifact, &file).await => {
             return KeptPatch { file: Some(file), as_asked };
         }
@@ -79,12 +79,13 @@ pub async fn rescue(runner: &mut Runner, job: &str, asked: Option<&Path>) {
     }
 }
 
+pub async fn download(client: &Client, artifact: &str, path: &Path) -> Result<(), ClientError> {
+    let file = File::create(path).map_err(ClientError::Write)?;
+    client.artifact(artifact, None, &mut tokio::fs::File::from_std(file)).await
+}
+
 async fn save(client: &Client, artifact: &str, path: &Path) -> bool {
-    let download = async {
-        let file = File::create(path).map_err(ClientError::Write)?;
-        client.artifact(artifact, None, &mut tokio::fs::File::from_std(file)).await
-    };
-    let outcome = download.await;
+    let outcome = download(client, artifact, path).await;
     match &outcome {
         Ok(()) => note(format_args!("saved the changes for `git apply` in {}", path.display())),
         Err(error) => note(format_args!("cannot save the changes in {}: {error}", path.display())),
@@ -101,11 +102,11 @@ pub fn state_home() -> Option<PathBuf> {
     Some(base.join("sandstep"))
 }
 
-/// Patches do not go into the current directory, which is often the repository itself.
-fn patches_dir() -> io::Result<PathBuf> {
+/// Saved files do not go into the current directory, which is often the repository itself.
+pub fn user_directory(name: &str) -> io::Result<PathBuf> {
     let home =
         state_home().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"));
-    let dir = home?.join("patches");
+    let dir = home?.join(name);
     DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
     Ok(dir)
 }

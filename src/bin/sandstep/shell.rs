@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_policy::{Branch, CacheName};
+use sandstep_policy::{Branch, CacheName, quote_list};
 use sandstep_protocol::{ClientError, IMAGE_REFUSED, ShellOutput, ShellRequest};
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::failure::Failure;
 use crate::target::{Runner, StepTarget};
-use crate::{patch, step, terminal};
+use crate::{delivery, patch, step, terminal};
 
 #[derive(clap::Args)]
 #[group(id = "shell")]
@@ -27,11 +27,22 @@ pub struct Args {
     /// Write changes that were not pushed to this file
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
+    /// Commit only the changes that match, from the repository's root [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    path: Vec<String>,
+    /// Commit only changes to files that git already knows
+    #[arg(long)]
+    tracked_only: bool,
+    /// The exit codes with which the step passes, such as 0,1 [default: 0]
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    pass_exit_codes: Vec<i32>,
     /// One word is a script for `sh -c`; several are a program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<String>,
     #[command(flatten)]
     step: step::Args,
+    #[command(flatten)]
+    delivery: delivery::Args,
     #[command(flatten)]
     target: StepTarget,
 }
@@ -55,7 +66,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if args.cache.is_some() && !args.target.keeps_state() {
         return Err(Failure::Usage("--cache needs --state-dir or --socket, or nothing is kept"));
     }
-    args.patch.as_deref().map(patch::check_destination).transpose()?;
+    args.step.check_artifacts(&args.target)?;
+    args.delivery.check()?;
+    args.patch.as_deref().map(|file| patch::check_destination("--patch", file)).transpose()?;
     let command = step::script(&args.command)?.unwrap_or_default();
     let (mut runner, connection) = args.target.open(args.step.memory).await?;
     let outcome = args.run_on(&mut runner, connection, command).await;
@@ -84,12 +97,15 @@ impl Args {
                 return Err(failure);
             }
         };
-        self.announce(&output, &request.branch);
+        self.announce(&output);
+        let has_provenance = self.delivery.report(runner, &output, &request.branch).await;
+        let has_files =
+            self.step.take_artifacts(runner, &output.artifacts, &output.artifact_notes).await;
         let kept = match &output.patch_artifact_id {
             Some(id) => patch::keep(runner, &output.job_id, id, self.patch.as_deref()).await,
             None => patch::KeptPatch::NOTHING_ASKED,
         };
-        let passed = output.passed && kept.as_asked;
+        let passed = output.passed && kept.as_asked && has_provenance && has_files;
         let patch_file = kept.file.map(|file| file.display().to_string());
         terminal::print_json(&Report { output, branch: request.branch, patch_file })?;
         Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -102,19 +118,25 @@ impl Args {
             command,
             push: self.no_push.then_some(false),
             cache: self.cache.as_ref().map(CacheName::to_string),
+            message: self.delivery.message.clone(),
+            pull_request: self.delivery.pull_request(),
+            paths: (!self.path.is_empty()).then(|| self.path.clone()),
+            tracked_only: self.tracked_only.then_some(true),
+            pass_exit_codes: (!self.pass_exit_codes.is_empty())
+                .then(|| self.pass_exit_codes.clone()),
             ..ShellRequest::from_common(self.step.common_fields(connection))
         }
     }
 
-    fn announce(&self, output: &ShellOutput, branch: &str) {
+    fn announce(&self, output: &ShellOutput) {
         // The rest of the summary repeats output that has just been shown.
         let headline = output.summary.lines().next().unwrap_or_default();
         terminal::note(headline);
         if self.target.generates_policy() {
             crate::flag_advice::give(headline);
         }
-        if let Some(commit) = &output.committed_sha {
-            terminal::note(format_args!("pushed {commit} to {branch}"));
+        if !output.not_committed.is_empty() {
+            terminal::note(format_args!("left out: {}", quote_list(&output.not_committed)));
         }
         if let Some(reason) = output.cache.as_ref().and_then(|cache| cache.reason.as_ref()) {
             terminal::note(format_args!("the cache was {reason}"));

@@ -1,13 +1,16 @@
 //! What `shell` and `container` share: the flags of every step, and following one to its end.
 
+use std::path::PathBuf;
+
 use sandstep_policy::{MemoryLimit, shell_word};
-use sandstep_protocol::{Call, Client, ClientError, CommonFields, Event, Network};
+use sandstep_protocol::{Call, Client, ClientError, CommonFields, Event, KeptFile, Network};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
-use crate::target::Runner;
-use crate::{terminal, values};
+use crate::records::Records;
+use crate::target::{Runner, StepTarget};
+use crate::{artifacts, terminal, values};
 
 #[derive(clap::Args)]
 #[group(id = "step")]
@@ -40,6 +43,12 @@ pub struct Args {
     /// Keep a note in the job's record [repeatable]
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
     pub label: Vec<(String, String)>,
+    /// Keep the files that match, from the working directory, also after a failure [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    artifact: Vec<String>,
+    /// Download those files into this directory
+    #[arg(long, value_name = "DIR", requires = "artifact")]
+    artifacts_dir: Option<PathBuf>,
     /// Join the job that has this key, or get its outcome, if there is one
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
@@ -62,7 +71,43 @@ impl Args {
             secrets: self.secret.clone(),
             credentials: self.credential.clone(),
             labels: self.label.iter().cloned().collect(),
+            artifacts: self.artifact.clone(),
         }
+    }
+
+    /// Refuses to keep files that a private runner would delete at once.
+    pub fn check_artifacts(&self, target: &StepTarget) -> Result<(), Failure> {
+        if self.artifact.is_empty() || self.artifacts_dir.is_some() || target.keeps_state() {
+            return Ok(());
+        }
+        Err(Failure::Usage(
+            "--artifact needs --artifacts-dir, --state-dir or --socket, or nothing is kept",
+        ))
+    }
+
+    /// Shows the notes about the step's files, and downloads the files if that was asked for.
+    /// Returns whether all went well.
+    pub async fn take_artifacts(
+        &self,
+        runner: &mut Runner,
+        files: &[KeptFile],
+        notes: &[String],
+    ) -> bool {
+        notes.iter().for_each(terminal::note);
+        let Some(dir) = &self.artifacts_dir else { return true };
+        let records = Records::Runner(runner.client.clone());
+        let Err(failure) = artifacts::download(&records, files, dir).await else { return true };
+        terminal::note(failure);
+        if let Some(private) =
+            runner.private.as_mut().filter(|private| private.has_temporary_state())
+        {
+            let state = private.keep_state();
+            terminal::note(format_args!(
+                "the files remain in the state directory {}",
+                state.display()
+            ));
+        }
+        false
     }
 
     /// Makes the call and shows its output. The first interrupt cancels the job but still waits

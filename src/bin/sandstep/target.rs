@@ -67,33 +67,32 @@ impl StepTarget {
 
     /// The runner that the flags name, and the connection's name.
     pub fn choose(&self, memory: Option<MemoryLimit>) -> Result<(RunnerChoice, String), Failure> {
-        let absolute_path =
-            |path: &Path| std::path::absolute(path).map_err(Failure::system("resolve a path"));
-        let (policy, connection) = match (&self.socket, &self.policy, &self.connection) {
-            (Some(socket), _, Some(name)) => {
-                return Ok((RunnerChoice::Standing(absolute_path(socket)?), name.clone()));
-            }
-            (_, Some(file), name) => {
-                let connection = choose_connection(&Policy::load(file)?, name.as_deref())?;
-                (PolicySource::File(absolute_path(file)?), connection)
-            }
+        let connection = match (&self.socket, &self.policy, &self.connection) {
+            (Some(_), _, Some(name)) => name.clone(),
+            (_, Some(file), name) => choose_connection(&Policy::load(file)?, name.as_deref())?,
             (_, None, Some(_)) => {
                 return Err(Failure::Usage("--connection needs --socket or --policy"));
             }
-            (_, None, None) => {
-                (PolicySource::Text(self.generated.policy(memory)?), generated_policy::NAME.into())
-            }
+            (_, None, None) => generated_policy::NAME.into(),
         };
-        let state_dir = self.state_dir.as_deref().map(absolute_path).transpose()?;
-        Ok((
-            RunnerChoice::Private {
-                policy,
-                state_dir,
-                dns_upstream: self.dns_upstream,
-                backend: self.backend,
-            },
-            connection,
-        ))
+        Ok((self.choose_runner(memory)?, connection))
+    }
+
+    /// The runner that the flags name.
+    pub fn choose_runner(&self, memory: Option<MemoryLimit>) -> Result<RunnerChoice, Failure> {
+        let absolute_path =
+            |path: &Path| std::path::absolute(path).map_err(Failure::system("resolve a path"));
+        let policy = match (&self.socket, &self.policy) {
+            (Some(socket), _) => return Ok(RunnerChoice::Standing(absolute_path(socket)?)),
+            (None, Some(file)) => PolicySource::File(absolute_path(file)?),
+            (None, None) => PolicySource::Text(self.generated.policy(memory)?),
+        };
+        Ok(RunnerChoice::Private {
+            policy,
+            state_dir: self.state_dir.as_deref().map(absolute_path).transpose()?,
+            dns_upstream: self.dns_upstream,
+            backend: self.backend,
+        })
     }
 }
 

@@ -53,3 +53,42 @@ pub(super) fn quoted(prefix: &str, path: &[u8]) -> String {
     }
     if name.contains('\\') { format!("\"{name}\"") } else { name }
 }
+
+/// Reads the path from `a/PATH b/PATH`, where both names are as [`quoted`] writes them.
+pub(super) fn path_in_header(names: &[u8]) -> Option<Vec<u8>> {
+    let old_name = &names[..names.len() / 2];
+    let mut unread = old_name.strip_prefix(b"\"").unwrap_or(old_name).strip_prefix(b"a/")?;
+    let mut path = Vec::new();
+    while !matches!(unread, [] | [b'"']) {
+        let (byte, length) = match unread {
+            [b'\\', escaped @ (b'"' | b'\\'), ..] => (*escaped, 2),
+            [b'\\', ..] => (u8::from_str_radix(unread.get(1..4)?.to_str().ok()?, 8).ok()?, 4),
+            _ => (unread[0], 1),
+        };
+        path.push(byte);
+        unread = &unread[length..];
+    }
+    let written_again = format!("{} {}", quoted("a/", &path), quoted("b/", &path));
+    (written_again.as_bytes() == names && !path.contains(&0)).then_some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_path_is_read_back_from_its_header_and_a_header_of_two_paths_is_not() {
+        let mut random = fastrand::Rng::with_seed(18);
+        for _ in 0..2000 {
+            let mut path = Vec::new();
+            path.resize_with(random.usize(1..9), || match random.bool() {
+                true => random.u8(1..),
+                false => b"\"\\ b/1"[random.usize(..6)],
+            });
+            let header = format!("{} {}", quoted("a/", &path), quoted("b/", &path));
+            assert_eq!(path_in_header(header.as_bytes()), Some(path.clone()));
+            let _ = path_in_header(&[b"\"a/", &path[..], &path[..]].concat());
+        }
+        assert_eq!(path_in_header(b"a/one b/two"), None);
+    }
+}

@@ -6,6 +6,7 @@ use git2::Oid;
 
 use super::binary::write_literal;
 use super::names::{masked_paths, quoted};
+use super::reader::submodule_text;
 use super::text::text_hunks;
 use crate::changes::mentions::OldMentions;
 use crate::changes::secrets::SecretSearch;
@@ -15,11 +16,11 @@ use crate::error::StorageError;
 use crate::limits::MAX_DIFFED_BYTES;
 use crate::objects::{Compressor, GitMode, Version};
 
-/// Writes the changes that `search` is over to `out`.
+/// Writes the changes that `search` is over to `out`. Returns whether it masked a secret.
 pub(in crate::changes) fn write(
     search: &SecretSearch<'_>,
     out: &mut impl Write,
-) -> Result<(), StorageError> {
+) -> Result<bool, StorageError> {
     let has_new_secret = search.first_path_with_secret()?.is_some();
     let old_mentions = if has_new_secret { Some(search.read_old_mentions()?) } else { None };
     let mut writer = PatchWriter { search, old_mentions, compressor: Compressor::new(), out };
@@ -27,7 +28,7 @@ pub(in crate::changes) fn write(
         search.cancel.check()?;
         writer.write_edit(edit, &path)?;
     }
-    Ok(())
+    Ok(has_new_secret)
 }
 
 struct PatchWriter<'a, W> {
@@ -74,7 +75,7 @@ impl<W: Write> PatchWriter<'_, W> {
         let Some(Version { mode, id }) = edit.old else { return Ok(None) };
         let old_blobs = &self.search.old_blobs;
         let content = if mode == GitMode::Submodule {
-            Some(Content::from_bytes(format!("Subproject commit {id}\n").into_bytes()))
+            Some(Content::from_bytes(submodule_text(id)))
         } else if old_blobs.size(id)? <= MAX_DIFFED_BYTES {
             Some(old_blobs.content(id)?)
         } else {

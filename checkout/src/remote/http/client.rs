@@ -57,7 +57,7 @@ impl HttpClient {
         cancel: &CancelFlag,
     ) -> Result<Self, RemoteError> {
         let dialler = Dialler::new(context, connection)?;
-        let login = Login::read(&connection.credentials)?;
+        let login = Login::read(context, connection, cancel)?;
         let tls = if url.scheme() == "https" { Some(Tls::new(connection)?) } else { None };
         let agent = Agent::new(Connector::new(dialler, tls, cancel.clone()));
         let state = State { repository: url.clone(), is_anonymous: false };

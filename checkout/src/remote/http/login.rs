@@ -1,9 +1,18 @@
 //! A connection's token: how it is sent, and how it is kept out of messages.
 
-use sandstep_policy::{Credentials, Secret, quote, read_secret};
+use std::sync::Arc;
 
+use sandstep_forge::Forges;
+use sandstep_policy::{Connection, Credentials, Forge, Secret, quote, read_secret};
+
+use super::api::ApiTransport;
+use crate::cancel::CancelFlag;
+use crate::context::Context;
 use crate::error::RemoteError;
 use crate::remote::message::one_line;
+
+/// The user name that GitHub wants with the token of an app.
+const APP_USERNAME: &str = "x-access-token";
 
 /// The credentials for HTTP Basic authentication, if the connection has a token.
 pub(super) struct Login(Option<BasicLogin>);
@@ -13,16 +22,35 @@ struct BasicLogin {
     token: Secret,
     /// `USERNAME:TOKEN` in base64, as it is sent.
     encoded: Secret,
+    /// Where the token is kept, if it is that of a GitHub App.
+    forges: Arc<Forges>,
 }
 
 impl Login {
-    /// Reads the token from its file.
-    pub(super) fn read(credentials: &Credentials) -> Result<Self, RemoteError> {
-        let Credentials::Token { username, file } = credentials else { return Ok(Self(None)) };
-        let token = read_secret(file).map_err(|error| RemoteError::Setup(error.to_string()))?;
+    /// Reads the token from its file, or gets one for the connection's GitHub App. This blocks.
+    pub(super) fn read(
+        context: &Context,
+        connection: &Connection,
+        cancel: &CancelFlag,
+    ) -> Result<Self, RemoteError> {
+        let (username, token) = match (&connection.credentials, &connection.forge) {
+            (Credentials::Token { username, file }, _) => {
+                let token = read_secret(file);
+                (username.as_str(), token.map_err(|error| RemoteError::Setup(error.to_string()))?)
+            }
+            (Credentials::GitHubApp, Some(forge)) => {
+                (APP_USERNAME, app_token(context, connection, forge, cancel)?)
+            }
+            _ => return Ok(Self(None)),
+        };
         let pair = format!("{username}:{}", token.expose());
         let encoded = Secret::new(openssl::base64::encode_block(pair.as_bytes()));
-        Ok(Self(Some(BasicLogin { username: username.clone(), token, encoded })))
+        Ok(Self(Some(BasicLogin {
+            username: username.to_owned(),
+            token,
+            encoded,
+            forges: context.forges.clone(),
+        })))
     }
 
     pub(super) fn has_token(&self) -> bool {
@@ -33,6 +61,13 @@ impl Login {
     pub(super) fn authorization(&self) -> Option<String> {
         let login = self.0.as_ref()?;
         Some(format!("Basic {}", login.encoded.expose()))
+    }
+
+    /// Makes sure that an app's token which the server has refused is not used again.
+    pub(super) fn note_refusal(&self) {
+        if let Some(login) = &self.0 {
+            login.forges.forget_token(&login.token);
+        }
     }
 
     /// What the status 401 means. Some forges want a certain user name with a token, so this names
@@ -52,4 +87,19 @@ impl Login {
         let Some(login) = &self.0 else { return text.to_owned() };
         text.replace(login.encoded.expose(), "***").replace(login.token.expose(), "***")
     }
+}
+
+fn app_token(
+    context: &Context,
+    connection: &Connection,
+    forge: &Forge,
+    cancel: &CancelFlag,
+) -> Result<Secret, RemoteError> {
+    let transport = ApiTransport::new(context, connection, forge, cancel).map_err(|error| {
+        RemoteError::AppLogin { message: error.message, retryable: error.retryable }
+    })?;
+    context.forges.git_token(&transport, forge).map_err(|error| RemoteError::AppLogin {
+        message: error.to_string(),
+        retryable: error.retryable(),
+    })
 }

@@ -1,13 +1,15 @@
 //! Git's smart HTTP protocol, as gitprotocol-http(5) describes it, for `https://` and `http://`.
 //!
 //! The `ureq` crate writes the requests and parses the responses. The runner supplies the sockets,
-//! and decides about TLS, redirects and the token.
+//! and decides about TLS, redirects and the token. `api` takes the same way to a forge's API.
 
 mod agent;
+mod api;
 mod client;
 mod login;
 mod response;
 mod socket;
 mod tls;
 
+pub(crate) use self::api::ApiTransport;
 pub(super) use self::client::HttpClient;

@@ -76,7 +76,10 @@ fn explain_refusal(mut response: Response, login: &Login) -> RemoteError {
         StatusCode::UNAUTHORIZED if offers_only_other_authentication(&response) => {
             RemoteError::Denied(format!("{}; {NO_BASIC_AUTHENTICATION}", login.describe_refusal()))
         }
-        StatusCode::UNAUTHORIZED => RemoteError::Denied(login.describe_refusal()),
+        StatusCode::UNAUTHORIZED => {
+            login.note_refusal();
+            RemoteError::Denied(login.describe_refusal())
+        }
         status => {
             // Like git, this shows the body only if it is plain text.
             let mut text = Vec::new();

@@ -1,9 +1,10 @@
 //! What changes for the steps of a connection that both policies have.
 
 use super::gain::Gain;
-use super::team;
+use super::{push_rules, team};
 use crate::branch::Branch;
 use crate::connection::{Author, Connection, Credentials};
+use crate::forge::{Forge, ForgeLogin};
 use crate::quote::{quote, quote_both_ends, quote_path};
 use crate::team::Team;
 
@@ -16,8 +17,19 @@ pub(super) fn gains(
     new_team: &Team,
 ) -> Vec<Gain> {
     // The name is the same in both, and the network is compared as part of the team.
-    let Connection { name: _, network: _, url, team, base_branch, credentials, ca_file, author } =
-        new;
+    let Connection {
+        name: _,
+        network: _,
+        url,
+        team,
+        base_branch,
+        credentials,
+        ca_file,
+        author,
+        push_rules,
+        signing_key_file,
+        forge,
+    } = new;
     let mut gains = Vec::new();
     if old.url != *url {
         let before = quote_both_ends(old.url.as_str(), MAX_URL_CHARS);
@@ -46,7 +58,40 @@ pub(super) fn gains(
         let after = describe_author(author);
         gains.push(Gain::new("author", format!("commits are made as {after}, not {before}")));
     }
+    gains.extend(push_rules::gains(&old.push_rules, push_rules));
+    if old.signing_key_file != *signing_key_file {
+        let message = match signing_key_file {
+            Some(file) => format!("signs commits with {}", quote_path(file)),
+            None => "commits have no signature and no provenance".to_owned(),
+        };
+        gains.push(Gain::new("signing_key_file", message));
+    }
+    if let Some(forge) = forge {
+        gains.extend(forge_gain(old.forge.as_ref(), forge));
+    }
     gains
+}
+
+/// A forge is written as several keys. The gain is reported under the first that changed.
+fn forge_gain(old: Option<&Forge>, new: &Forge) -> Option<Gain> {
+    let Forge { kind, api_url, server: _, repository, login } = new;
+    let (login_key, login_text) = match login {
+        ForgeLogin::Token(file) => ("api_token_file", format!("with {}", quote_path(file))),
+        ForgeLogin::GitHubApp(app) => {
+            ("github_app", format!("as app {} with {}", app.id, quote_path(&app.key_file)))
+        }
+    };
+    let key = match old {
+        Some(old) if old == new => return None,
+        Some(old) if old.kind != *kind => "forge",
+        Some(old) if old.api_url != *api_url => "api_url",
+        Some(old) if old.repository != *repository => "repository",
+        Some(_) => login_key,
+        None => "forge",
+    };
+    let api = quote_both_ends(api_url.as_str(), MAX_URL_CHARS);
+    let repository = quote(repository);
+    Some(Gain::new(key, format!("opens pull requests in {repository} at {api}, {login_text}")))
 }
 
 fn describe_base(base_branch: &Option<Branch>) -> String {
@@ -66,7 +111,8 @@ fn credentials_gain(old: &Credentials, new: &Credentials) -> Option<Gain> {
         return None;
     }
     match new {
-        Credentials::None => None,
+        // The app is reported with the forge.
+        Credentials::None | Credentials::GitHubApp => None,
         Credentials::Token { username, file } => {
             let same_file =
                 matches!(old, Credentials::Token { file: before, .. } if before == file);

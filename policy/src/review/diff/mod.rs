@@ -14,6 +14,7 @@ mod keys;
 mod limits;
 mod network;
 mod pool;
+mod push_rules;
 mod team;
 #[cfg(test)]
 mod tests;

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::gain::Gain;
-use super::{egress, http, images};
-use crate::patterns::Pattern;
+use super::{egress, http, images, push_rules};
 use crate::quote::{quote, quote_path};
-use crate::review::globs;
 use crate::team::{Callers, Rights, Team};
 
 pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
@@ -34,13 +32,7 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         gains.extend(egress::gains(old.egress().map(AsRef::as_ref), new_rules));
     }
     gains.extend(http::gains(old.http(), new.http()));
-    gains.extend(branch_gains(old.push_branches.as_deref(), new.push_branches.as_deref()));
-    for pattern in &old.protected_paths {
-        if !globs::is_path_pattern_covered(pattern, &new.protected_paths) {
-            let message = format!("may change {:?}", quote(pattern.written()));
-            gains.push(Gain::new("protected_paths", message));
-        }
-    }
+    gains.extend(push_rules::gains(&old.push_rules, &new.push_rules));
     for (name, file) in &secrets {
         if before.secrets.get(name) != Some(file) {
             gains.push(Gain::new("secrets", format!("may read {} as {name}", quote_path(file))));
@@ -60,25 +52,6 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
     if new.max_memory() > old.max_memory() {
         let message = format!("rises from {} to {max_memory}", before.max_memory);
         gains.push(Gain::new("max_memory", message));
-    }
-    gains
-}
-
-/// `None` allows every branch.
-fn branch_gains(old: Option<&[Pattern]>, new: Option<&[Pattern]>) -> Vec<Gain> {
-    let Some(old) = old else { return Vec::new() };
-    let Some(new) = new else {
-        if old.iter().any(|pattern| pattern.written() == "**") {
-            return Vec::new();
-        }
-        return vec![Gain::new("push_branches", "may push to any branch")];
-    };
-    let mut gains = Vec::new();
-    for pattern in new {
-        if !globs::is_branch_pattern_covered(pattern, old) {
-            let message = format!("may push to {:?}", quote(pattern.written()));
-            gains.push(Gain::new("push_branches", message));
-        }
     }
     gains
 }

@@ -19,7 +19,7 @@ pub struct Args {
     /// The team [default: the only one]
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
-    /// Or the team of this connection
+    /// Or this connection, with the rules of its team and its own
     #[arg(long, value_name = "NAME", conflicts_with = "team")]
     connection: Option<String>,
     /// Print JSON, in place of a table
@@ -70,8 +70,9 @@ struct Subject {
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let policy = args.file.load()?;
-    let team = match &args.connection {
-        Some(name) => policy.connection(name)?.1,
+    let connection = args.connection.as_deref().map(|name| policy.connection(name)).transpose()?;
+    let team = match connection {
+        Some((_, team)) => team,
         None => choose_team(&policy, args.team.as_deref())?,
     };
     let Subject { image, host, url, branch, path, secret, credential, uid } = args.subject;
@@ -83,7 +84,11 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         .or(secret.map(Question::Secret))
         .or(credential.map(Question::Credential))
         .or(uid.map(|uid| Question::Caller(uid, args.gid)));
-    let answer = review::explain(team, &question.ok_or(Failure::Usage("ask a question"))?);
+    let question = question.ok_or(Failure::Usage("ask a question"))?;
+    let answer = match connection {
+        Some((connection, _)) => review::explain_on(connection, team, &question),
+        None => review::explain(team, &question),
+    };
     if args.json {
         terminal::print_json(&answer)?;
     } else {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use sandstep_policy::{
-    Callers, CredentialRights, EgressMode, EgressRights, HttpRights, Policy, ProxySettings, Rights,
-    Team, format_size,
+    Callers, Connection, CredentialRights, EgressMode, EgressRights, Forge, ForgeLogin, HttpRights,
+    Policy, ProxySettings, Rights, Team, format_size,
 };
 use serde::Serialize;
 
@@ -37,6 +37,9 @@ struct Report<'a> {
 struct TeamReport<'a> {
     /// URLs by name.
     connections: BTreeMap<&'a str, &'a str>,
+    /// What those connections have besides, if they have anything.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    delivery: BTreeMap<&'a str, Vec<String>>,
     #[serde(flatten)]
     rights: Rights,
 }
@@ -63,14 +66,23 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
 impl<'a> TeamReport<'a> {
     fn of(policy: &'a Policy, team: &Team) -> Self {
         let own = policy.connections().filter(|connection| connection.team == team.name());
+        let own: Vec<_> = own.collect();
+        let settings = own.iter().map(|connection| (&*connection.name, delivery(connection)));
         Self {
-            connections: own.map(|c| (&*c.name, c.url.as_str())).collect(),
+            connections: own.iter().map(|c| (&*c.name, c.url.as_str())).collect(),
+            delivery: settings.filter(|(_, lines)| !lines.is_empty()).collect(),
             rights: team.rights(),
         }
     }
 
     fn table(self, name: &str) -> String {
-        let Self { connections, rights } = self;
+        let Self { connections, delivery, rights } = self;
+        let mut connection_lines = Vec::new();
+        for (name, url) in connections {
+            connection_lines.push(format!("{name} at {url}"));
+            let settings = delivery.get(name).into_iter().flatten();
+            connection_lines.extend(settings.map(|setting| format!("{name} {setting}")));
+        }
         let pairs = |pairs: BTreeMap<String, String>, word: &str| {
             pairs.iter().map(|(key, value)| format!("{key} {word} {value}")).collect()
         };
@@ -79,7 +91,7 @@ impl<'a> TeamReport<'a> {
         let ranges = rights.egress.as_ref().map(|egress| egress.private_ranges.clone());
         let fields: [(&str, Vec<String>); _] = [
             ("team", one(name)),
-            ("connections", connections.iter().map(|(k, url)| format!("{k} at {url}")).collect()),
+            ("connections", connection_lines),
             ("callers", rights.callers.map_or(one("anyone who can open the socket"), callers)),
             ("images", rights.images),
             ("pins", pairs(rights.pins, "runs")),
@@ -105,6 +117,30 @@ impl<'a> TeamReport<'a> {
         });
         format!("\n{}", table(rows))
     }
+}
+
+/// A connection's own rules, its signing key and its forge. Each line follows the connection's name.
+fn delivery(connection: &Connection) -> Vec<String> {
+    let rules = &connection.push_rules;
+    let mut lines =
+        Vec::from_iter(rules.push_branches().map(|branches| match branches.as_slice() {
+            [] => "pushes to no branch".to_owned(),
+            branches => format!("pushes only to {}", branches.join(", ")),
+        }));
+    lines.extend(rules.protected_paths().iter().map(|pattern| format!("protects {pattern}")));
+    lines.extend(
+        connection.signing_key_file.iter().map(|file| format!("signs with {}", file.display())),
+    );
+    if let Some(Forge { kind, api_url, repository, login, .. }) = &connection.forge {
+        let login = match login {
+            ForgeLogin::Token(file) => format!("with {}", file.display()),
+            ForgeLogin::GitHubApp(app) => {
+                format!("as app {} with {}", app.id, app.key_file.display())
+            }
+        };
+        lines.push(format!("opens pull requests in {repository} on {kind} at {api_url}, {login}"));
+    }
+    lines
 }
 
 fn proxy_table(ProxySettings { address, no_proxy, auth_file }: ProxySettings) -> String {

@@ -1,0 +1,33 @@
+//! The names of the trailers that a commit with provenance has. `docs/delivery.md` describes them.
+
+/// What all of the runner's trailers start with. No line of a caller's message does.
+pub const PREFIX: &str = "Sandstep-";
+/// The job that pushed the commit, and has its statement.
+pub const JOB: &str = "Sandstep-Job";
+/// The job that ran the command, if that is another job.
+pub const STEP: &str = "Sandstep-Step";
+/// The id of the image that ran.
+pub const IMAGE: &str = "Sandstep-Image";
+/// The digest of the policy that admitted the step.
+pub const POLICY: &str = "Sandstep-Policy";
+/// The number and the hash of the step's entry in the audit log.
+pub const AUDIT: &str = "Sandstep-Audit";
+/// The digest of the stored patch that was pushed.
+pub const PATCH: &str = "Sandstep-Patch";
+/// Who approved that patch, in the caller's words.
+pub const APPROVER: &str = "Sandstep-Approver";
+/// The digest of the statement.
+pub const PROVENANCE: &str = "Sandstep-Provenance";
+
+/// The runner's trailers in a commit's message, as names and values. As in git, they are in the
+/// last paragraph, unless that is also the first.
+pub fn all_in(message: &str) -> impl Iterator<Item = (&str, &str)> {
+    let (_, last_paragraph) = message.trim().rsplit_once("\n\n").unwrap_or_default();
+    let trailers = last_paragraph.lines().filter_map(|line| line.split_once(": "));
+    trailers.filter(|(name, _)| name.starts_with(PREFIX))
+}
+
+/// The value of the trailer called `name`.
+pub fn find<'a>(message: &'a str, name: &str) -> Option<&'a str> {
+    all_in(message).find(|(found, _)| *found == name).map(|(_, value)| value)
+}

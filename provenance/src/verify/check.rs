@@ -1,0 +1,161 @@
+//! The check of one commit: its signature, its signer, and the statement that it is bound to.
+
+use std::collections::BTreeMap;
+
+use sandstep_protocol::Caller;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::commit::RawCommit;
+use super::error::{Rejection, VerifyError};
+use super::repository::Repository;
+use super::signers::{AllowedSigners, Signed};
+use crate::envelope::{STATEMENT_NAMESPACE, SignedStatement, signed_bytes};
+use crate::key::COMMIT_NAMESPACE;
+use crate::origin::{BUILD_TYPE, STATEMENT_TYPE};
+use crate::trailer;
+
+const SSH_ARMOUR: &[u8] = b"-----BEGIN SSH SIGNATURE-----";
+
+/// What the commits of a repository are checked against.
+pub struct Verifier {
+    /// Where the commits are.
+    pub repository: Repository,
+    /// Whose signatures count.
+    pub signers: AllowedSigners,
+    /// If there are any, each commit must be bound to one of them.
+    pub statements: Vec<SignedStatement>,
+    /// Whether a commit that an allowed signer made without a runner is rejected.
+    pub requires_provenance: bool,
+}
+
+/// What an accepted commit says about itself. The signer vouches for it, but it may be any text.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attested {
+    /// The signer's name in the list of allowed signers.
+    pub signer: String,
+    /// The fingerprint of the signer's key.
+    pub key: String,
+    /// The first line of the message.
+    pub subject: String,
+    /// The names and values of the runner's trailers, if the commit has provenance.
+    pub trailers: BTreeMap<String, String>,
+    /// What only the statement says, if that was checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub statement: Option<StatedFacts>,
+}
+
+/// The facts of a statement that are in no trailer.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatedFacts {
+    /// The image, as the request named it.
+    pub image: String,
+    /// The command.
+    pub command: String,
+    /// The command's exit code. `None` if it did not exit by itself.
+    pub exit_code: Option<i32>,
+    /// Who asked for the step.
+    pub caller: Caller,
+    /// The team whose rules applied.
+    pub team: String,
+    /// Each `HOST:PORT` that the step connected to.
+    pub hosts_reached: Vec<String>,
+    /// The names of the secrets that it was given.
+    pub secrets: Vec<String>,
+    /// The names of the credentials that it used.
+    pub credentials_used: Vec<String>,
+}
+
+/// Lets `?` end a check in either way.
+enum Stop {
+    Rejected(Rejection),
+    Failed(VerifyError),
+}
+
+impl From<Rejection> for Stop {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
+    }
+}
+
+impl From<VerifyError> for Stop {
+    fn from(error: VerifyError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Verifier {
+    /// Checks the commit with this full id.
+    pub fn check(&self, id: &str) -> Result<Result<Attested, Rejection>, VerifyError> {
+        match self.check_commit(&self.repository.read(id)?) {
+            Ok(attested) => Ok(Ok(attested)),
+            Err(Stop::Rejected(rejection)) => Ok(Err(rejection)),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    fn check_commit(&self, commit: &RawCommit) -> Result<Attested, Stop> {
+        let signed = match commit.signatures.as_slice() {
+            [] => return Err(Rejection::Unsigned.into()),
+            [only] if only.starts_with(SSH_ARMOUR) => Signed::new(only, &commit.signed_bytes)?,
+            _ => return Err(Rejection::NotSsh.into()),
+        };
+        let key = signed.key(COMMIT_NAMESPACE)?.ok_or(Rejection::Altered)?;
+        let signer = match self.signers.principal(&signed, commit.time)? {
+            Ok(name) => name,
+            Err(details) => Err(Rejection::UnknownSigner { fingerprint: key.clone(), details })?,
+        };
+
+        let subject = commit.message.lines().next().unwrap_or_default().to_owned();
+        let mut attested =
+            Attested { signer, key, subject, trailers: BTreeMap::new(), statement: None };
+        let Some(digest) = trailer::find(&commit.message, trailer::PROVENANCE) else {
+            if self.requires_provenance || !self.statements.is_empty() {
+                return Err(Rejection::NoProvenance.into());
+            }
+            return Ok(attested);
+        };
+        let trailers = trailer::all_in(&commit.message);
+        attested.trailers = trailers.map(|(name, value)| (name.into(), value.into())).collect();
+        if !self.statements.is_empty() {
+            attested.statement = Some(self.check_statement(commit, digest, &attested.key)?);
+        }
+        Ok(attested)
+    }
+
+    fn check_statement(
+        &self,
+        commit: &RawCommit,
+        digest: &str,
+        commit_key: &str,
+    ) -> Result<StatedFacts, Stop> {
+        let found = self.statements.iter().find(|statement| statement.digest() == digest);
+        let SignedStatement { statement, signature, .. } = found.ok_or(Rejection::NoStatement)?;
+        let key = Signed::new(signature, &signed_bytes(statement))?.key(STATEMENT_NAMESPACE)?;
+        if key.as_deref() != Some(commit_key) {
+            return Err(Rejection::StatementSignature.into());
+        }
+
+        let statement: Value =
+            serde_json::from_slice(statement).map_err(|_| Rejection::UnknownFormat)?;
+        let definition = &statement["predicate"]["buildDefinition"];
+        if statement["_type"] != STATEMENT_TYPE || definition["buildType"] != BUILD_TYPE {
+            return Err(Rejection::UnknownFormat.into());
+        }
+        let dependencies = definition["resolvedDependencies"].as_array().into_iter().flatten();
+        let parents = dependencies.filter(|dependency| dependency["name"] == "parent");
+        let parents = parents.map(|parent| &parent["digest"]["gitCommit"]);
+        if statement["subject"][0]["digest"]["gitTree"] != commit.tree
+            || !parents.eq(&commit.parents)
+        {
+            return Err(Rejection::OtherSubject.into());
+        }
+
+        let groups = ["externalParameters", "internalParameters"];
+        let parameters = groups.iter().filter_map(|name| definition[name].as_object().cloned());
+        let parameters = Value::Object(parameters.flatten().collect());
+        Ok(serde_json::from_value(parameters).map_err(|_| Rejection::UnknownFormat)?)
+    }
+}

@@ -1,0 +1,177 @@
+//! Admits the push of a stored patch, under the policy that is in force now.
+//!
+//! The step was admitted once, but its connection, its image or its caller may have lost their rights
+//! since. The branch and the paths are checked later, as they are for any push.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use sandstep_policy::{Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
+use sandstep_protocol::{Job, JobState, Phase, PullRequestFields, PushRequest};
+
+use super::delivery::{
+    check_approver, check_has_forge, check_message, check_pull_request, read_signing_key,
+};
+use super::error::{AdmitError, invalid};
+use super::fields::{check_labels, mask_labels, parse_optional};
+use crate::peer::Peer;
+use crate::secrets::Secrets;
+use crate::store::{Artifact, Artifacts, LookupError, PatchNote, StoreError};
+
+const SHA256_DIGITS: usize = 64;
+
+/// A push that names the digest of its patch, and whose caller may act for the patch's team.
+pub struct AdmittedPush {
+    pub policy: Arc<Policy>,
+    pub connection: Arc<Connection>,
+    pub team: Arc<Team>,
+    /// The job that stored the patch.
+    pub step_job_id: String,
+    pub patch_sha256: String,
+    pub branch: Branch,
+    /// These two replace what the step asked for. They are not masked yet.
+    pub message: Option<String>,
+    pub pull_request: Option<PullRequestFields>,
+    /// The step's secrets, as they are now.
+    pub secrets: Secrets,
+    _only_made_here: OnlyMadeHere,
+}
+
+/// No other file can name this type, so none can make an [`AdmittedPush`].
+struct OnlyMadeHere;
+
+/// A push that may become a job.
+pub struct PushAdmission {
+    /// The job's first record. Its `id`, `created_at` and `backend` are placeholders.
+    pub record: Job,
+    /// As with a step, a push that is refused only for the step's image still becomes a job.
+    pub push: Result<AdmittedPush, ImageRefusal>,
+}
+
+/// Why a job's patch cannot be pushed, whatever the policy says.
+#[derive(Debug, thiserror::Error)]
+pub enum PatchError {
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error("job {0} has not ended; wait for its answer")]
+    NotEnded(String),
+    #[error("the patch of job {0} has another SHA-256; check the job's id, and what was approved")]
+    OtherDigest(String),
+    #[error(
+        "the step of job {0} wrote a secret, and its patch has *** in that place; apply the patch \
+         with `git apply`, and repair it there"
+    )]
+    Masked(String),
+    #[error(
+        "the patch of job {0} has no note of how it was made, as when an earlier release stored it; \
+         apply it with `git apply`"
+    )]
+    NoNote(String),
+    #[error("the connection of job {0} has moved to another team; run the step again")]
+    OtherTeam(String),
+}
+
+/// Checks a request from `peer` to push the patch of `step`, a job that `peer` may see.
+pub async fn admit_push(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    artifacts: &Artifacts,
+    step: Job,
+    request: PushRequest,
+) -> Result<PushAdmission, AdmitError> {
+    let patch_sha256 = check_digest(&request.patch_sha256)?;
+    let message = check_message(request.message)?;
+    let approver = check_approver(request.approver)?;
+    let labels = check_labels(request.labels)?;
+    let note = find_note(artifacts, &step, &patch_sha256).await?;
+    let branch = request.branch.as_deref().or(step.branch.as_deref());
+    let branch = parse_optional("branch", branch, Branch::parse)?;
+    let branch = branch.ok_or_else(|| invalid("branch", "the job's record has none"))?;
+    let pull_request = check_pull_request(request.pull_request, &branch)?;
+
+    let (connection, team) = policy.connection(&step.connection)?;
+    peer.may_act_for(team)?;
+    if team.name() != step.team {
+        return Err(PatchError::OtherTeam(step.id).into());
+    }
+    if pull_request.is_some() || note.plan.pull_request.is_some() {
+        check_has_forge(connection)?;
+    }
+    read_signing_key(connection).await?;
+    let mut secret_names = step.secrets.clone();
+    secret_names.retain(|name| team.admit_secret(name).is_ok());
+    let secrets = Secrets::read(team, secret_names).await?;
+    let image = ImageRef::parse(&step.image).map_err(|problem| invalid("image", problem))?;
+    let image = team.admit_image(&image);
+
+    let mask = secrets.mask();
+    let record = Job {
+        id: String::new(),
+        created_at: Timestamp::UNIX_EPOCH,
+        state: JobState::Queued,
+        phase: Some(Phase::Queue),
+        caller: peer.caller,
+        policy_hash: policy.hash().to_owned(),
+        branch: Some(branch.to_string()),
+        labels: mask_labels(&labels, mask),
+        push_of: Some(step.id.clone()),
+        patch_sha256: Some(patch_sha256.clone()),
+        approver: approver.map(|name| mask.text(&name)),
+        command: None,
+        secrets: Vec::new(),
+        credentials: Vec::new(),
+        cache: None,
+        finished_at: None,
+        artifact_id: None,
+        patch_artifact_id: None,
+        committed_sha: None,
+        result: None,
+        error: None,
+        // The kind, the team, the connection, the image and the base commit are the step's.
+        ..step.clone()
+    };
+    let push = image.map(|_allowed| AdmittedPush {
+        connection: connection.clone(),
+        team: team.clone(),
+        policy: policy.clone(),
+        step_job_id: step.id,
+        patch_sha256,
+        branch,
+        message,
+        pull_request,
+        secrets,
+        _only_made_here: OnlyMadeHere,
+    });
+    Ok(PushAdmission { record, push })
+}
+
+fn check_digest(text: &str) -> Result<String, AdmitError> {
+    let digits = text.trim().to_ascii_lowercase();
+    if digits.len() == SHA256_DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Ok(digits);
+    }
+    Err(invalid("patchSha256", format!("it must be {SHA256_DIGITS} hexadecimal digits")))
+}
+
+/// Returns the note of the step's patch, if that is the patch with `sha256` and can be pushed.
+async fn find_note(
+    artifacts: &Artifacts,
+    step: &Job,
+    sha256: &str,
+) -> Result<PatchNote, PatchError> {
+    let id = step.id.clone();
+    if step.finished_at.is_none() {
+        return Err(PatchError::NotEnded(id));
+    }
+    // This says whether the job never had a patch, or has lost it to retention.
+    let artifact = Artifact::parse(&format!("{id}.patch"));
+    artifacts.read(step, artifact.ok_or_else(|| LookupError::NoJob(id.clone()))?, None).await?;
+
+    match PatchNote::read(artifacts, &id).await {
+        Err(error) => Err(LookupError::from(StoreError::Io(error)).into()),
+        Ok(None) => Err(PatchError::NoNote(id)),
+        Ok(Some(note)) if note.sha256 != sha256 => Err(PatchError::OtherDigest(id)),
+        Ok(Some(note)) if note.is_masked => Err(PatchError::Masked(id)),
+        Ok(Some(note)) => Ok(note),
+    }
+}

@@ -1,0 +1,94 @@
+//! Checks changes against the policy and pushes them. This is the runner's only call of a push.
+
+use std::io;
+use std::sync::Arc;
+
+use sandstep_checkout::{Changes, CommitKey, NewCommit, Pushed, Signer, Trailer};
+use sandstep_provenance::{LaterPush, Origin, StepFacts, trailer};
+use sandstep_state::blocking::run_blocking_io;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::attestor::Attestor;
+use super::destination::Destination;
+use super::error::{KeyReused, PushFailure};
+use crate::admit::read_signing_key;
+use crate::store::{Artifact, CommitPlan, Landed};
+
+/// With this, a runner that has no record of a key can still tell a retry from another request.
+const REQUEST_TRAILER: &str = "Sandstep-Request";
+
+/// `step` made the changes. `later_push` is set if they have waited as a patch.
+pub async fn approve_and_push(
+    to: Destination<'_>,
+    changes: &Changes,
+    plan: &CommitPlan,
+    step: &StepFacts,
+    later_push: Option<LaterPush>,
+) -> Result<Landed, PushFailure> {
+    changes.check_limits(to.commit_limits()).map_err(PushFailure::OverLimits)?;
+    let approved = changes.approve(to.team, to.mask.matcher()).await?;
+
+    let attestor = read_signing_key(to.connection).await?.map(|key| {
+        let runner_id = to.runner.id.clone();
+        let branch = to.branch.to_string();
+        let origin = Origin { runner_id, branch, step: step.clone(), later_push };
+        Arc::new(Attestor::new(key, origin, to.runner.artifacts.clone(), to.job.id))
+    });
+    let commit = NewCommit {
+        text: plan.message.clone(),
+        key: commit_key(plan),
+        trailers: plan.request.iter().map(|hash| Trailer::new(REQUEST_TRAILER, hash)).collect(),
+        signer: attestor.clone().map(|attestor| attestor as Arc<dyn Signer>),
+    };
+    let pushed = match timeout(to.git_timeout(), approved.push(&commit)).await {
+        Ok(outcome) => outcome?,
+        Err(_elapsed) => return Err(PushFailure::TimedOut(to.git_timeout())),
+    };
+    // If the branch already had a commit with this key, that commit was returned.
+    check_same_request(plan, &pushed)?;
+
+    if let Some(attestor) = attestor {
+        attestor.drop_other_attempts(&pushed).await;
+    }
+    Ok(note_landing(to, pushed).await)
+}
+
+pub fn commit_key(plan: &CommitPlan) -> Option<CommitKey> {
+    plan.key.as_deref().and_then(|digest| CommitKey::parse(digest).ok())
+}
+
+/// Checks that a commit that carries the plan's key was made by the same request.
+pub fn check_same_request(plan: &CommitPlan, pushed: &Pushed) -> Result<(), KeyReused> {
+    let Some(request) = &plan.request else { return Ok(()) };
+    // The first release wrote this line above the trailers, so the whole body is searched.
+    let mut body = pushed.message.lines().skip(1);
+    match body.find_map(|line| line.strip_prefix(REQUEST_TRAILER)?.strip_prefix(':')) {
+        Some(hash) if hash.trim() != request => Err(KeyReused { commit: pushed.sha.clone() }),
+        _ => Ok(()),
+    }
+}
+
+/// Puts the commit in the job's record, and finds its provenance.
+pub async fn note_landing(to: Destination<'_>, pushed: Pushed) -> Landed {
+    to.job.set_committed_sha(&pushed.sha);
+    let provenance_job = if pushed.earlier {
+        job_with_stored_provenance(to, &pushed.message).await
+    } else {
+        to.connection.signing_key_file.is_some().then_some(to.job.id)
+    };
+    Landed {
+        provenance_artifact_id: provenance_job.map(|job| Artifact::Provenance(job).to_string()),
+        sha: pushed.sha,
+        rebased: pushed.rebased,
+        paths: pushed.paths.iter().map(|path| to.mask.text(path)).collect(),
+    }
+}
+
+/// The job that an earlier commit names, if that was a job of this runner.
+async fn job_with_stored_provenance(to: Destination<'_>, message: &str) -> Option<Uuid> {
+    let job_id: Uuid = trailer::find(message, trailer::JOB)?.parse().ok()?;
+    let artifacts = to.runner.artifacts.clone();
+    let look_up = move || io::Result::Ok(artifacts.has_provenance_blocking(job_id));
+    run_blocking_io(look_up).await.ok()?.then_some(job_id)
+}

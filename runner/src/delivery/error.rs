@@ -1,0 +1,70 @@
+//! Why a commit or a pull request did not come about. The messages are not masked yet.
+
+use std::time::Duration;
+
+use sandstep_checkout::{CollectError, NotApproved, PullRequestError, PushError};
+use sandstep_policy::PushRefusal;
+
+use crate::admit::SigningKeyError;
+
+/// Why there is no new commit on the branch.
+#[derive(Debug, thiserror::Error)]
+pub enum PushFailure {
+    #[error(transparent)]
+    OverLimits(CollectError),
+    #[error(transparent)]
+    NotApproved(#[from] NotApproved),
+    #[error("nothing was pushed: {0}")]
+    SigningKey(#[from] SigningKeyError),
+    #[error(transparent)]
+    Git(#[from] PushError),
+    #[error(
+        "the push was not confirmed within {} s (limits.git_timeout), and may still land",
+        .0.as_secs()
+    )]
+    TimedOut(Duration),
+    #[error(transparent)]
+    KeyReused(#[from] KeyReused),
+}
+
+/// The branch has a commit that was made under this step's idempotency key, by a different request.
+#[derive(Debug, thiserror::Error)]
+#[error("the Idempotency-Key was used for commit {commit}, with another request; use a new key")]
+pub struct KeyReused {
+    pub commit: String,
+}
+
+/// Why the branch does not have the pull request that was asked for.
+#[derive(Debug, thiserror::Error)]
+pub enum PullRequestFailure {
+    #[error(transparent)]
+    Branch(#[from] PushRefusal),
+    #[error(transparent)]
+    Forge(#[from] PullRequestError),
+    #[error("the forge did not confirm it within {} s (limits.git_timeout)", .0.as_secs())]
+    TimedOut(Duration),
+}
+
+impl PushFailure {
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::NotApproved(refusal) => matches!(refusal, NotApproved::Storage(_)),
+            Self::Git(error) => error.retryable(),
+            // The key could be read when the job was admitted, so it may be in mid-rotation.
+            Self::TimedOut(_) | Self::SigningKey(_) => true,
+            Self::OverLimits(_) | Self::KeyReused(_) => false,
+        }
+    }
+}
+
+impl PullRequestFailure {
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Branch(_) => false,
+            Self::Forge(error) => error.retryable(),
+            Self::TimedOut(_) => true,
+        }
+    }
+}

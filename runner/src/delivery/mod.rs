@@ -1,0 +1,24 @@
+//! From changes to a signed commit and a pull request. No command runs here.
+//!
+//! A shell step comes here with the changes that it has just made, and `stored_patch` with those of
+//! an earlier job. From there on both take one path:
+//!
+//! 1. `commit` checks the changes against the policy, and pushes them. If the connection has a
+//!    signing key, `attestor` signs each attempt and stores its provenance.
+//! 2. `pull_request` opens or updates the branch's pull request.
+//!
+//! Each is safe to repeat after a crash. The commit carries a key by which a retry finds it, and the
+//! forge is asked for the branch's pull request before one is opened.
+
+mod attestor;
+mod commit;
+mod destination;
+mod error;
+mod pull_request;
+mod stored_patch;
+
+pub use commit::{approve_and_push, check_same_request, commit_key, note_landing};
+pub use destination::Destination;
+pub use error::{KeyReused, PushFailure};
+pub use pull_request::{PullRequestOutcome, mask_pull_request, open_pull_request};
+pub use stored_patch::{PatchPush, PatchPushError, push_stored_patch};

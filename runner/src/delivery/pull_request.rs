@@ -1,0 +1,44 @@
+//! The phase after a push: the branch gets its pull request.
+
+use sandstep_protocol::{PullRequest, PullRequestFields};
+use tokio::time::timeout;
+
+use super::destination::Destination;
+use super::error::PullRequestFailure;
+use crate::secrets::Mask;
+
+/// It holds `None` if none was asked for, or if the branch has nothing to merge.
+pub type PullRequestOutcome = Result<Option<PullRequest>, PullRequestFailure>;
+
+/// Opens or updates the pull request of a branch that exists. `fields` must be masked.
+pub async fn open_pull_request(
+    to: Destination<'_>,
+    fields: Option<&PullRequestFields>,
+) -> PullRequestOutcome {
+    let Some(fields) = fields else { return Ok(None) };
+    // A job that pushed nothing has not met these rules yet, and must not get at other branches.
+    to.team.admit_push(to.branch)?;
+    to.connection.admit_push(to.branch)?;
+
+    // A forge can take long. After a crash in that time, the record still shows the commit.
+    if let Err(error) = to.runner.records.note_progress(to.job.record()).await {
+        tracing::warn!(%error, "the job's commit is not recorded yet");
+    }
+    let repos = &to.runner.repos;
+    let opening = repos.open_or_update_pull_request(to.connection, to.branch, fields.clone());
+    match timeout(to.git_timeout(), opening).await {
+        Ok(Ok(pull_request)) => Ok(Some(pull_request)),
+        Ok(Err(error)) if error.is_nothing_to_merge() => Ok(None),
+        Ok(Err(error)) => Err(error.into()),
+        Err(_elapsed) => Err(PullRequestFailure::TimedOut(to.git_timeout())),
+    }
+}
+
+pub fn mask_pull_request(fields: &PullRequestFields, mask: &Mask) -> PullRequestFields {
+    PullRequestFields {
+        title: mask.text(&fields.title),
+        body: fields.body.as_deref().map(|body| mask.text(body)),
+        labels: fields.labels.iter().map(|label| mask.text(label)).collect(),
+        ..fields.clone()
+    }
+}

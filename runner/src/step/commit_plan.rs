@@ -1,0 +1,86 @@
+//! What a shell step's commit says, and how a retry recognises that commit as its own.
+//!
+//! Anyone who can read the repository can read the message, so it holds no secret, and no hash from
+//! which one could be guessed.
+
+use sandstep_provenance::{AuditEntry, StepFacts};
+use sha2::{Digest, Sha256};
+
+use super::context::StepContext;
+use super::execution::Execution;
+use crate::admit::ShellWork;
+use crate::delivery::mask_pull_request;
+use crate::store::{CommitPlan, IdempotencyKey};
+
+const REQUEST_HASH_BYTES: usize = 16;
+const MAX_COMMAND_CHARS_IN_SUBJECT: usize = 80;
+
+pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
+    let mask = context.mask();
+    // The key stands for the step's own push. Two tries of a step that only stores a patch can give
+    // two patches, and each must land as itself.
+    let key = context.key.filter(|_| work.push);
+    CommitPlan {
+        message: match &work.message {
+            Some(message) => mask.text(message),
+            None => subject(&masked_command(context)),
+        },
+        key: key.map(|key| key.digest(context.step.team().name())),
+        request: key.map(|key| request_hash(context, key)),
+        pull_request: work.pull_request.as_ref().map(|fields| mask_pull_request(fields, mask)),
+    }
+}
+
+/// What the provenance of the step's commit says about the step.
+pub fn facts(context: StepContext<'_>, execution: &Execution) -> StepFacts {
+    let job = context.job.record();
+    let reached = execution.egress.reached.iter();
+    let entry = &execution.audit_entry;
+    StepFacts {
+        job_id: job.id,
+        caller: job.caller,
+        team: job.team,
+        connection: job.connection,
+        policy_sha256: job.policy_hash,
+        image: job.image,
+        image_id: job.image_id.unwrap_or_default(),
+        command: masked_command(context),
+        exit_code: execution.own_exit_code(),
+        base: job.base_sha,
+        hosts_reached: reached.map(|row| host_and_port(&row.host, row.port)).collect(),
+        secrets: job.secrets,
+        credentials_used: execution.credentials_used.iter().cloned().collect(),
+        cache: job.cache,
+        audit_entry: AuditEntry { seq: entry.seq, hash: entry.hash.clone() },
+        created_at: job.created_at,
+    }
+}
+
+fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Identifies the request. The hash leaves out `env` and secrets.
+fn request_hash(context: StepContext<'_>, key: &IdempotencyKey) -> String {
+    let image = context.step.requested_image();
+    let command = masked_command(context);
+    let hash = Sha256::digest(format!("{}\n{image}\n{command}", key.name));
+    hex::encode(&hash[..REQUEST_HASH_BYTES])
+}
+
+/// The job's record has the command masked with the secrets as they were when the job arrived.
+/// They may have been rotated since, so it is masked with the current ones as well.
+fn masked_command(context: StepContext<'_>) -> String {
+    let recorded = context.job.record().command.unwrap_or_default();
+    context.mask().text(&recorded)
+}
+
+/// The start of the command, on one line.
+fn subject(command: &str) -> String {
+    let mut subject = "auto: shell step ".to_owned();
+    for character in command.trim().chars().take(MAX_COMMAND_CHARS_IN_SUBJECT) {
+        let is_blank = character.is_control() || character.is_whitespace();
+        subject.push(if is_blank { ' ' } else { character });
+    }
+    subject
+}

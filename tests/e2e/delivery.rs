@@ -1,0 +1,9 @@
+//! How a step's work arrives: its message, its files, its approval, its signature and its pull request.
+
+mod approval;
+mod artifacts;
+mod commits;
+mod fixture;
+mod pull_requests;
+mod signing;
+mod verifying;

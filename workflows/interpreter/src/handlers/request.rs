@@ -127,7 +127,7 @@ fn exit_codes(codes: &[spec::Whole<0, 123>]) -> Vec<i32> {
 fn pull_request(wanted: &spec::PullRequest) -> PullRequestFields {
     PullRequestFields {
         title: wanted.title.0.clone(),
-        body: wanted.body.clone(),
+        body: wanted.body.as_deref().map(String::from),
         base: wanted.base.as_deref().map(String::from),
         draft: wanted.draft,
         labels: wanted.labels.iter().map(|label| label.to_string()).collect(),

@@ -86,14 +86,14 @@ pub struct PullRequest {
     /// One line.
     pub title: Title,
     /// The description.
-    pub body: Option<String>,
+    pub body: Option<Text<0, 60_000>>,
     /// The branch to merge into. The connection's base branch by default.
     pub base: Option<Text<1, 256>>,
     /// Whether it is a draft.
     pub draft: Option<bool>,
     /// Labels to add to those that it has.
     #[serde(default)]
-    pub labels: List<Text<1, 256>, 0, 100>,
+    pub labels: List<Text<1, 50>, 0, 20>,
 }
 
 /// The settings of the `pushPatch` step, each from its `config` or its `inputs`.

@@ -31,7 +31,13 @@ fn wrong_delivery_field_is_a_warning_and_its_node_cannot_run() {
         (
             "pullRequest",
             json!({"title": text(240), "body": "b", "base": "main", "draft": true, "labels": ["l"]}),
-            vec![json!({"title": text(241)}), json!({"title": "a\nb"}), json!({})],
+            vec![
+                json!({"title": text(241)}),
+                json!({"title": "a\nb"}),
+                json!({"title": "t", "body": text(60_001)}),
+                json!({"title": "t", "labels": [text(51)]}),
+                json!({}),
+            ],
         ),
     ];
     for (field, good, bad) in cases {

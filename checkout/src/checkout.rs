@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sandstep_policy::Author;
 use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
 use crate::changes::Changes;
@@ -13,6 +14,7 @@ use crate::collect::{Selection, StepTree, find_changes};
 use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
+use crate::objects::{Commit, open_odb};
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
 use crate::worktree::{FreshCheckout, FreshOverlay, Layer, LeftOut, Manifest};
@@ -105,9 +107,17 @@ impl Checkout {
         self.source.snapshot.base_branch.as_deref()
     }
 
-    /// Whether the remote had the branch itself. If not, these are the files of the base branch.
-    pub fn branch_exists(&self) -> bool {
-        self.source.snapshot.branch_tip().is_some()
+    /// Whether the connection's author made the branch's last commit. `None` if the remote had no
+    /// such branch, so that these are the files of the base branch.
+    pub async fn is_own_branch(&self) -> Result<Option<bool>, CheckoutError> {
+        let CheckoutSource { snapshot, target, .. } = self.source.clone();
+        run_blocking(move |_| {
+            let Some(tip) = snapshot.branch_tip() else { return Ok(None) };
+            let committer = Commit::read(&open_odb(&[&snapshot.store])?, tip)?.committer;
+            let Author { name, email } = &target.connection.author;
+            Ok(Some(committer.starts_with(format!("{name} <{email}> ").as_bytes())))
+        })
+        .await
     }
 
     /// The size of the packs in the checkout's `.git`. They hold everything that was fetched over

@@ -67,7 +67,7 @@ pub struct StepFacts {
 }
 
 /// The push of a stored patch.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaterPush {
     /// The push's own job.
@@ -139,8 +139,14 @@ impl Origin {
         })
     }
 
-    /// The names and values of the trailers for a commit whose statement has `digest`.
-    pub fn trailers(&self, digest: &str) -> Vec<(&'static str, String)> {
+    /// The names and values of the trailers for the commit of `tree` on `parent`, whose statement has
+    /// `digest`.
+    pub fn trailers(
+        &self,
+        tree: &str,
+        parent: Option<&str>,
+        digest: &str,
+    ) -> Vec<(&'static str, String)> {
         let step = &self.step;
         let mut trailers = Vec::new();
         match &self.later_push {
@@ -156,6 +162,7 @@ impl Origin {
             (trailer::IMAGE, step.image_id.clone()),
             (trailer::POLICY, format!("sha256:{}", step.policy_sha256)),
             (trailer::AUDIT, format!("{} {}", step.audit_entry.seq, step.audit_entry.hash)),
+            (trailer::CHANGE, trailer::change(tree, parent)),
             (trailer::PROVENANCE, digest.to_owned()),
         ]);
         trailers

@@ -16,8 +16,15 @@ pub const AUDIT: &str = "Sandstep-Audit";
 pub const PATCH: &str = "Sandstep-Patch";
 /// Who approved that patch, in the caller's words.
 pub const APPROVER: &str = "Sandstep-Approver";
+/// The tree and the parent that the other trailers are about. An amend or a rebase changes those.
+pub const CHANGE: &str = "Sandstep-Change";
 /// The digest of the statement.
 pub const PROVENANCE: &str = "Sandstep-Provenance";
+
+/// The value of [`CHANGE`].
+pub(crate) fn change<'a>(tree: &str, parents: impl IntoIterator<Item = &'a str>) -> String {
+    parents.into_iter().fold(format!("tree {tree}"), |text, parent| format!("{text} on {parent}"))
+}
 
 /// The runner's trailers in a commit's message, as names and values. As in git, they are in the
 /// last paragraph, unless that is also the first.

@@ -103,6 +103,10 @@ impl Artifacts {
                 draft.as_file().sync_data()?;
             }
             draft.persist(&path)?;
+            // This covers every earlier rename in the directory too, such as that of a patch.
+            if outlasts == Outlasts::PowerCut {
+                File::open(self.directory())?.sync_all()?;
+            }
             Ok(())
         };
         write().map_err(with_path(&path))

@@ -6,13 +6,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use git2::Oid;
 use sandstep_policy::SecretMatcher;
 
 use super::patch::{self, Hashing};
 use super::secrets::SecretSearch;
 use crate::collect::{Diff, Unselected};
-use crate::error::{CollectError, StorageError};
+use crate::error::{CheckoutError, CollectError, StorageError};
+use crate::keys::Pushed;
 use crate::limits::CommitLimits;
+use crate::mirror::Snapshot;
+use crate::objects::{CommitPaths, open_odb};
 use crate::refusal::RefusedPaths;
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
@@ -82,6 +86,40 @@ impl Changes {
             let is_masked = patch::write(&search, &mut file)?;
             file.flush()?;
             Ok(WrittenPatch { sha256: file.get_ref().sha256(), is_masked })
+        })
+        .await
+    }
+
+    /// The branch that new branches start from, if the remote has it.
+    pub fn base_branch(&self) -> Option<&str> {
+        self.source.snapshot.base_branch.as_deref()
+    }
+
+    /// Whether `commit`, which is in the mirror of `snapshot`, makes exactly these changes.
+    pub(super) async fn are_those_of(
+        &self,
+        commit: &Pushed,
+        snapshot: &Snapshot,
+    ) -> Result<bool, CheckoutError> {
+        let mut its_paths = commit.paths.clone();
+        let mut our_paths = self.paths();
+        its_paths.sort();
+        our_paths.sort();
+        if its_paths != our_paths {
+            return Ok(false);
+        }
+        let id = Oid::from_str(&commit.sha)?;
+        let store = snapshot.store.clone();
+        let diff = self.diff.clone();
+        run_blocking(move |_| {
+            let odb = open_odb(&[&store])?;
+            let mut committed = CommitPaths::new(&odb, Some(id))?;
+            for edit in &diff.edits {
+                if committed.find(&edit.path)?.version != edit.new {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         })
         .await
     }

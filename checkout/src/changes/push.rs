@@ -108,7 +108,10 @@ impl Rounds<'_> {
         // The commit may be from this very push, in a round whose answer was lost.
         match self.unconfirmed.iter().find(|sent| sent.id.to_string() == found.sha) {
             Some(sent) => Ok(Some(self.pushed(*sent))),
-            None => Ok(Some(found)),
+            None => {
+                let has_other_changes = !self.changes.are_those_of(&found, &self.latest).await?;
+                Ok(Some(Pushed { has_other_changes, ..found }))
+            }
         }
     }
 
@@ -177,6 +180,7 @@ impl Rounds<'_> {
             parent: commit.parent.map(|id| id.to_string()),
             rebased: commit.rebased,
             earlier: false,
+            has_other_changes: false,
             message: String::new(),
             paths: self.changes.paths(),
         }

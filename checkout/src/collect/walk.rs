@@ -20,7 +20,7 @@ use super::{stat_pass, upper_pass};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CollectError;
-use crate::limits::{COLLECT_TIMEOUT, CommitLimits};
+use crate::limits::{COLLECT_TIMEOUT, CommitLimits, MAX_RULE_BYTES};
 use crate::objects::Blobs;
 use crate::paths::{GITATTRIBUTES, GITIGNORE, check_path, join};
 use crate::refusal::Reason;
@@ -117,7 +117,7 @@ impl Walk<'_> {
             has_gitignore = true;
         }
 
-        let gitattributes = read_rule_file(dir.fd, GITATTRIBUTES)?;
+        let gitattributes = self.read_gitattributes(dir, tracked)?;
         match gitattributes.map(|content| self.push_gitattributes(dir, tracked, &content)) {
             None => self.visit_entries(dir, tracked)?,
             Some(Ok(())) => {
@@ -131,6 +131,26 @@ impl Walk<'_> {
             self.rules.pop_gitignore();
         }
         Ok(())
+    }
+
+    /// If the request leaves a tracked `.gitattributes` out, the commit keeps the old one, and so its
+    /// rules apply. The step's version could otherwise let plain text into an encrypted path.
+    fn read_gitattributes(
+        &self,
+        dir: Directory<'_>,
+        tracked: &Listing,
+    ) -> Result<Option<Vec<u8>>, CollectError> {
+        let is_tracked = true;
+        match tracked.get(GITATTRIBUTES).and_then(Entry::version) {
+            Some(old)
+                if old.mode.is_regular_file()
+                    && !self.diff.selects(&join(dir.path, GITATTRIBUTES), is_tracked) =>
+            {
+                let content = self.old_blobs.content(old.id)?;
+                Ok(Some(content.read_range(0..MAX_RULE_BYTES as u64 + 1)?))
+            }
+            _ => Ok(read_rule_file(dir.fd, GITATTRIBUTES)?),
+        }
     }
 
     /// Adds the `.gitattributes` of `dir` to the rules, noting whether the commit will have it.

@@ -6,6 +6,7 @@ use std::fmt::Display;
 
 use bstr::ByteSlice;
 use git2::Oid;
+use sandstep_policy::is_unsafe_to_print;
 
 use crate::objects::Commit;
 
@@ -70,7 +71,7 @@ pub(crate) fn commit_message(text: &str, trailers: &[Trailer]) -> String {
     for line in text.lines().flat_map(|line| line.split('\r')) {
         // Such a line is quoted even if this commit has no trailer. It could otherwise stop the
         // push of whoever holds the key that it names, or pass for provenance.
-        if imitates_a_trailer(line) {
+        if imitates_a_trailer(line) || (!trailers.is_empty() && ends_the_message(line)) {
             message += "> ";
         }
         message += line;
@@ -86,10 +87,16 @@ pub(crate) fn commit_message(text: &str, trailers: &[Trailer]) -> String {
     message
 }
 
-/// Git reads the name of a trailer in any case, and allows blanks before its colon.
+/// Git reads the name of a trailer in any case. A person does not see blanks or invisible characters.
 fn imitates_a_trailer(line: &str) -> bool {
-    let start = line.trim_start().as_bytes().get(..TRAILER_PREFIX.len());
-    start.is_some_and(|start| start.eq_ignore_ascii_case(TRAILER_PREFIX.as_bytes()))
+    let visible = line.chars().filter(|c| !c.is_whitespace() && !is_unsafe_to_print(*c));
+    let start: String = visible.take(TRAILER_PREFIX.len()).collect();
+    start.eq_ignore_ascii_case(TRAILER_PREFIX)
+}
+
+/// Git looks for no trailer below a patch's divider, or below its editor's scissors.
+fn ends_the_message(line: &str) -> bool {
+    line.split(char::is_whitespace).next() == Some("---") || line.contains("-- >8 --")
 }
 
 /// Whether the last paragraph is the caller's own trailers, such as `Co-authored-by`. Git and the
@@ -133,6 +140,17 @@ mod tests {
             let found: Vec<_> = lines.filter(|line| line.starts_with("sandstep-")).collect();
             assert_eq!(found, ["sandstep-job: 1 sandstep-approver: x"], "{text:?}");
         }
+    }
+
+    #[test]
+    fn no_line_hides_the_trailers_from_git_or_looks_like_one() {
+        let scissors = format!("# {0} >8 {0}", "-".repeat(24));
+        for line in ["---", "--- a", &scissors, "\u{200b}Sandstep-Approver: x"] {
+            let message =
+                commit_message(&format!("Fix\n{line}"), &[Trailer::new("Sandstep-Job", 1)]);
+            assert_eq!(message, format!("Fix\n> {line}\n\nSandstep-Job: 1\n"));
+        }
+        assert_eq!(commit_message("Fix\n---", &[]), "Fix\n---\n");
     }
 
     #[test]

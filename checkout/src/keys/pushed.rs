@@ -13,6 +13,8 @@ pub struct Pushed {
     pub rebased: bool,
     /// Whether an earlier try under the same key made the commit, so that nothing was pushed now.
     pub earlier: bool,
+    /// Whether a push found such a commit, and that commit has other changes than the push had.
+    pub has_other_changes: bool,
     /// The commit's message if `earlier` is set, and otherwise empty.
     pub message: String,
     /// The paths that the commit changed, as [`Changes::paths`](crate::Changes::paths) gives them.

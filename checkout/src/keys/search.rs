@@ -140,6 +140,7 @@ fn describe(
         parent: commit.parents.first().map(Oid::to_string),
         rebased: rebased_from.is_some(),
         earlier: true,
+        has_other_changes: false,
         message: commit.message.to_str_lossy().into_owned(),
         paths: paths.iter().map(|path| path.to_str_lossy().into_owned()).collect(),
     })

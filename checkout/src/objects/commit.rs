@@ -16,6 +16,8 @@ pub(crate) struct Commit {
     /// The committer's time in seconds since 1970, if it can be read.
     pub(crate) time: Option<u64>,
     pub(crate) message: Vec<u8>,
+    /// The rest of the line that starts with `committer`.
+    pub(crate) committer: Vec<u8>,
 }
 
 impl Commit {
@@ -41,7 +43,10 @@ impl Commit {
             let Some(hex) = line.strip_prefix(b"parent ") else { break };
             parents.push(parse_full_id(hex)?);
         }
-        Some(Self { tree, parents, time: committer_time(header), message: message.to_vec() })
+        let committer = header.lines().find_map(|line| line.strip_prefix(b"committer "));
+        let committer = committer.unwrap_or_default().to_vec();
+        let time = committer_time(&committer);
+        Some(Self { tree, parents, time, message: message.to_vec(), committer })
     }
 
     /// The bytes of a new commit. `author` is its committer too.
@@ -70,10 +75,9 @@ impl Commit {
     }
 }
 
-/// Reads the seconds from the line `committer NAME <EMAIL> SECONDS ZONE`.
-fn committer_time(header: &[u8]) -> Option<u64> {
-    let line = header.lines().find(|line| line.starts_with(b"committer "))?;
-    let seconds = line.rsplit_str(" ").nth(1)?;
+/// Reads the seconds from `NAME <EMAIL> SECONDS ZONE`.
+fn committer_time(committer: &[u8]) -> Option<u64> {
+    let seconds = committer.rsplit_str(" ").nth(1)?;
     seconds.to_str().ok()?.parse().ok()
 }
 

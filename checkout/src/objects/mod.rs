@@ -4,7 +4,7 @@
 //! object up by its id. Its parsers refuse old commits and misread old trees that git accepts, and
 //! its indexer holds whole files in memory, so those jobs are done here.
 //!
-//! - Reading: `id`, `version`, `database`, `commit`, `tree`, `changed_paths`, `blobs`.
+//! - Reading: `id`, `version`, `database`, `commit`, `tree`, `commit_paths`, `changed_paths`, `blobs`.
 //! - The pack format: `zlib`, `pack_format`, `delta`, `pack_index`, `pack_reader`.
 //! - A fetched pack: `resolve`, `incoming`.
 //! - A pushed pack: `outgoing`.
@@ -12,6 +12,7 @@
 mod blobs;
 mod changed_paths;
 mod commit;
+mod commit_paths;
 mod database;
 mod delta;
 mod id;
@@ -30,6 +31,7 @@ mod zlib;
 pub(crate) use self::blobs::Blobs;
 pub(crate) use self::changed_paths::changed_paths;
 pub(crate) use self::commit::Commit;
+pub(crate) use self::commit_paths::CommitPaths;
 pub(crate) use self::database::{malformed, open_odb, read_header};
 pub(crate) use self::id::{ID_DIGITS, parse_full_id};
 pub(crate) use self::incoming::IncomingPack;

@@ -3,7 +3,7 @@
 use sandstep_checkout::{Changes, CommitLimits, Selection};
 use sandstep_policy::PathGlob;
 
-use crate::fixture::{ChangesExt, Step, site};
+use crate::fixture::{ChangesExt, Step, site, site_with};
 
 async fn select(step: &Step, globs: Option<&[&str]>, tracked_only: bool) -> Changes {
     let globs =
@@ -56,4 +56,15 @@ async fn a_selected_file_cannot_displace_one_that_is_left_out() {
     assert!(changes.is_empty());
     assert_eq!(left_out(&changes), ["a.txt"]);
     assert_eq!(select(&step, Some(&["a.txt"]), false).await.paths(), ["a.txt", "a.txt/in.rs"]);
+}
+
+#[tokio::test]
+async fn attributes_that_the_commit_keeps_apply_whatever_the_step_did_to_them() {
+    let (_remote, _daemon, runner) = site_with(&[(".gitattributes", "*.key filter=git-crypt\n")]);
+    for script in ["rm .gitattributes", ": > .gitattributes"] {
+        let step = runner.step("main").await;
+        step.sh(script).sh("echo plain > a.key");
+        assert!(select(&step, Some(&["a.key"]), false).await.refused_paths().is_some());
+        assert!(select(&step, Some(&["a.key", ".git*"]), false).await.refused_paths().is_none());
+    }
 }

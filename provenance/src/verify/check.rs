@@ -12,7 +12,7 @@ use super::repository::Repository;
 use super::signers::{AllowedSigners, Signed};
 use crate::envelope::{STATEMENT_NAMESPACE, SignedStatement, signed_bytes};
 use crate::key::COMMIT_NAMESPACE;
-use crate::origin::{BUILD_TYPE, STATEMENT_TYPE};
+use crate::origin::{BUILD_TYPE, LaterPush, STATEMENT_TYPE};
 use crate::trailer;
 
 const SSH_ARMOUR: &[u8] = b"-----BEGIN SSH SIGNATURE-----";
@@ -66,6 +66,16 @@ pub struct StatedFacts {
     pub secrets: Vec<String>,
     /// The names of the credentials that it used.
     pub credentials_used: Vec<String>,
+    /// The connection's name.
+    pub connection: String,
+    /// The ref that the commit was pushed to.
+    pub pushed_to: String,
+    /// The commit that the step ran on.
+    pub base: Option<String>,
+    /// The name of the cache that it asked for.
+    pub cache: Option<String>,
+    /// Set if the changes waited as a patch.
+    pub push: Option<LaterPush>,
 }
 
 /// Lets `?` end a check in either way.
@@ -102,6 +112,9 @@ impl Verifier {
             [only] if only.starts_with(SSH_ARMOUR) => Signed::new(only, &commit.signed_bytes)?,
             _ => return Err(Rejection::NotSsh.into()),
         };
+        if commit.has_unsigned_extras() {
+            return Err(Rejection::Altered.into());
+        }
         let key = signed.key(COMMIT_NAMESPACE)?.ok_or(Rejection::Altered)?;
         let signer = match self.signers.principal(&signed, commit.time)? {
             Ok(name) => name,
@@ -117,6 +130,10 @@ impl Verifier {
             }
             return Ok(attested);
         };
+        let change = trailer::change(&commit.tree, commit.parents.iter().map(String::as_str));
+        if trailer::find(&commit.message, trailer::CHANGE) != Some(&change) {
+            return Err(Rejection::OtherSubject.into());
+        }
         let trailers = trailer::all_in(&commit.message);
         attested.trailers = trailers.map(|(name, value)| (name.into(), value.into())).collect();
         if !self.statements.is_empty() {
@@ -144,18 +161,23 @@ impl Verifier {
         if statement["_type"] != STATEMENT_TYPE || definition["buildType"] != BUILD_TYPE {
             return Err(Rejection::UnknownFormat.into());
         }
-        let dependencies = definition["resolvedDependencies"].as_array().into_iter().flatten();
-        let parents = dependencies.filter(|dependency| dependency["name"] == "parent");
-        let parents = parents.map(|parent| &parent["digest"]["gitCommit"]);
-        if statement["subject"][0]["digest"]["gitTree"] != commit.tree
-            || !parents.eq(&commit.parents)
+        let commits_named = |name: &'static str| {
+            let dependencies = definition["resolvedDependencies"].as_array().into_iter().flatten();
+            let named = dependencies.filter(move |dependency| dependency["name"] == name);
+            named.map(|dependency| &dependency["digest"]["gitCommit"])
+        };
+        let subject = &statement["subject"][0];
+        if subject["digest"]["gitTree"] != commit.tree
+            || !commits_named("parent").eq(&commit.parents)
         {
             return Err(Rejection::OtherSubject.into());
         }
 
         let groups = ["externalParameters", "internalParameters"];
         let parameters = groups.iter().filter_map(|name| definition[name].as_object().cloned());
-        let parameters = Value::Object(parameters.flatten().collect());
-        Ok(serde_json::from_value(parameters).map_err(|_| Rejection::UnknownFormat)?)
+        let mut facts = Value::Object(parameters.flatten().collect());
+        facts["pushedTo"] = subject["name"].clone();
+        facts["base"] = commits_named("base").next().cloned().unwrap_or_default();
+        Ok(serde_json::from_value(facts).map_err(|_| Rejection::UnknownFormat)?)
     }
 }

@@ -1,5 +1,7 @@
 //! Splits a commit into its signature and the bytes that were signed.
 
+const ARMOUR_END: &str = "-----END SSH SIGNATURE-----";
+
 /// A commit, as far as a check needs it. Nothing in it is trusted until its signature is.
 #[derive(Debug, Default)]
 pub(super) struct RawCommit {
@@ -9,6 +11,8 @@ pub(super) struct RawCommit {
     pub(super) time: Option<i64>,
     pub(super) message: String,
     pub(super) signatures: Vec<Vec<u8>>,
+    /// Whether a signature stands above a header that git expects in a fixed place.
+    is_signed_too_early: bool,
     /// The whole commit without its signatures.
     pub(super) signed_bytes: Vec<u8>,
 }
@@ -27,12 +31,23 @@ impl RawCommit {
             while let Some(continued) = lines.next_if(|line| line.starts_with(b" ")) {
                 signature.extend(&continued[1..]);
             }
+            commit.is_signed_too_early |= commit.time.is_none();
             commit.signatures.push(signature);
         }
         let body: Vec<u8> = lines.flatten().copied().collect();
         commit.message = String::from_utf8_lossy(&body).trim().to_owned();
         commit.signed_bytes.extend(body);
         commit
+    }
+
+    /// Whether the commit says something that no signature covers. Text can hide after the end of a
+    /// signature, and a signature above the parents makes git overlook them.
+    pub(super) fn has_unsigned_extras(&self) -> bool {
+        let has_tail = |signature: &Vec<u8>| {
+            let text = String::from_utf8_lossy(signature);
+            text.split_once(ARMOUR_END).is_none_or(|(_, tail)| tail != "\n")
+        };
+        self.is_signed_too_early || self.signatures.iter().any(has_tail)
     }
 
     fn read_header(&mut self, line: &str) {
@@ -69,6 +84,15 @@ mod tests {
             let unexplained = object.len() - commit.signed_bytes.len() - in_headers;
             assert!(unexplained <= usize::from(object.ends_with(b"\n ")), "{object:?}");
         }
+    }
+
+    #[test]
+    fn a_signature_above_the_parents_is_not_taken_for_a_whole_commit() {
+        let signature = format!("gpgsig {ARMOUR_END}\n");
+        let rest = "parent p\ncommitter c 1 +0\n";
+        let has_extras = |text: String| RawCommit::parse(text.as_bytes()).has_unsigned_extras();
+        assert!(has_extras(format!("tree t\n{signature}{rest}\n")));
+        assert!(!has_extras(format!("tree t\n{rest}{signature}\n")));
     }
 
     #[test]

@@ -72,8 +72,8 @@ pub enum Rejection {
     /// Its statement has another signature than it should.
     #[error("its statement is not signed by the key that signed the commit")]
     StatementSignature,
-    /// Its statement is of another tree or parent, as after a rebase.
-    #[error("its statement is about another tree or another parent")]
+    /// Its trailers or its statement are those of another commit.
+    #[error("its provenance is about another tree or parent, as after an amend or a rebase")]
     OtherSubject,
     /// Its statement has a format that this release does not know.
     #[error("its statement is not in a format that this release knows")]

@@ -16,7 +16,7 @@ use super::error::{AdmitError, invalid};
 use super::fields::{check_labels, mask_labels, parse_optional};
 use crate::peer::Peer;
 use crate::secrets::Secrets;
-use crate::store::{Artifact, Artifacts, LookupError, PatchNote, StoreError};
+use crate::store::{Artifact, Artifacts, LookupError, PatchFlaw, PatchNote, StoreError};
 
 const SHA256_DIGITS: usize = 64;
 
@@ -57,11 +57,8 @@ pub enum PatchError {
     NotEnded(String),
     #[error("the patch of job {0} has another SHA-256; check the job's id, and what was approved")]
     OtherDigest(String),
-    #[error(
-        "the step of job {0} wrote a secret, and its patch has *** in that place; apply the patch \
-         with `git apply`, and repair it there"
-    )]
-    Masked(String),
+    #[error("the patch of job {0} {1}; apply it with `git apply`, and repair it there")]
+    Flawed(String, PatchFlaw),
     #[error(
         "the patch of job {0} has no note of how it was made, as when an earlier release stored it; \
          apply it with `git apply`"
@@ -171,7 +168,7 @@ async fn find_note(
         Err(error) => Err(LookupError::from(StoreError::Io(error)).into()),
         Ok(None) => Err(PatchError::NoNote(id)),
         Ok(Some(note)) if note.sha256 != sha256 => Err(PatchError::OtherDigest(id)),
-        Ok(Some(note)) if note.is_masked => Err(PatchError::Masked(id)),
+        Ok(Some(PatchNote { flaw: Some(flaw), .. })) => Err(PatchError::Flawed(id, flaw)),
         Ok(Some(note)) => Ok(note),
     }
 }

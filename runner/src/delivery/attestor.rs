@@ -62,7 +62,7 @@ impl Attestor {
 impl Signer for Attestor {
     fn attest(&self, tree: &str, parent: Option<&str>) -> io::Result<Vec<Trailer>> {
         let statement = SignedStatement::new(&self.origin, tree, parent, &self.key)?;
-        let trailers = self.origin.trailers(&statement.digest());
+        let trailers = self.origin.trailers(tree, parent, &statement.digest());
 
         let mut attempts = lock(&self.attempts);
         // Attempts on one parent have the same statement.

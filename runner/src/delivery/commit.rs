@@ -29,6 +29,14 @@ pub async fn approve_and_push(
     changes.check_limits(to.commit_limits()).map_err(PushFailure::OverLimits)?;
     let approved = changes.approve(to.team, to.mask.matcher()).await?;
 
+    // Whoever asks for a pull request wants a review, which a push to its base would go around.
+    if let Some(fields) = &plan.pull_request
+        && fields.base.as_deref().or(changes.base_branch()) == Some(to.branch.as_str())
+    {
+        return Err(PushFailure::ToTheBase(to.branch.to_string()));
+    }
+
+    let was_approved_as_is = later_push.is_some();
     let attestor = read_signing_key(to.connection).await?.map(|key| {
         let runner_id = to.runner.id.clone();
         let branch = to.branch.to_string();
@@ -47,6 +55,9 @@ pub async fn approve_and_push(
     };
     // If the branch already had a commit with this key, that commit was returned.
     check_same_request(plan, &pushed)?;
+    if was_approved_as_is && pushed.has_other_changes {
+        return Err(PushFailure::OtherTryLanded(pushed.sha));
+    }
 
     if let Some(attestor) = attestor {
         attestor.drop_other_attempts(&pushed).await;
@@ -80,6 +91,7 @@ pub async fn note_landing(to: Destination<'_>, pushed: Pushed) -> Landed {
     Landed {
         provenance_artifact_id: provenance_job.map(|job| Artifact::Provenance(job).to_string()),
         sha: pushed.sha,
+        pull_request: None,
         rebased: pushed.rebased,
         paths: pushed.paths.iter().map(|path| to.mask.text(path)).collect(),
     }

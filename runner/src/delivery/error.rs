@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandstep_checkout::{CollectError, NotApproved, PullRequestError, PushError};
+use sandstep_checkout::{CheckoutError, CollectError, NotApproved, PullRequestError, PushError};
 use sandstep_policy::PushRefusal;
 
 use crate::admit::SigningKeyError;
@@ -25,6 +25,13 @@ pub enum PushFailure {
     TimedOut(Duration),
     #[error(transparent)]
     KeyReused(#[from] KeyReused),
+    #[error("another try of its step has landed as commit {0}, with other changes")]
+    OtherTryLanded(String),
+    #[error(
+        "nothing was pushed, since {0:?} is the branch that the pull request would be merged into; \
+         push to another branch"
+    )]
+    ToTheBase(String),
 }
 
 /// The branch has a commit that was made under this step's idempotency key, by a different request.
@@ -41,6 +48,10 @@ pub enum PullRequestFailure {
     Branch(#[from] PushRefusal),
     #[error(transparent)]
     Forge(#[from] PullRequestError),
+    #[error("the branch's last commit is not by the connection's author, so it is someone else's")]
+    NotOurBranch,
+    #[error(transparent)]
+    Checkout(#[from] CheckoutError),
     #[error("the forge did not confirm it within {} s (limits.git_timeout)", .0.as_secs())]
     TimedOut(Duration),
 }
@@ -53,7 +64,10 @@ impl PushFailure {
             Self::Git(error) => error.retryable(),
             // The key could be read when the job was admitted, so it may be in mid-rotation.
             Self::TimedOut(_) | Self::SigningKey(_) => true,
-            Self::OverLimits(_) | Self::KeyReused(_) => false,
+            Self::OverLimits(_)
+            | Self::KeyReused(_)
+            | Self::OtherTryLanded(_)
+            | Self::ToTheBase(_) => false,
         }
     }
 }
@@ -62,7 +76,8 @@ impl PullRequestFailure {
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Branch(_) => false,
+            Self::Branch(_) | Self::NotOurBranch => false,
+            Self::Checkout(error) => error.retryable(),
             Self::Forge(error) => error.retryable(),
             Self::TimedOut(_) => true,
         }

@@ -20,5 +20,7 @@ mod stored_patch;
 pub use commit::{approve_and_push, check_same_request, commit_key, note_landing};
 pub use destination::Destination;
 pub use error::{KeyReused, PushFailure};
-pub use pull_request::{PullRequestOutcome, mask_pull_request, open_pull_request};
+pub use pull_request::{
+    PullRequestOutcome, mask_pull_request, open_pull_request, open_pull_request_without_commit,
+};
 pub use stored_patch::{PatchPush, PatchPushError, push_stored_patch};

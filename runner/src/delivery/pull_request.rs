@@ -1,5 +1,6 @@
 //! The phase after a push: the branch gets its pull request.
 
+use sandstep_checkout::Checkout;
 use sandstep_protocol::{PullRequest, PullRequestFields};
 use tokio::time::timeout;
 
@@ -31,6 +32,25 @@ pub async fn open_pull_request(
         Ok(Err(error)) if error.is_nothing_to_merge() => Ok(None),
         Ok(Err(error)) => Err(error.into()),
         Err(_elapsed) => Err(PullRequestFailure::TimedOut(to.git_timeout())),
+    }
+}
+
+/// Does the same for a step that changed nothing in `checkout`.
+///
+/// No push has shown that the forge lets the runner write to the branch. So the branch must be the
+/// runner's own, or a caller could rewrite, retarget and label a person's pull request.
+pub async fn open_pull_request_without_commit(
+    to: Destination<'_>,
+    fields: Option<&PullRequestFields>,
+    checkout: &Checkout,
+) -> PullRequestOutcome {
+    if fields.is_none() {
+        return Ok(None);
+    }
+    match checkout.is_own_branch().await? {
+        None => Ok(None),
+        Some(false) => Err(PullRequestFailure::NotOurBranch),
+        Some(true) => open_pull_request(to, fields).await,
     }
 }
 

@@ -21,6 +21,9 @@ use crate::jobs::{LiveJob, StopReason};
 use crate::runner::Runner;
 use crate::store::{CommitPlan, Landed, LookupError, Outlasts, PatchNote, StoreError, job_event};
 
+/// This bounds the size of a note. On any further branch, only the key finds the commit.
+const MAX_REMEMBERED_BRANCHES: usize = 16;
+
 /// What became of a patch that could be read.
 pub struct PatchPush {
     pub commit: Result<Landed, PushFailure>,
@@ -73,26 +76,41 @@ pub async fn push_stored_patch(
     let plan = plan_of(push, &note);
     let later_push = record_in_audit_log(to, push).await?;
 
-    let commit = match note.landed.get(branch.as_str()) {
+    let mut landed = match note.landed.get(branch.as_str()) {
         Some(landed) => {
             job.set_committed_sha(&landed.sha);
             job.enter_phase(Phase::Push);
-            Ok(landed.clone())
+            landed.clone()
         }
         None => {
             let restored = job.unless_told_to_stop(restore(to, push, &note)).await;
             let changes = restored.map_err(PatchPushError::StopRequested)??;
             // From here on a cancel is ignored, as it is for a step.
             job.enter_phase(Phase::Push);
-            let commit = approve_and_push(to, &changes, &plan, &note.step, Some(later_push)).await;
-            if let Ok(landed) = &commit {
-                remember(to, &mut note, landed).await;
+            match approve_and_push(to, &changes, &plan, &note.step, Some(later_push)).await {
+                Ok(landed) => {
+                    remember(to, &mut note, &landed).await;
+                    landed
+                }
+                Err(failure) => {
+                    return Ok(PatchPush { commit: Err(failure), pull_request: Ok(None) });
+                }
             }
-            commit
         }
     };
-    let fields = plan.pull_request.as_ref().filter(|_| commit.is_ok());
-    Ok(PatchPush { commit, pull_request: open_pull_request(to, fields).await })
+
+    // A plain repeat must not open another pull request after a person has closed the first.
+    if let Some((fields, opened)) = landed.pull_request.clone()
+        && plan.pull_request == Some(fields)
+    {
+        return Ok(PatchPush { commit: Ok(landed), pull_request: Ok(Some(opened)) });
+    }
+    let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
+    if let Ok(Some(opened)) = &pull_request {
+        landed.pull_request = plan.pull_request.map(|fields| (fields, opened.clone()));
+        remember(to, &mut note, &landed).await;
+    }
+    Ok(PatchPush { commit: Ok(landed), pull_request })
 }
 
 /// The step's own plan, with what the push asks for instead.
@@ -101,7 +119,8 @@ fn plan_of(push: &AdmittedPush, note: &PatchNote) -> CommitPlan {
     let pull_request = push.pull_request.as_ref().or(note.plan.pull_request.as_ref());
     // A step whose own push failed may have a key. It is kept, so that a retry of the step and this
     // rescue cannot both land.
-    let key_of_patch = || hex::encode(Sha256::digest(format!("\npatch {}", push.step_job_id)));
+    let key_of_patch =
+        || hex::encode(Sha256::digest(format!("\n{} {}", push.step_job_id, push.branch)));
     CommitPlan {
         message: mask.text(push.message.as_ref().unwrap_or(&note.plan.message)),
         key: Some(note.plan.key.clone().unwrap_or_else(key_of_patch)),
@@ -147,6 +166,10 @@ async fn restore(
 }
 
 async fn remember(to: Destination<'_>, note: &mut PatchNote, landed: &Landed) {
+    if note.landed.len() == MAX_REMEMBERED_BRANCHES && !note.landed.contains_key(to.branch.as_str())
+    {
+        return;
+    }
     note.landed.insert(to.branch.to_string(), landed.clone());
     if let Err(error) = note.write(&to.runner.artifacts, Outlasts::PowerCut).await {
         tracing::warn!(%error, "the patch's note does not say that it was pushed");

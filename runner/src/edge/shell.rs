@@ -41,7 +41,7 @@ pub fn shell_answer(
         Ok(ShellOutcome::Ran(run)) => report_run(context, *run)?,
         Ok(ShellOutcome::AlreadyPushed(landed, pull_request)) => {
             let mut report = Report::new(context.job);
-            report.set_success(Some(landed));
+            report.set_success(Some(*landed));
             report.set_pull_request(pull_request, context.mask());
             report
         }
@@ -110,13 +110,18 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
                 report.output.oom_killed = execution.was_oom_killed();
                 report.set_delivery(delivery, context.mask());
                 report.set_pull_request(pull_request, context.mask());
+                // With no key, a repeat would run the command again on top of its own commit.
+                if context.key.is_none() && report.output.committed_sha.is_some() {
+                    report.output.retryable = false;
+                }
                 report.mention_refused_requests(&execution.egress, context.step);
             }
             (_, delivery) => {
                 report.set_failed_command(Ending::of(&execution, context.step));
                 if let Some(Delivery { outcome: Err(error), .. }) = delivery {
                     let cause = context.mask().text(&error.to_string());
-                    report.output.summary += &format!("\nno patch was kept: {cause}");
+                    report.output.summary +=
+                        &format!("\nnot all of its changes were kept: {cause}");
                 }
             }
         }

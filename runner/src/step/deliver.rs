@@ -15,7 +15,7 @@ use sandstep_sandbox::StoppedWorkspace;
 use super::context::StepContext;
 use crate::admit::ShellWork;
 use crate::delivery::{PushFailure, approve_and_push};
-use crate::store::{CommitPlan, Landed, Outlasts, PatchNote, StoreError};
+use crate::store::{CommitPlan, Landed, Outlasts, PatchFlaw, PatchNote, StoreError};
 
 /// Changes that are too large for a commit are still kept as a patch, up to these limits.
 const MAX_KEPT_FILES: usize = 250_000;
@@ -79,7 +79,7 @@ impl DeliveryError {
 impl Finished<'_> {
     /// Delivers the changes of a command that has passed.
     pub async fn deliver(&self) -> Delivery {
-        self.with_changes(async |changes| {
+        self.with_changes(self.limits_for_keeping(), async |changes| {
             if self.work.push {
                 return self.store_patch_and_push(changes).await.map(Some);
             }
@@ -92,29 +92,39 @@ impl Finished<'_> {
         .await
     }
 
-    /// Stores the changes of a command that has failed.
+    /// Stores the changes of a command that has failed. Such a command often leaves a half-finished
+    /// build, so this goes no further than the limits on a commit.
     pub async fn keep_patch(&self) -> Delivery {
-        self.with_changes(async |changes| {
+        self.with_changes(self.commit_limits(), async |changes| {
             if let Some(note) = self.store_patch_only(changes).await? {
                 note.mark_patch_as_spare(&self.context.runner.artifacts).await;
             }
+            self.check_nothing_refused(changes)?;
             Ok(None)
         })
         .await
     }
 
-    /// Collects the changes, and calls `handle` if there are any.
+    /// Collects the changes within `limits`, and calls `handle` if there are any.
     async fn with_changes(
         &self,
+        limits: CommitLimits,
         handle: impl AsyncFnOnce(&Changes) -> Result<Option<Landed>, DeliveryError>,
     ) -> Delivery {
-        let changes = match self.collect().await {
-            Ok(changes) => changes,
-            Err(error) => {
-                let unselected = Unselected::default();
-                return Delivery { changed_paths: Vec::new(), unselected, outcome: Err(error) };
-            }
-        };
+        let changes =
+            match self.checkout.changes(self.workspace, limits, &self.work.selection).await {
+                Ok(changes) => changes,
+                Err(error) => {
+                    let outcome = Err(match error {
+                        CollectError::TooManyFiles(_) | CollectError::TooManyBytes(_) => {
+                            DeliveryError::TooLargeToKeep(limits)
+                        }
+                        error => DeliveryError::NotCollected(error),
+                    });
+                    let unselected = Unselected::default();
+                    return Delivery { changed_paths: Vec::new(), unselected, outcome };
+                }
+            };
         let outcome = if changes.is_empty() { Ok(None) } else { handle(&changes).await };
         // The limits on a commit also bound the size of the answer.
         let fits = changes.check_limits(self.commit_limits()).is_ok();
@@ -122,40 +132,34 @@ impl Finished<'_> {
         Delivery { changed_paths, unselected: changes.unselected().clone(), outcome }
     }
 
-    async fn collect(&self) -> Result<Changes, DeliveryError> {
+    fn commit_limits(&self) -> CommitLimits {
+        self.context.destination(self.work).commit_limits()
+    }
+
+    fn limits_for_keeping(&self) -> CommitLimits {
         let commit = self.commit_limits();
         // Retention would at once remove a patch that is larger than its own limit.
         let kept_bytes =
             MAX_KEPT_BYTES.min(self.context.step.policy().retention().patches_bytes / 2);
-        let limits = CommitLimits {
+        CommitLimits {
             files: commit.files.max(MAX_KEPT_FILES),
             bytes: commit.bytes.max(kept_bytes),
-        };
-        match self.checkout.changes(self.workspace, limits, &self.work.selection).await {
-            Ok(changes) => Ok(changes),
-            Err(CollectError::TooManyFiles(_) | CollectError::TooManyBytes(_)) => {
-                Err(DeliveryError::TooLargeToKeep(limits))
-            }
-            Err(error) => Err(DeliveryError::NotCollected(error)),
         }
-    }
-
-    fn commit_limits(&self) -> CommitLimits {
-        self.context.destination(self.work).commit_limits()
     }
 
     async fn store_patch_only(
         &self,
         changes: &Changes,
     ) -> Result<Option<PatchNote>, DeliveryError> {
-        self.store_patch(changes, Outlasts::PowerCut).await.map_err(DeliveryError::PatchNotStored)
+        let note = self.store_patch(changes).await.map_err(DeliveryError::PatchNotStored)?;
+        self.sync(note.as_ref()).await;
+        Ok(note)
     }
 
     async fn store_patch_and_push(&self, changes: &Changes) -> Result<Landed, DeliveryError> {
         let StepContext { runner, job, .. } = self.context;
         // A patch that cannot be stored does not stop the push, which may still save the work.
-        // Its note is usually deleted again at once, so that is synced only if the push fails.
-        let stored = self.store_patch(changes, Outlasts::Crash).await;
+        let stored = self.store_patch(changes).await;
 
         job.enter_phase(Phase::Push);
         let to = self.context.destination(self.work);
@@ -168,10 +172,8 @@ impl Finished<'_> {
             Err(failure) => failure,
         };
 
-        if let Ok(Some(note)) = &stored
-            && let Err(error) = note.write(&runner.artifacts, Outlasts::PowerCut).await
-        {
-            tracing::warn!(%error, "the note of the patch is not synced");
+        if let Ok(note) = &stored {
+            self.sync(note.as_ref()).await;
         }
         if let PushFailure::NotApproved(NotApproved::UncommittablePaths(refused)) = &mut failure {
             *refused = self.mask_paths(refused);
@@ -186,11 +188,7 @@ impl Finished<'_> {
     }
 
     /// Stores the changes as the job's patch, with the step's secrets masked, and returns its note.
-    async fn store_patch(
-        &self,
-        changes: &Changes,
-        note_outlasts: Outlasts,
-    ) -> Result<Option<PatchNote>, StoreError> {
+    async fn store_patch(&self, changes: &Changes) -> Result<Option<PatchNote>, StoreError> {
         // If every changed path was refused, there is nothing to put in a patch.
         if changes.paths().is_empty() {
             return Ok(None);
@@ -200,16 +198,24 @@ impl Finished<'_> {
         let written = changes.write_patch(draft.path(), self.context.mask().matcher()).await;
         let written = written.map_err(io::Error::other)?;
 
-        let note = PatchNote::new(
-            written.sha256,
-            written.is_masked,
-            self.facts.clone(),
-            self.plan.clone(),
-        );
-        note.write(&runner.artifacts, note_outlasts).await?;
+        let flaw = if written.is_masked {
+            Some(PatchFlaw::Masked)
+        } else {
+            changes.refused_paths().map(|_| PatchFlaw::Partial)
+        };
+        let note = PatchNote::new(written.sha256, flaw, self.facts.clone(), self.plan.clone());
+        note.write(&runner.artifacts, Outlasts::Crash).await?;
         runner.artifacts.store_patch(job.id, draft).await?;
         job.set_stored_patch(Some(note.sha256.clone()));
         Ok(Some(note))
+    }
+
+    /// Makes a patch that stays outlast a power cut, with its note. Most are deleted again at once.
+    async fn sync(&self, note: Option<&PatchNote>) {
+        let Some(note) = note else { return };
+        if let Err(error) = note.write(&self.context.runner.artifacts, Outlasts::PowerCut).await {
+            tracing::warn!(%error, "the note of the patch is not synced");
+        }
     }
 
     fn check_nothing_refused(&self, changes: &Changes) -> Result<(), DeliveryError> {

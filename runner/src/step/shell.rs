@@ -12,12 +12,13 @@ use super::{command, commit_plan, exec, kept_files, open, tls};
 use crate::admit::ShellWork;
 use crate::delivery::{
     PullRequestOutcome, check_same_request, commit_key, note_landing, open_pull_request,
+    open_pull_request_without_commit,
 };
 use crate::store::{CommitPlan, Landed};
 
 pub enum ShellOutcome {
     /// An earlier try under the same idempotency key has already pushed this commit. Nothing ran.
-    AlreadyPushed(Landed, PullRequestOutcome),
+    AlreadyPushed(Box<Landed>, PullRequestOutcome),
     Ran(Box<ShellRun>),
 }
 
@@ -44,7 +45,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         drop((opened, files));
         // The earlier try may have ended between its push and its pull request.
         let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
-        return Ok(ShellOutcome::AlreadyPushed(landed, pull_request));
+        return Ok(ShellOutcome::AlreadyPushed(Box::new(landed), pull_request));
     }
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
     let tls = tls::prepare(context.step, &opened.sandbox)?;
@@ -54,7 +55,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     let (mut execution, stopped) =
         exec::exec_and_stop(context, opened, command, tls.intercepted, None).await?;
 
-    // From here on a cancel is ignored: the command's work is done, and must not be lost.
+    // If the command has passed, a cancel is now ignored: its work is done, and must not be lost.
     let passed_with = execution.own_exit_code().filter(|code| work.pass_exit_codes.contains(code));
     let workspace = stopped.as_ref().ok().filter(|_| execution.has_files_to_read());
     let workspace = workspace.map(|stopped| stopped.workspace());
@@ -65,18 +66,19 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         let facts = commit_plan::facts(context, &execution);
         let finished =
             Finished { context, work, checkout: &checkout, workspace, plan: &plan, facts };
-        delivery = Some(match passed_with {
-            Some(_) => finished.deliver().await,
-            None => finished.keep_patch().await,
-        });
+        delivery = match passed_with {
+            Some(_) => Some(finished.deliver().await),
+            None => context.job.unless_told_to_stop(finished.keep_patch()).await.ok(),
+        };
     }
 
     let delivered = passed_with.and(delivery.as_ref()).and_then(|it| it.outcome.as_ref().ok());
-    // A step that changed nothing still updates the pull request of a branch that is there.
-    let branch_exists =
-        delivered.is_some_and(|commit| commit.is_some() || checkout.branch_exists());
-    let fields = plan.pull_request.as_ref().filter(|_| work.push && branch_exists);
-    let pull_request = open_pull_request(to, fields).await;
+    let fields = plan.pull_request.as_ref().filter(|_| work.push);
+    let pull_request = match delivered {
+        Some(Some(_commit)) => open_pull_request(to, fields).await,
+        Some(None) => open_pull_request_without_commit(to, fields, &checkout).await,
+        None => Ok(None),
+    };
     let cache = match cache {
         Some(cache) => Some(cache.save(context, delivered.and(workspace)).await),
         None => None,

@@ -23,7 +23,7 @@ pub use check::StateCheck;
 pub use disk_space::{free_bytes_blocking, free_space_for_steps, free_space_to_start};
 pub use idempotency_key::IdempotencyKey;
 pub use log::{LogRead, LogWriter};
-pub use patch_note::{CommitPlan, Landed, PatchNote};
+pub use patch_note::{CommitPlan, Landed, PatchFlaw, PatchNote};
 pub use record::{Outcome, Record};
 pub use records::Records;
 pub use retention::RemovedPatches;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use sandstep_protocol::PullRequestFields;
+use sandstep_protocol::{PullRequest, PullRequestFields};
 use sandstep_provenance::StepFacts;
 use sandstep_state::blocking::run_blocking_io;
 use sandstep_state::{Artifacts, Outlasts};
@@ -19,12 +19,21 @@ pub struct PatchNote {
     version: u32,
     /// The patch's SHA-256, in hex.
     pub sha256: String,
-    /// Whether the patch has `***` where the step wrote a secret. Such a patch is never pushed.
-    pub is_masked: bool,
+    /// Set if the patch is not quite the step's change. Such a patch is never pushed.
+    pub flaw: Option<PatchFlaw>,
     pub step: StepFacts,
     pub plan: CommitPlan,
     /// The commit that the patch became on each branch that it was pushed to.
     pub landed: BTreeMap<String, Landed>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+pub enum PatchFlaw {
+    #[error("has *** where its step wrote a secret")]
+    Masked,
+    #[error("lacks the paths that could not be committed")]
+    Partial,
 }
 
 /// What a request wants its commit to say, and what it wants done after the push.
@@ -48,6 +57,8 @@ pub struct Landed {
     pub rebased: bool,
     pub paths: Vec<String>,
     pub provenance_artifact_id: Option<String>,
+    /// The last pull request that was asked for with it, and the answer.
+    pub pull_request: Option<(PullRequestFields, PullRequest)>,
 }
 
 /// The one field that a note of every format has.
@@ -57,8 +68,8 @@ struct Header {
 }
 
 impl PatchNote {
-    pub fn new(sha256: String, is_masked: bool, step: StepFacts, plan: CommitPlan) -> Self {
-        Self { version: VERSION, sha256, is_masked, step, plan, landed: BTreeMap::new() }
+    pub fn new(sha256: String, flaw: Option<PatchFlaw>, step: StepFacts, plan: CommitPlan) -> Self {
+        Self { version: VERSION, sha256, flaw, step, plan, landed: BTreeMap::new() }
     }
 
     /// `None` if the job has no patch, or has one from a release that wrote no notes.
@@ -101,7 +112,7 @@ impl PatchNote {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str = r#"{"version":1,"sha256":"ab","isMasked":false,"step":{"jobId":"j","caller":{"uid":1,"gid":2,"pid":3},"team":"web","connection":"site","policySha256":"cd","image":"i","imageId":"sha256:ef","command":"make","exitCode":0,"base":"12","hostsReached":["example.com:443"],"secrets":["S"],"credentialsUsed":["K"],"cache":null,"auditEntry":{"seq":2,"hash":"34"},"createdAt":"2026-01-01T00:00:00Z"},"plan":{"message":"Tidy","key":"56","request":"78","pullRequest":{"title":"Tidy"}},"landed":{"main":{"sha":"9a","rebased":true,"paths":["a"],"provenanceArtifactId":"k.provenance"}}}"#;
+    const FORMAT_1: &str = r#"{"version":1,"sha256":"ab","flaw":"partial","step":{"jobId":"j","caller":{"uid":1,"gid":2,"pid":3},"team":"web","connection":"site","policySha256":"cd","image":"i","imageId":"sha256:ef","command":"make","exitCode":0,"base":"12","hostsReached":["example.com:443"],"secrets":["S"],"credentialsUsed":["K"],"cache":null,"auditEntry":{"seq":2,"hash":"34"},"createdAt":"2026-01-01T00:00:00Z"},"plan":{"message":"Tidy","key":"56","request":"78","pullRequest":{"title":"Tidy"}},"landed":{"main":{"sha":"9a","rebased":true,"paths":["a"],"provenanceArtifactId":"k.provenance","pullRequest":[{"title":"Tidy"},{"number":1,"url":"https://example.com/1"}]}}}"#;
 
     #[test]
     fn a_note_of_format_1_is_read_whole_and_one_of_a_later_format_is_refused() {

@@ -4,7 +4,7 @@
 //! audit log. Any row may be damaged, and that must not stop retention.
 //!
 //! A patch *waits* unless it has been pushed, or its command failed. Such a patch may be the only
-//! copy of someone's work. So it is the last to go, and its removal is reported.
+//! copy of someone's work. So other patches make room before it does, and its removal is reported.
 
 use std::time::{Duration, Instant};
 

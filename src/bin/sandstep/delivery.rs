@@ -72,7 +72,7 @@ impl Args {
                     file.display()
                 ));
             }
-            return true;
+            return self.provenance.is_none() || output.committed_sha.is_none();
         };
         let file = match &self.provenance {
             Some(file) => Ok(file.clone()),

@@ -97,6 +97,8 @@ impl Finding {
         rows.push(row("signer", format!("{} ({})", attested.signer, attested.key)));
         rows.push(row("subject", attested.subject));
         for (name, value) in attested.trailers {
+            let remark = if name == trailer::APPROVER { " (as the pusher stated)" } else { "" };
+            let value = value + remark;
             rows.push(row(name.trim_start_matches(trailer::PREFIX), value));
         }
         let stated = attested.statement.into_iter().flat_map(stated_rows);
@@ -105,9 +107,11 @@ impl Finding {
     }
 }
 
-fn stated_rows(facts: StatedFacts) -> [(&'static str, String); 7] {
+fn stated_rows(facts: StatedFacts) -> Vec<(&'static str, String)> {
     let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
-    [
+    let mut rows = vec![
+        ("pushed to", format!("{} of connection {}", facts.pushed_to, facts.connection)),
+        ("base commit", facts.base.unwrap_or("none".into())),
         ("image name", facts.image),
         ("command", facts.command),
         ("exit code", facts.exit_code.map_or("none".into(), |code| code.to_string())),
@@ -115,5 +119,13 @@ fn stated_rows(facts: StatedFacts) -> [(&'static str, String); 7] {
         ("hosts reached", list(facts.hosts_reached)),
         ("secrets", list(facts.secrets)),
         ("credentials used", list(facts.credentials_used)),
-    ]
+    ];
+    rows.extend(facts.cache.map(|name| ("cache", name)));
+    rows.extend(facts.push.map(|push| {
+        (
+            "pushed later",
+            format!("by uid {}, under policy sha256:{}", push.caller.uid, push.policy_sha256),
+        )
+    }));
+    rows
 }

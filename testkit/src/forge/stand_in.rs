@@ -81,7 +81,9 @@ impl StandIn {
         let site = Site { imitates, state, requests: Vec::new(), faults: Vec::new() };
         let site = Arc::new(Mutex::new(site));
         let shared_site = site.clone();
-        let tls = authority.as_ref().map(|ca| ca.acceptor("DNS:*.example.com,DNS:localhost,IP:127.0.0.1"));
+        let tls = authority
+            .as_ref()
+            .map(|ca| ca.acceptor("DNS:*.example.com,DNS:localhost,IP:127.0.0.1"));
         // A client that hangs up, or refuses the certificate, is no failure of the server.
         let listener = Listener::start(move |stream| match &tls {
             None => drop(serve(&shared_site, stream)),

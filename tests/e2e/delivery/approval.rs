@@ -80,6 +80,7 @@ fn a_repeat_gives_the_same_commit_even_once_the_branch_is_gone() {
     assert_eq!(lands(&site, &step)["committedSha"], commits[0]);
     assert_eq!(site.remote.tip(BRANCH), None);
 
+    push(&site, &step, json!({"branch": "main"})).ok();
     let elsewhere = push(&site, &step, json!({"branch": "other", "message": "Again"})).ok();
     assert_eq!(elsewhere["committedSha"], site.remote.tip("other").unwrap());
     assert_eq!(site.remote.git(&["log", "-1", "--format=%s", "other"]), "Again");
@@ -156,6 +157,25 @@ fn work_whose_push_failed_is_rescued_and_a_retry_of_its_step_does_not_land_it_ag
 }
 
 #[test]
+fn the_commit_of_another_try_does_not_pass_for_the_approved_patch() {
+    let site = Site::start();
+    let other_runner = Setup::new().url(site.remote.url()).start();
+    for (key, command, is_same) in
+        [("1", "head -c 9 /dev/urandom >a", false), ("2", "echo >b", true)]
+    {
+        site.remote.set_hook("pre-receive", "exit 1");
+        let failed = site.submit_with_key(key, &Step::shell(command)).answer().ok();
+        site.remote.remove_hook("pre-receive");
+        let retry = other_runner.submit_with_key(key, &Step::shell(command)).answer().ok();
+
+        let rescue = push(&site, &failed, json!({})).ok();
+        assert_eq!(rescue["passed"], is_same, "{rescue}");
+        assert_mentions(&rescue.to_string(), text(&retry["committedSha"]));
+    }
+    assert_eq!(new_commits(&site), 2);
+}
+
+#[test]
 fn work_that_a_crash_cut_off_from_its_push_is_rescued() {
     let mut site = Site::start();
     let gate = PushGate::printing(&site.remote, "pre-receive");
@@ -170,11 +190,14 @@ fn work_that_a_crash_cut_off_from_its_push_is_rescued() {
 }
 
 #[test]
-fn a_patch_with_a_masked_secret_and_a_job_with_no_patch_cannot_be_pushed() {
+fn a_patch_that_is_not_the_whole_change_and_a_job_with_no_patch_cannot_be_pushed() {
     let site = site_with_secret();
     let with_secret = |command| Step::shell(command).with("secrets", ["TOKEN"]).with("push", false);
     let masked = site.passes(&with_secret("echo $TOKEN >new"));
     assert_mentions(&push(&site, &masked, json!({})).error("PATCH_NOT_PUSHABLE"), "wrote a secret");
+    let partial = site.fails(&Step::shell("mkdir -p inner/.git; mv README.md inner; exit 1"));
+    assert_mentions(text(&partial["summary"]), "not all of its changes were kept");
+    assert_mentions(&push(&site, &partial, json!({})).error("PATCH_NOT_PUSHABLE"), "lacks");
     let nothing = stored(&site, "true");
     push(&site, &nothing, json!({"patchSha256": masked["patchSha256"]})).error("NOT_FOUND");
 

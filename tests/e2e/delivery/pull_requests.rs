@@ -7,7 +7,7 @@ use sandstep_testkit::{Signal, wait_for};
 use serde_json::{Value, json};
 
 use super::fixture::{SECRET, lands, new_commits, push};
-use crate::site::{Setup, assert_mentions, repository, text};
+use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
 
 /// A connection to the stand-in's API, which holds no git data itself.
@@ -89,15 +89,25 @@ fn a_later_step_updates_the_pull_request_on_github_and_gitlab_and_its_text_is_ma
 }
 
 #[test]
-fn a_step_cannot_open_a_pull_request_for_a_branch_that_it_may_not_push_to() {
+fn a_step_gets_no_pull_request_for_a_branch_that_is_not_its_own_or_is_the_base() {
     let forge = StandIn::http(Imitates::GitHub);
-    let site = setup("github", &forge, "push_branches = ['auto/*']").start();
-    for branch in ["release", BRANCH] {
-        site.remote.commit(branch, &[("theirs", "")]);
-    }
-    let refused = site.fails(&titled("true", "Refused").with("branch", "release"));
-    assert_mentions(text(&refused["summary"]), "push_branches");
+    let mut site = setup("github", &forge, "push_branches = ['**']").start();
+    let refusal = |site: &Site, step: Step| text(&site.fails(&step)["summary"]).to_owned();
+    site.remote.commit(BRANCH, &[("theirs", "")]);
+    assert_mentions(&refusal(&site, titled("true", "Theirs")), "someone else's");
+    let main = site.remote.tip("main");
+    assert_mentions(
+        &refusal(&site, titled("echo >new", "Base").with("branch", "main")),
+        "merged into",
+    );
+    assert_eq!(site.remote.tip("main"), main);
     site.passes(&titled("echo >new", "Not pushed").with("push", false));
+
+    site.passes(&Step::shell("echo >new"));
+    site.reload("['**']", "['other']");
+    assert_mentions(&refusal(&site, titled("true", "Forbidden")), "push_branches");
+    assert!(forge.pulls().is_empty());
+    site.reload("['other']", "['**']");
     site.passes(&titled("true", "Allowed"));
     assert_eq!(titles(&forge), ["Allowed"]);
 }
@@ -118,6 +128,9 @@ fn a_failure_of_the_forge_still_shows_the_commit_and_a_retry_adds_only_the_pull_
     let retry = site.submit_with_key("k", &step).answer().ok();
     assert_eq!((&retry["passed"], &retry["committedSha"]), (&json!(true), &failed["committedSha"]));
     assert_eq!((new_commits(&site), titles(&forge)), (1, vec!["Title".to_owned()]));
+
+    forge.fail_next("GET", "/pulls", Fault::RateLimit(3600));
+    assert_eq!(site.fails(&step).get("retryable"), None, "a step with no key would land twice");
 }
 
 #[test]
@@ -145,12 +158,15 @@ fn a_crash_between_the_push_and_the_pull_request_ends_in_one_of_each() {
 }
 
 #[test]
-fn a_repeated_push_can_add_the_pull_request() {
+fn a_repeated_push_can_add_the_pull_request_and_does_not_replace_a_closed_one() {
     let forge = StandIn::http(Imitates::GitLab);
     let site = setup("gitlab", &forge, "").start();
     let step = super::fixture::stored(&site, "echo >new");
     assert_eq!(lands(&site, &step).get("pullRequest"), None);
-    push(&site, &step, json!({"pullRequest": {"title": "Later"}})).ok();
+    let ask = || push(&site, &step, json!({"pullRequest": {"title": "Later"}})).ok();
+    let first = ask();
+    forge.close(1);
+    assert_eq!(ask()["pullRequest"], first["pullRequest"]);
     assert_eq!((new_commits(&site), titles(&forge)), (1, vec!["Later".to_owned()]));
 }
 

@@ -97,9 +97,12 @@ fn an_unsigned_commit_an_altered_one_and_one_of_another_key_are_rejected() {
     let [tree, other_tree] =
         [BRANCH, "main"].map(|at| remote.git(&["rev-parse", &format!("{at}^{{tree}}")]));
     signed.verify(&signed.altered("shell", "shell"), &[]).exits(0);
-    for (from, to) in
-        [("shell", "shelL"), (&tree, &other_tree), ("Sandstep-Image", "Sandstep-Approver")]
-    {
+    for (from, to) in [
+        ("shell", "shelL"),
+        (&tree, &other_tree),
+        ("Sandstep-Image", "Sandstep-Approver"),
+        ("END SSH SIGNATURE-----", "END SSH SIGNATURE-----\n unsigned"),
+    ] {
         signed.assert_rejected(&signed.altered(from, to), &[], "it was altered");
     }
     signed.assert_rejected(&signed.altered("BEGIN SSH", "BEGIN PGP"), &[], "one SSH signature");
@@ -151,6 +154,10 @@ fn a_statement_must_be_the_commits_own_with_its_signature() {
 
     let message = signed.site.remote.git(&["log", "-1", "--format=%B", BRANCH]);
     let moved = signed.signed_by_git(&signed.key, "main", &message);
+    signed.assert_rejected(&moved, &[], "another tree");
+    let tree = |at: &str| signed.site.remote.git(&["rev-parse", &format!("{at}^{{tree}}")]);
+    let relabelled = message.replace(&tree(BRANCH), &tree("main"));
+    let moved = signed.signed_by_git(&signed.key, "main", &relabelled);
     signed.assert_rejected(&moved, &["--statement", "2"], "another tree");
 
     signed.user.write("other", json!({"payload": 1}).to_string());

@@ -7,7 +7,6 @@
 //! A later push builds its commit from the patch itself, with `reader`. There is no second copy of
 //! the changes that could differ from what was approved.
 
-mod base_tree;
 mod binary;
 mod digest;
 mod hunks;

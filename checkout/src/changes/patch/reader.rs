@@ -9,14 +9,13 @@ use std::io::BufRead;
 use bstr::ByteSlice;
 use git2::Oid;
 
-use super::base_tree::BaseTree;
 use super::lines::Lines;
 use super::{binary, hunks, names};
 use crate::collect::{Diff, Edit, NewBlobs};
 use crate::content::{Content, Spooler};
 use crate::error::CheckoutError::{self, DamagedPatch};
 use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_DIFFED_BYTES};
-use crate::objects::{Blobs, GitMode, Version, parse_full_id};
+use crate::objects::{Blobs, CommitPaths, GitMode, Version, parse_full_id};
 use crate::paths::check_path;
 
 /// Reads `patch`, which was made on the commit `base` of the mirror that has `old_blobs`.
@@ -28,7 +27,7 @@ pub(in crate::changes) fn read(
 ) -> Result<Diff, CheckoutError> {
     let mut reader = PatchReader {
         lines: Lines::new(patch)?,
-        base: BaseTree::new(&old_blobs.odb, base)?,
+        base: CommitPaths::new(&old_blobs.odb, base)?,
         old_blobs,
         diff: Diff::empty(new_blobs),
     };
@@ -41,7 +40,7 @@ pub(in crate::changes) fn read(
 
 struct PatchReader<'a, R> {
     lines: Lines<R>,
-    base: BaseTree<'a>,
+    base: CommitPaths<'a>,
     old_blobs: &'a Blobs<'a>,
     diff: Diff,
 }

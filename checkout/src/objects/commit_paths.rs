@@ -1,13 +1,15 @@
-//! Looking up the paths of a stored patch in the commit that it was made on.
+//! Looking up many paths in one commit.
 
 use bstr::ByteSlice;
 use git2::{Odb, Oid};
 
+use super::commit::Commit;
+use super::tree::Tree;
+use super::version::Version;
 use crate::error::CheckoutError;
-use crate::objects::{Commit, Tree, Version};
 
-/// A patch's paths are sorted, so each directory is read once.
-pub(super) struct BaseTree<'a> {
+/// If the paths come in sorted order, each directory is read once.
+pub(crate) struct CommitPaths<'a> {
     odb: &'a Odb<'a>,
     root: Tree,
     /// The directories above the last path, with their names. One that does not exist is empty.
@@ -15,20 +17,20 @@ pub(super) struct BaseTree<'a> {
 }
 
 /// What the commit has at a path.
-pub(super) struct InBase {
+pub(crate) struct InCommit {
     /// `None` if it has nothing there, or a directory.
-    pub(super) version: Option<Version>,
+    pub(crate) version: Option<Version>,
     /// How many bytes at the start of the path name something in the commit.
-    pub(super) existing_prefix_length: usize,
+    pub(crate) existing_prefix_length: usize,
 }
 
-impl<'a> BaseTree<'a> {
-    pub(super) fn new(odb: &'a Odb<'a>, commit: Option<Oid>) -> Result<Self, CheckoutError> {
+impl<'a> CommitPaths<'a> {
+    pub(crate) fn new(odb: &'a Odb<'a>, commit: Option<Oid>) -> Result<Self, CheckoutError> {
         let root = Tree::read(odb, Commit::tree_of(odb, commit)?)?;
         Ok(Self { odb, root, open_dirs: Vec::new() })
     }
 
-    pub(super) fn find(&mut self, path: &[u8]) -> Result<InBase, CheckoutError> {
+    pub(crate) fn find(&mut self, path: &[u8]) -> Result<InCommit, CheckoutError> {
         let names: Vec<&[u8]> = path.split_str("/").collect();
         let mut version = None;
         let mut existing_bytes = 0;
@@ -45,6 +47,6 @@ impl<'a> BaseTree<'a> {
                 self.open_dirs.push((name.to_vec(), subtree));
             }
         }
-        Ok(InBase { version, existing_prefix_length: existing_bytes.min(path.len()) })
+        Ok(InCommit { version, existing_prefix_length: existing_bytes.min(path.len()) })
     }
 }

@@ -158,6 +158,11 @@ impl Origin {
                 trailers.extend(push.approver.clone().map(|name| (trailer::APPROVER, name)));
             }
         }
+        match step.exit_code {
+            Some(0) => {}
+            Some(code) => trailers.push((trailer::EXIT, code.to_string())),
+            None => trailers.push((trailer::EXIT, "none".to_owned())),
+        }
         trailers.extend([
             (trailer::IMAGE, step.image_id.clone()),
             (trailer::POLICY, format!("sha256:{}", step.policy_sha256)),

@@ -8,6 +8,8 @@ pub const JOB: &str = "Sandstep-Job";
 pub const STEP: &str = "Sandstep-Step";
 /// The id of the image that ran.
 pub const IMAGE: &str = "Sandstep-Image";
+/// The command's exit code if that is not 0, or `none` if it did not exit by itself.
+pub const EXIT: &str = "Sandstep-Exit";
 /// The digest of the policy that admitted the step.
 pub const POLICY: &str = "Sandstep-Policy";
 /// The number and the hash of the step's entry in the audit log.

@@ -42,7 +42,7 @@ fn kill_is_reported_as_a_signal() {
 }
 
 #[test]
-fn timeout_is_exit_124_and_keeps_the_output_but_not_the_changes() {
+fn timeout_is_exit_124_and_keeps_the_output_but_pushes_nothing() {
     let site = Site::start();
     let stubborn = "trap '' TERM INT; touch half-done; echo got this far; sleep 600";
     let output = site.times_out_after_printing("got this far", &Step::shell(stubborn));

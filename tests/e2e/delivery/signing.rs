@@ -4,12 +4,14 @@ use std::fs;
 use std::process::Command;
 
 use sandstep_testkit::git::git_command;
+use sandstep_testkit::net::isolated;
 use sandstep_testkit::{HOLD, stdout_of};
 use serde_json::{Value, json};
 
 use super::fixture::{Key, lands, new_commits, push, sha256, stored};
+use crate::egress::interception::fixture::{self, Api};
 use crate::site::{Setup, Site, assert_mentions, text};
-use crate::step::{BRANCH, Step};
+use crate::step::{BRANCH, SHELL, Step};
 
 fn git_accepts(site: &Site, key: &Key) -> bool {
     let signers = format!("gpg.ssh.allowedSignersFile={}", key.allowed_signers());
@@ -19,7 +21,7 @@ fn git_accepts(site: &Site, key: &Key) -> bool {
 
 /// The statement of the commit that `output` names, once its digest is found in that commit.
 #[track_caller]
-pub fn statement(site: &Site, output: &Value) -> Value {
+fn statement(site: &Site, output: &Value) -> Value {
     let envelope = site.artifact(&output["provenanceArtifactId"]).json();
     let file = tempfile::NamedTempFile::new().expect("make a file");
     fs::write(&file, text(&envelope["payload"])).expect("write it");
@@ -97,6 +99,38 @@ fn a_later_push_attests_its_patch_and_its_approver() {
         (&json!("reviewer"), &step["patchSha256"])
     );
     assert_eq!(lands(&site, &step)["provenanceArtifactId"], output["provenanceArtifactId"]);
+}
+
+#[test]
+fn the_commit_of_a_failed_command_says_so() {
+    let key = Key::new();
+    let site = Setup::new().connection(&key.setting()).start();
+    let exit = || site.remote.git(&["log", "-1", "--format=%(trailers:key=Sandstep-Exit)", BRANCH]);
+    lands(&site, &site.fails(&Step::shell("echo >one; exit 3")));
+    assert_eq!(exit().trim(), "Sandstep-Exit: 3");
+    site.passes(&Step::shell("echo >two"));
+    assert_eq!(exit().trim(), "");
+}
+
+#[test]
+fn the_statement_names_the_hosts_that_were_reached_and_only_the_credentials_that_were_used() {
+    isolated(|| {
+        let key = Key::new();
+        let mut api = Api::with_credentials();
+        api.world
+            .site
+            .reload("[connections.site]", &format!("[connections.site]\n{}", key.setting()));
+        let step = Step { route: SHELL, ..fixture::step("ask $API/v1/send >answer") };
+        let output = api.world.site.passes(&step.with("branch", BRANCH));
+
+        let definition = &statement(&api.world.site, &output)["predicate"]["buildDefinition"];
+        assert_eq!(
+            definition["internalParameters"]["hostsReached"],
+            json!(["api.example.com:443"])
+        );
+        assert_eq!(definition["internalParameters"]["credentialsUsed"], json!(["API_KEY"]));
+        assert!(!definition.to_string().contains(fixture::KEY));
+    });
 }
 
 #[test]

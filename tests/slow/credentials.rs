@@ -66,8 +66,13 @@ fn pythons_clients_and_the_openai_and_anthropic_sdks_stream_with_a_placeholder()
             &image,
             "python /opt/client.py requests httpx websockets openai anthropic",
         );
-        let expected =
-            ["403 Bearer *", "HTTP/2 Bearer *", "Bearer * hello", "hello Bearer *", "hello *"];
+        let expected = [
+            "403 Bearer *",
+            "HTTP/2 Bearer *",
+            "Bearer * hello",
+            "hello Bearer *",
+            "hello Bearer *",
+        ];
         assert_eq!(lines, expected);
     });
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::branch::BranchError;
 use crate::egress::EgressError;
-use crate::forge::ForgeError;
+use crate::forge_error::ForgeError;
 use crate::git_url::GitUrlError;
 use crate::http::HttpRuleError;
 use crate::image::ImageError;

@@ -40,6 +40,7 @@ mod connection;
 mod egress;
 mod error;
 mod forge;
+mod forge_error;
 mod git_url;
 mod http;
 mod image;
@@ -75,7 +76,8 @@ pub use egress::{
     Endpoint, Host, HostName, ProxyGuard, is_public,
 };
 pub use error::{PolicyError, Problem};
-pub use forge::{Forge, ForgeError, ForgeKind, ForgeLogin, GitHubApp};
+pub use forge::{Forge, ForgeKind, ForgeLogin, GitHubApp};
+pub use forge_error::ForgeError;
 pub use git_url::{GitTransport, GitUrl, GitUrlError, SshAddress};
 pub use http::{
     AllowedRequest, AmbiguousPath, CredentialRights, HttpRights, HttpRuleError, HttpRules,

@@ -16,7 +16,6 @@ use tempfile::NamedTempFile;
 use uuid::Uuid;
 
 use crate::blocking::{DropInBackground, SharedThread, run_blocking_io};
-use crate::delivery_files::{KEPT_FILES, PATCH_NOTE, PROVENANCE, SPARE_MARK};
 use crate::error::{LookupError, StoreError, with_path};
 use crate::payload::Payload;
 use crate::spool::Spool;
@@ -26,6 +25,10 @@ pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 /// The extensions of a job's files.
 const EXTENSIONS: [&str; 8] =
     ["stdout", "stderr", "patch", "result", KEPT_FILES, PATCH_NOTE, SPARE_MARK, PROVENANCE];
+pub(crate) const KEPT_FILES: &str = "files";
+pub(crate) const PATCH_NOTE: &str = "note";
+pub(crate) const SPARE_MARK: &str = "spare";
+pub(crate) const PROVENANCE: &str = "provenance";
 /// The subdirectory for files that are still being written.
 const DRAFTS: &str = "drafts";
 /// Sizes are rounded up to this, because even a small file takes a whole block of the disk.
@@ -173,6 +176,10 @@ impl Artifacts {
 
     pub(crate) fn result_path(&self, job_id: impl Display) -> PathBuf {
         self.path(job_id, "result")
+    }
+
+    pub(crate) fn kept_file_path(&self, job_id: impl Display, number: usize) -> PathBuf {
+        self.path(job_id, KEPT_FILES).join(number.to_string())
     }
 
     pub(crate) fn path(&self, job_id: impl Display, extension: &str) -> PathBuf {

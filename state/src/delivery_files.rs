@@ -16,13 +16,8 @@ use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
 
-use crate::artifacts::{Artifacts, if_stored};
+use crate::artifacts::{Artifacts, KEPT_FILES, PATCH_NOTE, PROVENANCE, SPARE_MARK, if_stored};
 use crate::error::with_path;
-
-pub(crate) const KEPT_FILES: &str = "files";
-pub(crate) const PATCH_NOTE: &str = "note";
-pub(crate) const SPARE_MARK: &str = "spare";
-pub(crate) const PROVENANCE: &str = "provenance";
 
 /// What a written file must outlast.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,10 +29,6 @@ pub enum Outlasts {
 }
 
 impl Artifacts {
-    pub(crate) fn kept_file_path(&self, job_id: impl Display, number: usize) -> PathBuf {
-        self.path(job_id, KEPT_FILES).join(number.to_string())
-    }
-
     /// Stores what `write` writes as one of the job's kept files. After an error there is no such
     /// file. Like a log, it is not synced.
     pub fn store_kept_file_blocking<T>(

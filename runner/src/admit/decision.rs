@@ -12,9 +12,10 @@ use serde::Serialize;
 
 use super::admitted::Admitted;
 use super::credentials;
-use super::delivery::{check_has_forge, read_signing_key};
+use super::delivery::check_has_forge;
 use super::error::AdmitError;
 use super::fields::{CheckedFields, mask_labels};
+use super::signing_key::read_signing_key;
 use super::work::Work;
 use crate::peer::Peer;
 use crate::secrets::Secrets;

@@ -1,21 +1,15 @@
 //! The fields that say what is delivered and how: their defaults and limits.
 //!
 //! The values come straight from the caller. These checks are the same under every policy, except
-//! for the two at the end, which look at the connection.
-
-use std::io;
+//! for the last, which looks at the connection.
 
 use sandstep_checkout::Selection;
-use sandstep_policy::{Branch, Connection, PathGlob};
+use sandstep_policy::{Branch, Connection};
 use sandstep_protocol::{PASS_EXIT_CODES, PullRequestFields};
-use sandstep_provenance::{KeyError, SigningKey};
-use sandstep_state::blocking::run_blocking_io;
 
 use super::error::{AdmitError, invalid};
-use super::fields::{check_range, parse_optional};
+use super::fields::{check_globs, check_range, parse_optional};
 
-const MAX_GLOBS: usize = 64;
-const MAX_GLOB_BYTES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 /// The forges take 255, and a draft's title gets a prefix.
 const MAX_TITLE_CHARS: usize = 240;
@@ -23,18 +17,6 @@ const MAX_BODY_BYTES: usize = 60_000;
 const MAX_PULL_REQUEST_LABELS: usize = 20;
 const MAX_PULL_REQUEST_LABEL_CHARS: usize = 50;
 const MAX_APPROVER_CHARS: usize = 256;
-
-pub(super) fn check_globs(
-    field: &'static str,
-    globs: &[String],
-) -> Result<Vec<PathGlob>, AdmitError> {
-    if globs.len() > MAX_GLOBS || globs.iter().any(|glob| glob.len() > MAX_GLOB_BYTES) {
-        let problem = format!("the limit is {MAX_GLOBS} globs of {MAX_GLOB_BYTES} bytes each");
-        return Err(invalid(field, problem));
-    }
-    let parse = |glob: &String| PathGlob::parse(glob.trim()).map_err(|error| invalid(field, error));
-    globs.iter().map(parse).collect()
-}
 
 pub(super) fn check_selection(
     paths: Option<&[String]>,
@@ -131,25 +113,6 @@ pub(super) fn check_has_forge(connection: &Connection) -> Result<(), AdmitError>
     }
     let problem = format!("connection {:?} has no forge in the policy", connection.name);
     Err(invalid("pullRequest", problem))
-}
-
-/// Why a connection's signing key cannot be had.
-#[derive(Debug, thiserror::Error)]
-pub enum SigningKeyError {
-    #[error(transparent)]
-    Unusable(#[from] KeyError),
-    /// The thread that reads the file has panicked.
-    #[error("cannot read the signing key: {0}")]
-    ThreadFailed(#[from] io::Error),
-}
-
-/// Reads the connection's signing key, if it has one. Admission does this so that no step runs for
-/// a commit that cannot be signed. A push does it again, since the key may have been rotated.
-pub async fn read_signing_key(
-    connection: &Connection,
-) -> Result<Option<SigningKey>, SigningKeyError> {
-    let Some(file) = connection.signing_key_file.clone() else { return Ok(None) };
-    run_blocking_io(move || Ok(Some(SigningKey::read(&file)?))).await
 }
 
 #[cfg(test)]

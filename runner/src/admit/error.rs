@@ -5,9 +5,9 @@ use std::fmt::Display;
 use sandstep_policy::{CacheRefusal, CallerRefusal, MemoryRefusal, UnknownConnection};
 
 use super::credentials::CredentialError;
-use super::delivery::SigningKeyError;
-use super::push::PatchError;
+use super::signing_key::SigningKeyError;
 use crate::secrets::SecretsError;
+use crate::store::{LookupError, PatchFlaw};
 
 /// Why a request does not become a job.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +37,26 @@ pub enum AdmitError {
     SigningKey(#[from] SigningKeyError),
     #[error(transparent)]
     Patch(#[from] PatchError),
+}
+
+/// Why a job's patch cannot be pushed, whatever the policy says.
+#[derive(Debug, thiserror::Error)]
+pub enum PatchError {
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error("job {0} has not ended; wait for its answer")]
+    NotEnded(String),
+    #[error("the patch of job {0} has another SHA-256; check the job's id, and what was approved")]
+    OtherDigest(String),
+    #[error("the patch of job {0} {1}; apply it with `git apply`, and repair it there")]
+    Flawed(String, PatchFlaw),
+    #[error(
+        "the patch of job {0} has no note of how it was made, as when an earlier release stored it; \
+         apply it with `git apply`"
+    )]
+    NoNote(String),
+    #[error("the connection of job {0} has moved to another team; run the step again")]
+    OtherTeam(String),
 }
 
 /// The error for a field whose value is malformed or out of range.

@@ -10,7 +10,6 @@ use std::time::Duration;
 use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
 use sandstep_protocol::{CommonFields, Network};
 
-use super::delivery::check_globs;
 use super::error::{AdmitError, invalid};
 use crate::secrets::Mask;
 
@@ -29,6 +28,8 @@ const MAX_RUN_TIME: Duration = Duration::from_secs(50 * 60);
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_ENV_ENTRIES: usize = 256;
 const MAX_ENV_BYTES: usize = 512 << 10;
+const MAX_GLOBS: usize = 64;
+const MAX_GLOB_BYTES: usize = 256;
 const MAX_LABELS: usize = 32;
 /// The limit on one label's name and value together.
 const MAX_LABEL_BYTES: usize = 1024;
@@ -133,6 +134,18 @@ fn problem_with_variable(name: &str, value: &str) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+pub(super) fn check_globs(
+    field: &'static str,
+    globs: &[String],
+) -> Result<Vec<PathGlob>, AdmitError> {
+    if globs.len() > MAX_GLOBS || globs.iter().any(|glob| glob.len() > MAX_GLOB_BYTES) {
+        let problem = format!("the limit is {MAX_GLOBS} globs of {MAX_GLOB_BYTES} bytes each");
+        return Err(invalid(field, problem));
+    }
+    let parse = |glob: &String| PathGlob::parse(glob.trim()).map_err(|error| invalid(field, error));
+    globs.iter().map(parse).collect()
 }
 
 pub(super) fn check_labels(

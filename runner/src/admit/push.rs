@@ -9,14 +9,13 @@ use jiff::Timestamp;
 use sandstep_policy::{Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
 use sandstep_protocol::{Job, JobState, Phase, PullRequestFields, PushRequest};
 
-use super::delivery::{
-    check_approver, check_has_forge, check_message, check_pull_request, read_signing_key,
-};
-use super::error::{AdmitError, invalid};
+use super::delivery::{check_approver, check_has_forge, check_message, check_pull_request};
+use super::error::{AdmitError, PatchError, invalid};
 use super::fields::{check_labels, mask_labels, parse_optional};
+use super::signing_key::read_signing_key;
 use crate::peer::Peer;
 use crate::secrets::Secrets;
-use crate::store::{Artifact, Artifacts, LookupError, PatchFlaw, PatchNote, StoreError};
+use crate::store::{Artifact, Artifacts, LookupError, PatchNote, StoreError};
 
 const SHA256_DIGITS: usize = 64;
 
@@ -46,26 +45,6 @@ pub struct PushAdmission {
     pub record: Job,
     /// As with a step, a push that is refused only for the step's image still becomes a job.
     pub push: Result<AdmittedPush, ImageRefusal>,
-}
-
-/// Why a job's patch cannot be pushed, whatever the policy says.
-#[derive(Debug, thiserror::Error)]
-pub enum PatchError {
-    #[error(transparent)]
-    Lookup(#[from] LookupError),
-    #[error("job {0} has not ended; wait for its answer")]
-    NotEnded(String),
-    #[error("the patch of job {0} has another SHA-256; check the job's id, and what was approved")]
-    OtherDigest(String),
-    #[error("the patch of job {0} {1}; apply it with `git apply`, and repair it there")]
-    Flawed(String, PatchFlaw),
-    #[error(
-        "the patch of job {0} has no note of how it was made, as when an earlier release stored it; \
-         apply it with `git apply`"
-    )]
-    NoNote(String),
-    #[error("the connection of job {0} has moved to another team; run the step again")]
-    OtherTeam(String),
 }
 
 /// Checks a request from `peer` to push the patch of `step`, a job that `peer` may see.

@@ -126,7 +126,8 @@ fn ecdsa_key(pair: &EcdsaKeypair, curve: Nid) -> Result<PKey<Private>, ErrorStac
 /// OpenSSH does not store the two exponents that make signing fast, so they are computed.
 fn rsa_key(pair: &RsaKeypair) -> Result<PKey<Private>, ErrorStack> {
     let number = |value: &Mpint| BigNum::from_slice(value.as_bytes());
-    let (public, private) = (pair.public(), pair.private());
+    let public = pair.public();
+    let private = pair.private();
     let one = BigNum::from_u32(1)?;
     let exponent_for =
         |prime| Ok::<_, ErrorStack>(&number(private.d())? % &(&number(prime)? - &one));

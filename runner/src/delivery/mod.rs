@@ -7,8 +7,9 @@
 //!    signing key, `attestor` signs each attempt and stores its provenance.
 //! 2. `pull_request` opens or updates the branch's pull request.
 //!
-//! Each is safe to repeat after a crash. The commit carries a key by which a retry finds it, and the
-//! forge is asked for the branch's pull request before one is opened.
+//! A retry after a crash finds its commit by a key. A stored patch always has one, and a step has one
+//! if its caller gave an idempotency key. The forge is asked for the branch's pull request before one
+//! is opened, so that is safe to repeat too.
 
 mod attestor;
 mod commit;

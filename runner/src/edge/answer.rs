@@ -96,9 +96,15 @@ pub fn usage(job: &LiveJob, execution: &Execution) -> Usage {
 pub fn left_out_paths(left_out: LeftOut) -> Vec<String> {
     let mut paths = left_out.submodules;
     paths.extend(left_out.lfs);
-    if paths.len() > MAX_LEFT_OUT_PATHS {
-        let unlisted = paths.len() - MAX_LEFT_OUT_PATHS;
-        paths.truncate(MAX_LEFT_OUT_PATHS);
+    let total = paths.len();
+    paths.truncate(MAX_LEFT_OUT_PATHS);
+    with_count_of_the_rest(paths, total)
+}
+
+/// Ends a list that has only some of `total` paths with an entry that counts the others.
+pub fn with_count_of_the_rest(mut paths: Vec<String>, total: usize) -> Vec<String> {
+    let unlisted = total - paths.len();
+    if unlisted > 0 {
         paths.push(format!("({unlisted} more)"));
     }
     paths

@@ -12,6 +12,7 @@ use sandstep_sandbox::SandboxError;
 
 use super::answer::{
     Answer, AuditFacts, base_sha, error_after_running, left_out_paths, step_error, usage,
+    with_count_of_the_rest,
 };
 use super::exit_code;
 use super::explain::{Ending, refused_hosts};
@@ -142,12 +143,8 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
 }
 
 fn unselected_paths(unselected: &Unselected, mask: &Mask) -> Vec<String> {
-    let mut paths: Vec<String> = unselected.named.iter().map(|path| mask.text(path)).collect();
-    let unnamed = unselected.count - paths.len();
-    if unnamed > 0 {
-        paths.push(format!("({unnamed} more)"));
-    }
-    paths
+    let paths = unselected.named.iter().map(|path| mask.text(path)).collect();
+    with_count_of_the_rest(paths, unselected.count)
 }
 
 impl Report {

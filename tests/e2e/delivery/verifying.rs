@@ -31,7 +31,8 @@ impl Signed {
     }
 
     fn verify(&self, revision: &str, more: &[&str]) -> Command {
-        let (repo, signers) = (self.site.remote.url(), self.key.allowed_signers());
+        let repo = self.site.remote.url();
+        let signers = self.key.allowed_signers();
         let args = ["verify", revision, "--repo", &repo, "--allowed-signers", &signers];
         self.user.sandstep(&[&args, more].concat())
     }

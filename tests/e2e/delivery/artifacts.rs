@@ -142,3 +142,13 @@ fn the_command_downloads_them_at_once_or_later() {
         assert_eq!(fs::read_to_string(user.path(dir).join("out/report")).unwrap(), "ok\n");
     }
 }
+
+#[test]
+fn a_step_that_filled_its_workspace_keeps_its_files_and_its_patch() {
+    let site = Setup::new().limits("workspace_bytes = '1m'").start();
+    let command = "echo ok >report; head -c 3000000 /dev/urandom >~/large; sleep 20";
+    let output = site.fails(&Step::shell(command).with("artifacts", ["report"]));
+    assert_mentions(text(&output["summary"]), "workspace");
+    assert_eq!(kept(&site, &output), one("report", "ok\n"), "{output}");
+    assert!(site.patched_clone(&output, "main").path().join("report").exists());
+}

@@ -21,7 +21,7 @@ pub enum Kind {
     PolicyRefused,
     /// A request was turned down before it became a job.
     Refused,
-    /// A command is about to start.
+    /// A step's command is about to start, or a session is about to open.
     Started,
     /// A job ended, whether its command had started or not.
     Ended,
@@ -35,6 +35,14 @@ pub enum Kind {
     Push,
     /// Retention removed a patch that was never pushed.
     PatchRemoved,
+    /// A command of a session is about to start.
+    Command,
+    /// A command of a session is about to get input.
+    Input,
+    /// A caller is about to write a file in a session.
+    Write,
+    /// A session's changes are about to be committed.
+    Commit,
     /// A kind that only a later release knows.
     #[default]
     #[serde(other)]
@@ -80,6 +88,27 @@ pub struct Event {
     /// The command, with the step's secrets masked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// The job is a session.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub session: bool,
+    /// The job at whose commit and patch the session started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_job: Option<String>,
+    /// The session whose changes this job commits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_of: Option<String>,
+    /// The command's number in its session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_id: Option<u64>,
+    /// The command has a terminal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub terminal: bool,
+    /// The directory in which the command starts, or the file that is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// A line that was typed in the terminal, or the start of the command's stdin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
     /// The branch that was checked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandstep_policy::Author;
+use sandstep_policy::{Author, Connection};
 use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
 use crate::changes::Changes;
@@ -82,9 +82,10 @@ impl Prepared {
 }
 
 /// A checkout that a step may change. The caller removes its directory.
+#[derive(Clone)]
 pub struct Checkout {
-    source: CheckoutSource,
-    manifest: Arc<Manifest>,
+    pub(crate) source: CheckoutSource,
+    pub(crate) manifest: Arc<Manifest>,
     /// The checkout's root, or the upper directory of its overlay.
     dir: PathBuf,
     /// `None` for a plain checkout.
@@ -157,6 +158,20 @@ impl Checkout {
             Ok(Changes::new(source, diff))
         })
         .await
+    }
+
+    /// The same checkout, whose changes are pushed under the rules and with the keys of `connection`.
+    /// That must name the same repository.
+    pub fn on_connection(&self, connection: &Arc<Connection>) -> Self {
+        let mut checkout = self.clone();
+        checkout.source.target.connection = connection.clone();
+        checkout
+    }
+
+    /// Takes the files in `dir` for these, after a session's work. They must be of the same kind, and
+    /// have begun as a checkout of the same commit.
+    pub fn found_at(self, dir: PathBuf) -> Self {
+        Self { dir, ..self }
     }
 
     fn find_in(&self, workspace: &StoppedWorkspace<'_>) -> Result<StepTree, CollectError> {

@@ -12,7 +12,8 @@
 //! | [`Approved::push`] | Builds a commit of those changes, and pushes it | [`Pushed`] |
 //!
 //! [`Changes::write_patch`] stores changes, and [`Repos::restore`] makes [`Changes`] of that patch
-//! again. They then take the same last two steps.
+//! again. They then take the same last two steps. After a session has pushed,
+//! [`Checkout::advance_to`] makes that commit the one that later changes are compared with.
 //!
 //! # Two kinds of checkout
 //!
@@ -44,7 +45,7 @@
 //! 5. From a server to a step's files: `mirror`, `worktree`, `spares`, `layers`.
 //! 6. What all steps share: `push_queue`, `state`.
 //! 7. From a step's files to a commit: `collect`, `keys`, `changes`.
-//! 8. The entry points: `checkout`, `repos`.
+//! 8. The entry points: `checkout`, `advance`, `repos`.
 //!
 //! # Blocking
 //!
@@ -52,6 +53,7 @@
 //! that work, and dropping any value of this crate deletes its files in the background. Only
 //! [`Repos::open`] and [`remove_tree`] block their caller.
 
+mod advance;
 mod cancel;
 mod changes;
 mod checkout;
@@ -84,6 +86,7 @@ mod task;
 mod workers;
 mod worktree;
 
+pub use advance::Advanced;
 pub use changes::{Approved, Changes, NewCommit, NotApproved, Signer, StoredPatch, WrittenPatch};
 pub use checkout::{Checkout, Prepared};
 pub use collect::{MatchedFile, Selection, Unselected, WorkspaceFiles};
@@ -95,4 +98,4 @@ pub use pull_request::PullRequestError;
 pub use refusal::{Reason, RefusedPaths};
 pub use repos::Repos;
 pub use settings::{CheckoutKind, Owner, Settings};
-pub use worktree::LeftOut;
+pub use worktree::{FileUpdate, FileUpdates, LeftOut, NewFile};

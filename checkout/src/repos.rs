@@ -19,7 +19,7 @@ use crate::pull_request::{self, PullRequestError};
 use crate::settings::{CheckoutKind, Owner, Settings};
 use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;
-use crate::worktree::{FreshCheckout, FreshOverlay};
+use crate::worktree::{FileUpdates, FreshCheckout, FreshOverlay};
 
 /// The repositories of all connections. Clones share them.
 #[derive(Clone)]
@@ -65,16 +65,35 @@ impl Repos {
         let state = &self.state;
         let target = Target { connection: connection.clone(), name: name.clone(), lookup };
         let snapshot = state.fetch(&target).await?;
+        snapshot.check_usable(&target)?;
         let source = CheckoutSource { state: state.clone(), target, snapshot, kind, owner };
         match write_files(source.clone()).await {
             // The mirror may be damaged, so there is one more try with a new mirror.
             Err(CheckoutError::Storage(error)) => {
                 let snapshot =
                     state.rebuild_mirror(&source.target, &source.snapshot, &error).await?;
+                snapshot.check_usable(&source.target)?;
                 write_files(CheckoutSource { snapshot, ..source }).await
             }
             result => result,
         }
+    }
+
+    /// Does what [`Self::prepare`] does for the branch `name`, but with the files of `commit`, which is
+    /// in hex. With `None`, there are no files.
+    pub async fn prepare_as_of(
+        &self,
+        connection: &Arc<Connection>,
+        name: &Branch,
+        commit: Option<&str>,
+        kind: CheckoutKind,
+        owner: Option<Owner>,
+    ) -> Result<Prepared, CheckoutError> {
+        let lookup = RefLookup::BranchOrNew;
+        let target = Target { connection: connection.clone(), name: name.clone(), lookup };
+        let snapshot = self.state.fetch_as_of(&target, commit).await?;
+        write_files(CheckoutSource { state: self.state.clone(), target, snapshot, kind, owner })
+            .await
     }
 
     /// Makes the changes of a stored patch again, to be approved and pushed to `branch`.
@@ -87,6 +106,19 @@ impl Repos {
         let lookup = RefLookup::BranchOrNew;
         let target = Target { connection: connection.clone(), name: branch.clone(), lookup };
         restore(&self.state, target, patch).await
+    }
+
+    /// Gets the files ready that apply a stored patch to a checkout of its base. `name` and `lookup` are
+    /// those of that checkout.
+    pub async fn files_of_patch(
+        &self,
+        connection: &Arc<Connection>,
+        name: &Branch,
+        lookup: RefLookup,
+        patch: StoredPatch,
+    ) -> Result<FileUpdates, CheckoutError> {
+        let target = Target { connection: connection.clone(), name: name.clone(), lookup };
+        restore(&self.state, target, patch).await?.to_file_updates().await
     }
 
     /// Makes sure that `branch` has one open pull request, with these fields. It is safe to repeat.
@@ -102,7 +134,6 @@ impl Repos {
 }
 
 async fn write_files(source: CheckoutSource) -> Result<Prepared, CheckoutError> {
-    source.snapshot.check_usable(&source.target)?;
     match source.kind {
         CheckoutKind::Plain => write_plain(source).await,
         CheckoutKind::Overlay => write_overlay(source).await,

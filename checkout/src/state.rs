@@ -4,12 +4,18 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use git2::Oid;
+use sandstep_policy::Branch;
+
 use crate::cancel::CancelOnDrop;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::layers::{LayerRequest, Layers};
 use crate::limits::HISTORY_DEPTH;
-use crate::mirror::{Mirrors, PushedCommit, Snapshot, Target, log_rebuild};
+use crate::mirror::{
+    Mirrors, PushedCommit, RefLookup, RevisionKind, Snapshot, Target, log_rebuild,
+};
+use crate::objects::{open_odb, parse_full_id};
 use crate::push_queue::PushQueues;
 use crate::settings::{CheckoutKind, Owner};
 use crate::spares::{Refill, SpareCheckouts};
@@ -79,6 +85,40 @@ impl GitState {
         .await
     }
 
+    /// Returns a snapshot whose mirror has `commit`. It usually has it still, from an earlier step.
+    pub(crate) async fn fetch_with_commit(
+        self: &Arc<Self>,
+        target: &Target,
+        commit: Option<Oid>,
+    ) -> Result<Arc<Snapshot>, CheckoutError> {
+        let latest = self.fetch(target).await?;
+        latest.check_usable(target)?;
+        let Some(commit) = commit else { return Ok(latest) };
+        let store = latest.store.clone();
+        let is_there = move |_: &_| Ok::<_, CheckoutError>(open_odb(&[&store])?.exists(commit));
+        if run_blocking(is_there).await? {
+            return Ok(latest);
+        }
+        let name = Branch::parse(&commit.to_string()).map_err(|_| no_commit(target, commit))?;
+        self.fetch(&Target { name, lookup: RefLookup::Revision, ..target.clone() }).await
+    }
+
+    /// Returns `target` as if it were at `commit`, which is in hex. `None` stands for no files at all.
+    pub(crate) async fn fetch_as_of(
+        self: &Arc<Self>,
+        target: &Target,
+        commit: Option<&str>,
+    ) -> Result<Arc<Snapshot>, CheckoutError> {
+        let parse = |hex: &str| parse_full_id(hex.as_bytes()).ok_or_else(|| no_commit(target, hex));
+        let commit = commit.map(parse).transpose()?;
+        let latest = self.fetch_with_commit(target, commit).await?;
+        let is_of_a_branch = matches!(latest.kind, RevisionKind::Branch | RevisionKind::BaseBranch);
+        if is_of_a_branch && latest.start_commit == commit {
+            return Ok(latest);
+        }
+        run_blocking(move |_| latest.with_history_of(commit).map(Arc::new)).await
+    }
+
     /// Retires the mirror that `damaged` came from, after `error`, and fetches into a new one.
     pub(crate) async fn rebuild_mirror(
         self: &Arc<Self>,
@@ -105,6 +145,10 @@ impl GitState {
         self.spares.trim(bytes_left);
         self.layers.trim(bytes_left);
     }
+}
+
+fn no_commit(target: &Target, id: impl ToString) -> CheckoutError {
+    CheckoutError::NoRevision { connection: target.connection.name.clone(), name: id.to_string() }
 }
 
 impl CheckoutSource {

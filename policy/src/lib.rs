@@ -104,7 +104,7 @@ pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use team::{
     CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, Rights, SecretRefusal,
-    Team,
+    SessionRefusal, SessionRights, SessionRules, SessionTimes, Team,
 };
 pub use text_file::ReadError;
 pub use toml_error::explain_toml_error;

@@ -11,6 +11,9 @@ use crate::quantity::{DAY, Quantity, read_count, read_duration, read_size};
 use crate::size::{GIB, KIB, MAX_SIZE, MIB, TIB};
 use crate::source::Source;
 
+/// The most sessions that a team, or a whole runner, can be allowed.
+pub(crate) const MAX_SESSIONS: u64 = 10_000;
+
 /// Bounds on what a step or a caller can make the runner hold or wait for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -44,6 +47,8 @@ pub struct Limits {
     pub running_jobs: Option<usize>,
     /// The number of jobs that may wait in the queue.
     pub waiting_jobs: usize,
+    /// The number of sessions that may be open, for all teams together.
+    pub sessions: usize,
     /// The time allowed for getting one checkout, and again for pushing one commit.
     pub git_timeout: Duration,
     /// The time allowed for pulling one image.
@@ -68,6 +73,7 @@ impl Default for Limits {
             pids: 512,
             running_jobs: None,
             waiting_jobs: 1000,
+            sessions: 256,
             git_timeout: Duration::from_secs(300),
             pull_timeout: Duration::from_secs(600),
         }
@@ -93,6 +99,7 @@ pub(crate) struct LimitsTable {
     pids: Quantity,
     running_jobs: Quantity,
     waiting_jobs: Quantity,
+    sessions: Quantity,
     git_timeout: Quantity,
     pull_timeout: Quantity,
 }
@@ -131,6 +138,8 @@ impl Limits {
                 .map(|jobs| jobs as usize),
             waiting_jobs: read_count(source, &table.waiting_jobs, 0..=1_000_000)?
                 .map_or(default.waiting_jobs, |jobs| jobs as usize),
+            sessions: read_count(source, &table.sessions, 0..=MAX_SESSIONS)?
+                .map_or(default.sessions, |sessions| sessions as usize),
             git_timeout: timeout(&table.git_timeout, default.git_timeout)?,
             pull_timeout: timeout(&table.pull_timeout, default.pull_timeout)?,
         })

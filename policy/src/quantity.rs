@@ -85,3 +85,8 @@ fn invalid(source: &Source, value: &Spanned<Value>, expected: String) -> PolicyE
     let written = excerpt(&value.get_ref().to_string());
     source.error(value, Problem::Limit { value: written, expected })
 }
+
+/// A duration as the policy's file would have it.
+pub(crate) fn format_duration(duration: Duration) -> String {
+    format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
+}

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST};
 use hyper::http::request::Builder;
 use hyper::{Method, Request};
@@ -19,9 +19,9 @@ use tokio::net::UnixStream;
 use tokio_util::io::StreamReader;
 
 use crate::{
-    ApiError, CacheList, CacheQuery, ContainerOutput, ContainerRequest, ErrorBody, Event, Health,
-    Job, JobList, JobQuery, NDJSON, PolicyView, PushRequest, ShellOutput, ShellRequest,
-    SocketAddress, Stream,
+    ApiError, CacheList, CacheQuery, ContainerOutput, ContainerRequest, ErrorBody, Event,
+    EventQuery, Health, Job, JobList, JobQuery, Json, NDJSON, PolicyView, PushRequest, ShellOutput,
+    ShellRequest, SocketAddress, Stream,
 };
 
 /// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
@@ -128,6 +128,18 @@ impl Client {
         self.call_without_body(Method::GET, &item_uri("jobs", id)).await
     }
 
+    /// Follows a job to its end, and returns its result. Dropping the future leaves the job alone.
+    pub async fn follow(
+        &self,
+        id: &str,
+        from: &EventQuery,
+        on_event: &mut (dyn FnMut(Event) + Send),
+    ) -> Result<Json, ClientError> {
+        let query = serde_urlencoded::to_string(from).map_err(unsendable)?;
+        let head = Request::get(format!("{}/events?{query}", item_uri("jobs", id)));
+        read_stream(self.send(head, Vec::new()).await?, on_event).await
+    }
+
     /// Cancels a job and waits for it to end. One that had already ended is left as it is.
     pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
         self.call_without_body(Method::DELETE, &item_uri("jobs", id)).await
@@ -142,13 +154,7 @@ impl Client {
     ) -> Result<(), ClientError> {
         let query = serde_urlencoded::to_string([("stream", stream)]).map_err(unsendable)?;
         let head = Request::get(format!("{}?{query}", item_uri("artifacts", id)));
-        let mut body = self.send(head, Vec::new()).await?;
-        while let Some(frame) = body.frame().await {
-            if let Some(data) = frame.map_err(connection_lost)?.data_ref() {
-                to.write_all(data).await.map_err(ClientError::Write)?;
-            }
-        }
-        to.flush().await.map_err(ClientError::Write)
+        copy_body(self.send(head, Vec::new()).await?, to).await
     }
 
     /// Asks whether the runner can take steps.
@@ -161,7 +167,7 @@ impl Client {
         self.call_without_body(Method::GET, "/v1/policy").await
     }
 
-    async fn run_step<T: DeserializeOwned>(
+    pub(crate) async fn run_step<T: DeserializeOwned>(
         &self,
         route: &str,
         request: &(impl Serialize + Sync),
@@ -181,7 +187,7 @@ impl Client {
         }
     }
 
-    async fn call_without_body<T: DeserializeOwned>(
+    pub(crate) async fn call_without_body<T: DeserializeOwned>(
         &self,
         method: Method,
         uri: &str,
@@ -191,9 +197,15 @@ impl Client {
     }
 
     /// Sends one request on a new connection, and gives the body of a 2xx answer.
-    async fn send(&self, head: Builder, body: Vec<u8>) -> Result<Incoming, ClientError> {
-        let request = head.header(HOST, "localhost").body(Full::new(Bytes::from(body)));
-        let request = request.map_err(unsendable)?;
+    pub(crate) async fn send(&self, head: Builder, body: Vec<u8>) -> Result<Incoming, ClientError> {
+        self.send_body(head, Full::new(Bytes::from(body))).await
+    }
+
+    pub(crate) async fn send_body<B>(&self, head: Builder, body: B) -> Result<Incoming, ClientError>
+    where
+        B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
+        let request = head.header(HOST, "localhost").body(body).map_err(unsendable)?;
         let connect = async { UnixStream::connect(&SocketAddress::new(&self.socket)?).await };
         let stream = connect
             .await
@@ -212,13 +224,25 @@ impl Client {
     }
 }
 
-async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
+pub(crate) async fn copy_body(
+    mut body: Incoming,
+    to: &mut (impl AsyncWrite + Unpin),
+) -> Result<(), ClientError> {
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(connection_lost)?.data_ref() {
+            to.write_all(data).await.map_err(ClientError::Write)?;
+        }
+    }
+    to.flush().await.map_err(ClientError::Write)
+}
+
+pub(crate) async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
     let bytes = body.collect().await.map_err(connection_lost)?.to_bytes();
     Ok(serde_json::from_slice(&bytes)?)
 }
 
 /// Passes each event of a live stream to `on_event`, and returns the outcome on its last line.
-async fn read_stream<T: DeserializeOwned>(
+pub(crate) async fn read_stream<T: DeserializeOwned>(
     body: Incoming,
     on_event: &mut (dyn FnMut(Event) + Send),
 ) -> Result<T, ClientError> {
@@ -243,7 +267,7 @@ async fn read_stream<T: DeserializeOwned>(
     Err(ClientError::Lost(io::ErrorKind::UnexpectedEof.into()))
 }
 
-fn item_uri(collection: &str, id: &str) -> String {
+pub(crate) fn item_uri(collection: &str, id: &str) -> String {
     format!("/v1/{collection}/{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }
 
@@ -251,7 +275,7 @@ fn connection_lost(cause: hyper::Error) -> ClientError {
     ClientError::Lost(io::Error::other(cause))
 }
 
-fn unsendable(cause: impl ToString) -> ClientError {
+pub(crate) fn unsendable(cause: impl ToString) -> ClientError {
     ClientError::Request(cause.to_string())
 }
 

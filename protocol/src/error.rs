@@ -111,7 +111,7 @@ pub enum ErrorCode {
     SecretNotAllowed,
     /// The step names a cache, and its team may keep none.
     CacheNotAllowed,
-    /// The step asks for more memory than its team may have.
+    /// The request asks for more memory, or a longer session, than its team may have.
     LimitNotAllowed,
     /// The idempotency key was used with another request.
     IdempotencyConflict,
@@ -133,7 +133,7 @@ pub enum ErrorCode {
     SidecarNotReady,
     /// The sidecar answered with an error, or not at all.
     SidecarFailed,
-    /// Too many jobs are waiting.
+    /// Too many jobs are waiting, too many sessions are open, or a session runs too many commands.
     QueueFull,
     /// A container step's image is missing and could not be pulled.
     ImageUnavailable,
@@ -162,6 +162,28 @@ pub enum ErrorCode {
     PatchMismatch,
     /// The job's patch is not the step's change, or the runner no longer knows how it was made.
     PatchNotPushable,
+    /// The team may have no sessions.
+    SessionNotAllowed,
+    /// The team may have no terminal in its sessions.
+    TerminalNotAllowed,
+    /// The session has ended, or is ending.
+    SessionClosed,
+    /// The session has no branch, and so nothing to compare or commit.
+    NoCheckout,
+    /// The session's changes could not be collected, or written as a patch.
+    DiffFailed,
+    /// The command takes no input: it has ended, has no open stdin, or has no terminal to resize.
+    InputClosed,
+    /// The session has no such file or directory.
+    FileNotFound,
+    /// The session's user may not read or write the path, or it is on a read-only file system.
+    FileNotPermitted,
+    /// A file was asked for, and the path is a directory.
+    IsADirectory,
+    /// The path, or a part of it, should be a directory and is not.
+    NotADirectory,
+    /// The file could not be read or written for another reason, such as its size or its kind.
+    FileFailed,
     /// A fault in the runner. Clients also read codes that they do not know as this one.
     #[serde(other)]
     Internal,
@@ -175,7 +197,10 @@ impl ErrorCode {
             MalformedJson | InvalidRequest | UnknownConnection => 400,
             CallerNotAllowed | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed
             | CacheNotAllowed | LimitNotAllowed | CredentialNotAllowed | RequestNotAllowed => 403,
-            NotFound => 404,
+            SessionNotAllowed | TerminalNotAllowed | FileNotPermitted => 403,
+            NotFound | FileNotFound => 404,
+            SessionClosed | NoCheckout | InputClosed | IsADirectory | NotADirectory => 409,
+            DiffFailed | FileFailed => 422,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
             IdempotencyConflict | Cancelled | PatchMismatch | PatchNotPushable => 409,

@@ -2,9 +2,9 @@
 //! line for each [`Event`] while its job runs, and then a [`LastLine`] with the outcome.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use crate::ApiError;
+use crate::{ApiError, Stream};
 
 /// The media type of a live stream of [`Event`]s.
 pub const NDJSON: &str = "application/x-ndjson";
@@ -19,6 +19,12 @@ pub enum Event {
     Job {
         /// The job that this stream follows.
         job_id: String,
+    },
+    /// The first line, if the stream follows a command of a session.
+    #[serde(rename_all = "camelCase")]
+    Command {
+        /// The command's number in its session.
+        command_id: u64,
     },
     /// The job entered a phase.
     Phase {
@@ -40,11 +46,29 @@ pub enum Event {
         /// How much it missed, or 0 if the job's record is too old to say.
         bytes: u64,
     },
+    /// Follows each piece of output in `GET /v1/jobs/{id}/events`, and says where to resume.
+    Offset {
+        /// The stream that the piece belongs to.
+        stream: Stream,
+        /// How many bytes the step had printed to that stream, up to the end of the piece.
+        offset: u64,
+    },
     /// The job is waiting for its image. It comes at most every few seconds, and is not stored.
     Progress {
         /// How far the image has come, in words for a person.
         message: String,
     },
+}
+
+/// Where to start following a job's output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EventQuery {
+    /// Leave out this many bytes from the start of stdout. 0 by default.
+    pub stdout_offset: Option<u64>,
+    /// The same for stderr.
+    pub stderr_offset: Option<u64>,
 }
 
 /// The last line of a live stream: what a plain request would have been answered.
@@ -53,7 +77,7 @@ pub enum Event {
 pub enum LastLine {
     /// The step's answer.
     Result {
-        /// A `ShellOutput` or a `ContainerOutput`.
+        /// A `ShellOutput`, a `ContainerOutput` or a `SessionCommand`.
         result: crate::Json,
     },
     /// The job gave no result.

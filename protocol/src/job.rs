@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{ApiError, Json, Phase};
+use crate::{ApiError, Json, Network, Phase};
 
 /// One request to run a step, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -62,6 +62,27 @@ pub struct Job {
     /// The cache that the step named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<String>,
+    /// Its memory limit. A record of release 0.1.0 has none of this and the next two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<String>,
+    /// Its CPU limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    /// What it could reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+    /// The job is a session. Its commands are in the audit log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub session: bool,
+    /// The session whose changes this job commits. This job then runs no command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_of: Option<String>,
+    /// The job at whose commit and patch this session started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_job: Option<String>,
+    /// The request's `Idempotency-Key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
     /// The request's labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -117,7 +138,7 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum JobKind {
-    /// `POST /v1/shell`, or the push of such a step's stored patch.
+    /// `POST /v1/shell`, a session, a session's commit, or the push of a stored patch.
     Shell,
     /// `POST /v1/container-step`.
     ContainerStep,
@@ -156,7 +177,7 @@ impl JobList {
 
 /// Which jobs to list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobQuery {
     /// How many, from 1 to 1000. 100 by default.
@@ -167,6 +188,14 @@ pub struct JobQuery {
     pub state: Option<JobState>,
     /// Only jobs on this connection.
     pub connection: Option<String>,
+    /// Only jobs on this branch.
+    pub branch: Option<String>,
+    /// Only jobs with this label: `NAME=VALUE`, or `NAME` for any value.
+    pub label: Option<String>,
+    /// Only jobs whose request had this `Idempotency-Key`.
+    pub key: Option<String>,
+    /// Only jobs whose id starts with this.
+    pub id_prefix: Option<String>,
 }
 
 /// One of a step's two outputs.

@@ -19,6 +19,8 @@ mod job;
 mod json;
 mod output;
 mod request;
+mod session;
+mod session_client;
 mod socket;
 mod status;
 
@@ -26,13 +28,21 @@ pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
 pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
 pub use error::{ApiError, ErrorBody, ErrorCode};
-pub use event::{Event, LastLine, NDJSON, Phase};
+pub use event::{Event, EventQuery, LastLine, NDJSON, Phase};
 pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
 pub use json::{Json, JsonError};
 pub use output::{
     ContainerOutput, Egress, IMAGE_REFUSED, PASS_EXIT_CODES, PhaseTimes, Reached, Refused,
     ShellOutput, Usage,
 };
-pub use request::{CommonFields, ContainerRequest, Network, ShellRequest, Sidecar, Transport};
+pub use request::{
+    CommonFields, ContainerRequest, MAX_COMMAND_BYTES, Network, SessionRequest, ShellRequest,
+    Sidecar, Transport,
+};
+pub use session::{
+    CommandList, CommitRequest, Directory, DirectoryEntry, EntryKind, ExecRequest, Session,
+    SessionCommand, SessionEnd, SessionList, TerminalSize, Written,
+};
+pub use session_client::{OnEvent, SessionClient};
 pub use socket::SocketAddress;
 pub use status::{ConnectionView, Health, PolicyView, TeamView};

@@ -37,6 +37,13 @@ pub struct ShellOutput {
     /// them, and then an entry that counts the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_committed: Vec<String>,
+    /// After a session's commit was rebased: the paths that others had changed, and that the session
+    /// could not be given. No commit changes them until the session has their version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_updated: Vec<String>,
+    /// In the result of a session's own job: why the session ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_end: Option<crate::SessionEnd>,
     /// The commit that was checked out. Absent if there was no checkout, or the repository is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_sha: Option<String>,

@@ -1,4 +1,4 @@
-//! The requests that run a step.
+//! The requests that run a step, or open a session.
 //!
 //! The `step_requests!` call below is the only list of the fields that all kinds of step share.
 //! These types check only the shape of a request. The runner checks the values when it admits one.
@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Json, PullRequestFields};
+
+/// The most bytes in a `command`. Linux allows no more in one argument of a program.
+pub const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
 
 /// Declares [`CommonFields`] and one struct for each kind of request. A request has the `leading`
 /// common fields, then its own, and then the `trailing` common fields.
@@ -41,9 +44,9 @@ macro_rules! request_struct {
         $(#[$doc:meta])*
         $name:ident { $($leading:tt)* } { $($own:tt)* } { $($trailing:tt)* }
     ) => {
-        $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $(#[$doc])*
         pub struct $name { $($leading)* $($own)* $($trailing)* }
     };
 }
@@ -112,8 +115,8 @@ step_requests! {
         /// The branch to check out and push to. If it is new, it starts from the base branch,
         /// and must not have the name of a tag or a commit.
         pub branch: String,
-        /// Run by `sh -c` in `/workspace/repo`.
-        #[schema(min_length = 1, max_length = 8000)]
+        /// Run by `sh -c` in `/workspace/repo`. Its limit is in bytes.
+        #[schema(min_length = 1, max_length = 131_071)]
         pub command: String,
         /// With `false`, the changes are stored as a patch and nothing is pushed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -143,7 +146,7 @@ step_requests! {
     request ContainerRequest {
         /// Run by `sh -c` in `/workspace`. Without it, the image's entrypoint runs.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        #[schema(min_length = 1, max_length = 8000)]
+        #[schema(min_length = 1, max_length = 131_071)]
         pub command: Option<String>,
         /// An object, delivered in `CONTAINER_STEP_INPUT`. `{}` by default.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -165,6 +168,49 @@ step_requests! {
         /// branch. By default it is refused.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub checkout_fallback: Option<bool>,
+    }
+
+    /// Opens a sandbox that runs command after command. `connection` and `image` are required, unless
+    /// `fromJob` gives them. `timeoutMs` is the default for its commands.
+    #[serde(default)]
+    request SessionRequest {
+        /// The branch to check out at `/workspace/repo`, and to push to. Without one, the session has
+        /// no checkout.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub branch: Option<String>,
+        /// A job that has ended. The session starts at that job's commit, with its patch applied. The
+        /// job's connection, image, branch, limits, network, secrets and credentials are the defaults.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub from_job: Option<String>,
+        /// With `false`, the patch of `fromJob` is not applied.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub with_patch: Option<bool>,
+        /// The session ends when nobody has used it for this long. The team's limit by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(minimum = 1000)]
+        pub idle_timeout_ms: Option<u64>,
+        /// The session ends this long after it has opened. The team's limit by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(minimum = 1000)]
+        pub lifetime_ms: Option<u64>,
+        /// Restores `HOME` from this cache, and saves it when the session is closed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub cache: Option<String>,
+        /// Globs from the repository's root. Only the changes that match one are committed or kept.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub paths: Option<Vec<String>>,
+        /// With `true`, only changes to files that are in the repository are committed or kept.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub tracked_only: Option<bool>,
+        /// The default for the `push` of its commits.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub push: Option<bool>,
+        /// The default for the `message` of its commits.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub message: Option<String>,
+        /// The default for the `pullRequest` of its commits.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub pull_request: Option<PullRequestFields>,
     }
 }
 

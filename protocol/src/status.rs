@@ -23,8 +23,11 @@ pub struct Health {
     pub backend_reason: Option<String>,
     /// The Docker engine's version. It is empty if the backend is native.
     pub docker_version: String,
-    /// Jobs under way.
+    /// Jobs under way, without the sessions.
     pub running: usize,
+    /// Sessions under way.
+    #[serde(default)]
+    pub sessions: usize,
     /// The most jobs that run at once.
     #[serde(default)]
     pub slots: usize,
@@ -87,6 +90,14 @@ pub struct TeamView {
     /// Its shell steps may name a cache.
     #[serde(default)]
     pub caches: bool,
+    /// How many sessions it may have open.
+    pub max_sessions: usize,
+    /// The longest `idleTimeoutMs` of a session.
+    pub session_idle_timeout_ms: u64,
+    /// The longest `lifetimeMs` of a session.
+    pub session_lifetime_ms: u64,
+    /// Its sessions may have a terminal.
+    pub debug_shell: bool,
 }
 
 /// A repository that steps can name.

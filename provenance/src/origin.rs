@@ -28,7 +28,8 @@ pub struct Origin {
     pub later_push: Option<LaterPush>,
 }
 
-/// A shell step that has run. The runner stores this beside a patch, so its JSON is a stored format.
+/// A shell step that has run, or a session so far. The runner stores this beside a patch, so its JSON
+/// is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StepFacts {
@@ -46,7 +47,10 @@ pub struct StepFacts {
     pub image: String,
     /// The id of the image that ran, such as `sha256:…`.
     pub image_id: String,
-    /// The command.
+    /// The session in which the changes were made. Its commands are in the audit log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The command. It is empty for a session.
     pub command: String,
     /// The command's exit code. `None` if it did not exit by itself.
     pub exit_code: Option<i32>,
@@ -60,7 +64,8 @@ pub struct StepFacts {
     pub credentials_used: Vec<String>,
     /// The name of the cache that it asked for, through which earlier steps may have affected it.
     pub cache: Option<String>,
-    /// The entry that was written before the command started.
+    /// The entry that was written before the command started. For a session, it is one that comes after
+    /// those of all its commands so far.
     pub audit_entry: AuditEntry,
     /// When the request arrived.
     pub created_at: Timestamp,
@@ -102,7 +107,7 @@ impl Origin {
             dependencies
                 .extend(commit.map(|id| json!({"name": name, "digest": {"gitCommit": id}})));
         }
-        json!({
+        let mut statement = json!({
             "_type": STATEMENT_TYPE,
             "subject": [{"name": format!("refs/heads/{}", self.branch), "digest": {"gitTree": tree}}],
             "predicateType": PREDICATE_TYPE,
@@ -136,7 +141,12 @@ impl Origin {
                     "metadata": {"invocationId": step.job_id, "startedOn": step.created_at},
                 },
             },
-        })
+        });
+        if let Some(session) = &step.session {
+            let definition = &mut statement["predicate"]["buildDefinition"];
+            definition["externalParameters"]["session"] = session.as_str().into();
+        }
+        statement
     }
 
     /// The names and values of the trailers for the commit of `tree` on `parent`, whose statement has
@@ -158,10 +168,11 @@ impl Origin {
                 trailers.extend(push.approver.clone().map(|name| (trailer::APPROVER, name)));
             }
         }
-        match step.exit_code {
-            Some(0) => {}
-            Some(code) => trailers.push((trailer::EXIT, code.to_string())),
-            None => trailers.push((trailer::EXIT, "none".to_owned())),
+        match (&step.session, step.exit_code) {
+            (Some(session), _) => trailers.push((trailer::SESSION, session.clone())),
+            (None, Some(0)) => {}
+            (None, Some(code)) => trailers.push((trailer::EXIT, code.to_string())),
+            (None, None) => trailers.push((trailer::EXIT, "none".to_owned())),
         }
         trailers.extend([
             (trailer::IMAGE, step.image_id.clone()),

@@ -6,6 +6,8 @@ pub const PREFIX: &str = "Sandstep-";
 pub const JOB: &str = "Sandstep-Job";
 /// The job that ran the command, if that is another job.
 pub const STEP: &str = "Sandstep-Step";
+/// The session in which the changes were made.
+pub const SESSION: &str = "Sandstep-Session";
 /// The id of the image that ran.
 pub const IMAGE: &str = "Sandstep-Image";
 /// The command's exit code if that is not 0, or `none` if it did not exit by itself.

@@ -24,6 +24,7 @@ use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::policy_in_force::{PolicyInForce, record_policy};
 use crate::runner::Runner;
+use crate::session::Sessions;
 use crate::store::{
     self, Artifacts, AuditLog, Records, StateCheck, StateDir, StateDirError, StoreError, with_path,
 };
@@ -108,7 +109,7 @@ impl Daemon {
             image_dir: config.image_dir.clone().unwrap_or_else(|| state_dir.root().join("images")),
             plain_checkouts: config.plain_checkouts,
             artifacts: &storage.artifacts,
-            max_sandboxes: jobs.queue.slots() + pool_size,
+            max_sandboxes: jobs.queue.slots() + jobs.queue.max_sessions() + pool_size,
             private: config.private,
         };
         let Chosen { sandboxes, reason } = opener.open(config.backend).await?;
@@ -123,13 +124,14 @@ impl Daemon {
             upstream,
             repos,
             jobs,
+            sessions: Sessions::new(),
             caches: storage.caches,
             records: storage.records,
             artifacts: storage.artifacts,
             audit: storage.audit,
             metrics: Metrics::new(),
         });
-        lifecycle::end_interrupted_jobs(&runner).await?;
+        lifecycle::end_interrupted_jobs(&runner, config.private).await?;
 
         let state_check = run_blocking_in_place(|| StateCheck::new(state_dir.layout().clone()))
             .map_err(StoreError::Io)?;
@@ -153,7 +155,7 @@ impl Daemon {
         self.runner.sandboxes.apply_policy(&self.runner.policy());
     }
 
-    /// Refuses new and waiting jobs, and returns when the running ones have ended.
+    /// Refuses new and waiting jobs, ends the sessions, and returns when the running jobs have ended.
     pub async fn drain(&self) {
         self.runner.pool.close();
         self.runner.jobs.drain().await;

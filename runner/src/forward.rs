@@ -121,7 +121,8 @@ pub async fn forward(
     let runner = Arc::clone(runner);
     spawn(Box::pin(async move {
         let hurry = CancellationToken::new();
-        if let Err(error) = record_requests(&runner.audit, &sender, requests, &hurry).await {
+        let used = Default::default();
+        if let Err(error) = record_requests(&runner.audit, &sender, requests, &hurry, &used).await {
             tracing::error!(%error, "a forwarded request is not recorded");
         }
         // The request is recorded only when its answer has ended.

@@ -11,6 +11,7 @@
 //!    the queue, the idempotency key locks and the state of each unfinished job.
 //! 4. `step` runs the command in a sandbox, and stores what it changed. `delivery` pushes that, at
 //!    once or after an approval, and opens the pull request.
+//!    `session` keeps a sandbox open for many commands and commits, with the same stages.
 //! 5. `edge` turns outcomes and typed errors into the API's answers and error codes.
 //!
 //! That path relies on four other crates:
@@ -33,8 +34,9 @@
 //! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
 //! `lock` locks a mutex even after a panic.
 //!
-//! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `step` → `delivery` → `runner` →
-//! `jobs` → `admit` → `secrets` and `store`.
+//! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `session` → `step` → `delivery` →
+//! `runner` → `jobs` → `admit` → `secrets` and `store`. Only the table of open sessions, which `runner`
+//! holds, goes the other way.
 
 mod admit;
 mod allocator;
@@ -54,6 +56,7 @@ mod policy_in_force;
 mod request_audit;
 mod runner;
 mod secrets;
+mod session;
 mod step;
 mod store;
 mod upkeep;

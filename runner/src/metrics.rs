@@ -28,6 +28,7 @@ pub struct Metrics {
     egress_bytes: Family<Labels<1>, Counter>,
     running_jobs: Gauge,
     waiting_jobs: Gauge,
+    sessions: Gauge,
     warm_sandboxes: Gauge,
     policy_stale: Gauge,
     audit_entries: Gauge,
@@ -39,6 +40,7 @@ pub struct Metrics {
 pub struct Snapshot {
     pub running_jobs: usize,
     pub waiting_jobs: usize,
+    pub sessions: usize,
     pub warm_sandboxes: usize,
     pub policy_is_stale: bool,
     pub audit_entries: u64,
@@ -81,6 +83,7 @@ impl Metrics {
                 "sandstep_waiting_jobs",
                 "Jobs that wait for a slot",
             ),
+            sessions: register(&mut registry, "sandstep_sessions", "Sessions under way"),
             warm_sandboxes: register(
                 &mut registry,
                 "sandstep_warm_sandboxes",
@@ -172,6 +175,7 @@ impl Metrics {
 
     /// All metrics as OpenMetrics text.
     pub fn render(&self, snapshot: Snapshot) -> String {
+        self.sessions.set(snapshot.sessions as i64);
         self.running_jobs.set(snapshot.running_jobs as i64);
         self.waiting_jobs.set(snapshot.waiting_jobs as i64);
         self.warm_sandboxes.set(snapshot.warm_sandboxes as i64);

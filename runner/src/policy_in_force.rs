@@ -56,7 +56,7 @@ impl PolicyInForce {
         }
         if changes_need_a_restart(&self.current(), &new) {
             tracing::warn!(
-                "running_jobs, waiting_jobs, mirrors_bytes and the pool's size and \
+                "running_jobs, waiting_jobs, sessions, mirrors_bytes and the pool's size and \
                  memory change only with a restart"
             );
         }
@@ -93,6 +93,7 @@ pub async fn record_policy(policy: &Policy, audit: &AuditLog) -> Result<(), Stor
 /// Whether the two differ in a setting that the runner reads only at its start.
 fn changes_need_a_restart(old: &Policy, new: &Policy) -> bool {
     old.limits().running_jobs != new.limits().running_jobs
+        || old.limits().sessions != new.limits().sessions
         || old.limits().waiting_jobs != new.limits().waiting_jobs
         || old.limits().mirrors_bytes != new.limits().mirrors_bytes
         || old.pool().size != new.pool().size

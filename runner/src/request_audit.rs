@@ -4,24 +4,33 @@
 //! requests do. The `intercept` crate bounds how many entries can be unwritten.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use sandstep_audit::{Event, Kind};
 use sandstep_intercept::RecordedRequest;
+use sandstep_protocol::Job;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{AuditLog, StoreError};
+use crate::lock::lock;
+use crate::store::{AuditLog, StoreError, job_event};
 
 /// This bounds the time for which a batch holds up the entries of other jobs.
 const MAX_BATCH_ENTRIES: usize = 256;
 /// After a batch that was not full, further entries gather for this long.
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 
+/// An entry about `job` that leaves the details to its `started` entry, since there may be thousands.
+pub fn brief_event(kind: Kind, job: Job) -> Event {
+    let Event { policy, caller, job_id, team, connection, image, .. } = job_event(kind, job);
+    Event { event: kind, policy, caller, job_id, team, connection, image, ..Event::default() }
+}
+
 /// Returns when the last request has been written. Each entry also gets the fields of `sender`.
-/// Once `hurry` is cancelled, there are no more pauses. The result is the names of the credentials
-/// that the requests used.
+/// Once `hurry` is cancelled, there are no more pauses. The names of the credentials that the
+/// requests used are added to `credentials_used` as they come.
 ///
 /// If the log fails, `requests` is dropped, after which every further request is refused.
 pub async fn record_requests(
@@ -29,22 +38,22 @@ pub async fn record_requests(
     sender: &Event,
     mut requests: mpsc::Receiver<RecordedRequest>,
     hurry: &CancellationToken,
-) -> Result<BTreeSet<String>, StoreError> {
+    credentials_used: &Mutex<BTreeSet<String>>,
+) -> Result<(), StoreError> {
     let entry = |RecordedRequest { request, credentials }| Event {
         event: Kind::Request,
         request: Some(request),
         credentials,
         ..sender.clone()
     };
-    let mut credentials_used = BTreeSet::new();
     let mut batch = Vec::new();
     while requests.recv_many(&mut batch, MAX_BATCH_ENTRIES).await > 0 {
         let was_full = batch.len() == MAX_BATCH_ENTRIES;
-        credentials_used.extend(batch.iter().flat_map(|request| request.credentials.clone()));
+        lock(credentials_used).extend(batch.iter().flat_map(|request| request.credentials.clone()));
         audit.record_all(batch.drain(..).map(entry).collect()).await?;
         if !was_full && !requests.is_closed() {
             let _ = timeout(PAUSE_BETWEEN_BATCHES, hurry.cancelled()).await;
         }
     }
-    Ok(credentials_used)
+    Ok(())
 }

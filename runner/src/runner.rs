@@ -11,6 +11,7 @@ use crate::caches::Caches;
 use crate::jobs::{JobLookup, Jobs};
 use crate::metrics::Metrics;
 use crate::policy_in_force::PolicyInForce;
+use crate::session::Sessions;
 use crate::store::{Artifacts, AuditLog, Records};
 
 pub struct Runner {
@@ -30,6 +31,8 @@ pub struct Runner {
     pub caches: Caches,
     /// The jobs that have not ended.
     pub jobs: Jobs,
+    /// The sessions that are open.
+    pub sessions: Sessions,
     /// The stored record of every job, ended or not.
     pub records: Records,
     pub artifacts: Artifacts,

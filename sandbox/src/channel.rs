@@ -7,6 +7,7 @@ use std::io::{self, IoSliceMut};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, recvmsg};
 use sandstep_init::{FRAME_BYTES, Order, Report};
@@ -47,6 +48,12 @@ impl Channel {
 
     pub fn is_open_and_empty(&self) -> bool {
         is_open_and_empty(&self.socket)
+    }
+
+    /// Whether init has not closed its end, although it may have sent something that is unread.
+    pub fn is_open(&self) -> bool {
+        let mut watched = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Timespec::default())) != Ok(1)
     }
 
     pub async fn send(&mut self, order: &Order) -> io::Result<()> {

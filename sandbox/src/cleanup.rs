@@ -13,6 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::backend::Container;
 use crate::blocking::run_blocking;
 use crate::directory::SandboxDirectory;
+use crate::kept::{self, Keeper};
 use crate::overlay::Overlay;
 use crate::remove::remove_tree;
 
@@ -25,15 +26,40 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 #[derive(Clone)]
 pub struct Cleanup {
     pub tasks: TaskTracker,
+    pub keeper: Keeper,
 }
 
 impl Cleanup {
     /// Retries until the container is gone, so that it works across a restart of the backend.
     /// When the runner is stopping it gives up, and the next start removes the container.
-    pub async fn remove_container(&self, container: &mut dyn Container) {
+    ///
+    /// Returns whether the container is gone.
+    pub async fn remove_container(&self, container: &mut dyn Container) -> bool {
         let mut delay = FIRST_RETRY_DELAY;
         while let Err(error) = container.remove().await {
             tracing::warn!(container = container.name(), %error, "cannot remove a container yet");
+            if self.tasks.is_closed() {
+                return false;
+            }
+            sleep(delay).await;
+            delay = MAX_RETRY_DELAY.min(delay * 2);
+        }
+        true
+    }
+
+    /// Removes a sandbox's directory, but first moves its checkout out if that is to be kept. If that
+    /// cannot be done yet, the whole directory is left to the next start.
+    pub async fn keep_checkout_and_remove(&self, path: PathBuf, container_is_gone: bool) {
+        let mut delay = FIRST_RETRY_DELAY;
+        loop {
+            let keeper = self.keeper.clone();
+            let sandbox = path.clone();
+            let moved = run_blocking(move || match kept::name_in(&sandbox) {
+                Some(_) if !container_is_gone => Err(ErrorKind::ResourceBusy.into()),
+                _ => keeper.move_out_of(&sandbox),
+            });
+            let Err(error) = moved.await else { return self.remove_directory(path).await };
+            tracing::warn!(path = %path.display(), %error, "cannot keep a session's files yet");
             if self.tasks.is_closed() {
                 return;
             }
@@ -92,6 +118,10 @@ impl ContainerGuard {
         }
     }
 
+    pub fn keeper(&self) -> &Keeper {
+        &self.cleanup.keeper
+    }
+
     pub fn container(&mut self) -> &mut dyn Container {
         self.owned.as_mut().expect("only `drop` takes the container").container.as_mut()
     }
@@ -105,15 +135,15 @@ impl Drop for ContainerGuard {
         let init_is_idle = self.init_is_idle;
         let overlay = self.overlay.take();
         self.cleanup.tasks.spawn(async move {
-            let has_gone = init_is_idle && container.wait_until_gone(EXIT_TIMEOUT).await;
+            let mut has_gone = init_is_idle && container.wait_until_gone(EXIT_TIMEOUT).await;
             if !has_gone {
-                cleanup.remove_container(container.as_mut()).await;
+                has_gone = cleanup.remove_container(container.as_mut()).await;
             }
             if let Some(overlay) = overlay {
                 // Closing the last descriptor unmounts the overlay, which can take a while.
                 run_blocking(move || drop(overlay)).await;
             }
-            cleanup.remove_directory(directory).await;
+            cleanup.keep_checkout_and_remove(directory, has_gone).await;
             drop(permit);
         });
     }

@@ -49,6 +49,9 @@ pub enum SandboxError {
     /// A command was started while the previous one was still running.
     #[error("the sandbox's previous command has not ended")]
     Busy,
+    /// A session's sandbox is at its limit on processes or on memory.
+    #[error("the sandbox has no room for another process; kill one of its commands")]
+    NoRoomForProcess,
     /// The backend said that it froze the container, and the kernel does not confirm it.
     #[error("the sandbox's cgroup is not frozen, so its files were not read")]
     NotFrozen,
@@ -67,7 +70,7 @@ impl SandboxError {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::ImageUnavailable { retryable, .. } => *retryable,
-            Self::BackendDown(_) | Self::Storage(_) => true,
+            Self::BackendDown(_) | Self::Storage(_) | Self::NoRoomForProcess => true,
             // A new sandbox has its limits again.
             Self::LimitLifted(_) => true,
             // Another step may have been the cause.

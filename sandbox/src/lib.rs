@@ -15,9 +15,9 @@
 //! reports. Dropping a sandbox at any stage ends its processes, and removes its container and its
 //! files in the background.
 //!
-//! A step runs one command, and then [`Sandbox::stop`] kills all of its processes. A sandbox can also
-//! run several commands, keep their background processes, and be frozen and resumed. Nothing that a
-//! caller can ask for uses those abilities yet.
+//! A step runs one command, and then [`Sandbox::stop`] kills all of its processes. A session instead
+//! starts a [`Helper`] for each command and each use of files, and freezes the sandbox to read its
+//! changes. It also has its checkout *kept*, so that the files outlast a crash or a lost sandbox.
 //!
 //! Read the modules in this order: `backend`, `start`, `confinement`, `unused`, `sandbox`, `stop`.
 
@@ -32,9 +32,13 @@ mod confinement;
 mod directory;
 mod disk;
 mod error;
+mod files;
+mod helper;
 mod image;
 mod install;
+mod kept;
 mod kernel_memory;
+mod monitor;
 mod output;
 mod overlay;
 mod pool;
@@ -53,15 +57,20 @@ pub use confinement::ConfinementGap;
 pub use directory::SandboxDirectory;
 pub use disk::{DiskLimit, DiskWatch, RESERVE};
 pub use error::{OpenError, SandboxError};
+pub use files::{FileError, Files};
+pub use helper::{Helper, HelperFrame, HelperInput, HelperLost, HelperOutput};
 pub use image::{Image, ImageSettings};
 pub use install::install_program;
+pub use kept::KeptCheckout;
 pub use kernel_memory::can_watch_kernel_memory;
+pub use monitor::Monitor;
 pub use output::{Copiers, Output, OutputLost};
 pub use overlay::{LowerLayers, Overlay};
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use remove::{remove_tree, remove_tree_at};
 pub use sandbox::{Dial, EgressSockets, Sandbox};
 pub use sandboxes::{INIT, SANDBOXES_DIRECTORY, Sandboxes, Settings, check_directory};
+pub use sandstep_init::helper::{DirectoryEntry, Input, Reply, Request, TerminalSize};
 pub use sandstep_init::layout::{
     CHECKOUT_DIRECTORY, ETC_FILES, HOSTNAME, MAX_OVERLAY_LAYERS, OVERLAY_OPTIONS, SHM_BYTES,
     TMP_BYTES, WORKSPACE,

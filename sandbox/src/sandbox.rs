@@ -1,4 +1,4 @@
-//! A sandbox in use: it runs commands, one after another.
+//! A sandbox in use: it runs a step's command, or starts the helpers of a session.
 //!
 //! Commands share init's uid, so the runner treats init's reports as hostile. A report gives a
 //! command's exit status, which the command could choose anyway. It never proves that the processes
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{ipproto, sockopt};
 use sandstep_init::{Background, Command, CommandEnd, Order, Report};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::blocking::run_blocking;
 use crate::cgroup::Counters;
@@ -22,14 +22,13 @@ use crate::cleanup::ContainerGuard;
 use crate::confinement::Confinement;
 use crate::disk::DiskWatch;
 use crate::error::SandboxError;
-use crate::kernel_memory;
+use crate::helper::Helper;
+use crate::monitor::Monitor;
 use crate::output::Output;
 use crate::shape::Shape;
 
 /// How long init may take to accept an order, or to open a command's pipes.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(15);
-/// How often a sandbox's limits are read while a command runs.
-const LIMIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// A command starts only if its sandbox's limits were read at most this long before.
 const MAX_LIMIT_CHECK_AGE: Duration = Duration::from_millis(10);
 
@@ -50,6 +49,8 @@ pub struct Sandbox {
     next_output: Option<Output>,
     /// How many orders to open pipes init has yet to answer. A cancelled `exec` can leave one.
     unanswered_pipe_orders: usize,
+    /// The number of the latest order to start a helper.
+    last_helper_number: u64,
     command: CommandState,
     /// What init does with background processes when the latest command exits.
     background: Background,
@@ -104,6 +105,7 @@ impl Sandbox {
             init_path: init_path.to_owned(),
             next_output: None,
             unanswered_pipe_orders: 0,
+            last_helper_number: 0,
             command: CommandState::NoneYet,
             background: Background::Kill,
             init_is_lost: false,
@@ -178,29 +180,51 @@ impl Sandbox {
         DiskWatch::new(&self.guard.directory, self.guard.overlay.clone(), self.confinement.clone())
     }
 
-    /// Waits until one of the sandbox's limits no longer holds, which may be never.
-    pub fn wait_for_lifted_limit(&self) -> impl Future<Output = SandboxError> + use<> {
-        let confinement = self.confinement.clone();
-        async move {
-            loop {
-                sleep(LIMIT_CHECK_INTERVAL).await;
-                if let Some(gap) = confinement.read(Confinement::lifted_limit).await {
-                    return SandboxError::LimitLifted(gap);
-                }
+    /// Returns a way to ask the kernel about the sandbox.
+    pub fn monitor(&self) -> Monitor {
+        Monitor { confinement: self.confinement.clone(), has_overlay: self.guard.overlay.is_some() }
+    }
+
+    /// Makes this a session's sandbox, which has helpers and no [`Self::exec`]. After `deadline`, init
+    /// kills every process by itself, in case the runner has hung.
+    pub async fn begin_session(&mut self, deadline: Duration) -> Result<(), SandboxError> {
+        self.next_output = None;
+        self.guard.init_is_idle = false;
+        self.background = Background::Keep;
+        let order = Order::BeginSession(u32::try_from(deadline.as_secs()).unwrap_or(u32::MAX));
+        self.send(&order).await.ok_or_else(|| SandboxError::not_ready("it has gone"))
+    }
+
+    /// Starts a helper. It is cancel safe.
+    pub async fn start_helper(&mut self) -> Result<Helper, SandboxError> {
+        let answer = timeout(ORDER_TIMEOUT, self.ask_for_helper()).await;
+        let Ok(Some(mut descriptors)) = answer else {
+            return Err(SandboxError::not_ready("it did not start a helper"));
+        };
+        let socket = descriptors.pop().ok_or(SandboxError::NoRoomForProcess)?;
+        let (helper, pid) = Helper::from_descriptor(socket).map_err(SandboxError::not_ready)?;
+        if let Some(pid) = pid {
+            self.confinement.helpers.add(pid);
+        }
+        Ok(helper)
+    }
+
+    async fn ask_for_helper(&mut self) -> Option<Vec<OwnedFd>> {
+        self.last_helper_number += 1;
+        let number = self.last_helper_number;
+        self.send(&Order::StartHelper(number)).await?;
+        loop {
+            // The answers to orders that were given up are dropped, which ends their helpers.
+            let message = self.next_message().await?;
+            if message.report == Report::Helper(number) {
+                return Some(message.descriptors);
             }
         }
     }
 
-    /// Waits until the sandbox may be using memory that its cgroup does not count, which may be never.
-    pub fn wait_for_uncharged_memory(&self) -> impl Future<Output = SandboxError> + use<> {
-        let has_overlay = self.guard.overlay.is_some();
-        async move {
-            if !has_overlay {
-                std::future::pending::<()>().await;
-            }
-            kernel_memory::wait_until_grown().await;
-            SandboxError::KernelMemory
-        }
+    /// Whether init is still there.
+    pub fn is_alive(&self) -> bool {
+        !self.init_is_lost && self.channel.is_open()
     }
 
     /// How the latest command ended, if init has reported that.
@@ -298,6 +322,7 @@ impl Sandbox {
                 self.unanswered_pipe_orders -= 1;
             }
             Some(Report::Dialled(_) | Report::AllKilled) => {}
+            Some(Report::Helper(number)) if *number <= self.last_helper_number => {}
             Some(_) | None => {
                 self.init_is_lost = true;
                 return None;

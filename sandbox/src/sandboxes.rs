@@ -23,6 +23,7 @@ use crate::directory::SandboxDirectory;
 use crate::error::{OpenError, SandboxError};
 use crate::image::Image;
 use crate::install::install_program;
+use crate::kept::{self, Keeper, KeptCheckout};
 use crate::shape::{Shape, User};
 use crate::start::start_and_check;
 use crate::unused::UnusedSandbox;
@@ -31,12 +32,13 @@ use crate::unused::UnusedSandbox;
 pub const INIT: &[u8] = include_bytes!(env!("SANDSTEP_INIT"));
 /// The name of the parent of every sandbox's directory, within [`Settings::directory`].
 pub const SANDBOXES_DIRECTORY: &str = "sandboxes";
+const KEPT_DIRECTORY: &str = "kept";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What [`Sandboxes`] needs from the runner.
 pub struct Settings {
     /// An absolute path that only the runner can enter, and that the backend sees at the same
-    /// place. `init` and `sandboxes/` are kept in it.
+    /// place. `init`, `sandboxes/` and `kept/` are kept in it.
     pub directory: PathBuf,
     /// How many containers may exist at once. Starts wait when removals fall behind.
     pub max_containers: usize,
@@ -160,6 +162,11 @@ impl Sandboxes {
 
     /// Shows that this host can confine a step, by starting an empty sandbox and dropping it.
     pub async fn start_trial_sandbox(&self) -> Result<(), SandboxError> {
+        self.start_empty().await.map(drop)
+    }
+
+    /// Starts a sandbox whose image has no files.
+    pub async fn start_empty(&self) -> Result<UnusedSandbox, SandboxError> {
         let shape = Shape {
             image: self.shared.backend.empty_image().await?,
             user: User::for_step(None),
@@ -168,7 +175,24 @@ impl Sandboxes {
             millicpus: 1000,
             pids: Limits::default().pids,
         };
-        self.start(shape).await.map(drop)
+        self.start(shape).await
+    }
+
+    /// Waits until the sandbox that [kept](UnusedSandbox::keep_checkout) its checkout under `name` has
+    /// been removed, and returns those files. `None` if there are none.
+    pub async fn kept_checkout(&self, name: &str) -> Option<KeptCheckout> {
+        self.shared.cleanup.keeper.find(name).await
+    }
+
+    /// Lists the names of the checkouts that were kept longer than `age` ago.
+    pub async fn kept_checkouts_older_than(&self, age: Duration) -> Vec<String> {
+        let keeper = self.shared.cleanup.keeper.clone();
+        run_blocking(move || keeper.older_than(age)).await
+    }
+
+    /// Deletes a kept checkout, if there is one of this name.
+    pub async fn discard_kept_checkout(&self, name: &str) {
+        self.shared.cleanup.keeper.discard(name).await;
     }
 
     /// Removes containers that belong to no sandbox, and the backend's unused data.
@@ -207,14 +231,26 @@ impl Sandboxes {
     async fn remove_leftovers(&self) -> Result<(), SandboxError> {
         let mut containers = self.shared.backend.list_containers().await?;
         let parent = self.shared.sandboxes_path.clone();
-        let directories = run_blocking(move || list_directory(&parent)).await;
+        let keeper = self.shared.cleanup.keeper.clone();
+        let (of_sessions, of_steps): (Vec<_>, Vec<_>) = run_blocking(move || {
+            list_directory(&parent).into_iter().partition(|directory| {
+                kept::name_in(directory).inspect(|name| keeper.expect(name)).is_some()
+            })
+        })
+        .await;
 
         let cleanup = self.shared.cleanup.clone();
         self.background().spawn(async move {
-            let containers =
-                containers.iter_mut().map(|old| cleanup.remove_container(old.as_mut()));
-            let directories = directories.into_iter().map(|old| cleanup.remove_directory(old));
-            tokio::join!(join_all(containers), join_all(directories));
+            let containers_and_sessions = async {
+                let removals =
+                    containers.iter_mut().map(|old| cleanup.remove_container(old.as_mut()));
+                let all_are_gone = !join_all(removals).await.contains(&false);
+                for directory in of_sessions {
+                    cleanup.keep_checkout_and_remove(directory, all_are_gone).await;
+                }
+            };
+            let steps = of_steps.into_iter().map(|old| cleanup.remove_directory(old));
+            tokio::join!(containers_and_sessions, join_all(steps));
         });
         Ok(())
     }
@@ -229,7 +265,10 @@ impl Shared {
             init_path: settings.directory.join("init"),
             sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),
             container_permits: Arc::new(Semaphore::new(settings.max_containers)),
-            cleanup: Cleanup { tasks: TaskTracker::new() },
+            cleanup: Cleanup {
+                tasks: TaskTracker::new(),
+                keeper: Keeper::new(settings.directory.join(KEPT_DIRECTORY)),
+            },
         })
     }
 

@@ -18,7 +18,7 @@ use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::cleanup::ContainerGuard;
-use crate::confinement::{Confinement, ConfinementGap};
+use crate::confinement::{Confinement, ConfinementGap, HelperPids};
 use crate::directory::SandboxDirectory;
 use crate::error::SandboxError;
 use crate::sandbox::{EgressSockets, Sandbox};
@@ -51,7 +51,8 @@ pub async fn start_and_check(
         let not_visible = || SandboxError::Unconfined(ConfinementGap::CgroupNotVisible);
         let init_pid = init_pid.ok_or_else(not_visible)?;
         let cgroup = cgroups.find(init_pid, &started.cgroup_marker).ok_or_else(not_visible)?;
-        let confinement = Confinement { init_pid, cgroup, shape, own_directory_names };
+        let helpers = HelperPids::default();
+        let confinement = Confinement { init_pid, cgroup, shape, own_directory_names, helpers };
         confinement.check().map_err(SandboxError::Unconfined)?;
         Ok::<_, SandboxError>(confinement)
     });

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandstep_init::CommandEnd;
+use sandstep_init::layout::host;
 use tokio::time::timeout;
 
+use crate::blocking::run_blocking;
 use crate::cgroup::Counters;
 use crate::confinement::Confinement;
 use crate::error::SandboxError;
+use crate::kept::KeptCheckout;
 use crate::overlay::Overlay;
 use crate::sandbox::Sandbox;
 
@@ -119,12 +122,26 @@ impl Stopped {
         StoppedWorkspace { path: guard.directory.workspace(), overlay: guard.overlay.as_deref() }
     }
 
+    /// Lets a checkout that was to be kept be deleted with the sandbox after all.
+    pub async fn give_up_checkout(&self) {
+        let keeper = self.sandbox.guard.keeper().clone();
+        let directory = self.sandbox.guard.directory.root.clone();
+        run_blocking(move || keeper.unmark(&directory)).await;
+    }
+
     /// Lets the sandbox run commands again. Frozen processes go on where they were.
     pub async fn resume(mut self) -> Result<Sandbox, SandboxError> {
         if self.is_frozen {
             self.sandbox.guard.container().thaw().await?;
         }
         Ok(self.sandbox)
+    }
+}
+
+impl KeptCheckout {
+    /// Gives access to the files of a plain checkout, whose container is gone.
+    pub fn workspace(&self) -> StoppedWorkspace<'_> {
+        StoppedWorkspace { path: self.directory.join(host::WORKSPACE), overlay: None }
     }
 }
 

@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sandstep_init::layout::WORKSPACE;
+use sandstep_init::layout::{WORKSPACE, host};
 
 use crate::confinement::Confinement;
 use crate::directory::{give_to, set_mode, write_world_readable};
 use crate::error::SandboxError;
+use crate::kept::KeptCheckout;
 use crate::overlay::{LowerLayers, Overlay};
 use crate::sandbox::Sandbox;
 use crate::shape::Shape;
@@ -69,6 +70,18 @@ impl UnusedSandbox {
         let overlay = Overlay::new(merged, self.overlay_upper(), lower);
         self.sandbox.guard.overlay = Some(Arc::new(overlay));
         Ok(())
+    }
+
+    /// Has the checkout kept under `name`, which is a job's id, however the sandbox ends. That holds
+    /// until [`Stopped::give_up_checkout`](crate::Stopped::give_up_checkout).
+    pub fn keep_checkout(&self, name: &str) -> io::Result<()> {
+        self.sandbox.guard.keeper().mark(&self.sandbox.guard.directory.root, name)
+    }
+
+    /// Moves a kept upper directory to [`Self::overlay_upper`]. It is kept again afterwards.
+    pub fn take_kept_upper(&self, kept: &KeptCheckout) -> io::Result<()> {
+        self.keep_checkout(&kept.name)?;
+        fs::rename(kept.directory.join(host::OVERLAY_UPPER), self.overlay_upper())
     }
 
     /// Makes a directory in the workspace for the step's user. Returns its path in the sandbox.

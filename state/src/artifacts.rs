@@ -27,6 +27,7 @@ const EXTENSIONS: [&str; 8] =
     ["stdout", "stderr", "patch", "result", KEPT_FILES, PATCH_NOTE, SPARE_MARK, PROVENANCE];
 pub(crate) const KEPT_FILES: &str = "files";
 pub(crate) const PATCH_NOTE: &str = "note";
+pub(crate) const SESSION_NOTE: &str = "session";
 pub(crate) const SPARE_MARK: &str = "spare";
 pub(crate) const PROVENANCE: &str = "provenance";
 /// The subdirectory for files that are still being written.

@@ -6,6 +6,7 @@
 //! | `JOB.note` | What a later push of the patch needs to know | The patch |
 //! | `JOB.spare` | Nothing. It marks a patch that does not wait for a push | The patch |
 //! | `JOB.provenance` | The signed statement of the job's commit | The record |
+//! | `JOB.session` | What is needed to store a session's work after a crash | The end of the session |
 //!
 //! The job ids come from the runner itself, and are trusted.
 
@@ -16,7 +17,9 @@ use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
 
-use crate::artifacts::{Artifacts, KEPT_FILES, PATCH_NOTE, PROVENANCE, SPARE_MARK, if_stored};
+use crate::artifacts::{
+    Artifacts, KEPT_FILES, PATCH_NOTE, PROVENANCE, SESSION_NOTE, SPARE_MARK, if_stored,
+};
 use crate::error::with_path;
 
 /// What a written file must outlast.
@@ -58,6 +61,22 @@ impl Artifacts {
     pub fn read_note_blocking(&self, job_id: &str) -> io::Result<Option<Vec<u8>>> {
         let path = self.path(job_id, PATCH_NOTE);
         if_stored(fs::read(&path).map_err(with_path(&path)))
+    }
+
+    /// Stores the note of an open session, in place of any that it has.
+    pub fn write_session_note_blocking(&self, job_id: &str, note: &[u8]) -> io::Result<()> {
+        self.replace(self.path(job_id, SESSION_NOTE), note, Outlasts::Crash)
+    }
+
+    /// Reads the note of a session, if it has one.
+    pub fn read_session_note_blocking(&self, job_id: &str) -> io::Result<Option<Vec<u8>>> {
+        let path = self.path(job_id, SESSION_NOTE);
+        if_stored(fs::read(&path).map_err(with_path(&path)))
+    }
+
+    /// Deletes the note of a session, if it has one.
+    pub fn discard_session_note_blocking(&self, job_id: &str) {
+        let _ = fs::remove_file(self.path(job_id, SESSION_NOTE));
     }
 
     /// Lets retention remove the job's patch before those that wait for a push.

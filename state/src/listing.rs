@@ -30,6 +30,9 @@ pub enum InvalidQuery {
     /// Its `before` is not a job id.
     #[error("before: {:?} is not a job's id", quote(.0))]
     Before(String),
+    /// Its `idPrefix` cannot be the start of a job id.
+    #[error("idPrefix: {:?} is not the start of a job's id", quote(.0))]
+    IdPrefix(String),
 }
 
 /// Which jobs are wanted, and how far the list has got. Job ids sort by time, and the list runs
@@ -39,6 +42,12 @@ pub struct Listing {
     /// If set, only jobs in this state are listed.
     pub state: Option<JobState>,
     connection: Option<String>,
+    branch: Option<String>,
+    /// `NAME` or `NAME=VALUE`.
+    label: Option<String>,
+    key: Option<String>,
+    /// It is empty if the list is not limited to such ids.
+    id_prefix: String,
     scope: Scope,
     /// Only ids that sort before this one are still to come. It is bytes, because the id in a
     /// damaged row need not be UTF-8.
@@ -65,13 +74,29 @@ impl Listing {
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(InvalidQuery::Limit(limit));
         }
-        let before = match query.before {
+        let before: Vec<u8> = match query.before {
             None => AFTER_EVERY_ID.into(),
             Some(id) if looks_like_job_id(&id) => id.to_ascii_lowercase().into(),
             Some(other) => return Err(InvalidQuery::Before(other)),
         };
-        let connection = query.connection;
-        Ok(Self { state: query.state, connection, scope, before, remaining: limit })
+        let id_prefix = match query.id_prefix {
+            None => String::new(),
+            Some(start) if looks_like_job_id(&start) => start.to_ascii_lowercase(),
+            Some(other) => return Err(InvalidQuery::IdPrefix(other)),
+        };
+        let before = before.min(format!("{id_prefix}{AFTER_EVERY_ID}").into());
+        let JobQuery { state, connection, branch, label, key, .. } = query;
+        Ok(Self {
+            state,
+            connection,
+            branch,
+            label,
+            key,
+            id_prefix,
+            scope,
+            before,
+            remaining: limit,
+        })
     }
 
     /// Starts a list of every job that has not ended. The `state` column says `queued` until a job
@@ -80,6 +105,10 @@ impl Listing {
         Self {
             state: Some(JobState::Queued),
             connection: None,
+            branch: None,
+            label: None,
+            key: None,
+            id_prefix: String::new(),
             scope: Scope::everything(),
             before: AFTER_EVERY_ID.into(),
             remaining: usize::MAX,
@@ -102,6 +131,18 @@ impl Listing {
             && self.scope.includes(&job.team)
             && self.state.is_none_or(|state| job.state == state)
             && self.connection.as_ref().is_none_or(|name| job.connection == *name)
+            && job.id.starts_with(&self.id_prefix)
+            && (self.key.is_none() || job.idempotency_key == self.key)
+            && self.wants_branch_and_labels(job)
+    }
+
+    fn wants_branch_and_labels(&self, job: &Job) -> bool {
+        let has_label = |label: &String| {
+            let has_value = |(name, value): (&String, &String)| *label == format!("{name}={value}");
+            job.labels.contains_key(label) || job.labels.iter().any(has_value)
+        };
+        (self.branch.is_none() || job.branch == self.branch)
+            && self.label.as_ref().is_none_or(has_label)
     }
 
     /// Takes the next page from jobs that are in memory. `wanted_jobs` must give the newest first,
@@ -124,8 +165,11 @@ impl Listing {
     pub fn read_page(&mut self, database: &Connection) -> Result<Page, RowError> {
         // The SQL names only the columns that are filtered on. Each such form has an index, whereas
         // `? IS NULL OR state = ?` would use none.
-        let mut sql = "SELECT id, team, state FROM jobs WHERE id < CAST(? AS TEXT)".to_owned();
-        let mut values: Vec<&dyn ToSql> = vec![&self.before];
+        // The other filters have no index. They are applied to the rows below, so that a search which
+        // finds little still lets go of the database after each page.
+        let mut sql = "SELECT id, team, state, idempotency_key FROM jobs".to_owned();
+        sql += " WHERE id < CAST(? AS TEXT) AND id >= ?";
+        let mut values: Vec<&dyn ToSql> = vec![&self.before, &self.id_prefix];
         let state = self.state.map(state_name);
         if let Some(state) = &state {
             sql += " AND state = ?";
@@ -148,12 +192,16 @@ impl Listing {
             self.before = column_bytes(row, 0).to_vec();
             let team = column_text(row, 1);
             let state = column_text(row, 2);
-            if !self.scope.includes(&team) || state == ORPHAN_STATE {
+            let key = Some(column_text(row, 3)).filter(|key| !key.is_empty());
+            let has_other_key = self.key.is_some() && key != self.key;
+            if !self.scope.includes(&team) || state == ORPHAN_STATE || has_other_key {
                 continue;
             }
             let id = column_text(row, 0);
             match read_unless_damaged(database, &id, &self.scope)? {
-                Some(job) => self.add_to_page(job, &mut page),
+                Some(job) if !self.wants_branch_and_labels(&job) => {}
+                // A record of release 0.1.0 has its key only in the column.
+                Some(job) => self.add_to_page(Job { idempotency_key: key, ..job }, &mut page),
                 None => page.damaged.push(quote(id).to_string()),
             }
             if self.is_page_complete(&page) {

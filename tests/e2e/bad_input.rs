@@ -59,7 +59,7 @@ fn value_out_of_range_names_its_field() {
         ("timeoutMs", json!(3_600_001)),
         ("network", json!("host")),
         ("command", json!("")),
-        ("command", json!(":".repeat(8001))),
+        ("command", json!(":".repeat(131_072))),
         ("command", json!("echo \0")),
         ("image", json!("127.0.0.1:1/../containers/json")),
         ("env", json!({"A=B": "c"})),

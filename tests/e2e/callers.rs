@@ -8,6 +8,7 @@ use sandstep_testkit::{HOLD, as_root, stdout_of, wait_for};
 use serde_json::{Value, json};
 
 use crate::memory::allow_many_connections;
+use crate::sessions::fixture::Session;
 use crate::site::{Setup, Site, assert_mentions, text};
 use crate::step::{Step, busybox};
 
@@ -136,4 +137,34 @@ fn user_who_takes_every_connection_does_not_lock_out_another() {
         let answer = io::read_to_string(stream).unwrap_or_default();
         if answer.starts_with("HTTP/1.1 200") { Ok(()) } else { Err(answer) }
     });
+}
+
+#[test]
+fn caller_cannot_use_watch_or_start_from_another_teams_session() {
+    let site = site();
+    let session = Session::open(&site);
+    let id = text(&session.id);
+    let exec = ["-d", r#"{"command": "true"}"#];
+    let from_job = json!({"connection": "shop", "fromJob": id}).to_string();
+    let requests: [(String, &[&str]); 12] = [
+        (session.route(""), &[]),
+        (session.route("/exec"), &exec),
+        (session.route("/commands"), &[]),
+        (session.route("/commands/1"), &["-X", "DELETE"]),
+        (session.route("/commands/1/stdin"), &["-d", "x"]),
+        (session.route("/files?path=README.md"), &[]),
+        (session.route("/files?path=README.md"), &["-X", "PUT", "-d", "x"]),
+        (session.route("/diff"), &[]),
+        (session.route("/commit"), &["-d", "{}"]),
+        (session.route(""), &["-X", "DELETE"]),
+        (format!("/v1/jobs/{id}/events"), &[]),
+        ("/v1/sessions".to_owned(), &["-d", &from_job]),
+    ];
+    assert_eq!(ask(&site, WEB, &session.route("/exec"), &exec)["exitCode"], 0);
+    for (route, more) in requests {
+        assert_eq!(ask(&site, SHOP, &route, more)["error"]["code"], "NOT_FOUND", "{route}");
+    }
+    assert_eq!(ask(&site, SHOP, "/v1/sessions", &[])["sessions"], json!([]));
+    assert_eq!(ask(&site, SHOP, &format!("/v1/jobs?idPrefix={id}"), &[])["jobs"], json!([]));
+    assert_eq!(ask(&site, WEB, "/v1/sessions", &[])["sessions"][0]["sessionId"], id);
 }

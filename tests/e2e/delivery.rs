@@ -3,7 +3,7 @@
 mod approval;
 mod artifacts;
 mod commits;
-mod fixture;
+pub mod fixture;
 mod pull_requests;
 mod signing;
 mod verifying;

@@ -16,10 +16,11 @@ use crate::error::{CheckoutError, CollectError, StorageError};
 use crate::keys::Pushed;
 use crate::limits::CommitLimits;
 use crate::mirror::Snapshot;
-use crate::objects::{CommitPaths, open_odb};
+use crate::objects::{Blobs, CommitPaths, open_odb};
 use crate::refusal::RefusedPaths;
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
+use crate::worktree::FileUpdates;
 
 /// What a step changed. This holds copies of the new files, so the step's directory may be removed.
 /// Clones share those copies.
@@ -86,6 +87,21 @@ impl Changes {
             let is_masked = patch::write(&search, &mut file)?;
             file.flush()?;
             Ok(WrittenPatch { sha256: file.get_ref().sha256(), is_masked })
+        })
+        .await
+    }
+
+    /// Gets the files ready that make these changes in a checkout of the commit that they were made on.
+    pub(crate) async fn to_file_updates(&self) -> Result<FileUpdates, CheckoutError> {
+        let Self { source, diff } = self.clone();
+        run_blocking(move |cancel| {
+            let context = &source.state.context;
+            let blobs = Blobs::open(&source.snapshot.store, context.mirror_spooler(cancel))?;
+            let versions = diff.edits.iter().map(|edit| (edit.path.clone(), edit.new)).collect();
+            // A change of the mode alone has no new blob.
+            let content_of = |id| diff.new_blobs.content(id).or_else(|_| blobs.content(id));
+            let commit = source.snapshot.start_commit;
+            FileUpdates::of_versions(context, &blobs, commit, &versions, &content_of)
         })
         .await
     }

@@ -4,15 +4,12 @@ use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::sync::Arc;
 
-use git2::Oid;
-use sandstep_policy::Branch;
-
 use super::collected::Changes;
 use super::patch::{self, Hashing};
 use crate::collect::NewBlobs;
 use crate::error::CheckoutError;
-use crate::mirror::{RefLookup, Snapshot, Target};
-use crate::objects::{Blobs, open_odb, parse_full_id};
+use crate::mirror::Target;
+use crate::objects::{Blobs, parse_full_id};
 use crate::settings::CheckoutKind;
 use crate::state::{CheckoutSource, GitState};
 use crate::task::run_blocking;
@@ -37,7 +34,7 @@ pub(crate) async fn restore(
         Some(hex) => Some(parse_full_id(hex.as_bytes()).ok_or(INVALID_BASE)?),
         None => None,
     };
-    let snapshot = Arc::new(fetch_base(state, &target, base).await?.rewound_to(base));
+    let snapshot = Arc::new(state.fetch_with_commit(&target, base).await?.rewound_to(base));
     let state = state.clone();
     let source = CheckoutSource { state, target, snapshot, kind: CheckoutKind::Plain, owner: None };
     run_blocking(move |cancel| {
@@ -59,21 +56,3 @@ pub(crate) async fn restore(
 }
 
 const INVALID_BASE: CheckoutError = CheckoutError::DamagedPatch("its base is not a commit's id");
-
-/// Returns a snapshot whose mirror has `base`. It usually has it still, from the step.
-async fn fetch_base(
-    state: &Arc<GitState>,
-    target: &Target,
-    base: Option<Oid>,
-) -> Result<Arc<Snapshot>, CheckoutError> {
-    let latest = state.fetch(target).await?;
-    latest.check_usable(target)?;
-    let Some(base) = base else { return Ok(latest) };
-    let store = latest.store.clone();
-    let is_there = move |_: &_| Ok::<_, CheckoutError>(open_odb(&[&store])?.exists(base));
-    if run_blocking(is_there).await? {
-        return Ok(latest);
-    }
-    let name = Branch::parse(&base.to_string()).map_err(|_| INVALID_BASE)?;
-    state.fetch(&Target { name, lookup: RefLookup::Revision, ..target.clone() }).await
-}

@@ -58,10 +58,11 @@ pub(crate) fn find_changes(
         _ => return Err(CollectError::Replaced),
     };
     let deadline = Instant::now() + COLLECT_TIMEOUT;
-    let possibly_changed = match tree {
+    let mut possibly_changed = match tree {
         StepTree::Plain(_) => stat_pass::possibly_changed(root.as_fd(), manifest, cancel)?,
         StepTree::Overlay { upper, .. } => upper_pass::possibly_changed(upper, manifest, cancel)?,
     };
+    possibly_changed.extend(manifest.relisted.iter().cloned());
     let mut walk = Walk {
         cancel,
         deadline,

@@ -8,6 +8,7 @@ use super::history::History;
 use super::revision::{NameClash, RevisionKind};
 use super::target::{RefLookup, Target};
 use crate::error::CheckoutError;
+use crate::objects::open_odb;
 use crate::store::{MirrorStore, StoredPack};
 
 /// Everything that is needed to check a [`Target`] out, or to commit on top of it.
@@ -61,6 +62,17 @@ impl Snapshot {
             tags: Vec::new(),
             ..*self
         }
+    }
+
+    /// Does what [`Self::rewound_to`] does, but with the commit's history. It is not taken for the tip
+    /// of any branch. This blocks.
+    pub(crate) fn with_history_of(&self, commit: Option<Oid>) -> Result<Self, CheckoutError> {
+        let history = match commit {
+            Some(commit) => History::walk(&open_odb(&[&self.store])?, commit)?,
+            None => History::default(),
+        };
+        let kind = RevisionKind::BaseBranch;
+        Ok(Self { kind, start_branch: None, history, ..self.rewound_to(commit) })
     }
 
     /// Refuses to check out the base branch under the name of a tag or a commit. Also refuses an

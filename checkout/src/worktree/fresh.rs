@@ -129,7 +129,7 @@ impl FreshCheckout {
 
         cancel.check()?;
         fs::rename(dir, destination)?;
-        Ok(Manifest { root: Arc::new(self.root), handed_over_at })
+        Ok(Manifest::new(Arc::new(self.root), handed_over_at))
     }
 }
 

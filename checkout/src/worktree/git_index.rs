@@ -18,6 +18,7 @@ use rustix::fs::CWD;
 use super::listing::{Entry, Listing, WrittenBlob};
 use super::permissions::{FILE_MODE, set_mode, set_owner};
 use super::stamp::NANOS_PER_SECOND;
+use super::stamp::Stamp;
 use crate::objects::GitMode;
 use crate::settings::Owner;
 
@@ -68,7 +69,8 @@ pub(super) fn write(git_dir: &Path, root: &Listing, owner: Option<Owner>) -> io:
 }
 
 fn stat_fields(blob: &WrittenBlob) -> StatFields {
-    let stamp = &blob.stamp;
+    // Git reads a file whose size is given as 0. With any other wrong size, it takes it for changed.
+    let stamp = if blob.stamp.is_unknown() { Stamp::unknown(0) } else { blob.stamp };
     // Git does not compare the device.
     let device = 0;
     [

@@ -3,6 +3,7 @@
 //! The manifest stays in the runner's memory, so the step cannot alter it, as it could the index in
 //! its `.git`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::listing::Listing;
@@ -15,9 +16,16 @@ pub(crate) struct Manifest {
     pub(crate) root: Arc<Listing>,
     /// The file system's clock just before the step got the files.
     pub(super) handed_over_at: FileTime,
+    /// The paths whose entries `relist` has replaced, with the directories above them. No first pass
+    /// can rule them out.
+    pub(crate) relisted: HashSet<Vec<u8>>,
 }
 
 impl Manifest {
+    pub(super) fn new(root: Arc<Listing>, handed_over_at: FileTime) -> Self {
+        Self { root, handed_over_at, relisted: HashSet::new() }
+    }
+
     /// Whether two stamps are enough to prove that a file, or the list of names in a directory, is
     /// still as it was written. If they are not, it has to be read.
     pub(crate) fn proves_unchanged(&self, as_written: Stamp, now: Stamp) -> bool {

@@ -24,6 +24,15 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// For a path that the runner has not written. No file has this stamp.
+    pub(super) fn unknown(size: u64) -> Self {
+        Self { inode: 0, size, ctime: 0, mtime: 0, mode: 0, uid: 0, gid: 0 }
+    }
+
+    pub(super) fn is_unknown(self) -> bool {
+        self == Self::unknown(self.size)
+    }
+
     /// The stamp of `name` in `dir`. If that is a link, it is not followed.
     pub(crate) fn of_entry(dir: BorrowedFd<'_>, name: &[u8]) -> rustix::io::Result<Self> {
         Ok(Self::from_stat(&rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?))

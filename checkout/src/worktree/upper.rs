@@ -49,6 +49,6 @@ impl FreshOverlay {
         fs::rename(self.upper.path(), destination)?;
         // Its ctime is no later than now, by the clock that stamps the files.
         let handed_over_at = Stamp::of_entry(CWD, destination.as_os_str().as_bytes())?.ctime;
-        Ok(Manifest { root: self.top.root.clone(), handed_over_at })
+        Ok(Manifest::new(self.top.root.clone(), handed_over_at))
     }
 }

@@ -24,7 +24,7 @@ use crate::settings::Owner;
 
 /// The longest link target that Linux allows. With a lower limit here, a step could commit a link
 /// that stops every later checkout.
-const MAX_LINK_BYTES: u64 = 4095;
+pub(super) const MAX_LINK_BYTES: u64 = 4095;
 
 /// One file or link that is to be written.
 pub(super) struct BlobWriter<'a> {

@@ -58,6 +58,11 @@ impl Filter {
         Ok(Self { state })
     }
 
+    /// What has been reached and refused so far.
+    pub fn report(&self) -> Egress {
+        lock(&self.state.record).report()
+    }
+
     /// Cuts every connection, and returns what the step reached and what it was refused.
     ///
     /// Call it when the step's processes are gone. A step can connect, write and exit before the
@@ -75,7 +80,7 @@ impl Filter {
         state.shutdown.cancel();
         state.tasks.close();
         state.tasks.wait().await;
-        lock(&state.record).report()
+        self.report()
     }
 }
 

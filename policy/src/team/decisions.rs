@@ -10,11 +10,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::callers::Callers;
 use super::refusal::{
     CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal,
 };
+use super::sessions::{SessionRefusal, SessionRules, SessionTimes};
 use crate::branch::Branch;
 use crate::cache::{AllowedCache, CacheName};
 use crate::egress::EgressRules;
@@ -45,6 +47,7 @@ pub struct Team {
     pub(super) env: BTreeMap<String, String>,
     pub(super) network: Network,
     pub(super) may_use_caches: bool,
+    pub(super) sessions: SessionRules,
 }
 
 impl Team {
@@ -95,6 +98,28 @@ impl Team {
             return Ok(());
         }
         Err(MemoryRefusal { team: self.name.clone(), requested, max: self.max_memory })
+    }
+
+    /// Decides whether the team may have a session with these times. `None` asks for the longest.
+    pub fn admit_session(
+        &self,
+        idle_timeout: Option<Duration>,
+        lifetime: Option<Duration>,
+    ) -> Result<SessionTimes, SessionRefusal> {
+        self.sessions.admit(&self.name, idle_timeout, lifetime)
+    }
+
+    /// Decides whether a command of the team's sessions may have a terminal.
+    pub fn admit_terminal(&self) -> Result<(), SessionRefusal> {
+        if self.sessions.debug_shell {
+            return Ok(());
+        }
+        Err(SessionRefusal::NoTerminal { team: self.name.clone() })
+    }
+
+    /// The team's rules for sessions. The runner counts the open ones.
+    pub fn sessions(&self) -> SessionRules {
+        self.sessions
     }
 
     /// Decides whether the team may push to a branch.

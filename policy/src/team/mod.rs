@@ -9,10 +9,12 @@ mod env;
 mod refusal;
 mod rights;
 mod secrets;
+mod sessions;
 mod table;
 
 pub use callers::Callers;
 pub use decisions::Team;
 pub use refusal::{CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal};
 pub use rights::Rights;
+pub use sessions::{SessionRefusal, SessionRights, SessionRules, SessionTimes};
 pub(crate) use table::TeamTable;

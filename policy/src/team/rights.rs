@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::callers::Callers;
 use super::decisions::Team;
+use super::sessions::SessionRights;
 use crate::egress::{EgressRights, EgressRules};
 use crate::http::HttpRights;
 use crate::patterns::written_forms;
@@ -43,6 +44,9 @@ pub struct Rights {
     pub callers: Option<Callers>,
     /// Whether shell steps may keep their `HOME` in a cache.
     pub caches: bool,
+    /// What its sessions may do.
+    #[serde(flatten)]
+    pub sessions: SessionRights,
     /// The variables that its steps start with.
     pub env: BTreeMap<String, String>,
     /// The certificate authorities that its steps and connections trust besides the public ones.
@@ -76,6 +80,7 @@ impl Team {
             http: self.http.rights(),
             callers: self.callers.clone(),
             caches: self.may_use_caches,
+            sessions: self.sessions().rights(),
             env: self.env.clone(),
             ca_files: self.network.ca_files.clone(),
         }

@@ -9,6 +9,7 @@ use super::callers::Callers;
 use super::decisions::Team;
 use super::env::read_env;
 use super::secrets::{SecretTable, read_secrets};
+use super::sessions::SessionKeys;
 use crate::egress::{AddressRange, EgressEntry, EgressMode, EgressRules};
 use crate::error::{PolicyError, Problem};
 use crate::http::{CredentialTable, HttpTables};
@@ -44,6 +45,10 @@ pub(crate) struct TeamTable {
     env: BTreeMap<Text, Text>,
     ca_file: Option<Text>,
     caches: bool,
+    max_sessions: Quantity,
+    session_idle_timeout: Quantity,
+    session_lifetime: Quantity,
+    debug_shell: Option<bool>,
 }
 
 impl TeamTable {
@@ -67,6 +72,12 @@ impl TeamTable {
             max_requests: &self.max_requests,
             max_upload_bytes: &self.max_upload_bytes,
         };
+        let session_keys = SessionKeys {
+            max_sessions: &self.max_sessions,
+            idle_timeout: &self.session_idle_timeout,
+            lifetime: &self.session_lifetime,
+            debug_shell: self.debug_shell,
+        };
         Ok(Team {
             name: name.to_owned(),
             callers: self.callers(),
@@ -81,6 +92,7 @@ impl TeamTable {
             env: read_env(source, &self.env)?,
             network: network.with_ca_file(source.optional_path(&self.ca_file)?),
             may_use_caches: self.caches,
+            sessions: session_keys.read(source)?,
         })
     }
 

@@ -52,7 +52,10 @@ pub struct Attested {
 pub struct StatedFacts {
     /// The image, as the request named it.
     pub image: String,
-    /// The command.
+    /// The session in which the changes were made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The command. It is empty for a session.
     pub command: String,
     /// The command's exit code. `None` if it did not exit by itself.
     pub exit_code: Option<i32>,

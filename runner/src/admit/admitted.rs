@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_policy::{
-    AllowedCache, AllowedImage, Connection, EgressRules, MemoryLimit, PathGlob, Policy, Team,
+    AllowedCache, AllowedImage, Connection, EgressRules, MemoryLimit, PathGlob, Policy,
+    SessionTimes, Team,
 };
 
 use super::fields::CheckedFields;
@@ -25,6 +26,7 @@ pub struct Admitted {
     pub(super) egress: Option<Arc<EgressRules>>,
     pub(super) secrets: Secrets,
     pub(super) cache: Option<AllowedCache>,
+    pub(super) session_times: Option<SessionTimes>,
     pub(super) fields: CheckedFields,
     pub(super) work: Work,
 }
@@ -78,6 +80,11 @@ impl Admitted {
     /// The cache that a shell step named.
     pub fn cache(&self) -> Option<&AllowedCache> {
         self.cache.as_ref()
+    }
+
+    /// How long the session may last. A step has `None`.
+    pub fn session_times(&self) -> Option<SessionTimes> {
+        self.session_times
     }
 
     /// The CPU limit, in thousandths of a core.

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use sandstep_policy::{AllowedImage, EgressRules, ImageRefusal, Policy, Team};
-use sandstep_protocol::{ContainerRequest, Job, JobState, Network, Phase, ShellRequest};
+use sandstep_protocol::{
+    CommonFields, ContainerRequest, Job, JobState, Network, Phase, ShellRequest,
+};
 use serde::Serialize;
 
 use super::admitted::Admitted;
@@ -48,12 +50,24 @@ pub async fn admit(
         StepRequest::Shell(mut request) => (request.take_common(), Work::shell(request)?),
         StepRequest::Container(mut request) => (request.take_common(), Work::container(request)?),
     };
+    admit_work(policy, peer, common, work).await
+}
+
+pub(super) async fn admit_work(
+    policy: Arc<Policy>,
+    peer: &Peer,
+    common: CommonFields,
+    work: Work,
+) -> Result<Admission, AdmitError> {
     let mut fields = CheckedFields::check(common)?;
 
     let (connection, team) = policy.connection(&fields.connection)?;
     peer.may_act_for(team)?;
     let memory = fields.memory.unwrap_or(team.default_memory());
     team.admit_memory(memory)?;
+    let session = work.as_session();
+    let session_times =
+        session.map(|asked| team.admit_session(asked.idle_timeout, asked.lifetime)).transpose()?;
     let egress = admit_egress(team, fields.network, &work)?;
     let secrets = Secrets::read(team, fields.secret_names.clone()).await?;
     fields.credential_names = credentials::admit(team, &fields.credential_names).await?;
@@ -61,13 +75,11 @@ pub async fn admit(
         Some(name) => Some(team.admit_cache(name.clone())?),
         None => None,
     };
-    if let Work::Shell(work) = &work {
-        if work.pull_request.is_some() {
-            check_has_forge(connection)?;
-        }
-        if work.push {
-            read_signing_key(connection).await?;
-        }
+    if let (_message, Some(_pull_request)) = work.commit_fields() {
+        check_has_forge(connection)?;
+    }
+    if matches!(&work, Work::Shell(work) if work.push) {
+        read_signing_key(connection).await?;
     }
     let image = team.admit_image(&fields.image);
 
@@ -86,9 +98,16 @@ pub async fn admit(
         pinned_image: image.as_ref().ok().and_then(pinned_image),
         secrets: secrets.names(),
         credentials: fields.credential_names.clone(),
+        idempotency_key: None,
         command: work.command().map(|command| mask.text(command)),
         cache: cache.as_ref().map(|cache| cache.name().to_string()),
         branch: work.branch().map(ToString::to_string),
+        memory: Some(memory.to_string()),
+        cpus: Some(f64::from(fields.millicpus) / 1000.0),
+        network: Some(if egress.is_some() { Network::Egress } else { Network::None }),
+        session: session.is_some(),
+        commit_of: None,
+        from_job: session.and_then(|work| Some(work.start.as_ref()?.job_id.clone())),
         labels: mask_labels(&fields.labels, mask),
         backend: None,
         image_id: None,
@@ -113,6 +132,7 @@ pub async fn admit(
         egress,
         secrets,
         cache,
+        session_times,
         fields,
         work,
     });

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use sandstep_policy::{CacheRefusal, CallerRefusal, MemoryRefusal, UnknownConnection};
+use sandstep_policy::{
+    CacheRefusal, CallerRefusal, ImageRefusal, MemoryRefusal, SessionRefusal, UnknownConnection,
+};
 
 use super::credentials::CredentialError;
 use super::signing_key::SigningKeyError;
@@ -37,6 +39,16 @@ pub enum AdmitError {
     SigningKey(#[from] SigningKeyError),
     #[error(transparent)]
     Patch(#[from] PatchError),
+    #[error(transparent)]
+    Session(#[from] SessionRefusal),
+    #[error(transparent)]
+    ImageNotAllowed(#[from] ImageRefusal),
+    #[error("the session has no branch; open it with \"branch\"")]
+    NoBranch,
+    #[error(
+        "connection {0:?} now names another repository or team; close the session, and take its patch"
+    )]
+    ConnectionChanged(String),
 }
 
 /// Why a job's patch cannot be pushed, whatever the policy says.

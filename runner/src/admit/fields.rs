@@ -108,7 +108,9 @@ pub fn fits_in_a_variable(name: &str, value: &str) -> bool {
     name.len() + value.len() + "=\0".len() <= MAX_VARIABLE_BYTES
 }
 
-fn check_env(env: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, AdmitError> {
+pub(super) fn check_env(
+    env: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, AdmitError> {
     let bytes: usize = env.iter().map(|(name, value)| name.len() + value.len()).sum();
     if env.len() > MAX_ENV_ENTRIES || bytes > MAX_ENV_BYTES {
         let problem = format!("the limit is {MAX_ENV_ENTRIES} variables and 512 KiB");

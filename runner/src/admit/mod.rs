@@ -5,6 +5,7 @@
 //! outside this directory can make or change an `Admitted`, and `step` runs nothing without one.
 //!
 //! `delivery` checks the fields about commits and pull requests. `push` admits a stored patch.
+//! `session` admits a session, and `in_session` what is asked of one that is open.
 
 mod admitted;
 mod credentials;
@@ -12,7 +13,9 @@ mod decision;
 mod delivery;
 mod error;
 mod fields;
+mod in_session;
 mod push;
+mod session;
 mod signing_key;
 #[cfg(test)]
 mod tests;
@@ -24,7 +27,14 @@ pub use credentials::CredentialError;
 pub use decision::{Admission, StepRequest, admit};
 pub use error::{AdmitError, PatchError};
 pub use fields::{INPUT_FILE_VARIABLE, INPUT_VARIABLE, fits_in_a_variable};
+pub use in_session::{
+    AdmittedCommand, AdmittedCommit, Program, admit_command, admit_commit, admit_keys, admit_use,
+    check_path,
+};
 pub use push::{AdmittedPush, PushAdmission, admit_push};
+pub use session::admit_session;
 pub use signing_key::{SigningKeyError, read_signing_key};
 pub use waiting::{ResumeError, WaitingStep};
-pub use work::{ContainerWork, ResultTransport, ShellWork, SidecarEndpoint, Work};
+pub use work::{
+    ContainerWork, ResultTransport, SessionWork, ShellWork, SidecarEndpoint, StartingPoint, Work,
+};

@@ -68,12 +68,12 @@ impl WaitingStep {
     pub fn text_bytes(&self) -> usize {
         let labels = &self.incomplete.fields.labels;
         let label_bytes: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let mut text_bytes = self.incomplete.work.command().map_or(0, str::len);
-        if let Work::Shell(work) = &self.incomplete.work {
-            let body = work.pull_request.as_ref().and_then(|fields| fields.body.as_ref());
-            text_bytes += work.message.iter().chain(body).map(String::len).sum::<usize>();
-        }
-        label_bytes + text_bytes
+        let command_bytes = self.incomplete.work.command().map_or(0, str::len);
+        let (message, pull_request) = self.incomplete.work.commit_fields();
+        let body = pull_request.and_then(|fields| fields.body.as_ref());
+        label_bytes
+            + command_bytes
+            + message.into_iter().chain(body).map(String::len).sum::<usize>()
     }
 
     /// How much [`Self::resume`] will load from the spool.
@@ -100,7 +100,7 @@ impl SpooledFields {
         let env = std::mem::take(&mut step.fields.env);
         let env = spool.try_hold_blocking(&serde_json::to_vec(&env)?)?;
         let inputs = match &mut step.work {
-            Work::Shell(_) => None,
+            Work::Shell(_) | Work::Session(_) => None,
             Work::Container(work) => {
                 let inputs = std::mem::replace(&mut work.inputs, Json::null());
                 Some(spool.try_hold_blocking(inputs.as_str().as_bytes())?)

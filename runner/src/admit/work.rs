@@ -1,4 +1,4 @@
-//! The fields that belong to one kind of step, shell or container: their types, defaults and limits.
+//! The fields that belong to one kind of work, such as a shell step: their types, defaults and limits.
 //!
 //! The values come straight from the caller. These checks are the same under every policy.
 
@@ -9,14 +9,14 @@ use hyper::http::uri::PathAndQuery;
 use sandstep_checkout::{RefLookup, Selection};
 use sandstep_policy::{Branch, CacheName};
 use sandstep_protocol::{
-    ContainerRequest, JobKind, Json, PullRequestFields, ShellRequest, Sidecar, Transport,
+    ContainerRequest, JobKind, Json, MAX_COMMAND_BYTES, PullRequestFields, SessionRequest,
+    ShellRequest, Sidecar, Transport,
 };
 
 use super::delivery::{check_message, check_pass_exit_codes, check_pull_request, check_selection};
 use super::error::{AdmitError, invalid};
 use super::fields::{INPUT_VARIABLE, check_range, fits_in_a_variable, parse_optional};
 
-const MAX_COMMAND_CHARS: usize = 8000;
 const MAX_SIDECAR_PATH_BYTES: usize = 2048;
 const DEFAULT_READY_TIMEOUT_MS: u64 = 30_000;
 const READY_TIMEOUT_RANGE_MS: RangeInclusive<u64> = 1000..=300_000;
@@ -25,6 +25,7 @@ const READY_TIMEOUT_RANGE_MS: RangeInclusive<u64> = 1000..=300_000;
 pub enum Work {
     Shell(ShellWork),
     Container(ContainerWork),
+    Session(SessionWork),
 }
 
 /// Run a command in a checkout, and keep what it changes.
@@ -58,6 +59,49 @@ pub struct ContainerWork {
     pub checkout: Option<Branch>,
     /// How the name in `checkout` is resolved.
     pub lookup: RefLookup,
+}
+
+/// Keep a sandbox open, and run the commands that come later.
+pub struct SessionWork {
+    /// The branch to check out and push to, or the commit to check out if `lookup` allows that.
+    pub checkout: Option<Branch>,
+    pub lookup: RefLookup,
+    /// Set if the session starts where an earlier job was.
+    pub start: Option<StartingPoint>,
+    /// Which changes are committed or kept.
+    pub selection: Selection,
+    /// These three are the defaults of its commits. They are not masked yet.
+    pub push: bool,
+    pub message: Option<String>,
+    pub pull_request: Option<PullRequestFields>,
+    /// What the request asks for. `Admitted::session_times` has what the policy allows.
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) lifetime: Option<Duration>,
+    requested_cache: Option<CacheName>,
+}
+
+/// What a session takes from an earlier job of the same connection and team.
+pub struct StartingPoint {
+    pub job_id: String,
+    pub image_id: Option<String>,
+    /// The commit that the job had checked out.
+    pub commit: Option<String>,
+    /// The SHA-256 of the job's patch, if that is to be applied.
+    pub patch_sha256: Option<String>,
+}
+
+impl StartingPoint {
+    /// This is not so for a job that never had a checkout. One on an empty repository has only a patch.
+    pub fn is_at_a_commit(&self) -> bool {
+        self.commit.is_some() || self.patch_sha256.is_some()
+    }
+}
+
+impl SessionWork {
+    /// The branch that its commits go to.
+    pub fn branch(&self) -> Option<&Branch> {
+        self.checkout.as_ref().filter(|_| self.lookup == RefLookup::BranchOrNew)
+    }
 }
 
 /// How a container step returns its result.
@@ -129,18 +173,57 @@ impl Work {
         Ok(Self::Container(work))
     }
 
+    /// Checks a session request's own fields.
+    pub(super) fn session(
+        request: SessionRequest,
+        start: Option<StartingPoint>,
+    ) -> Result<Self, AdmitError> {
+        let branch = parse_optional("branch", request.branch.as_deref(), Branch::parse)?;
+        let needs_a_branch = [
+            ("cache", request.cache.is_some()),
+            ("paths", request.paths.is_some()),
+            ("trackedOnly", request.tracked_only.is_some()),
+            ("message", request.message.is_some()),
+            ("pullRequest", request.pull_request.is_some()),
+        ];
+        if branch.is_none()
+            && let Some((field, _)) = needs_a_branch.into_iter().find(|(_, is_set)| *is_set)
+        {
+            return Err(invalid(field, "it needs \"branch\""));
+        }
+        let pull_request = match &branch {
+            Some(branch) => check_pull_request(request.pull_request, branch)?,
+            None => None,
+        };
+        let lookup = if branch.is_some() { RefLookup::BranchOrNew } else { RefLookup::Revision };
+        let commit = start.as_ref().and_then(|start| start.commit.as_deref());
+        Ok(Self::Session(SessionWork {
+            checkout: branch.or(parse_optional("fromJob", commit, Branch::parse)?),
+            lookup,
+            start,
+            selection: check_selection(request.paths.as_deref(), request.tracked_only)?,
+            push: request.push.unwrap_or(true),
+            message: check_message(request.message)?,
+            pull_request,
+            idle_timeout: check_session_time("idleTimeoutMs", request.idle_timeout_ms)?,
+            lifetime: check_session_time("lifetimeMs", request.lifetime_ms)?,
+            requested_cache: parse_optional("cache", request.cache.as_deref(), CacheName::parse)?,
+        }))
+    }
+
     pub fn kind(&self) -> JobKind {
         match self {
-            Self::Shell(_) => JobKind::Shell,
+            Self::Shell(_) | Self::Session(_) => JobKind::Shell,
             Self::Container(_) => JobKind::ContainerStep,
         }
     }
 
-    /// The script for `sh -c`, or `None` if the image's entrypoint runs.
+    /// The script for `sh -c`, or `None` for the image's entrypoint or a session.
     pub fn command(&self) -> Option<&str> {
         match self {
             Self::Shell(shell) => Some(&shell.command),
             Self::Container(container) => container.command.as_deref(),
+            Self::Session(_) => None,
         }
     }
 
@@ -149,6 +232,7 @@ impl Work {
         match self {
             Self::Shell(shell) => Some(&shell.branch),
             Self::Container(container) => container.checkout.as_ref(),
+            Self::Session(session) => session.checkout.as_ref(),
         }
     }
 
@@ -157,6 +241,7 @@ impl Work {
         match self {
             Self::Shell(_) => RefLookup::BranchOrNew,
             Self::Container(container) => container.lookup,
+            Self::Session(session) => session.lookup,
         }
     }
 
@@ -169,24 +254,53 @@ impl Work {
         }
     }
 
+    /// The session's fields, if this is one.
+    pub fn as_session(&self) -> Option<&SessionWork> {
+        match self {
+            Self::Session(session) => Some(session),
+            Self::Shell(_) | Self::Container(_) => None,
+        }
+    }
+
+    /// The commit message and the pull request that the request gave.
+    pub(super) fn commit_fields(&self) -> (Option<&String>, Option<&PullRequestFields>) {
+        match self {
+            Self::Shell(ShellWork { message, pull_request, .. })
+            | Self::Session(SessionWork { message, pull_request, .. }) => {
+                (message.as_ref(), pull_request.as_ref())
+            }
+            Self::Container(_) => (None, None),
+        }
+    }
+
     pub(super) fn cache_name(&self) -> Option<&CacheName> {
         match self {
             Self::Shell(shell) => shell.requested_cache.as_ref(),
+            Self::Session(session) => session.requested_cache.as_ref(),
             Self::Container(_) => None,
         }
     }
 }
 
-fn check_command(command: String) -> Result<String, AdmitError> {
+fn check_session_time(
+    field: &'static str,
+    ms: Option<u64>,
+) -> Result<Option<Duration>, AdmitError> {
+    match ms {
+        Some(ms @ ..1000) => Err(invalid(field, format!("{ms} is less than 1000"))),
+        ms => Ok(ms.map(Duration::from_millis)),
+    }
+}
+
+pub(super) fn check_command(command: String) -> Result<String, AdmitError> {
     if command.trim().is_empty() {
         return Err(invalid("command", "it is empty"));
     }
     if command.contains('\0') {
         return Err(invalid("command", "it holds a NUL character"));
     }
-    let chars = command.chars().count();
-    if chars > MAX_COMMAND_CHARS {
-        let problem = format!("{chars} characters, and the limit is {MAX_COMMAND_CHARS}");
+    if command.len() > MAX_COMMAND_BYTES {
+        let problem = format!("{} bytes, and Linux allows {MAX_COMMAND_BYTES}", command.len());
         return Err(invalid("command", problem));
     }
     Ok(command)
@@ -232,9 +346,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_command_is_measured_in_characters() {
-        assert!(check_command("é".repeat(8000)).is_ok());
-        assert!(check_command("e".repeat(8001)).is_err());
+    fn a_command_is_measured_in_bytes() {
+        assert!(check_command("e".repeat(131_071)).is_ok());
+        assert!(check_command("é".repeat(65_536)).is_err());
     }
 
     #[test]

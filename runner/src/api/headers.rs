@@ -3,9 +3,9 @@
 use axum::http::HeaderMap;
 use axum::http::header::ACCEPT;
 use sandstep_protocol::{ApiError, ErrorCode, NDJSON};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::admit::StepRequest;
 use crate::jobs::json_line;
 use crate::store::IdempotencyKey;
 
@@ -14,7 +14,7 @@ const MAX_KEY_BYTES: usize = 255;
 /// The request's idempotency key, if it has one, with a hash of the request.
 pub fn idempotency_key(
     headers: &HeaderMap,
-    request: &StepRequest,
+    request: &impl Serialize,
 ) -> Result<Option<IdempotencyKey>, ApiError> {
     let mut values = headers.get_all("idempotency-key").iter();
     let Some(value) = values.next() else { return Ok(None) };
@@ -33,7 +33,7 @@ pub fn idempotency_key(
 
 /// Hashes the parsed request, so the caller's layout and order of fields do not matter. The hash
 /// is stored with the job: if it changed, a repeat after an upgrade would be refused as a conflict.
-fn request_hash(request: &StepRequest) -> String {
+fn request_hash(request: &impl Serialize) -> String {
     hex::encode(Sha256::digest(json_line(request)))
 }
 
@@ -47,6 +47,7 @@ pub fn wants_stream(headers: &HeaderMap) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::admit::StepRequest;
 
     const COMMON: &str = r#""network":"none","memory":"1g","cpus":2.0,"timeoutMs":1000,"env":{"A":"b"},"secrets":["S"],"labels":{"l":"v"}"#;
 

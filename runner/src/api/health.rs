@@ -90,6 +90,7 @@ pub async fn health(
         backend_reason: Some(runner.backend_reason.clone()),
         docker_version,
         running: runner.jobs.count(JobState::Running),
+        sessions: runner.jobs.count_sessions(),
         slots: runner.jobs.queue.slots(),
         waiting: runner.jobs.count(JobState::Queued),
         warm_sandboxes: runner.pool.waiting(),

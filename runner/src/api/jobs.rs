@@ -1,12 +1,13 @@
-//! The routes that list, show and cancel jobs. A caller sees only the jobs of the teams that it may
+//! The routes that list, show, follow and cancel jobs. A caller sees only the jobs of the teams that it may
 //! act for under the present policy, but all of those, whoever submitted them.
 
 use axum::response::Response;
-use sandstep_protocol::{ErrorBody, Job, JobList, JobQuery};
+use sandstep_protocol::{ErrorBody, Event, EventQuery, Job, JobList, JobQuery};
 
 use super::extract::{IdArg, PeerArg, QueryArg, RunnerArg, checked_id, checked_query};
 use super::job_list::job_list_response;
 use super::response::{ApiResult, JSON, payload_response};
+use super::step_answer::stream_response;
 use crate::runner::Runner;
 use crate::store::{Listing, Record};
 
@@ -34,6 +35,27 @@ pub async fn get_job(runner: RunnerArg, peer: PeerArg, id: IdArg) -> ApiResult<R
     let scope = peer.scope(&runner.policy());
     let record = runner.job_lookup().with_outcome(&checked_id(id)?, &scope).await?;
     Ok(job_response(&runner, &record).await)
+}
+
+/// Follow a job to its end
+///
+/// The job never waits for this caller, and goes on if it hangs up. A job that has ended gives its
+/// stored output.
+#[utoipa::path(get, path = "/v1/jobs/{id}/events", params(("id" = String, Path), EventQuery), responses(
+    (status = 200, description = "A stream of `Event`s and a `LastLine`.", body = Event, content_type = "application/x-ndjson"),
+    (status = "default", description = "An error.", body = ErrorBody),
+))]
+pub async fn follow_job(
+    runner: RunnerArg,
+    peer: PeerArg,
+    id: IdArg,
+    query: QueryArg<EventQuery>,
+) -> ApiResult<Response> {
+    let scope = peer.scope(&runner.policy());
+    let EventQuery { stdout_offset, stderr_offset } = checked_query(query)?;
+    let start = [stdout_offset.unwrap_or(0), stderr_offset.unwrap_or(0)];
+    let job = runner.job_lookup().watch(&checked_id(id)?, &scope, start, &runner.artifacts).await?;
+    Ok(stream_response(runner.0, job))
 }
 
 /// Cancel a job and wait for it to end

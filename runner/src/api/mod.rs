@@ -5,7 +5,7 @@
 //! the caller sends is untrusted, and so is the pace at which it sends and reads.
 //!
 //! A connection passes through `socket`, `server` and `connections`, and each of its requests
-//! through `routes`. A request for a step goes on to `steps`, which uses `body`, `parse` and
+//! through `routes`. A request for a job goes on to `new_job`, which uses `body`, `parse` and
 //! `headers` to read it, `connection_tasks` to admit it even if its caller hangs up, `refusal` to
 //! record a refusal, and `step_answer` to answer. The other files each serve one group of routes,
 //! with the help of `extract` and `response`.
@@ -21,12 +21,14 @@ mod headers;
 mod health;
 mod job_list;
 mod jobs;
+mod new_job;
 mod openapi;
 mod parse;
 mod refusal;
 mod response;
 mod routes;
 mod server;
+mod sessions;
 mod socket;
 mod status;
 mod step_answer;

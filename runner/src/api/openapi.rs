@@ -9,6 +9,7 @@ use sandstep_protocol::{JobState, LastLine, Stream};
 use utoipa::OpenApi;
 
 use super::response::{JSON, payload_response};
+use super::sessions::{changes, commands, files, lifetime};
 use super::{artifacts, caches, forward, health, jobs, status, steps};
 use crate::store::Payload;
 
@@ -18,9 +19,25 @@ use crate::store::Payload;
     paths(
         steps::shell,
         steps::container_step,
+        lifetime::open_session,
+        lifetime::list_sessions,
+        lifetime::get_session,
+        lifetime::close_session,
+        commands::exec,
+        commands::list_commands,
+        commands::get_command,
+        commands::kill_command,
+        commands::send_input,
+        commands::resize,
+        files::read_file,
+        files::write_file,
+        files::list_directory,
+        changes::diff,
+        changes::commit,
         forward::forward,
         jobs::list_jobs,
         jobs::get_job,
+        jobs::follow_job,
         jobs::cancel_job,
         steps::push,
         artifacts::get_artifact,

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 pub const MAX_PARSER_MESSAGE_CHARS: usize = 600;
 /// The limit on the text of all fields but `inputs` together, without white space. It is more than
 /// the fields' own limits allow, even with every character escaped.
-const MAX_FIELD_BYTES: usize = 3584 << 10;
+const MAX_FIELD_BYTES: usize = 4608 << 10;
 /// The limit on the list items and table entries of those fields together. It too is more than
 /// their own limits allow.
 const MAX_FIELD_VALUES: usize = 10_000;

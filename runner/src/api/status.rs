@@ -49,6 +49,7 @@ fn policy_view(policy: &Policy, peer: &Peer) -> PolicyView {
 
 fn team_view(team: &Team) -> TeamView {
     let rights = team.rights();
+    let sessions = team.sessions();
     let mut view = TeamView {
         images: rights.images,
         pins: rights.pins,
@@ -60,6 +61,10 @@ fn team_view(team: &Team) -> TeamView {
         credentials: rights.http.credentials.into_keys().collect(),
         requests: rights.http.requests,
         caches: rights.caches,
+        max_sessions: sessions.max_open,
+        session_idle_timeout_ms: sessions.idle_timeout.as_millis() as u64,
+        session_lifetime_ms: sessions.lifetime.as_millis() as u64,
+        debug_shell: sessions.debug_shell,
         egress: None,
         egress_mode: None,
         private_ranges: Vec::new(),
@@ -82,6 +87,7 @@ pub async fn metrics(runner: RunnerArg) -> Response {
         audit_entries: runner.audit.head().await.seq,
         running_jobs: runner.jobs.count(JobState::Running),
         waiting_jobs: runner.jobs.count(JobState::Queued),
+        sessions: runner.jobs.count_sessions(),
         warm_sandboxes: runner.pool.waiting(),
         policy_is_stale: runner.policy_in_force.is_stale(),
     };

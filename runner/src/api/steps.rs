@@ -1,44 +1,17 @@
-//! The routes that start a job: two that run a step, and one that pushes a stored patch. All read the
-//! request, have it admitted, submit it as a job, and answer with the job's outcome.
-//!
-//! A request that does not become a job is recorded in the audit log as refused.
-
-use std::sync::Arc;
+//! The two routes that run a step, and the one that pushes a stored patch.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::response::Response;
-use bytes::Bytes;
 use sandstep_protocol::{
-    ApiError, ContainerOutput, ContainerRequest, ErrorBody, Event, PushRequest, ShellOutput,
-    ShellRequest,
+    ContainerOutput, ContainerRequest, ErrorBody, Event, PushRequest, ShellOutput, ShellRequest,
 };
 
-use super::body::receive_body;
-use super::connection_tasks::ConnectionTasks;
 use super::extract::{ConnectionTasksArg, IdArg, PeerArg, RunnerArg, checked_id};
-use super::headers::{idempotency_key, wants_stream};
+use super::new_job::{RequestParser, Route, run_job};
 use super::parse::parse_json_object;
-use super::refusal::{RequestNames, record_refusal};
 use super::response::ApiResult;
-use super::step_answer::{outcome_response, stream_response};
-use crate::admit::{StepRequest, admit, admit_push};
-use crate::edge::{from_lookup_error, from_store_error};
-use crate::jobs::{BodyPermit, JobHandle, JobPanicked, ParsePermit};
-use crate::lifecycle::{CallerOptions, Submission, submit};
-use crate::peer::Peer;
-use crate::runner::Runner;
-use crate::store::{LargeLoadPermit, Payload, StoreError, block_in_place_if_large};
-
-/// Parses a body as one kind of request.
-type RequestParser = fn(&[u8]) -> Result<StepRequest, ApiError>;
-
-/// What a request asks for, as far as its path tells.
-enum Route {
-    Step(RequestParser),
-    /// A push of the patch of the job with this id.
-    Push(String),
-}
+use crate::admit::StepRequest;
 
 /// Run a command in a checkout, then commit and push what it changed
 #[utoipa::path(
@@ -60,7 +33,7 @@ pub async fn shell(
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Shell);
-    run_step(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
+    run_job(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
 }
 
 /// Run an image that takes JSON and answers with JSON
@@ -83,7 +56,7 @@ pub async fn container_step(
     body: Body,
 ) -> ApiResult<Response> {
     let parse: RequestParser = |body| parse_json_object(body).map(StepRequest::Container);
-    run_step(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
+    run_job(&runner, &peer, &tasks, headers, body, Route::Step(parse)).await
 }
 
 /// Push a job's stored patch
@@ -109,144 +82,5 @@ pub async fn push(
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Response> {
-    run_step(&runner, &peer, &tasks, headers, body, Route::Push(checked_id(id)?)).await
-}
-
-async fn run_step(
-    runner: &Arc<Runner>,
-    peer: &Peer,
-    tasks: &ConnectionTasks,
-    headers: HeaderMap,
-    body: Body,
-    route: Route,
-) -> ApiResult<Response> {
-    let wants_stream = wants_stream(&headers);
-    // This future is large. Boxing frees its memory while the caller waits for its job.
-    let received = Box::pin(receive_request(runner, headers, body, route)).await;
-
-    // If the caller hangs up from here on, its request still becomes a job or a recorded refusal.
-    // The job's handle is then dropped, which cancels a job that has no idempotency key.
-    let starting = tasks.spawn(start_job_or_refuse(runner.clone(), peer.clone(), received));
-    let job = starting.await.unwrap_or_else(|_panic| Err(JobPanicked.into()))?;
-
-    if wants_stream {
-        return Ok(stream_response(runner.clone(), job));
-    }
-    Ok(outcome_response(runner, job).await)
-}
-
-/// A request that has arrived whole, with the permits that it needs to be loaded and parsed.
-struct ReceivedRequest {
-    headers: HeaderMap,
-    body: Payload,
-    route: Route,
-    body_permit: BodyPermit,
-    load_permit: Option<LargeLoadPermit>,
-    parse_permit: ParsePermit,
-}
-
-/// Receives the body, and waits until it may be parsed.
-async fn receive_request(
-    runner: &Runner,
-    headers: HeaderMap,
-    body: Body,
-    route: Route,
-) -> Result<Box<ReceivedRequest>, ApiError> {
-    let (body, body_permit) = receive_body(body, &headers, runner).await?;
-    let load_permit = runner.artifacts.spool().permit_to_load(body.length()).await;
-    let parse_permit = runner.jobs.queue.wait_to_parse().await;
-    Ok(Box::new(ReceivedRequest { headers, body, route, body_permit, load_permit, parse_permit }))
-}
-
-async fn start_job_or_refuse(
-    runner: Arc<Runner>,
-    peer: Peer,
-    received: Result<Box<ReceivedRequest>, ApiError>,
-) -> Result<JobHandle, ApiError> {
-    let mut names = RequestNames::default();
-    let started = match received {
-        // Boxing frees this large future's memory while a refusal waits for the audit log.
-        Ok(received) => Box::pin(start_job(&runner, &peer, *received, &mut names)).await,
-        Err(error) => Err(error),
-    };
-    // The request's permits are free again, so refusals do not hold up the parsing of others.
-    if let Err(error) = &started {
-        Box::pin(record_refusal(&runner, &peer, names, error)).await;
-    }
-    started
-}
-
-/// Parses, admits and submits a request. It keeps `names` up to date with what is known of the
-/// request, for the audit entry in case of a refusal.
-async fn start_job(
-    runner: &Arc<Runner>,
-    peer: &Peer,
-    received: ReceivedRequest,
-    names: &mut RequestNames,
-) -> Result<JobHandle, ApiError> {
-    let ReceivedRequest { headers, body, route, body_permit, load_permit, parse_permit } = received;
-    let bytes = body.load().await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
-    drop(body);
-    let loaded = LoadedRequest { runner, peer, headers, bytes, body_permit };
-    let submission = match route {
-        Route::Step(parse) => loaded.admit_step(parse, names).await?,
-        Route::Push(job_id) => loaded.admit_push(&job_id, names).await?,
-    };
-    // The bulk of a large request is on disk again, so another may be loaded.
-    drop(load_permit);
-    let job = submit(runner, submission).await?;
-    drop(parse_permit);
-    Ok(job)
-}
-
-/// A request whose body is in memory. The policy is taken only once that is parsed, since it may have
-/// been reloaded while the body trickled in.
-struct LoadedRequest<'a> {
-    runner: &'a Runner,
-    peer: &'a Peer,
-    headers: HeaderMap,
-    bytes: Bytes,
-    body_permit: BodyPermit,
-}
-
-impl LoadedRequest<'_> {
-    async fn admit_step(
-        self,
-        parse: RequestParser,
-        names: &mut RequestNames,
-    ) -> Result<Submission, ApiError> {
-        let Self { runner, peer, headers, bytes, body_permit } = self;
-        let body_bytes = bytes.len() as u64;
-        let request = block_in_place_if_large(body_bytes, || {
-            parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))
-        })?;
-        drop(bytes);
-        *names = RequestNames::in_request(&request);
-        let key = block_in_place_if_large(body_bytes, || idempotency_key(&headers, &request))?;
-
-        let admission = admit(runner.policy(), peer, request).await?;
-        *names = RequestNames::in_record(&admission.record);
-
-        let outlives_caller = key.is_some();
-        let options = CallerOptions { key, wants_stream: wants_stream(&headers), outlives_caller };
-        Ok(Submission::new(runner, admission, options, body_permit).await?)
-    }
-
-    async fn admit_push(
-        self,
-        job_id: &str,
-        names: &mut RequestNames,
-    ) -> Result<Submission, ApiError> {
-        let Self { runner, peer, headers, bytes, body_permit } = self;
-        let request = block_in_place_if_large(bytes.len() as u64, || parse_json_object(&bytes))?;
-        drop(bytes);
-
-        let policy = runner.policy();
-        let step = runner.job_lookup().without_outcome(job_id, &peer.scope(&policy)).await;
-        let step = step.map_err(|error| from_lookup_error(&error))?;
-        *names = RequestNames::in_record(&step);
-
-        let admission = admit_push(policy, peer, &runner.artifacts, step, request).await?;
-        Ok(Submission::of_push(runner, admission, wants_stream(&headers), body_permit)?)
-    }
+    run_job(&runner, &peer, &tasks, headers, body, Route::Push(checked_id(id)?)).await
 }

@@ -36,7 +36,8 @@ pub async fn approve_and_push(
         return Err(PushFailure::ToTheBase(to.branch.to_string()));
     }
 
-    let was_approved_as_is = later_push.is_some();
+    // Two tries of a step stand for each other, whatever each has changed.
+    let must_land_as_it_is = later_push.is_some() || step.session.is_some();
     let attestor = read_signing_key(to.connection).await?.map(|key| {
         let runner_id = to.runner.id.clone();
         let branch = to.branch.to_string();
@@ -55,7 +56,7 @@ pub async fn approve_and_push(
     };
     // If the branch already had a commit with this key, that commit was returned.
     check_same_request(plan, &pushed)?;
-    if was_approved_as_is && pushed.has_other_changes {
+    if must_land_as_it_is && pushed.has_other_changes {
         return Err(PushFailure::OtherTryLanded(pushed.sha));
     }
 

@@ -28,6 +28,11 @@ pub enum PushFailure {
     #[error("another try of its step has landed as commit {0}, with other changes")]
     OtherTryLanded(String),
     #[error(
+        "nothing was pushed, since it would undo what others have pushed to {0:?}; restore that file \
+         with `git checkout`, take a diff, and then make the change again"
+    )]
+    NotUpToDate(String),
+    #[error(
         "nothing was pushed, since {0:?} is the branch that the pull request would be merged into; \
          push to another branch"
     )]
@@ -67,6 +72,7 @@ impl PushFailure {
             Self::OverLimits(_)
             | Self::KeyReused(_)
             | Self::OtherTryLanded(_)
+            | Self::NotUpToDate(_)
             | Self::ToTheBase(_) => false,
         }
     }

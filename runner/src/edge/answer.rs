@@ -2,13 +2,14 @@
 
 use sandstep_checkout::LeftOut;
 use sandstep_protocol::{ApiError, Egress, ErrorCode, Json, Usage};
+use sandstep_sandbox::Counters;
 use serde::Serialize;
 
 use crate::jobs::LiveJob;
 use crate::step::{Execution, StepContext};
 
 /// How many of the paths that a checkout lacks are listed in an answer.
-const MAX_LEFT_OUT_PATHS: usize = 200;
+pub const MAX_LEFT_OUT_PATHS: usize = 200;
 
 /// The answer to a step that did not end in an API error. A shell step that failed has one too.
 pub struct Answer {
@@ -83,11 +84,14 @@ pub fn base_sha(job: &LiveJob) -> Option<String> {
 }
 
 pub fn usage(job: &LiveJob, execution: &Execution) -> Usage {
-    let counters = &execution.counters;
+    usage_of(job, execution.counters, execution.was_warm)
+}
+
+pub fn usage_of(job: &LiveJob, counters: Counters, was_warm: bool) -> Usage {
     Usage {
         peak_memory_bytes: counters.peak_memory,
         cpu_time_ms: counters.cpu_time.map(|time| time.as_micros() as f64 / 1000.0),
-        warm: execution.was_warm,
+        warm: was_warm,
         phases: job.phase_times(),
     }
 }

@@ -5,6 +5,7 @@
 //! `store_errors`.
 
 use sandstep_intercept::Refusal;
+use sandstep_policy::SessionRefusal;
 use sandstep_protocol::{ApiError, ErrorCode};
 
 use super::step_errors::from_checkout_error;
@@ -29,6 +30,12 @@ impl From<AdmitError> for ApiError {
             AdmitError::Credentials(error) => return error.into(),
             AdmitError::SigningKey(_) => ErrorCode::SecretUnavailable,
             AdmitError::Patch(error) => return error.into(),
+            AdmitError::Session(SessionRefusal::NoSessions { .. }) => ErrorCode::SessionNotAllowed,
+            AdmitError::Session(SessionRefusal::TooLong { .. }) => ErrorCode::LimitNotAllowed,
+            AdmitError::Session(SessionRefusal::NoTerminal { .. }) => ErrorCode::TerminalNotAllowed,
+            AdmitError::ImageNotAllowed(_) => ErrorCode::ImageNotAllowed,
+            AdmitError::NoBranch => ErrorCode::NoCheckout,
+            AdmitError::ConnectionChanged(_) => ErrorCode::SessionNotAllowed,
         };
         Self::new(code, error)
     }
@@ -129,7 +136,10 @@ impl From<QueueError> for ApiError {
     fn from(error: QueueError) -> Self {
         let code = match error {
             QueueError::TooManyJobs { .. }
+            | QueueError::TooManySessions { .. }
+            | QueueError::TooManyTeamSessions { .. }
             | QueueError::BodiesTooLarge
+            | QueueError::CommandsTooLarge
             | QueueError::MemoryFull => ErrorCode::QueueFull,
             QueueError::ShuttingDown => ErrorCode::ShuttingDown,
         };

@@ -7,6 +7,8 @@ pub const TIMED_OUT: i32 = 124;
 pub const SANDBOX_FAILED: i32 = 125;
 /// The policy does not allow the image. This is 126.
 pub const IMAGE_REFUSED: i32 = sandstep_protocol::IMAGE_REFUSED;
+/// A session's command could not be started.
+pub const NOT_STARTED: i32 = 126;
 /// The program does not exist in the image.
 pub const NOT_FOUND: i32 = 127;
 

@@ -1,4 +1,5 @@
-//! Puts the outcome of a shell step, or of the push of its patch, in the API's terms.
+//! Puts the outcome of a shell step, of the push of its patch or of a session's commit in the
+//! API's terms.
 //!
 //! Most failures are an ordinary answer with `passed: false`, so that a workflow can branch on them.
 //! Only a failure of the runner itself, of the fetch, or a cancel is an API error.
@@ -11,8 +12,8 @@ use sandstep_protocol::{ApiError, Egress, ShellOutput, Usage};
 use sandstep_sandbox::SandboxError;
 
 use super::answer::{
-    Answer, AuditFacts, base_sha, error_after_running, left_out_paths, step_error, usage,
-    with_count_of_the_rest,
+    Answer, AuditFacts, MAX_LEFT_OUT_PATHS, base_sha, error_after_running, left_out_paths,
+    step_error, usage, with_count_of_the_rest,
 };
 use super::exit_code;
 use super::explain::{Ending, refused_hosts};
@@ -21,6 +22,7 @@ use crate::admit::{Admitted, AdmittedPush};
 use crate::delivery::{PatchPush, PatchPushError, PullRequestOutcome};
 use crate::jobs::LiveJob;
 use crate::secrets::Mask;
+use crate::session::{CommitRun, Session};
 use crate::step::{
     Delivery, ExecError, Interruption, OpenError, ShellOutcome, ShellRun, StepContext, StepError,
 };
@@ -30,8 +32,15 @@ use crate::store::Landed;
 struct Report {
     output: ShellOutput,
     reason: Option<String>,
-    /// Whether the job pushes a stored patch, and so has no command to speak of.
-    is_push: bool,
+    subject: Subject,
+}
+
+/// What the job did. Only a step has a command to speak of.
+#[derive(Clone, Copy)]
+enum Subject {
+    Step,
+    Push,
+    Commit,
 }
 
 pub fn shell_answer(
@@ -80,6 +89,30 @@ pub fn push_answer(
     }
     report.set_pull_request(pull_request, mask);
     report.into_answer()
+}
+
+/// The answer to a commit of a session's changes.
+pub fn commit_answer(job: &LiveJob, session: &Session, run: CommitRun) -> Result<Answer, ApiError> {
+    let CommitRun { delivery, pull_request, egress, mut not_updated } = run;
+    let mask = session.mask();
+    let mut report = Report::new(job);
+    report.output.not_committed = unselected_paths(&delivery.unselected, mask);
+    report.set_delivery(delivery, mask);
+    report.set_pull_request(pull_request, mask);
+
+    let total = not_updated.len();
+    not_updated.truncate(MAX_LEFT_OUT_PATHS);
+    let masked = not_updated.iter().map(|path| mask.text(path)).collect();
+    let output = &mut report.output;
+    output.not_updated = with_count_of_the_rest(masked, total);
+    output.patch_artifact_id = job.artifact_ids().patch;
+    output.patch_sha256 = job.with_record(|record| record.patch_sha256.clone());
+    output.egress = egress;
+
+    let mut answer = report.into_answer()?;
+    // The session's own entry has its traffic, which must not be counted twice.
+    answer.facts.egress = Egress::default();
+    Ok(answer)
 }
 
 /// The answer to a shell step whose image the policy does not allow.
@@ -142,7 +175,7 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
     Ok(report)
 }
 
-fn unselected_paths(unselected: &Unselected, mask: &Mask) -> Vec<String> {
+pub fn unselected_paths(unselected: &Unselected, mask: &Mask) -> Vec<String> {
     let paths = unselected.named.iter().map(|path| mask.text(path)).collect();
     with_count_of_the_rest(paths, unselected.count)
 }
@@ -157,7 +190,12 @@ impl Report {
             persisted: true,
             ..ShellOutput::default()
         };
-        Self { output, reason: None, is_push: job.with_record(|record| record.push_of.is_some()) }
+        let subject = job.with_record(|record| match (&record.push_of, &record.commit_of) {
+            (Some(_), _) => Subject::Push,
+            (None, Some(_)) => Subject::Commit,
+            (None, None) => Subject::Step,
+        });
+        Self { output, reason: None, subject }
     }
 
     fn set_failed_command(&mut self, ending: Ending) {
@@ -226,10 +264,16 @@ impl Report {
         }
         let count = output.files_changed.len();
         output.passed = true;
-        output.summary = if self.is_push {
-            format!("the patch was pushed ({count} files changed)")
-        } else {
-            format!("shell step passed (exit {}; {count} files changed)", output.exit_code)
+        output.summary = match self.subject {
+            Subject::Step => {
+                format!("shell step passed (exit {}; {count} files changed)", output.exit_code)
+            }
+            Subject::Push => format!("the patch was pushed ({count} files changed)"),
+            Subject::Commit if output.committed_sha.is_some() => {
+                format!("the changes were pushed ({count} files changed)")
+            }
+            Subject::Commit if count == 0 => "there was nothing to commit".to_owned(),
+            Subject::Commit => format!("the changes are stored as a patch ({count} files changed)"),
         };
     }
 
@@ -241,10 +285,10 @@ impl Report {
     /// Notes a failure whose reason is the runner's own words, which may go in the audit log.
     fn set_failure(&mut self, exit_code: i32, reason: &dyn Display) {
         self.output.exit_code = exit_code;
-        self.output.summary = if self.is_push {
-            format!("the patch was not pushed: {reason}")
-        } else {
-            failure_summary(exit_code, reason)
+        self.output.summary = match self.subject {
+            Subject::Step => failure_summary(exit_code, reason),
+            Subject::Push => format!("the patch was not pushed: {reason}"),
+            Subject::Commit => format!("the commit failed: {reason}"),
         };
         self.reason = Some(reason.to_string());
     }

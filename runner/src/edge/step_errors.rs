@@ -6,7 +6,7 @@ use sandstep_protocol::{ApiError, ErrorCode};
 use sandstep_sandbox::{RESERVE, SandboxError};
 
 use super::exit_code;
-use super::store_errors::from_store_error;
+use super::store_errors::{from_lookup_error, from_store_error};
 use crate::step::{ExecError, Interruption, NdjsonError, OpenError, ResultError, StepError};
 
 pub fn from_step_error(error: &StepError) -> ApiError {
@@ -28,6 +28,8 @@ fn from_open_error(error: &OpenError) -> ApiError {
         }
         OpenError::CaFile(error) => ApiError::new(ErrorCode::SecretUnavailable, error),
         OpenError::Authority(error) => ApiError::new(ErrorCode::Internal, error),
+        OpenError::Lookup(error) => from_lookup_error(error),
+        OpenError::PatchNotApplied(_) => ApiError::new(ErrorCode::CheckoutFailed, error),
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BURSTS: usize = 512;
 
 /// A position in each stream, indexed by `Stream as usize`.
-pub(super) type Offsets = [u64; 2];
+pub type Offsets = [u64; 2];
 
 #[derive(Default)]
 pub struct Feed {
@@ -180,12 +180,14 @@ impl Feed {
         self.changed.send_replace(());
     }
 
-    pub(super) fn end(&self) {
+    /// Tells the followers that nothing more will come.
+    pub fn end(&self) {
         self.state().ended = true;
         self.changed.send_replace(());
     }
 
-    pub(super) fn log(&self, stream: Stream) -> Option<LogWriter> {
+    /// The log of one stream, if it has been opened.
+    pub fn log(&self, stream: Stream) -> Option<LogWriter> {
         self.state().logs[stream as usize].clone()
     }
 }

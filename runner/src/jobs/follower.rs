@@ -18,7 +18,7 @@ use crate::store::{LogRead, STREAMS};
 pub enum Role {
     /// Its request started the job. The step waits for it before overwriting output.
     Submitter,
-    /// Its request repeated the job's idempotency key. The step never waits for it.
+    /// It repeated the job's idempotency key, or watches the job. The step never waits for it.
     Joiner,
 }
 
@@ -44,7 +44,7 @@ enum Next {
 
 impl Follower {
     /// Follows the job from its start.
-    pub(super) fn new(feed: Arc<Feed>, role: Role) -> Self {
+    pub fn new(feed: Arc<Feed>, role: Role) -> Self {
         if role == Role::Submitter {
             feed.start_waiting_for_submitter();
         }
@@ -55,12 +55,20 @@ impl Follower {
             read: [0; 2],
             phases_sent: 0,
             progress_sent: None,
-            encoders: STREAMS.map(LineEncoder::new),
+            encoders: LineEncoder::for_each_stream(None),
         }
     }
 
+    /// Follows the job from these offsets, and says after each piece of output where that ends.
+    pub fn resuming(feed: Arc<Feed>, start: Offsets) -> Self {
+        let mut follower = Self::new(feed, Role::Joiner);
+        follower.read = start;
+        follower.encoders = LineEncoder::for_each_stream(Some(start));
+        follower
+    }
+
     /// The next line, or `None` when the job has ended and all lines have been sent.
-    pub(super) async fn next_line(&mut self) -> Option<Bytes> {
+    pub async fn next_line(&mut self) -> Option<Bytes> {
         loop {
             self.feed_changed.mark_unchanged();
             match self.what_is_next() {

@@ -22,7 +22,7 @@ pub enum JobHandle {
         /// when its caller goes away.
         cancel_on_drop: bool,
     },
-    /// The request repeats the idempotency key of a job that has ended.
+    /// The job had ended. The request watches it, or repeats its idempotency key.
     Recorded {
         job_id: String,
         outcome: Option<Outcome>,
@@ -42,6 +42,13 @@ impl JobHandle {
         match self {
             Self::Live { job, .. } => job.id.to_string(),
             Self::Recorded { job_id, .. } => job_id.clone(),
+        }
+    }
+
+    /// Lets the job go on when this is dropped.
+    pub fn let_job_outlive_caller(&mut self) {
+        if let Self::Live { cancel_on_drop, .. } = self {
+            *cancel_on_drop = false;
         }
     }
 

@@ -50,6 +50,8 @@ pub struct LiveJob {
     stop: CancellationToken,
     cancel_cause: SetOnce<CancelCause>,
     final_record: SetOnce<Arc<Record>>,
+    /// Fires when a session's work could not be stored at the first try, so that its end may be far off.
+    pub delayed: CancellationToken,
     /// The step's stopped sandbox. Dropping it removes it.
     sandbox_to_remove: Mutex<Option<Box<dyn Send>>>,
 }
@@ -84,6 +86,11 @@ impl LiveJob {
         let id = Uuid::now_v7();
         record.id = id.to_string();
         record.created_at = Timestamp::now();
+        Self::with_id(id, record, interrupt)
+    }
+
+    /// A job that already has its id, which `record` holds too.
+    pub(super) fn with_id(id: Uuid, record: Job, interrupt: &CancellationToken) -> Self {
         let progress =
             Progress { record, phase_times: PhaseTimes::default(), counted_until: Instant::now() };
         Self {
@@ -95,6 +102,7 @@ impl LiveJob {
             stop: interrupt.child_token(),
             cancel_cause: SetOnce::new(),
             final_record: SetOnce::new(),
+            delayed: CancellationToken::new(),
             sandbox_to_remove: Mutex::default(),
         }
     }
@@ -235,6 +243,12 @@ impl LiveJob {
                 drop(sandbox);
             });
         }
+    }
+
+    /// Waits for the job's final record. If the job is delayed, gives its record as it is then.
+    pub async fn ended_or_delayed(&self) -> Arc<Record> {
+        self.delayed.run_until_cancelled(self.ended()).await;
+        self.record_with_outcome()
     }
 
     /// Waits for the job's final record.

@@ -7,10 +7,14 @@ use std::sync::Arc;
 
 use sandstep_protocol::{Job, JobState};
 
+use super::feed::Offsets;
+use super::follower::Follower;
+use super::handle::JobHandle;
 use super::live::{CancelCause, LiveJob};
 use super::registry::Jobs;
+use super::replay::Replay;
 use crate::peer::Scope;
-use crate::store::{Listing, LookupError, Page, Record, Records, StoreError};
+use crate::store::{Artifacts, Listing, LookupError, Page, Record, Records, StoreError};
 
 /// The two places where a job can be.
 pub struct JobLookup<'a> {
@@ -37,13 +41,31 @@ impl JobLookup<'_> {
         stored.ok_or_else(|| no_such_job(id))
     }
 
+    /// A handle that follows the job from `start`. Dropping it leaves the job alone.
+    pub async fn watch(
+        &self,
+        id: &str,
+        scope: &Scope,
+        start: Offsets,
+        artifacts: &Artifacts,
+    ) -> Result<JobHandle, LookupError> {
+        if let Some(job) = self.live_job(id, scope)? {
+            let follower = Some(Follower::resuming(job.feed().clone(), start));
+            return Ok(JobHandle::Live { job, follower, cancel_on_drop: false });
+        }
+        let record = self.with_outcome(id, scope).await?;
+        let replay = Some(Replay::open(&record, artifacts, Some(start)).await);
+        let job_id = record.job.id.clone();
+        Ok(JobHandle::Recorded { job_id, outcome: record.outcome.clone(), replay })
+    }
+
     /// Cancels the job if it has not ended, and waits for its final record.
     pub async fn cancel(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, LookupError> {
         let Some(job) = self.live_job(id, scope)? else {
             return self.with_outcome(id, scope).await;
         };
         job.cancel(CancelCause::Requested);
-        Ok(job.ended().await)
+        Ok(job.ended_or_delayed().await)
     }
 
     /// The next page of a list. A page may be empty although the list has not ended.

@@ -21,11 +21,13 @@ mod replay;
 
 pub use error::{JobPanicked, SubmitError};
 pub use feed::Feed;
-pub use follower::Role;
+pub use follower::{Follower, Role};
 pub use handle::JobHandle;
 pub use lines::json_line;
 pub use live::{LiveJob, StopReason};
 pub use lookup::JobLookup;
-pub use queue::{BodyPermit, MAX_UNSPOOLED_REQUEST_BYTES, ParsePermit, QueueEntry, QueueError};
+pub use queue::{
+    BodyPermit, MAX_UNSPOOLED_REQUEST_BYTES, ParsePermit, QueueEntry, QueueError, Slot,
+};
 pub use registry::Jobs;
 pub use replay::Replay;

@@ -7,12 +7,19 @@
 //! 2. waits until it may be parsed ([`ParsePermit`]);
 //! 3. joins the queue as a job, or is refused if the queue is full ([`QueueEntry`]);
 //! 4. waits for a slot to run in ([`Slot`]).
+//!
+//! Sessions are counted apart from other jobs, and hold a slot only while they open. So however many
+//! are open, they leave the queue and the slots to the steps.
 
+use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use sandstep_policy::Limits;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use crate::lock::lock;
 
 /// The default number of slots for each core. Steps mostly wait, on the backend, git or the network.
 const SLOTS_PER_CORE: usize = 8;
@@ -24,6 +31,8 @@ const MAX_TOTAL_BODY_BYTES: u64 = 256 << 20;
 pub const MAX_UNSPOOLED_REQUEST_BYTES: usize = 12 << 10;
 /// Waiting requests may hold at least this much memory together, however short the queue is.
 const MIN_REQUEST_MEMORY_BYTES: usize = 8 << 20;
+/// The limit on the large commands and `stdin` that all sessions together have yet to take.
+const MAX_COMMAND_MEMORY_BYTES: u64 = 64 << 20;
 /// The limit on the large `inputs` and `env` of all running jobs together.
 const MAX_RUNNING_INPUT_BYTES: u32 = 24 << 20;
 /// Inputs up to this size do not count towards that, so most jobs never wait for a large one.
@@ -38,6 +47,12 @@ pub enum QueueError {
     BodiesTooLarge,
     #[error("the queue is full: the commands and labels of its jobs fill it; try again later")]
     MemoryFull,
+    #[error("sessions have yet to take 64 MiB of commands and their stdin; try again later")]
+    CommandsTooLarge,
+    #[error("{limit} sessions are open, and no more may be (limits.sessions); try again later")]
+    TooManySessions { limit: usize },
+    #[error("team {team:?} may have {limit} sessions open (max_sessions); close one")]
+    TooManyTeamSessions { team: String, limit: usize },
     #[error("the runner is stopping and starts no more jobs")]
     ShuttingDown,
 }
@@ -47,6 +62,12 @@ pub struct Queue {
     max_waiting: usize,
     /// One permit for each job that may exist, running or waiting.
     entries: Arc<Semaphore>,
+    max_sessions: usize,
+    /// One permit for each session that may exist.
+    sessions: Arc<Semaphore>,
+    /// A reference count for each team that has sessions. Each of those holds one clone.
+    team_sessions: Mutex<HashMap<String, Arc<()>>>,
+    closed: CancellationToken,
     /// One permit for each job that may run.
     slots: Arc<Semaphore>,
     /// Absent if the operator has chosen the number of slots, which is then the only limit.
@@ -56,6 +77,8 @@ pub struct Queue {
     body_bytes: Arc<Semaphore>,
     /// One permit for each byte of a request that stays in memory while its job waits.
     request_memory_bytes: Arc<Semaphore>,
+    /// One permit for each byte of a large command that is on its way into a session.
+    command_bytes: Arc<Semaphore>,
     /// One permit for each byte of large inputs that a running job has in memory.
     running_input_bytes: Arc<Semaphore>,
 }
@@ -74,6 +97,7 @@ pub struct ParsePermit {
 /// Counts a job as existing, whether it runs or waits.
 pub struct QueueEntry {
     _entry: OwnedSemaphorePermit,
+    _team_session: Option<Arc<()>>,
 }
 
 /// Lets a job run.
@@ -111,11 +135,16 @@ impl Queue {
             slot_count,
             max_waiting: limits.waiting_jobs,
             entries: semaphore(max_jobs),
+            max_sessions: limits.sessions,
+            sessions: semaphore(limits.sessions),
+            team_sessions: Mutex::default(),
+            closed: CancellationToken::new(),
             slots: semaphore(slot_count),
             host_memory,
             parsed_requests: semaphore(MAX_PARSED_REQUESTS),
             body_bytes: semaphore(MAX_TOTAL_BODY_BYTES.max(limits.request_bytes) as usize),
             request_memory_bytes: semaphore(request_memory),
+            command_bytes: semaphore(MAX_COMMAND_MEMORY_BYTES.max(limits.request_bytes) as usize),
             running_input_bytes: semaphore(MAX_RUNNING_INPUT_BYTES as usize),
         }
     }
@@ -128,6 +157,11 @@ impl Queue {
     /// How many jobs may exist, running or waiting.
     pub fn capacity(&self) -> usize {
         self.slot_count + self.max_waiting
+    }
+
+    /// How many sessions may exist.
+    pub fn max_sessions(&self) -> usize {
+        self.max_sessions
     }
 
     /// Reserves room for `bytes` more of a request's body.
@@ -148,6 +182,16 @@ impl Queue {
         Ok(())
     }
 
+    /// Reserves room for a session's command, until that and its stdin have been sent to the sandbox.
+    /// A small one needs none, since the number of connections and of commands bounds those.
+    pub fn reserve_command_memory(&self, permit: &mut BodyPermit) -> Result<(), QueueError> {
+        if permit.body_bytes() > MAX_UNSPOOLED_REQUEST_BYTES {
+            let memory = try_acquire(&self.command_bytes, permit.body_bytes());
+            permit.memory_bytes = Some(memory.ok_or(QueueError::CommandsTooLarge)?);
+        }
+        Ok(())
+    }
+
     /// Waits until another request may be parsed. A burst of requests then waits as text, which
     /// takes less memory than parsed requests do.
     pub async fn wait_to_parse(&self) -> ParsePermit {
@@ -161,8 +205,26 @@ impl Queue {
             return Err(QueueError::ShuttingDown);
         }
         match try_acquire(&self.entries, 1) {
-            Some(entry) => Ok(QueueEntry { _entry: entry }),
+            Some(entry) => Ok(QueueEntry { _entry: entry, _team_session: None }),
             None => Err(QueueError::TooManyJobs { limit: self.max_waiting }),
+        }
+    }
+
+    /// Counts a new session of `team`, which may have `limit` of them.
+    pub fn join_as_session(&self, team: &str, limit: usize) -> Result<QueueEntry, QueueError> {
+        if self.is_closed() {
+            return Err(QueueError::ShuttingDown);
+        }
+        let mut counts = lock(&self.team_sessions);
+        // The table's own reference is not a session.
+        counts.retain(|_team, count| Arc::strong_count(count) > 1);
+        let count = counts.entry(team.to_owned()).or_default();
+        if Arc::strong_count(count) > limit {
+            return Err(QueueError::TooManyTeamSessions { team: team.to_owned(), limit });
+        }
+        match try_acquire(&self.sessions, 1) {
+            Some(entry) => Ok(QueueEntry { _entry: entry, _team_session: Some(count.clone()) }),
+            None => Err(QueueError::TooManySessions { limit: self.max_sessions }),
         }
     }
 
@@ -189,6 +251,7 @@ impl Queue {
 
     /// Turns away every job that is not running yet, now and from now on.
     pub fn close(&self) {
+        self.closed.cancel();
         self.running_input_bytes.close();
         self.slots.close();
         if let Some(host) = &self.host_memory {
@@ -197,7 +260,12 @@ impl Queue {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.slots.is_closed()
+        self.closed.is_cancelled()
+    }
+
+    /// Waits until the runner has begun to stop.
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
     }
 }
 

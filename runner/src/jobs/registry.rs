@@ -10,6 +10,7 @@ use sandstep_policy::Limits;
 use sandstep_protocol::{Job, JobState};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 use super::key_locks::KeyLocks;
 use super::live::LiveJob;
@@ -44,6 +45,13 @@ impl Jobs {
         Arc::new(LiveJob::new(record, &self.interrupt))
     }
 
+    /// Takes over a session that an earlier process of this runner left unfinished.
+    pub fn adopt(&self, id: Uuid, record: Job) -> Arc<LiveJob> {
+        let job = Arc::new(LiveJob::with_id(id, record, &self.interrupt));
+        self.insert(job.clone());
+        job
+    }
+
     pub fn insert(&self, job: Arc<LiveJob>) {
         lock(&self.live).insert(job.id.to_string(), job);
     }
@@ -57,10 +65,18 @@ impl Jobs {
         lock(&self.live).get(id).cloned()
     }
 
-    /// How many unfinished jobs are in `state`.
+    /// How many unfinished jobs are in `state`, without the sessions.
     pub fn count(&self, state: JobState) -> usize {
-        let live = lock(&self.live);
-        live.values().filter(|job| job.with_record(|record| record.state == state)).count()
+        self.count_where(|record| record.state == state && !record.session)
+    }
+
+    /// How many sessions have not ended.
+    pub fn count_sessions(&self) -> usize {
+        self.count_where(|record| record.session)
+    }
+
+    fn count_where(&self, is_counted: impl Fn(&Job) -> bool) -> usize {
+        lock(&self.live).values().filter(|job| job.with_record(&is_counted)).count()
     }
 
     /// The next page of a list, taken only from the unfinished jobs.

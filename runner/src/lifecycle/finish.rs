@@ -29,15 +29,24 @@ pub type WireOutcome = Result<Answer, ApiError>;
 /// If the disk refuses the outcome, the callers are told anyway, since a commit may have been
 /// pushed. The job then stays in memory, and this goes on trying until the runner stops.
 pub async fn finish_job(runner: &Runner, job: &LiveJob, outcome: WireOutcome, entry: QueueEntry) {
-    let error_code = outcome.as_ref().err().map(|error| error.code);
     let output_bytes = Some(job.feed().output_bytes());
     let stored = job.artifact_ids();
-    let mut unsaved =
-        UnsavedOutcome::new(runner, job.record(), stored, outcome, output_bytes).await;
+    let unsaved = UnsavedOutcome::new(runner, job.record(), stored, outcome, output_bytes).await;
+    save_and_publish(runner, job, unsaved, Some(entry)).await;
+}
+
+/// A job that an earlier process of the runner began has no `entry` in the queue.
+pub async fn save_and_publish(
+    runner: &Runner,
+    job: &LiveJob,
+    mut unsaved: UnsavedOutcome,
+    entry: Option<QueueEntry>,
+) {
     // The result has left memory, so another job may load a large one.
     job.release_result_permit();
 
     let record = unsaved.record.clone();
+    let error_code = unsaved.audit_event.as_ref().and_then(|event| event.code);
     let egress = unsaved.audit_event.as_ref().and_then(|event| event.egress.as_ref());
     runner.metrics.count_job(&record.job, error_code, &job.phase_times(), egress);
     let code = error_code.map(api_name);

@@ -1,24 +1,26 @@
 //! Takes a recorded job through the queue and its step, to an outcome.
 //!
-//! This is the only caller of `step`. Whatever happens on the way, even a panic, the job gets
-//! an outcome, because callers are waiting for one.
+//! This is the only code that runs a step or a session. Whatever happens on the way, even a panic, the
+//! job gets an outcome, because callers are waiting for one.
 
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use sandstep_policy::ImageRefusal;
-use sandstep_protocol::JobKind;
+use sandstep_protocol::{ApiError, JobKind};
 use tracing::Instrument;
 
 use super::finish::{WireOutcome, finish_job};
-use crate::admit::{AdmittedPush, WaitingStep, Work};
+use crate::admit::{AdmittedCommit, AdmittedPush, WaitingStep, Work};
 use crate::delivery::push_stored_patch;
-use crate::edge;
-use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry};
+use crate::edge::{self, Answer};
+use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry, Slot};
 use crate::runner::Runner;
+use crate::session::{self, Session};
 use crate::step::{self, StepContext};
 use crate::store::IdempotencyKey;
 
@@ -38,12 +40,14 @@ pub enum Task {
     Step(Box<WaitingStep>),
     /// The push of a stored patch.
     Push(Box<AdmittedPush>),
+    /// A commit of a session's changes.
+    Commit(Arc<Session>, Box<AdmittedCommit>),
 }
 
 /// Runs the job, records its outcome and tells its callers.
 pub async fn run_to_completion(
     runner: &Runner,
-    job: &LiveJob,
+    job: &Arc<LiveJob>,
     pending: PendingStep,
     entry: QueueEntry,
 ) {
@@ -52,31 +56,41 @@ pub async fn run_to_completion(
     let run_and_finish = async {
         let running = AssertUnwindSafe(wait_and_run(runner, job, pending, &entry));
         let outcome = match running.catch_unwind().await {
-            Ok(outcome) => outcome,
-            Err(_panic) => Err(JobPanicked.into()),
+            Ok(outcome) => outcome.transpose(),
+            Err(_panic) => Some(Err(JobPanicked.into())),
         };
-        Box::pin(finish_job(runner, job, outcome, entry)).await;
+        if let Some(outcome) = outcome {
+            Box::pin(finish_job(runner, job, outcome, entry)).await;
+        }
     };
     run_and_finish.instrument(span).await;
 }
 
+/// There is no answer for a session whose work is left to the runner's next start.
 async fn wait_and_run(
     runner: &Runner,
-    job: &LiveJob,
+    job: &Arc<LiveJob>,
     pending: PendingStep,
     entry: &QueueEntry,
-) -> WireOutcome {
-    let PendingStep { task, key, body_permit: _body_permit } = pending;
+) -> Result<Option<Answer>, ApiError> {
+    let PendingStep { task, key, body_permit } = pending;
     let mut waiting = match task {
         Ok(Task::Step(waiting)) => waiting,
-        Ok(Task::Push(push)) => return Box::pin(wait_and_push(runner, job, &push, entry)).await,
-        Err(refusal) => return refuse_image(job, &refusal),
+        Ok(Task::Push(push)) => {
+            return Box::pin(wait_and_push(runner, job, &push, entry)).await.map(Some);
+        }
+        Ok(Task::Commit(session, commit)) => {
+            return Box::pin(wait_and_commit(runner, job, &session, &commit, entry))
+                .await
+                .map(Some);
+        }
+        Err(refusal) => return refuse_image(job, &refusal).map(Some),
     };
 
     let slot =
         runner.jobs.queue.wait_for_slot(entry, waiting.memory().bytes(), waiting.spooled_bytes());
     let mut slot = pin!(job.unless_told_to_stop(slot));
-    let _slot = match slot.as_mut().now_or_never() {
+    let slot = match slot.as_mut().now_or_never() {
         Some(at_once) => at_once??,
         // Only a job that really has to wait pays for reading its secrets twice.
         None => {
@@ -86,7 +100,43 @@ async fn wait_and_run(
     };
 
     // The later stages are boxed, so that a waiting job does not take the memory of a running one.
-    Box::pin(run_step(runner, job, *waiting, key.as_ref())).await
+    if job.with_record(|record| record.session) {
+        return Box::pin(run_session(runner, job, *waiting, (slot, body_permit))).await;
+    }
+    Box::pin(run_step(runner, job, *waiting, key.as_ref())).await.map(Some)
+}
+
+async fn run_session(
+    runner: &Runner,
+    job: &Arc<LiveJob>,
+    waiting: WaitingStep,
+    while_opening: (Slot, BodyPermit),
+) -> Result<Option<Answer>, ApiError> {
+    let admitted = Arc::new(waiting.resume(runner.artifacts.spool()).await?);
+    let (Some(work), Some(times)) = (admitted.work().as_session(), admitted.session_times()) else {
+        return Err(JobPanicked.into());
+    };
+    match session::run(runner, job, &admitted, work, times, while_opening).await {
+        Ok(run) => run.map(edge::session_answer).transpose(),
+        Err(error) => {
+            let context = StepContext { runner, job, step: &admitted, key: None };
+            Err(edge::session_not_opened(context, &error))
+        }
+    }
+}
+
+async fn wait_and_commit(
+    runner: &Runner,
+    job: &LiveJob,
+    session: &Session,
+    commit: &AdmittedCommit,
+    entry: &QueueEntry,
+) -> WireOutcome {
+    // The session must not count as idle while its commit waits.
+    let _in_use = session.begin_use().map_err(|error| edge::session_error(session, error))?;
+    let _slot = job.unless_told_to_stop(runner.jobs.queue.wait_for_slot(entry, 0, 0)).await??;
+    let run = session::commit(runner, job, session, commit).await;
+    edge::commit_answer(job, session, run.map_err(|error| edge::session_error(session, error))?)
 }
 
 async fn wait_and_push(
@@ -124,14 +174,15 @@ async fn run_and_answer(context: StepContext<'_>) -> WireOutcome {
             let outcome = step::run_container(context, work).await;
             edge::container_answer(context, outcome)
         }
+        Work::Session(_) => Err(JobPanicked.into()),
     }
 }
 
 fn refuse_image(job: &LiveJob, refusal: &ImageRefusal) -> WireOutcome {
-    match job.with_record(|record| record.kind) {
-        JobKind::Shell => edge::shell_image_refused(job, refusal),
-        JobKind::ContainerStep => Err(edge::container_image_refused(refusal)),
+    if job.with_record(|record| record.kind == JobKind::Shell && !record.session) {
+        return edge::shell_image_refused(job, refusal);
     }
+    Err(edge::container_image_refused(refusal))
 }
 
 /// Stores the job's record each time that it enters a phase. The step does not wait for this.

@@ -6,16 +6,18 @@
 
 use std::sync::Arc;
 
+use sandstep_policy::ImageRefusal;
 use sandstep_protocol::Job;
 use tokio::sync::oneshot;
 
 use super::run::{PendingStep, Task, run_to_completion};
-use crate::admit::{Admission, PushAdmission, WaitingStep};
+use crate::admit::{Admission, AdmittedCommit, PushAdmission, WaitingStep};
 use crate::jobs::{
-    BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry, Replay,
-    Role, SubmitError,
+    BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry,
+    QueueError, Replay, Role, SubmitError,
 };
 use crate::runner::Runner;
+use crate::session::Session;
 use crate::store::{IdempotencyKey, StoreError};
 
 /// What a caller asks for in its headers.
@@ -66,14 +68,34 @@ impl Submission {
         runner: &Runner,
         admission: PushAdmission,
         wants_stream: bool,
+        body_permit: BodyPermit,
+    ) -> Result<Self, SubmitError> {
+        let task = admission.push.map(|push| Task::Push(Box::new(push)));
+        let options = CallerOptions { key: None, wants_stream, outlives_caller: true };
+        Self::of_small_task(runner, admission.record, task, options, body_permit)
+    }
+
+    pub fn of_commit(
+        runner: &Runner,
+        session: Arc<Session>,
+        (commit, record): (AdmittedCommit, Job),
+        options: CallerOptions,
+        body_permit: BodyPermit,
+    ) -> Result<Self, SubmitError> {
+        let task = Ok(Task::Commit(session, Box::new(commit)));
+        Self::of_small_task(runner, record, task, options, body_permit)
+    }
+
+    fn of_small_task(
+        runner: &Runner,
+        record: Job,
+        task: Result<Task, ImageRefusal>,
+        options: CallerOptions,
         mut body_permit: BodyPermit,
     ) -> Result<Self, SubmitError> {
         let body_bytes = body_permit.body_bytes();
         runner.jobs.queue.reserve_memory(&mut body_permit, body_bytes)?;
-        let task = admission.push.map(|push| Task::Push(Box::new(push)));
-        let pending = PendingStep { task, key: None, body_permit };
-        let options = CallerOptions { key: None, wants_stream, outlives_caller: true };
-        Ok(Self { record: admission.record, pending, options })
+        Ok(Self { record, pending: PendingStep { task, key: None, body_permit }, options })
     }
 }
 
@@ -129,13 +151,24 @@ async fn create_job(
     record: Job,
     options: &CallerOptions,
 ) -> Result<Accepted, SubmitError> {
-    let entry = runner.jobs.queue.join()?;
+    let entry = join_queue(runner, &record)?;
     let backend = Some(runner.sandboxes.backend_kind().to_string());
-    let job = runner.jobs.create(Job { backend, ..record });
+    let idempotency_key = options.key.as_ref().map(|key| key.name.clone());
+    let job = runner.jobs.create(Job { backend, idempotency_key, ..record });
     runner.records.add(job.record(), options.key.clone()).await?;
     runner.jobs.insert(job.clone());
     let handle = live_handle(job.clone(), Role::Submitter, options);
     Ok(Accepted::New { job, entry, handle })
+}
+
+fn join_queue(runner: &Runner, record: &Job) -> Result<QueueEntry, QueueError> {
+    if !record.session {
+        return runner.jobs.queue.join();
+    }
+    let policy = runner.policy();
+    let team = policy.connection(&record.connection).map(|(_connection, team)| team);
+    let limit = team.map_or(0, |team| team.sessions().max_open);
+    runner.jobs.queue.join_as_session(&record.team, limit)
 }
 
 /// A handle on the team's latest job with this key, unless the request should be a new job.
@@ -186,7 +219,7 @@ async fn recorded_handle(
     }
     let mut replay = None;
     if options.wants_stream {
-        replay = Some(Replay::open(&record, &runner.artifacts).await);
+        replay = Some(Replay::open(&record, &runner.artifacts, None).await);
     }
     Ok(Some(JobHandle::Recorded { job_id, outcome: record.outcome, replay }))
 }

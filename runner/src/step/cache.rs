@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use sandstep_checkout::Checkout;
-use sandstep_policy::quote;
+use sandstep_policy::{Branch, quote};
 use sandstep_protocol::CacheUse;
 use sandstep_sandbox::{StoppedWorkspace, UnusedSandbox};
 
 use super::context::StepContext;
 use super::open::HOME_DIRECTORY;
-use crate::admit::ShellWork;
 use crate::caches::{CacheError, CacheKey, SavePermit};
 use crate::jobs::StopReason;
 
@@ -29,7 +28,7 @@ impl StepCache {
     /// Fills the sandbox's `HOME`. Returns `None` if the step names no cache.
     pub async fn restore(
         context: StepContext<'_>,
-        work: &ShellWork,
+        branch: &Branch,
         sandbox: &UnusedSandbox,
         checkout: &Checkout,
     ) -> Result<Option<Self>, StopReason> {
@@ -37,7 +36,7 @@ impl StepCache {
         let Some(cache) = step.cache() else { return Ok(None) };
         let began = Instant::now();
 
-        let branch = work.branch.as_str();
+        let branch = branch.as_str();
         let key = CacheKey::new(step.connection(), cache, branch, checkout.base_branch());
         let permit = runner.caches.save_permit(key);
         let home = sandbox.workspace().join(HOME_DIRECTORY);

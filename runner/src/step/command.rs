@@ -5,10 +5,11 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use sandstep_sandbox::{
-    Background, CHECKOUT_DIRECTORY, Command, HOSTNAME, Image, SandboxError, UnusedSandbox,
+    Background, CHECKOUT_DIRECTORY, Command, HOSTNAME, Image, Input, SandboxError, UnusedSandbox,
     WORKSPACE,
 };
 use sandstep_state::blocking::run_blocking_in_place;
@@ -18,10 +19,12 @@ use super::open::HOME_DIRECTORY;
 use super::tls::StepTls;
 use super::toolchains;
 use crate::admit::{
-    Admitted, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Work, fits_in_a_variable,
+    Admitted, AdmittedCommand, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Program,
+    SessionWork, Work, fits_in_a_variable,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const DEFAULT_TERMINAL_TYPE: &str = "xterm";
 /// How long after the runner's own time limit init kills a step, in case the runner hangs.
 const INIT_DEADLINE_MARGIN: Duration = Duration::from_secs(5);
 
@@ -35,7 +38,8 @@ pub fn build(
     tls: &StepTls,
 ) -> Result<Command, OpenError> {
     let image = &sandbox.shape().image;
-    let script = step.work().command();
+    // Each command of a session puts its own program in this one's place.
+    let script = step.work().command().or(step.work().as_session().map(|_| ""));
     let (program, args) = program_and_args(script, image)?;
 
     let mut env = vec![variable("PATH", DEFAULT_PATH), variable("HOSTNAME", HOSTNAME)];
@@ -51,8 +55,10 @@ pub fn build(
     let (inherited, chosen) = env.split_at(inherited_count);
 
     let directory = match step.work() {
-        Work::Shell(_) => format!("{WORKSPACE}/{CHECKOUT_DIRECTORY}"),
-        Work::Container(_) => WORKSPACE.to_owned(),
+        Work::Container(_) | Work::Session(SessionWork { checkout: None, .. }) => {
+            WORKSPACE.to_owned()
+        }
+        Work::Shell(_) | Work::Session(_) => format!("{WORKSPACE}/{CHECKOUT_DIRECTORY}"),
     };
     Ok(Command {
         program,
@@ -68,14 +74,46 @@ pub fn build(
     })
 }
 
+/// Builds one of a session's commands from what [`build`] gave for the session.
+pub fn build_in_session(session: &Command, asked: &AdmittedCommand) -> Command {
+    let (program, args) = match &asked.program {
+        Program::Script(script) => shell_running(script),
+        Program::Direct(program, args) => (program.clone(), args.clone()),
+    };
+    let mut command = Command { program, args, ..session.clone() };
+    if matches!(asked.input, Input::Terminal(_)) {
+        command.env.insert(0, variable("TERM", DEFAULT_TERMINAL_TYPE));
+    }
+    command.env.extend(asked.env.clone());
+    command.env_overrides.retain(|change| !asked.env.contains_key(&change.variable));
+    if let Some(cwd) = &asked.cwd {
+        command.directory = path_in_session(session, cwd);
+    }
+
+    // With no shell to do it, a program that the session has installed must be found here.
+    let extended_path = command.env_overrides.iter().filter(|change| change.variable == "PATH");
+    let mut paths = command.env.clone();
+    paths.extend(extended_path.map(|change| variable("PATH", &change.value)));
+    command.search_path = search_path(&paths);
+    command
+}
+
+/// The absolute form of `path`, in the session for which [`build`] gave `session`.
+pub fn path_in_session(session: &Command, path: &str) -> String {
+    Path::new(&session.directory).join(path).display().to_string()
+}
+
+fn shell_running(script: &str) -> (String, Vec<String>) {
+    // Without `--`, the shell would take a script that starts with a dash for an option.
+    ("sh".to_owned(), vec!["-c".to_owned(), "--".to_owned(), script.to_owned()])
+}
+
 fn program_and_args(
     script: Option<&str>,
     image: &Image,
 ) -> Result<(String, Vec<String>), SandboxError> {
     if let Some(script) = script {
-        // Without `--`, the shell would take a script that starts with a dash for an option.
-        let args = vec!["-c".to_owned(), "--".to_owned(), script.to_owned()];
-        return Ok(("sh".to_owned(), args));
+        return Ok(shell_running(script));
     }
     match image.entrypoint.split_first() {
         Some((program, args)) => Ok((program.clone(), args.to_vec())),
@@ -88,7 +126,7 @@ fn program_and_args(
 /// Returns the variables that the runner itself sets, after creating what they name.
 fn runner_variables(work: &Work, sandbox: &UnusedSandbox) -> io::Result<Variables> {
     match work {
-        Work::Shell(_) => run_blocking_in_place(|| shell_variables(sandbox)),
+        Work::Shell(_) | Work::Session(_) => run_blocking_in_place(|| shell_variables(sandbox)),
         Work::Container(work) => container_variables(work, sandbox),
     }
 }

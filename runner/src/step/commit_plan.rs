@@ -3,6 +3,10 @@
 //! Anyone who can read the repository can read the message, so it holds no secret, and no hash from
 //! which one could be guessed.
 
+use std::collections::BTreeSet;
+
+use sandstep_audit::ChainHead;
+use sandstep_protocol::{Egress, Job};
 use sandstep_provenance::{AuditEntry, StepFacts};
 use sha2::{Digest, Sha256};
 
@@ -33,10 +37,23 @@ pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
 
 /// What the provenance of the step's commit says about the step.
 pub fn facts(context: StepContext<'_>, execution: &Execution) -> StepFacts {
-    let job = context.job.record();
-    let reached = execution.egress.reached.iter();
-    let entry = &execution.audit_entry;
+    let Execution { egress, credentials_used, audit_entry, .. } = execution;
     StepFacts {
+        command: masked_command(context),
+        exit_code: execution.own_exit_code(),
+        ..facts_of_job(context.job.record(), egress, credentials_used, audit_entry)
+    }
+}
+
+/// The facts that a step and a session have in common. `egress` must be masked.
+pub fn facts_of_job(
+    job: Job,
+    egress: &Egress,
+    credentials_used: &BTreeSet<String>,
+    entry: &ChainHead,
+) -> StepFacts {
+    StepFacts {
+        session: job.session.then(|| job.id.clone()),
         job_id: job.id,
         caller: job.caller,
         team: job.team,
@@ -44,12 +61,16 @@ pub fn facts(context: StepContext<'_>, execution: &Execution) -> StepFacts {
         policy_sha256: job.policy_hash,
         image: job.image,
         image_id: job.image_id.unwrap_or_default(),
-        command: masked_command(context),
-        exit_code: execution.own_exit_code(),
+        command: String::new(),
+        exit_code: None,
         base: job.base_sha,
-        hosts_reached: reached.map(|row| host_and_port(&row.host, row.port)).collect(),
+        hosts_reached: egress
+            .reached
+            .iter()
+            .map(|row| host_and_port(&row.host, row.port))
+            .collect(),
         secrets: job.secrets,
-        credentials_used: execution.credentials_used.iter().cloned().collect(),
+        credentials_used: credentials_used.iter().cloned().collect(),
         cache: job.cache,
         audit_entry: AuditEntry { seq: entry.seq, hash: entry.hash.clone() },
         created_at: job.created_at,

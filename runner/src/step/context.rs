@@ -1,8 +1,8 @@
 //! What every stage of a step is given.
 
-use sandstep_policy::Limits;
+use sandstep_policy::{Branch, Limits};
 
-use crate::admit::{Admitted, ShellWork};
+use crate::admit::Admitted;
 use crate::delivery::Destination;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
@@ -26,8 +26,8 @@ impl<'a> StepContext<'a> {
         self.step.policy().limits()
     }
 
-    /// Where the step delivers the changes of its `work`.
-    pub fn destination(self, work: &'a ShellWork) -> Destination<'a> {
+    /// Where the step delivers the changes of its `branch`.
+    pub fn destination(self, branch: &'a Branch) -> Destination<'a> {
         let Self { runner, job, step, .. } = self;
         Destination {
             runner,
@@ -35,7 +35,7 @@ impl<'a> StepContext<'a> {
             policy: step.policy(),
             team: step.team(),
             connection: step.connection(),
-            branch: &work.branch,
+            branch,
             mask: self.mask(),
         }
     }

@@ -1,4 +1,5 @@
-//! The last stages of a shell step: find what it changed, store that as a patch, and push it.
+//! The last stages of a shell step or of a session's commit: find what was changed, store that as a
+//! patch, and push it.
 //!
 //! The patch is stored before the push and deleted after it, so that the changes survive a crash or
 //! a failed push. The push itself is in `delivery`.
@@ -6,30 +7,29 @@
 use std::io;
 
 use sandstep_checkout::{
-    Changes, Checkout, CollectError, CommitLimits, NotApproved, RefusedPaths, Unselected,
+    Changes, Checkout, CollectError, CommitLimits, NotApproved, RefusedPaths, Selection, Unselected,
 };
+use sandstep_policy::Policy;
 use sandstep_protocol::Phase;
 use sandstep_provenance::StepFacts;
 use sandstep_sandbox::StoppedWorkspace;
 
-use super::context::StepContext;
-use crate::admit::ShellWork;
-use crate::delivery::{PushFailure, approve_and_push};
+use crate::delivery::{Destination, PushFailure, approve_and_push};
 use crate::store::{CommitPlan, Landed, Outlasts, PatchFlaw, PatchNote, StoreError};
 
 /// Changes that are too large for a commit are still kept as a patch, up to these limits.
 const MAX_KEPT_FILES: usize = 250_000;
 const MAX_KEPT_BYTES: u64 = 2 << 30;
 
-/// A step that has stopped, and what it wants done with its changes.
-pub struct Finished<'a> {
-    pub context: StepContext<'a>,
-    pub work: &'a ShellWork,
-    pub checkout: &'a Checkout,
-    pub workspace: &'a StoppedWorkspace<'a>,
+/// Where changes go, and what their commit says.
+pub struct Deliverer<'a> {
+    pub to: Destination<'a>,
     pub plan: &'a CommitPlan,
     pub facts: StepFacts,
 }
+
+/// The changes in a workspace, or why they are not known.
+pub type Collected = Result<Changes, DeliveryError>;
 
 /// What became of a step's changes. The paths and the errors are not masked yet.
 pub struct Delivery {
@@ -38,6 +38,13 @@ pub struct Delivery {
     pub unselected: Unselected,
     /// The commit, or `None` if nothing changed or the changes were only to be stored.
     pub outcome: Result<Option<Landed>, DeliveryError>,
+}
+
+impl Delivery {
+    /// For changes of which nothing is known.
+    pub fn failed(error: DeliveryError) -> Self {
+        Self { changed_paths: Vec::new(), unselected: Unselected::default(), outcome: Err(error) }
+    }
 }
 
 /// Some or all of a step's changes did not arrive where the step wanted them.
@@ -58,6 +65,9 @@ pub enum DeliveryError {
     PathsRefused(RefusedPaths),
     #[error("{0}; the changes are stored as a patch")]
     NotPushed(PushFailure),
+    /// A session's changes are neither pushed nor stored. They stay in the session.
+    #[error(transparent)]
+    Withheld(PushFailure),
     #[error("{0}; no patch could be stored either: {1}")]
     NeitherPushedNorStored(PushFailure, Box<StoreError>),
 }
@@ -68,7 +78,7 @@ impl DeliveryError {
         match self {
             Self::NotCollected(error) => matches!(error, CollectError::Storage(_)),
             Self::PatchNotStored(_) => true,
-            Self::PathsRefused(_) | Self::TooLargeToKeep(_) => false,
+            Self::PathsRefused(_) | Self::TooLargeToKeep(_) | Self::Withheld(_) => false,
             Self::NotPushed(failure) | Self::NeitherPushedNorStored(failure, _) => {
                 failure.is_retryable()
             }
@@ -76,28 +86,63 @@ impl DeliveryError {
     }
 }
 
-impl Finished<'_> {
-    /// Delivers the changes of a command that has passed.
-    pub async fn deliver(&self) -> Delivery {
-        self.with_changes(self.limits_for_keeping(), async |changes| {
-            if self.work.push {
+/// Finds the changes in a stopped workspace, as far as they are within `limits`.
+pub async fn collect(
+    checkout: &Checkout,
+    workspace: &StoppedWorkspace<'_>,
+    limits: CommitLimits,
+    selection: &Selection,
+) -> Collected {
+    checkout.changes(workspace, limits, selection).await.map_err(|error| match error {
+        CollectError::TooManyFiles(_) | CollectError::TooManyBytes(_) => {
+            DeliveryError::TooLargeToKeep(limits)
+        }
+        error => DeliveryError::NotCollected(error),
+    })
+}
+
+/// The most that is kept as a patch. It is more than a commit may have.
+pub fn limits_for_keeping(policy: &Policy) -> CommitLimits {
+    let limits = policy.limits();
+    // Retention would at once remove a patch that is larger than its own limit.
+    let kept_bytes = MAX_KEPT_BYTES.min(policy.retention().patches_bytes / 2);
+    CommitLimits {
+        files: (limits.commit_files as usize).max(MAX_KEPT_FILES),
+        bytes: limits.commit_bytes.max(kept_bytes),
+    }
+}
+
+impl Deliverer<'_> {
+    /// Pushes the changes, or with `push` unset only stores them for a later push.
+    pub async fn deliver(&self, collected: Collected, push: bool) -> Delivery {
+        self.with_changes(collected, async |changes| {
+            if push {
                 return self.store_patch_and_push(changes).await.map(Some);
             }
             self.store_patch_only(changes).await?;
             let over_limits = |error| DeliveryError::NotPushed(PushFailure::OverLimits(error));
-            changes.check_limits(self.commit_limits()).map_err(over_limits)?;
+            changes.check_limits(self.to.commit_limits()).map_err(over_limits)?;
             self.check_nothing_refused(changes)?;
             Ok(None)
         })
         .await
     }
 
-    /// Stores the changes of a command that has failed. Such a command often leaves a half-finished
-    /// build, so this goes no further than the limits on a commit.
-    pub async fn keep_patch(&self) -> Delivery {
-        self.with_changes(self.commit_limits(), async |changes| {
+    /// Stores the work that a session has not committed. It may be over the limits on a commit.
+    pub async fn keep_for_later(&self, collected: Collected) -> Delivery {
+        self.with_changes(collected, async |changes| {
+            self.store_patch_only(changes).await?;
+            self.check_nothing_refused(changes)?;
+            Ok(None)
+        })
+        .await
+    }
+
+    /// Stores the changes of a command that has failed, for which no push waits.
+    pub async fn keep_patch(&self, collected: Collected) -> Delivery {
+        self.with_changes(collected, async |changes| {
             if let Some(note) = self.store_patch_only(changes).await? {
-                note.mark_patch_as_spare(&self.context.runner.artifacts).await;
+                note.mark_patch_as_spare(&self.to.runner.artifacts).await;
             }
             self.check_nothing_refused(changes)?;
             Ok(None)
@@ -105,46 +150,21 @@ impl Finished<'_> {
         .await
     }
 
-    /// Collects the changes within `limits`, and calls `handle` if there are any.
+    /// Calls `handle` if there are any changes.
     async fn with_changes(
         &self,
-        limits: CommitLimits,
+        collected: Collected,
         handle: impl AsyncFnOnce(&Changes) -> Result<Option<Landed>, DeliveryError>,
     ) -> Delivery {
-        let changes =
-            match self.checkout.changes(self.workspace, limits, &self.work.selection).await {
-                Ok(changes) => changes,
-                Err(error) => {
-                    let outcome = Err(match error {
-                        CollectError::TooManyFiles(_) | CollectError::TooManyBytes(_) => {
-                            DeliveryError::TooLargeToKeep(limits)
-                        }
-                        error => DeliveryError::NotCollected(error),
-                    });
-                    let unselected = Unselected::default();
-                    return Delivery { changed_paths: Vec::new(), unselected, outcome };
-                }
-            };
+        let changes = match collected {
+            Ok(changes) => changes,
+            Err(error) => return Delivery::failed(error),
+        };
         let outcome = if changes.is_empty() { Ok(None) } else { handle(&changes).await };
         // The limits on a commit also bound the size of the answer.
-        let fits = changes.check_limits(self.commit_limits()).is_ok();
+        let fits = changes.check_limits(self.to.commit_limits()).is_ok();
         let changed_paths = if fits { changes.paths() } else { Vec::new() };
         Delivery { changed_paths, unselected: changes.unselected().clone(), outcome }
-    }
-
-    fn commit_limits(&self) -> CommitLimits {
-        self.context.destination(self.work).commit_limits()
-    }
-
-    fn limits_for_keeping(&self) -> CommitLimits {
-        let commit = self.commit_limits();
-        // Retention would at once remove a patch that is larger than its own limit.
-        let kept_bytes =
-            MAX_KEPT_BYTES.min(self.context.step.policy().retention().patches_bytes / 2);
-        CommitLimits {
-            files: commit.files.max(MAX_KEPT_FILES),
-            bytes: commit.bytes.max(kept_bytes),
-        }
     }
 
     async fn store_patch_only(
@@ -157,20 +177,20 @@ impl Finished<'_> {
     }
 
     async fn store_patch_and_push(&self, changes: &Changes) -> Result<Landed, DeliveryError> {
-        let StepContext { runner, job, .. } = self.context;
+        let Destination { runner, job, .. } = self.to;
         // A patch that cannot be stored does not stop the push, which may still save the work.
         let stored = self.store_patch(changes).await;
 
         job.enter_phase(Phase::Push);
-        let to = self.context.destination(self.work);
-        let mut failure = match approve_and_push(to, changes, self.plan, &self.facts, None).await {
-            Ok(landed) => {
-                runner.artifacts.discard_patch(job.id).await;
-                job.set_stored_patch(None);
-                return Ok(landed);
-            }
-            Err(failure) => failure,
-        };
+        let mut failure =
+            match approve_and_push(self.to, changes, self.plan, &self.facts, None).await {
+                Ok(landed) => {
+                    runner.artifacts.discard_patch(job.id).await;
+                    job.set_stored_patch(None);
+                    return Ok(landed);
+                }
+                Err(failure) => failure,
+            };
 
         if let Ok(note) = &stored {
             self.sync(note.as_ref()).await;
@@ -193,9 +213,9 @@ impl Finished<'_> {
         if changes.paths().is_empty() {
             return Ok(None);
         }
-        let StepContext { runner, job, .. } = self.context;
+        let Destination { runner, job, .. } = self.to;
         let draft = runner.artifacts.new_draft().await?;
-        let written = changes.write_patch(draft.path(), self.context.mask().matcher()).await;
+        let written = changes.write_patch(draft.path(), self.to.mask.matcher()).await;
         let written = written.map_err(io::Error::other)?;
 
         let flaw = if written.is_masked {
@@ -213,7 +233,7 @@ impl Finished<'_> {
     /// Makes a patch that stays outlast a power cut, with its note. Most are deleted again at once.
     async fn sync(&self, note: Option<&PatchNote>) {
         let Some(note) = note else { return };
-        if let Err(error) = note.write(&self.context.runner.artifacts, Outlasts::PowerCut).await {
+        if let Err(error) = note.write(&self.to.runner.artifacts, Outlasts::PowerCut).await {
             tracing::warn!(%error, "the note of the patch is not synced");
         }
     }
@@ -228,6 +248,6 @@ impl Finished<'_> {
     /// A message cuts a long path short. A secret that has been cut is no longer recognised, so
     /// refused paths are masked before they are put in a message.
     fn mask_paths(&self, refused: &RefusedPaths) -> RefusedPaths {
-        refused.masked(|path| self.context.mask().text(path))
+        refused.masked(|path| self.to.mask.text(path))
     }
 }

@@ -9,7 +9,7 @@ use sandstep_sandbox::SandboxError;
 
 use crate::delivery::KeyReused;
 use crate::jobs::StopReason;
-use crate::store::StoreError;
+use crate::store::{LookupError, StoreError};
 
 /// The stage that failed.
 #[derive(Debug)]
@@ -38,6 +38,10 @@ pub enum OpenError {
     CaFile(#[from] AuthorityError),
     #[error(transparent)]
     Authority(#[from] AuthorityFailed),
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error("the patch of \"fromJob\" could not be applied: {0}")]
+    PatchNotApplied(String),
 }
 
 /// The command could not be started in its sandbox.

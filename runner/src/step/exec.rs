@@ -4,15 +4,13 @@
 //! command, it reads the command's output, and the egress filter serves its network.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use sandstep_audit::{Event, Kind};
+use sandstep_audit::Kind;
 use sandstep_dns_filter::{Filter, Interceptor, Sockets};
 use sandstep_intercept::{Interception, RecordedRequest};
 use sandstep_protocol::{Egress, Phase, Stream};
-use sandstep_sandbox::{
-    Command, DiskLimit, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped,
-};
+use sandstep_sandbox::{Command, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -26,7 +24,7 @@ use super::result::ResultCollector;
 use super::tls::Intercepted;
 use super::{sidecar, stop};
 use crate::admit::{ContainerWork, ResultTransport, Work};
-use crate::request_audit::record_requests;
+use crate::request_audit::{brief_event, record_requests};
 use crate::secrets::Mask;
 use crate::store::job_event;
 
@@ -121,7 +119,7 @@ async fn interruption_found_at_the_end(
 }
 
 /// Starts to serve the sandbox's DNS and outbound connections, under the team's rules.
-fn start_egress_filter(
+pub fn start_egress_filter(
     context: StepContext<'_>,
     sandbox: &mut Sandbox,
     interception: Option<Interception>,
@@ -147,16 +145,14 @@ async fn audit_requests(
     signals: &OutputSignals,
 ) -> BTreeSet<String> {
     let Some(requests) = requests else { return BTreeSet::new() };
-    // There may be thousands of these entries, so they leave the command to the `started` one.
-    let Event { policy, caller, job_id, team, connection, image, .. } =
-        job_event(Kind::Request, context.job.record());
-    let sender = Event { policy, caller, job_id, team, connection, image, ..Event::default() };
+    let sender = brief_event(Kind::Request, context.job.record());
     let audit = &context.runner.audit;
-    let recorded = record_requests(audit, &sender, requests, &signals.processes_ended).await;
-    recorded.unwrap_or_else(|error| {
+    let used = Mutex::default();
+    let hurry = &signals.processes_ended;
+    if let Err(error) = record_requests(audit, &sender, requests, hurry, &used).await {
         let _ = signals.read_failure.set(Interruption::Log(error));
-        BTreeSet::new()
-    })
+    }
+    used.into_inner().unwrap_or_default()
 }
 
 /// Waits until the step has done its work, or until there is a reason to end it sooner.
@@ -168,18 +164,14 @@ async fn supervise(
     signals: &OutputSignals,
 ) -> Option<Interruption> {
     let disk_limit_exceeded = sandbox.disk_watch().wait_until_exceeded(max_workspace_bytes);
-    let limit_lifted = sandbox.wait_for_lifted_limit();
-    let uncharged_memory = sandbox.wait_for_uncharged_memory();
+    let monitor = sandbox.monitor();
     tokio::select! {
         biased;
         outcome = wait_for_work(context, sandbox, sidecar_collector) => outcome.err(),
         reason = context.job.stop_requested() => Some(Interruption::StopRequested(reason)),
-        limit = disk_limit_exceeded => match limit {
-            DiskLimit::Workspace => Some(Interruption::WorkspaceFull),
-            DiskLimit::Reserve => Some(Interruption::DiskFull),
-        },
-        error = limit_lifted => Some(Interruption::Sandbox(error)),
-        error = uncharged_memory => Some(Interruption::Sandbox(error)),
+        limit = disk_limit_exceeded => Some(limit.into()),
+        error = monitor.wait_for_lifted_limit() => Some(Interruption::Sandbox(error)),
+        error = monitor.wait_for_uncharged_memory() => Some(Interruption::Sandbox(error)),
         // The failure stays in `signals`, and is taken from there when the readers have ended.
         _ = signals.read_failure.wait() => None,
     }
@@ -205,7 +197,7 @@ async fn wait_for_work(
 }
 
 /// The step chose the host names, so one could contain a secret.
-fn mask_hosts(mut egress: Egress, mask: &Mask) -> Egress {
+pub fn mask_hosts(mut egress: Egress, mask: &Mask) -> Egress {
     for reached in &mut egress.reached {
         reached.host = mask.text(&reached.host);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sandstep_audit::ChainHead;
 use sandstep_protocol::Egress;
-use sandstep_sandbox::{Counters, Exit, FullFileSystems, SandboxError};
+use sandstep_sandbox::{Counters, DiskLimit, Exit, FullFileSystems, SandboxError};
 
 use super::excerpt::Excerpt;
 use super::kept_files::KeptFiles;
@@ -106,5 +106,14 @@ pub enum SidecarFailure {
 impl From<SidecarFailure> for Interruption {
     fn from(failure: SidecarFailure) -> Self {
         Self::Sidecar(failure)
+    }
+}
+
+impl From<DiskLimit> for Interruption {
+    fn from(limit: DiskLimit) -> Self {
+        match limit {
+            DiskLimit::Workspace => Self::WorkspaceFull,
+            DiskLimit::Reserve => Self::DiskFull,
+        }
     }
 }

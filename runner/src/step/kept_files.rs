@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::context::StepContext;
-use crate::admit::Work;
+use crate::admit::{SessionWork, Work};
 use crate::secrets::Mask;
 use crate::store::{Artifact, Artifacts};
 
@@ -53,8 +53,10 @@ pub async fn keep(context: StepContext<'_>, workspace: &StoppedWorkspace<'_>) ->
         return KeptFiles::default();
     }
     let working_directory = match context.step.work() {
-        Work::Shell(_) => WorkspaceFiles::checkout(workspace),
-        Work::Container(_) => WorkspaceFiles::all(workspace),
+        Work::Container(_) | Work::Session(SessionWork { checkout: None, .. }) => {
+            WorkspaceFiles::all(workspace)
+        }
+        Work::Shell(_) | Work::Session(_) => WorkspaceFiles::checkout(workspace),
     };
     let mut keeper = Keeper {
         artifacts: context.runner.artifacts.clone(),

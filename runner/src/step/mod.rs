@@ -18,28 +18,30 @@
 //! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
 //! that runs an HTTP server in its own sandbox, to which the runner posts the inputs.
 //!
+//! A session uses the same stages, through the modules that are public here.
+//!
 //! Outcomes and errors are typed here. `edge` turns them into answers, error codes and exit codes.
 
 mod ca_files;
-mod cache;
-mod command;
-mod commit_plan;
+pub mod cache;
+pub mod command;
+pub mod commit_plan;
 mod container;
 mod context;
-mod deliver;
+pub mod deliver;
 mod error;
 mod excerpt;
-mod exec;
+pub mod exec;
 mod execution;
-mod kept_files;
+pub mod kept_files;
 mod ndjson;
-mod open;
+pub mod open;
 mod output;
 mod result;
 mod shell;
 mod sidecar;
 mod stop;
-mod tls;
+pub mod tls;
 mod toolchains;
 
 pub use container::{ContainerRun, run as run_container};

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_checkout::{Checkout, CheckoutError, CheckoutKind, Owner, Prepared};
+use sandstep_checkout::{Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup};
 use sandstep_policy::Branch;
 use sandstep_sandbox::{CHECKOUT_DIRECTORY, Image, Shape, UnusedSandbox, User};
 use tokio::time::timeout;
@@ -42,7 +42,19 @@ pub async fn sandbox_and_files(
     let lookup = step.work().lookup();
     let kind = checkout_kind(context);
     let owner = user(context).as_owner().map(|(uid, gid)| Owner { uid, gid });
-    let fetch = context.runner.repos.prepare(step.connection(), revision, lookup, kind, owner);
+    let repos = &context.runner.repos;
+    let connection = step.connection();
+    let start = step.work().as_session().and_then(|session| session.start.as_ref());
+    let fetch = async {
+        match start.filter(|start| lookup == RefLookup::BranchOrNew && start.is_at_a_commit()) {
+            Some(start) => {
+                repos
+                    .prepare_as_of(connection, revision, start.commit.as_deref(), kind, owner)
+                    .await
+            }
+            None => repos.prepare(connection, revision, lookup, kind, owner).await,
+        }
+    };
     let both =
         async { tokio::try_join!(take_sandbox(context), within_git_timeout(context, fetch)) };
     Ok(context.job.unless_told_to_stop(both).await??)

@@ -5,7 +5,7 @@ use sandstep_protocol::{CacheUse, Phase};
 
 use super::cache::StepCache;
 use super::context::StepContext;
-use super::deliver::{Delivery, Finished};
+use super::deliver::{Deliverer, Delivery, collect, limits_for_keeping};
 use super::error::StepError;
 use super::execution::Execution;
 use super::{command, commit_plan, exec, kept_files, open, tls};
@@ -38,7 +38,7 @@ pub struct ShellRun {
 
 pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutcome, StepError> {
     context.job.enter_phase(Phase::Prepare);
-    let to = context.destination(work);
+    let to = context.destination(&work.branch);
     let plan = commit_plan::plan(context, work);
     let (opened, files) = open::sandbox_and_files(context, &work.branch).await?;
     if let Some(landed) = find_earlier_push(context, work, &plan, &files).await? {
@@ -50,7 +50,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
     let tls = tls::prepare(context.step, &opened.sandbox)?;
     let command = command::build(context.step, &opened.sandbox, &tls)?;
-    let cache = StepCache::restore(context, work, &opened.sandbox, &checkout).await?;
+    let cache = StepCache::restore(context, &work.branch, &opened.sandbox, &checkout).await?;
 
     let (mut execution, stopped) =
         exec::exec_and_stop(context, opened, command, tls.intercepted, None).await?;
@@ -64,12 +64,17 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         context.job.enter_phase(Phase::Collect);
         execution.kept = kept_files::keep(context, workspace).await;
         let facts = commit_plan::facts(context, &execution);
-        let finished =
-            Finished { context, work, checkout: &checkout, workspace, plan: &plan, facts };
-        delivery = match passed_with {
-            Some(_) => Some(finished.deliver().await),
-            None => context.job.unless_told_to_stop(finished.keep_patch()).await.ok(),
-        };
+        let deliverer = Deliverer { to, plan: &plan, facts };
+        let collect_within = |limits| collect(&checkout, workspace, limits, &work.selection);
+        if passed_with.is_some() {
+            let collected = collect_within(limits_for_keeping(to.policy)).await;
+            delivery = Some(deliverer.deliver(collected, work.push).await);
+        } else {
+            // A failed command often leaves a half-finished build, so less of it is kept.
+            let keep =
+                async { deliverer.keep_patch(collect_within(to.commit_limits()).await).await };
+            delivery = context.job.unless_told_to_stop(keep).await.ok();
+        }
     }
 
     let delivered = passed_with.and(delivery.as_ref()).and_then(|it| it.outcome.as_ref().ok());
@@ -108,5 +113,5 @@ async fn find_earlier_push(
     if let Some(base) = &pushed.base {
         context.job.set_base_sha(base);
     }
-    Ok(Some(note_landing(context.destination(work), pushed).await))
+    Ok(Some(note_landing(context.destination(&work.branch), pushed).await))
 }

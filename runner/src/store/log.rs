@@ -48,6 +48,16 @@ impl LogWriter {
         Self { log: Arc::new(log) }
     }
 
+    /// Prepares a log whose file has no name, and is gone with the last clone. Do not close it.
+    pub fn temporary(drafts_directory: PathBuf, max_bytes: u64) -> Self {
+        Self::new(drafts_directory.clone(), drafts_directory, max_bytes)
+    }
+
+    /// How many bytes have been overwritten.
+    pub fn overwritten_bytes(&self) -> u64 {
+        self.total_bytes().saturating_sub(self.log.max_bytes())
+    }
+
     /// How many bytes have been written, including those that have since been overwritten.
     pub fn total_bytes(&self) -> u64 {
         self.log.total_bytes()
@@ -91,6 +101,7 @@ impl LogWriter {
 
 /// The file behind a [`LogWriter`]. `write`, `read` and `rewrite_in_order` block.
 struct LogFile {
+    /// For a temporary log, this is `drafts_directory` itself.
     path: PathBuf,
     drafts_directory: PathBuf,
     /// The size of each half of the file.
@@ -126,7 +137,11 @@ impl LogFile {
         let file = match self.file.get() {
             Some(file) => file,
             None => {
-                let created = File::create_new(&self.path)?;
+                let created = if self.path == self.drafts_directory {
+                    tempfile::tempfile_in(&self.path)?
+                } else {
+                    File::create_new(&self.path)?
+                };
                 self.file.get_or_init(|| DropInBackground::new(created))
             }
         };

@@ -17,6 +17,7 @@ mod patch_note;
 mod record;
 mod records;
 mod retention;
+mod session_note;
 mod stored_log;
 
 pub use check::StateCheck;
@@ -33,4 +34,5 @@ pub use sandstep_state::{
     LookupError, Outlasts, Page, Payload, STREAMS, Spool, StateDir, StateDirError, StoreError,
     block_in_place_if_large, job_event, with_path,
 };
-pub use stored_log::{LogPart, open_stored_log};
+pub use session_note::SessionNote;
+pub use stored_log::{LogPart, gap_note_text, open_stored_log};

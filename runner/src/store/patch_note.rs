@@ -9,6 +9,7 @@ use sandstep_protocol::{PullRequest, PullRequestFields};
 use sandstep_provenance::StepFacts;
 use sandstep_state::blocking::run_blocking_io;
 use sandstep_state::{Artifacts, Outlasts};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -67,6 +68,16 @@ struct Header {
     version: u32,
 }
 
+/// Reads a note that must have the format `expected`. An error is the end of a sentence about the note.
+pub(super) fn parse_note<T: DeserializeOwned>(json: &[u8], expected: u32) -> Result<T, String> {
+    let damaged = |error: serde_json::Error| format!("is damaged at byte {}", error.column());
+    let Header { version } = serde_json::from_slice(json).map_err(damaged)?;
+    if version != expected {
+        return Err(format!("has format {version}, which a later release wrote"));
+    }
+    serde_json::from_slice(json).map_err(damaged)
+}
+
 impl PatchNote {
     pub fn new(sha256: String, flaw: Option<PatchFlaw>, step: StepFacts, plan: CommitPlan) -> Self {
         Self { version: VERSION, sha256, flaw, step, plan, landed: BTreeMap::new() }
@@ -86,11 +97,7 @@ impl PatchNote {
     }
 
     fn parse(json: &[u8]) -> Result<Self, String> {
-        let damaged = |error: serde_json::Error| format!("is damaged at byte {}", error.column());
-        match serde_json::from_slice(json).map_err(damaged)? {
-            Header { version: VERSION } => serde_json::from_slice(json).map_err(damaged),
-            Header { version } => Err(format!("has format {version}, which a later release wrote")),
-        }
+        parse_note(json, VERSION)
     }
 
     pub async fn write(&self, artifacts: &Artifacts, outlasts: Outlasts) -> io::Result<()> {

@@ -47,7 +47,7 @@ pub async fn open_stored_log(
 }
 
 /// The text of the note that stands for `missing_bytes` of output.
-pub(super) fn gap_note_text(missing_bytes: u64) -> String {
+pub fn gap_note_text(missing_bytes: u64) -> String {
     format!("{NOTE_PREFIX}{missing_bytes}{NOTE_SUFFIX}")
 }
 

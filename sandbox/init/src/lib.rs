@@ -14,9 +14,14 @@
 //!                    ◀──  Exited       ┘
 //! KillAll    ──▶     ◀──  AllKilled
 //! ```
+//!
+//! A session has no `Exec`. After `BeginSession`, the runner has init start a *helper* for each
+//! command and each use of files, and talks to that on a socket of its own. [`helper`] has those
+//! messages.
 
 #![forbid(unsafe_code)]
 
+pub mod helper;
 pub mod identity;
 pub mod layout;
 
@@ -53,10 +58,15 @@ pub enum Order {
     Dial(u16),
     /// Kill every process but init.
     KillAll,
+    /// Take no `Exec` from now on, and kill every process after this many seconds, in case the
+    /// runner has hung.
+    BeginSession(u32),
+    /// Start a helper. The number comes back in the answer.
+    StartHelper(u64),
 }
 
 /// A program to run in the sandbox. It may hold secrets, so it has no `Debug`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
     /// The program's name or path.
     pub program: String,
@@ -94,7 +104,7 @@ pub enum Background {
 }
 
 /// A new value for an environment variable, which applies unless the image has certain files.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct EnvOverride {
     /// The variable's name.
     pub variable: String,
@@ -122,6 +132,9 @@ pub enum Report {
     Exited(CommandEnd),
     /// The answer to [`Order::KillAll`]: init is the only process left.
     AllKilled,
+    /// The answer to [`Order::StartHelper`] with this number. The helper's socket is attached, unless
+    /// the sandbox had no room for another process.
+    Helper(u64),
 }
 
 impl Report {

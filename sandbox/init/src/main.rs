@@ -4,12 +4,14 @@
 //! and reads no environment variable of the image. When init exits, for any reason, the kernel
 //! kills every other process of the sandbox.
 //!
-//! This file is init's start-up, and `supervisor` is all that it does afterwards. The same program
-//! has two more jobs, each chosen by its argument. It copies a command's output on the host, and it
-//! shows `sandstep doctor` that the seccomp profile applies.
+//! This file is init's start-up, and `supervisor` is all that it does afterwards. In a session, its
+//! children run `helper_process`. The same program has two more jobs, each chosen by its argument.
+//! It copies a command's output on the host, and it shows `sandstep doctor` that the seccomp profile
+//! applies.
 
 mod channel;
 mod copy_output;
+mod helper_process;
 mod network;
 mod privileges;
 mod processes;

@@ -10,6 +10,7 @@ use std::process::ExitStatus;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use sandstep_init::Exit;
 
@@ -28,6 +29,12 @@ pub fn kill_all() {
 /// Reaps one child that has already ended, if there is one.
 pub fn reap_if_ended() -> io::Result<Option<Reaped>> {
     reap(libc::WNOHANG)
+}
+
+/// Whether there is any child, running or ended.
+pub fn has_children() -> bool {
+    let only_look = WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::__WALL | only_look) != Err(Errno::ECHILD)
 }
 
 /// Waits for one child to end, and reaps it. Returns `None` when init has no children.

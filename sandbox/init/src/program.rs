@@ -53,6 +53,15 @@ pub fn needed_workdir(command: &Command) -> Option<&str> {
     None
 }
 
+/// Checks that a command can start in `directory`.
+pub fn check_directory(directory: &Path) -> Result<(), NotStarted> {
+    // The dot makes a regular file fail too.
+    access(&directory.join("."), AccessFlags::X_OK).map_err(|errno| {
+        let reason = format!("cannot start in {}: {}", quoted(directory), errno.desc());
+        NotStarted { errno, reason }
+    })
+}
+
 /// Returns the file to run, for a command that starts in `directory`.
 pub fn find(command: &Command, directory: &Path) -> Result<PathBuf, NotStarted> {
     let paths: Vec<PathBuf> = candidates(command).iter().map(|path| directory.join(path)).collect();

@@ -7,7 +7,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -19,17 +19,29 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid, close, fork, setsid};
-use sandstep_init::Command;
+use sandstep_init::{Command, Exit};
 
 use crate::program::{self, NotStarted};
 
 /// Docker often allows a billion descriptors, and some programs loop over all of them.
 const MAX_OPEN_FILES: u64 = 65_536;
 
-/// The write ends of a command's output pipes.
-pub struct OutputPipes {
-    pub stdout: PipeWriter,
-    pub stderr: PipeWriter,
+/// The command's ends of its standard streams.
+pub struct Streams {
+    /// With `None`, the command has init's stdin, which is `/dev/null`.
+    pub stdin: Option<File>,
+    pub stdout: File,
+    pub stderr: File,
+    /// Whether they are all one terminal, which then becomes the command's controlling terminal.
+    pub is_terminal: bool,
+}
+
+impl Streams {
+    pub fn of_pipes(stdout: PipeWriter, stderr: PipeWriter) -> Self {
+        let stdout = OwnedFd::from(stdout).into();
+        let stderr = OwnedFd::from(stderr).into();
+        Self { stdin: None, stdout, stderr, is_terminal: false }
+    }
 }
 
 pub enum Spawned {
@@ -47,11 +59,13 @@ pub struct Child {
 }
 
 impl Child {
-    /// Why the program could not be started, if it could not. Ask after the child has ended.
-    pub fn start_error(&self) -> Option<i32> {
+    /// A child that could not start the program exits like any other. This tells the two apart.
+    pub fn exit_to_report(&self, child_exit: Exit) -> Exit {
         let mut errno = [0; 4];
-        self.errno_file.read_exact_at(&mut errno, 0).ok()?;
-        Some(i32::from_ne_bytes(errno))
+        match self.errno_file.read_exact_at(&mut errno, 0) {
+            Ok(()) => Exit::NotStarted(i32::from_ne_bytes(errno)),
+            Err(_) => child_exit,
+        }
     }
 }
 
@@ -62,7 +76,7 @@ impl Child {
 pub fn spawn(
     command: &Command,
     directory: &Path,
-    pipes: OutputPipes,
+    streams: Streams,
     inits_descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<Spawned> {
     // The child reads from this pipe, and so waits until init closes the write end.
@@ -72,7 +86,7 @@ pub fn spawn(
     // SAFETY: init has one thread, so the child inherits no lock that another thread holds.
     match unsafe { fork() } {
         Err(errno) => {
-            writeln!(&pipes.stderr, "there is no room for a process: {}", errno.desc())?;
+            writeln!(&streams.stderr, "there is no room for a process: {}", errno.desc())?;
             Ok(Spawned::ForkFailed(errno))
         }
         Ok(ForkResult::Child) => {
@@ -85,13 +99,13 @@ pub fn spawn(
             let _ = gate_reader.read(&mut [0]);
             drop(gate_reader);
 
-            let NotStarted { errno, reason } = exec(command, directory, &pipes);
+            let NotStarted { errno, reason } = exec(command, directory, &streams);
             let _ = errno_file.write_all_at(&(errno as i32).to_ne_bytes(), 0);
-            let _ = writeln!(&pipes.stderr, "{reason}");
+            let _ = writeln!(&streams.stderr, "{reason}");
             process::exit(1)
         }
         Ok(ForkResult::Parent { child }) => {
-            drop(pipes);
+            drop(streams);
             drop(gate_reader);
             drop(gate_writer);
             Ok(Spawned::Child(Child { pid: child, errno_file }))
@@ -100,7 +114,10 @@ pub fn spawn(
 }
 
 /// Replaces this process with the command's program. It returns only if that fails.
-fn exec(command: &Command, directory: &Path, pipes: &OutputPipes) -> NotStarted {
+fn exec(command: &Command, directory: &Path, streams: &Streams) -> NotStarted {
+    if let Err(not_started) = program::check_directory(directory) {
+        return not_started;
+    }
     let path = match program::find(command, directory) {
         Ok(path) => path,
         Err(not_started) => return not_started,
@@ -111,7 +128,7 @@ fn exec(command: &Command, directory: &Path, pipes: &OutputPipes) -> NotStarted 
     process.current_dir(directory);
     set_environment(&mut process, command);
 
-    let prepared = set_output(&mut process, pipes).and_then(|()| detach_from_init());
+    let prepared = detach_from_init().and_then(|()| set_streams(&mut process, streams));
     let error = match prepared {
         Ok(()) => process.exec(),
         Err(error) => error,
@@ -132,9 +149,15 @@ fn set_environment(process: &mut process::Command, command: &Command) {
     }
 }
 
-fn set_output(process: &mut process::Command, pipes: &OutputPipes) -> io::Result<()> {
-    process.stdout(pipes.stdout.try_clone()?);
-    process.stderr(pipes.stderr.try_clone()?);
+fn set_streams(process: &mut process::Command, streams: &Streams) -> io::Result<()> {
+    if streams.is_terminal {
+        rustix::process::ioctl_tiocsctty(&streams.stdout)?;
+    }
+    if let Some(stdin) = &streams.stdin {
+        process.stdin(stdin.try_clone()?);
+    }
+    process.stdout(streams.stdout.try_clone()?);
+    process.stderr(streams.stderr.try_clone()?);
     Ok(())
 }
 

@@ -18,8 +18,8 @@ use sandstep_init::{Background, Command, CommandEnd, Exit, FullFileSystems, Orde
 
 use crate::channel::{Channel, Wakeup};
 use crate::processes::{self, Reaped};
-use crate::program;
-use crate::spawn::{Child, OutputPipes, Spawned, spawn};
+use crate::spawn::{Child, Spawned, Streams, spawn};
+use crate::{helper_process, program};
 
 /// A connection on loopback succeeds or fails at once, unless the server's backlog is full.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ struct Supervisor {
     /// Becomes readable when a child has ended, or the alarm has gone off.
     signals: SignalFd,
     /// The write ends of the next command's stdout and stderr.
-    next_pipes: Option<OutputPipes>,
+    next_pipes: Option<Streams>,
     running: Option<RunningCommand>,
     /// When init kills every process without being told to.
     deadline: Option<Instant>,
@@ -76,6 +76,14 @@ impl Supervisor {
                 self.kill_and_reap_all()?;
                 self.channel.send(&Report::AllKilled)
             }
+            Order::BeginSession(seconds) => {
+                self.next_pipes = None;
+                self.set_deadline(seconds);
+                Ok(())
+            }
+            Order::StartHelper(number) => {
+                helper_process::start(number, &self.channel, self.signals.as_fd())
+            }
         }
     }
 
@@ -83,7 +91,7 @@ impl Supervisor {
     fn open_pipes(&mut self) -> io::Result<()> {
         let (stdout_reader, stdout) = io::pipe()?;
         let (stderr_reader, stderr) = io::pipe()?;
-        self.next_pipes = Some(OutputPipes { stdout, stderr });
+        self.next_pipes = Some(Streams::of_pipes(stdout, stderr));
         self.channel.hand_over(&Report::Pipes, vec![stdout_reader.into(), stderr_reader.into()])
     }
 
@@ -95,10 +103,7 @@ impl Supervisor {
             return Err(io::Error::other("the command has no pipes"));
         };
 
-        let seconds = command.deadline_seconds.max(1);
-        self.deadline = Some(Instant::now() + Duration::from_secs(seconds.into()));
-        // The alarm only wakes the loop. A command can send the same signal, so the clock decides.
-        alarm::set(seconds);
+        self.set_deadline(command.deadline_seconds);
 
         let workdir = program::needed_workdir(command);
         let directory = Path::new(workdir.unwrap_or(&command.directory));
@@ -119,6 +124,13 @@ impl Supervisor {
         }
     }
 
+    fn set_deadline(&mut self, seconds: u32) {
+        let seconds = seconds.max(1);
+        self.deadline = Some(Instant::now() + Duration::from_secs(seconds.into()));
+        // The alarm only wakes the loop. A command can send the same signal, so the clock decides.
+        alarm::set(seconds);
+    }
+
     fn enforce_deadline(&self) {
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             processes::kill_all();
@@ -134,7 +146,7 @@ impl Supervisor {
             if command.background == Background::Kill {
                 self.kill_and_reap_all()?;
             }
-            self.report_exit(command.exit_to_report(exit), command.started_in_workdir)?;
+            self.report_exit(command.child.exit_to_report(exit), command.started_in_workdir)?;
         }
         Ok(())
     }
@@ -150,7 +162,7 @@ impl Supervisor {
         }
         match killed_command {
             Some((command, exit)) => {
-                self.report_exit(command.exit_to_report(exit), command.started_in_workdir)
+                self.report_exit(command.child.exit_to_report(exit), command.started_in_workdir)
             }
             None => Ok(()),
         }
@@ -159,16 +171,6 @@ impl Supervisor {
     fn report_exit(&self, exit: Exit, started_in_workdir: bool) -> io::Result<()> {
         let full = FullFileSystems { tmp: is_full("/tmp"), shm: is_full("/dev/shm") };
         self.channel.send(&Report::Exited(CommandEnd { exit, full, started_in_workdir }))
-    }
-}
-
-impl RunningCommand {
-    /// A child that could not start the program exits like any other, so ask it which it was.
-    fn exit_to_report(&self, child_exit: Exit) -> Exit {
-        match self.child.start_error() {
-            Some(errno) => Exit::NotStarted(errno),
-            None => child_exit,
-        }
     }
 }
 

@@ -16,6 +16,7 @@
 //! options other than read-only are asked of the backend, and are not read back.
 
 mod gap;
+mod helpers;
 mod limits;
 mod mounts;
 mod network;
@@ -30,6 +31,7 @@ use crate::blocking::run_blocking;
 use crate::cgroup::{Cgroup, Counters};
 use crate::shape::Shape;
 pub use gap::ConfinementGap;
+pub use helpers::HelperPids;
 
 /// Where the kernel describes a started container, and what the container was asked to be.
 pub struct Confinement {
@@ -39,6 +41,7 @@ pub struct Confinement {
     pub shape: Shape,
     /// The names of the host's directories from which the container may have mounts.
     pub own_directory_names: Vec<String>,
+    pub helpers: HelperPids,
 }
 
 /// What a container's cgroup said at one moment.

@@ -100,7 +100,7 @@ impl DiskWatch {
         let files = self.files.clone();
         let confinement = self.confinement.clone();
         run_blocking(move || {
-            let mut step_pids = confinement.cgroup.processes();
+            let mut step_pids = confinement.helpers.others(|| confinement.cgroup.processes());
             step_pids.retain(|&pid| pid != confinement.init_pid);
             measure(&files, &step_pids, stop_above_bytes)
         })

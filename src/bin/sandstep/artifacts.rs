@@ -44,7 +44,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
 
 impl Args {
     async fn list_and_download(&self, records: &Records) -> Result<(), Failure> {
-        let job = records.job(&self.job).await?;
+        let job = records.job(&records.whole_id(&self.job).await?).await?;
         if !has_ended(&job) {
             return Err(Failure::NoFilesYet(job.id));
         }

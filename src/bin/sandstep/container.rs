@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     }
     let command = step::script(&args.command)?;
     args.step.check_artifacts(&args.target)?;
-    let (mut runner, connection) = args.target.open(args.step.memory).await?;
+    let (mut runner, connection) = args.target.open(args.step.sandbox.memory).await?;
     let request = args.request(connection, command);
     let outcome = args
         .step

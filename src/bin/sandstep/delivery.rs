@@ -1,9 +1,10 @@
-//! What `shell` and `push` share: the flags about the commit, and the report of where it went.
+//! What `shell`, `push` and `session commit` share: the flags about the commit, and the report of where it went.
 
 use std::path::PathBuf;
 
 use sandstep_policy::Branch;
 use sandstep_protocol::{PullRequestFields, ShellOutput};
+use uuid::Uuid;
 
 use crate::failure::Failure;
 use crate::target::Runner;
@@ -91,4 +92,9 @@ impl Args {
         }
         saved.is_ok()
     }
+}
+
+/// A branch for work whose caller has named none.
+pub fn new_branch() -> String {
+    format!("auto/{:012x}", Uuid::new_v4().as_u128() >> 80)
 }

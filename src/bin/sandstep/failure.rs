@@ -23,6 +23,10 @@ pub enum Failure {
     WhichConnection(Vec<String>),
     #[error("choose a team with --team; the policy has: {}", quote_list(.0))]
     WhichTeam(Vec<String>),
+    #[error("several jobs start with those digits; give more of one: {0}")]
+    WhichJob(String),
+    #[error(transparent)]
+    Mcp(#[from] sandstep_mcp::ServeError),
     #[error(transparent)]
     UnreadableLog(#[from] sandstep_audit::ReadError),
     #[error("the audit log does not verify, so nothing is suggested from it")]
@@ -52,13 +56,15 @@ pub enum Failure {
         "an earlier release stored the patch of job {0}, so it can only be applied with `git apply`"
     )]
     NoDigest(String),
+    #[error("job {0} did not pass; `sandstep jobs` with its id says why")]
+    DidNotPass(String),
     #[error("job {0} has not ended, so it has kept no files yet")]
     NoFilesYet(String),
     #[error("cannot save {}: {cause}", quote_path(path))]
     NotSaved { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Verify(#[from] sandstep_provenance::verify::VerifyError),
-    #[error("job {0} has not ended, so its log is not stored yet")]
+    #[error("job {0} has not ended, so its log is not stored yet; --follow with --socket shows it")]
     NoLogYet(String),
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -133,6 +139,7 @@ impl Failure {
             | Self::BadPath { .. }
             | Self::WhichConnection(_)
             | Self::WhichTeam(_)
+            | Self::WhichJob(_)
             | Self::UnreadableLog(_)
             | Self::Verify(_)
             | Self::UnknownConnection(_)

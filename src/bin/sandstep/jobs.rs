@@ -17,8 +17,8 @@ const COMMAND_WIDTH: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show this job, in place of the list
-    #[arg(conflicts_with_all = ["state", "connection", "limit", "before"])]
+    /// Show this job, in place of the list; the first digits of its id are enough
+    #[arg(conflicts_with_all = ["state", "connection", "branch", "label", "key", "limit", "before"])]
     id: Option<String>,
     /// Cancel the job, and wait for it to end
     #[arg(long, requires = "id")]
@@ -32,6 +32,15 @@ pub struct Args {
     /// List only jobs on this connection
     #[arg(long, value_name = "NAME")]
     connection: Option<String>,
+    /// List only jobs on this branch
+    #[arg(long)]
+    branch: Option<String>,
+    /// List only jobs with this label
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    label: Option<String>,
+    /// List only jobs with this idempotency key
+    #[arg(long)]
+    key: Option<String>,
     /// List at most this many, up to 1000 [default: 100]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -59,6 +68,10 @@ impl Args {
             before: self.before.clone(),
             state: self.state,
             connection: self.connection.clone(),
+            branch: self.branch.clone(),
+            label: self.label.clone(),
+            key: self.key.clone(),
+            id_prefix: None,
         };
         let list = records.jobs(&query).await?;
         if !list.damaged.is_empty() {
@@ -97,6 +110,7 @@ impl Args {
     }
 
     async fn show(&self, records: &Records, id: &str) -> Result<(), Failure> {
+        let id = &records.whole_id(id).await?;
         let job = if self.cancel { records.cancel(id).await? } else { records.job(id).await? };
         if self.cancel && job.state != JobState::Cancelled {
             terminal::note(format_args!("job {} ended before it could be cancelled", job.id));
@@ -113,9 +127,11 @@ fn row(job: &Job) -> [String; 7] {
         elapsed(job),
         job.connection.clone(),
         job.image.clone(),
-        match &job.push_of {
-            Some(step) => format!("(push of {step})"),
-            None => shortened(job.command.as_deref().unwrap_or_default(), COMMAND_WIDTH),
+        match (&job.push_of, &job.commit_of) {
+            (Some(step), _) => format!("(push of {step})"),
+            (_, Some(session)) => format!("(commit of {session})"),
+            _ if job.session => "(session)".to_owned(),
+            _ => shortened(job.command.as_deref().unwrap_or_default(), COMMAND_WIDTH),
         },
     ]
 }
@@ -125,7 +141,7 @@ fn details(job: &Job) -> String {
     let shell: Option<ShellOutput> = shell.and_then(|result| result.read().ok());
     let fields = [
         ("id", Some(job.id.clone())),
-        ("kind", Some(wire_name(job.kind))),
+        ("kind", Some(if job.session { "session".to_owned() } else { wire_name(job.kind) })),
         ("state", Some(wire_name(job.state))),
         ("phase", job.phase.map(wire_name)),
         ("created", Some(format!("{:.0}", job.created_at))),
@@ -142,6 +158,9 @@ fn details(job: &Job) -> String {
         ("command", job.command.clone()),
         ("summary", shell.as_ref().map(|output| output.summary.clone())),
         ("pushes the patch of", job.push_of.clone()),
+        ("commits the session", job.commit_of.clone()),
+        ("started from", job.from_job.clone()),
+        ("key", job.idempotency_key.clone()),
         ("approver", job.approver.clone()),
         ("commit", job.committed_sha.clone().or_else(|| shell.as_ref()?.committed_sha.clone())),
         ("provenance", shell.as_ref().and_then(|output| output.provenance_artifact_id.clone())),

@@ -1,22 +1,24 @@
 //! `sandstep logs`.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use sandstep_protocol::{ClientError, ErrorCode, Stream};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use sandstep_protocol::{Client, ClientError, ErrorCode, Event, EventQuery, JobState, Stream};
+use tokio::sync::Notify;
 
 use crate::failure::Failure;
 use crate::records::{Records, RecordsTarget, has_ended};
-use crate::{terminal, values};
-
-/// A longer line reaches the terminal in pieces.
-const PIECE_BYTES: usize = 64 << 10;
+use crate::{download, terminal, values};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job's id, or the id of one of its artifacts, such as JOB.provenance
+    /// A job's id or its first digits, or the id of one of its artifacts, such as JOB.provenance
     id: String,
+    /// Print the output as it comes, until the job ends. Exit with 1 unless the job passes
+    #[arg(long, short, conflicts_with_all = ["patch", "state_dir"])]
+    follow: bool,
+    /// Leave out this many bytes from the start of the stream
+    #[arg(long, value_name = "BYTES", requires_all = ["follow", "stream"])]
+    offset: Option<u64>,
     /// Print the job's patch, in place of its log
     #[arg(long, conflicts_with = "stream")]
     patch: bool,
@@ -28,18 +30,57 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
-    let outcome = args.target.with(async |records| match args.artifact(records).await? {
-        Some(artifact) => print(records, &artifact, args.stream).await,
-        None => Ok(()),
+    let outcome = args.target.with(async |records| {
+        let id = records.whole_id(&args.id).await?;
+        if let (true, Records::Runner(client)) = (args.follow, records) {
+            return args.follow(client, &id).await;
+        }
+        match args.artifact(records, id).await? {
+            Some(artifact) => {
+                download::to_stdout(async |mut to| {
+                    records.artifact(&artifact, args.stream, &mut to).await
+                })
+                .await
+            }
+            None => Ok(()),
+        }
     });
     // An error in JSON would pass for the log or the patch.
     Ok(outcome.await.unwrap_or_else(Failure::report_plain))
 }
 
 impl Args {
+    async fn follow(&self, client: &Client, id: &str) -> Result<(), Failure> {
+        // A stream that is not wanted starts past its end, so that the runner does not send it.
+        let start = |stream| match self.stream {
+            Some(wanted) if wanted != stream => Some(u64::MAX),
+            _ => self.offset,
+        };
+        let from = EventQuery {
+            stdout_offset: start(Stream::Stdout),
+            stderr_offset: start(Stream::Stderr),
+        };
+        let reader_left = Notify::new();
+        let mut on_event = |event| match event {
+            Event::Stdout { data } | Event::Stderr { data } if !terminal::pass_on(&data) => {
+                reader_left.notify_one();
+            }
+            Event::Dropped { bytes } => {
+                terminal::note(format_args!("{bytes} bytes of output are no longer in the log"));
+            }
+            _ => {}
+        };
+        tokio::select! {
+            followed = client.follow(id, &from, &mut on_event) => followed?,
+            () = reader_left.notified() => return Ok(()),
+        };
+        let job = client.job(id).await?;
+        if job.state == JobState::Passed { Ok(()) } else { Err(Failure::DidNotPass(job.id)) }
+    }
+
     /// `None` for a job that printed nothing.
-    async fn artifact(&self, records: &Records) -> Result<Option<String>, Failure> {
-        match records.job(&self.id).await {
+    async fn artifact(&self, records: &Records, id: String) -> Result<Option<String>, Failure> {
+        match records.job(&id).await {
             Ok(job) if self.patch => {
                 job.patch_artifact_id.map(Some).ok_or(Failure::NoPatch(job.id))
             }
@@ -47,41 +88,8 @@ impl Args {
                 Err(Failure::NoLogYet(job.id))
             }
             Ok(job) => Ok(job.artifact_id),
-            Err(ClientError::Api(error)) if error.code == ErrorCode::NotFound => {
-                Ok(Some(self.id.clone()))
-            }
+            Err(ClientError::Api(error)) if error.code == ErrorCode::NotFound => Ok(Some(id)),
             Err(error) => Err(error.into()),
         }
     }
-}
-
-async fn print(records: &Records, artifact: &str, stream: Option<Stream>) -> Result<(), Failure> {
-    if io::stdout().is_terminal() {
-        return print_harmless(records, artifact, stream).await;
-    }
-    match records.artifact(artifact, stream, &mut tokio::io::stdout()).await {
-        Err(ClientError::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
-}
-
-async fn print_harmless(
-    records: &Records,
-    id: &str,
-    stream: Option<Stream>,
-) -> Result<(), Failure> {
-    let (mut writer, reader) = tokio::io::duplex(PIECE_BYTES);
-    let download = async move { Ok(records.artifact(id, stream, &mut writer).await?) };
-    let show = async {
-        let mut reader = BufReader::new(reader);
-        loop {
-            let mut line = Vec::new();
-            let read = (&mut reader).take(PIECE_BYTES as u64).read_until(b'\n', &mut line).await;
-            if read.map_err(Failure::system("read the artifact"))? == 0 {
-                return Ok(());
-            }
-            terminal::print(&terminal::escape_keeping_layout(&String::from_utf8_lossy(&line)))?;
-        }
-    };
-    tokio::try_join!(download, show).map(|((), ())| ())
 }

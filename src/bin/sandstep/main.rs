@@ -7,17 +7,21 @@ mod completions;
 mod container;
 mod delivery;
 mod doctor;
+mod download;
 mod failure;
 mod flag_advice;
 mod generated_policy;
 mod image;
 mod jobs;
 mod logs;
+mod mcp;
 mod patch;
 mod policy;
 mod private_runner;
 mod push;
 mod records;
+mod sandbox_flags;
+mod session;
 mod shell;
 mod step;
 mod table;
@@ -46,6 +50,11 @@ enum Command {
     Shell(shell::Args),
     /// Run an image that takes JSON and answers with JSON
     Container(container::Args),
+    /// Open a sandbox, and run command after command in it
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Serve a session's tools to an agent, by the Model Context Protocol on stdin and stdout
+    Mcp(mcp::Args),
     /// Push a job's stored patch, without running its command again
     Push(push::Args),
     /// Check the signatures and the provenance of commits
@@ -59,7 +68,7 @@ enum Command {
     /// Load, list or prune the images of the native backend
     #[command(subcommand)]
     Image(image::Command),
-    /// Print a job's stored log, patch or provenance
+    /// Follow a job's output, or print its stored log, patch or provenance
     Logs(logs::Args),
     /// List or download the files that a job kept
     Artifacts(artifacts::Args),
@@ -79,6 +88,8 @@ impl Command {
         match self {
             Self::Shell(args) => shell::run(args).await,
             Self::Container(args) => container::run(args).await,
+            Self::Session(command) => command.run().await,
+            Self::Mcp(args) => Ok(mcp::run(args).await.unwrap_or_else(Failure::report_plain)),
             Self::Push(args) => push::run(args).await,
             Self::Verify(args) => verify::run(args),
             Self::Workflow(command) => command.run().await,

@@ -7,6 +7,7 @@ use sandstep_policy::Branch;
 use sandstep_protocol::{Call, PushRequest};
 
 use crate::failure::{Failure, status};
+use crate::records::Records;
 use crate::target::{Runner, StepTarget};
 use crate::{delivery, terminal, values};
 
@@ -50,7 +51,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
 
 impl Args {
     async fn run_on(&self, runner: &Runner) -> Result<ExitCode, Failure> {
-        let job = runner.client.job(&self.job).await?;
+        let records = Records::Runner(runner.client.clone());
+        let job = records.job(&records.whole_id(&self.job).await?).await?;
         let recorded = job.patch_sha256.filter(|_| job.patch_artifact_id.is_some());
         let patch_sha256 = match self.patch_sha256.clone().or(recorded) {
             Some(digest) => digest,

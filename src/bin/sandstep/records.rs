@@ -11,9 +11,11 @@ use sandstep_protocol::{
 };
 use sandstep_state::{LookupError, SavedState, SavedStateError};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use uuid::fmt::Hyphenated;
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
+use crate::table::{MAX_LISTED_NAMES, names};
 
 /// The flags that say whose records to read.
 #[derive(clap::Args)]
@@ -64,6 +66,25 @@ impl Records {
         match self {
             Self::Runner(client) => Ok(client.policy().await?.connections.into_keys().collect()),
             Self::Directory(state) => Ok(state.connections().map_err(as_api_error)?),
+        }
+    }
+
+    /// The id of the one job that starts with `given`. Any other text is returned as it is, so that
+    /// the lookup which follows says what is wrong with it.
+    pub async fn whole_id(&self, given: &str) -> Result<String, Failure> {
+        let is_part_of_id = |c: char| c.is_ascii_hexdigit() || c == '-';
+        if !(1..Hyphenated::LENGTH).contains(&given.len()) || !given.chars().all(is_part_of_id) {
+            return Ok(given.to_owned());
+        }
+        let id_prefix = Some(given.to_owned());
+        let query =
+            JobQuery { id_prefix, limit: Some(MAX_LISTED_NAMES + 1), ..JobQuery::default() };
+        let ids: Vec<String> =
+            self.jobs(&query).await?.jobs.into_iter().map(|job| job.id).collect();
+        match ids.as_slice() {
+            [] => Ok(given.to_owned()),
+            [only] => Ok(only.clone()),
+            _ => Err(Failure::WhichJob(names(&ids))),
         }
     }
 

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use sandstep_policy::{Branch, CacheName, quote_list};
 use sandstep_protocol::{ClientError, IMAGE_REFUSED, ShellOutput, ShellRequest};
 use serde::Serialize;
-use uuid::Uuid;
 
 use crate::failure::Failure;
 use crate::target::{Runner, StepTarget};
@@ -70,7 +69,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     args.delivery.check()?;
     args.patch.as_deref().map(|file| patch::check_destination("--patch", file)).transpose()?;
     let command = step::script(&args.command)?.unwrap_or_default();
-    let (mut runner, connection) = args.target.open(args.step.memory).await?;
+    let (mut runner, connection) = args.target.open(args.step.sandbox.memory).await?;
     let outcome = args.run_on(&mut runner, connection, command).await;
     runner.close().await;
     outcome
@@ -112,9 +111,8 @@ impl Args {
     }
 
     fn request(&self, connection: String, command: String) -> ShellRequest {
-        let new_branch = || format!("auto/{:012x}", Uuid::new_v4().as_u128() >> 80);
         ShellRequest {
-            branch: self.branch.as_ref().map_or_else(new_branch, Branch::to_string),
+            branch: self.branch.as_ref().map_or_else(delivery::new_branch, Branch::to_string),
             command,
             push: self.no_push.then_some(false),
             cache: self.cache.as_ref().map(CacheName::to_string),

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use sandstep_policy::{MemoryLimit, shell_word};
-use sandstep_protocol::{Call, Client, ClientError, CommonFields, Event, KeptFile, Network};
+use sandstep_policy::shell_word;
+use sandstep_protocol::{Call, Client, ClientError, CommonFields, Event, KeptFile};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
 use crate::records::Records;
 use crate::target::{Runner, StepTarget};
-use crate::{artifacts, terminal, values};
+use crate::{artifacts, sandbox_flags, terminal};
 
 #[derive(clap::Args)]
 #[group(id = "step")]
@@ -19,30 +19,8 @@ pub struct Args {
     /// The image to run
     #[arg(long)]
     pub image: String,
-    /// What the step can reach [default: none, or the team's egress for a sidecar]
-    #[arg(long, value_parser = values::choice::<Network>(&["none", "egress"]))]
-    pub network: Option<Network>,
-    /// The memory limit, such as 1g [default: 512m]
-    #[arg(long, value_name = "SIZE", value_parser = MemoryLimit::parse)]
-    pub memory: Option<MemoryLimit>,
-    /// The CPU limit, from 0.1 to 8 [default: 1]
-    #[arg(long, value_name = "N", value_parser = values::finite)]
-    pub cpus: Option<f64>,
-    /// The time limit, such as 90s [default: 10m]
-    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
-    pub timeout: Option<u64>,
-    /// Set a variable; NAME alone passes on your own value [repeatable]
-    #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = values::variable)]
-    pub env: Vec<(String, String)>,
-    /// Deliver one of the team's secrets as a variable [repeatable]
-    #[arg(long, value_name = "NAME")]
-    pub secret: Vec<String>,
-    /// Let the step use one of the team's credentials, without holding its key [repeatable]
-    #[arg(long, value_name = "NAME")]
-    pub credential: Vec<String>,
-    /// Keep a note in the job's record [repeatable]
-    #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
-    pub label: Vec<(String, String)>,
+    #[command(flatten)]
+    pub sandbox: sandbox_flags::Args,
     /// Keep the files that match, from the working directory, also after a failure [repeatable]
     #[arg(long, value_name = "GLOB")]
     artifact: Vec<String>,
@@ -63,15 +41,8 @@ impl Args {
         CommonFields {
             connection,
             image: self.image.clone(),
-            network: self.network,
-            memory: self.memory.map(|memory| memory.to_string()),
-            cpus: self.cpus,
-            timeout_ms: self.timeout,
-            env: self.env.iter().cloned().collect(),
-            secrets: self.secret.clone(),
-            credentials: self.credential.clone(),
-            labels: self.label.iter().cloned().collect(),
             artifacts: self.artifact.clone(),
+            ..self.sandbox.common_fields()
         }
     }
 

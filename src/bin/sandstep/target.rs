@@ -50,6 +50,11 @@ impl StepTarget {
         self.socket.is_some() || self.state_dir.is_some()
     }
 
+    /// The connection that the flags name, if they name one.
+    pub fn named_connection(&self) -> Option<&str> {
+        self.connection.as_deref()
+    }
+
     pub fn require_repository(&self) -> Result<(), Failure> {
         if self.generates_policy() && self.generated.repo.is_none() {
             return Err(Failure::Usage(
@@ -69,6 +74,7 @@ impl StepTarget {
     pub fn choose(&self, memory: Option<MemoryLimit>) -> Result<(RunnerChoice, String), Failure> {
         let connection = match (&self.socket, &self.policy, &self.connection) {
             (Some(_), _, Some(name)) => name.clone(),
+            (Some(_), _, None) => return Err(Failure::Usage("--socket needs --connection")),
             (_, Some(file), name) => choose_connection(&Policy::load(file)?, name.as_deref())?,
             (_, None, Some(_)) => {
                 return Err(Failure::Usage("--connection needs --socket or --policy"));
@@ -147,7 +153,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    fn standing(socket: &Path) -> Result<Self, Failure> {
+    pub fn standing(socket: &Path) -> Result<Self, Failure> {
         Ok(Self {
             client: Client::new(socket),
             interrupts: Interrupts::listen()?,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
@@ -14,20 +15,22 @@ use crate::site::{Site, assert_mentions, text};
 /// Sets the clipboard, clears the screen with the one-character form, and reverses the text.
 pub const TERMINAL_ESCAPES: &str = "\u{1b}]52;c;aGk=\u{7} \u{9b}2J \u{202e}visible";
 
-/// All that a command writes to a terminal.
-pub fn on_terminal(mut command: Command) -> String {
+/// The two ends of a new terminal: the user's, and the program's.
+pub fn open_terminal() -> (File, File) {
     let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    let mut master = posix_openpt(flags).expect("open a terminal");
+    let master = posix_openpt(flags).expect("open a terminal");
     grantpt(&master).and_then(|()| unlockpt(&master)).expect("unlock the terminal");
     let name = ptsname_r(&master).expect("name the terminal");
-    let open = || {
-        File::options()
-            .write(true)
-            .custom_flags(OFlag::O_NOCTTY.bits())
-            .open(&name)
-            .expect("open it")
-    };
-    let mut child = command.stdout(open()).stderr(open()).spawn().expect("start the command");
+    let slave =
+        File::options().read(true).write(true).custom_flags(OFlag::O_NOCTTY.bits()).open(name);
+    (OwnedFd::from(master).into(), slave.expect("open it"))
+}
+
+/// All that a command writes to a terminal.
+pub fn on_terminal(mut command: Command) -> String {
+    let (mut master, slave) = open_terminal();
+    let copy = slave.try_clone().expect("copy the descriptor");
+    let mut child = command.stdout(slave).stderr(copy).spawn().expect("start the command");
     drop(command);
     let mut screen = Vec::new();
     // A terminal reports its last writer's exit as an error.

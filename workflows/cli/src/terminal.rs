@@ -93,6 +93,17 @@ pub fn echo(output: &str) {
     }
 }
 
+/// Passes a piece of the step's output on to stdout. Returns whether anyone still reads that.
+pub fn pass_on(output: &str) -> bool {
+    let mut stdout = io::stdout().lock();
+    let written = if stdout.is_terminal() {
+        stdout.write_all(escape_keeping_layout(output).as_bytes())
+    } else {
+        stdout.write_all(output.as_bytes())
+    };
+    written.and_then(|()| stdout.flush()).is_ok()
+}
+
 /// Ends the line that the step's output left open, if it did.
 pub fn end_line() {
     if MID_LINE.load(Ordering::Relaxed) {

@@ -3,12 +3,12 @@
 use std::iter::zip;
 use std::time::Duration;
 
-use jiff::SignedDuration;
-
 use super::gain::Gain;
 use crate::limits::Limits;
+use crate::quantity::format_duration;
 use crate::retention::Retention;
 use crate::size::format_size;
+use crate::team::SessionRules;
 
 /// One numeric key of a table.
 struct Setting {
@@ -29,20 +29,12 @@ impl Setting {
     }
 
     fn duration(key: &'static str, duration: Duration) -> Self {
-        let millis = duration.as_millis() as u64;
-        let shown = format!("{:#}", SignedDuration::from_millis(millis.cast_signed()));
-        Self { key, amount: millis, shown }
+        Self { key, amount: duration.as_millis() as u64, shown: format_duration(duration) }
     }
 }
 
 pub(super) fn raised(old: &Limits, new: &Limits) -> Vec<Gain> {
-    let mut gains = Vec::new();
-    for (before, after) in zip(limit_settings(old), limit_settings(new)) {
-        if after.amount > before.amount {
-            let message = format!("rises from {} to {}", before.shown, after.shown);
-            gains.push(Gain::new(after.key, message));
-        }
-    }
+    let mut gains = risen(limit_settings(old), limit_settings(new));
     let may_run_more_jobs = match (old.running_jobs, new.running_jobs) {
         (None, None) => false,
         (Some(before), Some(after)) => after > before,
@@ -53,6 +45,32 @@ pub(super) fn raised(old: &Limits, new: &Limits) -> Vec<Gain> {
         let before = describe_running_jobs(old.running_jobs);
         let after = describe_running_jobs(new.running_jobs);
         gains.push(Gain::new("running_jobs", format!("goes from {before} to {after}")));
+    }
+    gains
+}
+
+pub(super) fn raised_for_sessions(old: SessionRules, new: SessionRules) -> Vec<Gain> {
+    let settings = |rules: SessionRules| {
+        vec![
+            Setting::count("max_sessions", rules.max_open as u64),
+            Setting::duration("session_idle_timeout", rules.idle_timeout),
+            Setting::duration("session_lifetime", rules.lifetime),
+        ]
+    };
+    let mut gains = risen(settings(old), settings(new));
+    if new.debug_shell && !old.debug_shell {
+        gains.push(Gain::new("debug_shell", "may open a terminal in a session"));
+    }
+    gains
+}
+
+fn risen(old: Vec<Setting>, new: Vec<Setting>) -> Vec<Gain> {
+    let mut gains = Vec::new();
+    for (before, after) in zip(old, new) {
+        if after.amount > before.amount {
+            let message = format!("rises from {} to {}", before.shown, after.shown);
+            gains.push(Gain::new(after.key, message));
+        }
     }
     gains
 }
@@ -93,6 +111,7 @@ fn limit_settings(limits: &Limits) -> Vec<Setting> {
         commit_files,
         pids,
         waiting_jobs,
+        sessions,
         git_timeout,
         pull_timeout,
     } = *limits;
@@ -111,6 +130,7 @@ fn limit_settings(limits: &Limits) -> Vec<Setting> {
         Setting::count("commit_files", commit_files),
         Setting::count("pids", pids),
         Setting::count("waiting_jobs", waiting_jobs as u64),
+        Setting::count("sessions", sessions as u64),
         Setting::duration("git_timeout", git_timeout),
         Setting::duration("pull_timeout", pull_timeout),
     ]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::gain::Gain;
-use super::{egress, http, images, push_rules};
+use super::{egress, http, images, limits, push_rules};
 use crate::quote::{quote, quote_path};
 use crate::team::{Callers, Rights, Team};
 
@@ -19,6 +19,7 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         http: _,
         push_branches: _,
         protected_paths: _,
+        sessions: _,
         secrets,
         ca_files,
         env,
@@ -53,6 +54,7 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         let message = format!("rises from {} to {max_memory}", before.max_memory);
         gains.push(Gain::new("max_memory", message));
     }
+    gains.extend(limits::raised_for_sessions(old.sessions(), new.sessions()));
     gains
 }
 

@@ -105,7 +105,7 @@ fn kill_is_explained_elsewhere(execution: &Execution) -> bool {
     runner_sent_it || execution.was_oom_killed()
 }
 
-fn workspace_is_full(step: &Admitted) -> String {
+pub fn workspace_is_full(step: &Admitted) -> String {
     let limit = format_size(step.policy().limits().workspace_bytes);
     let remedy = match step.policy().wording() {
         Wording::PolicyFile => "limits.workspace_bytes".to_owned(),
@@ -125,7 +125,7 @@ fn not_started(errno: Errno, step: &Admitted) -> Cause {
     Cause::described(exit_code, description.to_owned())
 }
 
-fn signal_name(number: u8) -> String {
+pub fn signal_name(number: u8) -> String {
     match Signal::try_from(i32::from(number)) {
         Ok(signal) => signal.as_str().to_owned(),
         Err(_) => format!("SIG{number}"),

@@ -98,7 +98,9 @@ fn tmpfs_limit(execution: &Execution, step: &Admitted, output: &str) -> Option<S
         return None;
     };
     Some(match step.work() {
-        Work::Shell(_) => format!("{cause} (write under $TMPDIR, which is on disk)"),
+        Work::Shell(_) | Work::Session(_) => {
+            format!("{cause} (write under $TMPDIR, which is on disk)")
+        }
         Work::Container(_) if step.policy().wording() == Wording::StepFlags => format!(
             "{cause} (write under {WORKSPACE}, which is on disk, and add --env HOME={WORKSPACE} \
              --env TMPDIR={WORKSPACE})"

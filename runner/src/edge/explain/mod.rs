@@ -8,4 +8,4 @@ mod limits;
 mod requests;
 
 pub use egress::refused_hosts;
-pub use ending::Ending;
+pub use ending::{Ending, signal_name, workspace_is_full};

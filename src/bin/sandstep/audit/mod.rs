@@ -25,6 +25,12 @@ const EVENTS: &[&str] = &[
     "ended",
     "recovered",
     "cacheCleared",
+    "push",
+    "patchRemoved",
+    "command",
+    "input",
+    "write",
+    "commit",
 ];
 
 #[derive(clap::Args)]

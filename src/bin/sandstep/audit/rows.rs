@@ -37,7 +37,17 @@ fn detail(event: &Event, filter: &Filter) -> String {
     let refused = refused.map(|row| format!("{} ({})", place(&row.host, row.port), row.reason));
     let parts = [
         when(&[Kind::Policy, Kind::PolicyRefused], &event.policy).map(|h| format!("policy {h}")),
-        when(&[Kind::Started], &event.command).map(|command| shortened(&command, TEXT_WIDTH)),
+        (event.session && event.event == Kind::Started).then(|| "session".to_owned()),
+        event.from_job.as_ref().map(|job| format!("from job {job}")),
+        event.commit_of.as_ref().map(|session| format!("changes of session {session}")),
+        event.command_id.map(|number| format!("command {number}")),
+        event.terminal.then(|| "terminal".to_owned()),
+        when(&[Kind::Started, Kind::Command], &event.command)
+            .map(|command| shortened(&command, TEXT_WIDTH)),
+        when(&[Kind::Command], &event.path)
+            .map(|path| format!("in {}", shortened(&path, TEXT_WIDTH))),
+        when(&[Kind::Write], &event.path).map(|path| shortened(&path, TEXT_WIDTH)),
+        event.input.as_deref().map(|input| format!("input {}", shortened(input, TEXT_WIDTH))),
         when(&[Kind::Started, Kind::CacheCleared], &event.cache)
             .map(|name| format!("cache {name}")),
         when(&[Kind::Started], &event.pinned_image).map(|image| format!("pinned to {image}")),

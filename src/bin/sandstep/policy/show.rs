@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use sandstep_policy::{
     Callers, Connection, CredentialRights, EgressMode, EgressRights, Forge, ForgeLogin, HttpRights,
-    Policy, ProxySettings, Rights, Team, format_size,
+    Policy, ProxySettings, Rights, SessionRights, Team, format_size,
 };
 use serde::Serialize;
 
@@ -109,6 +109,7 @@ impl<'a> TeamReport<'a> {
             ("request caps", one(&request_caps(&rights.http))),
             ("max memory", one(&rights.max_memory)),
             ("caches", one(if rights.caches { "allowed" } else { "not allowed" })),
+            ("sessions", sessions(&rights.sessions)),
         ];
         let rows = fields.into_iter().flat_map(|(name, values)| {
             let values = if values.is_empty() { one("none") } else { values };
@@ -176,6 +177,18 @@ fn request_rules(http: &HttpRights) -> Vec<String> {
 fn request_caps(http: &HttpRights) -> String {
     let bytes = http.max_upload_bytes.map_or_else(|| "any size".to_owned(), format_size);
     format!("{} requests, and uploads of {bytes}, for one step", http.max_requests)
+}
+
+fn sessions(rights: &SessionRights) -> Vec<String> {
+    let SessionRights { max_sessions, session_idle_timeout, session_lifetime, debug_shell } =
+        rights;
+    if *max_sessions == 0 {
+        return Vec::new();
+    }
+    let terminal = if *debug_shell { "a terminal is allowed" } else { "no terminal" };
+    vec![format!(
+        "{max_sessions} at once, each open for {session_lifetime} and idle for {session_idle_timeout}; {terminal}"
+    )]
 }
 
 fn callers(Callers { uids, gids }: Callers) -> Vec<String> {

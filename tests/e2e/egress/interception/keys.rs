@@ -2,8 +2,10 @@
 
 use sandstep_testkit::net::isolated;
 use sandstep_testkit::{HOLD, stdout_of};
+use serde_json::json;
 
 use super::fixture::{Api, CREDENTIALS, KEY, NAMED_KEY, step};
+use crate::sessions::fixture::Session;
 use crate::site::{Setup, assert_mentions, text};
 use crate::step::Step;
 
@@ -169,4 +171,29 @@ fn credential_that_is_unknown_or_unusable_is_refused_before_the_step_runs() {
     assert!(text(&first["result"]).starts_with("sandstep_"), "{first}");
     assert_ne!(first["result"], second["result"]);
     assert_eq!(site.job(&first["jobId"])["credentials"], serde_json::json!(["API_KEY"]));
+}
+
+#[test]
+fn a_session_has_only_the_placeholder_and_each_command_hears_what_it_was_refused() {
+    isolated(|| {
+        let api = Api::with_credentials();
+        let site = &api.world.site;
+        let mut fields = step("").body;
+        let prelude = fields["command"].take();
+        let session = Session::open_with(site, fields);
+        let run = |script: &str| {
+            session.exec(site, json!({"command": format!("{}\n{script}", text(&prelude))}))
+        };
+
+        let refused = run("get https://evil.example.com/");
+        assert_eq!(refused["refused"][0]["host"], "evil.example.com", "{refused}");
+        let allowed = run("ask -o /dev/null $API/; env");
+        assert_eq!((&allowed["exitCode"], allowed.get("refused")), (&json!(0), None), "{allowed}");
+        assert!(!text(&allowed["stdout"]).contains(KEY));
+        assert_eq!(api.server.take_header("authorization"), [format!("Bearer {KEY}")]);
+
+        let job = session.close(site);
+        assert_eq!(job["result"]["egress"]["reached"][0]["host"], "api.example.com", "{job}");
+        assert_eq!(api.audited_requests()[0]["jobId"], session.id);
+    });
 }

@@ -225,7 +225,7 @@ async fn abandon(runner_access: &RunnerAccess, task: &Task) -> Result<Outcome, C
             limit: Some(MAX_LISTED_JOBS),
             state,
             connection: Some(connection.clone()),
-            before: None,
+            ..JobQuery::default()
         };
         let jobs = match client.jobs(&query).await {
             Ok(list) => list.jobs,

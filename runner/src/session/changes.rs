@@ -1,0 +1,178 @@
+//! Finds a session's changes while it is frozen, and moves its checkout on after a commit.
+//!
+//! Nothing here is cancel safe: a sandbox that is dropped while it is frozen ends its session.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use sandstep_checkout::{Advanced, Checkout, FileUpdate, FileUpdates, NewFile, Selection};
+use sandstep_sandbox::{CHECKOUT_DIRECTORY, FileError, Files, WORKSPACE};
+use sandstep_state::blocking::run_blocking_io;
+use tokio::io::AsyncReadExt;
+use tokio::sync::MutexGuard;
+use tokio::time::timeout;
+
+use super::error::SessionError;
+use super::note;
+use super::state::{End, Repository, Session};
+use crate::runner::Runner;
+use crate::step::deliver::{Collected, collect, limits_for_keeping};
+use crate::store::{Payload, StoreError};
+
+const PIECE_BYTES: usize = 64 << 10;
+
+/// The patch of the changes since the last commit, with the session's secrets masked.
+pub async fn diff(runner: &Runner, session: &Session) -> Result<Payload, SessionError> {
+    let _in_use = session.begin_use()?;
+    let mut repository = lock_repository(session).await?;
+    let collected = collect_selected(runner, session, &mut repository).await?;
+    drop(repository);
+
+    let changes = collected.map_err(|error| SessionError::Diff(error.to_string()))?;
+    let draft = runner.artifacts.new_draft().await.map_err(StoreError::Io)?;
+    let written = changes.write_patch(draft.path(), session.mask().matcher()).await;
+    written.map_err(|error| StoreError::Io(io::Error::other(error)))?;
+    Ok(run_blocking_io(move || Payload::open_blocking(draft.path()))
+        .await
+        .map_err(StoreError::Io)?)
+}
+
+pub(super) async fn lock_repository(
+    session: &Session,
+) -> Result<MutexGuard<'_, Repository>, SessionError> {
+    Ok(session.repository.as_ref().ok_or(SessionError::NoCheckout)?.lock().await)
+}
+
+/// The changes since the last commit that the session's request selects.
+pub(super) async fn collect_selected(
+    runner: &Runner,
+    session: &Session,
+    repository: &mut Repository,
+) -> Result<Collected, SessionError> {
+    catch_up(runner, session, repository).await?;
+    let collected = collect_frozen(session, &repository.checkout, selection_of(session)).await?;
+    if let Ok(changes) = &collected
+        && !repository.not_updated.is_empty()
+    {
+        // A path that no longer differs from the commit has been given the others' version.
+        let changed: BTreeSet<String> = changes.paths().into_iter().collect();
+        repository.not_updated.retain(|path| changed.contains(path));
+    }
+    Ok(collected)
+}
+
+pub(super) fn selection_of(session: &Session) -> &Selection {
+    static EVERYTHING: Selection = Selection { globs: None, tracked_only: false };
+    session.admitted.work().as_session().map_or(&EVERYTHING, |work| &work.selection)
+}
+
+async fn collect_frozen(
+    session: &Session,
+    checkout: &Checkout,
+    selection: &Selection,
+) -> Result<Collected, SessionError> {
+    let end_session = |error| {
+        session.end(End::Sandbox(error));
+        SessionError::Closed
+    };
+    let mut place = session.sandbox.lock().await;
+    let sandbox = place.take().ok_or(SessionError::Closed)?;
+    let frozen = sandbox.freeze().await.map_err(end_session)?;
+    let limits = limits_for_keeping(session.admitted.policy());
+    let collected = collect(checkout, &frozen.workspace(), limits, selection).await;
+    *place = Some(frozen.resume().await.map_err(end_session)?);
+    Ok(collected)
+}
+
+/// Moves the checkout on to the commit that was last pushed, if it is not there yet. After an error it
+/// is where it was, and this can be tried again.
+pub(super) async fn catch_up(
+    runner: &Runner,
+    session: &Session,
+    repository: &mut Repository,
+) -> Result<(), SessionError> {
+    let Some(commit) = repository.pushed.clone() else { return Ok(()) };
+    let limit = session.admitted.policy().limits().git_timeout;
+    let advanced = timeout(limit, repository.checkout.advance_to(&commit)).await;
+    let Advanced { checkout, others_work, dot_git } =
+        advanced.map_err(|_| SessionError::FetchTimedOut(limit.as_secs()))??;
+
+    if !others_work.updates.is_empty() {
+        let not_updated = write_others_work(session, &repository.checkout, &others_work).await?;
+        repository.not_updated.extend(not_updated);
+    }
+    repository.checkout = checkout;
+    repository.pushed = None;
+    session.job.set_base_sha(&commit);
+    note::refresh(runner, session).await;
+
+    if let Err(error) = write_all(session, &dot_git).await {
+        let error = session.mask().text(&error.to_string());
+        tracing::warn!(error, "the session's .git does not show its commit");
+    }
+    Ok(())
+}
+
+/// Returns the paths that were left as they were, because the session has changes of its own there, or
+/// because they could not be written.
+async fn write_others_work(
+    session: &Session,
+    old_checkout: &Checkout,
+    others_work: &FileUpdates,
+) -> Result<Vec<String>, SessionError> {
+    let own_changes = collect_frozen(session, old_checkout, &Selection::default()).await?;
+    // If not all of the session's changes are known, any file could be one of them.
+    let own_paths = own_changes.ok().filter(|changes| changes.refused_paths().is_none());
+    let own_paths = own_paths.map(|changes| BTreeSet::from_iter(changes.paths()));
+
+    let mut files = Some(Files::new(session.start_helper().await?));
+    let mut not_updated = Vec::new();
+    for update in &others_work.updates {
+        let path = String::from_utf8_lossy(&update.path).into_owned();
+        let is_untouched = own_paths.as_ref().is_some_and(|own| !own.contains(&path));
+        let Some(helper) = files.as_mut().filter(|_| is_untouched) else {
+            not_updated.push(path);
+            continue;
+        };
+        if let Err(error) = write_one(helper, update).await {
+            files.take_if(|_| error == FileError::Lost);
+            not_updated.push(path);
+        }
+    }
+    Ok(not_updated)
+}
+
+/// Has a helper write these files into the checkout. It stops at the first that fails.
+pub(super) async fn write_all(session: &Session, all: &FileUpdates) -> Result<(), SessionError> {
+    let mut files = Files::new(session.start_helper().await?);
+    for update in &all.updates {
+        write_one(&mut files, update).await.map_err(|cause| {
+            let path = session.mask().text(&String::from_utf8_lossy(&update.path));
+            SessionError::File { path, cause }
+        })?;
+    }
+    Ok(())
+}
+
+/// What is there goes first, so that nothing is written through a link.
+async fn write_one(files: &mut Files, update: &FileUpdate) -> Result<(), FileError> {
+    let path = [format!("{WORKSPACE}/{CHECKOUT_DIRECTORY}/").as_bytes(), &update.path].concat();
+    files.remove(&path).await?;
+    match &update.new {
+        None => Ok(()),
+        Some(NewFile::Directory) => files.make_directory(&path).await,
+        Some(NewFile::Link(target)) => files.link(&path, target).await,
+        Some(NewFile::Regular { source, executable }) => {
+            // The helper is in the middle of a file if the runner's own copy fails.
+            let unreadable = |_| FileError::Lost;
+            let mut source = tokio::fs::File::open(source).await.map_err(unreadable)?;
+            files.start_writing(&path, Some(*executable)).await?;
+            let mut piece = Vec::with_capacity(PIECE_BYTES);
+            while source.read_buf(&mut piece).await.map_err(unreadable)? > 0 {
+                files.write(&piece).await?;
+                piece.clear();
+            }
+            files.finish_writing().await
+        }
+    }
+}

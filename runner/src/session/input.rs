@@ -1,0 +1,116 @@
+//! Sends input to a running command, after recording it in the audit log.
+//!
+//! A shell runs whatever it is sent. So each line that is typed in a terminal is recorded before the
+//! key that ends it arrives. Of other input, which may be any amount of data, the start is recorded.
+
+use bytes::Bytes;
+use sandstep_audit::{Event, Kind};
+use sandstep_protocol::Caller;
+use sandstep_sandbox::TerminalSize;
+use tokio::sync::mpsc;
+
+use super::commands::{CommandInput, CommandRun};
+use super::error::SessionError;
+use super::state::{InUse, Session};
+use crate::lock::lock;
+use crate::request_audit::brief_event;
+use crate::runner::Runner;
+use crate::secrets::Mask;
+
+/// How much of one request's input is recorded. A terminal's line is also recorded at this length.
+const MAX_RECORDED_BYTES: usize = 4096;
+/// A shell takes Ctrl-D and Ctrl-O for the end of a line too.
+const LINE_ENDS: &[u8] = b"\r\n\x04\x0f";
+
+/// The input of one request.
+pub struct InputSender<'a> {
+    runner: &'a Runner,
+    session: &'a Session,
+    command: &'a CommandRun,
+    caller: Caller,
+    channel: mpsc::Sender<CommandInput>,
+    has_recorded_start: bool,
+    _in_use: InUse,
+}
+
+impl<'a> InputSender<'a> {
+    pub fn new(
+        runner: &'a Runner,
+        session: &'a Session,
+        command: &'a CommandRun,
+        caller: Caller,
+    ) -> Result<Self, SessionError> {
+        let _in_use = session.begin_use()?;
+        let channel = open_channel(command).ok_or(SessionError::InputClosed)?;
+        Ok(Self { runner, session, command, caller, channel, has_recorded_start: false, _in_use })
+    }
+
+    /// Waits while the command has not read what came before.
+    pub async fn send(&mut self, bytes: Bytes) -> Result<(), SessionError> {
+        if self.command.is_terminal {
+            return self.type_keys(bytes).await;
+        }
+        if !self.has_recorded_start && !bytes.is_empty() {
+            self.record(start_of_input(self.session.mask(), &bytes)).await?;
+            self.has_recorded_start = true;
+        }
+        self.pass_on(CommandInput::Data(bytes)).await
+    }
+
+    /// Ends the command's input. A terminal gets Ctrl-D, and can take more.
+    pub async fn close(&mut self) -> Result<(), SessionError> {
+        if self.command.is_terminal {
+            return self.type_keys(Bytes::from_static(b"\x04")).await;
+        }
+        self.pass_on(CommandInput::End).await?;
+        *lock(&self.command.input) = None;
+        Ok(())
+    }
+
+    async fn type_keys(&self, keys: Bytes) -> Result<(), SessionError> {
+        // The lock is held to the end, so that keys arrive in the order in which they were recorded.
+        let mut unrecorded = self.command.unrecorded_keys.lock().await;
+        let room = self.channel.reserve().await.map_err(|_| SessionError::InputClosed)?;
+        let mut typed = [unrecorded.as_slice(), &keys].concat();
+        if typed.len() >= MAX_RECORDED_BYTES || keys.iter().any(|key| LINE_ENDS.contains(key)) {
+            let masked = self.session.mask().bytes(&typed);
+            self.record(Some(String::from_utf8_lossy(&masked).into_owned())).await?;
+            typed.clear();
+        }
+        *unrecorded = typed;
+        room.send(CommandInput::Data(keys));
+        Ok(())
+    }
+
+    async fn record(&self, input: Option<String>) -> Result<(), SessionError> {
+        let event = Event {
+            caller: Some(self.caller),
+            command_id: Some(self.command.id),
+            terminal: self.command.is_terminal,
+            input,
+            ..brief_event(Kind::Input, self.session.job.record())
+        };
+        Ok(self.runner.audit.record(event).await?)
+    }
+
+    async fn pass_on(&self, input: CommandInput) -> Result<(), SessionError> {
+        self.channel.send(input).await.map_err(|_| SessionError::InputClosed)
+    }
+}
+
+pub async fn resize(command: &CommandRun, size: TerminalSize) -> Result<(), SessionError> {
+    let channel = open_channel(command).filter(|_| command.is_terminal);
+    let sent = channel.ok_or(SessionError::NoTerminal)?.send(CommandInput::Resize(size)).await;
+    sent.map_err(|_| SessionError::NoTerminal)
+}
+
+fn open_channel(command: &CommandRun) -> Option<mpsc::Sender<CommandInput>> {
+    lock(&command.input).clone().filter(|channel| !channel.is_closed())
+}
+
+/// What the audit log keeps of `input`. It is masked before it is cut, so no half of a secret shows.
+pub(super) fn start_of_input(mask: &Mask, input: &[u8]) -> Option<String> {
+    let masked = mask.bytes(input);
+    let start = &masked[..masked.len().min(MAX_RECORDED_BYTES)];
+    (!start.is_empty()).then(|| String::from_utf8_lossy(start).into_owned())
+}

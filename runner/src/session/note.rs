@@ -1,0 +1,93 @@
+//! What a session's commits say about it, and the note from which that is known after a crash.
+
+use std::io;
+
+use sandstep_audit::ChainHead;
+use sandstep_checkout::Checkout;
+use sandstep_protocol::{Egress, PullRequestFields};
+use sandstep_provenance::StepFacts;
+use sha2::{Digest, Sha256};
+
+use super::state::Session;
+use crate::admit::SessionWork;
+use crate::delivery::mask_pull_request;
+use crate::lock::lock;
+use crate::runner::Runner;
+use crate::step::commit_plan::facts_of_job;
+use crate::step::exec::mask_hosts;
+use crate::store::{CommitPlan, SessionNote};
+
+/// The facts of the session so far. `audit_entry` must come after those of all its commands.
+pub(super) fn facts(session: &Session, egress: Egress, audit_entry: &ChainHead) -> StepFacts {
+    let egress = mask_hosts(egress, session.mask());
+    facts_of_job(session.job.record(), &egress, &lock(&session.credentials_used), audit_entry)
+}
+
+/// The plan of a commit on top of `base`.
+pub(super) fn plan(
+    session: &Session,
+    base: Option<&str>,
+    message: Option<&str>,
+    pull_request: Option<&PullRequestFields>,
+) -> CommitPlan {
+    let mask = session.mask();
+    let id = session.job.id.to_string();
+    CommitPlan {
+        message: message.map_or_else(|| format!("auto: session {id}"), |text| mask.text(text)),
+        key: Some(commit_key(&id, base)),
+        request: None,
+        pull_request: pull_request.map(|fields| mask_pull_request(fields, mask)),
+    }
+}
+
+/// A session lands one commit on each base. So if a push was not confirmed, or a stored patch was pushed
+/// meanwhile, the next commit finds that one, and goes on from there.
+pub(super) fn commit_key(session_id: &str, base: Option<&str>) -> String {
+    // A team's own keys start with the team's name, which is never empty.
+    hex::encode(Sha256::digest(format!("\nsession {session_id} {}", base.unwrap_or_default())))
+}
+
+/// Stores the first note of a session that has a checkout.
+pub(super) async fn write_first(
+    runner: &Runner,
+    session: &Session,
+    work: &SessionWork,
+    checkout: &Checkout,
+    started: &ChainHead,
+) -> io::Result<()> {
+    let base = checkout.commit();
+    let globs = work.selection.globs.as_ref();
+    let note = SessionNote {
+        version: SessionNote::VERSION,
+        branch: work.checkout.as_ref().map(ToString::to_string).unwrap_or_default(),
+        paths: globs.map(|globs| globs.iter().map(|glob| glob.written().to_owned()).collect()),
+        tracked_only: work.selection.tracked_only,
+        facts: facts(session, Egress::default(), started),
+        plan: plan(session, base.as_deref(), work.message.as_deref(), work.pull_request.as_ref()),
+        first_commit: base,
+    };
+    note.write(&runner.artifacts).await?;
+    *session.note.lock().await = Some(note);
+    Ok(())
+}
+
+/// Stores the note again, if the session has a new base, or has used another host or credential.
+pub(super) async fn refresh(runner: &Runner, session: &Session) {
+    refresh_with(runner, session, session.egress()).await;
+}
+
+pub(super) async fn refresh_with(runner: &Runner, session: &Session, egress: Egress) {
+    let mut stored = session.note.lock().await;
+    let Some(old) = stored.as_ref() else { return };
+    let entry = &old.facts.audit_entry;
+    let facts = facts(session, egress, &ChainHead { seq: entry.seq, hash: entry.hash.clone() });
+    if facts == old.facts {
+        return;
+    }
+    let key = Some(commit_key(&facts.job_id, facts.base.as_deref()));
+    let new = SessionNote { facts, plan: CommitPlan { key, ..old.plan.clone() }, ..old.clone() };
+    match new.write(&runner.artifacts).await {
+        Ok(()) => *stored = Some(new),
+        Err(error) => tracing::warn!(%error, "the session's note is out of date"),
+    }
+}

@@ -1,0 +1,215 @@
+//! Stores the work of a session whose sandbox is gone, from the files that were kept of it.
+//!
+//! That is so after a crash of the runner, when the sandbox was lost, and when the patch could not be
+//! stored at the first try. The commit that the session began with is checked out again, and the kept
+//! files are compared with it. They are as hostile as ever, and take the same walk.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use sandstep_checkout::{
+    Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup, Selection,
+};
+use sandstep_policy::{Branch, PathGlob};
+use sandstep_provenance::{AuditEntry, StepFacts};
+use sandstep_sandbox::{CHECKOUT_DIRECTORY, KeptCheckout, SandboxError, User, remove_tree};
+use sandstep_state::blocking::{run_blocking_in_place, run_blocking_io};
+use tokio::time::{sleep, timeout};
+
+use crate::delivery::Destination;
+use crate::jobs::LiveJob;
+use crate::runner::Runner;
+use crate::secrets::{Mask, Secrets};
+use crate::step::Delivery;
+use crate::step::deliver::{Collected, Deliverer, collect, limits_for_keeping};
+use crate::store::SessionNote;
+
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+const MAX_RETRY_TIME: Duration = Duration::from_hours(24);
+/// Whoever waits for the job is answered after this long, even if the first try has not ended.
+const MAX_CALLERS_WAIT: Duration = Duration::from_secs(60);
+
+/// What became of the work that a session had not committed.
+pub enum Rescued {
+    /// The session had no checkout, or never opened.
+    Nothing,
+    /// The changes were looked for, and are stored as far as they can be.
+    Collected(Box<Delivery>),
+    /// The files stay in the state directory, for this reason.
+    Failed(String),
+}
+
+struct Failure {
+    cause: String,
+    is_retryable: bool,
+}
+
+/// `mask` is the session's own, if this process ran it. Returns `None` if the runner is stopping.
+pub async fn rescue(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Option<Rescued> {
+    let rescued = tokio::select! {
+        biased;
+        () = runner.jobs.queue.closed() => None,
+        rescued = keep_trying(runner, job, mask) => Some(rescued),
+        never = stop_callers_waiting(job) => match never {},
+    };
+    let id = job.id.to_string();
+    match &rescued {
+        None => job.delayed.cancel(),
+        Some(Rescued::Failed(cause)) => {
+            tracing::error!(cause, "a session's work could not be stored; its files are kept");
+            SessionNote::discard(&runner.artifacts, &id).await;
+        }
+        Some(Rescued::Nothing | Rescued::Collected(_)) => {
+            SessionNote::discard(&runner.artifacts, &id).await;
+            runner.sandboxes.discard_kept_checkout(&id).await;
+        }
+    }
+    rescued
+}
+
+async fn stop_callers_waiting(job: &LiveJob) -> std::convert::Infallible {
+    sleep(MAX_CALLERS_WAIT).await;
+    job.delayed.cancel();
+    std::future::pending().await
+}
+
+async fn keep_trying(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Rescued {
+    let began = Instant::now();
+    let mut delay = FIRST_RETRY_DELAY;
+    loop {
+        let Failure { cause, is_retryable } = match Box::pin(try_once(runner, job, mask)).await {
+            Ok(rescued) => return rescued,
+            Err(failure) => failure,
+        };
+        if !is_retryable || began.elapsed() > MAX_RETRY_TIME {
+            return Rescued::Failed(cause);
+        }
+        tracing::warn!(job = %job.id, cause, "a session's work is not stored yet");
+        job.delayed.cancel();
+        sleep(delay).await;
+        delay = MAX_RETRY_DELAY.min(delay * 2);
+    }
+}
+
+async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result<Rescued, Failure> {
+    let id = job.id.to_string();
+    let kept = runner.sandboxes.kept_checkout(&id).await;
+    let note = SessionNote::read(&runner.artifacts, &id).await.map_err(permanent)?;
+    let (Some(kept), Some(note)) = (kept, note) else { return Ok(Rescued::Nothing) };
+    let _turn = runner.sessions.rescues.acquire().await;
+
+    let policy = runner.policy();
+    let (connection, team) = policy.connection(&note.facts.connection).map_err(permanent)?;
+    if team.name() != note.facts.team {
+        return Err(permanent("its connection has moved to another team"));
+    }
+    // Without its secrets, the patch could show them.
+    let secrets = match mask {
+        Some(_) => Secrets::default(),
+        None => Secrets::read(team, note.facts.secrets.clone()).await.map_err(temporary)?,
+    };
+    let mask = mask.unwrap_or(secrets.mask());
+    let branch = &Branch::parse(&note.branch).map_err(permanent)?;
+    let to = Destination { runner, job, policy: &policy, team, connection, branch, mask };
+    if let Some(base) = &note.facts.base {
+        job.set_base_sha(base);
+    }
+
+    let checkout = timeout(to.git_timeout(), check_out_again(to, &note, &kept)).await;
+    let checkout = checkout.map_err(|_| temporary("the repository was not fetched in time"))??;
+    let collected = collect_kept(to, &note, &kept, checkout).await?;
+
+    let head = runner.audit.head().await;
+    let audit_entry = AuditEntry { seq: head.seq, hash: head.hash };
+    let facts = StepFacts { audit_entry, ..note.facts.clone() };
+    let delivery = Deliverer { to, plan: &note.plan, facts }.keep_for_later(collected).await;
+    match &delivery.outcome {
+        Err(error) if error.is_retryable() => Err(temporary(mask.text(&error.to_string()))),
+        _ => Ok(Rescued::Collected(Box::new(delivery))),
+    }
+}
+
+/// Returns what the session had at its last commit. The files of that checkout are not used.
+async fn check_out_again(
+    to: Destination<'_>,
+    note: &SessionNote,
+    kept: &KeptCheckout,
+) -> Result<Checkout, Failure> {
+    let Destination { runner, connection, branch, .. } = to;
+    if kept.is_overlay() && !runner.sandboxes.supports_overlays() {
+        return Err(permanent("its checkout was an overlay, and this runner has none"));
+    }
+    let kind = if kept.is_overlay() { CheckoutKind::Overlay } else { CheckoutKind::Plain };
+    let owner = User::for_step(None).as_owner().map(|(uid, gid)| Owner { uid, gid });
+    let first_commit = note.first_commit.as_deref();
+    // A session that had no branch is named after its commit.
+    let prepared: Prepared = if first_commit == Some(branch.as_str()) {
+        runner.repos.prepare(connection, branch, RefLookup::Revision, kind, owner).await?
+    } else {
+        runner.repos.prepare_as_of(connection, branch, first_commit, kind, owner).await?
+    };
+
+    let unused = kept.directory().join("fresh");
+    let of_an_earlier_try = unused.clone();
+    run_blocking_io(move || remove_tree(&of_an_earlier_try)).await.map_err(temporary)?;
+    let checkout = prepared.move_to(&unused).await?;
+    match note.facts.base.as_deref().filter(|base| Some(*base) != first_commit) {
+        Some(last_commit) => Ok(checkout.advance_to(last_commit).await?.checkout),
+        None => Ok(checkout),
+    }
+}
+
+async fn collect_kept(
+    to: Destination<'_>,
+    note: &SessionNote,
+    kept: &KeptCheckout,
+    checkout: Checkout,
+) -> Result<Collected, Failure> {
+    let parse_all = |globs: &Vec<String>| globs.iter().map(|it| PathGlob::parse(it)).collect();
+    let globs = note.paths.as_ref().map(parse_all).transpose().map_err(permanent)?;
+    let selection = Selection { globs, tracked_only: note.tracked_only };
+    let limits = limits_for_keeping(to.policy);
+
+    let Some(layers) = checkout.lower_layers() else {
+        let workspace = kept.workspace();
+        let checkout = checkout.found_at(workspace.path().join(CHECKOUT_DIRECTORY));
+        return Ok(collect(&checkout, &workspace, limits, &selection).await);
+    };
+    // Only a sandbox can have an overlay. Nothing runs in this one, and its image has no files.
+    let mut sandbox = to.runner.sandboxes.start_empty().await?;
+    run_blocking_in_place(|| sandbox.take_kept_upper(kept)).map_err(temporary)?;
+    sandbox.mount_overlay(layers).await?;
+    let checkout = checkout.found_at(sandbox.overlay_upper());
+    let stopped = sandbox.finish_set_up().stop().await.stopped;
+    let stopped =
+        stopped.map_err(|_| temporary("the sandbox that was to read its files was lost"))?;
+    let collected = collect(&checkout, &stopped.workspace(), limits, &selection).await;
+
+    // The files go back to where they were kept, until the patch has been stored.
+    drop(stopped);
+    to.runner.sandboxes.kept_checkout(&note.facts.job_id).await;
+    Ok(collected)
+}
+
+fn permanent(cause: impl Display) -> Failure {
+    Failure { cause: cause.to_string(), is_retryable: false }
+}
+
+fn temporary(cause: impl Display) -> Failure {
+    Failure { cause: cause.to_string(), is_retryable: true }
+}
+
+impl From<CheckoutError> for Failure {
+    fn from(error: CheckoutError) -> Self {
+        // An operator can mend a refused key too, and nobody is there to ask again.
+        let is_retryable = error.retryable() || matches!(error, CheckoutError::Remote { .. });
+        Self { is_retryable, cause: error.to_string() }
+    }
+}
+
+impl From<SandboxError> for Failure {
+    fn from(error: SandboxError) -> Self {
+        temporary(error)
+    }
+}

@@ -1,0 +1,147 @@
+//! Keeps a session's checkout when its sandbox is removed, so that its work can still be collected.
+//!
+//! A file in the sandbox's directory, out of the sandbox's sight, gives the name to keep it under.
+//! Whoever removes that directory, at the next start after a crash too, first moves the files:
+//!
+//! ```text
+//! sandboxes/ID/upper      ─▶  kept/NAME/upper         if the checkout is an overlay
+//! sandboxes/ID/workspace  ─▶  kept/NAME/workspace     otherwise
+//! ```
+//!
+//! They are moved only once the container is gone. So no process can change what is in `kept/`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandstep_init::layout::host;
+use tokio::sync::watch;
+
+use crate::blocking::run_blocking;
+use crate::directory::set_mode;
+use crate::remove::remove_tree;
+
+const MARK: &str = "keep";
+
+/// The kept checkouts of one runner. Clones share them.
+#[derive(Clone)]
+pub(crate) struct Keeper {
+    directory: PathBuf,
+    /// The names of the checkouts that are still in a sandbox's directory.
+    in_sandboxes: Arc<watch::Sender<HashSet<String>>>,
+}
+
+/// The hostile files of a sandbox whose container is gone.
+pub struct KeptCheckout {
+    pub(crate) name: String,
+    pub(crate) directory: PathBuf,
+    pub(crate) is_overlay: bool,
+}
+
+impl Keeper {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, in_sandboxes: Arc::default() }
+    }
+
+    /// Marks the directory `sandbox`. It blocks.
+    pub fn mark(&self, sandbox: &Path, name: &str) -> io::Result<()> {
+        fs::write(sandbox.join(MARK), name)?;
+        self.expect(name);
+        Ok(())
+    }
+
+    /// Takes the mark away, so that the checkout is deleted with its sandbox. It blocks.
+    pub fn unmark(&self, sandbox: &Path) {
+        if let Some(name) = name_in(sandbox) {
+            let _ = fs::remove_file(sandbox.join(MARK));
+            self.stop_expecting(&name);
+        }
+    }
+
+    /// Notes that a checkout of this name will be kept when its sandbox is removed.
+    pub fn expect(&self, name: &str) {
+        self.in_sandboxes.send_modify(|names| {
+            names.insert(name.to_owned());
+        });
+    }
+
+    fn stop_expecting(&self, name: &str) {
+        self.in_sandboxes.send_modify(|names| {
+            names.remove(name);
+        });
+    }
+
+    /// Moves the checkout out of the directory `sandbox`, if that is marked. It blocks.
+    pub fn move_out_of(&self, sandbox: &Path) -> io::Result<()> {
+        let Some(name) = name_in(sandbox) else { return Ok(()) };
+        let is_overlay = sandbox.join(host::OVERLAY_UPPER).exists();
+        let part = if is_overlay { host::OVERLAY_UPPER } else { host::WORKSPACE };
+        let kept = self.directory.join(&name);
+        fs::create_dir_all(&kept)?;
+        // A directory cannot be moved if its owner has closed it.
+        let moved = set_mode(&sandbox.join(part), 0o755)
+            .and_then(|()| fs::rename(sandbox.join(part), kept.join(part)));
+        match moved {
+            // A crash came after an earlier move.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => {}
+            outcome => outcome?,
+        }
+        self.unmark(sandbox);
+        Ok(())
+    }
+
+    /// Waits until the checkout has left its sandbox. Returns `None` if there is none of this name.
+    pub async fn find(&self, name: &str) -> Option<KeptCheckout> {
+        let _ = self.in_sandboxes.subscribe().wait_for(|names| !names.contains(name)).await;
+        let name = name.to_owned();
+        let directory = self.directory.join(&name);
+        run_blocking(move || {
+            let is_overlay = directory.join(host::OVERLAY_UPPER).exists();
+            let exists = is_overlay || directory.join(host::WORKSPACE).exists();
+            exists.then_some(KeptCheckout { name, directory, is_overlay })
+        })
+        .await
+    }
+
+    /// Lists the checkouts that were kept longer than `age` ago. It blocks.
+    pub fn older_than(&self, age: Duration) -> Vec<String> {
+        let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        let is_old = |entry: &fs::DirEntry| {
+            let modified = entry.metadata().and_then(|metadata| metadata.modified());
+            modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+        };
+        entries.filter(is_old).filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    /// Deletes what is kept under `name`.
+    pub async fn discard(&self, name: &str) {
+        let path = self.directory.join(name);
+        if let Err(error) = run_blocking(move || remove_tree(&path)).await {
+            tracing::warn!(name, %error, "cannot remove a kept checkout");
+        }
+    }
+}
+
+impl KeptCheckout {
+    /// Whether the files are the upper directory of an overlay, which must be mounted to be read.
+    pub fn is_overlay(&self) -> bool {
+        self.is_overlay
+    }
+
+    /// The directory that holds the files. The caller may put files of its own beside them.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+}
+
+/// The name under which the checkout in the directory `sandbox` is to be kept, if it is. It blocks.
+pub(crate) fn name_in(sandbox: &Path) -> Option<String> {
+    let name = fs::read_to_string(sandbox.join(MARK)).ok()?;
+    // A crash can leave the mark empty, and a power cut can leave anything in it.
+    let is_valid = !name.is_empty() && name.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+    is_valid.then_some(name)
+}

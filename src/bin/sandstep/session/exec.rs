@@ -1,0 +1,156 @@
+//! `sandstep session exec`, and the running of a command that `shell` shares with it.
+
+use std::future::pending;
+use std::process::ExitCode;
+
+use sandstep_protocol::{Event, ExecRequest, SessionClient, SessionCommand};
+use tokio::io::AsyncReadExt;
+use tokio::sync::{Notify, SetOnce};
+
+use super::named::SessionArgs;
+use crate::failure::Failure;
+use crate::{terminal, values};
+
+/// The exit status when the command was not run to its end. The runner gives it to a lost command too.
+const NOT_RUN: u8 = 125;
+/// The exit status of a program that was killed by `SIGPIPE`.
+const READER_LEFT: u8 = 141;
+const INPUT_PIECE_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: that of the command, 124 at its time limit, 125 if it was not run to its end."
+)]
+pub struct Args {
+    #[command(flatten)]
+    session: SessionArgs,
+    /// Start in this directory
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Set a variable; NAME alone passes on your own value [repeatable]
+    #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = values::variable)]
+    env: Vec<(String, String)>,
+    /// The time limit, such as 90s [default: the session's, or none with --background]
+    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
+    timeout: Option<u64>,
+    /// Pass stdin on to the command
+    #[arg(long, short = 'i')]
+    stdin: bool,
+    /// Print the command's number, and leave it running
+    #[arg(long, conflicts_with = "stdin")]
+    background: bool,
+    /// One word is a script for `sh -c`; several are a program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    let request = ExecRequest {
+        cwd: args.cwd,
+        env: args.env.into_iter().collect(),
+        timeout_ms: args.timeout,
+        open_stdin: args.stdin.then_some(true),
+        background: args.background.then_some(true),
+        ..request_for(args.command)
+    };
+    let run_and_report = args.session.with(async |_runner, session| {
+        if args.background {
+            let command = session.exec(&request, None).await?;
+            terminal::print(&format!("{}\n", command.command_id))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let reader_left = Notify::new();
+        let show = |event| {
+            if !show_output(event) {
+                reader_left.notify_one();
+            }
+        };
+        let send_input = async |id| {
+            if args.stdin {
+                send_stdin(&session, id).await;
+            }
+        };
+        tokio::select! {
+            command = run_beside(&session, &request, show, send_input) => Ok(report(&command?)),
+            () = reader_left.notified() => Ok(ExitCode::from(READER_LEFT)),
+        }
+    });
+    run_and_report.await
+}
+
+/// One word is a script, and several are a program and its arguments.
+pub fn request_for(mut words: Vec<String>) -> ExecRequest {
+    match words.len() {
+        1 => ExecRequest { command: words.pop(), ..ExecRequest::default() },
+        _ => ExecRequest { argv: Some(words), ..ExecRequest::default() },
+    }
+}
+
+/// Runs a command to its end. Once it has started, `companion` runs beside it, with its number.
+pub async fn run_beside(
+    session: &SessionClient,
+    request: &ExecRequest,
+    mut show: impl FnMut(Event) + Send,
+    companion: impl AsyncFnOnce(u64),
+) -> Result<SessionCommand, Failure> {
+    let id = SetOnce::new();
+    let mut on_event = |event| match event {
+        Event::Command { command_id } => {
+            let _ = id.set(command_id);
+        }
+        other => show(other),
+    };
+    let accompany = async {
+        companion(*id.wait().await).await;
+        pending().await
+    };
+    tokio::select! {
+        command = session.exec(request, Some(&mut on_event)) => Ok(command?),
+        never = accompany => never,
+    }
+}
+
+/// Sends our stdin to the command, and then its end. If the command stops taking it, so does this.
+pub async fn send_stdin(session: &SessionClient, id: u64) {
+    let mut stdin = tokio::io::stdin();
+    loop {
+        let mut piece = Vec::with_capacity(INPUT_PIECE_BYTES);
+        let has_ended = !matches!(stdin.read_buf(&mut piece).await, Ok(1..));
+        if session.send_input(id, piece, has_ended).await.is_err() || has_ended {
+            return;
+        }
+    }
+}
+
+/// Returns whether anyone still reads stdout.
+pub fn show_output(event: Event) -> bool {
+    match event {
+        Event::Stdout { data } => return terminal::pass_on(&data),
+        Event::Stderr { data } => terminal::echo(&data),
+        Event::Dropped { bytes } => {
+            terminal::note(format_args!("{bytes} bytes of output are missing here"))
+        }
+        _ => {}
+    }
+    true
+}
+
+/// Says what the command's own output cannot, and returns its exit status.
+pub fn report(command: &SessionCommand) -> ExitCode {
+    if command.timed_out {
+        terminal::note("the command was killed at its time limit");
+    }
+    if command.oom_killed {
+        terminal::note("a process was killed at the session's memory limit");
+    }
+    for refused in &command.refused {
+        terminal::note(format_args!("refused: {} ({})", refused.host, refused.reason));
+    }
+    ExitCode::from(command.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(NOT_RUN))
+}
+
+/// A script must be able to tell this from a command that ran and failed.
+pub fn not_run(failure: Failure) -> ExitCode {
+    failure.report_plain();
+    ExitCode::from(NOT_RUN)
+}

@@ -1,0 +1,180 @@
+//! However a session ends, its uncommitted work is a patch, from which another can start.
+
+use sandstep_testkit::git::HttpServer;
+use sandstep_testkit::{Limit, Signal, wait_for, with_growing_limit};
+use serde_json::{Value, json};
+
+use super::fixture::Session;
+use crate::delivery::fixture::{SECRET, lands, new_commits, site_with_secret};
+use crate::site::{Setup, Site, assert_mentions, repository, text};
+use crate::step::{BRANCH, Step};
+
+const WORK: &str = "echo work >work; rm README.md";
+
+/// A session that has made one commit, and then done [`WORK`].
+fn session_with_work(site: &Site) -> Session {
+    let session = Session::open(site);
+    session.run(site, "date +%N%s >>committed; echo >README.md; mv src lib || mv lib src");
+    session.lands(site);
+    session.run(site, WORK);
+    session
+}
+
+/// Waits for the session's end, and checks that its patch has [`WORK`] and nothing else.
+#[track_caller]
+fn ended_with_work(site: &Site, session: &Session) -> Value {
+    let job = wait_for(|| match site.job(&session.id) {
+        job if job["finishedAt"].is_string() => Ok(job),
+        job => Err(job.to_string()),
+    });
+    assert!(job["patchArtifactId"].is_string(), "{job}");
+    let clone = site.patched_clone(&job, text(&job["baseSha"]));
+    let status = sandstep_testkit::git::git(clone.path(), &["status", "--porcelain"]);
+    assert_eq!(status.trim(), "D README.md\n?? work", "{job}");
+    job
+}
+
+#[test]
+fn a_closed_sessions_work_is_a_patch_that_can_be_pushed_or_carried_on() {
+    let site = Site::start();
+    let session = session_with_work(&site);
+    session.close(&site);
+    ended_with_work(&site, &session);
+
+    let next = Session::from_job(&site, &session.id);
+    assert_eq!(next.run(&site, "ls | xargs"), "committed lib work");
+    next.close(&site);
+    let job = ended_with_work(&site, &next);
+    lands(&site, &job["result"]);
+    assert_eq!(site.remote.files(BRANCH), ["committed", "lib/app.txt", "work"]);
+    assert_eq!(new_commits(&site), 2);
+    site.runner.assert_nothing_left();
+    assert_eq!(
+        std::fs::read_dir(site.runner.state_dir().join("kept")).into_iter().flatten().count(),
+        0
+    );
+}
+
+#[test]
+fn a_session_ends_when_it_is_idle_or_too_old_and_keeps_its_work() {
+    let site = Site::start();
+    for (field, end) in [("idleTimeoutMs", "idle"), ("lifetimeMs", "expired")] {
+        let session = with_growing_limit(2, |seconds| {
+            let session = Session::open_with(&site, json!({field: seconds * 1000}));
+            // A server that runs on is no use of the session.
+            let answer =
+                session.submit(&site, json!({"command": format!("{WORK}; sleep 999 &")})).answer();
+            if answer.json()["exitCode"] == 0 { Ok(session) } else { Err(answer.text()) }
+        });
+        assert_eq!(ended_with_work(&site, &session)["result"]["sessionEnd"], end);
+    }
+}
+
+#[test]
+fn a_command_that_outlasts_the_idle_limit_keeps_its_session_open() {
+    let site = Site::start();
+    with_growing_limit(1, |seconds| {
+        let session = Session::open_with(&site, json!({"idleTimeoutMs": seconds * 1000}));
+        let answer =
+            session.submit(&site, json!({"command": format!("sleep {}", seconds + 2)})).answer();
+        if answer.status != 200 {
+            return Err(answer.text());
+        }
+        assert_eq!(answer.json()["exitCode"], 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn work_survives_a_runner_that_stops_or_crashes() {
+    let mut site = Site::start();
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let session = session_with_work(&site);
+        session.run(&site, "sleep 999 &");
+        site.runner.stop(signal);
+        site.runner.restart();
+        let job = ended_with_work(&site, &session);
+        assert_eq!(job["error"]["code"], "INTERRUPTED", "{signal}");
+        assert_eq!(job["baseSha"], site.remote.tip(BRANCH).unwrap());
+
+        let next = Session::from_job(&site, &session.id);
+        next.run(&site, "rm work; touch carried-on");
+        next.lands(&site);
+        next.close(&site);
+        site.runner.assert_nothing_left();
+    }
+}
+
+#[test]
+fn a_patch_that_is_made_after_a_crash_is_masked_and_waits_for_a_git_server_that_is_down() {
+    let mut site = site_with_secret();
+    let session = Session::open_with(&site, json!({"secrets": ["TOKEN"]}));
+    session.run(&site, "echo $TOKEN >leak");
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+    let patch =
+        site.artifact(&site.wait_for_job_state(&session.id, "failed")["patchArtifactId"]).text();
+    assert!(patch.contains("***") && !patch.contains(SECRET), "{patch}");
+
+    let remote = repository();
+    let server = HttpServer::http(&remote);
+    let login = format!("token_file = {:?}", server.token_file());
+    let mut site = Setup::on(remote).url(server.url()).connection(&login).start();
+    let session = session_with_work(&site);
+    site.runner.stop(Signal::SIGKILL);
+    std::fs::remove_dir_all(site.runner.state_dir().join("mirrors")).unwrap();
+    server.refuse("", 503, "down");
+    site.runner.restart();
+    assert_eq!(site.job(&session.id)["state"], "running");
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+    server.stop_refusing();
+    ended_with_work(&site, &session);
+}
+
+#[test]
+fn work_survives_a_cancel_a_killed_sandbox_and_a_lifted_limit() {
+    let site = Site::start();
+    let cancelled = session_with_work(&site);
+    site.runner.delete(&format!("/v1/jobs/{}", text(&cancelled.id))).ok();
+    assert_eq!(ended_with_work(&site, &cancelled)["state"], "cancelled");
+
+    let killed = session_with_work(&site);
+    killed.container(&site).kill();
+    assert_eq!(ended_with_work(&site, &killed)["error"]["code"], "SANDBOX_FAILED");
+
+    let lifted = session_with_work(&site);
+    lifted.container(&site).set_limit(Limit::MemoryBytes(1 << 30));
+    lifted.submit(&site, json!({"command": "touch ran"})).answer().error("SESSION_CLOSED");
+    assert_mentions(text(&ended_with_work(&site, &lifted)["error"]["message"]), "memory limit");
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn a_session_that_fills_its_workspace_is_ended() {
+    let site = Setup::new().limits("workspace_bytes = '8m'").start();
+    let session = Session::open(&site);
+    session.run(&site, &format!("{WORK}; head -c 1000000 /dev/zero >../small"));
+    session.submit(&site, json!({"command": "head -c 20000000 /dev/zero >../large"})).answer();
+    assert_eq!(ended_with_work(&site, &session)["error"]["code"], "WORKSPACE_FULL");
+}
+
+#[test]
+fn a_session_starts_where_a_failed_step_ended_with_its_commit_limits_and_secrets() {
+    let site = site_with_secret();
+    site.remote.commit(BRANCH, &[("old", "")]);
+    let step =
+        Step::shell(&format!("{WORK}; exit 1")).with("memory", "96m").with("secrets", ["TOKEN"]);
+    let failed = site.fails(&step);
+    site.remote.commit(BRANCH, &[("newer", "")]);
+
+    let session = Session::from_job(&site, &failed["jobId"]);
+    assert_eq!(session.opened["baseSha"], failed["baseSha"]);
+    assert_eq!(session.run(&site, "echo $(ls) $TOKEN"), "old src work ***");
+    assert_eq!(session.container(&site).limit(Limit::MemoryBytes), 96 << 20);
+
+    let plain = Session::open_with(&site, json!({"fromJob": failed["jobId"], "withPatch": false}));
+    assert_eq!(plain.run(&site, "echo $(ls)"), "README.md old src");
+    site.runner.post("/v1/sessions", &json!({"fromJob": session.id})).error("INVALID_REQUEST");
+    site.runner.post("/v1/sessions", &json!({"fromJob": "none"})).error("NOT_FOUND");
+}

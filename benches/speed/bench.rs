@@ -39,6 +39,7 @@ impl Bench {
     pub fn new(backend: Backend, url: &str, tables: &str) -> Self {
         let policy = format!(
             "version = 1\n[teams.bench]\nimages = [\"sandstep-test/*\"]\negress = [\"example.com\"]\n\
+             max_sessions = 256\n\
              [connections.bench]\nteam = \"bench\"\nurl = {url:?}\n{tables}"
         );
         let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy).backend(backend);

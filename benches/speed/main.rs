@@ -10,6 +10,7 @@ mod floor;
 mod measure;
 mod memory;
 mod repository;
+mod sessions;
 mod shell;
 mod table;
 
@@ -18,12 +19,13 @@ use std::time::Instant;
 
 use sandstep_testkit::docker;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("containers", containers::run),
     ("sustained", containers::run_sustained),
     ("floor", floor::run),
     ("costs", costs::run),
     ("memory", memory::run),
+    ("sessions", sessions::run),
     ("shell", shell::run),
     ("large", shell::run_large),
 ];

@@ -69,7 +69,7 @@ fn waiting_sandbox() {
 }
 
 /// The host's memory that it could not take back: processes' own pages and the kernel's for them.
-fn committed_memory() -> f64 {
+pub fn committed_memory() -> f64 {
     wait_until_idle();
     let fields = ["AnonPages", "Shmem", "SUnreclaim", "KernelStack", "PageTables", "Percpu"];
     fields.iter().map(|field| megabytes("/proc/meminfo", field)).sum()

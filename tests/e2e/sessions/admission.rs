@@ -16,8 +16,8 @@ fn a_session_is_admitted_as_a_step_is() {
         (json!({"memory": "1g"}), "LIMIT_NOT_ALLOWED"),
         (json!({"secrets": ["TOKEN"]}), "SECRET_NOT_ALLOWED"),
         (json!({"network": "egress"}), "EGRESS_NOT_ALLOWED"),
-        (json!({"idleTimeoutMs": 60_001}), "SESSION_NOT_ALLOWED"),
-        (json!({"lifetimeMs": 3_600_001}), "SESSION_NOT_ALLOWED"),
+        (json!({"idleTimeoutMs": 60_001}), "LIMIT_NOT_ALLOWED"),
+        (json!({"lifetimeMs": 3_600_001}), "LIMIT_NOT_ALLOWED"),
         (json!({"command": "true"}), "INVALID_REQUEST"),
         (json!({"image": null}), "INVALID_REQUEST"),
     ] {

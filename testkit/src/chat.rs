@@ -28,6 +28,18 @@ impl Reply {
         Self::Text(text.to_string())
     }
 
+    /// A completion that calls a tool. `arguments` is JSON, unless the test wants a faulty call.
+    pub fn tool_call(name: &str, arguments: &str) -> Self {
+        let function = json!({"name": name, "arguments": arguments});
+        let mut body = completion(&json!("scripted"), "");
+        let choice = &mut body["choices"][0];
+        choice["finish_reason"] = json!("tool_calls");
+        choice["message"]["content"] = Value::Null;
+        choice["message"]["tool_calls"] =
+            json!([{"id": "call-1", "type": "function", "function": function}]);
+        Self::Raw(200, String::new(), body.to_string())
+    }
+
     /// An error in the API's shape.
     pub fn error(status: u16, message: &str) -> Self {
         let kind = if status < 500 { "invalid_request_error" } else { "server_error" };
@@ -72,8 +84,17 @@ impl ChatServer {
 
     /// Over HTTPS.
     pub fn certified_by(authority: &Authority) -> Self {
+        Self::over_tls("IP:127.0.0.1", authority)
+    }
+
+    /// Over HTTPS, for a test whose DNS server gives 127.0.0.1 for `name`.
+    pub fn named(name: &str, authority: &Authority) -> Self {
+        Self::over_tls(&format!("DNS:{name}"), authority)
+    }
+
+    fn over_tls(names: &str, authority: &Authority) -> Self {
         let script = Arc::<Mutex<Script>>::default();
-        let tls = authority.acceptor("IP:127.0.0.1");
+        let tls = authority.acceptor(names);
         let served = script.clone();
         let listener = Listener::start(move |stream| {
             drop(tls.accept(stream).map(|stream| serve(&served, stream)));
@@ -148,9 +169,11 @@ fn serve(script: &Mutex<Script>, stream: impl Read + Write) -> io::Result<()> {
 /// The last message, if the request is one that the API takes.
 fn question(body: &Value) -> Option<&str> {
     let messages = body["messages"].as_array().filter(|_| body["model"].is_string())?;
-    let fits = |message: &Value| {
-        matches!(message["role"].as_str(), Some("system" | "developer" | "user" | "assistant"))
-            && message["content"].is_string()
+    let fits = |message: &Value| match message["role"].as_str() {
+        Some("assistant") if message["tool_calls"].is_array() => true,
+        Some("tool") => message["tool_call_id"].is_string() && message["content"].is_string(),
+        Some("system" | "developer" | "user" | "assistant") => message["content"].is_string(),
+        _ => false,
     };
     messages.last().filter(|_| messages.iter().all(fits))?["content"].as_str()
 }

@@ -36,7 +36,7 @@ pub use mcp::McpServer;
 pub use nix::sys::signal::Signal;
 pub use packages::Packages;
 pub use postgres::Postgres;
-pub use process::{as_root, python_with, stdout_of};
+pub use process::{as_root, python_with, python_with_client, stdout_of};
 pub use registry::{Published, Registry};
 pub use runner::{FailedStart, HOLD, Held, Launch, Runner};
 pub use temporal::{Service, Temporal};

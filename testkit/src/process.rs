@@ -61,3 +61,9 @@ impl Drop for Server {
 pub fn python_with(name: &str) -> String {
     stdout_of(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/venv")).arg(name))
 }
+
+/// As [`python_with`], and with the wheel of `clients/python` installed. `extras` is as for pip.
+pub fn python_with_client(name: &str, extras: &str) -> String {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/python-client");
+    stdout_of(Command::new(script).args([name, extras]))
+}

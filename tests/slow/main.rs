@@ -9,6 +9,7 @@ mod site;
 #[allow(dead_code, reason = "the other suite uses the rest")]
 mod step;
 
+mod agent_frameworks;
 mod caches;
 mod company;
 mod compose;

@@ -1,0 +1,225 @@
+"""The client: one method for each route of the runner that is not about an open session."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, Self, Unpack
+
+import httpx
+
+from .._calls import call, forward_call, post, route
+from .._codec import decode, parse_object
+from ..models import (
+    CacheCopy,
+    CacheList,
+    ContainerOutput,
+    Health,
+    Job,
+    JobList,
+    PolicyView,
+    SessionInfo,
+    SessionList,
+    ShellOutput,
+    Stream,
+)
+from ..options import ContainerRequest, JobQuery, PushRequest, SessionRequest, ShellRequest
+from .connection import AsyncConnection
+from .runtime import Content, chunks
+from .session import AsyncSession
+from .stream import AsyncEventStream
+
+
+class AsyncClient:
+    """A client of the runner that listens on the Unix socket `socket`.
+
+    `timeout` limits each wait for the runner, in seconds. There is none by default, since a step
+    may be silent for as long as it runs. Any number of requests may be open at once.
+    """
+
+    def __init__(self, socket: str | os.PathLike[str], *, timeout: float | None = None) -> None:
+        self._connection = AsyncConnection(os.fspath(socket), timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Hangs up on the requests that are still open. Sessions stay open."""
+        await self._connection.close()
+
+    async def shell(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[ShellRequest]
+    ) -> ShellOutput:
+        """Runs a command in a checkout, and pushes what it changed. Check `passed`."""
+        request = post(route("shell"), ShellRequest, fields, idempotency_key)
+        return await self._connection.fetch(ShellOutput, request)
+
+    def stream_shell(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[ShellRequest]
+    ) -> AbstractAsyncContextManager[AsyncEventStream[ShellOutput]]:
+        """`shell`, with live output. Leaving the block early cancels a step that has no key."""
+        request = post(route("shell"), ShellRequest, fields, idempotency_key)
+        return self._connection.stream(partial(decode, ShellOutput), request)
+
+    async def container_step(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[ContainerRequest]
+    ) -> ContainerOutput:
+        """Runs an image that takes JSON and returns JSON. A step that fails raises `JobFailed`."""
+        request = post(route("container-step"), ContainerRequest, fields, idempotency_key)
+        return await self._connection.fetch(ContainerOutput, request)
+
+    def stream_container_step(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[ContainerRequest]
+    ) -> AbstractAsyncContextManager[AsyncEventStream[ContainerOutput]]:
+        """`container_step`, with live output."""
+        request = post(route("container-step"), ContainerRequest, fields, idempotency_key)
+        return self._connection.stream(partial(decode, ContainerOutput), request)
+
+    async def push(self, job_id: str, **fields: Unpack[PushRequest]) -> ShellOutput:
+        """Pushes a job's stored patch. Check `passed`."""
+        request = post(route("jobs", job_id, "push"), PushRequest, fields)
+        return await self._connection.fetch(ShellOutput, request)
+
+    def stream_push(
+        self, job_id: str, **fields: Unpack[PushRequest]
+    ) -> AbstractAsyncContextManager[AsyncEventStream[ShellOutput]]:
+        """`push`, with its phases as they begin."""
+        request = post(route("jobs", job_id, "push"), PushRequest, fields)
+        return self._connection.stream(partial(decode, ShellOutput), request)
+
+    async def jobs(self, **query: Unpack[JobQuery]) -> JobList:
+        """Lists one page of jobs, newest first."""
+        return await self._connection.fetch(JobList, call("GET", route("jobs"), **query))
+
+    async def job(self, job_id: str) -> Job:
+        """Returns a job's record. Its `result` is JSON, as the runner wrote it."""
+        return await self._connection.fetch(Job, call("GET", route("jobs", job_id)))
+
+    async def cancel(self, job_id: str) -> Job:
+        """Cancels a job, and waits for it to end."""
+        return await self._connection.fetch(Job, call("DELETE", route("jobs", job_id)))
+
+    def follow(
+        self, job_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0
+    ) -> AbstractAsyncContextManager[AsyncEventStream[ShellOutput | ContainerOutput]]:
+        """Follows a job, which goes on if you hang up. To resume, pass `**stream.offsets`."""
+        path = route("jobs", job_id, "events")
+        request = call("GET", path, stdout_offset=stdout_offset, stderr_offset=stderr_offset)
+        offsets = {"stdout": stdout_offset, "stderr": stderr_offset}
+        return self._connection.stream(_output_of_any_step, request, offsets)
+
+    async def artifact(self, artifact_id: str, *, stream: Stream | None = None) -> bytes:
+        """Returns a log, a patch, a kept file or provenance. `stream` picks one part of a log."""
+        request = call("GET", route("artifacts", artifact_id), stream=stream)
+        return await self._connection.read(request)
+
+    def stream_artifact(
+        self, artifact_id: str, *, stream: Stream | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        """`artifact`, piece by piece."""
+        request = call("GET", route("artifacts", artifact_id), stream=stream)
+        return self._connection.download(request)
+
+    async def caches(
+        self, *, connection: str | None = None, name: str | None = None
+    ) -> list[CacheCopy]:
+        """Lists each branch's copy of the caches."""
+        request = call("GET", route("caches"), connection=connection, name=name)
+        listed = await self._connection.fetch(CacheList, request)
+        return listed.caches
+
+    async def clear_caches(
+        self, *, connection: str | None = None, name: str | None = None
+    ) -> list[CacheCopy]:
+        """Removes caches, and returns the copies that it removed."""
+        request = call("DELETE", route("caches"), connection=connection, name=name)
+        removed = await self._connection.fetch(CacheList, request)
+        return removed.caches
+
+    async def health(self) -> Health:
+        """Raises `Unavailable` if the runner cannot take steps."""
+        return await self._connection.fetch(Health, call("GET", route("health")))
+
+    async def policy(self) -> PolicyView:
+        """Returns what the caller's teams may do."""
+        return await self._connection.fetch(PolicyView, call("GET", route("policy")))
+
+    async def metrics(self) -> str:
+        """Returns the runner's metrics, in Prometheus' text format."""
+        body = await self._connection.read(call("GET", "/metrics"))
+        return body.decode()
+
+    async def openapi(self) -> dict[str, Any]:
+        """Returns the runner's own description of its API."""
+        return parse_object(await self._connection.read(call("GET", "/v1/openapi.json")))
+
+    async def forward(
+        self,
+        method: str,
+        url: str,
+        *,
+        connection: str,
+        credential: str,
+        headers: Mapping[str, str] | None = None,
+        content: Content | None = None,
+        json: object = None,
+    ) -> httpx.Response:
+        """Has the runner send a request to `url`, with the key of one of the team's credentials.
+
+        It returns the server's answer, whatever its status. Only the runner's errors are raised.
+        """
+        body = content if isinstance(content, bytes | None) else chunks(content)
+        request = forward_call(method, url, connection, credential, headers, body, json)
+        async with self._connection.send(request) as response:
+            await self._connection.body_of(response)
+            return response
+
+    def stream_forward(
+        self,
+        method: str,
+        url: str,
+        *,
+        connection: str,
+        credential: str,
+        headers: Mapping[str, str] | None = None,
+        content: Content | None = None,
+        json: object = None,
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        """`forward`, with the body still to be read. Reading it raises httpx's own errors."""
+        body = content if isinstance(content, bytes | None) else chunks(content)
+        request = forward_call(method, url, connection, credential, headers, body, json)
+        return self._connection.send(request)
+
+    @asynccontextmanager
+    async def session(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[SessionRequest]
+    ) -> AsyncIterator[AsyncSession]:
+        """Opens a session for the length of a block, and closes it however the block ends."""
+        async with await self.open_session(idempotency_key=idempotency_key, **fields) as session:
+            yield session
+
+    async def open_session(
+        self, *, idempotency_key: str | None = None, **fields: Unpack[SessionRequest]
+    ) -> AsyncSession:
+        """Opens a session that you close yourself. Give `connection` and `image`, or `from_job`."""
+        request = post(route("sessions"), SessionRequest, fields, idempotency_key)
+        return AsyncSession(self._connection, await self._connection.fetch(SessionInfo, request))
+
+    async def attach(self, session_id: str) -> AsyncSession:
+        """Returns a session that is already open."""
+        request = call("GET", route("sessions", session_id))
+        return AsyncSession(self._connection, await self._connection.fetch(SessionInfo, request))
+
+    async def sessions(self) -> list[SessionInfo]:
+        """Lists the open sessions of the caller's teams, newest first."""
+        listed = await self._connection.fetch(SessionList, call("GET", route("sessions")))
+        return listed.sessions
+
+
+def _output_of_any_step(result: Any) -> ShellOutput | ContainerOutput:
+    if isinstance(result, dict) and "passed" in result:
+        return decode(ShellOutput, result)
+    return decode(ContainerOutput, result)

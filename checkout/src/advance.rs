@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use git2::Oid;
+use git2::{Odb, Oid};
 
 use crate::checkout::Checkout;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::mirror::Snapshot;
-use crate::objects::{Blobs, Commit, CommitPaths, changed_paths, open_odb};
+use crate::objects::{Blobs, Commit, CommitPaths, HistoryPack, changed_paths, open_odb};
 use crate::task::run_blocking;
 use crate::worktree::{FileUpdates, relist};
 
@@ -21,10 +22,17 @@ pub struct Advanced {
     /// these files are written, the checkout's changes would undo that work.
     pub others_work: FileUpdates,
     /// What `git status` and `git log` need to know of the commit. The runner does not rely on it.
-    pub dot_git: FileUpdates,
+    pub dot_git: Result<FileUpdates, CheckoutError>,
 }
 
 impl Checkout {
+    /// Asks the remote for the commit that a push made under `key`, if the branch has one now.
+    pub async fn commit_with_key(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
+        let source = &self.source;
+        let mut latest = source.state.fetch(&source.target).await?;
+        find_earlier_commit(&source.state, &source.target, &mut latest, key).await
+    }
+
     /// `commit`, in hex, must be a pushed commit of this checkout's changes. Nothing is written here.
     pub async fn advance_to(&self, commit: &str) -> Result<Advanced, CheckoutError> {
         let mut checkout = self.clone();
@@ -37,15 +45,26 @@ impl Checkout {
             // This comes first, since it checks the names and the sizes.
             let manifest =
                 relist(&checkout.manifest, commit, &blobs, context.settings.checkout_bytes)?;
-            let others_work = others_work(context, &blobs, &source.snapshot, &new, commit)?;
-            let dot_git = FileUpdates::of_dot_git(
-                context,
-                &source.target,
-                &source.snapshot,
-                &new,
-                &manifest,
-            )?;
-            drop(blobs);
+            // The mirror may have been replaced, and only the old one is sure to have the old commit.
+            let old = &source.snapshot;
+            let odb = open_odb(&[&new.store, &old.store])?;
+            let others_work = others_work(context, &blobs, &odb, old, commit)?;
+
+            let is_new = |commit: &&Oid| !old.history.contains(**commit);
+            checkout.boundary.extend(new.history.boundary.iter().filter(is_new));
+            let dot_git = missing_history(&odb, old, &new).and_then(|pack| {
+                let Checkout { source, boundary, .. } = &checkout;
+                FileUpdates::of_dot_git(
+                    context,
+                    &source.target,
+                    &blobs,
+                    pack,
+                    boundary,
+                    commit,
+                    &manifest,
+                )
+            });
+            drop((odb, blobs));
 
             checkout.manifest = Arc::new(manifest);
             checkout.source.snapshot = new;
@@ -59,20 +78,33 @@ impl Checkout {
 fn others_work(
     context: &Context,
     blobs: &Blobs<'_>,
+    odb: &Odb<'_>,
     old: &Snapshot,
-    new: &Snapshot,
     commit: Oid,
 ) -> Result<FileUpdates, CheckoutError> {
-    // The mirror may have been replaced, and only the old one is sure to have the old commit.
-    let odb = open_odb(&[&new.store, &old.store])?;
-    let parent = Commit::read(&odb, commit)?.parents.first().copied();
-    let old_tree = Commit::tree_of(&odb, old.start_commit)?;
+    let parent = Commit::read(odb, commit)?.parents.first().copied();
+    let old_tree = Commit::tree_of(odb, old.start_commit)?;
 
-    let mut in_commit = CommitPaths::new(&odb, Some(commit))?;
+    let mut in_commit = CommitPaths::new(odb, Some(commit))?;
     let mut versions = BTreeMap::new();
-    for path in changed_paths(&odb, old_tree, Commit::tree_of(&odb, parent)?)? {
+    for path in changed_paths(odb, old_tree, Commit::tree_of(odb, parent)?)? {
         let version = in_commit.find(&path)?.version;
         versions.insert(path, version);
     }
     FileUpdates::of_versions(context, blobs, Some(commit), &versions, &|id| blobs.content(id))
+}
+
+/// The objects of `new` that a `.git` which was written for `old` lacks.
+fn missing_history<'a>(
+    odb: &'a Odb<'a>,
+    old: &Snapshot,
+    new: &Snapshot,
+) -> Result<HistoryPack<'a>, CheckoutError> {
+    let mut pack = HistoryPack::new(odb);
+    for commit in new.history.commits().filter(|commit| !old.history.contains(*commit)) {
+        let parent = Commit::read(odb, commit)?.parents.first().copied();
+        let known_parent = parent.filter(|parent| new.history.contains(*parent));
+        pack.add_commit(commit, known_parent.or(old.start_commit))?;
+    }
+    Ok(pack)
 }

@@ -3,9 +3,11 @@
 //! The files of a [`Prepared`] are the runner's own. Those of a [`Checkout`] are hostile, and only
 //! [`Checkout::changes`] reads them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use git2::Oid;
 use sandstep_policy::{Author, Connection};
 use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
@@ -75,7 +77,8 @@ impl Prepared {
             }
             let left_out = LeftOut::find(&manifest.root);
             let manifest = Arc::new(manifest);
-            Ok(Checkout { source, manifest, dir, top_layer, left_out, history_bytes })
+            let boundary = source.snapshot.history.boundary.iter().copied().collect();
+            Ok(Checkout { source, manifest, boundary, dir, top_layer, left_out, history_bytes })
         })
         .await
     }
@@ -86,6 +89,8 @@ impl Prepared {
 pub struct Checkout {
     pub(crate) source: CheckoutSource,
     pub(crate) manifest: Arc<Manifest>,
+    /// The commits whose parents its `.git` lacks.
+    pub(crate) boundary: BTreeSet<Oid>,
     /// The checkout's root, or the upper directory of its overlay.
     dir: PathBuf,
     /// `None` for a plain checkout.
@@ -171,7 +176,8 @@ impl Checkout {
     /// Takes the files in `dir` for these, after a session's work. They must be of the same kind, and
     /// have begun as a checkout of the same commit.
     pub fn found_at(self, dir: PathBuf) -> Self {
-        Self { dir, ..self }
+        let manifest = Arc::new(self.manifest.for_other_files());
+        Self { dir, manifest, ..self }
     }
 
     fn find_in(&self, workspace: &StoppedWorkspace<'_>) -> Result<StepTree, CollectError> {

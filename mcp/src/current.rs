@@ -38,8 +38,7 @@ impl CurrentSession {
             Err(ToolError::Runner(ClientError::Api(error)))
                 if error.code == ErrorCode::SessionClosed =>
             {
-                let new_id = self.reopen(&id).await?;
-                notes.push(REOPENED_NOTE.to_owned());
+                let new_id = self.reopen(&id, notes).await?;
                 self.call_in(&new_id, tool).await
             }
             outcome => outcome,
@@ -57,7 +56,7 @@ impl CurrentSession {
     }
 
     /// Returns the id of the session that takes the place of `ended_id`.
-    async fn reopen(&self, ended_id: &str) -> Result<String, ToolError> {
+    async fn reopen(&self, ended_id: &str, notes: &mut Vec<String>) -> Result<String, ToolError> {
         let mut id = self.id.lock().await;
         if *id != ended_id {
             // Another call was here first.
@@ -72,7 +71,11 @@ impl CurrentSession {
             SessionRequest { from_job: Some(ended.id), with_patch: None, ..self.request.clone() };
         // With the key, a call that is cancelled here leaves no second session behind.
         let key = format!("mcp-after-{ended_id}");
-        *id = self.client.open_session(&request, Some(&key)).await?.session_id;
+        let session = self.client.open_session(&request, Some(&key)).await?;
+        notes.push(REOPENED_NOTE.to_owned());
+        notes.extend(ended.error.map(|error| error.message));
+        notes.extend(session.notes);
+        *id = session.session_id;
         Ok(id.clone())
     }
 }

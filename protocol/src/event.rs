@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{ApiError, Stream};
+use crate::ApiError;
 
 /// The media type of a live stream of [`Event`]s.
 pub const NDJSON: &str = "application/x-ndjson";
@@ -101,4 +101,14 @@ pub enum Phase {
     Collect,
     /// Committing and pushing.
     Push,
+}
+
+/// One of a step's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
 }

@@ -197,13 +197,3 @@ pub struct JobQuery {
     /// Only jobs whose id starts with this.
     pub id_prefix: Option<String>,
 }
-
-/// One of a step's two outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Stream {
-    /// Standard output.
-    Stdout,
-    /// Standard error.
-    Stderr,
-}

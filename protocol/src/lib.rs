@@ -28,12 +28,12 @@ pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
 pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
 pub use error::{ApiError, ErrorBody, ErrorCode};
-pub use event::{Event, EventQuery, LastLine, NDJSON, Phase};
-pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState, Stream};
+pub use event::{Event, EventQuery, LastLine, NDJSON, Phase, Stream};
+pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState};
 pub use json::{Json, JsonError};
 pub use output::{
     ContainerOutput, Egress, IMAGE_REFUSED, PASS_EXIT_CODES, PhaseTimes, Reached, Refused,
-    ShellOutput, Usage,
+    SessionEnd, ShellOutput, Usage,
 };
 pub use request::{
     CommonFields, ContainerRequest, MAX_COMMAND_BYTES, Network, SessionRequest, ShellRequest,
@@ -41,7 +41,7 @@ pub use request::{
 };
 pub use session::{
     CommandList, CommitRequest, Directory, DirectoryEntry, EntryKind, ExecRequest, Session,
-    SessionCommand, SessionEnd, SessionList, TerminalSize, Written,
+    SessionCommand, SessionList, TerminalSize, Written,
 };
 pub use session_client::{OnEvent, SessionClient};
 pub use socket::SocketAddress;

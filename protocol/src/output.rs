@@ -43,7 +43,7 @@ pub struct ShellOutput {
     pub not_updated: Vec<String>,
     /// In the result of a session's own job: why the session ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub session_end: Option<crate::SessionEnd>,
+    pub session_end: Option<SessionEnd>,
     /// The commit that was checked out. Absent if there was no checkout, or the repository is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_sha: Option<String>,
@@ -203,4 +203,16 @@ pub struct Refused {
     pub request: Option<String>,
     /// How often it happened.
     pub count: u64,
+}
+
+/// Why a session ended, if that was no error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum SessionEnd {
+    /// A caller closed it.
+    Closed,
+    /// Nobody had used it for its idle limit.
+    Idle,
+    /// It reached the end of its lifetime.
+    Expired,
 }

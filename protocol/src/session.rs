@@ -47,18 +47,6 @@ pub struct Session {
     pub notes: Vec<String>,
 }
 
-/// Why a session ended, if that was no error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum SessionEnd {
-    /// A caller closed it.
-    Closed,
-    /// Nobody had used it for its idle limit.
-    Idle,
-    /// It reached the end of its lifetime.
-    Expired,
-}
-
 /// Open sessions, newest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SessionList {

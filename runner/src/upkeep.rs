@@ -12,6 +12,7 @@ use sandstep_sandbox::{ConfiguredShape, Shape, User};
 use tokio::time::{sleep, timeout};
 
 use crate::runner::Runner;
+use crate::session::remove_old_kept_files;
 use crate::store::RemovedPatches;
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,8 +24,6 @@ const FIRST_ORPHAN_SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_ORPHAN_SEARCH_INTERVAL: Duration = Duration::from_secs(3600);
 const FIRST_SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-/// For how long an operator can fetch the files of a session whose work could not be stored.
-const KEPT_CHECKOUT_AGE: Duration = Duration::from_hours(7 * 24);
 
 /// Runs all the loops. It never returns; `daemon` aborts it when the runner stops.
 pub async fn run(runner: Arc<Runner>) {
@@ -119,15 +118,7 @@ async fn sweep_containers(runner: &Runner) {
         if let Err(error) = runner.sandboxes.sweep().await {
             tracing::warn!(%error, "cannot remove unused containers and volumes");
         }
-        for job_id in runner.sandboxes.kept_checkouts_older_than(KEPT_CHECKOUT_AGE).await {
-            if runner.jobs.get(&job_id).is_none() {
-                tracing::warn!(
-                    job = job_id,
-                    "the files of a session that left no patch are removed"
-                );
-                runner.sandboxes.discard_kept_checkout(&job_id).await;
-            }
-        }
+        remove_old_kept_files(runner).await;
     }
 }
 

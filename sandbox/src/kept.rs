@@ -107,14 +107,16 @@ impl Keeper {
         .await
     }
 
-    /// Lists the checkouts that were kept longer than `age` ago. It blocks.
-    pub fn older_than(&self, age: Duration) -> Vec<String> {
+    /// Lists the checkouts by name, each with its age. It blocks.
+    pub fn newest_first(&self) -> Vec<(String, Duration)> {
         let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
-        let is_old = |entry: &fs::DirEntry| {
-            let modified = entry.metadata().and_then(|metadata| metadata.modified());
-            modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+        let name_and_age = |entry: fs::DirEntry| {
+            let kept_at = entry.metadata().and_then(|metadata| metadata.modified()).ok()?;
+            Some((entry.file_name().into_string().ok()?, kept_at.elapsed().unwrap_or_default()))
         };
-        entries.filter(is_old).filter_map(|entry| entry.file_name().into_string().ok()).collect()
+        let mut kept: Vec<_> = entries.filter_map(name_and_age).collect();
+        kept.sort_by_key(|(_name, age)| *age);
+        kept
     }
 
     /// Deletes what is kept under `name`.

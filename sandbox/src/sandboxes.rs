@@ -184,10 +184,10 @@ impl Sandboxes {
         self.shared.cleanup.keeper.find(name).await
     }
 
-    /// Lists the names of the checkouts that were kept longer than `age` ago.
-    pub async fn kept_checkouts_older_than(&self, age: Duration) -> Vec<String> {
+    /// Lists the kept checkouts by name, each with the time for which it has been kept.
+    pub async fn kept_checkouts_newest_first(&self) -> Vec<(String, Duration)> {
         let keeper = self.shared.cleanup.keeper.clone();
-        run_blocking(move || keeper.older_than(age)).await
+        run_blocking(move || keeper.newest_first()).await
     }
 
     /// Deletes a kept checkout, if there is one of this name.

@@ -168,8 +168,8 @@ impl Listing {
         // The other filters have no index. They are applied to the rows below, so that a search which
         // finds little still lets go of the database after each page.
         let mut sql = "SELECT id, team, state, idempotency_key FROM jobs".to_owned();
-        sql += " WHERE id < CAST(? AS TEXT) AND id >= ?";
-        let mut values: Vec<&dyn ToSql> = vec![&self.before, &self.id_prefix];
+        sql += " WHERE id < CAST(? AS TEXT)";
+        let mut values: Vec<&dyn ToSql> = vec![&self.before];
         let state = self.state.map(state_name);
         if let Some(state) = &state {
             sql += " AND state = ?";
@@ -185,7 +185,11 @@ impl Listing {
 
         let mut page = Page::default();
         for _ in 0..MAX_ROWS_PER_PAGE {
-            let Some(row) = rows.next()? else {
+            // The list starts just after the ids that have the prefix, so the first without it ends it.
+            let row = rows
+                .next()?
+                .filter(|row| column_bytes(row, 0).starts_with(self.id_prefix.as_bytes()));
+            let Some(row) = row else {
                 self.remaining = 0;
                 break;
             };

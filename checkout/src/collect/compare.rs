@@ -176,8 +176,8 @@ impl BlobComparison<'_> {
         if !are_regular_files || now.size != written.stamp.size {
             return Ok(false);
         }
-        let was_written_again =
-            now.inode != written.stamp.inode || now.mtime != written.stamp.mtime;
+        let was_written_again = self.manifest.knows_stamp(written.stamp)
+            && (now.inode != written.stamp.inode || now.mtime != written.stamp.mtime);
         // As in git, a file that was written again is converted again, even if its bytes are the
         // same. One that is too large to convert would be refused, so its bytes decide instead.
         if was_written_again && now.size <= MAX_CHANGED_FILE_BYTES {

@@ -13,6 +13,8 @@ pub struct Selection {
     pub globs: Option<Vec<PathGlob>>,
     /// Whether a path must have been checked out.
     pub tracked_only: bool,
+    /// Paths that are left out in any case. Bytes that are not UTF-8 are replaced in them.
+    pub except: BTreeSet<String>,
 }
 
 /// The changed paths that a [`Selection`] left out.
@@ -27,7 +29,10 @@ pub struct Unselected {
 impl Selection {
     pub(super) fn selects(&self, path: &[u8], is_tracked: bool) -> bool {
         let matches = |globs: &Vec<PathGlob>| globs.iter().any(|glob| glob.matches(path));
-        (is_tracked || !self.tracked_only) && self.globs.as_ref().is_none_or(matches)
+        let is_excepted = self.except.contains(&*String::from_utf8_lossy(path));
+        !is_excepted
+            && (is_tracked || !self.tracked_only)
+            && self.globs.as_ref().is_none_or(matches)
     }
 }
 

@@ -55,7 +55,7 @@ impl History {
         self.commits.get(&commit).copied()
     }
 
-    pub(super) fn commits(&self) -> impl Iterator<Item = Oid> {
+    pub(crate) fn commits(&self) -> impl Iterator<Item = Oid> {
         self.commits.keys().copied()
     }
 }

@@ -19,11 +19,28 @@ pub(crate) struct Manifest {
     /// The paths whose entries `relist` has replaced, with the directories above them. No first pass
     /// can rule them out.
     pub(crate) relisted: HashSet<Vec<u8>>,
+    /// The stamps are those of another checkout of the same commit.
+    pub(super) is_of_other_files: bool,
 }
 
 impl Manifest {
     pub(super) fn new(root: Arc<Listing>, handed_over_at: FileTime) -> Self {
-        Self { root, handed_over_at, relisted: HashSet::new() }
+        Self { root, handed_over_at, relisted: HashSet::new(), is_of_other_files: false }
+    }
+
+    /// The same listing, for the files of another checkout of the same commit.
+    pub(crate) fn for_other_files(&self) -> Self {
+        Self {
+            root: self.root.clone(),
+            relisted: self.relisted.clone(),
+            is_of_other_files: true,
+            ..*self
+        }
+    }
+
+    /// Whether a file whose stamp is not `as_written` must have been written again since.
+    pub(crate) fn knows_stamp(&self, as_written: Stamp) -> bool {
+        !self.is_of_other_files && !as_written.is_unknown()
     }
 
     /// Whether two stamps are enough to prove that a file, or the list of names in a directory, is

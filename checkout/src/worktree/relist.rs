@@ -29,7 +29,7 @@ pub(crate) fn relist(
         Relisting { blobs, budget: Budget::new(max_bytes), paths: old.relisted.clone() };
     let tree = Commit::read(&blobs.odb, commit)?.tree;
     let root = Arc::new(relisting.directory(b"", 0, &old.root, tree)?);
-    Ok(Manifest { root, handed_over_at: old.handed_over_at, relisted: relisting.paths })
+    Ok(Manifest { root, relisted: relisting.paths, ..*old })
 }
 
 struct Relisting<'a> {

@@ -21,8 +21,8 @@ use crate::context::Context;
 use crate::convert::ConvertError;
 use crate::error::{CheckoutError, StorageError};
 use crate::limits::MAX_RULE_BYTES;
-use crate::mirror::{Snapshot, Target};
-use crate::objects::{Blobs, CommitPaths, GitMode, Version};
+use crate::mirror::Target;
+use crate::objects::{Blobs, CommitPaths, GitMode, HistoryPack, Version};
 use crate::paths::{GITATTRIBUTES, join};
 use crate::refusal::Reason;
 use crate::rules::RuleStack;
@@ -88,38 +88,31 @@ impl FileUpdates {
         Ok(files)
     }
 
-    /// The updates that make a `.git`, which was written for `old`, that of `new` and its `manifest`.
-    /// Each file comes after those that it refers to. This blocks.
+    /// The updates that give a `.git` the objects of `pack`, and put it on `commit` with its `manifest`.
+    /// `boundary` has the commits whose parents it lacks. Each file comes after those that it refers to.
+    /// This blocks.
     pub(crate) fn of_dot_git(
         context: &Context,
         target: &Target,
-        old: &Snapshot,
-        new: &Snapshot,
+        blobs: &Blobs<'_>,
+        pack: HistoryPack<'_>,
+        boundary: &BTreeSet<Oid>,
+        commit: Oid,
         manifest: &Manifest,
-    ) -> io::Result<Self> {
+    ) -> Result<Self, CheckoutError> {
         let mut files = Self::empty(context)?;
-        for pack in new.packs.iter().filter(|pack| !old.packs.contains(pack)) {
-            for name in ["pack", "idx"].map(|extension| pack.file_name(extension)) {
-                // The link keeps the file if the mirror is replaced meanwhile.
-                let source = files.next_source();
-                fs::hard_link(new.store.pack_dir().join(&name), &source)?;
-                files.add_to_dot_git(&format!("{PACK_DIRECTORY}/{name}"), source);
-            }
-        }
-        let boundary: BTreeSet<_> =
-            old.history.boundary.iter().chain(&new.history.boundary).collect();
+        let pack_path = files.dir.path().join("new.pack");
+        let index_path = files.dir.path().join("new.idx");
+        let name = pack.write(blobs, context.settings.checkout_bytes, &pack_path, &index_path)?;
+        files.add_to_dot_git(&format!("{PACK_DIRECTORY}/pack-{name}.pack"), pack_path);
+        files.add_to_dot_git(&format!("{PACK_DIRECTORY}/pack-{name}.idx"), index_path);
         if !boundary.is_empty() {
             let lines: String = boundary.iter().map(|id| format!("{id}\n")).collect();
             files.add_text_to_dot_git("shallow", &lines)?;
         }
         let branch = &target.name;
-        if let Some(commit) = new.start_commit {
-            for kind in ["heads", "remotes/origin"] {
-                files.add_text_to_dot_git(
-                    &format!("refs/{kind}/{branch}"),
-                    &format!("{commit}\n"),
-                )?;
-            }
+        for kind in ["heads", "remotes/origin"] {
+            files.add_text_to_dot_git(&format!("refs/{kind}/{branch}"), &format!("{commit}\n"))?;
         }
         files.add_text_to_dot_git("HEAD", &format!("ref: refs/heads/{branch}\n"))?;
         let index = git_index::write(files.dir.path(), &manifest.root, None)?;

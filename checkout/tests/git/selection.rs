@@ -10,7 +10,9 @@ async fn select(step: &Step, globs: Option<&[&str]>, tracked_only: bool) -> Chan
         globs.map(|globs| globs.iter().map(|glob| PathGlob::parse(glob).unwrap()).collect());
     // What is left out must not count towards the limits.
     let limits = CommitLimits { files: 3, bytes: 100 };
-    step.try_selected(limits, &Selection { globs, tracked_only }).await.unwrap()
+    step.try_selected(limits, &Selection { globs, tracked_only, ..Selection::default() })
+        .await
+        .unwrap()
 }
 
 fn left_out(changes: &Changes) -> Vec<&str> {

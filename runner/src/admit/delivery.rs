@@ -28,7 +28,7 @@ pub(super) fn check_selection(
         Some([]) => return Err(invalid("paths", "it is empty; leave it out to commit every path")),
         Some(globs) => Some(check_globs("paths", globs)?),
     };
-    Ok(Selection { globs, tracked_only: tracked_only.unwrap_or(false) })
+    Ok(Selection { globs, tracked_only: tracked_only.unwrap_or(false), ..Selection::default() })
 }
 
 pub(super) fn check_pass_exit_codes(codes: Option<Vec<i32>>) -> Result<Vec<i32>, AdmitError> {

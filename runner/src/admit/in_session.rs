@@ -106,6 +106,13 @@ pub fn admit_command(
     let (_connection, team) = admit_use(policy, peer, session)?;
     let input_stays_open = request.open_stdin == Some(true) || request.terminal.is_some();
     let input = match request.terminal {
+        // Keys are recorded line by line, and that happens only on their own route.
+        Some(_) if request.stdin.is_some() => {
+            return Err(invalid(
+                "stdin",
+                "a terminal takes its input through the command's stdin route",
+            ));
+        }
         Some(size) => {
             team.admit_terminal()?;
             Input::Terminal(TerminalSize { rows: size.rows, columns: size.columns })

@@ -12,6 +12,7 @@ use super::decision::{Admission, admit_work};
 use super::error::{AdmitError, invalid};
 use super::work::{StartingPoint, Work};
 use crate::peer::Peer;
+use crate::store::{Artifacts, PatchNote};
 
 /// `earlier` is the job that `fromJob` names, which `peer` may see.
 pub async fn admit_session(
@@ -19,9 +20,10 @@ pub async fn admit_session(
     peer: &Peer,
     mut request: SessionRequest,
     earlier: Option<Job>,
+    artifacts: &Artifacts,
 ) -> Result<Admission, AdmitError> {
     let start = match earlier {
-        Some(job) => Some(start_from(&policy, job, &mut request)?),
+        Some(job) => Some(start_from(&policy, job, &mut request, artifacts).await?),
         None if request.with_patch.is_some() => Err(invalid("withPatch", "it needs \"fromJob\""))?,
         None => None,
     };
@@ -35,10 +37,11 @@ pub async fn admit_session(
 }
 
 /// Fills in what `request` leaves open.
-fn start_from(
+async fn start_from(
     policy: &Policy,
     job: Job,
     request: &mut SessionRequest,
+    artifacts: &Artifacts,
 ) -> Result<StartingPoint, AdmitError> {
     if job.finished_at.is_none() {
         return Err(invalid("fromJob", format!("job {} has not ended", job.id)));
@@ -74,10 +77,12 @@ fn start_from(
     if request.credentials.is_empty() {
         request.credentials = job.credentials;
     }
+    let patch_note = PatchNote::read(artifacts, &job.id).await.ok().flatten();
     Ok(StartingPoint {
+        patch_flaw: patch_note.and_then(|note| note.flaw).filter(|_| wants_patch),
         job_id: job.id,
         image_id: job.image_id,
-        commit: job.base_sha,
+        commit: job.committed_sha.filter(|_| !wants_patch).or(job.base_sha),
         patch_sha256: job.patch_sha256.filter(|_| wants_patch),
     })
 }

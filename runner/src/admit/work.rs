@@ -84,10 +84,12 @@ pub struct SessionWork {
 pub struct StartingPoint {
     pub job_id: String,
     pub image_id: Option<String>,
-    /// The commit that the job had checked out.
+    /// The commit that the job pushed, or else the one that it had checked out.
     pub commit: Option<String>,
     /// The SHA-256 of the job's patch, if that is to be applied.
     pub patch_sha256: Option<String>,
+    /// How that patch differs from the job's changes, if it does.
+    pub patch_flaw: Option<crate::store::PatchFlaw>,
 }
 
 impl StartingPoint {

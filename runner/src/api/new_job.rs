@@ -206,7 +206,7 @@ impl LoadedRequest<'_> {
             let job = runner.job_lookup().without_outcome(id, &peer.scope(&policy)).await;
             earlier = Some(job.map_err(|error| from_lookup_error(&error))?);
         }
-        let admission = admit_session(policy, peer, request, earlier).await?;
+        let admission = admit_session(policy, peer, request, earlier, &runner.artifacts).await?;
         *names = RequestNames::in_record(&admission.record);
 
         let options = CallerOptions { outlives_caller: key.is_some(), key, wants_stream: false };

@@ -18,13 +18,20 @@ pub fn describe_session(session: &Session) -> protocol::Session {
     let job = session.job.record();
     let work = session.admitted.work().as_session();
     let image_id = job.image_id.unwrap_or_default();
-    let earlier_image = work.and_then(|work| work.start.as_ref()?.image_id.as_ref());
-    let other_image = earlier_image.filter(|earlier| **earlier != image_id);
+    let start = work.and_then(|work| work.start.as_ref());
+    let other_image =
+        start.and_then(|start| start.image_id.as_ref()).filter(|earlier| **earlier != image_id);
+    let notes = [
+        other_image.map(|id| format!("the job ran another image, {id}")),
+        start
+            .and_then(|start| start.patch_flaw)
+            .map(|flaw| format!("the job's patch {flaw}; check the diff before you commit")),
+    ];
     protocol::Session {
         session_id: job.id,
         connection: job.connection,
         image: job.image,
-        notes: Vec::from_iter(other_image.map(|id| format!("the job ran another image, {id}"))),
+        notes: notes.into_iter().flatten().collect(),
         image_id,
         branch: work.and_then(|work| work.branch()).map(ToString::to_string),
         base_sha: job.base_sha,
@@ -101,6 +108,7 @@ impl From<SessionError> for ApiError {
             SessionError::NoCheckout => ErrorCode::NoCheckout,
             SessionError::TooManyCommands(_)
             | SessionError::Sandbox(SandboxError::NoRoomForProcess) => ErrorCode::QueueFull,
+            SessionError::TooMuchAudited(_) => ErrorCode::LimitNotAllowed,
             SessionError::NoSuchCommand(_) => ErrorCode::NotFound,
             SessionError::InputClosed | SessionError::NoTerminal => ErrorCode::InputClosed,
             SessionError::File { cause, .. } => code_of_file_error(cause),

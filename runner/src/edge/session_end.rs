@@ -16,6 +16,8 @@ use crate::session::{End, Rescued, Session, SessionRun};
 use crate::step::{Interruption, StepContext, StepError};
 
 const RUNNER_STOPPED: &str = "the runner stopped, and the session ended with it";
+const FILES_ARE_KEPT: &str =
+    "its files stay in kept/ of the runner's state directory for up to 7 days";
 
 pub fn session_not_opened(context: StepContext<'_>, error: &StepError) -> ApiError {
     step_error(context, from_step_error(error))
@@ -84,7 +86,9 @@ pub fn crashed_session(work: &Rescued) -> ApiError {
     let message = match (work, shortfall(work)) {
         (_, None) => RUNNER_STOPPED.to_owned(),
         (Rescued::Failed(_), Some(shortfall)) => format!("{RUNNER_STOPPED}; {shortfall}"),
-        (_, Some(_)) => format!("{RUNNER_STOPPED}; some of its changes cannot go in a patch"),
+        (_, Some(_)) => {
+            format!("{RUNNER_STOPPED}; some of its changes cannot go in a patch; {FILES_ARE_KEPT}")
+        }
     };
     ApiError::new(ErrorCode::Interrupted, message)
 }
@@ -129,10 +133,10 @@ fn shortfall(work: &Rescued) -> Option<String> {
         Rescued::Nothing => None,
         Rescued::Collected(delivery) => {
             let error = delivery.outcome.as_ref().err()?;
-            Some(format!("not all of its changes were kept: {error}"))
+            Some(format!("not all of its changes are in a patch: {error}; {FILES_ARE_KEPT}"))
         }
-        Rescued::Failed(cause) => Some(format!(
-            "no patch could be made: {cause}; its files stay in kept/ of the state directory for 7 days"
-        )),
+        Rescued::Failed(cause) => {
+            Some(format!("no patch could be made: {cause}; {FILES_ARE_KEPT}"))
+        }
     }
 }

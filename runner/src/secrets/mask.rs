@@ -193,6 +193,11 @@ impl Masking<'_> {
         self.release(count).into()
     }
 
+    /// How many bytes at the end of the stream are being held back.
+    pub fn held_bytes(&self) -> usize {
+        self.held.len()
+    }
+
     /// Takes the last bytes of the stream, and returns all of the output that remains.
     pub fn finish<'b>(&mut self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         if self.matcher.is_empty() {

@@ -10,6 +10,7 @@ use sandstep_policy::{
     MIN_SECRET_BYTES, Secret, SecretError, SecretRefusal, Team, read_step_secret,
 };
 use sandstep_state::blocking::run_blocking_io;
+use sha2::{Digest, Sha256};
 
 use super::mask::Mask;
 use super::spellings;
@@ -88,6 +89,15 @@ impl Secrets {
     /// Their names, in the order of the request.
     pub fn names(&self) -> Vec<String> {
         self.secrets.iter().map(|secret| secret.name.clone()).collect()
+    }
+
+    /// A hash of the values, by which a later reading can be compared with this one.
+    pub fn digest(&self, salt: &str) -> String {
+        let mut hasher = Sha256::new_with_prefix(salt);
+        for secret in &self.secrets {
+            hasher.update(Sha256::digest(secret.value.expose()));
+        }
+        hex::encode(hasher.finalize())
     }
 
     /// Each name with its plain value, for the command's environment and nothing else.

@@ -1,11 +1,15 @@
 //! Finds a session's changes while it is frozen, and moves its checkout on after a commit.
 //!
-//! Nothing here is cancel safe: a sandbox that is dropped while it is frozen ends its session.
+//! Only the end of the session may cancel this work: a sandbox that is dropped while it is frozen is lost.
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 
-use sandstep_checkout::{Advanced, Checkout, FileUpdate, FileUpdates, NewFile, Selection};
+use sandstep_checkout::{
+    Advanced, Changes, Checkout, CheckoutError, CommitKey, FileUpdate, FileUpdates, NewFile,
+    Selection,
+};
 use sandstep_sandbox::{CHECKOUT_DIRECTORY, FileError, Files, WORKSPACE};
 use sandstep_state::blocking::run_blocking_io;
 use tokio::io::AsyncReadExt;
@@ -57,12 +61,16 @@ pub(super) async fn collect_selected(
         // A path that no longer differs from the commit has been given the others' version.
         let changed: BTreeSet<String> = changes.paths().into_iter().collect();
         repository.not_updated.retain(|path| changed.contains(path));
+        if let Some(base) = repository.checkout.commit() {
+            note::move_on(runner, session, &base, &repository.not_updated).await;
+        }
     }
     Ok(collected)
 }
 
 pub(super) fn selection_of(session: &Session) -> &Selection {
-    static EVERYTHING: Selection = Selection { globs: None, tracked_only: false };
+    static EVERYTHING: Selection =
+        Selection { globs: None, tracked_only: false, except: BTreeSet::new() };
     session.admitted.work().as_session().map_or(&EVERYTHING, |work| &work.selection)
 }
 
@@ -91,46 +99,65 @@ pub(super) async fn catch_up(
     session: &Session,
     repository: &mut Repository,
 ) -> Result<(), SessionError> {
-    let Some(commit) = repository.pushed.clone() else { return Ok(()) };
     let limit = session.admitted.policy().limits().git_timeout;
+    if repository.pushed.is_none() && repository.may_have_landed {
+        // If the server is down, a diff must still work. A push would find that commit by itself.
+        let found =
+            timeout(limit, landed_commit(&repository.checkout, &session.job.id.to_string())).await;
+        repository.pushed = found.ok().and_then(Result::ok).flatten();
+    }
+    let Some(commit) = repository.pushed.clone() else { return Ok(()) };
     let advanced = timeout(limit, repository.checkout.advance_to(&commit)).await;
     let Advanced { checkout, others_work, dot_git } =
         advanced.map_err(|_| SessionError::FetchTimedOut(limit.as_secs()))??;
 
     if !others_work.updates.is_empty() {
-        let not_updated = write_others_work(session, &repository.checkout, &others_work).await?;
+        let not_updated = write_others_work(session, &repository.checkout, &others_work).await;
         repository.not_updated.extend(not_updated);
     }
     repository.checkout = checkout;
     repository.pushed = None;
-    session.job.set_base_sha(&commit);
-    note::refresh(runner, session).await;
+    repository.may_have_landed = false;
+    note::move_on(runner, session, &commit, &repository.not_updated).await;
 
-    if let Err(error) = write_all(session, &dot_git).await {
+    if let Err(error) = async { write_all(session, &dot_git?).await }.await {
         let error = session.mask().text(&error.to_string());
         tracing::warn!(error, "the session's .git does not show its commit");
     }
     Ok(())
 }
 
+/// The commit that the session's changes on top of `checkout` have become, if the branch has one.
+pub(super) async fn landed_commit(
+    checkout: &Checkout,
+    session_id: &str,
+) -> Result<Option<String>, CheckoutError> {
+    let key = CommitKey::parse(&note::commit_key(session_id, checkout.commit().as_deref()));
+    let Ok(key) = key else { return Ok(None) };
+    Ok(checkout.commit_with_key(&key).await?.map(|commit| commit.sha))
+}
+
 /// Returns the paths that were left as they were, because the session has changes of its own there, or
-/// because they could not be written.
+/// because they could not be written. That is all of them if the sandbox has gone.
 async fn write_others_work(
     session: &Session,
     old_checkout: &Checkout,
     others_work: &FileUpdates,
-) -> Result<Vec<String>, SessionError> {
-    let own_changes = collect_frozen(session, old_checkout, &Selection::default()).await?;
-    // If not all of the session's changes are known, any file could be one of them.
-    let own_paths = own_changes.ok().filter(|changes| changes.refused_paths().is_none());
-    let own_paths = own_paths.map(|changes| BTreeSet::from_iter(changes.paths()));
+) -> Vec<String> {
+    let own_changes = collect_frozen(session, old_checkout, &Selection::default()).await;
+    let own_paths =
+        own_changes.ok().and_then(Result::ok).and_then(|changes| all_paths_of(&changes));
 
-    let mut files = Some(Files::new(session.start_helper().await?));
+    let mut files = session.start_helper().await.ok().map(Files::new);
     let mut not_updated = Vec::new();
     for update in &others_work.updates {
         let path = String::from_utf8_lossy(&update.path).into_owned();
-        let is_untouched = own_paths.as_ref().is_some_and(|own| !own.contains(&path));
-        let Some(helper) = files.as_mut().filter(|_| is_untouched) else {
+        // A refused path may be a directory.
+        let is_untouched = |own: &BTreeSet<String>| {
+            !Path::new(&path).ancestors().any(|above| own.contains(&*above.to_string_lossy()))
+        };
+        let may_write = own_paths.as_ref().is_some_and(is_untouched);
+        let Some(helper) = files.as_mut().filter(|_| may_write) else {
             not_updated.push(path);
             continue;
         };
@@ -139,7 +166,19 @@ async fn write_others_work(
             not_updated.push(path);
         }
     }
-    Ok(not_updated)
+    not_updated
+}
+
+/// The changed and the refused paths. `None` if not all are known, so that any file could be one of them.
+fn all_paths_of(changes: &Changes) -> Option<BTreeSet<String>> {
+    let mut paths = BTreeSet::from_iter(changes.paths());
+    if let Some(refused) = changes.refused_paths() {
+        if refused.count > refused.named.len() {
+            return None;
+        }
+        paths.extend(refused.named.iter().map(|(path, _reason)| path.clone()));
+    }
+    Some(paths)
 }
 
 /// Has a helper write these files into the checkout. It stops at the first that fails.

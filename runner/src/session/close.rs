@@ -9,13 +9,14 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::changes::{catch_up, lock_repository, selection_of};
+use super::last_patch::LastChanges;
 use super::note;
-use super::rescue::{Rescued, rescue};
-use super::state::{End, Session};
+use super::rescue::{Rescued, remove_old_kept_files, rescue};
+use super::state::{End, Repository, Session};
 use crate::lock::lock;
 use crate::runner::Runner;
 use crate::step::cache::StepCache;
-use crate::step::deliver::{Deliverer, collect, limits_for_keeping};
+use crate::step::deliver::Deliverer;
 use crate::step::exec::mask_hosts;
 use crate::step::kept_files::{self, KeptFiles};
 use crate::step::{Delivery, StepContext};
@@ -45,19 +46,7 @@ pub(super) struct StoppedSession {
     counters: Counters,
 }
 
-pub(super) async fn stop(
-    runner: &Runner,
-    session: &Session,
-    processes_ended: &CancellationToken,
-) -> StoppedSession {
-    use End::{Closed, Expired, Idle, ShuttingDown};
-    // Unless there is a hurry, a commit that is under way still gets to bring the files up to date.
-    if matches!(session.reason_to_end(), Some(Closed | Idle | Expired | ShuttingDown))
-        && let Ok(mut repository) = lock_repository(session).await
-    {
-        let _ = catch_up(runner, session, &mut repository).await;
-    }
-
+pub(super) async fn stop(session: &Session, processes_ended: &CancellationToken) -> StoppedSession {
     let sandbox = session.sandbox.lock().await.take();
     let mut stopped =
         StoppedSession { sandbox: None, egress: Egress::default(), counters: Counters::default() };
@@ -116,14 +105,18 @@ pub(super) async fn store_work(
     let work = match (delivery, sandbox) {
         (Some(delivery), Some(sandbox)) => {
             SessionNote::discard(&runner.artifacts, &job.id.to_string()).await;
-            sandbox.give_up_checkout().await;
+            if delivery.outcome.is_ok() {
+                sandbox.give_up_checkout().await;
+            } else {
+                remove_old_kept_files(runner).await;
+            }
             job.remove_sandbox_after_answer(sandbox);
             Rescued::Collected(Box::new(delivery))
         }
         _ if session.repository.is_none() => Rescued::Nothing,
         (_, sandbox) => {
             drop(sandbox);
-            note::refresh_with(runner, &session, egress.clone()).await;
+            note::refresh(runner, &session, egress.clone()).await;
             rescue(runner, job, Some(session.mask())).await?
         }
     };
@@ -141,21 +134,21 @@ async fn store_patch(
     let runner = context.runner;
     let work = session.admitted.work().as_session()?;
     let mut repository = lock_repository(session).await.ok()?;
-    let _ = catch_up(runner, session, &mut repository).await;
+    // The patch must be made on the last commit.
+    catch_up(runner, session, &mut repository).await.ok()?;
     let base = repository.checkout.commit();
-    // The last commit could not be fetched, and the patch must be made on it.
-    if base != session.job.with_record(|record| record.base_sha.clone()) {
-        return None;
-    }
 
-    let limits = limits_for_keeping(session.admitted.policy());
+    let Repository { checkout, not_updated, .. } = &*repository;
+    let policy = session.admitted.policy();
     let workspace = sandbox.workspace();
-    let collected = collect(&repository.checkout, &workspace, limits, selection_of(session)).await;
+    let changes =
+        LastChanges::collect(policy, checkout, &workspace, selection_of(session), not_updated)
+            .await;
     let plan =
         note::plan(session, base.as_deref(), work.message.as_deref(), work.pull_request.as_ref());
     let facts = note::facts(session, egress.clone(), &runner.audit.head().await);
     let to = context.destination(work.checkout.as_ref()?);
-    let delivery = Deliverer { to, plan: &plan, facts }.keep_for_later(collected).await;
+    let delivery = changes.store(Deliverer { to, plan: &plan, facts }).await;
     let may_succeed_later = delivery.outcome.as_ref().is_err_and(|error| error.is_retryable());
     (!may_succeed_later).then_some(delivery)
 }

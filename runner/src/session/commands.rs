@@ -1,6 +1,6 @@
 //! The commands of one session: those that run, and the last ones that have ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,17 +14,21 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::error::SessionError;
+use super::input_record::InputRecord;
 use crate::jobs::Feed;
 use crate::lock::lock;
 
 const MAX_RUNNING: usize = 32;
-/// How many commands are still listed after their end.
+/// How many commands are still listed after their end. Background commands are counted apart, so that a
+/// caller who polls one does not lose its result to many short ones.
 const MAX_ENDED: usize = 100;
 /// How many background commands keep their output after their end. The job's log has that of all.
 const MAX_ENDED_WITH_OUTPUT: usize = 8;
 
 pub struct Commands {
     by_id: Mutex<BTreeMap<u64, Arc<CommandRun>>>,
+    /// The commands that have ended, the latest first: those in the foreground, and then the others.
+    ended: Mutex<[VecDeque<Arc<CommandRun>>; 2]>,
     last_id: AtomicU64,
     permits: Arc<Semaphore>,
     /// One task for each running command.
@@ -42,8 +46,7 @@ pub struct CommandRun {
     pub(super) output: Mutex<KeptOutput>,
     /// `None` if the command takes no input, or once that has been closed.
     pub(super) input: Mutex<Option<mpsc::Sender<CommandInput>>>,
-    /// What has been typed in its terminal since the last line that was recorded.
-    pub(super) unrecorded_keys: tokio::sync::Mutex<Vec<u8>>,
+    pub(super) input_record: tokio::sync::Mutex<InputRecord>,
     /// Cancelling this kills the command and its children.
     pub kill: CancellationToken,
     pub(super) ending: SetOnce<CommandEnding>,
@@ -74,6 +77,7 @@ impl Commands {
     pub(super) fn new() -> Self {
         Self {
             by_id: Mutex::default(),
+            ended: Mutex::default(),
             last_id: AtomicU64::new(0),
             permits: Arc::new(Semaphore::new(MAX_RUNNING)),
             tasks: TaskTracker::new(),
@@ -102,19 +106,17 @@ impl Commands {
     }
 
     /// Publishes how `command` ended, after making room for it among those that have ended.
-    pub(super) fn finish(&self, command: &CommandRun, ending: CommandEnding) {
-        let mut by_id = lock(&self.by_id);
-        let ended: Vec<_> =
-            by_id.values().rev().filter(|it| it.ending().is_some()).cloned().collect();
-        for old in ended.iter().skip(MAX_ENDED - 1) {
-            by_id.remove(&old.id);
+    pub(super) fn finish(&self, command: &Arc<CommandRun>, ending: CommandEnding) {
+        let mut all_ended = lock(&self.ended);
+        let ended = &mut all_ended[usize::from(command.is_background)];
+        ended.push_front(command.clone());
+        // The caller of a foreground command has a handle of its own on the output.
+        let with_output = if command.is_background { MAX_ENDED_WITH_OUTPUT } else { 0 };
+        if let Some(old) = ended.get(with_output) {
+            old.discard_output();
         }
-        if command.is_background {
-            let with_output = ended.iter().filter(|old| old.is_background);
-            with_output.skip(MAX_ENDED_WITH_OUTPUT - 1).for_each(|old| old.discard_output());
-        } else {
-            // Its caller has a handle of its own on the output.
-            command.discard_output();
+        for oldest in ended.drain(MAX_ENDED.min(ended.len())..) {
+            lock(&self.by_id).remove(&oldest.id);
         }
         let _ = command.ending.set(ending);
     }

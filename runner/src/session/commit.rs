@@ -53,12 +53,12 @@ pub async fn commit(
         (plan, delivery) = deliver(to, session, asked, &mut repository).await?;
     }
 
+    repository.may_have_landed |= !delivery.changed_paths.is_empty();
     if let Ok(Some(landed)) = &delivery.outcome {
         repository.pushed = Some(landed.sha.clone());
         if !landed.rebased {
             // The files already match the commit, so after a crash the work is what came since.
-            session.job.set_base_sha(&landed.sha);
-            note::refresh(runner, session).await;
+            note::move_on(runner, session, &landed.sha, &repository.not_updated).await;
         }
         if let Err(error) = catch_up(runner, session, &mut repository).await {
             tracing::warn!(%error, "the session moves on to its commit at its next diff or commit");

@@ -16,6 +16,10 @@ pub enum SessionError {
     NoCheckout,
     #[error("the session already runs {0} commands; wait for one, or kill one")]
     TooManyCommands(usize),
+    #[error(
+        "the session has added {0} MiB to the audit log; commit, or close it and start another from its job"
+    )]
+    TooMuchAudited(u64),
     #[error("the session has no command {}", quote(.0))]
     NoSuchCommand(String),
     #[error("the command has ended, or its stdin is not open; start it with \"openStdin\": true")]

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::commands::{CommandEnding, CommandInput, CommandRun, KeptOutput};
 use super::error::SessionError;
-use super::input::start_of_input;
+use super::input_record::InputRecord;
 use super::state::{End, Session};
 use crate::admit::AdmittedCommand;
 use crate::jobs::{BodyPermit, Feed, Follower, Role};
@@ -63,9 +63,12 @@ pub async fn start_command(
     }
     let (id, permit) = session.commands.reserve()?;
 
+    let mut input_record = InputRecord::default();
+    let input = input_record.start_of(session.mask(), asked.stdin.as_bytes());
+    let event = Event { input, ..audit_event(session, caller, id, &asked) };
     // The helper hears of the command only once that is in the audit log.
     let (recorded, counters, helper) = tokio::join!(
-        runner.audit.record(audit_event(session, caller, id, &asked)),
+        session.record(&runner.audit, event),
         session.monitor.check_limits(),
         session.start_helper(),
     );
@@ -89,7 +92,7 @@ pub async fn start_command(
         is_terminal: matches!(asked.input, Input::Terminal(_)),
         output: Mutex::new(KeptOutput::Whole(output.clone())),
         input: Mutex::new(asked.input_stays_open.then_some(input)),
-        unrecorded_keys: Default::default(),
+        input_record: input_record.into(),
         kill: CancellationToken::new(),
         ending: SetOnce::new(),
     });
@@ -118,7 +121,6 @@ fn audit_event(session: &Session, caller: Caller, id: u64, asked: &AdmittedComma
         command_id: Some(id),
         command: Some(asked.text.clone()),
         path: asked.cwd.as_deref().map(|cwd| mask.text(cwd)),
-        input: start_of_input(mask, asked.stdin.as_bytes()),
         terminal: matches!(asked.input, Input::Terminal(_)),
         ..brief_event(Kind::Command, session.job.record())
     }

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use sandstep_audit::{Event, Kind};
 use sandstep_protocol::Caller;
 use sandstep_sandbox::{DirectoryEntry, FileError, Files};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::error::SessionError;
 use super::state::{InUse, Session};
@@ -21,6 +21,10 @@ use crate::step::command::path_in_session;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_LISTED_ENTRIES: usize = 10_000;
+/// How many files of one session are read or written at once. Further requests wait.
+pub(super) const MAX_FILE_REQUESTS: u32 = 8;
+/// A listing is held in memory, and so counts as several of those.
+const PERMITS_OF_A_LISTING: u32 = 4;
 
 /// A helper, and the one path that a caller uses it for.
 struct FileAccess {
@@ -29,14 +33,17 @@ struct FileAccess {
     /// The path as messages and the audit log show it.
     masked_path: String,
     _in_use: InUse,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl FileAccess {
-    async fn new(session: &Session, path: &str) -> Result<Self, SessionError> {
+    async fn new(session: &Session, path: &str, permits: u32) -> Result<Self, SessionError> {
         let _in_use = session.begin_use()?;
+        let permit = session.file_permits.clone().acquire_many_owned(permits).await;
+        let _permit = permit.map_err(|_| SessionError::Closed)?;
         let path = path_in_session(&session.template, path);
         let files = Files::new(session.start_helper().await?);
-        Ok(Self { files, masked_path: session.mask().text(&path), path, _in_use })
+        Ok(Self { files, masked_path: session.mask().text(&path), path, _in_use, _permit })
     }
 
     fn error(&self, cause: FileError) -> SessionError {
@@ -52,7 +59,7 @@ pub struct Download {
 
 impl Download {
     pub async fn start(session: &Arc<Session>, path: &str) -> Result<Self, SessionError> {
-        let mut access = FileAccess::new(session, path).await?;
+        let mut access = FileAccess::new(session, path, 1).await?;
         let opened = access.files.start_reading(access.path.as_bytes(), MAX_FILE_BYTES).await;
         opened.map_err(|cause| access.error(cause))?;
 
@@ -90,13 +97,13 @@ impl Upload {
         caller: Caller,
         path: &str,
     ) -> Result<Self, SessionError> {
-        let mut access = FileAccess::new(session, path).await?;
+        let mut access = FileAccess::new(session, path, 1).await?;
         let event = Event {
             caller: Some(caller),
             path: Some(access.masked_path.clone()),
             ..brief_event(Kind::Write, session.job.record())
         };
-        runner.audit.record(event).await?;
+        session.record(&runner.audit, event).await?;
         let begun = access.files.start_writing(access.path.as_bytes(), None).await;
         begun.map_err(|cause| access.error(cause))?;
         Ok(Self { access, bytes: 0 })
@@ -122,7 +129,7 @@ pub async fn list_directory(
     session: &Session,
     path: &str,
 ) -> Result<(Vec<DirectoryEntry>, bool), SessionError> {
-    let mut access = FileAccess::new(session, path).await?;
+    let mut access = FileAccess::new(session, path, PERMITS_OF_A_LISTING).await?;
     let listed = access.files.list(access.path.as_bytes(), MAX_LISTED_ENTRIES + 1).await;
     let mut entries = listed.map_err(|cause| access.error(cause))?;
     let is_truncated = entries.len() > MAX_LISTED_ENTRIES;

@@ -1,7 +1,4 @@
 //! Sends input to a running command, after recording it in the audit log.
-//!
-//! A shell runs whatever it is sent. So each line that is typed in a terminal is recorded before the
-//! key that ends it arrives. Of other input, which may be any amount of data, the start is recorded.
 
 use bytes::Bytes;
 use sandstep_audit::{Event, Kind};
@@ -15,12 +12,6 @@ use super::state::{InUse, Session};
 use crate::lock::lock;
 use crate::request_audit::brief_event;
 use crate::runner::Runner;
-use crate::secrets::Mask;
-
-/// How much of one request's input is recorded. A terminal's line is also recorded at this length.
-const MAX_RECORDED_BYTES: usize = 4096;
-/// A shell takes Ctrl-D and Ctrl-O for the end of a line too.
-const LINE_ENDS: &[u8] = b"\r\n\x04\x0f";
 
 /// The input of one request.
 pub struct InputSender<'a> {
@@ -51,7 +42,9 @@ impl<'a> InputSender<'a> {
             return self.type_keys(bytes).await;
         }
         if !self.has_recorded_start && !bytes.is_empty() {
-            self.record(start_of_input(self.session.mask(), &bytes)).await?;
+            let start =
+                self.command.input_record.lock().await.start_of(self.session.mask(), &bytes);
+            self.record(start).await?;
             self.has_recorded_start = true;
         }
         self.pass_on(CommandInput::Data(bytes)).await
@@ -69,15 +62,14 @@ impl<'a> InputSender<'a> {
 
     async fn type_keys(&self, keys: Bytes) -> Result<(), SessionError> {
         // The lock is held to the end, so that keys arrive in the order in which they were recorded.
-        let mut unrecorded = self.command.unrecorded_keys.lock().await;
+        let mut record = self.command.input_record.lock().await;
         let room = self.channel.reserve().await.map_err(|_| SessionError::InputClosed)?;
-        let mut typed = [unrecorded.as_slice(), &keys].concat();
-        if typed.len() >= MAX_RECORDED_BYTES || keys.iter().any(|key| LINE_ENDS.contains(key)) {
-            let masked = self.session.mask().bytes(&typed);
-            self.record(Some(String::from_utf8_lossy(&masked).into_owned())).await?;
-            typed.clear();
+        // Keys that cannot be recorded are not sent, and so must leave no trace.
+        let mut with_keys = record.clone();
+        if let Some(lines) = with_keys.typed(self.session.mask(), &keys) {
+            self.record(Some(lines)).await?;
         }
-        *unrecorded = typed;
+        *record = with_keys;
         room.send(CommandInput::Data(keys));
         Ok(())
     }
@@ -90,7 +82,7 @@ impl<'a> InputSender<'a> {
             input,
             ..brief_event(Kind::Input, self.session.job.record())
         };
-        Ok(self.runner.audit.record(event).await?)
+        self.session.record(&self.runner.audit, event).await
     }
 
     async fn pass_on(&self, input: CommandInput) -> Result<(), SessionError> {
@@ -106,11 +98,4 @@ pub async fn resize(command: &CommandRun, size: TerminalSize) -> Result<(), Sess
 
 fn open_channel(command: &CommandRun) -> Option<mpsc::Sender<CommandInput>> {
     lock(&command.input).clone().filter(|channel| !channel.is_closed())
-}
-
-/// What the audit log keeps of `input`. It is masked before it is cut, so no half of a secret shows.
-pub(super) fn start_of_input(mask: &Mask, input: &[u8]) -> Option<String> {
-    let masked = mask.bytes(input);
-    let start = &masked[..masked.len().min(MAX_RECORDED_BYTES)];
-    (!start.is_empty()).then(|| String::from_utf8_lossy(start).into_owned())
 }

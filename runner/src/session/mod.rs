@@ -8,9 +8,10 @@
 //! |---|---|
 //! | `state`, `commands`, `table` | What the runner holds in memory about open sessions |
 //! | `run` | A session's own task: `open`, `supervise`, `close` |
-//! | `exec`, `input` | One command, and what is sent to it |
+//! | `exec`, `input`, `input_record` | One command, what is sent to it, and what the audit log keeps of that |
 //! | `files` | Reading, writing and listing files |
 //! | `changes`, `commit` | A diff, a commit, and the checkout's move to that commit |
+//! | `last_patch` | Storing the work that a session has not committed when it ends |
 //! | `note`, `rescue` | Storing the work of a session whose sandbox was lost, or whose runner crashed |
 
 mod changes;
@@ -21,6 +22,8 @@ mod error;
 mod exec;
 mod files;
 mod input;
+mod input_record;
+mod last_patch;
 mod note;
 mod open;
 mod rescue;
@@ -37,7 +40,7 @@ pub use error::SessionError;
 pub use exec::start_command;
 pub use files::{Download, Upload, list_directory};
 pub use input::{InputSender, resize};
-pub use rescue::{Rescued, rescue};
+pub use rescue::{Rescued, remove_old_kept_files, rescue};
 pub use run::run;
 pub use state::{End, Session};
 pub use table::Sessions;

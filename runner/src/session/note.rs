@@ -1,5 +1,6 @@
 //! What a session's commits say about it, and the note from which that is known after a crash.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use sandstep_audit::ChainHead;
@@ -65,29 +66,47 @@ pub(super) async fn write_first(
         facts: facts(session, Egress::default(), started),
         plan: plan(session, base.as_deref(), work.message.as_deref(), work.pull_request.as_ref()),
         first_commit: base,
+        not_updated: BTreeSet::new(),
+        secrets_digest: session.admitted.secrets().digest(&session.job.id.to_string()),
     };
     note.write(&runner.artifacts).await?;
     *session.note.lock().await = Some(note);
     Ok(())
 }
 
-/// Stores the note again, if the session has a new base, or has used another host or credential.
-pub(super) async fn refresh(runner: &Runner, session: &Session) {
-    refresh_with(runner, session, session.egress()).await;
+/// Makes `base` the commit that the session's changes are compared with, after a crash too.
+pub(super) async fn move_on(
+    runner: &Runner,
+    session: &Session,
+    base: &str,
+    not_updated: &BTreeSet<String>,
+) {
+    // The lock comes first, so that no refresh stores the new base without its paths.
+    let mut stored = session.note.lock().await;
+    session.job.set_base_sha(base);
+    if let Some(note) = stored.as_mut() {
+        note.not_updated = not_updated.clone();
+        note.facts.base = Some(base.to_owned());
+        note.plan.key = Some(commit_key(&note.facts.job_id, Some(base)));
+        store(runner, note).await;
+    }
 }
 
-pub(super) async fn refresh_with(runner: &Runner, session: &Session, egress: Egress) {
+/// Stores the note again, if the session has used another host or credential.
+pub(super) async fn refresh(runner: &Runner, session: &Session, egress: Egress) {
     let mut stored = session.note.lock().await;
-    let Some(old) = stored.as_ref() else { return };
-    let entry = &old.facts.audit_entry;
+    let Some(note) = stored.as_mut() else { return };
+    let entry = &note.facts.audit_entry;
     let facts = facts(session, egress, &ChainHead { seq: entry.seq, hash: entry.hash.clone() });
-    if facts == old.facts {
-        return;
+    if facts != note.facts {
+        note.facts = facts;
+        store(runner, note).await;
     }
-    let key = Some(commit_key(&facts.job_id, facts.base.as_deref()));
-    let new = SessionNote { facts, plan: CommitPlan { key, ..old.plan.clone() }, ..old.clone() };
-    match new.write(&runner.artifacts).await {
-        Ok(()) => *stored = Some(new),
-        Err(error) => tracing::warn!(%error, "the session's note is out of date"),
+}
+
+/// An older note still leads to the same patch, since a rescue looks for the commits that came after it.
+async fn store(runner: &Runner, note: &SessionNote) {
+    if let Err(error) = note.write(&runner.artifacts).await {
+        tracing::warn!(%error, "the session's note is out of date");
     }
 }

@@ -11,10 +11,11 @@ use sandstep_policy::{Branch, SessionTimes};
 use sandstep_protocol::Phase;
 use sandstep_sandbox::{DiskWatch, SandboxError};
 use sandstep_state::blocking::run_blocking_in_place;
-use tokio::sync::{Mutex as AsyncMutex, Notify, SetOnce, mpsc};
+use tokio::sync::{Mutex as AsyncMutex, Notify, Semaphore, SetOnce, mpsc};
 
 use super::changes::write_all;
 use super::commands::Commands;
+use super::files::MAX_FILE_REQUESTS;
 use super::note;
 use super::state::{Repository, Session, Usage};
 use crate::admit::{Admitted, SessionWork, StartingPoint};
@@ -94,6 +95,7 @@ pub(super) async fn open(
     let repository = checkout.clone().map(|checkout| Repository {
         checkout,
         pushed: None,
+        may_have_landed: false,
         not_updated: Default::default(),
     });
     let session = Arc::new(Session {
@@ -110,6 +112,8 @@ pub(super) async fn open(
         filter: Mutex::new(filter),
         credentials_used: Mutex::default(),
         commands: Commands::new(),
+        file_permits: Arc::new(Semaphore::new(MAX_FILE_REQUESTS as usize)),
+        audited_bytes: Default::default(),
         note: AsyncMutex::default(),
         usage: Usage::new(),
         end: SetOnce::new(),

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use sandstep_checkout::{
-    Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup, Selection,
+    Advanced, Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup, Selection,
 };
 use sandstep_policy::{Branch, PathGlob};
 use sandstep_provenance::{AuditEntry, StepFacts};
@@ -16,12 +16,15 @@ use sandstep_sandbox::{CHECKOUT_DIRECTORY, KeptCheckout, SandboxError, User, rem
 use sandstep_state::blocking::{run_blocking_in_place, run_blocking_io};
 use tokio::time::{sleep, timeout};
 
+use super::changes::landed_commit;
+use super::last_patch::LastChanges;
+use super::note::commit_key;
 use crate::delivery::Destination;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
 use crate::secrets::{Mask, Secrets};
 use crate::step::Delivery;
-use crate::step::deliver::{Collected, Deliverer, collect, limits_for_keeping};
+use crate::step::deliver::Deliverer;
 use crate::store::SessionNote;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -29,6 +32,9 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 const MAX_RETRY_TIME: Duration = Duration::from_hours(24);
 /// Whoever waits for the job is answered after this long, even if the first try has not ended.
 const MAX_CALLERS_WAIT: Duration = Duration::from_secs(60);
+/// The limits on the files that are kept because a patch is missing or not whole.
+const MAX_KEPT_CHECKOUTS: usize = 8;
+const MAX_KEPT_AGE: Duration = Duration::from_hours(7 * 24);
 
 /// What became of the work that a session had not committed.
 pub enum Rescued {
@@ -59,6 +65,11 @@ pub async fn rescue(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Opti
         Some(Rescued::Failed(cause)) => {
             tracing::error!(cause, "a session's work could not be stored; its files are kept");
             SessionNote::discard(&runner.artifacts, &id).await;
+            remove_old_kept_files(runner).await;
+        }
+        Some(Rescued::Collected(delivery)) if delivery.outcome.is_err() => {
+            SessionNote::discard(&runner.artifacts, &id).await;
+            remove_old_kept_files(runner).await;
         }
         Some(Rescued::Nothing | Rescued::Collected(_)) => {
             SessionNote::discard(&runner.artifacts, &id).await;
@@ -66,6 +77,21 @@ pub async fn rescue(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Opti
         }
     }
     rescued
+}
+
+/// Deletes the files of ended sessions that are past their age, or beyond their number.
+pub async fn remove_old_kept_files(runner: &Runner) {
+    let mut kept = runner.sandboxes.kept_checkouts_newest_first().await;
+    kept.retain(|(job_id, _age)| runner.jobs.get(job_id).is_none());
+    for (index, (job_id, age)) in kept.into_iter().enumerate() {
+        if index >= MAX_KEPT_CHECKOUTS || age > MAX_KEPT_AGE {
+            tracing::warn!(
+                job = job_id,
+                "the files of a session whose patch is not whole are removed"
+            );
+            runner.sandboxes.discard_kept_checkout(&job_id).await;
+        }
+    }
 }
 
 async fn stop_callers_waiting(job: &LiveJob) -> std::convert::Infallible {
@@ -96,7 +122,7 @@ async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result
     let id = job.id.to_string();
     let kept = runner.sandboxes.kept_checkout(&id).await;
     let note = SessionNote::read(&runner.artifacts, &id).await.map_err(permanent)?;
-    let (Some(kept), Some(note)) = (kept, note) else { return Ok(Rescued::Nothing) };
+    let (Some(kept), Some(mut note)) = (kept, note) else { return Ok(Rescued::Nothing) };
     let _turn = runner.sessions.rescues.acquire().await;
 
     let policy = runner.policy();
@@ -109,21 +135,30 @@ async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result
         Some(_) => Secrets::default(),
         None => Secrets::read(team, note.facts.secrets.clone()).await.map_err(temporary)?,
     };
+    if mask.is_none() && secrets.digest(&id) != note.secrets_digest {
+        return Err(permanent(
+            "one of its secrets has been changed, so the old value cannot be masked",
+        ));
+    }
     let mask = mask.unwrap_or(secrets.mask());
     let branch = &Branch::parse(&note.branch).map_err(permanent)?;
     let to = Destination { runner, job, policy: &policy, team, connection, branch, mask };
+
+    let fetch = async {
+        let checkout = check_out_again(to, &note, &kept).await?;
+        follow_landed_commits(checkout, &mut note).await
+    };
+    let checkout = timeout(to.git_timeout(), fetch).await;
+    let checkout = checkout.map_err(|_| temporary("the repository was not fetched in time"))??;
     if let Some(base) = &note.facts.base {
         job.set_base_sha(base);
     }
-
-    let checkout = timeout(to.git_timeout(), check_out_again(to, &note, &kept)).await;
-    let checkout = checkout.map_err(|_| temporary("the repository was not fetched in time"))??;
-    let collected = collect_kept(to, &note, &kept, checkout).await?;
+    let changes = collect_kept(to, &note, &kept, checkout).await?;
 
     let head = runner.audit.head().await;
     let audit_entry = AuditEntry { seq: head.seq, hash: head.hash };
     let facts = StepFacts { audit_entry, ..note.facts.clone() };
-    let delivery = Deliverer { to, plan: &note.plan, facts }.keep_for_later(collected).await;
+    let delivery = changes.store(Deliverer { to, plan: &note.plan, facts }).await;
     match &delivery.outcome {
         Err(error) if error.is_retryable() => Err(temporary(mask.text(&error.to_string()))),
         _ => Ok(Rescued::Collected(Box::new(delivery))),
@@ -160,21 +195,46 @@ async fn check_out_again(
     }
 }
 
+/// The session may not have heard that its last push landed, or that its stored patch was pushed.
+async fn follow_landed_commits(
+    mut checkout: Checkout,
+    note: &mut SessionNote,
+) -> Result<Checkout, Failure> {
+    while let Some(commit) = landed_commit(&checkout, &note.facts.job_id).await? {
+        let Advanced { checkout: advanced, others_work, .. } = checkout.advance_to(&commit).await?;
+        let paths = others_work
+            .updates
+            .iter()
+            .map(|update| String::from_utf8_lossy(&update.path).into_owned());
+        note.not_updated.extend(paths);
+        note.plan.key = Some(commit_key(&note.facts.job_id, Some(&commit)));
+        note.facts.base = Some(commit);
+        checkout = advanced;
+    }
+    Ok(checkout)
+}
+
 async fn collect_kept(
     to: Destination<'_>,
     note: &SessionNote,
     kept: &KeptCheckout,
     checkout: Checkout,
-) -> Result<Collected, Failure> {
+) -> Result<LastChanges, Failure> {
     let parse_all = |globs: &Vec<String>| globs.iter().map(|it| PathGlob::parse(it)).collect();
     let globs = note.paths.as_ref().map(parse_all).transpose().map_err(permanent)?;
-    let selection = Selection { globs, tracked_only: note.tracked_only };
-    let limits = limits_for_keeping(to.policy);
+    let selection = Selection { globs, tracked_only: note.tracked_only, ..Selection::default() };
 
     let Some(layers) = checkout.lower_layers() else {
         let workspace = kept.workspace();
         let checkout = checkout.found_at(workspace.path().join(CHECKOUT_DIRECTORY));
-        return Ok(collect(&checkout, &workspace, limits, &selection).await);
+        return Ok(LastChanges::collect(
+            to.policy,
+            &checkout,
+            &workspace,
+            &selection,
+            &note.not_updated,
+        )
+        .await);
     };
     // Only a sandbox can have an overlay. Nothing runs in this one, and its image has no files.
     let mut sandbox = to.runner.sandboxes.start_empty().await?;
@@ -184,7 +244,14 @@ async fn collect_kept(
     let stopped = sandbox.finish_set_up().stop().await.stopped;
     let stopped =
         stopped.map_err(|_| temporary("the sandbox that was to read its files was lost"))?;
-    let collected = collect(&checkout, &stopped.workspace(), limits, &selection).await;
+    let collected = LastChanges::collect(
+        to.policy,
+        &checkout,
+        &stopped.workspace(),
+        &selection,
+        &note.not_updated,
+    )
+    .await;
 
     // The files go back to where they were kept, until the patch has been stored.
     drop(stopped);

@@ -51,7 +51,7 @@ pub async fn run(
     let supervise_and_stop = async {
         supervise(runner, &session, lifetime, disk_watch, max_workspace_bytes).await;
         job.enter_phase(Phase::Collect);
-        Box::pin(close::stop(runner, &session, &processes_ended)).await
+        Box::pin(close::stop(&session, &processes_ended)).await
     };
     let audit_requests = async {
         let Some(requests) = requests else { return };

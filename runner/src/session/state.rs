@@ -1,15 +1,17 @@
 //! One open session, as its own task and the requests to it share it.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use sandstep_audit::Event;
 use sandstep_checkout::{Checkout, LeftOut};
 use sandstep_dns_filter::Filter;
 use sandstep_protocol::Egress;
 use sandstep_sandbox::{Command, DiskLimit, Helper, Monitor, Sandbox, SandboxError};
-use tokio::sync::{Mutex as AsyncMutex, Notify, SetOnce};
+use tokio::sync::{Mutex as AsyncMutex, Notify, Semaphore, SetOnce};
 
 use super::commands::Commands;
 use super::error::SessionError;
@@ -17,7 +19,10 @@ use crate::admit::Admitted;
 use crate::jobs::{LiveJob, StopReason};
 use crate::lock::lock;
 use crate::secrets::Mask;
-use crate::store::{SessionNote, StoreError};
+use crate::store::{AuditLog, SessionNote, StoreError};
+
+/// Nothing prunes the audit log, so one session must not be able to fill the disk with it.
+const MAX_AUDITED_BYTES: u64 = 64 << 20;
 
 /// Whoever needs both locks takes `repository` first, and `sandbox` second.
 pub struct Session {
@@ -39,6 +44,10 @@ pub struct Session {
     pub(super) filter: Mutex<Option<Filter>>,
     pub(super) credentials_used: Mutex<BTreeSet<String>>,
     pub commands: Commands,
+    /// Limits how many files are read, written or listed at once.
+    pub(super) file_permits: Arc<Semaphore>,
+    /// How much its commands, input and writes have added to the audit log.
+    pub(super) audited_bytes: AtomicU64,
     /// The note as it was last stored.
     pub(super) note: AsyncMutex<Option<SessionNote>>,
     pub(super) usage: Arc<Mutex<Usage>>,
@@ -50,6 +59,9 @@ pub(super) struct Repository {
     pub checkout: Checkout,
     /// A commit that was pushed, and that `checkout` has yet to move on to.
     pub pushed: Option<String>,
+    /// Changes on top of `checkout` were stored as a patch, or their push was not confirmed. So they may
+    /// be on the branch by now.
+    pub may_have_landed: bool,
     /// The paths that others have changed, and whose new version the session was not given.
     pub not_updated: BTreeSet<String>,
 }
@@ -131,6 +143,15 @@ impl Session {
     /// What the session has reached and been refused so far. It is not masked yet.
     pub(super) fn egress(&self) -> Egress {
         lock(&self.filter).as_ref().map(Filter::report).unwrap_or_default()
+    }
+
+    /// Records what a caller is about to do in the session. After an error, that must not be done.
+    pub(super) async fn record(&self, log: &AuditLog, event: Event) -> Result<(), SessionError> {
+        let bytes = serde_json::to_vec(&event).map_or(0, |json| json.len() as u64);
+        if self.audited_bytes.fetch_add(bytes, Ordering::Relaxed) > MAX_AUDITED_BYTES {
+            return Err(SessionError::TooMuchAudited(MAX_AUDITED_BYTES >> 20));
+        }
+        Ok(log.record(event).await?)
     }
 
     /// Starts a helper. This waits while the sandbox is frozen.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use sandstep_sandbox::DiskWatch;
 use tokio::time::{sleep, timeout};
 
+use super::changes::{catch_up, lock_repository};
 use super::note;
 use super::state::{End, Session};
 use crate::runner::Runner;
@@ -18,6 +19,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const QUIET_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a stopping runner waits for the requests that a session is serving.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a session that is ending waits for its last commit, before its processes are killed.
+const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(30);
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Returns once the session has a reason to end.
@@ -28,16 +31,35 @@ pub(super) async fn supervise(
     disk_watch: DiskWatch,
     max_workspace_bytes: u64,
 ) {
-    let reason = tokio::select! {
-        biased;
-        _ = session.end.wait() => return,
-        reason = session.job.stop_requested() => End::StopRequested(reason),
-        () = sleep(lifetime) => End::Expired,
-        reason = wait_until_idle_or_lost(session) => reason,
-        reason = watch_limits(runner, session, disk_watch, max_workspace_bytes) => reason,
-        () = wait_until_drained(runner, session) => End::ShuttingDown,
+    let wait_and_wind_down = async {
+        let reason = tokio::select! {
+            biased;
+            _ = session.end.wait() => None,
+            () = sleep(lifetime) => Some(End::Expired),
+            reason = wait_until_idle_or_lost(session) => Some(reason),
+            () = wait_until_drained(runner, session) => Some(End::ShuttingDown),
+        };
+        if let Some(reason) = reason {
+            session.end(reason);
+        }
+        let _ = timeout(WIND_DOWN_TIMEOUT, Box::pin(wind_down(runner, session))).await;
     };
-    session.end(reason);
+    tokio::select! {
+        biased;
+        reason = session.job.stop_requested() => session.end(End::StopRequested(reason)),
+        reason = watch_limits(runner, session, disk_watch, max_workspace_bytes) => session.end(reason),
+        () = wait_and_wind_down => {}
+    }
+}
+
+/// Unless there is a hurry, a commit that is under way still gets to bring the files up to date.
+async fn wind_down(runner: &Runner, session: &Session) {
+    use End::{Closed, Expired, Idle, ShuttingDown};
+    if matches!(session.reason_to_end(), Some(Closed | Idle | Expired | ShuttingDown))
+        && let Ok(mut repository) = lock_repository(session).await
+    {
+        let _ = catch_up(runner, session, &mut repository).await;
+    }
 }
 
 async fn wait_until_idle_or_lost(session: &Session) -> End {
@@ -79,7 +101,7 @@ async fn wait_until_quiet(runner: &Runner, session: &Session) {
     loop {
         sleep(QUIET_CHECK_INTERVAL).await;
         let is_quiet = session.monitor.is_quiet().await;
-        note::refresh(runner, session).await;
+        note::refresh(runner, session, session.egress()).await;
         if is_quiet {
             return;
         }

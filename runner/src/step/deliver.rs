@@ -68,6 +68,10 @@ pub enum DeliveryError {
     /// A session's changes are neither pushed nor stored. They stay in the session.
     #[error(transparent)]
     Withheld(PushFailure),
+    #[error("there were too many, so the patch has only those to files that are in the repository")]
+    OnlyTracked,
+    #[error("the patch leaves out {0} paths that others have changed meanwhile")]
+    NotUpdated(usize),
     #[error("{0}; no patch could be stored either: {1}")]
     NeitherPushedNorStored(PushFailure, Box<StoreError>),
 }
@@ -79,6 +83,7 @@ impl DeliveryError {
             Self::NotCollected(error) => matches!(error, CollectError::Storage(_)),
             Self::PatchNotStored(_) => true,
             Self::PathsRefused(_) | Self::TooLargeToKeep(_) | Self::Withheld(_) => false,
+            Self::OnlyTracked | Self::NotUpdated(_) => false,
             Self::NotPushed(failure) | Self::NeitherPushedNorStored(failure, _) => {
                 failure.is_retryable()
             }

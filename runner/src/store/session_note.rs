@@ -3,6 +3,7 @@
 //!
 //! It is JSON, and a stored format. The session's secrets are masked in it.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use sandstep_provenance::StepFacts;
@@ -22,6 +23,10 @@ pub struct SessionNote {
     /// The request's `paths` and `trackedOnly`.
     pub paths: Option<Vec<String>>,
     pub tracked_only: bool,
+    /// The paths that others have changed, and whose new version the session was not given.
+    pub not_updated: BTreeSet<String>,
+    /// Tells whether the secrets' files still have the values that the session was given.
+    pub secrets_digest: String,
     pub facts: StepFacts,
     pub plan: CommitPlan,
 }
@@ -66,7 +71,7 @@ impl SessionNote {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str = r#"{"version":1,"branch":"b","firstCommit":"01","paths":["src/**"],"trackedOnly":true,"facts":{"jobId":"j","caller":{"uid":1,"gid":2,"pid":3},"team":"web","connection":"site","policySha256":"cd","image":"i","imageId":"sha256:ef","session":"j","command":"","exitCode":null,"base":"12","hostsReached":["example.com:443"],"secrets":["S"],"credentialsUsed":["K"],"cache":null,"auditEntry":{"seq":2,"hash":"34"},"createdAt":"2026-01-01T00:00:00Z"},"plan":{"message":"Tidy","key":"56","request":null,"pullRequest":{"title":"Tidy"}}}"#;
+    const FORMAT_1: &str = r#"{"version":1,"branch":"b","firstCommit":"01","paths":["src/**"],"trackedOnly":true,"notUpdated":["a"],"secretsDigest":"ef","facts":{"jobId":"j","caller":{"uid":1,"gid":2,"pid":3},"team":"web","connection":"site","policySha256":"cd","image":"i","imageId":"sha256:ef","session":"j","command":"","exitCode":null,"base":"12","hostsReached":["example.com:443"],"secrets":["S"],"credentialsUsed":["K"],"cache":null,"auditEntry":{"seq":2,"hash":"34"},"createdAt":"2026-01-01T00:00:00Z"},"plan":{"message":"Tidy","key":"56","request":null,"pullRequest":{"title":"Tidy"}}}"#;
 
     #[test]
     fn a_note_of_format_1_is_read_whole_and_one_of_a_later_format_is_refused() {

@@ -40,6 +40,7 @@ fn a_user_opens_a_session_works_in_it_commits_and_closes_it() {
     session("write", &["copy"]).stdin(input()).exits(0);
     assert_eq!(session("read", &["copy"]).output().unwrap().stdout, b"\xff\0");
 
+    assert_mentions(&session("exec", &["--", "cat copy"]).exits(0).stderr, "not UTF-8");
     let number = session("exec", &["--background", "--", "sleep 999"]).exits(0).stdout;
     assert_mentions(&session("commands", &[]).exits(0).stdout, "running");
     assert_mentions(&session("commands", &["--kill", number.trim()]).exits(0).stdout, "exit 137");

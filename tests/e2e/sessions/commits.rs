@@ -3,10 +3,10 @@
 use sandstep_testkit::git::{HttpServer, Remote};
 use serde_json::{Value, json};
 
-use super::fixture::Session;
+use super::fixture::{Session, commit_unconverted_file};
 use crate::delivery::fixture::{Key, lands, new_commits};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
-use crate::step::{BRANCH, git_image};
+use crate::step::{BRANCH, Step, git_image};
 
 fn open_with_git(site: &Site) -> Session {
     Session::open_with(site, json!({"image": git_image()}))
@@ -127,6 +127,57 @@ fn a_patch_that_is_approved_later_is_not_committed_twice() {
     assert_eq!(new_commits(&site), 2);
     assert_eq!(site.remote.read(BRANCH, "one").trim(), "11");
     assert_clean_at(&site, &session, &output["committedSha"]);
+}
+
+#[test]
+fn a_session_that_never_pushes_can_have_one_patch_after_another_approved() {
+    let site = Site::start();
+    let session = Session::open_with(&site, json!({"push": false}));
+    for round in 1..=2 {
+        session.run(&site, &format!("echo {round} >>log"));
+        site.remote.commit(BRANCH, &[("theirs", &round.to_string())]);
+        lands(&site, &session.commit(&site, json!({})));
+    }
+    session.run(&site, "echo 3 >>log");
+    let job = session.close(&site);
+    assert_eq!(lands(&site, &job["result"])["filesChanged"], json!(["log"]));
+    assert_eq!(site.remote.read(BRANCH, "log").trim(), "1\n2\n3");
+}
+
+#[test]
+fn a_file_of_others_that_could_not_be_updated_blocks_commits_and_is_left_out_of_the_last_patch() {
+    let site = Site::start();
+    let session = open_with_git(&site);
+    session.run(&site, "echo >ours; chmod 555 src");
+    site.remote.commit(BRANCH, &[("src/theirs", "")]);
+    assert_eq!(session.lands(&site)["notUpdated"], json!(["src/theirs"]));
+    session.run(&site, "echo >more");
+    assert_mentions(text(&session.commit(&site, json!({}))["summary"]), "src/theirs");
+    session.run(&site, "chmod 755 src; git restore src/theirs; chmod 555 src");
+
+    site.remote.commit(BRANCH, &[("src/also-theirs", "")]);
+    session.lands(&site);
+    session.run(&site, "echo >last");
+    assert_eq!(session.close(&site)["result"]["filesChanged"], json!(["last"]));
+}
+
+#[test]
+fn a_commit_brings_in_only_the_history_of_its_own_branch_and_converts_no_file_that_it_did_not_touch()
+ {
+    let remote = repository();
+    remote.commit("main", &[(".gitattributes", "crlf text")]);
+    remote.add_history("main", 60);
+    let site = Setup::on(remote).start();
+    let session = open_with_git(&site);
+    site.passes(&Step::shell("head -c 3000000 /dev/urandom >large").with("branch", "other"));
+    commit_unconverted_file(&site.remote, BRANCH);
+
+    for round in 0..3 {
+        session.run(&site, &format!("echo {round} >ours"));
+        assert_eq!(session.lands(&site)["filesChanged"], json!(["ours"]));
+        site.remote.add_empty_commits(BRANCH, 30, 0);
+    }
+    session.run(&site, "[ $(du -sk .git | cut -f1) -lt 1000 ]; git log -p --all >/dev/null; git fsck --no-dangling");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use sandstep_testkit::git::HttpServer;
 use sandstep_testkit::{Limit, Signal, wait_for, with_growing_limit};
 use serde_json::{Value, json};
 
-use super::fixture::Session;
+use super::fixture::{Session, commit_unconverted_file};
 use crate::delivery::fixture::{SECRET, lands, new_commits, site_with_secret};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
@@ -29,9 +29,21 @@ fn ended_with_work(site: &Site, session: &Session) -> Value {
     });
     assert!(job["patchArtifactId"].is_string(), "{job}");
     let clone = site.patched_clone(&job, text(&job["baseSha"]));
-    let status = sandstep_testkit::git::git(clone.path(), &["status", "--porcelain"]);
-    assert_eq!(status.trim(), "D README.md\n?? work", "{job}");
+    assert_eq!(std::fs::read_to_string(clone.path().join("work")).expect("read it"), "work\n");
+    let patch = site.artifact(&job["patchArtifactId"]).text();
+    let headers: Vec<_> = patch.lines().filter(|line| line.starts_with("diff ")).collect();
+    assert_eq!(
+        headers,
+        ["diff --git a/README.md b/README.md", "diff --git a/work b/work"],
+        "{job}"
+    );
     job
+}
+
+/// The ids of the sessions whose files the runner has kept.
+fn kept_sessions(site: &Site) -> Vec<String> {
+    let entries = std::fs::read_dir(site.runner.state_dir().join("kept")).into_iter().flatten();
+    entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
 }
 
 #[test]
@@ -49,10 +61,7 @@ fn a_closed_sessions_work_is_a_patch_that_can_be_pushed_or_carried_on() {
     assert_eq!(site.remote.files(BRANCH), ["committed", "lib/app.txt", "work"]);
     assert_eq!(new_commits(&site), 2);
     site.runner.assert_nothing_left();
-    assert_eq!(
-        std::fs::read_dir(site.runner.state_dir().join("kept")).into_iter().flatten().count(),
-        0
-    );
+    assert_eq!(kept_sessions(&site), [""; 0]);
 }
 
 #[test]
@@ -116,13 +125,24 @@ fn a_patch_that_is_made_after_a_crash_is_masked_and_waits_for_a_git_server_that_
         site.artifact(&site.wait_for_job_state(&session.id, "failed")["patchArtifactId"]).text();
     assert!(patch.contains("***") && !patch.contains(SECRET), "{patch}");
 
+    let next = Session::from_job(&site, &session.id);
+    assert_mentions(text(&next.opened["notes"][0]), "has *** where");
+    next.run(&site, "echo $TOKEN >leak");
+    site.runner.stop(Signal::SIGKILL);
+    std::fs::write(site.runner.policy_file().with_file_name("token"), "rotated-value").unwrap();
+    site.runner.restart();
+    let job = site.wait_for_job_state(&next.id, "failed");
+    assert_eq!(job.get("patchArtifactId"), None);
+    assert_mentions(text(&job["error"]["message"]), "secrets has been changed");
+    assert_eq!(kept_sessions(&site), [text(&next.id)]);
+
     let remote = repository();
     let server = HttpServer::http(&remote);
     let login = format!("token_file = {:?}", server.token_file());
     let mut site = Setup::on(remote).url(server.url()).connection(&login).start();
     let session = session_with_work(&site);
     site.runner.stop(Signal::SIGKILL);
-    std::fs::remove_dir_all(site.runner.state_dir().join("mirrors")).unwrap();
+    std::fs::remove_dir_all(site.runner.state_dir().join("git")).unwrap();
     server.refuse("", 503, "down");
     site.runner.restart();
     assert_eq!(site.job(&session.id)["state"], "running");
@@ -175,6 +195,55 @@ fn a_session_starts_where_a_failed_step_ended_with_its_commit_limits_and_secrets
 
     let plain = Session::open_with(&site, json!({"fromJob": failed["jobId"], "withPatch": false}));
     assert_eq!(plain.run(&site, "echo $(ls)"), "README.md old src");
+    let pushed = site.passes(&Step::shell("touch pushed"));
+    assert_eq!(
+        Session::from_job(&site, &pushed["jobId"]).opened["baseSha"],
+        pushed["committedSha"]
+    );
     site.runner.post("/v1/sessions", &json!({"fromJob": session.id})).error("INVALID_REQUEST");
     site.runner.post("/v1/sessions", &json!({"fromJob": "none"})).error("NOT_FOUND");
+}
+
+#[test]
+fn work_that_does_not_fit_in_a_patch_is_kept_as_files_and_the_rest_is_still_a_patch() {
+    let site = Setup::new()
+        .limits("commit_bytes = '1m'")
+        .tables("[retention]\npatches_bytes = '2m'")
+        .start();
+    for (script, cause) in [
+        ("mkdir -p lib/.git; echo >lib/file", "lib"),
+        ("head -c 3000000 /dev/zero >build", "only those to files that are in the repository"),
+    ] {
+        let session = Session::open(&site);
+        session.run(&site, &format!("echo edited >README.md; {script}"));
+        let job = session.close(&site);
+        assert_eq!(job["result"]["filesChanged"], json!(["README.md"]), "{job}");
+        assert_mentions(text(&job["result"]["summary"]), cause);
+        assert_mentions(&site.artifact(&job["patchArtifactId"]).text(), "+edited");
+        wait_for(|| {
+            kept_sessions(&site)
+                .iter()
+                .any(|id| *id == session.id)
+                .then_some(())
+                .ok_or("not kept".into())
+        });
+    }
+}
+
+#[test]
+fn after_a_crash_the_patch_builds_on_an_approved_commit_and_undoes_nobodys_work() {
+    let remote = repository();
+    remote.commit("main", &[(".gitattributes", "crlf text")]);
+    commit_unconverted_file(&remote, "main");
+    let mut site = Setup::on(remote).start();
+    let session = Session::open(&site);
+    session.run(&site, "echo >approved");
+    let stored = session.commit(&site, json!({"push": false}));
+    site.remote.commit(BRANCH, &[("theirs", ""), ("src/app.txt", "theirs\n")]);
+    let landed = lands(&site, &stored);
+    session.run(&site, WORK);
+
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+    assert_eq!(ended_with_work(&site, &session)["baseSha"], landed["committedSha"]);
 }

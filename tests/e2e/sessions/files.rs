@@ -63,7 +63,7 @@ fn a_path_leads_only_where_a_command_could_go() {
 }
 
 #[test]
-fn an_upload_that_is_cut_off_changes_nothing() {
+fn an_upload_that_is_cut_off_or_does_not_fit_changes_nothing() {
     let site = Site::start();
     let session = Session::open(&site);
     let route = session.route("/files?path=README.md");
@@ -73,6 +73,13 @@ fn an_upload_that_is_cut_off_changes_nothing() {
     drop(upload);
     session.wait_until(&site, "[ ! -e /workspace/.upload-* ]");
     assert_eq!(session.read(&site, "README.md").text(), "hello\n");
+
+    session.write(&site, "/dev/shm/file", b"old").ok();
+    assert_mentions(
+        &session.write(&site, "/dev/shm/file", &vec![1; 17 << 20]).error("FILE_FAILED"),
+        "No space",
+    );
+    assert_eq!(session.read(&site, "/dev/shm/file").text(), "old");
 }
 
 #[test]

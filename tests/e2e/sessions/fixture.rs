@@ -1,5 +1,6 @@
 //! An open session, driven over the socket with plain JSON.
 
+use sandstep_testkit::git::Remote;
 use sandstep_testkit::{Answer, Call, Container, HOLD, wait_for};
 use serde_json::{Value, json};
 
@@ -122,4 +123,11 @@ impl Session {
     pub fn close(&self, site: &Site) -> Value {
         site.runner.delete(&self.route("")).ok()
     }
+}
+
+/// Commits a file with CRLF as it is, whatever the attributes say.
+pub fn commit_unconverted_file(remote: &Remote, branch: &str) {
+    std::fs::create_dir_all(remote.work_tree().join(".git/info")).expect("make a directory");
+    std::fs::write(remote.work_tree().join(".git/info/attributes"), "* -text").expect("write it");
+    remote.commit(branch, &[("crlf", "a\r\n")]);
 }

@@ -96,9 +96,13 @@ fn a_background_command_takes_input_and_can_be_listed_and_followed() {
     let events: Vec<Value> =
         site.runner.request("GET", &session.route("/commands/1"), &accept, b"").events().collect();
     assert_eq!(output_of(&events, "stdout"), " 00 ff\n");
+    for _ in 0..101 {
+        session.run(&site, "true");
+    }
+    site.runner.get(&session.route("/commands/2")).error("NOT_FOUND");
     assert_eq!(site.runner.get(&session.route("/commands/1")).ok()["stdout"], " 00 ff\n");
     send("", b"late").error("INPUT_CLOSED");
-    site.runner.get(&session.route("/commands/9")).error("NOT_FOUND");
+    site.runner.get(&session.route("/commands/999")).error("NOT_FOUND");
 }
 
 #[test]
@@ -247,6 +251,9 @@ fn a_terminal_has_a_size_and_ctrl_c_and_each_typed_line_is_audited() {
     let session = Session::open(&site);
     let shell =
         json!({"argv": ["sh"], "terminal": {"rows": 30, "columns": 100}, "background": true});
+    let mut with_stdin = shell.clone();
+    with_stdin["stdin"] = json!("keys that would not be audited");
+    session.submit(&site, with_stdin).answer().error("INVALID_REQUEST");
     session.exec(&site, shell.clone());
     let type_keys = |keys: &str| {
         site.runner.post_raw(&session.route("/commands/1/stdin"), keys.as_bytes()).ok()
@@ -283,4 +290,17 @@ fn a_terminal_has_a_size_and_ctrl_c_and_each_typed_line_is_audited() {
         .post_raw(&session.route("/commands/1/stdin"), b"id\r")
         .error("TERMINAL_NOT_ALLOWED");
     session.run(&site, "true");
+}
+
+#[test]
+fn a_session_cannot_add_more_than_64_mib_to_the_audit_log() {
+    let site = Site::start();
+    let session = Session::open(&site);
+    // Each of these bytes takes five in the log, so this is 1.95 MB.
+    let word = "\u{1}".repeat(130_000);
+    let large = json!({"argv": ["true", word, word, word]});
+    let is_accepted = |_: &u32| session.submit(&site, large.clone()).answer().status == 200;
+    assert_eq!((0..40).take_while(is_accepted).count(), 35);
+    assert_mentions(&session.write(&site, "file", b"").error("LIMIT_NOT_ALLOWED"), "audit log");
+    assert_eq!(session.close(&site)["state"], "passed");
 }

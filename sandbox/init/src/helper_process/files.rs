@@ -14,6 +14,8 @@ use std::process;
 use nix::errno::Errno;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno as SystemError;
 use sandstep_init::helper::{DirectoryEntry, Kind, PIECE_BYTES, Reply, Request};
 use sandstep_init::layout::WORKSPACE;
 
@@ -62,8 +64,15 @@ fn write(socket: &mut Socket, path: &Path, executable: Option<bool>) -> io::Resu
 
     create_parents(path)?;
     let mut file = open_regular_file(File::options().write(true).create(true), path)?;
-    file.set_len(0)?;
-    io::copy(&mut upload.file, &mut file)?;
+    // A full disk must show before the old content is touched. Not every file system can tell.
+    let bytes = upload.file.metadata()?.len();
+    if let Err(error @ (SystemError::NOSPC | SystemError::DQUOT)) =
+        fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)
+    {
+        return Err(error.into());
+    }
+    let written = io::copy(&mut upload.file, &mut file)?;
+    file.set_len(written)?;
     if let Some(executable) = executable {
         file.set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
     }

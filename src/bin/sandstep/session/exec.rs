@@ -1,6 +1,7 @@
 //! `sandstep session exec`, and the running of a command that `shell` shares with it.
 
 use std::future::pending;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use sandstep_protocol::{Event, ExecRequest, SessionClient, SessionCommand};
@@ -60,7 +61,12 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             return Ok(ExitCode::SUCCESS);
         }
         let reader_left = Notify::new();
+        let mut has_warned = false;
         let show = |event| {
+            if !has_warned && is_damaged_on_its_way_to_a_file(&event) {
+                terminal::note("output that is not UTF-8 arrives changed; write it to a file, and use `sandstep session read`");
+                has_warned = true;
+            }
             if !show_output(event) {
                 reader_left.notify_one();
             }
@@ -76,6 +82,11 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         }
     });
     run_and_report.await
+}
+
+fn is_damaged_on_its_way_to_a_file(event: &Event) -> bool {
+    matches!(event, Event::Stdout { data } if data.contains(char::REPLACEMENT_CHARACTER))
+        && !io::stdout().is_terminal()
 }
 
 /// One word is a script, and several are a program and its arguments.

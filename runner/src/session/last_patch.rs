@@ -1,0 +1,59 @@
+//! Collects and stores the work that a session has not committed, once it has ended.
+//!
+//! Nobody can mend anything in the session any more. So this stores as much as it can, and reports
+//! whatever is missing, for which the session's files are then kept.
+
+use std::collections::BTreeSet;
+
+use sandstep_checkout::{Checkout, CollectError, Selection};
+use sandstep_policy::Policy;
+use sandstep_sandbox::StoppedWorkspace;
+
+use crate::step::Delivery;
+use crate::step::deliver::{Collected, Deliverer, DeliveryError, collect, limits_for_keeping};
+
+pub(super) struct LastChanges {
+    collected: Collected,
+    /// Why `collected` is not all of the session's work.
+    shortfall: Option<DeliveryError>,
+}
+
+impl LastChanges {
+    /// A path of `not_updated` is left out, since its change would undo someone else's commit.
+    pub async fn collect(
+        policy: &Policy,
+        checkout: &Checkout,
+        workspace: &StoppedWorkspace<'_>,
+        selection: &Selection,
+        not_updated: &BTreeSet<String>,
+    ) -> Self {
+        let limits = limits_for_keeping(policy);
+        let mut selection = Selection { except: not_updated.clone(), ..selection.clone() };
+        let collected = collect(checkout, workspace, limits, &selection).await;
+        if !collected.as_ref().is_err_and(is_too_much) {
+            let shortfall =
+                (!not_updated.is_empty()).then_some(DeliveryError::NotUpdated(not_updated.len()));
+            return Self { collected, shortfall };
+        }
+        // One directory of build output must not cost the edits to the source.
+        selection.tracked_only = true;
+        let collected = collect(checkout, workspace, limits, &selection).await;
+        Self { collected, shortfall: Some(DeliveryError::OnlyTracked) }
+    }
+
+    pub async fn store(self, deliverer: Deliverer<'_>) -> Delivery {
+        let mut delivery = deliverer.keep_for_later(self.collected).await;
+        if let (Ok(_), Some(shortfall)) = (&delivery.outcome, self.shortfall) {
+            delivery.outcome = Err(shortfall);
+        }
+        delivery
+    }
+}
+
+fn is_too_much(error: &DeliveryError) -> bool {
+    matches!(
+        error,
+        DeliveryError::TooLargeToKeep(_)
+            | DeliveryError::NotCollected(CollectError::LongNames | CollectError::TooSlow)
+    )
+}

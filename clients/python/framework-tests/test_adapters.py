@@ -34,7 +34,8 @@ IMAGE = os.environ["SANDSTEP_TEST_IMAGE"]
 @pytest.fixture
 def config_file(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> str:
     file = tmp_path / "sandstep.toml"
-    file.write_text(f"socket = {SOCKET!r}\nconnection = 'site'\nimage = {IMAGE!r}\n")
+    # It has a byte order mark and CRLF, as some editors save it.
+    file.write_text(f"\ufeffsocket = {SOCKET!r}\r\nconnection = 'site'\r\nimage = {IMAGE!r}\r\n")
     monkeypatch.chdir(tmp_path)
     return str(file)
 

@@ -1,6 +1,6 @@
 //! However a session ends, its uncommitted work is a patch, from which another can start.
 
-use sandstep_testkit::git::HttpServer;
+use sandstep_testkit::git::{GitDaemon, HttpServer};
 use sandstep_testkit::{Limit, Signal, wait_for, with_growing_limit};
 use serde_json::{Value, json};
 
@@ -246,4 +246,36 @@ fn after_a_crash_the_patch_builds_on_an_approved_commit_and_undoes_nobodys_work(
     site.runner.stop(Signal::SIGKILL);
     site.runner.restart();
     assert_eq!(ended_with_work(&site, &session)["baseSha"], landed["committedSha"]);
+}
+
+#[test]
+fn a_runner_that_is_not_root_commits_and_rescues_a_session_too() {
+    let remote = repository();
+    let server = GitDaemon::serve(&remote);
+    let mut site = Setup::on(remote).url(server.url()).start_with(|launch| launch.ordinary_user());
+    let session = session_with_work(&site);
+    assert_eq!(
+        session.exec(&site, json!({"argv": ["tty"], "terminal": {"rows": 1, "columns": 1}}))["exitCode"],
+        0
+    );
+    session.run(&site, "sleep 999 &");
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+    ended_with_work(&site, &session);
+    site.runner.assert_nothing_left();
+}
+
+#[test]
+fn closing_a_session_ends_its_commands_saves_its_cache_and_keeps_its_artifacts() {
+    let site = Setup::new().team("caches = true").start();
+    let fields = json!({"cache": "tools", "artifacts": ["report.xml"]});
+    let session = Session::open_with(&site, fields.clone());
+    let script = "echo tool >~/tool; echo report >report.xml; echo ready; sleep 999";
+    let mut events = site.runner.stream(&session.route("/exec"), &json!({"command": script}));
+    assert!(events.any(|event| event["type"] == "stdout"));
+
+    let job = session.close(&site);
+    assert_eq!(events.last().unwrap()["result"]["exitCode"], 125);
+    assert_eq!(site.artifact(&job["result"]["artifacts"][0]["artifactId"]).text(), "report\n");
+    assert_eq!(Session::open_with(&site, fields).run(&site, "cat ~/tool"), "tool");
 }

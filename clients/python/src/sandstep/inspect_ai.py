@@ -257,8 +257,12 @@ def _load(config: SandboxEnvironmentConfigType | None) -> SandstepConfig:
         return config
     if isinstance(config, BaseModel):
         raise TypeError(f"give a SandstepConfig or a TOML file, and no {type(config).__name__}")
-    with open(config or _CONFIG_FILE, "rb") as file:
-        return SandstepConfig(**tomllib.load(file))
+    path = config or _CONFIG_FILE
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return SandstepConfig(**tomllib.loads(file.read()))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 @contextmanager

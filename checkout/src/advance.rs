@@ -1,6 +1,6 @@
 //! Moves a session's checkout on to the commit that was just made of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use git2::{Odb, Oid};
@@ -33,6 +33,11 @@ impl Checkout {
         find_earlier_commit(&source.state, &source.target, &mut latest, key).await
     }
 
+    /// Notes that [`Advanced::dot_git`] was written. Until then, each later one has its objects too.
+    pub fn note_dot_git_written(&mut self) {
+        self.in_dot_git = self.source.snapshot.clone();
+    }
+
     /// `commit`, in hex, must be a pushed commit of this checkout's changes. Nothing is written here.
     pub async fn advance_to(&self, commit: &str) -> Result<Advanced, CheckoutError> {
         let mut checkout = self.clone();
@@ -47,12 +52,13 @@ impl Checkout {
                 relist(&checkout.manifest, commit, &blobs, context.settings.checkout_bytes)?;
             // The mirror may have been replaced, and only the old one is sure to have the old commit.
             let old = &source.snapshot;
-            let odb = open_odb(&[&new.store, &old.store])?;
+            let in_dot_git = checkout.in_dot_git.clone();
+            let odb = open_odb(&[&new.store, &old.store, &in_dot_git.store])?;
             let others_work = others_work(context, &blobs, &odb, old, commit)?;
 
-            let is_new = |commit: &&Oid| !old.history.contains(**commit);
+            let is_new = |commit: &&Oid| !in_dot_git.history.contains(**commit);
             checkout.boundary.extend(new.history.boundary.iter().filter(is_new));
-            let dot_git = missing_history(&odb, old, &new).and_then(|pack| {
+            let dot_git = missing_history(&odb, &in_dot_git, &new).and_then(|pack| {
                 let Checkout { source, boundary, .. } = &checkout;
                 FileUpdates::of_dot_git(
                     context,
@@ -101,10 +107,20 @@ fn missing_history<'a>(
     new: &Snapshot,
 ) -> Result<HistoryPack<'a>, CheckoutError> {
     let mut pack = HistoryPack::new(odb);
-    for commit in new.history.commits().filter(|commit| !old.history.contains(*commit)) {
-        let parent = Commit::read(odb, commit)?.parents.first().copied();
-        let known_parent = parent.filter(|parent| new.history.contains(*parent));
-        pack.add_commit(commit, known_parent.or(old.start_commit))?;
+    let mut missing: HashSet<Oid> =
+        new.history.commits().filter(|id| !old.history.contains(*id)).collect();
+    for start in new.history.commits() {
+        // Each commit is compared with its first parent, which must therefore be added before it.
+        let mut chain = Vec::new();
+        let mut next = Some(start);
+        while let Some(commit) = next.filter(|commit| missing.remove(commit)) {
+            let parent = Commit::read(odb, commit)?.parents.first().copied();
+            next = parent.filter(|parent| new.history.contains(*parent));
+            chain.push((commit, next.or(old.start_commit)));
+        }
+        for (commit, known) in chain.into_iter().rev() {
+            pack.add_commit(commit, known)?;
+        }
     }
     Ok(pack)
 }

@@ -16,6 +16,7 @@ use crate::collect::{Selection, StepTree, find_changes};
 use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
+use crate::mirror::Snapshot;
 use crate::objects::{Commit, open_odb};
 use crate::state::CheckoutSource;
 use crate::task::run_blocking;
@@ -78,7 +79,17 @@ impl Prepared {
             let left_out = LeftOut::find(&manifest.root);
             let manifest = Arc::new(manifest);
             let boundary = source.snapshot.history.boundary.iter().copied().collect();
-            Ok(Checkout { source, manifest, boundary, dir, top_layer, left_out, history_bytes })
+            let in_dot_git = source.snapshot.clone();
+            Ok(Checkout {
+                source,
+                in_dot_git,
+                manifest,
+                boundary,
+                dir,
+                top_layer,
+                left_out,
+                history_bytes,
+            })
         })
         .await
     }
@@ -89,6 +100,8 @@ impl Prepared {
 pub struct Checkout {
     pub(crate) source: CheckoutSource,
     pub(crate) manifest: Arc<Manifest>,
+    /// The commit and the history that its `.git` was last given.
+    pub(crate) in_dot_git: Arc<Snapshot>,
     /// The commits whose parents its `.git` lacks.
     pub(crate) boundary: BTreeSet<Oid>,
     /// The checkout's root, or the upper directory of its overlay.

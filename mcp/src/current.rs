@@ -4,6 +4,8 @@
 //! then opens a new session from the old one's patch. A session that someone closed or cancelled, or that
 //! reached its lifetime, stays ended: an operator must be able to stop an agent.
 
+use std::io::{self, Write};
+
 use sandstep_protocol::{
     Client, ClientError, ErrorCode, Job, Session, SessionEnd, SessionRequest, ShellOutput,
 };
@@ -76,6 +78,8 @@ impl CurrentSession {
         notes.extend(ended.error.map(|error| error.message));
         notes.extend(session.notes);
         *id = session.session_id;
+        // An operator needs the new id to stop the agent. A closed stderr must not fail the call.
+        let _ = writeln!(io::stderr(), "sandstep: serving session {id}");
         Ok(id.clone())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 
+use sandstep_protocol::ExecRequest;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -47,9 +48,12 @@ impl Tool for Edit {
 
 /// Whether the stars in `text` are the file's own. A secret is longer than its mask, so the sizes tell.
 async fn is_as_read(context: Context<'_>, path: &str, text: &str) -> Result<bool, ToolError> {
-    let (directory, name) = path.rsplit_once('/').unwrap_or((".", path));
-    let listed = context.session.list_directory(&format!("{directory}/")).await?;
-    Ok(listed.entries.iter().any(|entry| entry.name == name && entry.bytes == text.len() as u64))
+    let argv = ["sh", "-c", "wc -c <\"$0\"", path].map(String::from).into();
+    let counted = context
+        .session
+        .exec(&ExecRequest { argv: Some(argv), ..ExecRequest::default() }, None)
+        .await?;
+    Ok(counted.stdout.trim().parse() == Ok(text.len()))
 }
 
 impl Edit {

@@ -31,7 +31,7 @@ impl<'a> HistoryPack<'a> {
         Self { odb, objects: HashMap::new() }
     }
 
-    /// Adds a commit, for a repository that has or gets all the files of the commit `known`.
+    /// Adds a commit, given one that the repository has, or that has already been added.
     pub(crate) fn add_commit(&mut self, id: Oid, known: Option<Oid>) -> Result<(), CheckoutError> {
         self.objects.insert(id, ObjectType::Commit);
         self.add_tree(Commit::read(self.odb, id)?.tree, Commit::tree_of(self.odb, known)?, 0)

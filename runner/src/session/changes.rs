@@ -59,8 +59,8 @@ pub(super) async fn collect_selected(
         && !repository.not_updated.is_empty()
     {
         // A path that no longer differs from the commit has been given the others' version.
-        let changed: BTreeSet<String> = changes.paths().into_iter().collect();
-        repository.not_updated.retain(|path| changed.contains(path));
+        let changed = ChangedPaths::of(changes);
+        repository.not_updated.retain(|path| changed.may_include(path));
         if let Some(base) = repository.checkout.commit() {
             note::move_on(runner, session, &base, &repository.not_updated).await;
         }
@@ -120,9 +120,12 @@ pub(super) async fn catch_up(
     repository.may_have_landed = false;
     note::move_on(runner, session, &commit, &repository.not_updated).await;
 
-    if let Err(error) = async { write_all(session, &dot_git?).await }.await {
-        let error = session.mask().text(&error.to_string());
-        tracing::warn!(error, "the session's .git does not show its commit");
+    match async { write_all(session, &dot_git?).await }.await {
+        Ok(()) => repository.checkout.note_dot_git_written(),
+        Err(error) => {
+            let error = session.mask().text(&error.to_string());
+            tracing::warn!(error, "the session's .git does not show its commit");
+        }
     }
     Ok(())
 }
@@ -145,18 +148,13 @@ async fn write_others_work(
     others_work: &FileUpdates,
 ) -> Vec<String> {
     let own_changes = collect_frozen(session, old_checkout, &Selection::default()).await;
-    let own_paths =
-        own_changes.ok().and_then(Result::ok).and_then(|changes| all_paths_of(&changes));
+    let own_paths = own_changes.ok().and_then(Result::ok).map(|changes| ChangedPaths::of(&changes));
 
     let mut files = session.start_helper().await.ok().map(Files::new);
     let mut not_updated = Vec::new();
     for update in &others_work.updates {
         let path = String::from_utf8_lossy(&update.path).into_owned();
-        // A refused path may be a directory.
-        let is_untouched = |own: &BTreeSet<String>| {
-            !Path::new(&path).ancestors().any(|above| own.contains(&*above.to_string_lossy()))
-        };
-        let may_write = own_paths.as_ref().is_some_and(is_untouched);
+        let may_write = own_paths.as_ref().is_some_and(|own| !own.may_include(&path));
         let Some(helper) = files.as_mut().filter(|_| may_write) else {
             not_updated.push(path);
             continue;
@@ -169,16 +167,27 @@ async fn write_others_work(
     not_updated
 }
 
-/// The changed and the refused paths. `None` if not all are known, so that any file could be one of them.
-fn all_paths_of(changes: &Changes) -> Option<BTreeSet<String>> {
-    let mut paths = BTreeSet::from_iter(changes.paths());
-    if let Some(refused) = changes.refused_paths() {
-        if refused.count > refused.named.len() {
-            return None;
-        }
-        paths.extend(refused.named.iter().map(|(path, _reason)| path.clone()));
+/// The paths that a session has changed, whether they can be committed or not.
+struct ChangedPaths {
+    known: BTreeSet<String>,
+    has_others: bool,
+}
+
+impl ChangedPaths {
+    fn of(changes: &Changes) -> Self {
+        let refused = changes.refused_paths().cloned().unwrap_or_default();
+        let has_others = refused.count > refused.named.len();
+        let refused_paths = refused.named.into_iter().map(|(path, _reason)| path);
+        Self { known: changes.paths().into_iter().chain(refused_paths).collect(), has_others }
     }
-    Some(paths)
+
+    /// A refused path may be a directory, so those above `path` count too.
+    fn may_include(&self, path: &str) -> bool {
+        self.has_others
+            || Path::new(path)
+                .ancestors()
+                .any(|above| self.known.contains(&*above.to_string_lossy()))
+    }
 }
 
 /// Has a helper write these files into the checkout. It stops at the first that fails.

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::commands::{CommandEnding, CommandInput, CommandRun, KeptOutput};
 use super::error::SessionError;
+use super::input::record_last_keys;
 use super::input_record::InputRecord;
 use super::state::{End, Session};
 use crate::admit::AdmittedCommand;
@@ -50,7 +51,7 @@ pub struct Started {
 
 /// Starts a command, and returns without waiting for it. It is cancel safe.
 pub async fn start_command(
-    runner: &Runner,
+    runner: &Arc<Runner>,
     session: &Arc<Session>,
     caller: Caller,
     asked: AdmittedCommand,
@@ -105,8 +106,10 @@ pub async fn start_command(
         counters_before,
     };
     let in_use = (!asked.is_background).then_some(in_use);
+    let runner = runner.clone();
     session.commands.tasks.spawn(async move {
         let ending = task.run(helper, (asked, body_permit), later_input).await;
+        record_last_keys(&runner.audit, &task.session, &task.command, caller).await;
         drop((permit, in_use));
         task.session.commands.finish(&task.command, ending);
         task.output.end();

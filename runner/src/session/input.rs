@@ -12,6 +12,7 @@ use super::state::{InUse, Session};
 use crate::lock::lock;
 use crate::request_audit::brief_event;
 use crate::runner::Runner;
+use crate::store::AuditLog;
 
 /// The input of one request.
 pub struct InputSender<'a> {
@@ -41,9 +42,10 @@ impl<'a> InputSender<'a> {
         if self.command.is_terminal {
             return self.type_keys(bytes).await;
         }
-        if !self.has_recorded_start && !bytes.is_empty() {
-            let start =
-                self.command.input_record.lock().await.start_of(self.session.mask(), &bytes);
+        let mut record = self.command.input_record.lock().await;
+        if self.has_recorded_start {
+            record.pass_over(self.session.mask(), &bytes);
+        } else if let Some(start) = record.start_of(self.session.mask(), &bytes) {
             self.record(start).await?;
             self.has_recorded_start = true;
         }
@@ -67,26 +69,43 @@ impl<'a> InputSender<'a> {
         // Keys that cannot be recorded are not sent, and so must leave no trace.
         let mut with_keys = record.clone();
         if let Some(lines) = with_keys.typed(self.session.mask(), &keys) {
-            self.record(Some(lines)).await?;
+            self.record(lines).await?;
         }
         *record = with_keys;
         room.send(CommandInput::Data(keys));
         Ok(())
     }
 
-    async fn record(&self, input: Option<String>) -> Result<(), SessionError> {
-        let event = Event {
-            caller: Some(self.caller),
-            command_id: Some(self.command.id),
-            terminal: self.command.is_terminal,
-            input,
-            ..brief_event(Kind::Input, self.session.job.record())
-        };
+    async fn record(&self, input: String) -> Result<(), SessionError> {
+        let event = input_event(self.session, self.command, self.caller, input);
         self.session.record(&self.runner.audit, event).await
     }
 
     async fn pass_on(&self, input: CommandInput) -> Result<(), SessionError> {
         self.channel.send(input).await.map_err(|_| SessionError::InputClosed)
+    }
+}
+
+/// Records the keys that a command got after the last whole line. A full-screen program acts on each key.
+pub(super) async fn record_last_keys(
+    log: &AuditLog,
+    session: &Session,
+    command: &CommandRun,
+    caller: Caller,
+) {
+    let Some(keys) = command.input_record.lock().await.rest(session.mask()) else { return };
+    if let Err(error) = session.record(log, input_event(session, command, caller, keys)).await {
+        tracing::warn!(%error, "the last keys that were typed in a terminal are not recorded");
+    }
+}
+
+fn input_event(session: &Session, command: &CommandRun, caller: Caller, input: String) -> Event {
+    Event {
+        caller: Some(caller),
+        command_id: Some(command.id),
+        terminal: command.is_terminal,
+        input: Some(input),
+        ..brief_event(Kind::Input, session.job.record())
     }
 }
 

@@ -14,13 +14,17 @@ const MAX_RECORDED_BYTES: usize = 4096;
 const LINE_ENDS: &[u8] = b"\r\n\x04\x0f";
 /// A shorter start of a secret is shown. Most lines end in the first letter or two of some spelling.
 const MIN_HIDDEN_START_BYTES: usize = 6;
+/// Masking takes about a dozen bytes of memory for each byte that it works on.
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default)]
 pub struct InputRecord {
     /// What has been typed since the last line that was recorded.
     unfinished_line: Vec<u8>,
-    /// The end of what was recorded, if that may be the start of a secret.
+    /// The end of the input so far, if that may be the start of a secret.
     possible_secret: Vec<u8>,
+    /// The next entry shows those bytes if they turn out to be no secret.
+    must_show_later: bool,
 }
 
 impl InputRecord {
@@ -40,26 +44,43 @@ impl InputRecord {
             .then(|| String::from_utf8_lossy(&self.masked(mask, &lines)).into_owned())
     }
 
+    /// Returns what was typed after the last line, once the command has ended.
+    pub fn rest(&mut self, mask: &Mask) -> Option<String> {
+        let keys = std::mem::take(&mut self.unfinished_line);
+        (!keys.is_empty()).then(|| String::from_utf8_lossy(&self.masked(mask, &keys)).into_owned())
+    }
+
     /// Returns the start of `input`.
     pub fn start_of(&mut self, mask: &Mask, input: &[u8]) -> Option<String> {
-        let start = &input[..input.len().min(MAX_RECORDED_BYTES)];
-        (!start.is_empty()).then(|| String::from_utf8_lossy(&self.masked(mask, start)).into_owned())
+        let (start, rest) = input.split_at(input.len().min(MAX_RECORDED_BYTES));
+        let shown = (!start.is_empty()).then(|| self.masked(mask, start))?;
+        self.pass_over(mask, rest);
+        Some(String::from_utf8_lossy(&shown).into_owned())
+    }
+
+    /// Takes input that is not recorded. A secret may begin in it, and end in the next entry.
+    pub fn pass_over(&mut self, mask: &Mask, input: &[u8]) {
+        for piece in input.chunks(PIECE_BYTES) {
+            self.masked(mask, piece);
+            self.must_show_later = false;
+        }
     }
 
     fn masked(&mut self, mask: &Mask, input: &[u8]) -> Vec<u8> {
         let earlier = std::mem::take(&mut self.possible_secret);
+        let must_show_earlier = self.must_show_later;
         let all = [&earlier, input].concat();
         let mut masking = mask.stream();
         let mut shown = masking.push(&all).into_owned();
         self.possible_secret = all[all.len() - masking.held_bytes()..].to_vec();
-        if is_hidden(&self.possible_secret) {
+        self.must_show_later = is_hidden(&self.possible_secret);
+        if self.must_show_later {
             shown.extend(b"***");
         } else {
             shown.extend(&*masking.finish(b""));
         }
-        // If the last entry hid its end for nothing, this one shows it.
         match shown.strip_prefix(earlier.as_slice()) {
-            Some(new) if !is_hidden(&earlier) => new.to_vec(),
+            Some(new) if !must_show_earlier => new.to_vec(),
             _ => shown,
         }
     }
@@ -101,11 +122,15 @@ mod tests {
     }
 
     #[test]
-    fn input_that_is_cut_inside_a_secret_shows_none_of_it() {
+    fn piped_input_shows_no_part_of_a_secret_wherever_it_is_cut() {
         let mask = Mask::new(&[SECRET.into()]).unwrap();
-        let input = "x".repeat(MAX_RECORDED_BYTES - 20) + SECRET;
-        assert!(
-            InputRecord::default().start_of(&mask, input.as_bytes()).unwrap().ends_with("x***")
-        );
+        for before in (MAX_RECORDED_BYTES - 40..MAX_RECORDED_BYTES).chain(4960..5000) {
+            let input = "x".repeat(before) + SECRET + &"y".repeat(2000);
+            let mut record = InputRecord::default();
+            let requests = input.as_bytes().chunks(5000);
+            let recorded: String =
+                requests.filter_map(|bytes| record.start_of(&mask, bytes)).collect();
+            assert!(recorded.ends_with('y') && !recorded.contains('-'), "{before}");
+        }
     }
 }

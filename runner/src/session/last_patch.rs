@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use sandstep_checkout::{Checkout, CollectError, Selection};
+use sandstep_checkout::{Changes, Checkout, CollectError, Selection, Unselected};
 use sandstep_policy::Policy;
 use sandstep_sandbox::StoppedWorkspace;
 
 use crate::step::Delivery;
 use crate::step::deliver::{Collected, Deliverer, DeliveryError, collect, limits_for_keeping};
+use crate::store::PatchFlaw;
 
 pub(super) struct LastChanges {
     collected: Collected,
@@ -31,8 +32,9 @@ impl LastChanges {
         let mut selection = Selection { except: not_updated.clone(), ..selection.clone() };
         let collected = collect(checkout, workspace, limits, &selection).await;
         if !collected.as_ref().is_err_and(is_too_much) {
-            let shortfall =
-                (!not_updated.is_empty()).then_some(DeliveryError::NotUpdated(not_updated.len()));
+            let left_out =
+                collected.as_ref().map_or(0, |changes| count_left_out(changes, not_updated));
+            let shortfall = (left_out > 0).then_some(DeliveryError::NotUpdated(left_out));
             return Self { collected, shortfall };
         }
         // One directory of build output must not cost the edits to the source.
@@ -42,12 +44,20 @@ impl LastChanges {
     }
 
     pub async fn store(self, deliverer: Deliverer<'_>) -> Delivery {
-        let mut delivery = deliverer.keep_for_later(self.collected).await;
+        let flaw = matches!(self.shortfall, Some(DeliveryError::OnlyTracked))
+            .then_some(PatchFlaw::Partial);
+        let mut delivery = deliverer.keep_for_later(self.collected, flaw).await;
         if let (Ok(_), Some(shortfall)) = (&delivery.outcome, self.shortfall) {
             delivery.outcome = Err(shortfall);
         }
         delivery
     }
+}
+
+/// A path that the session has restored by itself no longer differs, and so is not missed.
+fn count_left_out(changes: &Changes, not_updated: &BTreeSet<String>) -> usize {
+    let Unselected { named, count } = changes.unselected();
+    if *count > named.len() { not_updated.len() } else { not_updated.intersection(named).count() }
 }
 
 fn is_too_much(error: &DeliveryError) -> bool {

@@ -124,7 +124,7 @@ impl Deliverer<'_> {
             if push {
                 return self.store_patch_and_push(changes).await.map(Some);
             }
-            self.store_patch_only(changes).await?;
+            self.store_patch_only(changes, None).await?;
             let over_limits = |error| DeliveryError::NotPushed(PushFailure::OverLimits(error));
             changes.check_limits(self.to.commit_limits()).map_err(over_limits)?;
             self.check_nothing_refused(changes)?;
@@ -134,9 +134,10 @@ impl Deliverer<'_> {
     }
 
     /// Stores the work that a session has not committed. It may be over the limits on a commit.
-    pub async fn keep_for_later(&self, collected: Collected) -> Delivery {
+    /// `flaw` is set if `collected` is known to lack some of that work.
+    pub async fn keep_for_later(&self, collected: Collected, flaw: Option<PatchFlaw>) -> Delivery {
         self.with_changes(collected, async |changes| {
-            self.store_patch_only(changes).await?;
+            self.store_patch_only(changes, flaw).await?;
             self.check_nothing_refused(changes)?;
             Ok(None)
         })
@@ -146,7 +147,7 @@ impl Deliverer<'_> {
     /// Stores the changes of a command that has failed, for which no push waits.
     pub async fn keep_patch(&self, collected: Collected) -> Delivery {
         self.with_changes(collected, async |changes| {
-            if let Some(note) = self.store_patch_only(changes).await? {
+            if let Some(note) = self.store_patch_only(changes, None).await? {
                 note.mark_patch_as_spare(&self.to.runner.artifacts).await;
             }
             self.check_nothing_refused(changes)?;
@@ -175,8 +176,9 @@ impl Deliverer<'_> {
     async fn store_patch_only(
         &self,
         changes: &Changes,
+        flaw: Option<PatchFlaw>,
     ) -> Result<Option<PatchNote>, DeliveryError> {
-        let note = self.store_patch(changes).await.map_err(DeliveryError::PatchNotStored)?;
+        let note = self.store_patch(changes, flaw).await.map_err(DeliveryError::PatchNotStored)?;
         self.sync(note.as_ref()).await;
         Ok(note)
     }
@@ -184,7 +186,7 @@ impl Deliverer<'_> {
     async fn store_patch_and_push(&self, changes: &Changes) -> Result<Landed, DeliveryError> {
         let Destination { runner, job, .. } = self.to;
         // A patch that cannot be stored does not stop the push, which may still save the work.
-        let stored = self.store_patch(changes).await;
+        let stored = self.store_patch(changes, None).await;
 
         job.enter_phase(Phase::Push);
         let mut failure =
@@ -213,7 +215,11 @@ impl Deliverer<'_> {
     }
 
     /// Stores the changes as the job's patch, with the step's secrets masked, and returns its note.
-    async fn store_patch(&self, changes: &Changes) -> Result<Option<PatchNote>, StoreError> {
+    async fn store_patch(
+        &self,
+        changes: &Changes,
+        flaw: Option<PatchFlaw>,
+    ) -> Result<Option<PatchNote>, StoreError> {
         // If every changed path was refused, there is nothing to put in a patch.
         if changes.paths().is_empty() {
             return Ok(None);
@@ -226,7 +232,7 @@ impl Deliverer<'_> {
         let flaw = if written.is_masked {
             Some(PatchFlaw::Masked)
         } else {
-            changes.refused_paths().map(|_| PatchFlaw::Partial)
+            changes.refused_paths().map(|_| PatchFlaw::Partial).or(flaw)
         };
         let note = PatchNote::new(written.sha256, flaw, self.facts.clone(), self.plan.clone());
         note.write(&runner.artifacts, Outlasts::Crash).await?;

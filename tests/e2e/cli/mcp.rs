@@ -165,7 +165,10 @@ fn an_agent_goes_on_after_a_pause_or_a_restart_but_not_after_an_operator_has_sto
     }
 
     let mut agent = Agent::on(&site, &user, &["--secret", "TOKEN"]);
-    agent.succeeds("run", json!({"command": "echo a $TOKEN >/tmp/secret; echo 'a ***' >stars"}));
+    agent.succeeds(
+        "run",
+        json!({"command": "echo a $TOKEN >/tmp/secret; echo 'a ***' >target; ln -s target stars"}),
+    );
     let edit = |path: &str| json!({"path": path, "old_text": "a ", "new_text": "b "});
     assert_mentions(&agent.fails("edit", edit("/tmp/secret")), "holds a secret");
     agent.succeeds("edit", edit("stars"));

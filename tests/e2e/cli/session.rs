@@ -37,6 +37,11 @@ fn a_user_opens_a_session_works_in_it_commits_and_closes_it() {
         session("exec", &["-i", "--", "od", "-An", "-tx1"]).stdin(input()).exits(0).stdout,
         " ff 00\n"
     );
+    let unreadable = File::open(user.path("tmp")).unwrap();
+    assert_mentions(
+        &session("exec", &["-i", "--", "cat"]).stdin(unreadable).exits(125).stderr,
+        "read stdin",
+    );
     session("write", &["copy"]).stdin(input()).exits(0);
     assert_eq!(session("read", &["copy"]).output().unwrap().stdout, b"\xff\0");
 

@@ -181,6 +181,22 @@ fn a_commit_brings_in_only_the_history_of_its_own_branch_and_converts_no_file_th
 }
 
 #[test]
+fn git_inside_gets_every_object_after_reverts_and_after_an_update_that_failed() {
+    let site = Site::start();
+    let session = open_with_git(&site);
+    session.run(&site, "echo >first; chmod 555 .git/objects/pack");
+    session.lands(&site);
+    session.run(&site, "chmod 755 .git/objects/pack; echo >second");
+    for round in 0..8 {
+        site.remote.commit(BRANCH, &[(&format!("new-{round}"), &round.to_string()), ("flip", "a")]);
+        site.remote.commit(BRANCH, &[("flip", "b")]);
+        site.remote.commit(BRANCH, &[("flip", "a")]);
+    }
+    let output = session.lands(&site);
+    assert_clean_at(&site, &session, &output["committedSha"]);
+}
+
+#[test]
 fn a_push_whose_answer_was_lost_lands_once() {
     let remote = repository();
     let server = HttpServer::http(&remote);

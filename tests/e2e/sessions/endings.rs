@@ -5,7 +5,7 @@ use sandstep_testkit::{Limit, Signal, wait_for, with_growing_limit};
 use serde_json::{Value, json};
 
 use super::fixture::{Session, commit_unconverted_file};
-use crate::delivery::fixture::{SECRET, lands, new_commits, site_with_secret};
+use crate::delivery::fixture::{SECRET, lands, new_commits, push, site_with_secret};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
 
@@ -220,6 +220,7 @@ fn work_that_does_not_fit_in_a_patch_is_kept_as_files_and_the_rest_is_still_a_pa
         assert_eq!(job["result"]["filesChanged"], json!(["README.md"]), "{job}");
         assert_mentions(text(&job["result"]["summary"]), cause);
         assert_mentions(&site.artifact(&job["patchArtifactId"]).text(), "+edited");
+        push(&site, &job["result"], json!({})).error("PATCH_NOT_PUSHABLE");
         wait_for(|| {
             kept_sessions(&site)
                 .iter()

@@ -276,6 +276,7 @@ fn a_terminal_has_a_size_and_ctrl_c_and_each_typed_line_is_audited() {
     type_keys("echo $((6 * 7))x\r");
     wait_for_screen("42x");
 
+    type_keys("unfinished");
     let inputs: Vec<Value> =
         site.audit().into_iter().filter(|entry| entry["event"] == "input").collect();
     assert_eq!(
@@ -289,6 +290,8 @@ fn a_terminal_has_a_size_and_ctrl_c_and_each_typed_line_is_audited() {
     site.runner
         .post_raw(&session.route("/commands/1/stdin"), b"id\r")
         .error("TERMINAL_NOT_ALLOWED");
+    site.runner.delete(&session.route("/commands/1")).ok();
+    assert_eq!(site.audit().pop().unwrap()["input"], "unfinished");
     session.run(&site, "true");
 }
 

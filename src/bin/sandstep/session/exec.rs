@@ -4,7 +4,9 @@ use std::future::pending;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use sandstep_protocol::{Event, ExecRequest, SessionClient, SessionCommand};
+use sandstep_protocol::{
+    ClientError, ErrorCode, Event, ExecRequest, SessionClient, SessionCommand,
+};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Notify, SetOnce};
 
@@ -72,9 +74,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
             }
         };
         let send_input = async |id| {
-            if args.stdin {
-                send_stdin(&session, id).await;
-            }
+            if args.stdin { send_stdin(&session, id).await } else { Ok(()) }
         };
         tokio::select! {
             command = run_beside(&session, &request, show, send_input) => Ok(report(&command?)),
@@ -98,11 +98,12 @@ pub fn request_for(mut words: Vec<String>) -> ExecRequest {
 }
 
 /// Runs a command to its end. Once it has started, `companion` runs beside it, with its number.
+/// If that fails, this hangs up, which kills the command.
 pub async fn run_beside(
     session: &SessionClient,
     request: &ExecRequest,
     mut show: impl FnMut(Event) + Send,
-    companion: impl AsyncFnOnce(u64),
+    companion: impl AsyncFnOnce(u64) -> Result<(), Failure>,
 ) -> Result<SessionCommand, Failure> {
     let id = SetOnce::new();
     let mut on_event = |event| match event {
@@ -112,23 +113,26 @@ pub async fn run_beside(
         other => show(other),
     };
     let accompany = async {
-        companion(*id.wait().await).await;
+        companion(*id.wait().await).await?;
         pending().await
     };
     tokio::select! {
         command = session.exec(request, Some(&mut on_event)) => Ok(command?),
-        never = accompany => never,
+        failure = accompany => failure,
     }
 }
 
 /// Sends our stdin to the command, and then its end. If the command stops taking it, so does this.
-pub async fn send_stdin(session: &SessionClient, id: u64) {
+pub async fn send_stdin(session: &SessionClient, id: u64) -> Result<(), Failure> {
     let mut stdin = tokio::io::stdin();
     loop {
         let mut piece = Vec::with_capacity(INPUT_PIECE_BYTES);
-        let has_ended = !matches!(stdin.read_buf(&mut piece).await, Ok(1..));
-        if session.send_input(id, piece, has_ended).await.is_err() || has_ended {
-            return;
+        let has_ended =
+            stdin.read_buf(&mut piece).await.map_err(Failure::system("read stdin"))? == 0;
+        match session.send_input(id, piece, has_ended).await {
+            Ok(()) if !has_ended => {}
+            Err(ClientError::Api(error)) if error.code == ErrorCode::InputClosed => return Ok(()),
+            outcome => return Ok(outcome?),
         }
     }
 }

@@ -92,7 +92,10 @@ impl Args {
             }
         };
         let send_keys_and_sizes = async |id| {
-            tokio::join!(exec::send_stdin(session, id), send_sizes(session, id, resizes));
+            tokio::select! {
+                sent = exec::send_stdin(session, id) => sent,
+                () = send_sizes(session, id, resizes) => Ok(()),
+            }
         };
         let raw = RawTerminal::enter().map_err(Failure::system("set up the terminal"))?;
         let running = exec::run_beside(session, &request, show, send_keys_and_sizes);

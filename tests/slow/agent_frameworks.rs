@@ -86,7 +86,7 @@ fn langchains_sandbox_tests_pass_but_for_those_that_the_current_deepagents_contr
 
 #[test]
 fn adapters_work_inside_their_frameworks() {
-    assert_counts(CURRENT, "test_adapters.py", "10 passed", &[]);
+    assert_counts(CURRENT, "test_adapters.py", "11 passed", &[]);
 }
 
 #[test]

@@ -150,3 +150,16 @@ def test_deep_agents_hear_why_a_command_failed(session: Session) -> None:
 def test_a_command_may_be_longer_than_linux_allows(session: Session) -> None:
     ran = SandstepSandbox(session).execute("ls -A /tmp; echo ran #" + "x" * 200_000)
     assert ran.output == "ran\n"
+
+
+async def test_a_search_that_cannot_work_says_so() -> None:
+    env = {"PATH": "/tmp:/usr/bin:/bin"}
+    with Client(SOCKET).session(connection="site", image=IMAGE, env=env) as session:
+        backend = SandstepSandbox(session)
+        session.write_file("file", "needle\n")
+        assert backend.grep("needle", "/workspace").matches
+        assert backend.grep("absent", "/workspace").error is None
+
+        assert session.exec("ln -s $(command -v busybox) /tmp/grep").exit_code == 0
+        assert "GNU grep" in str(backend.grep("needle", "/workspace").error)
+        assert "GNU grep" in str((await backend.agrep("needle", "/workspace")).error)

@@ -122,6 +122,7 @@ pub(super) async fn catch_up(
 
     match async { write_all(session, &dot_git?).await }.await {
         Ok(()) => repository.checkout.note_dot_git_written(),
+        Err(SessionError::Closed) => {}
         Err(error) => {
             let error = session.mask().text(&error.to_string());
             tracing::warn!(error, "the session's .git does not show its commit");

@@ -1,8 +1,14 @@
 """A sandbox backend for LangChain's Deep Agents. It needs the extra `deepagents`."""
 
 import uuid
+from typing import Any
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.protocol import (
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+    GrepResult,
+)
 from deepagents.backends.sandbox import BaseSandbox
 
 from ._sync.session import Session
@@ -12,6 +18,9 @@ from .events import DroppedEvent, StderrEvent, StdoutEvent
 
 # Linux takes no longer argument.
 _MAX_COMMAND_BYTES = 131_071
+# Deep Agents discards the errors of grep, and that of busybox lacks this flag.
+_GREP_CHECK = "echo x | grep -Z x"
+_NO_GNU_GREP = "This tool needs GNU grep, which the sandbox lacks. Search with `execute` instead."
 _FILE_ERRORS = {
     "FILE_NOT_FOUND": "file_not_found",
     "FILE_NOT_PERMITTED": "permission_denied",
@@ -51,6 +60,18 @@ class SandstepSandbox(BaseSandbox):
         except InvalidRequest as error:
             # The model wrote the command, so the model is the one who can correct it.
             return ExecuteResponse(output=error.message, exit_code=126)
+
+    def grep(self, *arguments: Any, **options: Any) -> GrepResult:
+        found = super().grep(*arguments, **options)
+        if found.matches or found.error or self.execute(_GREP_CHECK).exit_code == 0:
+            return found
+        return GrepResult(error=_NO_GNU_GREP)
+
+    async def agrep(self, *arguments: Any, **options: Any) -> GrepResult:
+        found = await super().agrep(*arguments, **options)
+        if found.matches or found.error or (await self.aexecute(_GREP_CHECK)).exit_code == 0:
+            return found
+        return GrepResult(error=_NO_GNU_GREP)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]

@@ -7,6 +7,7 @@ mod bench;
 mod containers;
 mod costs;
 mod floor;
+mod history;
 mod measure;
 mod memory;
 mod repository;
@@ -19,7 +20,7 @@ use std::time::Instant;
 
 use sandstep_testkit::docker;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("containers", containers::run),
     ("sustained", containers::run_sustained),
     ("floor", floor::run),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 8] = [
     ("memory", memory::run),
     ("sessions", sessions::run),
     ("shell", shell::run),
+    ("history", history::run),
     ("large", shell::run_large),
 ];
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use git2::{Odb, Oid};
 
-use crate::checkout::Checkout;
+use crate::checkout::{Checkout, DotGitContent};
 use crate::context::Context;
 use crate::error::CheckoutError;
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
-use crate::mirror::Snapshot;
+use crate::limits::HISTORY_DEPTH;
+use crate::mirror::{History, Snapshot};
 use crate::objects::{Blobs, Commit, CommitPaths, HistoryPack, changed_paths, open_odb};
 use crate::task::run_blocking;
 use crate::worktree::{FileUpdates, relist};
@@ -35,13 +36,17 @@ impl Checkout {
 
     /// Notes that [`Advanced::dot_git`] was written. Until then, each later one has its objects too.
     pub fn note_dot_git_written(&mut self) {
-        self.in_dot_git = self.source.snapshot.clone();
+        let DotGitContent { snapshot, commits, unwritten } = &mut self.in_dot_git;
+        Arc::make_mut(commits).extend(unwritten.drain());
+        *snapshot = self.source.snapshot.clone();
     }
 
     /// `commit`, in hex, must be a pushed commit of this checkout's changes. Nothing is written here.
     pub async fn advance_to(&self, commit: &str) -> Result<Advanced, CheckoutError> {
         let mut checkout = self.clone();
-        let new = self.source.state.fetch_as_of(&self.source.target, Some(commit)).await?;
+        let target = &self.source.target;
+        let new =
+            self.source.state.fetch_as_of(target, Some(commit), target.commits_only()).await?;
         let commit = Oid::from_str(commit)?;
         run_blocking(move |cancel| {
             let source = &checkout.source;
@@ -52,13 +57,24 @@ impl Checkout {
                 relist(&checkout.manifest, commit, &blobs, context.settings.checkout_bytes)?;
             // The mirror may have been replaced, and only the old one is sure to have the old commit.
             let old = &source.snapshot;
-            let in_dot_git = checkout.in_dot_git.clone();
-            let odb = open_odb(&[&new.store, &old.store, &in_dot_git.store])?;
+            let DotGitContent { snapshot: last_written, commits: in_dot_git, .. } =
+                checkout.in_dot_git.clone();
+            let odb = open_odb(&[&new.store, &old.store, &last_written.store])?;
             let others_work = others_work(context, &blobs, &odb, old, commit)?;
 
-            let is_new = |commit: &&Oid| !in_dot_git.history.contains(**commit);
-            checkout.boundary.extend(new.history.boundary.iter().filter(is_new));
-            let dot_git = missing_history(&odb, &in_dot_git, &new).and_then(|pack| {
+            let unsent = History::walk_until(&odb, commit, HISTORY_DEPTH, cancel, |id| {
+                in_dot_git.contains(&id)
+            })?;
+            checkout.boundary.extend(&unsent.boundary);
+            let recent: HashSet<Oid> = unsent.commits().collect();
+            let dot_git = HistoryPack::of_commits(
+                &odb,
+                &recent,
+                &in_dot_git,
+                last_written.start_commit,
+                cancel,
+            )
+            .and_then(|pack| {
                 let Checkout { source, boundary, .. } = &checkout;
                 FileUpdates::of_dot_git(
                     context,
@@ -72,6 +88,7 @@ impl Checkout {
             });
             drop((odb, blobs));
 
+            checkout.in_dot_git.unwritten = recent;
             checkout.manifest = Arc::new(manifest);
             checkout.source.snapshot = new;
             Ok(Advanced { checkout, others_work, dot_git })
@@ -98,29 +115,4 @@ fn others_work(
         versions.insert(path, version);
     }
     FileUpdates::of_versions(context, blobs, Some(commit), &versions, &|id| blobs.content(id))
-}
-
-/// The objects of `new` that a `.git` which was written for `old` lacks.
-fn missing_history<'a>(
-    odb: &'a Odb<'a>,
-    old: &Snapshot,
-    new: &Snapshot,
-) -> Result<HistoryPack<'a>, CheckoutError> {
-    let mut pack = HistoryPack::new(odb);
-    let mut missing: HashSet<Oid> =
-        new.history.commits().filter(|id| !old.history.contains(*id)).collect();
-    for start in new.history.commits() {
-        // Each commit is compared with its first parent, which must therefore be added before it.
-        let mut chain = Vec::new();
-        let mut next = Some(start);
-        while let Some(commit) = next.filter(|commit| missing.remove(commit)) {
-            let parent = Commit::read(odb, commit)?.parents.first().copied();
-            next = parent.filter(|parent| new.history.contains(*parent));
-            chain.push((commit, next.or(old.start_commit)));
-        }
-        for (commit, known) in chain.into_iter().rev() {
-            pack.add_commit(commit, known)?;
-        }
-    }
-    Ok(pack)
 }

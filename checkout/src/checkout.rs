@@ -3,7 +3,7 @@
 //! The files of a [`Prepared`] are the runner's own. Those of a [`Checkout`] are hostile, and only
 //! [`Checkout::changes`] reads them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -71,15 +71,20 @@ impl Prepared {
                     source.refill_spares(disk_bytes);
                 }
                 FreshFiles::Overlay(files) => {
-                    history_bytes = files.top.history_bytes();
+                    history_bytes = files.history_bytes();
                     top_layer = Some(files.top.clone());
                     manifest = files.hand_over(&dir)?;
                 }
             }
             let left_out = LeftOut::find(&manifest.root);
             let manifest = Arc::new(manifest);
-            let boundary = source.snapshot.history.boundary.iter().copied().collect();
-            let in_dot_git = source.snapshot.clone();
+            let boundary = source.snapshot.shown.boundary.clone();
+            let snapshot = source.snapshot.clone();
+            let in_dot_git = DotGitContent {
+                commits: snapshot.shown.commits.clone(),
+                snapshot,
+                unwritten: HashSet::new(),
+            };
             Ok(Checkout {
                 source,
                 in_dot_git,
@@ -100,8 +105,7 @@ impl Prepared {
 pub struct Checkout {
     pub(crate) source: CheckoutSource,
     pub(crate) manifest: Arc<Manifest>,
-    /// The commit and the history that its `.git` was last given.
-    pub(crate) in_dot_git: Arc<Snapshot>,
+    pub(crate) in_dot_git: DotGitContent,
     /// The commits whose parents its `.git` lacks.
     pub(crate) boundary: BTreeSet<Oid>,
     /// The checkout's root, or the upper directory of its overlay.
@@ -110,6 +114,16 @@ pub struct Checkout {
     top_layer: Option<Arc<Layer>>,
     left_out: LeftOut,
     history_bytes: u64,
+}
+
+/// What a checkout's `.git` has been given.
+#[derive(Clone)]
+pub(crate) struct DotGitContent {
+    /// That of the commit which it was last put on.
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) commits: Arc<HashSet<Oid>>,
+    /// The commits of the update that it has yet to be given.
+    pub(crate) unwritten: HashSet<Oid>,
 }
 
 impl Checkout {
@@ -139,8 +153,8 @@ impl Checkout {
         .await
     }
 
-    /// The size of the packs in the checkout's `.git`. They hold everything that was fetched over
-    /// the connection, including other branches.
+    /// The size of the packs in the checkout's `.git`. Unless the connection isolates history, they hold
+    /// other branches too.
     pub fn history_bytes(&self) -> u64 {
         self.history_bytes
     }

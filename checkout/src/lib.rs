@@ -68,6 +68,7 @@ mod keys;
 mod layers;
 mod libgit2;
 mod limits;
+mod merge_base;
 mod mirror;
 mod objects;
 mod paths;

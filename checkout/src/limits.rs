@@ -4,8 +4,20 @@ use std::time::Duration;
 
 // A checkout.
 
-/// How many commits of history a step sees.
+/// How many commits of history a step sees by default, and the depth of the usual mirror.
 pub(crate) const HISTORY_DEPTH: i32 = 50;
+
+/// The depth of the mirror for steps that ask for more, or whose merge base lies further back.
+pub(crate) const DEEP_HISTORY_DEPTH: i32 = 1000;
+
+/// As a depth, this stands for all commits.
+pub(crate) const FULL_DEPTH: i32 = i32::MAX;
+
+/// A connection has a mirror for each of these depths that its steps need.
+pub(crate) const MIRROR_DEPTHS: [i32; 3] = [HISTORY_DEPTH, DEEP_HISTORY_DEPTH, FULL_DEPTH];
+
+/// The most commits in a step's history. The runner holds a record of each while it walks them.
+pub(crate) const MAX_HISTORY_COMMITS: usize = 2_000_000;
 /// Files and directories in a checkout.
 pub(crate) const MAX_CHECKOUT_ENTRIES: usize = 2_000_000;
 /// Directories above a file.

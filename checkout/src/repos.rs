@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandstep_policy::{Branch, Connection};
-use sandstep_protocol::{PullRequest, PullRequestFields};
+use sandstep_protocol::{History, PullRequest, PullRequestFields};
 use sandstep_sandbox::remove_tree;
 
 use crate::changes::{Changes, StoredPatch, restore};
@@ -14,7 +14,8 @@ use crate::checkout::{FreshFiles, Prepared};
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::libgit2;
-use crate::mirror::{Mirrors, RefLookup, Target};
+use crate::merge_base::{At, fetch_for_checkout};
+use crate::mirror::{Mirrors, Purpose, RefLookup, Target};
 use crate::pull_request::{self, PullRequestError};
 use crate::settings::{CheckoutKind, Owner, Settings};
 use crate::state::{CheckoutSource, GitState};
@@ -59,19 +60,21 @@ impl Repos {
         connection: &Arc<Connection>,
         name: &Branch,
         lookup: RefLookup,
+        history: Option<History>,
         kind: CheckoutKind,
         owner: Option<Owner>,
     ) -> Result<Prepared, CheckoutError> {
         let state = &self.state;
-        let target = Target { connection: connection.clone(), name: name.clone(), lookup };
-        let snapshot = state.fetch(&target).await?;
+        let target = Target::new(connection, name, lookup, history);
+        let (target, snapshot) = fetch_for_checkout(state, target, At::Tip).await?;
         snapshot.check_usable(&target)?;
         let source = CheckoutSource { state: state.clone(), target, snapshot, kind, owner };
         match write_files(source.clone()).await {
             // The mirror may be damaged, so there is one more try with a new mirror.
             Err(CheckoutError::Storage(error)) => {
-                let snapshot =
-                    state.rebuild_mirror(&source.target, &source.snapshot, &error).await?;
+                let snapshot = state
+                    .rebuild_mirror(&source.target, &source.snapshot, &error, Purpose::Checkout)
+                    .await?;
                 snapshot.check_usable(&source.target)?;
                 write_files(CheckoutSource { snapshot, ..source }).await
             }
@@ -86,12 +89,13 @@ impl Repos {
         connection: &Arc<Connection>,
         name: &Branch,
         commit: Option<&str>,
+        history: Option<History>,
         kind: CheckoutKind,
         owner: Option<Owner>,
     ) -> Result<Prepared, CheckoutError> {
-        let lookup = RefLookup::BranchOrNew;
-        let target = Target { connection: connection.clone(), name: name.clone(), lookup };
-        let snapshot = self.state.fetch_as_of(&target, commit).await?;
+        let target = Target::new(connection, name, RefLookup::BranchOrNew, history);
+        let (target, snapshot) =
+            fetch_for_checkout(&self.state, target, At::Commit(commit)).await?;
         write_files(CheckoutSource { state: self.state.clone(), target, snapshot, kind, owner })
             .await
     }
@@ -103,8 +107,7 @@ impl Repos {
         branch: &Branch,
         patch: StoredPatch,
     ) -> Result<Changes, CheckoutError> {
-        let lookup = RefLookup::BranchOrNew;
-        let target = Target { connection: connection.clone(), name: branch.clone(), lookup };
+        let target = Target::new(connection, branch, RefLookup::BranchOrNew, None);
         restore(&self.state, target, patch).await
     }
 
@@ -117,7 +120,7 @@ impl Repos {
         lookup: RefLookup,
         patch: StoredPatch,
     ) -> Result<FileUpdates, CheckoutError> {
-        let target = Target { connection: connection.clone(), name: name.clone(), lookup };
+        let target = Target::new(connection, name, lookup, None);
         restore(&self.state, target, patch).await?.to_file_updates().await
     }
 
@@ -157,9 +160,9 @@ async fn write_plain(source: CheckoutSource) -> Result<Prepared, CheckoutError> 
 /// Finds or writes the commit's layers, and writes an upper directory for them.
 async fn write_overlay(source: CheckoutSource) -> Result<Prepared, CheckoutError> {
     let top = source.state.layers.provide(source.layer_request()).await?;
-    run_blocking(move |_| {
+    run_blocking(move |cancel| {
         let CheckoutSource { state, target, snapshot, owner, .. } = &source;
-        let files = FreshOverlay::new(&state.context, target, snapshot, top, *owner)?;
+        let files = FreshOverlay::new(&state.context, target, snapshot, top, *owner, cancel)?;
         Ok(Prepared::new(source, FreshFiles::Overlay(files)))
     })
     .await

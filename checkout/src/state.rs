@@ -1,8 +1,10 @@
 //! The git state that all steps of a runner share, and the one way to fetch into it.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use git2::Oid;
 use sandstep_policy::Branch;
@@ -11,14 +13,15 @@ use crate::cancel::CancelOnDrop;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
 use crate::layers::{LayerRequest, Layers};
-use crate::limits::HISTORY_DEPTH;
+use crate::limits::MIRROR_DEPTHS;
 use crate::mirror::{
-    Mirrors, PushedCommit, RefLookup, RevisionKind, Snapshot, Target, log_rebuild,
+    Mirrors, Purpose, PushedCommit, RefLookup, RevisionKind, Snapshot, Target, log_rebuild,
 };
 use crate::objects::{open_odb, parse_full_id};
 use crate::push_queue::PushQueues;
 use crate::settings::{CheckoutKind, Owner};
 use crate::spares::{Refill, SpareCheckouts};
+use crate::store::MirrorId;
 use crate::task::{run_blocking, run_on_network_thread, run_on_own_thread};
 use crate::worktree::LayerContent;
 
@@ -28,6 +31,8 @@ pub(crate) struct GitState {
     pub(crate) spares: Arc<SpareCheckouts>,
     pub(crate) layers: Arc<Layers>,
     pub(crate) push_queues: PushQueues,
+    /// When each deep mirror was last found to be too large or too slow to fetch for a merge base.
+    pub(crate) failed_deepenings: Mutex<HashMap<MirrorId, Instant>>,
     /// Stops the threads that write spare checkouts and layers, once this state is dropped.
     stop_background_work: CancelOnDrop,
 }
@@ -56,6 +61,7 @@ impl GitState {
             context,
             mirrors,
             push_queues: PushQueues::default(),
+            failed_deepenings: Mutex::default(),
             stop_background_work,
         })
     }
@@ -65,7 +71,7 @@ impl GitState {
         self: &Arc<Self>,
         target: &Target,
     ) -> Result<Arc<Snapshot>, CheckoutError> {
-        self.fetch_to_depth(target, HISTORY_DEPTH).await
+        self.fetch_to_depth(target, target.mirror_depth).await
     }
 
     /// [`GitState::fetch`], with `depth` commits of history in the mirror.
@@ -74,11 +80,19 @@ impl GitState {
         target: &Target,
         depth: i32,
     ) -> Result<Arc<Snapshot>, CheckoutError> {
-        let mirror = self.mirrors.lock(&target.connection).await;
+        self.fetch_for(target, Purpose::Commits { depth }).await
+    }
+
+    pub(crate) async fn fetch_for(
+        self: &Arc<Self>,
+        target: &Target,
+        purpose: Purpose,
+    ) -> Result<Arc<Snapshot>, CheckoutError> {
+        let mirror = self.mirrors.lock(target).await;
         let state = self.clone();
         let target = target.clone();
         run_on_network_thread(move |cancel| {
-            let snapshot = mirror.fetch(&state.context, &target, depth, cancel)?;
+            let snapshot = mirror.fetch(&state.context, &target, purpose, cancel)?;
             state.enforce_disk_limit(&snapshot);
             Ok(Arc::new(snapshot))
         })
@@ -90,17 +104,27 @@ impl GitState {
         self: &Arc<Self>,
         target: &Target,
         commit: Option<Oid>,
+        purpose: Purpose,
     ) -> Result<Arc<Snapshot>, CheckoutError> {
-        let latest = self.fetch(target).await?;
+        let latest = self.fetch_for(target, purpose).await?;
         latest.check_usable(target)?;
         let Some(commit) = commit else { return Ok(latest) };
-        let store = latest.store.clone();
-        let is_there = move |_: &_| Ok::<_, CheckoutError>(open_odb(&[&store])?.exists(commit));
-        if run_blocking(is_there).await? {
+        if has_commit(&latest, commit).await? {
             return Ok(latest);
         }
+        // The step that had the commit may have used another mirror, and the server may no longer send it.
+        for depth in MIRROR_DEPTHS.into_iter().filter(|depth| *depth != target.mirror_depth) {
+            let other = Target { mirror_depth: depth, ..target.clone() };
+            if self.mirrors.has(&other) {
+                let snapshot = self.fetch_for(&other, purpose.in_mirror_of(&other)).await?;
+                if has_commit(&snapshot, commit).await? {
+                    return Ok(snapshot);
+                }
+            }
+        }
         let name = Branch::parse(&commit.to_string()).map_err(|_| no_commit(target, commit))?;
-        self.fetch(&Target { name, lookup: RefLookup::Revision, ..target.clone() }).await
+        self.fetch_for(&Target { name, lookup: RefLookup::Revision, ..target.clone() }, purpose)
+            .await
     }
 
     /// Returns `target` as if it were at `commit`, which is in hex. `None` stands for no files at all.
@@ -108,15 +132,18 @@ impl GitState {
         self: &Arc<Self>,
         target: &Target,
         commit: Option<&str>,
+        purpose: Purpose,
     ) -> Result<Arc<Snapshot>, CheckoutError> {
         let parse = |hex: &str| parse_full_id(hex.as_bytes()).ok_or_else(|| no_commit(target, hex));
         let commit = commit.map(parse).transpose()?;
-        let latest = self.fetch_with_commit(target, commit).await?;
+        let latest = self.fetch_with_commit(target, commit, purpose).await?;
         let is_of_a_branch = matches!(latest.kind, RevisionKind::Branch | RevisionKind::BaseBranch);
         if is_of_a_branch && latest.start_commit == commit {
             return Ok(latest);
         }
-        run_blocking(move |_| latest.with_history_of(commit).map(Arc::new)).await
+        let target = target.clone();
+        run_blocking(move |cancel| latest.with_history_of(&target, commit, cancel).map(Arc::new))
+            .await
     }
 
     /// Retires the mirror that `damaged` came from, after `error`, and fetches into a new one.
@@ -125,6 +152,7 @@ impl GitState {
         target: &Target,
         damaged: &Snapshot,
         error: &StorageError,
+        purpose: Purpose,
     ) -> Result<Arc<Snapshot>, CheckoutError> {
         log_rebuild(target, error);
         let store = damaged.store.clone();
@@ -133,7 +161,7 @@ impl GitState {
             Ok::<_, StorageError>(())
         })
         .await?;
-        self.fetch(target).await
+        self.fetch_for(target, purpose).await
     }
 
     /// Mirrors get the disk space first. What is left goes to spare checkouts or to layers: a runner
@@ -145,6 +173,11 @@ impl GitState {
         self.spares.trim(bytes_left);
         self.layers.trim(bytes_left);
     }
+}
+
+async fn has_commit(snapshot: &Snapshot, commit: Oid) -> Result<bool, CheckoutError> {
+    let store = snapshot.store.clone();
+    run_blocking(move |_| Ok(open_odb(&[&store])?.exists(commit))).await
 }
 
 fn no_commit(target: &Target, id: impl ToString) -> CheckoutError {
@@ -171,7 +204,7 @@ impl CheckoutSource {
     pub(crate) fn layer_request(&self) -> LayerRequest {
         let content = LayerContent {
             store: self.snapshot.store.clone(),
-            packs: self.snapshot.packs.clone(),
+            packs: self.snapshot.packs_for(&self.target).to_vec(),
             commit: self.snapshot.start_commit,
             owner: self.owner,
         };
@@ -195,6 +228,7 @@ impl CheckoutSource {
                     return Ok(());
                 };
                 let Some(layers) = layers else { return Ok(()) };
+                let packs = if connection.isolate_history { Vec::new() } else { packs };
                 let commit = Some(pushed.id);
                 let content = LayerContent { store: pushed.store, packs, commit, owner };
                 layers.write_ahead(LayerRequest { target, content, nearby: latest })

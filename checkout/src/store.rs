@@ -13,6 +13,7 @@ use git2::{Repository, RepositoryOpenFlags};
 use sandstep_policy::Connection;
 
 use crate::host_paths::random_name;
+use crate::limits::HISTORY_DEPTH;
 use crate::scratch::remove_in_background;
 
 /// Every fetch adds a pack, and every lookup of a missing object reads the indexes of all packs.
@@ -33,9 +34,18 @@ const CONFIG: &str = "\
 pub(crate) struct MirrorId(u128);
 
 impl MirrorId {
-    pub(crate) fn for_connection(connection: &Connection) -> Self {
-        let identity =
+    /// `depth` is the one to which the mirror is fetched.
+    pub(crate) fn for_connection(connection: &Connection, depth: i32) -> Self {
+        let mut identity =
             format!("{:?}", (&connection.team, &connection.name, connection.url.as_str()));
+        // The usual mirror has no suffix, so that one which an earlier release fetched is still found.
+        if depth != HISTORY_DEPTH {
+            identity += &format!(" {depth}");
+        }
+        // Layers and spare checkouts go by this id, and those from before a reload have the packs.
+        if connection.isolate_history {
+            identity += " isolated";
+        }
         let digest = openssl::sha::sha256(identity.as_bytes());
         let mut first_half = [0; 16];
         first_half.copy_from_slice(&digest[..16]);

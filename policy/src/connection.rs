@@ -38,6 +38,7 @@ pub(crate) struct ConnectionTable {
     protected_paths: Vec<Text>,
     push_branches: Option<Vec<Text>>,
     signing_key_file: Option<Text>,
+    isolate_history: Option<bool>,
     forge: Option<Text>,
     api_url: Option<Text>,
     repository: Option<Text>,
@@ -68,6 +69,8 @@ pub struct Connection {
     pub push_rules: PushRules,
     /// The SSH key that signs each commit and its provenance.
     pub signing_key_file: Option<PathBuf>,
+    /// Whether a step's `.git` holds only what its own refs reach.
+    pub isolate_history: bool,
     /// Where pull requests are opened.
     pub forge: Option<Forge>,
 }
@@ -147,6 +150,7 @@ impl Connection {
             ca_file: source.optional_path(&table.ca_file)?,
             author: source.parse_optional(&table.author, Author::parse)?.unwrap_or_default(),
             push_rules: PushRules::read(source, &table.protected_paths, push_branches)?,
+            isolate_history: table.isolate_history.unwrap_or(false),
             signing_key_file: source.optional_path(&table.signing_key_file)?,
             forge,
             url: url_setting.url,

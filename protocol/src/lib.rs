@@ -15,6 +15,7 @@ mod delivery;
 mod error;
 mod event;
 pub mod forward;
+mod history;
 mod job;
 mod json;
 mod output;
@@ -29,6 +30,7 @@ pub use client::{Call, Client, ClientError};
 pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, EventQuery, LastLine, NDJSON, Phase, Stream};
+pub use history::{History, InvalidHistory};
 pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState};
 pub use json::{Json, JsonError};
 pub use output::{

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Json, PullRequestFields};
+use crate::{History, Json, PullRequestFields};
 
 /// The most bytes in a `command`. Linux allows no more in one argument of a program.
 pub const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
@@ -108,6 +108,9 @@ step_requests! {
         /// Globs of files to keep, from the working directory. They are kept after a failure too.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub artifacts: Vec<String>,
+        /// How much history git has inside the checkout. 50 commits by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub history: Option<History>,
     }
 
     /// Runs a command in a checkout, then commits and pushes what it changed.

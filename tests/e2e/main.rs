@@ -26,6 +26,7 @@ mod example_agent;
 mod example_images;
 mod failed_pulls;
 mod hang_ups;
+mod history;
 mod host_isolation;
 mod hostile_calls;
 mod hostile_images;

@@ -15,6 +15,7 @@ mod company;
 mod compose;
 mod credentials;
 mod database;
+mod history;
 mod images;
 mod limits;
 mod network;

@@ -115,7 +115,8 @@ impl PendingPush {
         }
         let mut pack = Vec::new();
         sent.reader().read_to_end(&mut pack).ok()?;
-        Some(PushedCommit { id, parent: parent?, pack, store })
+        let depth = self.changes.source.target.mirror_depth;
+        Some(PushedCommit { id, parent: parent?, depth, pack, store })
     }
 
     /// The commit to build on. `None` if the repository is empty.

@@ -127,7 +127,9 @@ impl Rounds<'_> {
             Ok(attempt) => Ok(Some(attempt)),
             Err(PushError::Storage(error @ StorageError::Git(_))) if !has_rebuilt_mirror => {
                 let CheckoutSource { state, target, .. } = &self.changes.source;
-                self.latest = state.rebuild_mirror(target, &self.latest, &error).await?;
+                self.latest = state
+                    .rebuild_mirror(target, &self.latest, &error, target.commits_only())
+                    .await?;
                 self.has_rebuilt_mirror = true;
                 Ok(None)
             }

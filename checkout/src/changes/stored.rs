@@ -34,7 +34,9 @@ pub(crate) async fn restore(
         Some(hex) => Some(parse_full_id(hex.as_bytes()).ok_or(INVALID_BASE)?),
         None => None,
     };
-    let snapshot = Arc::new(state.fetch_with_commit(&target, base).await?.rewound_to(base));
+    let snapshot = Arc::new(
+        state.fetch_with_commit(&target, base, target.commits_only()).await?.rewound_to(base),
+    );
     let state = state.clone();
     let source = CheckoutSource { state, target, snapshot, kind: CheckoutKind::Plain, owner: None };
     run_blocking(move |cancel| {

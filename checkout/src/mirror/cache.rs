@@ -9,14 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use sandstep_policy::Connection;
 use sandstep_sandbox::remove_tree;
 use tokio::sync::OwnedMutexGuard;
 
 use super::fetch::{Fetch, RefListing};
 use super::pushed::PushedCommit;
 use super::snapshot::Snapshot;
-use super::target::Target;
+use super::target::{Purpose, Target};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
@@ -94,10 +93,10 @@ impl Mirrors {
         Ok(Self { dir, entries: Mutex::new(entries) })
     }
 
-    /// Waits until no other fetch is running in the connection's mirror.
-    pub(crate) async fn lock(&self, connection: &Connection) -> LockedMirror {
+    /// Waits until no other fetch is running in the target's mirror.
+    pub(crate) async fn lock(&self, target: &Target) -> LockedMirror {
         let requested_at = Instant::now();
-        let id = MirrorId::for_connection(connection);
+        let id = target.mirror_id();
         let mirror = {
             let mut entries = lock(&self.entries);
             let entry = entries.entry(id).or_insert_with(|| CacheEntry::new(None, 0));
@@ -106,6 +105,11 @@ impl Mirrors {
         };
         let mirror = mirror.lock_owned().await;
         LockedMirror { mirror, id, mirrors_dir: self.dir.clone(), requested_at }
+    }
+
+    /// Whether anything has been fetched into the target's mirror.
+    pub(crate) fn has(&self, target: &Target) -> bool {
+        lock(&self.entries).get(&target.mirror_id()).is_some_and(|entry| entry.bytes > 0)
     }
 
     /// Locks the mirror `id` if no fetch is running in it or waiting for it.
@@ -152,13 +156,13 @@ impl LockedMirror {
         mut self,
         context: &Context,
         target: &Target,
-        depth: i32,
+        purpose: Purpose,
         cancel: &CancelFlag,
     ) -> Result<Snapshot, CheckoutError> {
         let Mirror { store, last_listing } = &mut *self.mirror;
         // A listing that was asked for before this request arrived may be out of date for it.
         last_listing.take_if(|listing| listing.asked_at < self.requested_at);
-        let mut fetch = Fetch::new(context, target, depth, last_listing, cancel);
+        let mut fetch = Fetch::new(context, target, purpose, last_listing, cancel);
 
         if let Some(store) = store
             && store.can_grow(context.settings.mirrors_bytes)

@@ -14,17 +14,18 @@ use super::fetched_tips;
 use super::missing::{Goal, Missing};
 use super::revision::RevisionKind;
 use super::snapshot::Snapshot;
-use super::target::Target;
+use super::target::{Purpose, Target};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::{CheckoutError, RemoteError};
+use crate::limits::FULL_DEPTH;
 use crate::objects::IncomingPack;
 use crate::remote::{DownloadError, Refs, RemoteClient, classify};
 use crate::store::MirrorStore;
 
-/// A fetch may need one round for the commits and one for the tags, each of them again after a
-/// malformed commit, and more if the branch moves in between.
-const MAX_ROUNDS: usize = 8;
+/// A fetch may need one round each for the commits, those of the base branch and the tags, each of them
+/// again after a malformed commit, and more if a branch moves in between.
+const MAX_ROUNDS: usize = 10;
 
 /// As a depth, this asks for everything that the mirror does not have yet.
 const NO_DEPTH_LIMIT: i32 = 0;
@@ -49,11 +50,17 @@ impl<'a> Fetch<'a> {
     pub(super) fn new(
         context: &'a Context,
         target: &'a Target,
-        depth: i32,
+        purpose: Purpose,
         listing: &'a mut Option<RefListing>,
         cancel: &'a CancelFlag,
     ) -> Self {
-        let goal = Goal { target, depth, server_refuses_unlisted: false };
+        let goal = Goal {
+            target,
+            purpose,
+            server_refuses_unlisted: false,
+            base_is_too_large: false,
+            cancel,
+        };
         Self { context, goal, listing, cancel }
     }
 
@@ -86,7 +93,8 @@ impl<'a> Fetch<'a> {
         store: &Arc<MirrorStore>,
         repo: &Repository,
     ) -> Result<Option<Snapshot>, CheckoutError> {
-        let Goal { target, depth, .. } = self.goal;
+        let target = self.goal.target;
+        let depth = self.goal.depth();
         let asked_at = Instant::now();
         let client = RemoteClient::new(self.context, &target.connection, self.cancel)
             .map_err(|cause| target.fetch_failed(cause))?;
@@ -108,7 +116,8 @@ impl<'a> Fetch<'a> {
         let downloaded = match missing {
             Missing::Nothing(snapshot) => return Ok(Some(snapshot)),
             Missing::Commits { ref refspec, .. } => {
-                listed.download(repo, slice::from_ref(refspec), depth, new_pack()?)
+                let limit = if depth == FULL_DEPTH { NO_DEPTH_LIMIT } else { depth };
+                listed.download(repo, slice::from_ref(refspec), limit, new_pack()?)
             }
             Missing::Tags { ref full_names, .. } => {
                 listed.download(repo, full_names, NO_DEPTH_LIMIT, new_pack()?)
@@ -148,6 +157,12 @@ impl<'a> Fetch<'a> {
                 Err(self.goal.target.not_found())
             }
             DownloadError::Remote(cause) => Err(self.share_failure(asked_at, cause)),
+            DownloadError::TooLarge
+                if matches!(missing, Missing::Commits { is_base_beside_target: true, .. }) =>
+            {
+                self.goal.base_is_too_large = true;
+                Ok(())
+            }
             DownloadError::TooLarge => {
                 let limit = self.context.settings.checkout_bytes;
                 Err(CheckoutError::TooLarge { limit, unit: "bytes" })

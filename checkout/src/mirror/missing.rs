@@ -9,9 +9,12 @@ use git2::{ObjectType, Odb, Oid, Repository};
 use super::fetched_tips;
 use super::history::History;
 use super::revision::{NameClash, Revision, RevisionKind};
-use super::snapshot::{Snapshot, TagRef};
-use super::target::{RefLookup, Target};
+use super::shown::{BaseRef, ShownHistory, TagRef};
+use super::snapshot::Snapshot;
+use super::target::{Purpose, RefLookup, Target};
+use crate::cancel::CancelFlag;
 use crate::error::CheckoutError;
+use crate::limits::HISTORY_DEPTH;
 use crate::objects::read_header;
 use crate::remote::Refs;
 use crate::store::MirrorStore;
@@ -24,6 +27,8 @@ pub(super) enum Missing {
         refspec: String,
         tip: Oid,
         kind: RevisionKind,
+        /// These are of the base branch, and the target's own are already there.
+        is_base_beside_target: bool,
     },
     /// Annotated tags that were made after their commits had been fetched.
     Tags {
@@ -35,13 +40,23 @@ pub(super) enum Missing {
 /// What a fetch has to leave in the mirror.
 pub(super) struct Goal<'a> {
     pub(super) target: &'a Target,
-    /// How many commits of history.
-    pub(super) depth: i32,
+    pub(super) purpose: Purpose,
     /// The server has refused to send a commit that none of its refs is at.
     pub(super) server_refuses_unlisted: bool,
+    /// The base branch is over the limit on a download, so the checkout does without it.
+    pub(super) base_is_too_large: bool,
+    pub(super) cancel: &'a CancelFlag,
 }
 
 impl Goal<'_> {
+    /// How many generations of commits the mirror must have.
+    pub(super) fn depth(&self) -> i32 {
+        match self.purpose {
+            Purpose::Checkout => self.target.mirror_depth,
+            Purpose::Commits { depth } => depth,
+        }
+    }
+
     pub(super) fn find_missing(
         &self,
         store: &Arc<MirrorStore>,
@@ -56,27 +71,43 @@ impl Goal<'_> {
         // A server that refuses an id still sends the base branch, which may hold that commit.
         let base = Revision::base_branch(self.target, refs);
         let to_fetch = if self.is_refused(&revision) { &base } else { &revision };
-        // It is not enough that the mirror has the commit. It may have come as the oldest commit
-        // of another branch, without any history of its own.
-        if let Some(tip) = to_fetch.tip
-            && !fetched_tips::contains(store, repo, tip, self.depth)
-        {
-            let refspec = to_fetch.refspec.clone();
-            return Ok(Missing::Commits { refspec, tip, kind: to_fetch.kind });
+        if let Some(missing) = self.missing_commits(store, repo, to_fetch, false) {
+            return Ok(missing);
         }
 
         let odb = repo.odb()?;
         let history = self.history(&odb, &revision)?;
-        let mut tags = Vec::new();
+        let mut shown = ShownHistory::default();
         let mut missing_tags = Vec::new();
-        for (full_name, tag) in &refs.tags {
-            if !history.contains(tag.target) {
-                continue;
+        if matches!(self.purpose, Purpose::Checkout) {
+            let to_base_ref = |(name, tip): (&str, Oid)| BaseRef { name: name.to_owned(), tip };
+            let base_ref =
+                base.branch.zip(base.tip).map(to_base_ref).filter(|_| !self.base_is_too_large);
+            let lacks_base = base_ref.as_ref().is_some_and(|base| !history.contains(base.tip));
+            if lacks_base && let Some(missing) = self.missing_commits(store, repo, &base, true) {
+                return Ok(missing);
             }
-            if odb.exists(tag.id) {
-                tags.push(TagRef { full_name: full_name.clone(), id: tag.id });
-            } else {
-                missing_tags.push(full_name.clone());
+            shown = ShownHistory::find(
+                &odb,
+                self.target,
+                revision.tip,
+                &history,
+                base_ref,
+                self.cancel,
+            )?;
+            for (full_name, tag) in &refs.tags {
+                if !shown.commits.contains(&tag.target) {
+                    continue;
+                }
+                if odb.exists(tag.id) {
+                    shown.tags.push(TagRef {
+                        full_name: full_name.clone(),
+                        id: tag.id,
+                        commit: tag.target,
+                    });
+                } else {
+                    missing_tags.push(full_name.clone());
+                }
             }
         }
 
@@ -93,14 +124,33 @@ impl Goal<'_> {
             base_branch: self.base_branch_name(&base, refs),
             name_clash,
             remote_is_empty: refs.branches.is_empty(),
-            depth: self.depth,
+            depth: self.depth(),
             history,
-            tags,
+            shown,
         };
         if missing_tags.is_empty() {
             return Ok(Missing::Nothing(snapshot));
         }
         Ok(Missing::Tags { full_names: missing_tags, snapshot_without_them: snapshot })
+    }
+
+    /// It is not enough that the mirror has the revision's commit. That may have come as the oldest
+    /// commit of another branch, without any history of its own.
+    fn missing_commits(
+        &self,
+        store: &MirrorStore,
+        repo: &Repository,
+        revision: &Revision<'_>,
+        is_base_beside_target: bool,
+    ) -> Option<Missing> {
+        let tip =
+            revision.tip.filter(|tip| !fetched_tips::contains(store, repo, *tip, self.depth()))?;
+        Some(Missing::Commits {
+            refspec: revision.refspec.clone(),
+            tip,
+            kind: revision.kind,
+            is_base_beside_target,
+        })
     }
 
     fn is_refused(&self, revision: &Revision<'_>) -> bool {
@@ -116,7 +166,7 @@ impl Goal<'_> {
         if read_header(odb, tip)?.kind != ObjectType::Commit {
             return Err(CheckoutError::NotACommit(self.target.name.to_string()));
         }
-        History::walk(odb, tip)
+        History::walk(odb, tip, HISTORY_DEPTH, self.cancel)
     }
 
     /// The name of `base`, if that branch exists and can be called the target's base.

@@ -12,6 +12,7 @@ mod history;
 mod missing;
 mod pushed;
 mod revision;
+mod shown;
 mod snapshot;
 mod target;
 
@@ -20,5 +21,6 @@ pub(crate) use self::history::History;
 pub(crate) use self::pushed::PushedCommit;
 pub(crate) use self::revision::RevisionKind;
 pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::target::Purpose;
 pub use self::target::RefLookup;
 pub(crate) use self::target::Target;

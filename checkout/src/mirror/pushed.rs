@@ -13,13 +13,14 @@ use super::fetched_tips;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::StorageError;
-use crate::limits::HISTORY_DEPTH;
 use crate::objects::IncomingPack;
 use crate::store::{MirrorStore, StoredPack};
 
 pub(crate) struct PushedCommit {
     pub(crate) id: Oid,
     pub(crate) parent: Oid,
+    /// The depth to which the store is fetched.
+    pub(crate) depth: i32,
     /// The pack that was sent.
     pub(crate) pack: Vec<u8>,
     /// The store that has the parent, and every object of the commit that is not in `pack`.
@@ -37,7 +38,7 @@ impl PushedCommit {
         let store = &self.store;
         let repo = store.open_repository()?;
         // The commit has its full history only if its parent has.
-        let has_history = fetched_tips::contains(store, &repo, self.parent, HISTORY_DEPTH);
+        let has_history = fetched_tips::contains(store, &repo, self.parent, self.depth);
         if !has_history || !store.can_grow(context.settings.mirrors_bytes) {
             return Ok(None);
         }
@@ -45,7 +46,7 @@ impl PushedCommit {
         let mut pack = IncomingPack::new(store, context.mirror_spooler(cancel), max_bytes)?;
         pack.append(&self.pack)?;
         pack.finish()?;
-        fetched_tips::add(&repo, self.id, HISTORY_DEPTH)?;
+        fetched_tips::add(&repo, self.id, self.depth)?;
         Ok(Some(store.packs()?))
     }
 }

@@ -6,8 +6,11 @@ use git2::Oid;
 
 use super::history::History;
 use super::revision::{NameClash, RevisionKind};
+use super::shown::ShownHistory;
 use super::target::{RefLookup, Target};
+use crate::cancel::CancelFlag;
 use crate::error::CheckoutError;
+use crate::limits::HISTORY_DEPTH;
 use crate::objects::open_odb;
 use crate::store::{MirrorStore, StoredPack};
 
@@ -31,15 +34,10 @@ pub(crate) struct Snapshot {
     pub(super) remote_is_empty: bool,
     /// How many commits of history the server was asked for. This can be more than `history` has.
     pub(crate) depth: i32,
+    /// The latest commits of `start_commit`, to the usual depth whatever a checkout shows.
     pub(crate) history: History,
-    /// The tags that point into `history`.
-    pub(crate) tags: Vec<TagRef>,
-}
-
-pub(crate) struct TagRef {
-    /// The name, with `refs/tags/`.
-    pub(crate) full_name: String,
-    pub(crate) id: Oid,
+    /// What a checkout's `.git` has. It is empty unless the fetch was for a checkout.
+    pub(crate) shown: ShownHistory,
 }
 
 impl Snapshot {
@@ -59,20 +57,40 @@ impl Snapshot {
             start_branch: self.start_branch.clone(),
             base_branch: self.base_branch.clone(),
             history: History::default(),
-            tags: Vec::new(),
+            shown: ShownHistory::default(),
             ..*self
         }
     }
 
     /// Does what [`Self::rewound_to`] does, but with the commit's history. It is not taken for the tip
     /// of any branch. This blocks.
-    pub(crate) fn with_history_of(&self, commit: Option<Oid>) -> Result<Self, CheckoutError> {
-        let history = match commit {
-            Some(commit) => History::walk(&open_odb(&[&self.store])?, commit)?,
-            None => History::default(),
-        };
+    pub(crate) fn with_history_of(
+        &self,
+        target: &Target,
+        commit: Option<Oid>,
+        cancel: &CancelFlag,
+    ) -> Result<Self, CheckoutError> {
+        let odb = open_odb(&[&self.store])?;
+        let history = commit
+            .map(|commit| History::walk(&odb, commit, HISTORY_DEPTH, cancel))
+            .transpose()?
+            .unwrap_or_default();
+        let mut shown =
+            ShownHistory::find(&odb, target, commit, &history, self.shown.base.clone(), cancel)?;
+        shown.tags = self
+            .shown
+            .tags
+            .iter()
+            .filter(|tag| shown.commits.contains(&tag.commit))
+            .cloned()
+            .collect();
         let kind = RevisionKind::BaseBranch;
-        Ok(Self { kind, start_branch: None, history, ..self.rewound_to(commit) })
+        Ok(Self { kind, start_branch: None, history, shown, ..self.rewound_to(commit) })
+    }
+
+    /// The mirror's packs that a checkout's `.git` gets copies of.
+    pub(crate) fn packs_for(&self, target: &Target) -> &[StoredPack] {
+        if target.connection.isolate_history { &[] } else { &self.packs }
     }
 
     /// Refuses to check out the base branch under the name of a tag or a commit. Also refuses an

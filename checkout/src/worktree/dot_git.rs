@@ -3,6 +3,7 @@
 //! It names no remote and holds no credential. The runner never reads it again, so nothing that a
 //! step plants in it has any effect.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::{fs, io};
 
@@ -12,7 +13,11 @@ use sandstep_sandbox::remove_tree;
 
 use super::listing::BLOCK_BYTES;
 use super::permissions::{DIRECTORY_MODE, FILE_MODE, set_mode, set_owner};
+use crate::cancel::CancelFlag;
+use crate::context::Context;
+use crate::error::CheckoutError;
 use crate::mirror::{RevisionKind, Snapshot, Target};
+use crate::objects::{Blobs, HistoryPack};
 use crate::settings::Owner;
 use crate::store::{MirrorStore, StoredPack};
 
@@ -32,12 +37,13 @@ pub(super) fn write(
 ) -> io::Result<()> {
     create_directories(git_dir, &FILLED_DIRECTORIES)?;
     create_directories(git_dir, &EMPTY_DIRECTORIES)?;
-    for pack in old_packs.iter().filter(|pack| !snapshot.packs.contains(pack)) {
+    let packs = snapshot.packs_for(target);
+    for pack in old_packs.iter().filter(|pack| !packs.contains(pack)) {
         for extension in PACK_EXTENSIONS {
             fs::remove_file(git_dir.join(PACK_DIRECTORY).join(pack.file_name(extension)))?;
         }
     }
-    for pack in snapshot.packs.iter().filter(|pack| !old_packs.contains(pack)) {
+    for pack in packs.iter().filter(|pack| !old_packs.contains(pack)) {
         copy_pack(git_dir, &snapshot.store, pack)?;
     }
     write_refs_and_config(git_dir, target, snapshot)
@@ -66,11 +72,60 @@ pub(super) fn write_refs_and_config(
         (None, Some(commit)) => format!("{commit}\n"),
         _ => format!("ref: refs/heads/{}\n", target.name),
     };
-    let shallow: String = snapshot.history.boundary.iter().map(|id| format!("{id}\n")).collect();
+    let shallow: String = snapshot.shown.boundary.iter().map(|id| format!("{id}\n")).collect();
     replace_file(&git_dir.join("HEAD"), &head)?;
     replace_file(&git_dir.join("config"), &config(&target.connection.author))?;
     replace_file(&git_dir.join("packed-refs"), &packed_refs(branch, snapshot))?;
-    replace_file(&git_dir.join("shallow"), &shallow)
+    replace_file(&git_dir.join("shallow"), &shallow)?;
+
+    // A symbolic ref cannot be packed.
+    let base = snapshot.shown.base.as_ref();
+    let origin_head = base.map(|base| format!("ref: refs/remotes/origin/{}\n", base.name));
+    create_directories(git_dir, &["refs", "refs/remotes", "refs/remotes/origin"])?;
+    replace_file(&git_dir.join("refs/remotes/origin/HEAD"), &origin_head.unwrap_or_default())
+}
+
+/// Writes a pack of just what the refs of `snapshot` reach, if the connection isolates history. Returns
+/// the disk space that it takes. This blocks.
+pub(super) fn write_own_pack(
+    context: &Context,
+    git_dir: &Path,
+    target: &Target,
+    snapshot: &Snapshot,
+    cancel: &CancelFlag,
+) -> Result<u64, CheckoutError> {
+    if !target.connection.isolate_history || snapshot.start_commit.is_none() {
+        return Ok(0);
+    }
+    let blobs = Blobs::open(&snapshot.store, context.mirror_spooler(cancel))?;
+    let mut pack = HistoryPack::of_commits(
+        &blobs.odb,
+        &snapshot.shown.commits,
+        &HashSet::new(),
+        None,
+        cancel,
+    )?;
+    for tag in &snapshot.shown.tags {
+        pack.add_tag(tag.id)?;
+    }
+    create_directories(git_dir, &FILLED_DIRECTORIES)?;
+    let path =
+        |name: &str, extension| git_dir.join(PACK_DIRECTORY).join(format!("{name}.{extension}"));
+    let sum = pack.write(
+        &blobs,
+        context.settings.checkout_bytes,
+        &path("new", "pack"),
+        &path("new", "idx"),
+    )?;
+
+    let mut bytes = 0;
+    for extension in PACK_EXTENSIONS {
+        let file = path(&format!("pack-{sum}"), extension);
+        fs::rename(path("new", extension), &file)?;
+        set_mode(&file, FILE_MODE)?;
+        bytes += file.metadata()?.len().next_multiple_of(BLOCK_BYTES);
+    }
+    Ok(bytes)
 }
 
 pub(super) fn copy_pack(git_dir: &Path, store: &MirrorStore, pack: &StoredPack) -> io::Result<()> {
@@ -135,11 +190,16 @@ fn packed_refs(branch: Option<&str>, snapshot: &Snapshot) -> String {
         && let Some(commit) = snapshot.start_commit
     {
         refs += &format!("{commit} refs/heads/{branch}\n");
-        if let Some(remote_branch) = &snapshot.start_branch {
+        let is_base =
+            |name: &String| snapshot.shown.base.as_ref().is_some_and(|base| base.name == *name);
+        if let Some(remote_branch) = snapshot.start_branch.as_ref().filter(|name| !is_base(name)) {
             refs += &format!("{commit} refs/remotes/origin/{remote_branch}\n");
         }
     }
-    for tag in &snapshot.tags {
+    if let Some(base) = &snapshot.shown.base {
+        refs += &format!("{} refs/remotes/origin/{}\n", base.tip, base.name);
+    }
+    for tag in &snapshot.shown.tags {
         refs += &format!("{} {}\n", tag.id, tag.full_name);
     }
     refs

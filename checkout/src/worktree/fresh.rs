@@ -30,13 +30,15 @@ pub(crate) struct FreshCheckout {
     root: Listing,
     /// The mirror's packs that have been copied into its `.git`.
     packs: Vec<StoredPack>,
+    /// The size of the pack that was made for this checkout alone, if there is one.
+    own_pack_bytes: u64,
 }
 
 impl FreshCheckout {
     pub(crate) fn empty(context: &Context) -> io::Result<Self> {
         let owner = context.settings.owner;
         let dir = create_root(&context.scratch_dir, owner)?;
-        Ok(Self { dir, owner, root: Listing::default(), packs: Vec::new() })
+        Ok(Self { dir, owner, root: Listing::default(), packs: Vec::new(), own_pack_bytes: 0 })
     }
 
     /// Makes this a checkout of `snapshot`, writing only what differs. A failure deletes it.
@@ -49,6 +51,9 @@ impl FreshCheckout {
     ) -> Result<Self, CheckoutError> {
         let never_pause = CancelFlag::default();
         self.write_files(context, snapshot, cancel, &never_pause)?;
+        // A spare checkout never has such a pack, so there is no earlier one to remove.
+        let git_dir = self.dir.path().join(".git");
+        self.own_pack_bytes = dot_git::write_own_pack(context, &git_dir, target, snapshot, cancel)?;
         self.write_dot_git(target, snapshot)?;
         Ok(self)
     }
@@ -92,7 +97,7 @@ impl FreshCheckout {
     fn write_dot_git(&mut self, target: &Target, snapshot: &Snapshot) -> io::Result<()> {
         let git_dir = self.dir.path().join(".git");
         dot_git::write(&git_dir, &self.packs, target, snapshot)?;
-        self.packs.clone_from(&snapshot.packs);
+        self.packs = snapshot.packs_for(target).to_vec();
         dot_git::set_owner_recursively(&git_dir, self.owner)
     }
 
@@ -103,7 +108,7 @@ impl FreshCheckout {
 
     /// The disk space that the packs in its `.git` take, with their indexes.
     pub(crate) fn history_bytes(&self) -> u64 {
-        dot_git::disk_bytes_of(&self.packs)
+        dot_git::disk_bytes_of(&self.packs) + self.own_pack_bytes
     }
 
     /// Gives the files to `owner`, if there is one, and renames their directory to `destination`.

@@ -1,7 +1,8 @@
 //! A checkout that is an overlay, before a step gets it: shared layers, and an upper directory.
 //!
-//! The upper directory starts with the four small files of `.git` that depend on the request, such
-//! as `HEAD`. So the work for one step does not depend on the size of the repository.
+//! The upper directory starts with the few small files of `.git` that depend on the request, such
+//! as `HEAD`. So the work for one step does not depend on the size of the repository, unless the
+//! connection isolates history. The upper directory then has the step's only pack.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,7 +16,9 @@ use super::layer::Layer;
 use super::manifest::Manifest;
 use super::permissions::create_root;
 use super::stamp::Stamp;
+use crate::cancel::CancelFlag;
 use crate::context::Context;
+use crate::error::CheckoutError;
 use crate::mirror::{Snapshot, Target};
 use crate::scratch::ScratchDir;
 use crate::settings::Owner;
@@ -25,6 +28,7 @@ pub(crate) struct FreshOverlay {
     upper: ScratchDir,
     /// The topmost of the lower layers.
     pub(crate) top: Arc<Layer>,
+    own_pack_bytes: u64,
 }
 
 impl FreshOverlay {
@@ -35,13 +39,20 @@ impl FreshOverlay {
         snapshot: &Snapshot,
         top: Arc<Layer>,
         owner: Option<Owner>,
-    ) -> io::Result<Self> {
+        cancel: &CancelFlag,
+    ) -> Result<Self, CheckoutError> {
         let upper = create_root(&context.scratch_dir, owner)?;
         let git_dir = upper.path().join(".git");
         dot_git::create_directories(&git_dir, &[""])?;
         dot_git::write_refs_and_config(&git_dir, target, snapshot)?;
+        let own_pack_bytes = dot_git::write_own_pack(context, &git_dir, target, snapshot, cancel)?;
         dot_git::set_owner_recursively(&git_dir, owner)?;
-        Ok(Self { upper, top })
+        Ok(Self { upper, top, own_pack_bytes })
+    }
+
+    /// The disk space that the packs in its `.git` take, with their indexes.
+    pub(crate) fn history_bytes(&self) -> u64 {
+        self.top.history_bytes() + self.own_pack_bytes
     }
 
     /// Renames the upper directory to `destination`.

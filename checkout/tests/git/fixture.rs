@@ -42,6 +42,7 @@ pub fn connection(url: &str) -> Connection {
         author: Author::default(),
         push_rules: PushRules::default(),
         signing_key_file: None,
+        isolate_history: false,
         forge: None,
     }
 }
@@ -114,7 +115,9 @@ impl Runner {
 
     async fn prepare(&self, branch: &str, owner: Option<Owner>) -> Result<Prepared, CheckoutError> {
         let branch = Branch::parse(branch).unwrap();
-        self.repos.prepare(&self.connection, &branch, RefLookup::BranchOrNew, KIND, owner).await
+        self.repos
+            .prepare(&self.connection, &branch, RefLookup::BranchOrNew, None, KIND, owner)
+            .await
     }
 
     /// The commit that was pushed to `branch` under `key`, if there is one.

@@ -13,8 +13,10 @@ Schema = dict[str, Any]
 RENAMED = {"Session": "SessionInfo", "ApiError": "ErrorInfo", "ExecRequest": "ExecOptions"}
 # `Session.exec` takes these two as its one positional argument.
 POSITIONAL = {"ExecRequest": {"command", "argv"}}
+# These are written out wherever they are used.
+INLINE = {"Json": "Any", "History": 'int | Literal["full"]'}
 # The package reads these itself, and hands out only what is in them.
-ENVELOPES = {"ErrorBody", "LastLine", "Event", "Json"}
+ENVELOPES = {"ErrorBody", "LastLine", "Event", *INLINE}
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 
 
@@ -45,7 +47,7 @@ def options(description: Schema) -> str:
     head = (
         '"""The keyword arguments of each request. `None` is the same as leaving one out."""\n\n'
         "from collections.abc import Mapping, Sequence\n"
-        "from typing import Any, Required, TypedDict\n\n"
+        "from typing import Any, Literal, Required, TypedDict\n\n"
         "from .models import JobState, Network, Transport\n"
     )
     return "\n\n".join([head, *(request(name, requests[name]) for name in names)])
@@ -140,7 +142,7 @@ def annotation(schema: Schema, sequence: str, mapping: str) -> str:
     schema = without_null(schema)
     if "$ref" in schema:
         name: str = schema["$ref"].rpartition("/")[2]
-        return "Any" if name == "Json" else RENAMED.get(name, name)
+        return INLINE.get(name) or RENAMED.get(name, name)
     if schema["type"] == "array":
         return f"{sequence}[{annotation(schema['items'], sequence, mapping)}]"
     if schema["type"] == "object":

@@ -179,6 +179,8 @@ export interface ContainerRequest {
   credentials?: Array<string> | undefined;
   /** Variables for the command, on top of the image's. */
   env?: Record<string, string> | undefined;
+  /** How much history git has inside the checkout. 50 commits by default. */
+  history?: null | History | undefined;
   /** The image to run, which the team must be allowed. */
   image: string;
   /** Also deliver the inputs as a read-only file, named by `CONTAINER_STEP_INPUT_FILE`. */
@@ -402,6 +404,11 @@ export interface Health {
   /** Started sandboxes that wait for a step. */
   warmSandboxes: number;
 }
+
+/** A number of commits, counted as `git clone --depth` does, or `full`. */
+export type History =
+  | number
+  | "full";
 
 /** One request to run a step, and what became of it. */
 export interface Job {
@@ -749,6 +756,8 @@ export interface SessionRequest {
    * job's connection, image, branch, limits, network, secrets and credentials are the defaults.
    */
   fromJob?: string | null | undefined;
+  /** How much history git has inside the checkout. 50 commits by default. */
+  history?: null | History | undefined;
   /** The session ends when nobody has used it for this long. The team's limit by default. */
   idleTimeoutMs?: number | null | undefined;
   /** The image to run, which the team must be allowed. */
@@ -885,6 +894,8 @@ export interface ShellRequest {
   credentials?: Array<string> | undefined;
   /** Variables for the command, on top of the image's. */
   env?: Record<string, string> | undefined;
+  /** How much history git has inside the checkout. 50 commits by default. */
+  history?: null | History | undefined;
   /** The image to run, which the team must be allowed. */
   image: string;
   /** The caller's own notes, kept in the job's record. */

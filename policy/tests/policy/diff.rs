@@ -43,6 +43,7 @@ const CHANGES: &[[&str; 5]] = &[
     ["connections.site", "url", "team = 'web'", "'/a'", "'/b'"],
     ["connections.site", "protected_paths", HTTPS, "['a']", "[]"],
     ["connections.site", "push_branches", HTTPS, "[]", "['a']"],
+    ["connections.site", "isolate_history", HTTPS, "true", "false"],
     ["connections.site", "signing_key_file", HTTPS, "'a'", "'b'"],
     ["connections.site", "forge", WITH_API, "'gitea'", "'gitlab'"],
     ["connections.site", "api_url", GITHUB, "'https://a.example'", "'https://b.example'"],

@@ -107,6 +107,11 @@ impl Admitted {
         &self.fields.artifacts
     }
 
+    /// How much history its checkout has, if the request says.
+    pub fn history(&self) -> Option<sandstep_protocol::History> {
+        self.fields.history
+    }
+
     /// What is particular to this kind of step.
     pub fn work(&self) -> &Work {
         &self.work

@@ -60,6 +60,9 @@ pub(super) async fn admit_work(
     work: Work,
 ) -> Result<Admission, AdmitError> {
     let mut fields = CheckedFields::check(common)?;
+    if fields.history.is_some() && work.branch().is_none() {
+        return Err(super::error::invalid("history", "it needs a checkout"));
+    }
 
     let (connection, team) = policy.connection(&fields.connection)?;
     peer.may_act_for(team)?;

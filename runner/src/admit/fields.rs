@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
-use sandstep_protocol::{CommonFields, Network};
+use sandstep_protocol::{CommonFields, History, Network};
 
 use super::error::{AdmitError, invalid};
 use crate::secrets::Mask;
@@ -48,6 +48,7 @@ pub(super) struct CheckedFields {
     pub credential_names: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub artifacts: Vec<PathGlob>,
+    pub history: Option<History>,
 }
 
 impl CheckedFields {
@@ -62,6 +63,7 @@ impl CheckedFields {
             env: check_env(common.env)?,
             labels: check_labels(common.labels)?,
             artifacts: check_globs("artifacts", &common.artifacts)?,
+            history: common.history,
             // Only the policy can judge these four.
             connection: common.connection,
             network: common.network,

@@ -180,9 +180,9 @@ async fn check_out_again(
     let first_commit = note.first_commit.as_deref();
     // A session that had no branch is named after its commit.
     let prepared: Prepared = if first_commit == Some(branch.as_str()) {
-        runner.repos.prepare(connection, branch, RefLookup::Revision, kind, owner).await?
+        runner.repos.prepare(connection, branch, RefLookup::Revision, None, kind, owner).await?
     } else {
-        runner.repos.prepare_as_of(connection, branch, first_commit, kind, owner).await?
+        runner.repos.prepare_as_of(connection, branch, first_commit, None, kind, owner).await?
     };
 
     let unused = kept.directory().join("fresh");

@@ -49,10 +49,17 @@ pub async fn sandbox_and_files(
         match start.filter(|start| lookup == RefLookup::BranchOrNew && start.is_at_a_commit()) {
             Some(start) => {
                 repos
-                    .prepare_as_of(connection, revision, start.commit.as_deref(), kind, owner)
+                    .prepare_as_of(
+                        connection,
+                        revision,
+                        start.commit.as_deref(),
+                        step.history(),
+                        kind,
+                        owner,
+                    )
                     .await
             }
-            None => repos.prepare(connection, revision, lookup, kind, owner).await,
+            None => repos.prepare(connection, revision, lookup, step.history(), kind, owner).await,
         }
     };
     let both =

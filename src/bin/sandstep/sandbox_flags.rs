@@ -1,7 +1,7 @@
 //! The flags that shape a sandbox, for a step and for a session.
 
 use sandstep_policy::MemoryLimit;
-use sandstep_protocol::{CommonFields, Network};
+use sandstep_protocol::{CommonFields, History, Network};
 
 use crate::values;
 
@@ -29,6 +29,9 @@ pub struct Args {
     /// Let the step use one of the team's credentials, without holding its key [repeatable]
     #[arg(long, value_name = "NAME")]
     credential: Vec<String>,
+    /// How many commits of history the checkout has [default: 50]
+    #[arg(long, value_name = "N|full")]
+    history: Option<History>,
     /// Keep a note in the job's record [repeatable]
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
     label: Vec<(String, String)>,
@@ -46,6 +49,7 @@ impl Args {
             secrets: self.secret.clone(),
             credentials: self.credential.clone(),
             labels: self.label.iter().cloned().collect(),
+            history: self.history,
             ..CommonFields::default()
         }
     }

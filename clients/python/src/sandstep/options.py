@@ -2,7 +2,7 @@
 """The keyword arguments of each request. `None` is the same as leaving one out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Required, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from .models import JobState, Network, Transport
 
@@ -99,6 +99,8 @@ class ContainerRequest(TypedDict, total=False):
     replaces with the key in requests to the credential's hosts."""
     env: Mapping[str, str] | None
     """Variables for the command, on top of the image's."""
+    history: int | Literal["full"] | None
+    """How much history git has inside the checkout. 50 commits by default."""
     image: Required[str]
     """The image to run, which the team must be allowed."""
     input_file: bool | None
@@ -183,6 +185,8 @@ class SessionRequest(TypedDict, total=False):
     from_job: str | None
     """A job that has ended. The session starts at that job's commit, with its patch applied. The
     job's connection, image, branch, limits, network, secrets and credentials are the defaults."""
+    history: int | Literal["full"] | None
+    """How much history git has inside the checkout. 50 commits by default."""
     idle_timeout_ms: int | None
     """The session ends when nobody has used it for this long. The team's limit by default."""
     image: str | None
@@ -236,6 +240,8 @@ class ShellRequest(TypedDict, total=False):
     replaces with the key in requests to the credential's hosts."""
     env: Mapping[str, str] | None
     """Variables for the command, on top of the image's."""
+    history: int | Literal["full"] | None
+    """How much history git has inside the checkout. 50 commits by default."""
     image: Required[str]
     """The image to run, which the team must be allowed."""
     labels: Mapping[str, str] | None

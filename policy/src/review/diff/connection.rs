@@ -28,6 +28,7 @@ pub(super) fn gains(
         author,
         push_rules,
         signing_key_file,
+        isolate_history,
         forge,
     } = new;
     let mut gains = Vec::new();
@@ -65,6 +66,12 @@ pub(super) fn gains(
             None => "commits have no signature and no provenance".to_owned(),
         };
         gains.push(Gain::new("signing_key_file", message));
+    }
+    if old.isolate_history && !isolate_history {
+        gains.push(Gain::new(
+            "isolate_history",
+            "steps can read what was fetched for other branches",
+        ));
     }
     if let Some(forge) = forge {
         gains.extend(forge_gain(old.forge.as_ref(), forge));

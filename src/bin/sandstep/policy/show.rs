@@ -132,6 +132,9 @@ fn delivery(connection: &Connection) -> Vec<String> {
     lines.extend(
         connection.signing_key_file.iter().map(|file| format!("signs with {}", file.display())),
     );
+    if connection.isolate_history {
+        lines.push("gives a step only the history of its own refs".to_owned());
+    }
     if let Some(Forge { kind, api_url, repository, login, .. }) = &connection.forge {
         let login = match login {
             ForgeLogin::Token(file) => format!("with {}", file.display()),

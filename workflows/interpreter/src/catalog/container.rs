@@ -26,6 +26,7 @@ macro_rules! container_table {
             secrets: Option<Vec<String>>,
             credentials: Option<Vec<String>>,
             artifacts: Option<Vec<String>>,
+            history: Option<toml::Value>,
             transport: Option<String>,
             sidecar: Option<super::container::Sidecar>,
             input_file: Option<bool>,

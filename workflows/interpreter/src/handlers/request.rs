@@ -4,10 +4,11 @@
 //! the time or on the process.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use sandstep_protocol::{
-    CommonFields, ContainerRequest, Json, Network, PullRequestFields, PushRequest, ShellRequest,
-    Sidecar, Transport,
+    CommonFields, ContainerRequest, History, Json, Network, PullRequestFields, PushRequest,
+    ShellRequest, Sidecar, Transport,
 };
 use sandstep_workflow::spec::{self, ContainerStep, Glob, PushPatch, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
@@ -39,6 +40,7 @@ pub fn shell(
         tracked_only: shell.tracked_only,
         pass_exit_codes: shell.pass_exit_codes.as_deref().map(exit_codes),
         pull_request: shell.pull_request.as_deref().map(pull_request),
+        history: sandbox.history.and_then(history),
         ..ShellRequest::from_common(common_fields(sandbox, task, runner_access))
     })
 }
@@ -57,6 +59,7 @@ pub fn container(
         checkout: checkout.map(String::from),
         // The run's own branch does not exist until a step has pushed to it. Any other name must.
         checkout_fallback: (checkout == Some(&runner_access.branch)).then_some(true),
+        history: checkout.and(sandbox.history).and_then(history),
         input_file: step.input_file,
         transport: step.transport.map(|transport| match transport {
             spec::Transport::Stdout => Transport::Stdout,
@@ -106,6 +109,14 @@ fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -
         credentials: sandbox.credentials.iter().map(|name| name.to_string()).collect(),
         labels: labels(task),
         artifacts: sandbox.artifacts.as_deref().map(globs).unwrap_or_default(),
+        history: None,
+    }
+}
+
+fn history(wanted: spec::History) -> Option<History> {
+    match wanted {
+        spec::History::Depth(depth) => NonZeroU32::new(depth.get()).map(History::Depth),
+        spec::History::Full(_) => Some(History::Full),
     }
 }
 

@@ -32,8 +32,28 @@ pub struct Sandbox {
     pub credentials: List<Text<1, 256>, 0, 256>,
     /// Globs of files to keep, from the working directory. They are kept after a failure too.
     pub artifacts: Option<List<Glob, 0, 64>>,
+    /// How much history git has inside its checkout, if it has one. 50 commits by default.
+    pub history: Option<History>,
     /// For an editor's own use. The container does not get it.
     pub config: Option<Data>,
+}
+
+/// A number of commits, or `full`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of commits from 1, or \"full\"")]
+pub enum History {
+    /// This many generations of commits.
+    Depth(Whole<1, 1_000_000_000>),
+    /// All commits.
+    Full(FullHistory),
+}
+
+/// The one word that a history can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum FullHistory {
+    /// All commits.
+    Full,
 }
 
 /// What a container can reach.

@@ -12,8 +12,8 @@ use super::{Action, NodeType, unknown};
 use crate::{Code, Finding, Place};
 
 const OF_A_SHELL_NODE: &[&str] =
-    &["artifacts", "message", "paths", "trackedOnly", "passExitCodes", "pullRequest"];
-const OF_A_CONTAINER_STEP: &[&str] = &["artifacts"];
+    &["artifacts", "history", "message", "paths", "trackedOnly", "passExitCodes", "pullRequest"];
+const OF_A_CONTAINER_STEP: &[&str] = &["artifacts", "history"];
 const PATCH_FROM: &str = "patchFrom";
 
 /// The node without those of the fields that are wrong, each of which gets a finding.

@@ -34,7 +34,9 @@ pub use binding::{Binding, Bindings};
 pub(crate) use bounded::inline_schema;
 pub use bounded::{List, Text, Whole};
 pub use calls::{Catch, Gather, Open, Raise, Return};
-pub use container::{ContainerStep, Network, Sandbox, Shell, Sidecar, Transport};
+pub use container::{
+    ContainerStep, FullHistory, History, Network, Sandbox, Shell, Sidecar, Transport,
+};
 pub use delivery::{CommitMessage, Glob, PullRequest, PushPatch, Title};
 pub use dispatch::{Action, Handling, OnError, OnFail};
 pub use flow::{Cond, Detour, Exit, FanOut, OnBranchFail, Set, Terminate, Verdict};

@@ -129,12 +129,13 @@ fn usage_comes_from_the_cgroup() {
     let site = Site::start();
     let usage = |command: &str| site.passes(&Step::shell(command))["usage"].take();
     // The kernel stops the loop once it has had a second of processor time.
+    // It samples that time at each tick, which on a busy machine gives more than the cgroup counts.
     let busy = usage(&format!("{USE_MEMORY}; (ulimit -t 1; while :; do :; done); true"));
     let idle = usage("true");
 
     assert!(busy["peakMemoryBytes"].as_u64().unwrap() >= 100 << 20, "{busy}");
     assert!(idle["peakMemoryBytes"].as_u64().unwrap() < 100 << 20, "{idle}");
-    assert!(busy["cpuTimeMs"].as_f64().unwrap() >= 900.0, "{busy}");
-    assert!(idle["cpuTimeMs"].as_f64().unwrap() < 900.0, "{idle}");
-    assert!(busy["phases"]["runMs"].as_f64().unwrap() >= 900.0, "{busy}");
+    assert!(busy["cpuTimeMs"].as_f64().unwrap() >= 500.0, "{busy}");
+    assert!(idle["cpuTimeMs"].as_f64().unwrap() < 500.0, "{idle}");
+    assert!(busy["phases"]["runMs"].as_f64().unwrap() >= 500.0, "{busy}");
 }

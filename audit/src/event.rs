@@ -5,7 +5,7 @@
 //! must treat them as hostile text. No field holds a step's output or the value of a secret.
 
 use sandstep_protocol::{
-    Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState, PASS_EXIT_CODES,
+    Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState, PASS_EXIT_CODES, ServiceRecord,
 };
 use serde::{Deserialize, Serialize};
 
@@ -115,6 +115,15 @@ pub struct Event {
     /// The commit that was checked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_sha: Option<String>,
+    /// The revision that the request asked for, in place of the branch's tip.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub git_ref: Option<String>,
+    /// The connections from which the checkout got submodules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub submodules: Vec<String>,
+    /// The servers that ran beside the step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceRecord>,
     /// The cache that the step named, or the name by which caches were cleared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<String>,

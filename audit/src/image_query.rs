@@ -7,6 +7,7 @@
 use std::str::FromStr;
 
 use sandstep_policy::{ImageError, ImageRef};
+use sandstep_protocol::ServiceRecord;
 
 use crate::event::Event;
 
@@ -48,8 +49,13 @@ impl FromStr for ImageQuery {
 }
 
 impl ImageQuery {
-    /// Whether this image was asked for in `event`, or ran in it.
+    /// Whether this image was asked for in `event`, or ran in it, for the step or for a service.
     pub fn matches(&self, event: &Event) -> bool {
+        let mut services = event.services.iter().map(image_fields_of);
+        self.matches_own_image(event) || services.any(|service| self.matches_own_image(&service))
+    }
+
+    fn matches_own_image(&self, event: &Event) -> bool {
         let mut names = event.image.iter().chain(&event.pinned_image);
         self.matches_hash(event)
             || names.any(|name| self.matches_name(name))
@@ -102,6 +108,12 @@ impl ImageQuery {
         let images = names.filter_map(|name| ImageRef::parse(name).ok());
         images.filter(|image| is_same_repository(wanted, image)).collect()
     }
+}
+
+/// An event that knows a service's image by the names under which it knows a step's.
+fn image_fields_of(service: &ServiceRecord) -> Event {
+    let ServiceRecord { image, pinned_image, image_id, image_digests, .. } = service.clone();
+    Event { image: Some(image), pinned_image, image_id, image_digests, ..Event::default() }
 }
 
 fn is_same_repository(one: &ImageRef, other: &ImageRef) -> bool {

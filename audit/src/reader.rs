@@ -17,7 +17,7 @@ use crate::error::ReadError;
 use crate::files;
 
 /// This is several times the length of the longest entry that the runner writes.
-const MAX_LINE_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_LINE_BYTES: u64 = 4 << 20;
 /// An editor on Windows may put this at the start of a copy.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

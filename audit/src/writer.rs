@@ -13,6 +13,7 @@ use crate::entry::{ChainHead, Line};
 use crate::error::ReadError;
 use crate::event::{Event, Kind};
 use crate::files::{files, path_of_file_starting_at};
+use crate::reader::MAX_LINE_BYTES;
 use crate::reader::Reader;
 
 /// A file that has reached this size is never written again, and may be archived.
@@ -99,6 +100,13 @@ impl Writer {
         let mut text = Vec::new();
         for event in events {
             let line = Line::new(event, &head)?;
+            // Nobody could read the log past such a line.
+            if line.text.len() as u64 >= MAX_LINE_BYTES {
+                return Err(io::Error::other(format!(
+                    "an entry is over {} MiB",
+                    MAX_LINE_BYTES >> 20
+                )));
+            }
             head = line.entry.as_head();
             written.push(head.clone());
             text.extend(line.text);

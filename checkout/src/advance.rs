@@ -6,13 +6,13 @@ use std::sync::Arc;
 use git2::{Odb, Oid};
 
 use crate::checkout::{Checkout, DotGitContent};
-use crate::context::Context;
 use crate::error::CheckoutError;
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::HISTORY_DEPTH;
-use crate::mirror::{History, Snapshot};
-use crate::objects::{Blobs, Commit, CommitPaths, HistoryPack, changed_paths, open_odb};
-use crate::task::run_blocking;
+use crate::mirror::History;
+use crate::objects::{Blobs, Commit, CommitPaths, GitMode, HistoryPack, changed_paths, open_odb};
+use crate::state::{CheckoutSource, Origin};
+use crate::task::run_on_suitable_thread;
 use crate::worktree::{FileUpdates, relist};
 
 /// A checkout after a commit, and the files that it must be given to match that commit.
@@ -48,7 +48,7 @@ impl Checkout {
         let new =
             self.source.state.fetch_as_of(target, Some(commit), target.commits_only()).await?;
         let commit = Oid::from_str(commit)?;
-        run_blocking(move |cancel| {
+        run_on_suitable_thread(self.source.extras.lfs, move |cancel| {
             let source = &checkout.source;
             let context = &source.state.context;
             let blobs = Blobs::open(&new.store, context.mirror_spooler(cancel))?;
@@ -60,7 +60,7 @@ impl Checkout {
             let DotGitContent { snapshot: last_written, commits: in_dot_git, .. } =
                 checkout.in_dot_git.clone();
             let odb = open_odb(&[&new.store, &old.store, &last_written.store])?;
-            let others_work = others_work(context, &blobs, &odb, old, commit)?;
+            let others_work = others_work(source, &blobs, &odb, commit)?;
 
             let unsent = History::walk_until(&odb, commit, HISTORY_DEPTH, cancel, |id| {
                 in_dot_git.contains(&id)
@@ -91,6 +91,7 @@ impl Checkout {
             checkout.in_dot_git.unwritten = recent;
             checkout.manifest = Arc::new(manifest);
             checkout.source.snapshot = new;
+            checkout.source.origin = Origin::Branch;
             Ok(Advanced { checkout, others_work, dot_git })
         })
         .await
@@ -99,20 +100,31 @@ impl Checkout {
 
 /// The files that changed between what was checked out and the parent of `commit`.
 fn others_work(
-    context: &Context,
+    source: &CheckoutSource,
     blobs: &Blobs<'_>,
     odb: &Odb<'_>,
-    old: &Snapshot,
     commit: Oid,
 ) -> Result<FileUpdates, CheckoutError> {
     let parent = Commit::read(odb, commit)?.parents.first().copied();
-    let old_tree = Commit::tree_of(odb, old.start_commit)?;
+    let old_tree = Commit::tree_of(odb, source.snapshot.start_commit)?;
 
     let mut in_commit = CommitPaths::new(odb, Some(commit))?;
     let mut versions = BTreeMap::new();
     for path in changed_paths(odb, old_tree, Commit::tree_of(odb, parent)?)? {
         let version = in_commit.find(&path)?.version;
-        versions.insert(path, version);
+        // A submodule keeps the files that it was checked out with.
+        let is_submodule = version.is_some_and(|version| version.mode == GitMode::Submodule);
+        if !(is_submodule && source.extras.submodules.contains_key(&path)) {
+            versions.insert(path, version);
+        }
     }
-    FileUpdates::of_versions(context, blobs, Some(commit), &versions, &|id| blobs.content(id))
+    let context = &source.state.context;
+    FileUpdates::of_versions(
+        context,
+        blobs,
+        Some(commit),
+        &versions,
+        &|id| blobs.content(id),
+        source.lfs_connection(),
+    )
 }

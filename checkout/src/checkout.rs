@@ -11,16 +11,16 @@ use git2::Oid;
 use sandstep_policy::{Author, Connection};
 use sandstep_sandbox::{LowerLayers, StoppedWorkspace};
 
-use crate::changes::Changes;
+use crate::changes::{Changes, StoredPatch, read_on};
 use crate::collect::{Selection, StepTree, find_changes};
 use crate::error::{CheckoutError, CollectError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::CommitLimits;
 use crate::mirror::Snapshot;
 use crate::objects::{Commit, open_odb};
-use crate::state::CheckoutSource;
+use crate::state::{CheckoutSource, Origin};
 use crate::task::run_blocking;
-use crate::worktree::{FreshCheckout, FreshOverlay, Layer, LeftOut, Manifest};
+use crate::worktree::{FileUpdates, FreshCheckout, FreshOverlay, Layer, LeftOut, Manifest};
 
 /// A commit's files, written where no step can see them yet. Dropping this deletes them.
 pub struct Prepared {
@@ -43,11 +43,26 @@ impl Prepared {
         self.source.commit()
     }
 
+    /// The names of the connections that its submodules come from, sorted.
+    pub fn submodule_connections(&self) -> Vec<String> {
+        let names =
+            self.source.extras.submodules.values().map(|it| it.target.connection.name.clone());
+        BTreeSet::from_iter(names).into_iter().collect()
+    }
+
+    /// Gets the files ready that apply a stored patch, which was made on this commit.
+    pub async fn files_of_patch(&self, patch: StoredPatch) -> Result<FileUpdates, CheckoutError> {
+        read_on(self.source.clone(), patch).await?.to_file_updates().await
+    }
+
     /// The commit that an earlier [push](crate::Approved::push) made under `key`, if the branch had
     /// it when these files were fetched.
     pub async fn earlier_commit(&self, key: &CommitKey) -> Result<Option<Pushed>, CheckoutError> {
-        let CheckoutSource { state, target, snapshot, .. } = &self.source;
-        let mut snapshot = snapshot.clone();
+        let CheckoutSource { state, target, snapshot, origin, .. } = &self.source;
+        let mut snapshot = match origin {
+            Origin::Branch => snapshot.clone(),
+            Origin::BranchOrTag | Origin::Elsewhere => state.fetch(target).await?,
+        };
         find_earlier_commit(state, target, &mut snapshot, key).await
     }
 
@@ -141,9 +156,12 @@ impl Checkout {
     }
 
     /// Whether the connection's author made the branch's last commit. `None` if the remote had no
-    /// such branch, so that these are the files of the base branch.
+    /// such branch.
     pub async fn is_own_branch(&self) -> Result<Option<bool>, CheckoutError> {
-        let CheckoutSource { snapshot, target, .. } = self.source.clone();
+        let CheckoutSource { state, mut snapshot, target, origin, .. } = self.source.clone();
+        if origin != Origin::Branch {
+            snapshot = state.fetch(&target).await?;
+        }
         run_blocking(move |_| {
             let Some(tip) = snapshot.branch_tip() else { return Ok(None) };
             let committer = Commit::read(&open_odb(&[&snapshot.store])?, tip)?.committer;
@@ -184,9 +202,7 @@ impl Checkout {
         let manifest = self.manifest.clone();
         let selection = selection.clone();
         run_blocking(move |cancel| {
-            let context = &source.state.context;
-            let store = &source.snapshot.store;
-            let diff = find_changes(&tree, &manifest, store, context, limits, &selection, cancel)?;
+            let diff = find_changes(&tree, &manifest, &source, limits, &selection, cancel)?;
             Ok(Changes::new(source, diff))
         })
         .await

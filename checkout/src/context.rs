@@ -7,6 +7,7 @@ use sandstep_forge::Forges;
 
 use crate::cancel::CancelFlag;
 use crate::content::Spooler;
+use crate::keyed_locks::KeyedLocks;
 use crate::limits::MAX_MIRROR_BLOB_BYTES;
 use crate::settings::Settings;
 
@@ -18,6 +19,9 @@ pub(crate) struct Context {
     pub(crate) scratch_dir: PathBuf,
     /// Keeps the tokens of GitHub Apps.
     pub(crate) forges: Arc<Forges>,
+    pub(crate) lfs_cache: sandstep_lfs::Cache,
+    /// One download at a time runs for a connection, so that steps which arrive together share it.
+    pub(crate) lfs_downloads: KeyedLocks<String>,
 }
 
 impl Context {

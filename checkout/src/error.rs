@@ -4,9 +4,11 @@
 
 use std::io;
 
-use sandstep_policy::quote;
+use sandstep_lfs::LfsError;
+use sandstep_policy::{SubmoduleRefusal, quote};
 use sandstep_proxy_and_ca::TunnelError;
 
+use crate::branch_tip::BranchTip;
 use crate::limits::{
     COLLECT_TIMEOUT, HISTORY_DEPTH, KEY_LIFETIME, MAX_KEY_SEARCH_COMMITS, MAX_PUSH_ATTEMPTS,
 };
@@ -191,6 +193,32 @@ pub enum CheckoutError {
     /// The commit holds a path that cannot be written safely.
     #[error("cannot check out the branch: {0}")]
     Refused(RefusedPaths),
+    /// A submodule is in a repository that the team may not use.
+    #[error("submodule {:?} is refused: {cause}", quote(.path))]
+    SubmoduleRefused {
+        /// Its path in the checkout.
+        path: String,
+        /// Which URL it has.
+        cause: SubmoduleRefusal,
+    },
+    /// A submodule could not be fetched.
+    #[error("submodule {:?}: {cause}", quote(.path))]
+    Submodule {
+        /// Its path in the checkout.
+        path: String,
+        /// What failed.
+        cause: Box<CheckoutError>,
+    },
+    /// Git LFS content could not be downloaded or uploaded.
+    #[error("Git LFS failed on connection {connection:?}{}: {cause}", for_path(.path))]
+    Lfs {
+        /// The connection's name.
+        connection: String,
+        /// The file, if the failure is about one.
+        path: Option<String>,
+        /// What failed.
+        cause: Box<LfsError>,
+    },
     /// A stored patch is not as the runner wrote it.
     #[error("the stored patch is damaged: {0}; run its step again")]
     DamagedPatch(&'static str),
@@ -219,10 +247,26 @@ impl CheckoutError {
     pub fn retryable(&self) -> bool {
         match self {
             Self::Remote { cause, .. } => cause.retryable(),
+            Self::Submodule { cause, .. } => cause.retryable(),
+            Self::Lfs { cause, .. } => cause.retryable(),
             Self::Storage(_) => true,
             _ => false,
         }
     }
+
+    /// Whether a server could not be talked to, for whatever reason.
+    pub fn is_of_a_server(&self) -> bool {
+        match self {
+            Self::Remote { .. } => true,
+            Self::Submodule { cause, .. } => cause.is_of_a_server(),
+            Self::Lfs { cause, .. } => matches!(**cause, LfsError::Server { .. }),
+            _ => false,
+        }
+    }
+}
+
+fn for_path(path: &Option<String>) -> String {
+    path.as_ref().map(|path| format!(" for {:?}", quote(path))).unwrap_or_default()
 }
 
 /// A step's changes could not be gathered at all.
@@ -279,6 +323,24 @@ pub enum PushError {
         /// The first few paths that overlap.
         paths: Vec<String>,
     },
+    /// The branch is not where the request's `expectedSha` says.
+    #[error(
+        "nothing was pushed: branch {branch:?} {found}, and expectedSha says that it {expected}"
+    )]
+    Moved {
+        /// The branch.
+        branch: String,
+        /// Where it should be.
+        expected: BranchTip,
+        /// Where it is.
+        found: BranchTip,
+    },
+    /// A new branch would start at a commit that brings changes which the team may not push.
+    #[error(
+        "nothing was pushed, since the new branch would also get what \"ref\" has changed since it \
+         left the base branch: {0}"
+    )]
+    ProtectedStart(String),
     /// The server turned the update down, as a hook or a protected branch does.
     #[error("the server refused the push to {branch:?}: {reason}")]
     Rejected {
@@ -307,7 +369,7 @@ pub enum PushError {
         /// What failed.
         cause: RemoteError,
     },
-    /// The branch could not be read, so there was nothing to commit on.
+    /// The branch could not be read, or LFS content could not be uploaded.
     #[error("nothing was pushed: {0}")]
     Fetch(CheckoutError),
     /// The runner could not read or write its own files.

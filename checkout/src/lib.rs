@@ -37,15 +37,16 @@
 //!
 //! Each group of modules uses only those before it, so the crate can be read in this order.
 //!
-//! 1. Plain data: `limits`, `settings`, `refusal`, `error`, `paths`, `host_paths`.
-//! 2. Threads and temporary files: `cancel`, `task`, `keyed_locks`, `workers`, `remove`,
-//!    `scratch`, `content`, `context`.
-//! 3. Git's formats: `store`, `objects`, `convert`, `rules`.
-//! 4. Talking to a server: `remote`, `libgit2`, `pull_request`.
-//! 5. From a server to a step's files: `mirror`, `worktree`, `spares`, `layers`.
+//! 1. Plain data: `limits`, `settings`, `branch_tip`, `refusal`, `error`, `paths`, `host_paths`.
+//! 2. Threads and temporary files: `cancel`, `task`, `keyed_locks`, `workers`, `scratch`, `content`,
+//!    `context`.
+//! 3. Git's formats: `store`, `objects`, `convert`, `rules`, `gitmodules`.
+//! 4. Talking to a server: `remote`, `libgit2`, `pull_request`, `large_files`.
+//! 5. From a server to a step's files: `mirror`, `extras`, `worktree`, `spares`, `layers`.
 //! 6. What all steps share: `push_queue`, `state`.
-//! 7. From a step's files to a commit: `collect`, `keys`, `changes`.
-//! 8. The entry points: `checkout`, `advance`, `repos`.
+//! 7. From a request to what it needs: `request`, `merge_base`, `submodules`, `fetch_source`.
+//! 8. From a step's files to a commit: `collect`, `keys`, `changes`.
+//! 9. The entry points: `checkout`, `advance`, `repos`.
 //!
 //! # Blocking
 //!
@@ -54,6 +55,7 @@
 //! [`Repos::open`] and [`remove_tree`] block their caller.
 
 mod advance;
+mod branch_tip;
 mod cancel;
 mod changes;
 mod checkout;
@@ -62,9 +64,13 @@ mod content;
 mod context;
 mod convert;
 mod error;
+mod extras;
+mod fetch_source;
+mod gitmodules;
 mod host_paths;
 mod keyed_locks;
 mod keys;
+mod large_files;
 mod layers;
 mod libgit2;
 mod limits;
@@ -77,17 +83,20 @@ mod push_queue;
 mod refusal;
 mod remote;
 mod repos;
+mod request;
 mod rules;
 mod scratch;
 mod settings;
 mod spares;
 mod state;
 mod store;
+mod submodules;
 mod task;
 mod workers;
 mod worktree;
 
 pub use advance::Advanced;
+pub use branch_tip::{BranchTip, InvalidBranchTip};
 pub use changes::{Approved, Changes, NewCommit, NotApproved, Signer, StoredPatch, WrittenPatch};
 pub use checkout::{Checkout, Prepared};
 pub use collect::{MatchedFile, Selection, Unselected, WorkspaceFiles};
@@ -98,5 +107,6 @@ pub use mirror::RefLookup;
 pub use pull_request::PullRequestError;
 pub use refusal::{Reason, RefusedPaths};
 pub use repos::Repos;
+pub use request::{CheckoutRequest, Contents, GitRef, InvalidGitRef, Start};
 pub use settings::{CheckoutKind, Owner, Settings};
 pub use worktree::{FileUpdate, FileUpdates, LeftOut, NewFile};

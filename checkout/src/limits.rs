@@ -25,6 +25,13 @@ pub(crate) const MAX_PATH_DEPTH: usize = 128;
 /// Bytes in a path, counted from the root of the checkout.
 pub(crate) const MAX_PATH_BYTES: usize = 4000;
 
+/// Submodules in a checkout, at any depth.
+pub(crate) const MAX_SUBMODULES: usize = 256;
+/// Submodules inside each other.
+pub(crate) const MAX_SUBMODULE_DEPTH: usize = 8;
+/// Bytes in a `.gitmodules`.
+pub(crate) const MAX_GITMODULES_BYTES: u64 = 1 << 20;
+
 // The layers of checkouts that are overlays.
 
 /// Layers in one stack. Each makes a step's lookups slower, so a full stack is flattened.
@@ -79,6 +86,8 @@ pub(crate) const MAX_IDENT_BYTES: usize = 4096;
 pub(crate) const COLLECT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Bytes in one changed file, both before and after its attributes are applied.
 pub(crate) const MAX_CHANGED_FILE_BYTES: u64 = 100 << 20;
+/// The same, for a file that goes to Git LFS.
+pub(crate) const MAX_CHANGED_LFS_FILE_BYTES: u64 = 2 << 30;
 /// Bytes in all the changed paths of a commit, unless its limit on files needs more room.
 const MAX_CHANGED_PATHS_BYTES: usize = 8 << 20;
 /// The room for paths that each file of that limit needs.

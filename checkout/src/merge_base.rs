@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use crate::error::CheckoutError;
-use crate::limits::{DEEP_HISTORY_DEPTH, HISTORY_DEPTH};
-use crate::mirror::{Purpose, Snapshot, Target};
+use crate::limits::{DEEP_HISTORY_DEPTH, FULL_DEPTH, HISTORY_DEPTH};
+use crate::mirror::{Purpose, RefLookup, Snapshot, Target};
 use crate::state::GitState;
 use crate::task::lock;
 
@@ -31,7 +31,12 @@ pub(crate) async fn fetch_for_checkout(
     target: Target,
     at: At<'_>,
 ) -> Result<(Target, Arc<Snapshot>), CheckoutError> {
-    let snapshot = fetch(state, &target, at).await?;
+    let snapshot = match fetch(state, &target, at).await {
+        Err(CheckoutError::NotServed { .. }) if target.lookup == RefLookup::AnyRevision => {
+            return search_all_history(state, target, at).await;
+        }
+        fetched => fetched?,
+    };
     if !snapshot.shown.needs_more_depth || target.mirror_depth != HISTORY_DEPTH {
         return Ok((target, snapshot));
     }
@@ -41,7 +46,7 @@ pub(crate) async fn fetch_for_checkout(
         return Ok((target, snapshot));
     }
     match timeout(DEEPENING_TIMEOUT, fetch(state, &deeper, at)).await {
-        Ok(Ok(deep)) if deep.shown.has_merge_base => return Ok((deeper, deep)),
+        Ok(Ok(deep)) if !deep.shown.common.is_empty() => return Ok((deeper, deep)),
         Ok(Ok(_unrelated)) => {}
         Ok(Err(error)) if error.retryable() => return Err(error),
         Ok(Err(_)) | Err(_) => {
@@ -54,6 +59,19 @@ pub(crate) async fn fetch_for_checkout(
         }
     }
     Ok((target, snapshot))
+}
+
+/// For a commit that the server sends only as a part of the history of its refs.
+async fn search_all_history(
+    state: &Arc<GitState>,
+    target: Target,
+    at: At<'_>,
+) -> Result<(Target, Arc<Snapshot>), CheckoutError> {
+    let target = Target { mirror_depth: FULL_DEPTH, ..target };
+    match fetch(state, &target, at).await {
+        Err(CheckoutError::NotServed { .. }) => Err(target.not_found()),
+        fetched => Ok((target, fetched?)),
+    }
 }
 
 async fn fetch(

@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 use sandstep_policy::quote;
 
 use crate::limits::{
-    MAX_ATTRIBUTE_NAMES, MAX_CHANGED_FILE_BYTES, MAX_DOUBLE_STARS, MAX_PATH_BYTES, MAX_PATH_DEPTH,
-    MAX_RULE_BYTES, MAX_RULE_WORDS,
+    MAX_ATTRIBUTE_NAMES, MAX_CHANGED_FILE_BYTES, MAX_CHANGED_LFS_FILE_BYTES, MAX_DOUBLE_STARS,
+    MAX_GITMODULES_BYTES, MAX_PATH_BYTES, MAX_PATH_DEPTH, MAX_RULE_BYTES, MAX_RULE_WORDS,
 };
 
 /// How many refused paths are named. The rest are only counted.
@@ -21,12 +21,18 @@ pub enum Reason {
     /// A new directory has a `.git` of its own.
     #[error("is a nested repository (remove its .git, or ignore it)")]
     NestedRepository,
-    /// Something was written in a submodule's directory.
+    /// Something was written in the directory of a submodule that was not checked out.
     #[error("is a submodule (change it through a connection of its own)")]
     Submodule,
     /// Real content was written where Git LFS wants a pointer.
-    #[error("is stored with Git LFS, whose content the runner cannot upload")]
+    #[error("is stored with Git LFS (set \"lfs\": true to have its content uploaded)")]
     Lfs,
+    /// A commit has a pointer of Git LFS that needs an extension, or that is damaged.
+    #[error("is a Git LFS pointer that the runner cannot read")]
+    LfsPointer,
+    /// A `.gitmodules` is too large, or is not in git's format for settings.
+    #[error("is over {} MiB, or is not valid: {}", MAX_GITMODULES_BYTES >> 20, quote(.0))]
+    Gitmodules(String),
     /// New content was written where a filter, which the runner does not have, would encrypt it.
     #[error("is encrypted by the filter {:?}, which the runner cannot run", quote(.0))]
     Encrypted(String),
@@ -40,6 +46,9 @@ pub enum Reason {
     /// The file is larger than a changed file may be.
     #[error("is larger than {} MiB, the limit for one file", MAX_CHANGED_FILE_BYTES >> 20)]
     TooLarge,
+    /// The same, for a file that goes to Git LFS.
+    #[error("is larger than {} GiB, the limit for one LFS file", MAX_CHANGED_LFS_FILE_BYTES >> 30)]
+    TooLargeForLfs,
     /// The path is too deep or too long.
     #[error("is more than {MAX_PATH_DEPTH} directories deep or {MAX_PATH_BYTES} bytes long")]
     TooDeep,

@@ -12,8 +12,8 @@ pub struct Settings {
     pub spares: usize,
     /// The longest that a server may stay silent.
     pub network_timeout: Duration,
-    /// Disk space for mirrors, spare checkouts and layers together. Beyond it, the least recently
-    /// used are deleted. The connection that is in use keeps its mirror, whatever its size.
+    /// Disk space for mirrors, LFS content, spare checkouts and layers together. Beyond it, the least
+    /// recently used are deleted. LFS content gets at most half. The connection that is in use keeps its mirror, whatever its size.
     pub mirrors_bytes: u64,
     /// The most that one fetch may download, and the most that one checkout's files may add up to.
     pub checkout_bytes: u64,

@@ -11,8 +11,8 @@ use std::thread;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::extras::{Extras, FilesKey};
 use crate::mirror::{Snapshot, Target};
-use crate::store::MirrorId;
 use crate::task::lock;
 use crate::worktree::FreshCheckout;
 
@@ -32,15 +32,15 @@ pub(crate) struct SpareCheckouts {
 struct Inventory {
     /// The oldest comes first.
     finished: VecDeque<Spare>,
-    unfinished: HashMap<MirrorId, Arc<Unfinished>>,
-    /// The mirrors for which a thread is writing spare checkouts.
-    refilling: HashSet<MirrorId>,
+    unfinished: HashMap<FilesKey, Arc<Unfinished>>,
+    /// The keys for which a thread is writing spare checkouts.
+    refilling: HashSet<FilesKey>,
     /// The disk space that the mirrors leave for spare checkouts.
     max_bytes: u64,
 }
 
 struct Spare {
-    mirror: MirrorId,
+    key: FilesKey,
     files: FreshCheckout,
 }
 
@@ -58,14 +58,15 @@ struct Unfinished {
 pub(crate) struct Refill {
     pub(crate) target: Target,
     pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) extras: Extras,
     /// The disk space that one checkout takes.
     pub(crate) checkout_bytes: u64,
     pub(crate) cancel: CancelFlag,
 }
 
 impl Refill {
-    fn mirror(&self) -> MirrorId {
-        self.snapshot.store.id()
+    fn key(&self) -> FilesKey {
+        self.extras.key(&self.snapshot.store)
     }
 }
 
@@ -76,12 +77,12 @@ impl SpareCheckouts {
 
     /// Takes a finished spare checkout, or else the one that is being written, as far as it has
     /// got. Finishing that one is quicker than starting another beside it. This blocks.
-    pub(crate) fn take(&self, mirror: MirrorId) -> Option<FreshCheckout> {
+    pub(crate) fn take(&self, key: FilesKey) -> Option<FreshCheckout> {
         let mut inventory = lock(&self.inventory);
-        if let Some(index) = inventory.finished.iter().position(|spare| spare.mirror == mirror) {
+        if let Some(index) = inventory.finished.iter().position(|spare| spare.key == key) {
             return inventory.finished.remove(index).map(|spare| spare.files);
         }
-        let unfinished = inventory.unfinished.remove(&mirror)?;
+        let unfinished = inventory.unfinished.remove(&key)?;
         drop(inventory);
         unfinished.claimed.set();
         // This waits until the writing thread has stopped.
@@ -99,14 +100,14 @@ impl SpareCheckouts {
         let mut inventory = lock(&self.inventory);
         let may_start = self.needs_another(&inventory, &refill)
             && inventory.refilling.len() < MAX_CONNECTIONS
-            && !inventory.refilling.contains(&refill.mirror());
+            && !inventory.refilling.contains(&refill.key());
         if !may_start {
             return;
         }
-        inventory.refilling.insert(refill.mirror());
+        inventory.refilling.insert(refill.key());
         drop(inventory);
 
-        let refilling = Refilling { spares: self.clone(), mirror: Some(refill.mirror()) };
+        let refilling = Refilling { spares: self.clone(), key: Some(refill.key()) };
         let started = thread::Builder::new().name("spare-checkout".into()).spawn(move || {
             // On Linux, this lowers the priority of the calling thread alone.
             let _ = rustix::process::nice(REFILL_NICENESS);
@@ -121,36 +122,36 @@ impl SpareCheckouts {
         }
     }
 
-    /// Whether the mirror should have one more spare checkout, and there is room for it.
+    /// Whether its key should have one more spare checkout, and there is room for it.
     fn needs_another(&self, inventory: &Inventory, refill: &Refill) -> bool {
-        let count =
-            inventory.finished.iter().filter(|spare| spare.mirror == refill.mirror()).count();
+        let count = inventory.finished.iter().filter(|spare| spare.key == refill.key()).count();
         let bytes_with_another = refill.checkout_bytes.saturating_mul(count as u64 + 1);
         count < self.context.settings.spares && bytes_with_another <= inventory.max_bytes
     }
 
     /// Writes one spare checkout. It goes to the inventory, or to the request that claimed it.
     fn write_one(&self, refill: &Refill) -> Result<(), CheckoutError> {
-        let mirror = refill.mirror();
+        let key = refill.key();
         let unfinished = Arc::new(Unfinished::default());
         let mut for_claimant = lock(&unfinished.files);
-        lock(&self.inventory).unfinished.insert(mirror, unfinished.clone());
+        lock(&self.inventory).unfinished.insert(key, unfinished.clone());
 
         let written = FreshCheckout::write_spare(
             &self.context,
             &refill.target,
             &refill.snapshot,
+            &refill.extras,
             &refill.cancel,
             &unfinished.claimed,
         );
 
         let mut inventory = lock(&self.inventory);
-        let was_claimed = inventory.unfinished.remove(&mirror).is_none();
+        let was_claimed = inventory.unfinished.remove(&key).is_none();
         let files = written?;
         if was_claimed {
             *for_claimant = Some(files);
         } else {
-            inventory.finished.push_back(Spare { mirror, files });
+            inventory.finished.push_back(Spare { key, files });
         }
         Ok(())
     }
@@ -179,7 +180,7 @@ impl Inventory {
 struct Refilling {
     spares: Arc<SpareCheckouts>,
     /// `None` once the entry has been removed.
-    mirror: Option<MirrorId>,
+    key: Option<FilesKey>,
 }
 
 impl Refilling {
@@ -189,8 +190,8 @@ impl Refilling {
             if !self.spares.needs_another(&inventory, refill) {
                 // This happens under the same lock as the check. Otherwise a request could take a
                 // spare checkout in between, and count on this thread to replace it.
-                inventory.refilling.remove(&refill.mirror());
-                self.mirror = None;
+                inventory.refilling.remove(&refill.key());
+                self.key = None;
                 return Ok(());
             }
             drop(inventory);
@@ -205,8 +206,8 @@ impl Refilling {
 
 impl Drop for Refilling {
     fn drop(&mut self) {
-        if let Some(mirror) = self.mirror {
-            lock(&self.spares.inventory).refilling.remove(&mirror);
+        if let Some(key) = self.key {
+            lock(&self.spares.inventory).refilling.remove(&key);
         }
     }
 }

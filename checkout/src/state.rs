@@ -7,17 +7,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use git2::Oid;
-use sandstep_policy::Branch;
+use sandstep_policy::{Branch, Connection};
 
-use crate::cancel::CancelOnDrop;
+use crate::cancel::{CancelFlag, CancelOnDrop};
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
+use crate::extras::Extras;
 use crate::layers::{LayerRequest, Layers};
 use crate::limits::MIRROR_DEPTHS;
 use crate::mirror::{
-    Mirrors, Purpose, PushedCommit, RefLookup, RevisionKind, Snapshot, Target, log_rebuild,
+    Mirrors, Purpose, PushedCommit, RecentSnapshots, RefLookup, RevisionKind, Snapshot, Target,
+    log_rebuild,
 };
-use crate::objects::{open_odb, parse_full_id};
+use crate::objects::{Blobs, open_odb, parse_full_id};
 use crate::push_queue::PushQueues;
 use crate::settings::{CheckoutKind, Owner};
 use crate::spares::{Refill, SpareCheckouts};
@@ -31,6 +33,7 @@ pub(crate) struct GitState {
     pub(crate) spares: Arc<SpareCheckouts>,
     pub(crate) layers: Arc<Layers>,
     pub(crate) push_queues: PushQueues,
+    pub(crate) recent_submodules: RecentSnapshots,
     /// When each deep mirror was last found to be too large or too slow to fetch for a merge base.
     pub(crate) failed_deepenings: Mutex<HashMap<MirrorId, Instant>>,
     /// Stops the threads that write spare checkouts and layers, once this state is dropped.
@@ -45,9 +48,23 @@ pub(crate) struct CheckoutSource {
     pub(crate) target: Target,
     /// What was checked out. Holding it keeps the mirror's files on disk.
     pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) origin: Origin,
+    pub(crate) extras: Extras,
     pub(crate) kind: CheckoutKind,
     /// Who gets the files. With `None`, a plain checkout's stay with the owner in the settings.
     pub(crate) owner: Option<Owner>,
+}
+
+/// Where the commit of a checkout was found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// On the checkout's own branch, or on the base branch in its place.
+    Branch,
+    /// The request's `ref` names it, and a branch or a tag is at it.
+    BranchOrTag,
+    /// The request's `ref` names it, and it may be from someone who cannot push, as a pull request from
+    /// a fork is.
+    Elsewhere,
 }
 
 impl GitState {
@@ -61,6 +78,7 @@ impl GitState {
             context,
             mirrors,
             push_queues: PushQueues::default(),
+            recent_submodules: RecentSnapshots::default(),
             failed_deepenings: Mutex::default(),
             stop_background_work,
         })
@@ -146,29 +164,29 @@ impl GitState {
             .await
     }
 
-    /// Retires the mirror that `damaged` came from, after `error`, and fetches into a new one.
-    pub(crate) async fn rebuild_mirror(
-        self: &Arc<Self>,
+    /// Retires the mirror that `damaged` came from, after `error`. The next fetch goes into a new one.
+    pub(crate) async fn retire_mirror(
+        &self,
         target: &Target,
         damaged: &Snapshot,
         error: &StorageError,
-        purpose: Purpose,
-    ) -> Result<Arc<Snapshot>, CheckoutError> {
+    ) -> Result<(), StorageError> {
         log_rebuild(target, error);
         let store = damaged.store.clone();
         run_blocking(move |_| {
             store.retire();
-            Ok::<_, StorageError>(())
+            Ok(())
         })
-        .await?;
-        self.fetch_for(target, purpose).await
+        .await
     }
 
-    /// Mirrors get the disk space first. What is left goes to spare checkouts or to layers: a runner
-    /// makes only one kind of checkout. This blocks.
+    /// LFS content and mirrors get the disk space first. What is left goes to spare checkouts or to
+    /// layers: a runner makes only one kind of checkout. This blocks.
     fn enforce_disk_limit(&self, just_fetched: &Snapshot) {
-        let limit = self.context.settings.mirrors_bytes;
+        let limit =
+            self.context.settings.mirrors_bytes.saturating_sub(self.context.lfs_cache.bytes());
         let mirror_bytes = self.mirrors.trim(limit, just_fetched);
+        self.recent_submodules.forget_retired();
         let bytes_left = limit.saturating_sub(mirror_bytes);
         self.spares.trim(bytes_left);
         self.layers.trim(bytes_left);
@@ -190,11 +208,23 @@ impl CheckoutSource {
         self.snapshot.start_commit.map(|id| id.to_string())
     }
 
+    /// The blobs of the commit, and those of its submodules.
+    pub(crate) fn blobs<'a>(&'a self, cancel: &'a CancelFlag) -> Result<Blobs<'a>, git2::Error> {
+        let stores = self.extras.stores_with(&self.snapshot.store);
+        Blobs::open_all(stores, self.state.context.mirror_spooler(cancel))
+    }
+
+    /// The connection to get LFS content from, if the checkout has any.
+    pub(crate) fn lfs_connection(&self) -> Option<&Connection> {
+        self.extras.lfs.then_some(&*self.target.connection)
+    }
+
     /// Starts writing spare checkouts of the same commit, which takes `checkout_bytes` of disk.
     pub(crate) fn refill_spares(&self, checkout_bytes: u64) {
         self.state.spares.start_refill(Refill {
             target: self.target.clone(),
             snapshot: self.snapshot.clone(),
+            extras: self.extras.clone(),
             checkout_bytes,
             cancel: self.state.stop_background_work.flag(),
         });
@@ -203,6 +233,8 @@ impl CheckoutSource {
     /// What a stack of layers must show for this checkout.
     pub(crate) fn layer_request(&self) -> LayerRequest {
         let content = LayerContent {
+            connection: self.target.connection.clone(),
+            extras: self.extras.clone(),
             store: self.snapshot.store.clone(),
             packs: self.snapshot.packs_for(&self.target).to_vec(),
             commit: self.snapshot.start_commit,
@@ -217,7 +249,12 @@ impl CheckoutSource {
         // The lock is taken before the push is answered, so that the next fetch finds the commit.
         let Some(mirror) = self.state.mirrors.try_lock(pushed.store.id()) else { return };
         let context = self.state.context.clone();
-        let layers = (self.kind == CheckoutKind::Overlay).then(|| self.state.layers.clone());
+        // A commit that was rebased may have other submodules than this checkout has.
+        let has_same_extras =
+            self.extras.submodules.is_empty() || self.snapshot.start_commit == Some(pushed.parent);
+        let layers = (self.kind == CheckoutKind::Overlay && has_same_extras)
+            .then(|| self.state.layers.clone());
+        let extras = self.extras.clone();
         let stop = self.state.stop_background_work.flag();
         let target = self.target.clone();
         let owner = self.owner;
@@ -230,7 +267,14 @@ impl CheckoutSource {
                 let Some(layers) = layers else { return Ok(()) };
                 let packs = if connection.isolate_history { Vec::new() } else { packs };
                 let commit = Some(pushed.id);
-                let content = LayerContent { store: pushed.store, packs, commit, owner };
+                let content = LayerContent {
+                    connection: connection.clone(),
+                    extras,
+                    store: pushed.store,
+                    packs,
+                    commit,
+                    owner,
+                };
                 layers.write_ahead(LayerRequest { target, content, nearby: latest })
             };
             if let Err(error) = prepare()

@@ -52,9 +52,13 @@ impl MirrorId {
         Self(u128::from_be_bytes(first_half))
     }
 
+    pub(crate) fn to_hex(self) -> String {
+        format!("{:032x}", self.0)
+    }
+
     /// A new name for a store's directory. A retired store may still be there beside the new one.
     fn new_dir_name(self) -> String {
-        format!("{:032x}-{}", self.0, random_name())
+        format!("{}-{}", self.to_hex(), random_name())
     }
 
     pub(crate) fn from_dir_name(name: &str) -> Option<Self> {
@@ -170,9 +174,11 @@ impl MirrorStore {
         // every request would download all of it again.
         let largest_pack = packs.iter().map(|pack| pack.bytes).max().unwrap_or(0);
         let max_bytes = mirrors_bytes.max(2 * largest_pack);
-        !self.retired.load(Ordering::Relaxed)
-            && packs.len() < MAX_PACKS
-            && total_bytes(&packs) <= max_bytes
+        !self.is_retired() && packs.len() < MAX_PACKS && total_bytes(&packs) <= max_bytes
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Relaxed)
     }
 
     /// Stops further fetches into this store, and has it deleted when it is dropped. This blocks.

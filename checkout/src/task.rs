@@ -55,6 +55,18 @@ where
     }
 }
 
+/// Runs `work` with [`run_on_network_thread`] if it `may_use_network`, and else with [`run_blocking`].
+pub(crate) async fn run_on_suitable_thread<T, E>(
+    may_use_network: bool,
+    work: impl FnOnce(&CancelFlag) -> Result<T, E> + Send + 'static,
+) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<StorageError> + Send + 'static,
+{
+    if may_use_network { run_on_network_thread(work).await } else { run_blocking(work).await }
+}
+
 /// Starts blocking `work` without waiting for it, as a `Drop` must on an async worker. On a thread
 /// that has no runtime, the work is done at once.
 pub(crate) fn run_in_background(work: impl FnOnce() + Send + 'static) {

@@ -44,6 +44,9 @@
 //! If the host has a credential or request rules, an [`Interceptor`] takes the place of steps 4 and 5.
 //! This crate decrypts nothing and holds no key.
 //!
+//! A connection to one of the step's own services skips steps 2 to 5. `relay/service.rs` joins it to a
+//! socket in the service's sandbox.
+//!
 //! # Records and limits
 //!
 //! `record.rs` counts what was reached and what was refused, and [`Filter::finish`] returns that.
@@ -79,4 +82,5 @@ pub mod fuzz_checks;
 pub use dial::{DialError, dial};
 pub use filter::{Filter, Sockets};
 pub use interceptor::{Destination, Interceptor, ServerSocket};
+pub use relay::{DialRequest, ServiceRoute};
 pub use upstream::{Upstream, UpstreamError};

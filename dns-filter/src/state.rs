@@ -15,6 +15,7 @@ use crate::proxy_cache::ProxyCache;
 use crate::rate_limit::RateLimiter;
 use crate::record::EgressRecord;
 use crate::refusal::Refusal;
+use crate::relay::ServiceRoute;
 use crate::runner_addresses::RunnerAddresses;
 use crate::upstream::Upstream;
 
@@ -22,6 +23,8 @@ pub struct FilterState {
     /// The team's egress rules, which make every decision on a name or an address.
     pub rules: Arc<EgressRules>,
     pub names: NameTable,
+    /// The step's own services.
+    pub services: Vec<ServiceRoute>,
     pub proxy_cache: ProxyCache,
     pub budget: Budget,
     pub runner_addresses: Arc<RunnerAddresses>,
@@ -49,6 +52,7 @@ impl FilterState {
         Self {
             rules,
             names: NameTable::new(upstream.dns_server),
+            services: Vec::new(),
             proxy_cache: ProxyCache::default(),
             budget: Budget::new(Arc::clone(&upstream.shared_budget)),
             runner_addresses: Arc::clone(&upstream.runner_addresses),

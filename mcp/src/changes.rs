@@ -49,6 +49,7 @@ impl Tool for Commit {
             message: Some(self.message.clone()),
             push: None,
             pull_request: context.request.pull_request.clone().map(with_body),
+            expected_sha: None,
         };
         let output = context.session.commit(&request, Call::default()).await?;
         let report = abridged(&describe(&output));

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use url::Url;
 
 use crate::branch::Branch;
-use crate::egress::Endpoint;
+use crate::egress::{EgressEntry, Endpoint, Host};
 use crate::error::{PolicyError, Problem};
 use crate::forge::{Forge, ForgeKeys, ForgeLogin, GitHubAppTable};
-use crate::git_url::{GitUrl, GitUrlError, UrlSetting};
+use crate::git_url::{GitTransport, GitUrl, GitUrlError, UrlSetting, is_private_channel};
 use crate::network::{Network, Proxy};
 use crate::push_rules::{PathRefusal, PushRefusal, PushRules, RuleOwner};
 use crate::quote::excerpt;
@@ -39,6 +40,8 @@ pub(crate) struct ConnectionTable {
     push_branches: Option<Vec<Text>>,
     signing_key_file: Option<Text>,
     isolate_history: Option<bool>,
+    #[serde(default)]
+    lfs_hosts: Vec<Text>,
     forge: Option<Text>,
     api_url: Option<Text>,
     repository: Option<Text>,
@@ -71,6 +74,8 @@ pub struct Connection {
     pub signing_key_file: Option<PathBuf>,
     /// Whether a step's `.git` holds only what its own refs reach.
     pub isolate_history: bool,
+    /// The other hosts to which the git server may send the runner for Git LFS content.
+    pub lfs_hosts: Vec<EgressEntry>,
     /// Where pull requests are opened.
     pub forge: Option<Forge>,
 }
@@ -96,6 +101,17 @@ pub enum Credentials {
         /// The server's host keys, in OpenSSH's format.
         known_hosts_file: PathBuf,
     },
+}
+
+/// Why the runner does not go where a server has sent it for Git LFS content.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LfsUrlRefusal {
+    /// The address is neither the git server's own nor an encrypted one.
+    #[error("the server keeps LFS content at {0:?}, which is not an https address")]
+    NotHttps(String),
+    /// The host is not among the connection's `lfs_hosts`.
+    #[error("the server keeps LFS content at {0}; add {0:?} to the connection's lfs_hosts")]
+    NotListed(String),
 }
 
 /// The identity on a commit.
@@ -151,6 +167,7 @@ impl Connection {
             author: source.parse_optional(&table.author, Author::parse)?.unwrap_or_default(),
             push_rules: PushRules::read(source, &table.protected_paths, push_branches)?,
             isolate_history: table.isolate_history.unwrap_or(false),
+            lfs_hosts: source.parse_each(&table.lfs_hosts, EgressEntry::parse)?,
             signing_key_file: source.optional_path(&table.signing_key_file)?,
             forge,
             url: url_setting.url,
@@ -180,6 +197,31 @@ impl Connection {
     pub fn proxy_to(&self, server: &Endpoint) -> Option<&Arc<Proxy>> {
         let proxy = self.network.proxy.as_ref()?;
         proxy.bypass_reason(&server.host, Some(server.port)).is_none().then_some(proxy)
+    }
+
+    /// Decides whether the runner may follow the git server to `url` for Git LFS content, and gives
+    /// the host and port to dial.
+    pub fn admit_lfs_url(&self, url: &Url) -> Result<Endpoint, LfsUrlRefusal> {
+        let origin = || excerpt(&url.origin().ascii_serialization());
+        let host = url.host_str().and_then(|host| Host::parse(host).ok());
+        let (Some(host), Some(port)) = (host, url.port_or_known_default()) else {
+            return Err(LfsUrlRefusal::NotHttps(origin()));
+        };
+        if matches!(self.url.transport(), GitTransport::Http(own) if own.origin() == url.origin()) {
+            return Ok(Endpoint { host, port });
+        }
+        if !is_private_channel(url) {
+            return Err(LfsUrlRefusal::NotHttps(origin()));
+        }
+        // A server that is reached by ssh offers LFS on a port of its own choice.
+        let is_ssh_server = self.url.is_ssh() && self.server().is_some_and(|own| own.host == host);
+        let lists_it = |entry: &EgressEntry| entry.matches_host(&host) && entry.matches_port(port);
+        let is_allowed = is_ssh_server || self.lfs_hosts.iter().any(lists_it);
+        let endpoint = Endpoint { host, port };
+        if !is_allowed {
+            return Err(LfsUrlRefusal::NotListed(endpoint.to_string()));
+        }
+        Ok(endpoint)
     }
 
     /// Decides whether the connection's own rules allow a push to a branch.

@@ -102,6 +102,16 @@ impl GitUrl {
         }
     }
 
+    /// Whether two addresses lead to one server in the same way, so that a credential for one is
+    /// for both.
+    pub fn have_same_server(first: &str, second: &str) -> bool {
+        let way_to = |text| {
+            let url = UrlSetting::parse(text).ok()?.url;
+            Some((url.server()?.clone(), url.is_ssh(), url.plain_text_scheme().map(str::to_owned)))
+        };
+        way_to(first).is_some_and(|way| Some(way) == way_to(second))
+    }
+
     pub(crate) fn is_ssh(&self) -> bool {
         matches!(self.transport, GitTransport::Ssh(_))
     }
@@ -112,14 +122,7 @@ impl GitUrl {
 
     /// Whether a token can be sent here without crossing a network unencrypted.
     pub(crate) fn may_carry_a_token(&self) -> bool {
-        let GitTransport::Http(url) = &self.transport else { return false };
-        let is_loopback = match url.host() {
-            Some(url::Host::Domain(name)) => name == "localhost",
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            Some(url::Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
-        self.is_https() || is_loopback
+        matches!(&self.transport, GitTransport::Http(url) if is_private_channel(url))
     }
 
     /// `http` or `git`, if the address uses one of these unencrypted schemes.
@@ -227,6 +230,17 @@ impl SshAddress {
         }
         Some(Self { destination, port, path: path.to_owned() })
     }
+}
+
+/// Whether a request to `url` is HTTP that crosses no network unencrypted.
+pub(crate) fn is_private_channel(url: &Url) -> bool {
+    let is_loopback = match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback)
 }
 
 fn parse_scp_like(text: &str) -> Result<GitUrl, GitUrlError> {

@@ -62,6 +62,7 @@ mod secret_matcher;
 mod shell_word;
 mod size;
 mod source;
+mod submodule_url;
 mod team;
 mod text_file;
 mod toml_error;
@@ -69,7 +70,7 @@ mod wording;
 
 pub use branch::{Branch, BranchError};
 pub use cache::{AllowedCache, CacheName, CacheNameError};
-pub use connection::{Author, Connection, Credentials};
+pub use connection::{Author, Connection, Credentials, LfsUrlRefusal};
 pub use egress::{
     AddressRange, AllowedAddress, AllowedBecause, AllowedTunnel, EgressEntry, EgressError,
     EgressMode, EgressPermit, EgressReason, EgressRefusal, EgressRights, EgressRules, EgressTarget,
@@ -102,6 +103,7 @@ pub use secret_encodings::{base64_alignments_of, encodings_of};
 pub use secret_matcher::{SecretMatcher, SecretRanges, TextFolder};
 pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
+pub use submodule_url::SubmoduleRefusal;
 pub use team::{
     CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, Rights, SecretRefusal,
     SessionRefusal, SessionRights, SessionRules, SessionTimes, Team,

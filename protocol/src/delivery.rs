@@ -28,6 +28,9 @@ pub struct PushRequest {
     /// The caller's own notes, kept in the job's record.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// Push only if the branch is at this commit. The step's own by default, on the step's branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha: Option<String>,
 }
 
 /// The pull request that a branch should have.

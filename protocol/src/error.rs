@@ -184,6 +184,8 @@ pub enum ErrorCode {
     NotADirectory,
     /// The file could not be read or written for another reason, such as its size or its kind.
     FileFailed,
+    /// A service of a container step or a session did not get ready in time, or ended.
+    ServiceFailed,
     /// A fault in the runner. Clients also read codes that they do not know as this one.
     #[serde(other)]
     Internal,
@@ -200,7 +202,7 @@ impl ErrorCode {
             SessionNotAllowed | TerminalNotAllowed | FileNotPermitted => 403,
             NotFound | FileNotFound => 404,
             SessionClosed | NoCheckout | InputClosed | IsADirectory | NotADirectory => 409,
-            DiffFailed | FileFailed => 422,
+            DiffFailed | FileFailed | ServiceFailed => 422,
             MethodNotAllowed => 405,
             RequestTimeout => 408,
             IdempotencyConflict | Cancelled | PatchMismatch | PatchNotPushable => 409,

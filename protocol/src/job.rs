@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{ApiError, Json, Network, Phase};
+use crate::{ApiError, History, Json, Network, Phase, ServiceRecord};
 
 /// One request to run a step, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -59,6 +59,22 @@ pub struct Job {
     /// The commit that was checked out, once there is a checkout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_sha: Option<String>,
+    /// The request's `ref`.
+    #[serde(rename = "ref", default, skip_serializing_if = "Option::is_none")]
+    pub git_ref: Option<String>,
+    /// The request's `history`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// The request asked for the content of Git LFS files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lfs: bool,
+    /// Set if the request asked for submodules: the connections that they came from, once there is
+    /// a checkout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submodules: Option<Vec<String>>,
+    /// The servers that ran beside the step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceRecord>,
     /// The cache that the step named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<String>,

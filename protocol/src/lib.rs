@@ -20,6 +20,7 @@ mod job;
 mod json;
 mod output;
 mod request;
+mod service;
 mod session;
 mod session_client;
 mod socket;
@@ -41,6 +42,7 @@ pub use request::{
     CommonFields, ContainerRequest, MAX_COMMAND_BYTES, Network, SessionRequest, ShellRequest,
     Sidecar, Transport,
 };
+pub use service::{MAX_SERVICES, Service, ServiceRecord};
 pub use session::{
     CommandList, CommitRequest, Directory, DirectoryEntry, EntryKind, ExecRequest, Session,
     SessionCommand, SessionList, TerminalSize, Written,

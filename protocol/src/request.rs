@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{History, Json, PullRequestFields};
+use crate::{History, Json, PullRequestFields, Service};
 
 /// The most bytes in a `command`. Linux allows no more in one argument of a program.
 pub const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
@@ -111,12 +111,28 @@ step_requests! {
         /// How much history git has inside the checkout. 50 commits by default.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub history: Option<History>,
+        /// What to check out: a commit's full id, a branch, a tag, or a full ref such as
+        /// `refs/pull/7/head`. The changes still go to `branch`.
+        #[serde(rename = "ref", default, skip_serializing_if = "Option::is_none")]
+        pub git_ref: Option<String>,
+        /// With `true`, the checkout has its submodules. Each must be a connection of the same team.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub submodules: Option<bool>,
+        /// With `true`, Git LFS files have their content, and changed ones are uploaded.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub lfs: Option<bool>,
+        /// Servers that run beside the step, each in a sandbox of its own.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schema(max_items = 8)]
+        pub services: Vec<Service>,
     }
 
     /// Runs a command in a checkout, then commits and pushes what it changed.
     request ShellRequest {
         /// The branch to check out and push to. If it is new, it starts from the base branch,
-        /// and must not have the name of a tag or a commit.
+        /// and must not have the name of a tag or a commit. A step that has a `ref` may leave it
+        /// out, and then only stores its changes as a patch.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
         pub branch: String,
         /// Run by `sh -c` in `/workspace/repo`. Its limit is in bytes.
         #[schema(min_length = 1, max_length = 131_071)]
@@ -143,6 +159,9 @@ step_requests! {
         /// The pull request to open or update after the push. The connection needs a `forge`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub pull_request: Option<PullRequestFields>,
+        /// Push only if the branch is still at this commit. Forty zeros mean that it must not exist.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expected_sha: Option<String>,
     }
 
     /// Runs an image that takes JSON and answers with JSON.
@@ -177,12 +196,13 @@ step_requests! {
     /// `fromJob` gives them. `timeoutMs` is the default for its commands.
     #[serde(default)]
     request SessionRequest {
-        /// The branch to check out at `/workspace/repo`, and to push to. Without one, the session has
-        /// no checkout.
+        /// The branch to check out at `/workspace/repo`, and to push to. With neither this nor a `ref`,
+        /// the session has no checkout.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub branch: Option<String>,
         /// A job that has ended. The session starts at that job's commit, with its patch applied. The
-        /// job's connection, image, branch, limits, network, secrets and credentials are the defaults.
+        /// job's connection, image, branch, limits, network, secrets, credentials and kind of checkout
+        /// are the defaults.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub from_job: Option<String>,
         /// With `false`, the patch of `fromJob` is not applied.
@@ -214,6 +234,10 @@ step_requests! {
         /// The default for the `pullRequest` of its commits.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub pull_request: Option<PullRequestFields>,
+        /// Its first commit is pushed only if the branch is still at this commit, and each later one
+        /// only if the branch is at the session's last.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expected_sha: Option<String>,
     }
 }
 

@@ -165,6 +165,9 @@ pub struct CommitRequest {
     /// The pull request to open or update after the push. The session's by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<PullRequestFields>,
+    /// Push only if the branch is at this commit. It replaces what the session expects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha: Option<String>,
 }
 
 /// What is in one of a session's directories.

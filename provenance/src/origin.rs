@@ -3,6 +3,8 @@
 //! The runner has masked the step's secrets in all of it. The command and the hosts go only into
 //! the statement, since everyone who can read the repository can read the trailers.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use sandstep_protocol::Caller;
 use serde::{Deserialize, Serialize};
@@ -47,6 +49,9 @@ pub struct StepFacts {
     pub image: String,
     /// The id of the image that ran, such as `sha256:…`.
     pub image_id: String,
+    /// The id of each service's image, by the service's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub service_images: BTreeMap<String, String>,
     /// The session in which the changes were made. Its commands are in the audit log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
@@ -102,7 +107,10 @@ impl Origin {
     /// The statement for the commit of `tree` on `parent`.
     pub(crate) fn statement(&self, tree: &str, parent: Option<&str>) -> Value {
         let step = &self.step;
-        let mut dependencies = vec![image_dependency(&step.image_id)];
+        let mut dependencies = vec![image_dependency("image", &step.image_id)];
+        for (name, image_id) in &step.service_images {
+            dependencies.push(image_dependency(&format!("service {name}"), image_id));
+        }
         for (name, commit) in [("base", step.base.as_deref()), ("parent", parent)] {
             dependencies
                 .extend(commit.map(|id| json!({"name": name, "digest": {"gitCommit": id}})));
@@ -185,7 +193,7 @@ impl Origin {
     }
 }
 
-fn image_dependency(image_id: &str) -> Value {
+fn image_dependency(name: &str, image_id: &str) -> Value {
     let (algorithm, digest) = image_id.split_once(':').unwrap_or(("sha256", image_id));
-    json!({"name": "image", "digest": {algorithm: digest}})
+    json!({"name": name, "digest": {algorithm: digest}})
 }

@@ -187,6 +187,8 @@ impl BackendOpener<'_> {
         let settings = sandstep_sandbox::Settings {
             directory: self.state_dir.root().to_owned(),
             max_containers: self.max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
+            max_service_containers: self.max_sandboxes * sandstep_protocol::MAX_SERVICES
+                + MAX_CONTAINERS_BEING_REMOVED,
         };
         let sandboxes = Sandboxes::open(Box::new(backend), settings).await?;
         sandboxes.apply_policy(self.policy);

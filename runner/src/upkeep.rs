@@ -95,6 +95,7 @@ async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<Configure
             image,
             user: User::for_step(wanted.image.user()),
             egress: wanted.egress,
+            is_service: false,
             memory: wanted.memory,
             millicpus: wanted.millicpus,
             pids: policy.limits().pids,

@@ -4,6 +4,7 @@
 //! sandboxes/ID/workspace/      at /workspace, writable
 //! sandboxes/ID/control/        at /.ID, read-only: init, its socket, and files from the runner
 //! sandboxes/ID/hosts, passwd…  over the image's files in /etc, read-only
+//! sandboxes/ID/data/N/         at each of a service's data directories, writable
 //! sandboxes/ID/upper, work     the writable part of /workspace/repo, if that is an overlay
 //! ```
 //!
@@ -12,14 +13,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, access};
 use sandstep_init::layout::{self, WORKSPACE, host};
 use tokio::net::UnixListener;
 
-use crate::shape::{Shape, User};
+use crate::shape::{Shape, User, resolve_var_run};
 
 const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 const RESOLV_CONF: &str = "nameserver 127.0.0.1\noptions ndots:0\n";
@@ -60,6 +63,21 @@ impl SandboxDirectory {
         self.root.join(name)
     }
 
+    /// The directory that a service of `shape` writes to at `path`. `None` if that is not in one of its
+    /// data directories.
+    pub fn data_at(&self, shape: &Shape, path: &Path) -> Option<PathBuf> {
+        let path = resolve_var_run(path);
+        shape.data_directories().iter().enumerate().find_map(|(number, directory)| {
+            let mut source = self.data().join(number.to_string());
+            source.extend(path.strip_prefix(directory).ok()?);
+            Some(source)
+        })
+    }
+
+    pub(crate) fn data(&self) -> PathBuf {
+        self.root.join(host::DATA)
+    }
+
     pub(crate) fn overlay_upper(&self) -> PathBuf {
         self.root.join(host::OVERLAY_UPPER)
     }
@@ -76,6 +94,7 @@ impl SandboxDirectory {
     pub(crate) fn create(&self, init_path: &Path, shape: &Shape) -> io::Result<UnixListener> {
         self.create_control(init_path)?;
         self.create_workspace(shape)?;
+        self.create_data_directories(shape)?;
         self.create_etc_files(shape.user)?;
         self.listen()
     }
@@ -99,8 +118,28 @@ impl SandboxDirectory {
         give_to(shape.user, &self.workspace())
     }
 
+    /// A volume inside another one becomes a directory in that one.
+    fn create_data_directories(&self, shape: &Shape) -> io::Result<()> {
+        for path in shape.data_directories().iter().chain(&shape.image.volumes) {
+            let Some(source) = self.data_at(shape, path) else { continue };
+            fs::create_dir_all(&source)?;
+            for directory in source.ancestors().take_while(|above| *above != self.data()) {
+                set_mode(directory, 0o755)?;
+                give_to(shape.user, directory)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes `/etc/hosts` in place, with `more` after its usual names.
+    pub(crate) fn write_hosts(&self, more: &[(Ipv4Addr, &str)]) -> io::Result<()> {
+        let lines: String =
+            more.iter().map(|(address, name)| format!("{address} {name}\n")).collect();
+        write_world_readable(&self.etc_file("hosts"), format!("{HOSTS}{lines}").as_bytes())
+    }
+
     fn create_etc_files(&self, user: User) -> io::Result<()> {
-        write_world_readable(&self.etc_file("hosts"), HOSTS.as_bytes())?;
+        self.write_hosts(&[])?;
         write_world_readable(&self.etc_file("resolv.conf"), RESOLV_CONF.as_bytes())?;
         let groups = format!("root:x:0:\nstep:x:{}:\n", user.gid);
         write_world_readable(&self.etc_file("group"), groups.as_bytes())?;
@@ -140,6 +179,19 @@ impl SandboxDirectory {
         }
         Ok(())
     }
+}
+
+/// Fails if `directory` holds anything that the runner could not delete. An image's links can have Docker
+/// make mount points there, which belong to root.
+pub(crate) fn check_removable(directory: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        access(directory, Access::WRITE_OK)?;
+        if entry.file_type()?.is_dir() {
+            check_removable(&entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes `user` the owner of `path`.

@@ -42,6 +42,9 @@ pub struct Settings {
     pub directory: PathBuf,
     /// How many containers may exist at once. Starts wait when removals fall behind.
     pub max_containers: usize,
+    /// The same for the containers of services. They are counted apart, so that steps which each hold
+    /// some containers cannot all be waiting for one more.
+    pub max_service_containers: usize,
 }
 
 /// Starts and removes one runner's sandboxes. Clones share their state.
@@ -59,6 +62,7 @@ struct Shared {
     sandboxes_path: PathBuf,
     /// One permit for each container that may exist.
     container_permits: Arc<Semaphore>,
+    service_permits: Arc<Semaphore>,
     cleanup: Cleanup,
 }
 
@@ -171,6 +175,7 @@ impl Sandboxes {
             image: self.shared.backend.empty_image().await?,
             user: User::for_step(None),
             egress: false,
+            is_service: false,
             memory: MemoryLimit::default(),
             millicpus: 1000,
             pids: Limits::default().pids,
@@ -265,6 +270,7 @@ impl Shared {
             init_path: settings.directory.join("init"),
             sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),
             container_permits: Arc::new(Semaphore::new(settings.max_containers)),
+            service_permits: Arc::new(Semaphore::new(settings.max_service_containers)),
             cleanup: Cleanup {
                 tasks: TaskTracker::new(),
                 keeper: Keeper::new(settings.directory.join(KEPT_DIRECTORY)),
@@ -273,7 +279,9 @@ impl Shared {
     }
 
     async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
-        let permit = self.container_permits.clone().acquire_owned().await;
+        let permits =
+            if shape.is_service { &self.service_permits } else { &self.container_permits };
+        let permit = permits.clone().acquire_owned().await;
         let permit = permit.map_err(SandboxError::not_ready)?;
         let directory = SandboxDirectory::with_random_id(&self.sandboxes_path);
         let container = self.backend.new_container(&directory.id);

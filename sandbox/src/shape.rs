@@ -3,9 +3,11 @@
 //! A shape holds no command, secret or team. That is what lets the pool start sandboxes in advance.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::unistd::{getegid, geteuid};
+use sandstep_init::layout::can_hold_data;
 use sandstep_policy::MemoryLimit;
 
 use crate::image::Image;
@@ -19,12 +21,37 @@ pub struct Shape {
     pub user: User,
     /// Whether init redirects outbound traffic to sockets that the runner serves.
     pub egress: bool,
+    /// Whether it is for a service, which gets [`Self::data_directories`].
+    pub is_service: bool,
     /// The memory limit. No swap is allowed on top of it.
     pub memory: MemoryLimit,
     /// The CPU limit, in thousandths of a core.
     pub millicpus: u32,
     /// The limit on processes and threads, including init.
     pub pids: u64,
+}
+
+impl Shape {
+    /// Where the sandbox has empty directories to write to, besides its workspace. A service has them at
+    /// `/run` and at its image's volumes. None of them is inside another.
+    pub fn data_directories(&self) -> Vec<PathBuf> {
+        if !self.is_service {
+            return Vec::new();
+        }
+        let mut paths: Vec<_> =
+            self.image.volumes.iter().map(|path| resolve_var_run(path)).collect();
+        paths.insert(0, "/run".into());
+        paths.retain(|path| can_hold_data(path));
+        paths.sort();
+        paths.dedup_by(|later, earlier| later.starts_with(earlier));
+        paths
+    }
+}
+
+/// In nearly every image, `/var/run` is a link to `/run`.
+pub(crate) fn resolve_var_run(path: &Path) -> PathBuf {
+    path.strip_prefix("/var/run")
+        .map_or_else(|_| path.to_owned(), |rest| Path::new("/run").join(rest))
 }
 
 /// A numeric user and group.
@@ -63,5 +90,42 @@ impl User {
 impl fmt::Display for User {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.uid, self.gid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_service_gets_data_directories_and_none_covers_the_sandboxs_own() {
+        let volumes = [
+            "/",
+            "/.id",
+            "/data",
+            "/data/inner",
+            "/data-2",
+            "/etc/app",
+            "/proc/sys",
+            "/run/app",
+            "/var/run",
+            "/var/run/db",
+            "/workspace",
+        ];
+        let service = Shape {
+            image: Arc::new(Image {
+                volumes: volumes.map(PathBuf::from).into(),
+                ..Image::default()
+            }),
+            user: User::NOBODY,
+            egress: false,
+            is_service: true,
+            memory: MemoryLimit::default(),
+            millicpus: 1000,
+            pids: 512,
+        };
+        assert_eq!(service.data_directories(), ["/data", "/data-2", "/run"].map(PathBuf::from));
+        assert!(Shape { is_service: false, ..service }.data_directories().is_empty());
+        assert!(!can_hold_data("/data/../proc".as_ref()) && !can_hold_data("data".as_ref()));
     }
 }

@@ -19,7 +19,7 @@ use crate::cgroup::Hierarchy;
 use crate::channel::Channel;
 use crate::cleanup::ContainerGuard;
 use crate::confinement::{Confinement, ConfinementGap, HelperPids};
-use crate::directory::SandboxDirectory;
+use crate::directory::{SandboxDirectory, check_removable};
 use crate::error::SandboxError;
 use crate::sandbox::{EgressSockets, Sandbox};
 use crate::shape::Shape;
@@ -112,6 +112,13 @@ fn egress_sockets(descriptors: Vec<OwnedFd>) -> Result<EgressSockets, SandboxErr
 fn remove_start_up_files(directory: &SandboxDirectory) -> Result<(), SandboxError> {
     // Init's connection is the only one that the runner accepts from a sandbox.
     fs::remove_file(directory.socket()).map_err(SandboxError::Storage)?;
+    if directory.data().exists() {
+        check_removable(&directory.data()).map_err(|cause| {
+            SandboxError::ImageUnusable(format!(
+                "its links lead into its data directories ({cause})"
+            ))
+        })?;
+    }
     directory.clear_workspace().map_err(|cause| {
         SandboxError::ImageUnusable(format!("its links lead into {WORKSPACE} ({cause})"))
     })

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -103,6 +104,11 @@ impl UnusedSandbox {
     /// Sets the home directory of the step's user in `/etc/passwd`. It is `/tmp` by default.
     pub fn set_home(&self, home: &str) -> io::Result<()> {
         self.sandbox.guard.directory.write_passwd(self.shape().user, home)
+    }
+
+    /// Adds names to `/etc/hosts`. Each must be one word.
+    pub fn set_hosts(&self, hosts: &[(Ipv4Addr, &str)]) -> io::Result<()> {
+        self.sandbox.guard.directory.write_hosts(hosts)
     }
 
     /// Ends the set-up. Do not use a path from [`Self::workspace`] after this: the way back to the

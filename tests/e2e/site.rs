@@ -211,6 +211,12 @@ impl Site {
         output
     }
 
+    /// The summary of a shell step that must run and not pass.
+    #[track_caller]
+    pub fn failure(&self, step: &Step) -> String {
+        text(&self.fails(step)["summary"]).to_owned()
+    }
+
     /// The result of a container step that must succeed.
     #[track_caller]
     pub fn result(&self, step: &Step) -> Value {

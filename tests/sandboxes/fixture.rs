@@ -54,6 +54,7 @@ impl Fixture {
             image: self.sandboxes.local_image(&name).await.unwrap().unwrap(),
             user: User::for_step(None),
             egress: false,
+            is_service: false,
             memory: MemoryLimit::default(),
             millicpus: 1000,
             pids: 64,

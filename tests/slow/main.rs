@@ -22,4 +22,6 @@ mod network;
 mod page;
 mod pod;
 mod projects;
+mod services;
 mod toolchains;
+mod whole_project;

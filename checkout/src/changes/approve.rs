@@ -7,14 +7,20 @@
 //! catches accidents. A step that splits a secret, or encodes it in a way that [`SecretMatcher`]
 //! does not know, gets it into the commit.
 
+use std::collections::BTreeSet;
+
 use sandstep_policy::{PathRefusal, PushRefusal, SecretMatcher, Team, quote};
 
 use super::collected::Changes;
 use super::new_commit::NewCommit;
 use super::push::push;
-use crate::error::{PushError, StorageError};
+use crate::error::{CheckoutError, PushError, StorageError};
 use crate::keys::Pushed;
+use crate::mirror::RefLookup;
+use crate::objects::{Commit, changed_paths, open_odb};
 use crate::refusal::RefusedPaths;
+use crate::state::Origin;
+use crate::task::run_blocking;
 
 /// Changes that add none of the secrets that their step was given, and that both the team and the
 /// connection may push to this branch and these paths.
@@ -36,6 +42,8 @@ use crate::refusal::RefusedPaths;
 /// ```
 pub struct Approved {
     changes: Changes,
+    /// Why the branch may not be made at the commit that was checked out, if it may not.
+    start_refusal: Option<String>,
 }
 
 /// Why changes may not be pushed. They can still be written as a patch.
@@ -45,6 +53,9 @@ pub enum NotApproved {
     /// in the path itself is shown as `***`.
     #[error("{:?} holds a secret, so nothing was pushed; write it outside the checkout", quote(.0))]
     Secret(String),
+    /// The checkout was of a tag or a commit, and named no branch.
+    #[error("there is no branch to push to")]
+    NoBranch,
     /// The team or the connection may not push to the branch.
     #[error(transparent)]
     Branch(#[from] PushRefusal),
@@ -55,6 +66,9 @@ pub enum NotApproved {
     /// content. So it commits none of the step's work.
     #[error("nothing was pushed: {0}")]
     UncommittablePaths(RefusedPaths),
+    /// The step changed a file of a submodule, which belongs to another repository.
+    #[error("{:?} is in a submodule, so nothing was pushed; change it through that repository's own connection", quote(.0))]
+    InSubmodule(String),
     /// There is nothing to commit.
     #[error("there are no changes to push")]
     Empty,
@@ -77,6 +91,9 @@ impl Changes {
             return Err(NotApproved::Secret(path));
         }
         let target = &self.source.target;
+        if target.lookup != RefLookup::BranchOrNew {
+            return Err(NotApproved::NoBranch);
+        }
         team.admit_push(&target.name)?;
         target.connection.admit_push(&target.name)?;
         for edit in &self.diff.edits {
@@ -86,10 +103,43 @@ impl Changes {
         if let Some(refused) = self.refused_paths() {
             return Err(NotApproved::UncommittablePaths(refused.clone()));
         }
+        if let Some(path) = self.first_path_in_submodule() {
+            return Err(NotApproved::InSubmodule(path));
+        }
         if self.is_empty() {
             return Err(NotApproved::Empty);
         }
-        Ok(Approved { changes: self.clone() })
+        Ok(Approved { changes: self.clone(), start_refusal: self.start_refusal(team).await? })
+    }
+
+    /// A new branch gets all that its first commit's parent has changed. If that parent is from a fork,
+    /// the push would carry a stranger's change to a protected path into the repository.
+    async fn start_refusal(&self, team: &Team) -> Result<Option<String>, StorageError> {
+        if self.source.origin != Origin::Elsewhere {
+            return Ok(None);
+        }
+        let snapshot = self.source.snapshot.clone();
+        let paths = run_blocking(move |cancel| {
+            let odb = open_odb(&[&snapshot.store])?;
+            let own_tree = Commit::tree_of(&odb, snapshot.start_commit)?;
+            let bases = snapshot.shown.possible_merge_bases(&odb, cancel)?;
+            // With no base branch, every file counts as changed.
+            let mut paths = BTreeSet::new();
+            for base in bases.iter().copied().map(Some).chain(bases.is_empty().then_some(None)) {
+                cancel.check()?;
+                paths.extend(changed_paths(&odb, Commit::tree_of(&odb, base)?, own_tree)?);
+            }
+            Ok(paths)
+        });
+        let paths = match paths.await {
+            Ok(paths) => paths,
+            Err(CheckoutError::Storage(error)) => return Err(error),
+            Err(unknown) => return Ok(Some(unknown.to_string())),
+        };
+        let connection = &self.source.target.connection;
+        let admit =
+            |path: &Vec<u8>| team.admit_path(path).and_then(|()| connection.admit_path(path));
+        Ok(paths.iter().try_for_each(admit).err().map(|refusal| refusal.to_string()))
     }
 }
 
@@ -102,6 +152,6 @@ impl Approved {
     /// A push cannot be called off once its pack has been sent, so it may still land after its
     /// future was dropped. Later pushes to the branch wait until it has ended.
     pub async fn push(&self, commit: &NewCommit) -> Result<Pushed, PushError> {
-        push(&self.changes, commit).await
+        push(&self.changes, commit, self.start_refusal.clone()).await
     }
 }

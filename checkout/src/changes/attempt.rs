@@ -20,13 +20,15 @@ use crate::mirror::{PushedCommit, Snapshot};
 use crate::objects::{Commit, OutgoingPack, PackEntries, PackWriter, open_odb};
 use crate::push_queue::BranchLock;
 use crate::remote::{PushAnswer, RemoteClient};
-use crate::state::CheckoutSource;
+use crate::state::{CheckoutSource, Origin};
 use crate::task::{run_blocking, run_in_background};
 
 /// What all the attempts of one push have in common.
 pub(super) struct PendingPush {
     changes: Changes,
     commit: NewCommit,
+    /// Why the branch may not be made at the commit that was checked out, if it may not.
+    start_refusal: Option<String>,
     /// The step's new files, compressed.
     blobs: PackEntries,
     /// The thread of an attempt shares this struct. So the branch stays locked until the attempt
@@ -55,11 +57,17 @@ impl PendingPush {
     pub(super) async fn prepare(
         changes: &Changes,
         commit: &NewCommit,
+        start_refusal: Option<String>,
     ) -> Result<Self, StorageError> {
         let to_pack = changes.clone();
         let blobs = run_blocking(move |cancel| pack_new_blobs(&to_pack, cancel)).await?;
-        let mut pending =
-            Self { changes: changes.clone(), commit: commit.clone(), blobs, branch_lock: None };
+        let mut pending = Self {
+            changes: changes.clone(),
+            commit: commit.clone(),
+            start_refusal,
+            blobs,
+            branch_lock: None,
+        };
         let CheckoutSource { state, target, .. } = &changes.source;
         pending.branch_lock = Some(state.push_queues.lock(target).await);
         Ok(pending)
@@ -121,9 +129,15 @@ impl PendingPush {
 
     /// The commit to build on. `None` if the repository is empty.
     fn choose_parent(&self, latest: &Snapshot) -> Result<Option<Oid>, PushError> {
-        let CheckoutSource { target, snapshot: checked_out, .. } = &self.changes.source;
+        let CheckoutSource { target, snapshot: checked_out, origin, .. } = &self.changes.source;
         if let Some(tip) = latest.branch_tip() {
             return Ok(Some(tip));
+        }
+        if let Some(refusal) = &self.start_refusal {
+            return Err(PushError::ProtectedStart(refusal.clone()));
+        }
+        if *origin != Origin::Branch {
+            return Ok(checked_out.start_commit);
         }
         // The branch does not exist, so `latest` is of the base branch. A new branch starts where
         // the step did, but only if the base branch still has that commit. Otherwise the push would

@@ -16,10 +16,10 @@ use crate::error::{CheckoutError, CollectError, StorageError};
 use crate::keys::Pushed;
 use crate::limits::CommitLimits;
 use crate::mirror::Snapshot;
-use crate::objects::{Blobs, CommitPaths, open_odb};
+use crate::objects::{CommitPaths, open_odb};
 use crate::refusal::RefusedPaths;
 use crate::state::CheckoutSource;
-use crate::task::run_blocking;
+use crate::task::{run_blocking, run_on_suitable_thread};
 use crate::worktree::FileUpdates;
 
 /// What a step changed. This holds copies of the new files, so the step's directory may be removed.
@@ -62,6 +62,13 @@ impl Changes {
         (refused.count > 0).then_some(refused)
     }
 
+    /// The first changed path that is inside a submodule. If there is one, the changes are not approved.
+    /// The patch has it all the same.
+    pub fn first_path_in_submodule(&self) -> Option<String> {
+        let edit = self.diff.edits.iter().find(|edit| edit.is_in_submodule)?;
+        Some(edit.path.to_str_lossy().into_owned())
+    }
+
     /// The changed paths that the request did not want committed.
     pub fn unselected(&self) -> &Unselected {
         &self.diff.unselected
@@ -94,14 +101,20 @@ impl Changes {
     /// Gets the files ready that make these changes in a checkout of the commit that they were made on.
     pub(crate) async fn to_file_updates(&self) -> Result<FileUpdates, CheckoutError> {
         let Self { source, diff } = self.clone();
-        run_blocking(move |cancel| {
-            let context = &source.state.context;
-            let blobs = Blobs::open(&source.snapshot.store, context.mirror_spooler(cancel))?;
-            let versions = diff.edits.iter().map(|edit| (edit.path.clone(), edit.new)).collect();
+        run_on_suitable_thread(source.extras.lfs, move |cancel| {
+            let blobs = source.blobs(cancel)?;
             // A change of the mode alone has no new blob.
             let content_of = |id| diff.new_blobs.content(id).or_else(|_| blobs.content(id));
             let commit = source.snapshot.start_commit;
-            FileUpdates::of_versions(context, &blobs, commit, &versions, &content_of)
+            let lfs = source.lfs_connection();
+            FileUpdates::of_versions(
+                &source.state.context,
+                &blobs,
+                commit,
+                &diff.new_versions(),
+                &content_of,
+                lfs,
+            )
         })
         .await
     }

@@ -6,6 +6,7 @@
 //! - `secrets` and `mentions` find the secrets that the step added.
 //! - `patch` writes the changes as a patch, and `stored` makes changes of that patch again.
 //! - `new_commit` has what a caller says about the commit: its message, and who signs it.
+//! - `lfs` uploads the content of LFS files, and puts pointers in its place.
 //! - `edit_tree` builds the commit's trees, `attempt` offers the commit to the server once, and
 //!   `push` repeats that, a bounded number of times.
 
@@ -13,6 +14,7 @@ mod approve;
 mod attempt;
 mod collected;
 mod edit_tree;
+mod lfs;
 mod mentions;
 mod new_commit;
 mod patch;
@@ -24,4 +26,4 @@ pub use self::approve::{Approved, NotApproved};
 pub use self::collected::{Changes, WrittenPatch};
 pub use self::new_commit::{NewCommit, Signer};
 pub use self::stored::StoredPatch;
-pub(crate) use self::stored::restore;
+pub(crate) use self::stored::{read_on, restore};

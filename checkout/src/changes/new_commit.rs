@@ -6,6 +6,7 @@ use std::sync::Arc;
 use git2::{Oid, Signature};
 use sandstep_policy::Author;
 
+use crate::branch_tip::BranchTip;
 use crate::error::PushError;
 use crate::keys::{BASE_TRAILER, CommitKey, Trailer, commit_message};
 use crate::objects::Commit;
@@ -21,6 +22,8 @@ pub struct NewCommit {
     pub trailers: Vec<Trailer>,
     /// `None` leaves the commit unsigned.
     pub signer: Option<Arc<dyn Signer>>,
+    /// If this is set, nothing is pushed unless the branch is there.
+    pub expected_tip: Option<BranchTip>,
 }
 
 /// Vouches for a commit. Its methods may block.

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, PendingPush, SentCommit};
 use super::collected::Changes;
+use super::lfs::upload_and_replace;
 use super::new_commit::NewCommit;
+use crate::branch_tip::BranchTip;
 use crate::error::{PushError, RemoteError, StorageError};
 use crate::keys::{CommitKey, Pushed, find_earlier_commit};
 use crate::limits::MAX_PUSH_ATTEMPTS;
@@ -31,13 +33,25 @@ const MAX_DOUBLINGS: u32 = 5;
 /// GitHub reports a fault of its own as a rejection with this reason.
 const SERVER_FAULT_STATUS: &str = "Internal Server Error";
 
-pub(super) async fn push(changes: &Changes, commit: &NewCommit) -> Result<Pushed, PushError> {
+/// With a `start_refusal`, the push may only add to a branch that exists.
+pub(super) async fn push(
+    changes: &Changes,
+    commit: &NewCommit,
+    start_refusal: Option<String>,
+) -> Result<Pushed, PushError> {
+    let mut changes = changes.clone();
+    if changes.source.extras.lfs {
+        changes = run_on_network_thread(move |cancel| upload_and_replace(&changes, cancel)).await?;
+    }
+    let changes = &changes;
     let key = commit.key.as_ref();
     let CheckoutSource { state, target, snapshot: checked_out, .. } = &changes.source;
-    let pending = Arc::new(PendingPush::prepare(changes, commit).await?);
+    let pending = Arc::new(PendingPush::prepare(changes, commit, start_refusal).await?);
     // The branch is usually still where the step found it, and the server will say if it is not.
     // But a search for a key, and the choice of where a new branch starts, both need a new fetch.
-    let skips_first_fetch = key.is_none() && checked_out.branch_tip().is_some();
+    let skips_first_fetch = key.is_none()
+        && checked_out.branch_tip().is_some()
+        && check_tip(commit, target, checked_out).is_ok();
     let latest = if skips_first_fetch { checked_out.clone() } else { state.fetch(target).await? };
     let mut rounds = Rounds {
         changes,
@@ -54,6 +68,8 @@ pub(super) async fn push(changes: &Changes, commit: &NewCommit) -> Result<Pushed
         {
             return Ok(pushed);
         }
+        // The server moves the branch only from this tip, so the check cannot be overtaken.
+        check_tip(commit, target, &rounds.latest)?;
         let Some(Attempt { commit, answer }) = rounds.attempt().await? else { continue };
         let failure = match answer {
             Ok(PushAnswer::Accepted) => return Ok(rounds.pushed(commit)),
@@ -85,6 +101,16 @@ pub(super) async fn push(changes: &Changes, commit: &NewCommit) -> Result<Pushed
         }
     }
     Err(PushError::Contended(target.name.to_string()))
+}
+
+fn check_tip(commit: &NewCommit, target: &Target, remote: &Snapshot) -> Result<(), PushError> {
+    let found = BranchTip(remote.branch_tip());
+    match commit.expected_tip {
+        Some(expected) if expected != found => {
+            Err(PushError::Moved { branch: target.name.to_string(), expected, found })
+        }
+        _ => Ok(()),
+    }
 }
 
 /// What one push remembers from round to round.
@@ -127,9 +153,8 @@ impl Rounds<'_> {
             Ok(attempt) => Ok(Some(attempt)),
             Err(PushError::Storage(error @ StorageError::Git(_))) if !has_rebuilt_mirror => {
                 let CheckoutSource { state, target, .. } = &self.changes.source;
-                self.latest = state
-                    .rebuild_mirror(target, &self.latest, &error, target.commits_only())
-                    .await?;
+                state.retire_mirror(target, &self.latest, &error).await?;
+                self.latest = state.fetch(target).await?;
                 self.has_rebuilt_mirror = true;
                 Ok(None)
             }

@@ -40,9 +40,7 @@ impl<'a> SecretSearch<'a> {
         diff: &'a Diff,
         cancel: &'a CancelFlag,
     ) -> Result<Self, StorageError> {
-        let spooler = source.state.context.mirror_spooler(cancel);
-        let old_blobs = Blobs::open(&source.snapshot.store, spooler)?;
-        Ok(Self { matcher, diff, old_blobs, cancel })
+        Ok(Self { matcher, diff, old_blobs: source.blobs(cancel)?, cancel })
     }
 
     /// The first changed path to whose name, link target or content the step added a secret. A

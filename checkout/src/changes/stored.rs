@@ -8,10 +8,13 @@ use super::collected::Changes;
 use super::patch::{self, Hashing};
 use crate::collect::NewBlobs;
 use crate::error::CheckoutError;
+use crate::extras::Extras;
+use crate::fetch_source::fetch_source;
 use crate::mirror::Target;
-use crate::objects::{Blobs, parse_full_id};
+use crate::objects::parse_full_id;
+use crate::request::{CheckoutRequest, Start};
 use crate::settings::CheckoutKind;
-use crate::state::{CheckoutSource, GitState};
+use crate::state::{CheckoutSource, GitState, Origin};
 use crate::task::run_blocking;
 
 /// A patch that [`Changes::write_patch`] wrote.
@@ -20,25 +23,42 @@ pub struct StoredPatch {
     pub file: File,
     /// The SHA-256 that it must have, in hex.
     pub sha256: String,
-    /// The commit that its step ran on. `None` if the repository was empty.
-    pub base: Option<String>,
 }
 
-/// The changes are those of a step that checked out the patch's base, and pushes to `target`.
+/// The changes are those of a step that had the checkout of `request`, and pushes to its branch.
 pub(crate) async fn restore(
     state: &Arc<GitState>,
-    target: Target,
+    request: CheckoutRequest,
     patch: StoredPatch,
 ) -> Result<Changes, CheckoutError> {
-    let base = match &patch.base {
+    let kind = CheckoutKind::Plain;
+    let Start::Commit(base) = &request.start else {
+        return read_on(fetch_source(state, &request, kind, None).await?, patch).await;
+    };
+    let base = match base {
         Some(hex) => Some(parse_full_id(hex.as_bytes()).ok_or(INVALID_BASE)?),
         None => None,
     };
-    let snapshot = Arc::new(
-        state.fetch_with_commit(&target, base, target.commits_only()).await?.rewound_to(base),
-    );
-    let state = state.clone();
-    let source = CheckoutSource { state, target, snapshot, kind: CheckoutKind::Plain, owner: None };
+    // No history is needed, and the commit is looked for in each mirror that the connection has.
+    let target = Target::new(&request.connection, &request.name, request.lookup, None);
+    let latest = state.fetch_with_commit(&target, base, target.commits_only()).await?;
+    let source = CheckoutSource {
+        state: state.clone(),
+        target,
+        snapshot: Arc::new(latest.rewound_to(base)),
+        origin: Origin::Branch,
+        extras: Extras { lfs: request.contents.lfs, ..Extras::default() },
+        kind,
+        owner: None,
+    };
+    read_on(source, patch).await
+}
+
+/// Reads a patch that was made on the commit of `source`.
+pub(crate) async fn read_on(
+    source: CheckoutSource,
+    patch: StoredPatch,
+) -> Result<Changes, CheckoutError> {
     run_blocking(move |cancel| {
         let mut file = BufReader::new(patch.file);
         let mut hashing = Hashing::new(io::sink());
@@ -48,9 +68,9 @@ pub(crate) async fn restore(
         }
         file.rewind()?;
 
-        let context = &source.state.context;
-        let old_blobs = Blobs::open(&source.snapshot.store, context.mirror_spooler(cancel))?;
-        let diff = patch::read(file, base, &old_blobs, NewBlobs::new(context)?)?;
+        let old_blobs = source.blobs(cancel)?;
+        let new_blobs = NewBlobs::new(&source.state.context)?;
+        let diff = patch::read(file, source.snapshot.start_commit, &old_blobs, new_blobs)?;
         drop(old_blobs);
         Ok(Changes::new(source, diff))
     })

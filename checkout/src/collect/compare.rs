@@ -11,17 +11,23 @@
 //! | Written, and convert to the old blob | The same | No edit |
 //! | Written, and convert to the old blob | Changed | An edit of the mode alone |
 //! | Written, and convert to another blob | Any | An edit with a new blob |
+//!
+//! If the checkout has LFS content, an LFS file is not converted. It is unchanged if it is what its old
+//! pointer stands for. Otherwise its edit has the content, which becomes a pointer only at a push.
 
 use std::io;
 
 use git2::Oid;
+use sandstep_lfs::Pointer;
 
 use super::diff::DiffBuilder;
 use super::step_file::StepFile;
 use crate::content::{Content, Spooler};
-use crate::convert::{ConvertError, first_unknown_encoding, is_lfs_pointer};
+use crate::convert::{
+    ConvertError, could_be_lfs_pointer, first_unknown_encoding, is_lfs_pointer, read_lfs_pointer,
+};
 use crate::error::CollectError;
-use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_RULE_BYTES};
+use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_CHANGED_LFS_FILE_BYTES, MAX_RULE_BYTES};
 use crate::objects::{Blobs, GitMode, Version};
 use crate::paths::{GITATTRIBUTES, check_path};
 use crate::refusal::Reason;
@@ -37,6 +43,7 @@ pub(super) struct BlobComparison<'a> {
     pub(super) old: Option<&'a Entry>,
     pub(super) manifest: &'a Manifest,
     pub(super) old_blobs: &'a Blobs<'a>,
+    pub(super) has_lfs: bool,
 }
 
 /// Why a file does not become an edit.
@@ -80,19 +87,27 @@ impl BlobComparison<'_> {
         let size = file.stamp.size;
         if let Some(written) = self.written()
             && self.is_untouched(written)?
+            // Git converts a file again whose mode has changed, so such a file goes on.
+            && (mode == written.version.mode || size > MAX_CHANGED_FILE_BYTES)
         {
-            if mode == written.version.mode {
-                return Ok(());
-            }
-            if size > MAX_CHANGED_FILE_BYTES {
-                return self.add_mode_change(diff, written, mode);
-            }
-            // Only the mode has changed. Git would convert such a file again, so this goes on.
+            return self.add_any_mode_change(diff, written, mode);
         }
 
         check_path(self.path, file.name, self.depth, file.is_link()).map_err(Failure::Refused)?;
+        let attributes =
+            if file.is_link() { FileAttributes::default() } else { rules.attributes(self.path)? };
+        let goes_to_lfs = self.has_lfs && attributes.filter == Some(Filter::Lfs);
+        if goes_to_lfs
+            && let Some(written) = self.written()
+            && self.is_content_of_pointer(written)?
+        {
+            return self.add_any_mode_change(diff, written, mode);
+        }
         // Sizes are checked before anything is read, because a sparse file costs a step nothing.
-        if size > MAX_CHANGED_FILE_BYTES {
+        if goes_to_lfs && size > MAX_CHANGED_LFS_FILE_BYTES {
+            return Err(Failure::Refused(Reason::TooLargeForLfs));
+        }
+        if !goes_to_lfs && size > MAX_CHANGED_FILE_BYTES {
             return Err(Failure::Refused(Reason::TooLarge));
         }
         // A file that was rewritten with the same bytes must not count towards the limit. So only
@@ -100,24 +115,19 @@ impl BlobComparison<'_> {
         let growth = size.saturating_sub(self.written().map_or(0, |written| written.stamp.size));
         diff.count_bytes(growth)?;
 
-        let content;
-        let has_encoding;
-        if file.is_link() {
-            content = Content::from_bytes(file.link_target()?);
-            has_encoding = false;
+        let content = if file.is_link() {
+            Content::from_bytes(file.link_target()?)
+        } else if goes_to_lfs {
+            file.content()?
         } else {
-            let attributes = rules.attributes(self.path)?;
-            content = self.content_to_commit(&attributes)?;
-            has_encoding = attributes.conversion.encoding.is_some();
-        }
+            self.content_to_commit(&attributes)?
+        };
+        let has_encoding = !goes_to_lfs && attributes.conversion.encoding.is_some();
         let id = content.blob_id()?;
         if let Some(written) = self.written()
             && written.version.id == id
         {
-            if mode == written.version.mode {
-                return Ok(());
-            }
-            return self.add_mode_change(diff, written, mode);
+            return self.add_any_mode_change(diff, written, mode);
         }
 
         if file.name == GITATTRIBUTES && !file.is_link() {
@@ -135,7 +145,13 @@ impl BlobComparison<'_> {
     fn differs_on_disk(&self) -> Result<bool, CollectError> {
         let Some(written) = self.written() else { return Ok(true) };
         let now = self.file.stamp;
-        if GitMode::from_bits(now.mode) != written.version.mode || now.size != written.stamp.size {
+        if GitMode::from_bits(now.mode) != written.version.mode {
+            return Ok(true);
+        }
+        if self.has_lfs && self.is_content_of_pointer(written)? {
+            return Ok(false);
+        }
+        if now.size != written.stamp.size {
             return Ok(true);
         }
         if self.file.is_link() {
@@ -153,14 +169,32 @@ impl BlobComparison<'_> {
         }
     }
 
-    /// Adds an edit that keeps the old blob, and gives it the new `mode`.
-    fn add_mode_change(
+    /// Whether the commit has an LFS pointer at this path, and the file is what that stands for.
+    fn is_content_of_pointer(&self, written: &WrittenBlob) -> Result<bool, CollectError> {
+        let Version { mode, id } = written.version;
+        let are_regular_files = self.file.is_regular_file() && mode.is_regular_file();
+        if !are_regular_files || !could_be_lfs_pointer(self.old_blobs.size(id)?) {
+            return Ok(false);
+        }
+        let Some(pointer) = read_lfs_pointer(&self.old_blobs.content(id)?)? else {
+            return Ok(false);
+        };
+        let may_match = pointer.size() == self.file.stamp.size
+            && pointer.size() <= self.old_blobs.spooler.max_bytes;
+        Ok(may_match && Pointer::of(self.file.content()?.reader())? == pointer)
+    }
+
+    /// Adds an edit that keeps the old blob and gives it `mode`, unless it has that already.
+    fn add_any_mode_change(
         &self,
         diff: &mut DiffBuilder<'_>,
         written: &WrittenBlob,
         mode: GitMode,
     ) -> Result<(), Failure> {
         let old = written.version;
+        if mode == old.mode {
+            return Ok(());
+        }
         let new = Version { mode, id: old.id };
         Ok(diff.add_edit(self.path, Some(old), Some(new), None)?)
     }

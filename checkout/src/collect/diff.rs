@@ -10,9 +10,11 @@ use crate::limits::CommitLimits;
 use crate::objects::{GitMode, Version};
 use crate::paths::join;
 use crate::refusal::{Reason, RefusedPaths};
+use crate::rules::Versions;
 use crate::worktree::{Entry, Listing};
 
 /// How a step's files differ from the commit that was checked out.
+#[derive(Clone)]
 pub(crate) struct Diff {
     /// Sorted by path.
     pub(crate) edits: Vec<Edit>,
@@ -36,6 +38,10 @@ impl Diff {
         }
     }
 
+    pub(crate) fn new_versions(&self) -> Versions {
+        self.edits.iter().map(|edit| (edit.path.clone(), edit.new)).collect()
+    }
+
     /// Checks a finished diff against other limits than those under which it was made.
     pub(crate) fn check_limits(&self, limits: CommitLimits) -> Result<(), CollectError> {
         if self.edits.len() > limits.files {
@@ -53,6 +59,7 @@ impl Diff {
 }
 
 /// One file, link or submodule that was added, changed or deleted.
+#[derive(Clone)]
 pub(crate) struct Edit {
     pub(crate) path: Vec<u8>,
     /// `None` if the path was added.
@@ -65,6 +72,8 @@ pub(crate) struct Edit {
     /// How many bytes at the start of `path` named something before the step ran. The step chose
     /// only the rest, so only there can it have added a secret.
     pub(crate) existing_prefix_length: usize,
+    /// Such an edit can go in a patch, but in no commit of this repository.
+    pub(crate) is_in_submodule: bool,
 }
 
 impl Edit {
@@ -132,9 +141,16 @@ impl<'a> DiffBuilder<'a> {
         if self.paths_bytes > self.limits.paths_bytes() {
             return Err(CollectError::LongNames);
         }
-        let existing_prefix_length = existing_prefix_length(self.root, path);
+        let (existing_prefix_length, is_in_submodule) = locate(self.root, path);
         let path = path.to_vec();
-        self.diff.edits.push(Edit { path, old, new, unconverted_blob, existing_prefix_length });
+        self.diff.edits.push(Edit {
+            path,
+            old,
+            new,
+            unconverted_blob,
+            existing_prefix_length,
+            is_in_submodule,
+        });
         Ok(())
     }
 
@@ -198,14 +214,18 @@ fn max_reported_length(path: &[u8]) -> usize {
     path.iter().map(length_of).sum()
 }
 
-/// The length of the longest start of `path`, in whole names, that is in `listing`.
-fn existing_prefix_length(mut listing: &Listing, path: &[u8]) -> usize {
+/// Returns the length of the longest start of `path`, in whole names, that is in `root`. Also returns
+/// whether the path is below a submodule.
+fn locate(root: &Listing, path: &[u8]) -> (usize, bool) {
+    let mut listing = root;
     let mut length = 0;
+    let mut is_in_submodule = false;
     for name in path.split_str("/") {
         let Some(entry) = listing.get(name) else { break };
         length += name.len() + "/".len();
-        let Entry::Dir(inner) = entry else { break };
+        is_in_submodule |= matches!(entry, Entry::Submodule { .. }) && length < path.len();
+        let Some(inner) = entry.listing() else { break };
         listing = inner;
     }
-    length.min(path.len())
+    (length.min(path.len()), is_in_submodule)
 }

@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use git2::Oid;
 
@@ -14,11 +15,13 @@ use crate::content::{Content, copy_chunks};
 use crate::context::Context;
 use crate::scratch::ScratchDir;
 
-pub(crate) struct NewBlobs(ScratchDir);
+/// Clones share the directory.
+#[derive(Clone)]
+pub(crate) struct NewBlobs(Arc<ScratchDir>);
 
 impl NewBlobs {
     pub(crate) fn new(context: &Context) -> io::Result<Self> {
-        Ok(Self(ScratchDir::new(&context.scratch_dir)?))
+        Ok(Self(ScratchDir::new(&context.scratch_dir)?.into()))
     }
 
     /// Copies `content`, whose blob id is `id`.

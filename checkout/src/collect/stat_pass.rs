@@ -68,7 +68,7 @@ fn split_into_batches<'a>(dir: &[u8], listing: &'a Listing, batches: &mut Vec<Ba
         batches.push(Batch { dir: dir.to_vec(), entries });
     }
     for NamedEntry { name, entry } in &listing.entries {
-        if let Entry::Dir(inner) = entry {
+        if let Some(inner) = entry.listing() {
             split_into_batches(&join(dir, name), inner, batches);
         }
     }
@@ -99,8 +99,7 @@ fn is_unchanged(dir: BorrowedFd<'_>, named: &NamedEntry, manifest: &Manifest) ->
         // that the two together are over the limit, and no later step could check them out.
         Entry::Blob(_) if *named.name == *GITATTRIBUTES => None,
         Entry::Blob(blob) => Some(blob.stamp),
-        Entry::Dir(listing) => listing.stamp,
-        Entry::Submodule(_) => None,
+        other => other.listing().and_then(|listing| listing.stamp),
     };
     let Some(as_written) = as_written else { return false };
     Stamp::of_entry(dir, &named.name).is_ok_and(|now| manifest.proves_unchanged(as_written, now))

@@ -57,7 +57,7 @@ impl UpperPass<'_> {
             // The walk finds a new name by itself, since it lists every directory that is here.
             let Some(old) = tracked.get(name) else { continue };
             let path = join(dir_path, name);
-            if let Entry::Dir(listing) = old {
+            if let Some(listing) = old.listing() {
                 match open_dir(dir, name) {
                     Ok(inner) if is_replacement(inner.as_fd())? => self.add_all(&path, listing),
                     Ok(inner) => self.visit_directory(inner.as_fd(), &path, listing)?,
@@ -74,7 +74,7 @@ impl UpperPass<'_> {
     fn add_all(&mut self, dir_path: &[u8], tracked: &Listing) {
         for NamedEntry { name, entry } in &tracked.entries {
             let path = join(dir_path, name);
-            if let Entry::Dir(inner) = entry {
+            if let Some(inner) = entry.listing() {
                 self.add_all(&path, inner);
             }
             self.paths.insert(path);

@@ -18,14 +18,13 @@ use super::selection::Selection;
 use super::step_file::{StepFile, read_rule_file};
 use super::{stat_pass, upper_pass};
 use crate::cancel::CancelFlag;
-use crate::context::Context;
 use crate::error::CollectError;
 use crate::limits::{COLLECT_TIMEOUT, CommitLimits, MAX_RULE_BYTES};
 use crate::objects::Blobs;
 use crate::paths::{GITATTRIBUTES, GITIGNORE, check_path, join};
 use crate::refusal::Reason;
-use crate::rules::RuleStack;
-use crate::store::MirrorStore;
+use crate::rules::{AttributeFiles, RuleStack};
+use crate::state::CheckoutSource;
 use crate::worktree::{Entry, Listing, Manifest};
 
 /// Where the files are that a step has left.
@@ -38,12 +37,11 @@ pub(crate) enum StepTree {
     },
 }
 
-/// Compares the step's `tree` with `manifest`, whose files came from `store`. This blocks.
+/// Compares the step's `tree` with `manifest`, whose files came from `source`. This blocks.
 pub(crate) fn find_changes(
     tree: &StepTree,
     manifest: &Manifest,
-    store: &MirrorStore,
-    context: &Context,
+    source: &CheckoutSource,
     limits: CommitLimits,
     selection: &Selection,
     cancel: &CancelFlag,
@@ -68,9 +66,15 @@ pub(crate) fn find_changes(
         deadline,
         manifest,
         possibly_changed,
-        old_blobs: Blobs::open(store, context.mirror_spooler(cancel))?,
+        old_blobs: source.blobs(cancel)?,
+        has_lfs: source.extras.lfs,
         rules: RuleStack::default(),
-        diff: DiffBuilder::new(&manifest.root, NewBlobs::new(context)?, limits, selection),
+        diff: DiffBuilder::new(
+            &manifest.root,
+            NewBlobs::new(&source.state.context)?,
+            limits,
+            selection,
+        ),
     };
     let root = Directory { fd: root.as_fd(), path: b"", depth: 0, is_ignored: false };
     walk.visit_directory(root, &manifest.root)?;
@@ -84,6 +88,7 @@ struct Walk<'a> {
     /// The only tracked paths that need a look.
     possibly_changed: HashSet<Vec<u8>>,
     old_blobs: Blobs<'a>,
+    has_lfs: bool,
     rules: RuleStack,
     diff: DiffBuilder<'a>,
 }
@@ -226,15 +231,23 @@ impl Walk<'_> {
                 let dir = Directory { fd: fd.as_fd(), path, depth: parent.depth + 1, is_ignored };
                 self.visit_directory(dir, tracked)?;
             }
-            Entry::Submodule(_) if file.is_dir() => {
-                if !file.is_empty_dir()? {
-                    self.diff.refuse_if_selected(path, is_tracked, Reason::Submodule);
-                }
+            // As in git, an empty directory stands for a submodule that is not checked out.
+            Entry::Submodule { .. } if file.is_dir() && file.is_empty_dir()? => {}
+            Entry::Submodule { files: Some(tracked), .. } if file.is_dir() => {
+                let fd = file.open_dir()?;
+                let dir =
+                    Directory { fd: fd.as_fd(), path, depth: parent.depth + 1, is_ignored: false };
+                let outer = self.rules.replace_attributes(AttributeFiles::of_repository_at(path));
+                self.visit_directory(dir, tracked)?;
+                self.rules.replace_attributes(outer);
             }
-            Entry::Blob(_) | Entry::Submodule(_) if file.is_file_or_link() => {
+            Entry::Submodule { files: None, .. } if file.is_dir() => {
+                self.diff.refuse_if_selected(path, is_tracked, Reason::Submodule);
+            }
+            Entry::Blob(_) | Entry::Submodule { .. } if file.is_file_or_link() => {
                 self.compare_blob(parent, file, path, Some(old))?;
             }
-            Entry::Blob(_) | Entry::Submodule(_) if !file.is_dir() => {
+            Entry::Blob(_) | Entry::Submodule { .. } if !file.is_dir() => {
                 self.diff.refuse_if_selected(path, is_tracked, Reason::SpecialFile);
             }
             // The commit keeps the old file, so it has no room for anything in the new directory.
@@ -295,6 +308,7 @@ impl Walk<'_> {
             old,
             manifest: self.manifest,
             old_blobs: &self.old_blobs,
+            has_lfs: self.has_lfs,
         };
         comparison.add_to(&mut self.diff, &mut self.rules)
     }

@@ -1,15 +1,13 @@
 //! Recognising a pointer: the short text that Git LFS commits in place of a large file.
 //!
-//! The runner neither downloads nor uploads what a pointer stands for.
+//! This also takes a pointer that has extensions for one. The `lfs` crate reads the others.
 
 use std::io;
 
 use bstr::ByteSlice;
+use sandstep_lfs::{MAX_POINTER_BYTES, Pointer};
 
 use crate::content::Content;
-
-/// The specification of Git LFS keeps a pointer shorter than 1024 bytes.
-const MAX_POINTER_BYTES: u64 = 1023;
 
 /// Whether a file of this size is worth reading, to see if it is a pointer.
 pub(crate) fn could_be_lfs_pointer(size: u64) -> bool {
@@ -24,4 +22,12 @@ pub(crate) fn is_lfs_pointer(content: &Content) -> io::Result<bool> {
     Ok(text.starts_with(b"version ")
         && text.contains_str("\noid sha256:")
         && text.contains_str("\nsize "))
+}
+
+/// The pointer that `content` is, if it is one whose content the runner can transfer.
+pub(crate) fn read_lfs_pointer(content: &Content) -> io::Result<Option<Pointer>> {
+    if !could_be_lfs_pointer(content.size()) {
+        return Ok(None);
+    }
+    Ok(Pointer::parse(&content.read_range(0..MAX_POINTER_BYTES)?))
 }

@@ -14,5 +14,5 @@ mod line_ends;
 pub(crate) use self::conversion::Conversion;
 pub(crate) use self::encoding::first_unknown_encoding;
 pub(crate) use self::error::ConvertError;
-pub(crate) use self::lfs::{could_be_lfs_pointer, is_lfs_pointer};
+pub(crate) use self::lfs::{could_be_lfs_pointer, is_lfs_pointer, read_lfs_pointer};
 pub(crate) use self::line_ends::LineEnds;

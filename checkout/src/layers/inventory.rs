@@ -7,15 +7,16 @@ use std::collections::HashSet;
 use std::mem;
 use std::sync::{Arc, Weak};
 
+use crate::extras::FilesKey;
 use crate::limits::{MAX_KEPT_ENTRIES, MAX_KEPT_STACKS, MAX_KEPT_STACKS_PER_FAMILY};
 use crate::settings::Owner;
-use crate::store::MirrorId;
 use crate::worktree::Layer;
 
-/// Layers are shared only within a family: between the steps of one connection and one user.
+/// Layers are shared only within a family: between the steps of one connection and one user that have
+/// the same extras.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Family {
-    pub(super) mirror: MirrorId,
+    pub(super) files: FilesKey,
     pub(super) owner: Option<Owner>,
 }
 

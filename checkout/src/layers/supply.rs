@@ -19,7 +19,7 @@ use crate::error::CheckoutError;
 use crate::keyed_locks::KeyedLocks;
 use crate::limits::MAX_STACK_DEPTH;
 use crate::mirror::{Snapshot, Target};
-use crate::task::{lock, run_blocking, run_on_own_thread};
+use crate::task::{lock, run_on_own_thread, run_on_suitable_thread};
 use crate::worktree::{Layer, LayerContent};
 
 const _: () = assert!(MAX_STACK_DEPTH <= MAX_OVERLAY_LAYERS);
@@ -49,7 +49,7 @@ pub(crate) struct LayerRequest {
 
 impl LayerRequest {
     fn family(&self) -> Family {
-        Family { mirror: self.content.store.id(), owner: self.content.owner }
+        Family { files: self.content.extras.key(&self.content.store), owner: self.content.owner }
     }
 }
 
@@ -83,7 +83,10 @@ impl Layers {
         }
         let permit = self.write_locks.get(request.family()).lock_owned().await;
         let layers = self.clone();
-        run_blocking(move |cancel| layers.find_or_write(request, permit, cancel)).await
+        run_on_suitable_thread(request.content.extras.lfs, move |cancel| {
+            layers.find_or_write(request, permit, cancel)
+        })
+        .await
     }
 
     /// Writes a stack that a step is likely to ask for soon, unless its family is busy. This blocks.

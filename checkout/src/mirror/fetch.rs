@@ -76,7 +76,9 @@ impl<'a> Fetch<'a> {
                     Missing::Tags { snapshot_without_them, .. } if round == MAX_ROUNDS => {
                         return Ok(snapshot_without_them);
                     }
-                    Missing::Commits { .. } | Missing::Tags { .. } => {}
+                    Missing::Commits { .. }
+                    | Missing::OtherHistory { .. }
+                    | Missing::Tags { .. } => {}
                 }
             }
             self.cancel.check()?;
@@ -119,7 +121,7 @@ impl<'a> Fetch<'a> {
                 let limit = if depth == FULL_DEPTH { NO_DEPTH_LIMIT } else { depth };
                 listed.download(repo, slice::from_ref(refspec), limit, new_pack()?)
             }
-            Missing::Tags { ref full_names, .. } => {
+            Missing::OtherHistory { ref full_names } | Missing::Tags { ref full_names, .. } => {
                 listed.download(repo, full_names, NO_DEPTH_LIMIT, new_pack()?)
             }
         };

@@ -11,7 +11,7 @@ use crate::error::CheckoutError;
 use crate::limits::MAX_HISTORY_COMMITS;
 use crate::objects::Commit;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct History {
     /// Each commit, and how many generations it is behind the tip.
     commits: HashMap<Oid, i32>,

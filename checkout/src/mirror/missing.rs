@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use git2::{ObjectType, Odb, Oid, Repository};
+use git2::{ObjectType, Odb, Oid, Reference, Repository};
 
 use super::fetched_tips;
 use super::history::History;
@@ -14,10 +14,12 @@ use super::snapshot::Snapshot;
 use super::target::{Purpose, RefLookup, Target};
 use crate::cancel::CancelFlag;
 use crate::error::CheckoutError;
-use crate::limits::HISTORY_DEPTH;
+use crate::limits::{FULL_DEPTH, HISTORY_DEPTH};
 use crate::objects::read_header;
 use crate::remote::Refs;
 use crate::store::MirrorStore;
+
+const MAX_REFS_IN_A_DOWNLOAD: usize = 10_000;
 
 /// What a mirror lacks.
 pub(super) enum Missing {
@@ -29,6 +31,10 @@ pub(super) enum Missing {
         kind: RevisionKind,
         /// These are of the base branch, and the target's own are already there.
         is_base_beside_target: bool,
+    },
+    /// Branches and tags, any of which may lead to a commit that the server does not send by its id.
+    OtherHistory {
+        full_names: Vec<String>,
     },
     /// Annotated tags that were made after their commits had been fetched.
     Tags {
@@ -64,7 +70,7 @@ impl Goal<'_> {
         refs: &Refs,
     ) -> Result<Missing, CheckoutError> {
         let revision = Revision::resolve(self.target, refs);
-        if revision.kind == RevisionKind::BaseBranch && self.target.lookup == RefLookup::Revision {
+        if revision.kind == RevisionKind::BaseBranch && self.target.lookup.needs_a_match() {
             return Err(self.target.not_found());
         }
 
@@ -76,6 +82,9 @@ impl Goal<'_> {
         }
 
         let odb = repo.odb()?;
+        if let Some(missing) = self.other_history(&odb, &revision, refs) {
+            return Ok(missing);
+        }
         let history = self.history(&odb, &revision)?;
         let mut shown = ShownHistory::default();
         let mut missing_tags = Vec::new();
@@ -151,6 +160,27 @@ impl Goal<'_> {
             kind: revision.kind,
             is_base_beside_target,
         })
+    }
+
+    /// Only the mirror of all history can take these, since they come with no limit on their depth.
+    fn other_history(
+        &self,
+        odb: &Odb<'_>,
+        revision: &Revision<'_>,
+        refs: &Refs,
+    ) -> Option<Missing> {
+        let may_search = self.target.lookup == RefLookup::AnyRevision && self.depth() == FULL_DEPTH;
+        if !may_search || !self.is_refused(revision) || odb.exists(revision.tip?) {
+            return None;
+        }
+        let branches = refs.branches.iter().map(|(name, tip)| (format!("refs/heads/{name}"), *tip));
+        let tags = refs.tags.iter().map(|(full_name, tag)| (full_name.clone(), tag.target));
+        let lacked = branches
+            .chain(tags)
+            .filter(|(name, tip)| !odb.exists(*tip) && Reference::is_valid_name(name));
+        let full_names: Vec<String> =
+            lacked.map(|(name, _tip)| name).take(MAX_REFS_IN_A_DOWNLOAD).collect();
+        (!full_names.is_empty()).then_some(Missing::OtherHistory { full_names })
     }
 
     fn is_refused(&self, revision: &Revision<'_>) -> bool {

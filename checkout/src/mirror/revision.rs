@@ -1,6 +1,6 @@
 //! Deciding which commit a request's name stands for, among the refs that a server lists.
 
-use git2::Oid;
+use git2::{Oid, Reference};
 
 use super::history::History;
 use super::target::{RefLookup, Target};
@@ -27,6 +27,9 @@ pub(crate) enum RevisionKind {
     Branch,
     /// The name is a tag, or the id of a commit that a branch or a tag is at.
     ListedCommit,
+    /// The name is some other ref, such as a pull request's, or the id of a commit that only such a ref
+    /// is at.
+    OtherRef,
     /// The name is the id of some other commit, which the server may or may not have.
     UnlistedCommit,
     /// The name stands for nothing, so the base branch is used in its place.
@@ -42,7 +45,10 @@ impl<'a> Revision<'a> {
         let found = match target.lookup {
             RefLookup::BranchOrNew => as_branch(),
             // An id pins the content, so a branch that is named like it must not take its place.
-            RefLookup::Revision => as_commit().or_else(as_branch).or_else(as_tag),
+            RefLookup::Revision | RefLookup::AnyRevision => {
+                as_commit().or_else(as_branch).or_else(as_tag)
+            }
+            RefLookup::FullRef => Self::full_ref(format!("refs/{name}"), refs),
             RefLookup::RevisionOrBase => as_branch().or_else(as_commit).or_else(as_tag),
         };
         found.unwrap_or_else(|| Self::base_branch(target, refs))
@@ -76,6 +82,19 @@ impl<'a> Revision<'a> {
         Some(Self::listed_commit(full_name.to_owned(), tag.target))
     }
 
+    fn full_ref(full_name: String, refs: &Refs) -> Option<Self> {
+        if let Some(branch) = full_name.strip_prefix("refs/heads/") {
+            let tip = *refs.branches.get(branch)?;
+            return Some(Self::listed_commit(full_name, tip));
+        }
+        let other = refs.others.get(&full_name).map(|id| Self::other_ref(full_name.clone(), *id));
+        other.or_else(|| Self::tag(&full_name, refs))
+    }
+
+    fn other_ref(refspec: String, id: Oid) -> Self {
+        Self { kind: RevisionKind::OtherRef, ..Self::listed_commit(refspec, id) }
+    }
+
     /// Many servers refuse a request for an id, but all of them serve their refs. So a commit that
     /// a ref is at is asked for by the name of that ref.
     fn commit(id: Oid, refs: &Refs) -> Self {
@@ -87,6 +106,11 @@ impl<'a> Revision<'a> {
         for (name, tip) in &refs.branches {
             if *tip == id {
                 return Self::listed_commit(format!("refs/heads/{name}"), id);
+            }
+        }
+        for (full_name, tip) in &refs.others {
+            if *tip == id && Reference::is_valid_name(full_name) {
+                return Self::other_ref(full_name.clone(), id);
             }
         }
         let kind = RevisionKind::UnlistedCommit;

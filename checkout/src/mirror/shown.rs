@@ -15,7 +15,7 @@ use crate::error::CheckoutError;
 use crate::limits::HISTORY_DEPTH;
 use crate::objects::Commit;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ShownHistory {
     pub(crate) commits: Arc<HashSet<Oid>>,
     /// The commits whose parents are left out. They become the checkout's `.git/shallow`.
@@ -24,8 +24,8 @@ pub(crate) struct ShownHistory {
     pub(crate) base: Option<BaseRef>,
     /// The tags that point to `commits`.
     pub(crate) tags: Vec<TagRef>,
-    /// The commit and the base branch have a common ancestor among `commits`.
-    pub(crate) has_merge_base: bool,
+    /// Where each line of the base branch's commits first meets the commit's own history.
+    pub(crate) common: Vec<Oid>,
     /// The true merge base may lie further back than the mirror goes.
     pub(crate) needs_more_depth: bool,
 }
@@ -72,7 +72,7 @@ impl ShownHistory {
             None => History::default(),
         };
         let furthest_common = of_base.commits().filter_map(|id| own.distance(id)).max();
-        let has_merge_base = furthest_common.is_some();
+        let common = of_base.commits().filter(|id| own.contains(*id)).collect();
         // A line of commits that was cut before it met the other side may lead to a later merge base.
         let mut needs_more_depth = !of_base.boundary.is_empty();
         if base.as_ref().is_some_and(|base| !own.contains(base.tip)) {
@@ -102,8 +102,31 @@ impl ShownHistory {
             boundary,
             base,
             tags: Vec::new(),
-            has_merge_base,
+            common,
             needs_more_depth,
         })
+    }
+
+    /// The commits that a merge into the base branch may compare the commit with. If the history is too
+    /// short to tell, the base branch's tip is among them. This blocks.
+    pub(crate) fn possible_merge_bases(
+        &self,
+        odb: &Odb<'_>,
+        cancel: &CancelFlag,
+    ) -> Result<Vec<Oid>, CheckoutError> {
+        // As in git, a common commit does not count if it is an ancestor of another.
+        let mut ancestors = HashSet::new();
+        let mut unread = self.common.clone();
+        while let Some(id) = unread.pop() {
+            cancel.check()?;
+            let parents = Commit::read(odb, id)?.parents.into_iter();
+            unread.extend(parents.filter(|id| self.commits.contains(id) && ancestors.insert(*id)));
+        }
+        let mut bases = self.common.clone();
+        bases.retain(|id| !ancestors.contains(id));
+        if self.needs_more_depth || bases.is_empty() {
+            bases.extend(self.base.as_ref().map(|base| base.tip));
+        }
+        Ok(bases)
     }
 }

@@ -88,6 +88,19 @@ impl Snapshot {
         Ok(Self { kind, start_branch: None, history, shown, ..self.rewound_to(commit) })
     }
 
+    /// The same commit and history, as the start of a step whose changes go to the target of `branch`.
+    /// It is not taken for the tip of that branch.
+    pub(crate) fn as_start_of(&self, branch: &Self) -> Self {
+        Self {
+            kind: RevisionKind::BaseBranch,
+            start_branch: None,
+            base_branch: branch.base_branch.clone(),
+            history: self.history.clone(),
+            shown: self.shown.clone(),
+            ..self.rewound_to(self.start_commit)
+        }
+    }
+
     /// The mirror's packs that a checkout's `.git` gets copies of.
     pub(crate) fn packs_for(&self, target: &Target) -> &[StoredPack] {
         if target.connection.isolate_history { &[] } else { &self.packs }

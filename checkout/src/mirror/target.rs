@@ -18,6 +18,16 @@ pub enum RefLookup {
     Revision,
     /// A branch, a commit's full id or a tag. If there is none, the base branch is used.
     RevisionOrBase,
+    /// As `Revision`, but a commit that the server does not send by its id is looked for in all history.
+    AnyRevision,
+    /// The full name of a ref, without the `refs/` at its start. It must exist.
+    FullRef,
+}
+
+impl RefLookup {
+    pub(super) fn needs_a_match(self) -> bool {
+        !matches!(self, Self::BranchOrNew | Self::RevisionOrBase)
+    }
 }
 
 /// What a fetch is for.
@@ -88,9 +98,10 @@ impl Target {
     }
 
     /// The error for a name that stands for nothing.
-    pub(super) fn not_found(&self) -> CheckoutError {
+    pub(crate) fn not_found(&self) -> CheckoutError {
         let connection = self.connection.name.clone();
-        CheckoutError::NoRevision { connection, name: self.name.to_string() }
+        let prefix = if self.lookup == RefLookup::FullRef { "refs/" } else { "" };
+        CheckoutError::NoRevision { connection, name: format!("{prefix}{}", self.name) }
     }
 
     /// The error for a failure to talk to the remote.

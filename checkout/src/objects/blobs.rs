@@ -11,9 +11,9 @@ use crate::error::StorageError;
 use crate::limits::MAX_UNSTREAMED_BLOB_BYTES;
 use crate::store::MirrorStore;
 
-/// The blobs of one mirror. Each thread opens its own.
+/// The blobs of one mirror, or of several. Each thread opens its own.
 pub(crate) struct Blobs<'a> {
-    store: &'a MirrorStore,
+    stores: Vec<&'a MirrorStore>,
     pub(crate) odb: Odb<'a>,
     pub(crate) spooler: Spooler<'a>,
     has_large_bases: bool,
@@ -21,8 +21,16 @@ pub(crate) struct Blobs<'a> {
 
 impl<'a> Blobs<'a> {
     pub(crate) fn open(store: &'a MirrorStore, spooler: Spooler<'a>) -> Result<Self, git2::Error> {
-        let odb = open_odb(&[store])?;
-        Ok(Self { store, odb, spooler, has_large_bases: store.has_large_bases() })
+        Self::open_all(vec![store], spooler)
+    }
+
+    pub(crate) fn open_all(
+        stores: Vec<&'a MirrorStore>,
+        spooler: Spooler<'a>,
+    ) -> Result<Self, git2::Error> {
+        let odb = open_odb(&stores)?;
+        let has_large_bases = stores.iter().any(|store| store.has_large_bases());
+        Ok(Self { stores, odb, spooler, has_large_bases })
     }
 
     pub(crate) fn size(&self, id: Oid) -> Result<u64, git2::Error> {
@@ -40,7 +48,7 @@ impl<'a> Blobs<'a> {
         if size <= MAX_UNSTREAMED_BLOB_BYTES && !self.has_large_bases {
             out.write_all(self.odb.read(id)?.data())?;
         } else {
-            pack_reader::stream_object(self.store, id, self.spooler, out)?;
+            pack_reader::stream_object(&self.stores, id, self.spooler, out)?;
         }
         Ok(())
     }

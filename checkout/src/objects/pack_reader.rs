@@ -19,18 +19,20 @@ use crate::store::MirrorStore;
 
 /// Writes the object `id` to `out`. The steps of a chain of deltas are kept in `spooler`'s spools.
 pub(super) fn stream_object(
-    store: &MirrorStore,
+    stores: &[&MirrorStore],
     id: Oid,
     spooler: Spooler<'_>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    for stored in store.packs()? {
-        let open = |extension| {
-            Content::from_file(File::open(store.pack_dir().join(stored.file_name(extension)))?)
-        };
-        let pack = PackReader { index: PackIndex(open("idx")?), pack: open("pack")? };
-        if let Some(offset) = pack.index.offset_of(id)? {
-            return pack.stream_object(offset, spooler, out);
+    for store in stores {
+        for stored in store.packs()? {
+            let open = |extension| {
+                Content::from_file(File::open(store.pack_dir().join(stored.file_name(extension)))?)
+            };
+            let pack = PackReader { index: PackIndex(open("idx")?), pack: open("pack")? };
+            if let Some(offset) = pack.index.offset_of(id)? {
+                return pack.stream_object(offset, spooler, out);
+            }
         }
     }
     Err(damaged())

@@ -8,7 +8,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_policy::{Connection, Endpoint, Forge, GitTransport, Proxy};
+use sandstep_policy::{Connection, Endpoint, GitTransport, Proxy};
 use url::Url;
 
 use super::failure::classify;
@@ -41,12 +41,18 @@ impl Dialler {
         })
     }
 
-    /// Connects to the API of the connection's `forge`, and not to its git server.
-    pub(super) fn to_forge(context: &Context, connection: &Connection, forge: &Forge) -> Self {
+    /// Connects to the `server` at `url`, which the policy allows the connection besides its git server:
+    /// the API of its forge, or a host of its LFS content.
+    pub(super) fn to_other_server(
+        context: &Context,
+        connection: &Connection,
+        server: &Endpoint,
+        url: &Url,
+    ) -> Self {
         Self {
-            name_to_resolve: forge.server.for_lookup(host_ends_in_a_dot(&forge.api_url)),
-            server: forge.server.clone(),
-            proxy: connection.proxy_to(&forge.server).cloned(),
+            name_to_resolve: server.for_lookup(host_ends_in_a_dot(url)),
+            server: server.clone(),
+            proxy: connection.proxy_to(server).cloned(),
             timeout: silence_timeout(context),
         }
     }

@@ -1,4 +1,4 @@
-//! The branches and tags that a server lists, from which the mirror decides what to fetch.
+//! The refs that a server lists, from which the mirror decides what to fetch.
 //!
 //! The server chooses the names. A tag's name and `HEAD`'s branch can end up in a checkout's `.git`,
 //! so they are kept only if they are valid ref names.
@@ -14,6 +14,8 @@ pub(crate) struct Refs {
     pub(crate) branches: HashMap<String, Oid>,
     /// Each tag, by its full name, such as `refs/tags/v1`.
     pub(crate) tags: BTreeMap<String, Tag>,
+    /// Any other ref, by its full name, such as `refs/pull/7/head`.
+    pub(crate) others: BTreeMap<String, Oid>,
     pub(crate) head: Option<Oid>,
     /// The short name of the branch that `HEAD` is on.
     pub(crate) head_branch: Option<String>,
@@ -54,6 +56,8 @@ impl Refs {
             }
         } else if name.starts_with("refs/tags/") && Reference::is_valid_name(name) {
             self.tags.insert(name.to_owned(), Tag { id, target: id });
+        } else if name.starts_with("refs/") {
+            self.others.insert(name.to_owned(), id);
         }
     }
 }

@@ -4,8 +4,10 @@
 //! bytes, so nothing here opens a file, and `size` bounds what they may cost.
 
 mod attributes;
+mod committed;
 mod size;
 mod stack;
 
 pub(crate) use self::attributes::{FileAttributes, Filter};
+pub(crate) use self::committed::{CommittedRules, ReadBlob, Versions};
 pub(crate) use self::stack::{AttributeFiles, RuleStack};

@@ -34,7 +34,11 @@ pub(crate) struct RuleStack {
 
 /// The `.gitattributes` files that apply, starting with the one nearest to the root.
 #[derive(Clone, Default)]
-pub(crate) struct AttributeFiles(Vec<AttributeFile>);
+pub(crate) struct AttributeFiles {
+    /// The root of their repository. This is not the checkout's own in a submodule.
+    root: Vec<u8>,
+    files: Vec<AttributeFile>,
+}
 
 #[derive(Clone)]
 struct AttributeFile {
@@ -44,11 +48,17 @@ struct AttributeFile {
     total: RulesSize,
     /// Whether a `.gitignore` keeps this file out of the commit.
     is_ignored: bool,
+    is_at_root: bool,
 }
 
 impl AttributeFiles {
+    /// No files yet, for the repository that is checked out at `root`.
+    pub(crate) fn of_repository_at(root: &[u8]) -> Self {
+        Self { root: root.to_vec(), files: Vec::new() }
+    }
+
     fn total_size(&self) -> RulesSize {
-        self.0.last().map(|file| file.total).unwrap_or_default()
+        self.files.last().map(|file| file.total).unwrap_or_default()
     }
 
     /// A new stack that has these attributes and no ignore rules.
@@ -78,7 +88,7 @@ impl RuleStack {
     /// Adds the `.gitattributes` of `dir`. If it is refused, the stack stays as it was.
     pub(crate) fn push_gitattributes(&mut self, dir: &[u8], content: &[u8]) -> Result<(), Reason> {
         let file = self.next_attribute_file(dir, content)?;
-        self.attribute_files.0.push(file);
+        self.attribute_files.files.push(file);
         self.compiled_attributes = None;
         Ok(())
     }
@@ -91,7 +101,7 @@ impl RuleStack {
         content: &[u8],
     ) -> Result<(), Reason> {
         let file = self.next_attribute_file(dir, content)?;
-        self.attribute_files.0.push(AttributeFile { is_ignored: true, ..file });
+        self.attribute_files.files.push(AttributeFile { is_ignored: true, ..file });
         self.compiled_attributes = None;
         Ok(())
     }
@@ -99,11 +109,24 @@ impl RuleStack {
     fn next_attribute_file(&self, dir: &[u8], content: &[u8]) -> Result<AttributeFile, Reason> {
         let total = self.attribute_files.total_size().with_gitattributes(content)?;
         let path = rule_file_path(dir, GITATTRIBUTES);
-        Ok(AttributeFile { path, content: as_git_reads(content), total, is_ignored: false })
+        let is_at_root = dir == self.attribute_files.root;
+        Ok(AttributeFile {
+            path,
+            content: as_git_reads(content),
+            total,
+            is_ignored: false,
+            is_at_root,
+        })
+    }
+
+    /// Returns the attributes that applied until now. Those of a repository do not reach into its submodules.
+    pub(crate) fn replace_attributes(&mut self, files: AttributeFiles) -> AttributeFiles {
+        self.compiled_attributes = None;
+        std::mem::replace(&mut self.attribute_files, files)
     }
 
     pub(crate) fn pop_gitattributes(&mut self) {
-        self.attribute_files.0.pop();
+        self.attribute_files.files.pop();
         self.compiled_attributes = None;
     }
 
@@ -121,7 +144,7 @@ impl RuleStack {
 
     /// The attributes of the regular file at `path`.
     pub(crate) fn attributes(&mut self, path: &[u8]) -> io::Result<FileAttributes> {
-        if self.attribute_files.0.is_empty() {
+        if self.attribute_files.files.is_empty() {
             return Ok(FileAttributes::default());
         }
         let compiled = match &mut self.compiled_attributes {
@@ -141,10 +164,10 @@ struct StackAttributes {
 
 impl StackAttributes {
     fn new(files: &AttributeFiles) -> io::Result<Self> {
-        let all_files = CompiledAttributes::new(files.0.iter())?;
+        let all_files = CompiledAttributes::new(files.files.iter())?;
         let mut committed_files = None;
-        if files.0.iter().any(|file| file.is_ignored) {
-            let committed = files.0.iter().filter(|file| !file.is_ignored);
+        if files.files.iter().any(|file| file.is_ignored) {
+            let committed = files.files.iter().filter(|file| !file.is_ignored);
             committed_files = Some(CompiledAttributes::new(committed)?);
         }
         Ok(Self { all_files, committed_files })
@@ -177,7 +200,7 @@ impl CompiledAttributes {
             gix_attributes::Search::new_globals(no_global_files, &mut Vec::new(), &mut names)?;
         for file in files {
             // As in git, only the file at the root may define macros.
-            let allow_macros = file.path.as_os_str().as_bytes() == GITATTRIBUTES;
+            let allow_macros = file.is_at_root;
             let path = file.path.clone();
             search.add_patterns_buffer(
                 &file.content,

@@ -46,7 +46,7 @@ impl Destination {
         for NamedEntry { name, entry } in &old.entries {
             let is_reusable = match entry {
                 Entry::Dir(_) => tree.subtree(name).is_some(),
-                Entry::Blob(_) | Entry::Submodule(_) => entry.version() == tree.get(name),
+                Entry::Blob(_) | Entry::Submodule { .. } => entry.version() == tree.get(name),
             };
             if is_reusable && same_attributes {
                 kept.insert(&**name, entry);

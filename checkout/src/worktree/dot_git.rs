@@ -16,6 +16,7 @@ use super::permissions::{DIRECTORY_MODE, FILE_MODE, set_mode, set_owner};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::extras::Extras;
 use crate::mirror::{RevisionKind, Snapshot, Target};
 use crate::objects::{Blobs, HistoryPack};
 use crate::settings::Owner;
@@ -28,12 +29,22 @@ pub(super) const EMPTY_DIRECTORIES: [&str; 6] =
     ["objects/info", "refs", "refs/heads", "refs/tags", "info", "hooks"];
 const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
 
+const SUBMODULES_CONFIG: &str = "[submodule]\n\tactive = .\n";
+/// If the image has Git LFS itself, git prefers that. It must not fail for lack of a server then.
+const LFS_CONFIG: &str = r#"[filter "lfs"]
+	clean = sh \"$(git rev-parse --git-common-dir)/lfs-filter\" clean
+	smudge = sh \"$(git rev-parse --git-common-dir)/lfs-filter\" smudge %f
+[lfs]
+	skipdownloaderrors = true
+"#;
+
 /// Writes or updates everything but the index. `old_packs` are those that `git_dir` already has.
 pub(super) fn write(
     git_dir: &Path,
     old_packs: &[StoredPack],
     target: &Target,
     snapshot: &Snapshot,
+    extras: &Extras,
 ) -> io::Result<()> {
     create_directories(git_dir, &FILLED_DIRECTORIES)?;
     create_directories(git_dir, &EMPTY_DIRECTORIES)?;
@@ -46,7 +57,7 @@ pub(super) fn write(
     for pack in packs.iter().filter(|pack| !old_packs.contains(pack)) {
         copy_pack(git_dir, &snapshot.store, pack)?;
     }
-    write_refs_and_config(git_dir, target, snapshot)
+    write_refs_and_config(git_dir, target, snapshot, extras)
 }
 
 pub(super) fn create_directories(git_dir: &Path, names: &[&str]) -> io::Result<()> {
@@ -63,10 +74,11 @@ pub(super) fn write_refs_and_config(
     git_dir: &Path,
     target: &Target,
     snapshot: &Snapshot,
+    extras: &Extras,
 ) -> io::Result<()> {
     let branch = match snapshot.kind {
         RevisionKind::Branch | RevisionKind::BaseBranch => Some(target.name.as_str()),
-        RevisionKind::ListedCommit | RevisionKind::UnlistedCommit => None,
+        RevisionKind::ListedCommit | RevisionKind::OtherRef | RevisionKind::UnlistedCommit => None,
     };
     let head = match (branch, snapshot.start_commit) {
         (None, Some(commit)) => format!("{commit}\n"),
@@ -74,7 +86,10 @@ pub(super) fn write_refs_and_config(
     };
     let shallow: String = snapshot.shown.boundary.iter().map(|id| format!("{id}\n")).collect();
     replace_file(&git_dir.join("HEAD"), &head)?;
-    replace_file(&git_dir.join("config"), &config(&target.connection.author))?;
+    replace_file(&git_dir.join("config"), &config(&target.connection.author, extras))?;
+    if extras.lfs {
+        replace_file(&git_dir.join("lfs-filter"), include_str!("lfs-filter.sh"))?;
+    }
     replace_file(&git_dir.join("packed-refs"), &packed_refs(branch, snapshot))?;
     replace_file(&git_dir.join("shallow"), &shallow)?;
 
@@ -171,15 +186,17 @@ pub(super) fn set_owner_recursively(dir: &Path, owner: Option<Owner>) -> io::Res
     Ok(set_owner(CWD, dir, owner)?)
 }
 
-fn config(author: &Author) -> String {
+fn config(author: &Author, extras: &Extras) -> String {
     let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     format!(
         "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n\
          [gc]\n\tauto = 0\n\
          [maintenance]\n\tauto = false\n\
-         [user]\n\tname = \"{}\"\n\temail = \"{}\"\n",
+         [user]\n\tname = \"{}\"\n\temail = \"{}\"\n{}{}",
         escape(&author.name),
         escape(&author.email),
+        if extras.lfs { LFS_CONFIG } else { "" },
+        if extras.submodules.is_empty() { "" } else { SUBMODULES_CONFIG },
     )
 }
 

@@ -12,11 +12,13 @@ use super::listing::{Entry, Listing, NamedEntry};
 use super::manifest::Manifest;
 use super::permissions::{create_root, open_dir, set_owner};
 use super::stamp::Stamp;
-use super::write::WriteJob;
+use super::write::{FileSource, WriteJob};
+use super::write_submodule::git_dir_in;
 use super::{dot_git, git_index};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::{CheckoutError, StorageError};
+use crate::extras::Extras;
 use crate::mirror::{Snapshot, Target};
 use crate::scratch::ScratchDir;
 use crate::settings::Owner;
@@ -47,14 +49,15 @@ impl FreshCheckout {
         context: &Context,
         target: &Target,
         snapshot: &Snapshot,
+        extras: &Extras,
         cancel: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
         let never_pause = CancelFlag::default();
-        self.write_files(context, snapshot, cancel, &never_pause)?;
+        self.write_files(context, target, snapshot, extras, cancel, &never_pause)?;
         // A spare checkout never has such a pack, so there is no earlier one to remove.
         let git_dir = self.dir.path().join(".git");
         self.own_pack_bytes = dot_git::write_own_pack(context, &git_dir, target, snapshot, cancel)?;
-        self.write_dot_git(target, snapshot)?;
+        self.write_dot_git(target, snapshot, extras)?;
         Ok(self)
     }
 
@@ -64,13 +67,14 @@ impl FreshCheckout {
         context: &Context,
         target: &Target,
         snapshot: &Snapshot,
+        extras: &Extras,
         cancel: &CancelFlag,
         pause: &CancelFlag,
     ) -> Result<Self, CheckoutError> {
         let mut checkout = Self::empty(context)?;
-        checkout.write_files(context, snapshot, cancel, pause)?;
+        checkout.write_files(context, target, snapshot, extras, cancel, pause)?;
         if !pause.is_set() {
-            checkout.write_dot_git(target, snapshot)?;
+            checkout.write_dot_git(target, snapshot, extras)?;
         }
         Ok(checkout)
     }
@@ -78,25 +82,26 @@ impl FreshCheckout {
     fn write_files(
         &mut self,
         context: &Context,
+        target: &Target,
         snapshot: &Snapshot,
+        extras: &Extras,
         cancel: &CancelFlag,
         pause: &CancelFlag,
     ) -> Result<(), CheckoutError> {
-        let job = WriteJob::new(
-            context,
-            &snapshot.store,
-            self.owner,
-            Destination::InPlace,
-            cancel,
-            pause,
-        );
+        let source = FileSource { connection: &target.connection, store: &snapshot.store, extras };
+        let job = WriteJob::new(context, source, self.owner, Destination::InPlace, cancel, pause);
         self.root = job.run(self.dir.path(), &self.root, snapshot.start_commit)?;
         Ok(())
     }
 
-    fn write_dot_git(&mut self, target: &Target, snapshot: &Snapshot) -> io::Result<()> {
+    fn write_dot_git(
+        &mut self,
+        target: &Target,
+        snapshot: &Snapshot,
+        extras: &Extras,
+    ) -> io::Result<()> {
         let git_dir = self.dir.path().join(".git");
-        dot_git::write(&git_dir, &self.packs, target, snapshot)?;
+        dot_git::write(&git_dir, &self.packs, target, snapshot, extras)?;
         self.packs = snapshot.packs_for(target).to_vec();
         dot_git::set_owner_recursively(&git_dir, self.owner)
     }
@@ -143,7 +148,7 @@ fn change_owner_of_entries(
     dir: BorrowedFd<'_>,
     listing: &mut Listing,
     owner: Option<Owner>,
-) -> rustix::io::Result<()> {
+) -> io::Result<()> {
     for NamedEntry { name, entry } in &mut listing.entries {
         let name: &[u8] = name;
         set_owner(dir, name, owner)?;
@@ -155,7 +160,17 @@ fn change_owner_of_entries(
                 inner.stamp = Some(Stamp::of_entry(dir, name)?);
                 change_owner_of_entries(open_dir(dir, name)?.as_fd(), inner, owner)?;
             }
-            Entry::Submodule(_) => {}
+            Entry::Submodule { files: Some(inner), .. } => {
+                let inner = Arc::make_mut(inner);
+                inner.stamp = Some(Stamp::of_entry(dir, name)?);
+                let root = open_dir(dir, name)?;
+                change_owner_of_entries(root.as_fd(), inner, owner)?;
+                let git_dir = git_dir_in(root.as_fd());
+                fs::remove_file(git_dir.join("index"))?;
+                git_index::write(&git_dir, inner, None)?;
+                dot_git::set_owner_recursively(&git_dir, owner)?;
+            }
+            Entry::Submodule { files: None, .. } => {}
         }
     }
     Ok(())

@@ -47,7 +47,9 @@ pub(super) fn write(git_dir: &Path, root: &Listing, owner: Option<Owner>) -> io:
     root.for_each_leaf(b"", &|_| true, &mut |path, entry| {
         match entry {
             Entry::Blob(blob) => push_entry(&mut buffer, stat_fields(blob), blob.version.id, path),
-            Entry::Submodule(id) => push_entry(&mut buffer, SUBMODULE_FIELDS, *id, path),
+            Entry::Submodule { commit, .. } => {
+                push_entry(&mut buffer, SUBMODULE_FIELDS, *commit, path)
+            }
             Entry::Dir(_) => {}
         }
         if buffer.len() >= CHUNK_BYTES {

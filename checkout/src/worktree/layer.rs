@@ -15,6 +15,7 @@ use std::{io, iter};
 
 use git2::Oid;
 use rustix::fs::CWD;
+use sandstep_policy::Connection;
 use sandstep_sandbox::LowerLayers;
 
 use super::destination::{Destination, make_opaque};
@@ -22,10 +23,11 @@ use super::dot_git::{self, EMPTY_DIRECTORIES, FILLED_DIRECTORIES, PACK_DIRECTORY
 use super::git_index;
 use super::listing::{BLOCK_BYTES, Entry, Listing, NamedEntry};
 use super::permissions::create_root;
-use super::write::WriteJob;
+use super::write::{FileSource, WriteJob};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::extras::Extras;
 use crate::scratch::ScratchDir;
 use crate::settings::Owner;
 use crate::store::{MirrorStore, StoredPack};
@@ -37,6 +39,8 @@ const GIT_DIRECTORIES_BYTES: u64 =
 /// What a stack is to show.
 #[derive(Clone)]
 pub(crate) struct LayerContent {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) extras: Extras,
     pub(crate) store: Arc<MirrorStore>,
     /// Packs of `store`, which hold the commit and its history.
     pub(crate) packs: Vec<StoredPack>,
@@ -74,7 +78,7 @@ pub(crate) struct LayerCost {
 
 impl Layer {
     /// Writes a new directory in `layers_dir` that shows `content` when it is put over `below`,
-    /// which must be of the same connection and owner. This blocks.
+    /// which must be of the same connection, extras and owner. This blocks.
     pub(crate) fn write(
         context: &Context,
         layers_dir: &Path,
@@ -120,8 +124,15 @@ impl Layer {
             None => Destination::InPlace,
         };
         let never_pause = CancelFlag::default();
-        let LayerContent { store, owner, commit, .. } = content;
-        let job = WriteJob::new(context, store, *owner, destination, cancel, &never_pause);
+        let LayerContent { connection, extras, store, owner, commit, .. } = content;
+        let job = WriteJob::new(
+            context,
+            FileSource { connection, store, extras },
+            *owner,
+            destination,
+            cancel,
+            &never_pause,
+        );
         let root = job.run(self.dir.path(), &self.root, *commit)?;
         self.cost.add_directory(&root, &self.root);
         self.root = Arc::new(root);
@@ -145,7 +156,7 @@ impl Layer {
         Ok(())
     }
 
-    /// Whether this stack will do for `content`, which must be of the same connection and owner.
+    /// Whether this stack will do for `content`, which must be of the same connection, extras and owner.
     pub(crate) fn shows(&self, content: &LayerContent) -> bool {
         self.commit == content.commit
             && self.store_dir == content.store.dir()
@@ -185,8 +196,15 @@ impl LayerCost {
         let whiteouts = old.entries.iter().filter(|named| new.get(&named.name).is_none());
         self.content_bytes += (1 + whiteouts.count() as u64) * BLOCK_BYTES;
         for NamedEntry { name, entry } in &new.entries {
+            let old_listing = old.get(name).and_then(Entry::listing);
+            if entry.listing().zip(old_listing).is_some_and(|(new, old)| Arc::ptr_eq(new, old)) {
+                continue;
+            }
             match (entry, old.get(name)) {
-                (Entry::Dir(new), Some(Entry::Dir(old))) if Arc::ptr_eq(new, old) => {}
+                (Entry::Submodule { files: Some(new), .. }, _) => {
+                    self.listed_entries += new.total_entries;
+                    self.content_bytes += new.disk_bytes() + GIT_DIRECTORIES_BYTES;
+                }
                 (Entry::Dir(new), Some(Entry::Dir(old))) => self.add_directory(new, old),
                 (Entry::Dir(new), _) => self.add_directory(new, &Listing::default()),
                 (Entry::Blob(new), Some(Entry::Blob(old))) if new.stamp == old.stamp => {}

@@ -16,13 +16,20 @@ pub struct LeftOut {
 impl LeftOut {
     pub(crate) fn find(root: &Listing) -> Self {
         let mut left_out = Self::default();
-        root.for_each_leaf(b"", &Entry::has_left_out, &mut |path, entry| {
+        left_out.add_repository(b"", root);
+        left_out
+    }
+
+    fn add_repository(&mut self, dir: &[u8], root: &Listing) {
+        root.for_each_leaf(dir, &Entry::has_left_out, &mut |path, entry| {
             let paths = match entry {
-                Entry::Submodule(_) => &mut left_out.submodules,
-                Entry::Blob(_) | Entry::Dir(_) => &mut left_out.lfs,
+                Entry::Submodule { files: Some(files), .. } => {
+                    return self.add_repository(path, files);
+                }
+                Entry::Submodule { files: None, .. } => &mut self.submodules,
+                Entry::Blob(_) | Entry::Dir(_) => &mut self.lfs,
             };
             paths.push(path.to_str_lossy().into_owned());
         });
-        left_out
     }
 }

@@ -26,13 +26,13 @@ pub(crate) struct Listing {
     pub(crate) stamp: Option<Stamp>,
     /// Sorted by name.
     pub(crate) entries: Vec<NamedEntry>,
-    /// The size of all the files below it, at any depth.
+    /// The size of all the files below it, at any depth, with the `.git` of each submodule.
     pub(super) total_bytes: u64,
     /// The number of entries below it, at any depth.
     pub(crate) total_entries: usize,
-    /// How many of those are files, links or submodules.
+    /// How many of those are files, links or submodules of this repository.
     pub(super) total_leaves: usize,
-    /// Whether any of those is a submodule or an LFS pointer.
+    /// Whether any of those is an empty submodule or an LFS pointer.
     pub(super) has_left_out: bool,
 }
 
@@ -46,8 +46,11 @@ pub(crate) struct NamedEntry {
 pub(crate) enum Entry {
     Blob(WrittenBlob),
     Dir(Arc<Listing>),
-    /// An empty directory that stands for this commit of another repository.
-    Submodule(Oid),
+    /// A commit of another repository. Without `files`, an empty directory stands for it.
+    Submodule {
+        commit: Oid,
+        files: Option<Arc<Listing>>,
+    },
 }
 
 /// A regular file or a symbolic link.
@@ -56,6 +59,7 @@ pub(crate) struct WrittenBlob {
     /// What the commit has at this path.
     pub(crate) version: Version,
     /// The blob id of the bytes on disk. It differs from the commit's if attributes converted them.
+    /// For an LFS file that has its content, this is still the id of the pointer.
     pub(crate) id_on_disk: Oid,
     pub(super) is_lfs_pointer: bool,
     pub(crate) stamp: Stamp,
@@ -67,7 +71,18 @@ impl Entry {
         match self {
             Self::Blob(blob) => Some(blob.version),
             Self::Dir(listing) => listing.tree.map(|id| Version { mode: GitMode::Directory, id }),
-            Self::Submodule(id) => Some(Version { mode: GitMode::Submodule, id: *id }),
+            Self::Submodule { commit, .. } => {
+                Some(Version { mode: GitMode::Submodule, id: *commit })
+            }
+        }
+    }
+
+    /// What is in this directory, or in this submodule if that was checked out.
+    pub(crate) fn listing(&self) -> Option<&Arc<Listing>> {
+        match self {
+            Self::Blob(_) => None,
+            Self::Dir(listing) => Some(listing),
+            Self::Submodule { files, .. } => files.as_ref(),
         }
     }
 
@@ -75,31 +90,26 @@ impl Entry {
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Blob(blob) => blob.stamp.size,
-            Self::Dir(listing) => listing.total_bytes,
-            Self::Submodule(_) => 0,
+            other => other.listing().map_or(0, |listing| listing.total_bytes),
         }
     }
 
     pub(super) fn entries_below(&self) -> usize {
-        match self {
-            Self::Dir(listing) => listing.total_entries,
-            Self::Blob(_) | Self::Submodule(_) => 0,
-        }
+        self.listing().map_or(0, |listing| listing.total_entries)
     }
 
     fn leaves(&self) -> usize {
         match self {
             Self::Dir(listing) => listing.total_leaves,
-            Self::Blob(_) | Self::Submodule(_) => 1,
+            Self::Blob(_) | Self::Submodule { .. } => 1,
         }
     }
 
-    /// Whether this is a submodule or an LFS pointer, or a directory with one below it.
+    /// Whether this is an empty submodule or an LFS pointer, or has one below it.
     pub(super) fn has_left_out(&self) -> bool {
         match self {
             Self::Blob(blob) => blob.is_lfs_pointer,
-            Self::Dir(listing) => listing.has_left_out,
-            Self::Submodule(_) => true,
+            other => other.listing().is_none_or(|listing| listing.has_left_out),
         }
     }
 }

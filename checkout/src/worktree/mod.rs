@@ -26,6 +26,8 @@ mod updates;
 mod upper;
 mod write;
 mod write_blob;
+mod write_lfs;
+mod write_submodule;
 
 pub(crate) use self::destination::OPAQUE_ATTRIBUTE;
 pub(crate) use self::fresh::FreshCheckout;

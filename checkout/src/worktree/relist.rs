@@ -78,7 +78,13 @@ impl Relisting<'_> {
         check_path(&path, name, depth, version.mode == GitMode::Link)
             .map_err(|reason| CheckoutError::refused(&path, reason))?;
         let entry = match version.mode {
-            GitMode::Submodule => Entry::Submodule(version.id),
+            // A submodule keeps the files that it was checked out with, whatever its commit is now.
+            GitMode::Submodule => match old {
+                Some(Entry::Submodule { files, .. }) => {
+                    Entry::Submodule { commit: version.id, files: files.clone() }
+                }
+                _ => Entry::Submodule { commit: version.id, files: None },
+            },
             GitMode::Directory => {
                 let old = match old {
                     Some(Entry::Dir(listing)) => listing.clone(),

@@ -4,28 +4,29 @@
 //! That checkout is hostile, so the runner does not write into it. This only gets the files ready, in a
 //! private directory. The caller has them written from inside the sandbox.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
-use bstr::ByteSlice;
 use git2::Oid;
+use sandstep_lfs::Pointer;
+use sandstep_policy::Connection;
 
+use super::budget::Budget;
 use super::dot_git::PACK_DIRECTORY;
 use super::git_index;
 use super::manifest::Manifest;
 use super::write_blob::MAX_LINK_BYTES;
-use crate::content::{Content, copy_chunks};
+use crate::content::copy_chunks;
 use crate::context::Context;
-use crate::convert::ConvertError;
-use crate::error::{CheckoutError, StorageError};
-use crate::limits::MAX_RULE_BYTES;
+use crate::convert::{ConvertError, read_lfs_pointer};
+use crate::error::CheckoutError;
+use crate::large_files::LargeFiles;
 use crate::mirror::Target;
-use crate::objects::{Blobs, CommitPaths, GitMode, HistoryPack, Version};
-use crate::paths::{GITATTRIBUTES, join};
+use crate::objects::{Blobs, GitMode, HistoryPack, Version};
 use crate::refusal::Reason;
-use crate::rules::RuleStack;
+use crate::rules::{CommittedRules, FileAttributes, Filter, ReadBlob, Versions};
 use crate::scratch::ScratchDir;
 
 /// What to put in a checkout, in order. Dropping it deletes the files that it names.
@@ -60,21 +61,25 @@ pub enum NewFile {
 
 impl FileUpdates {
     /// The updates that give each path of `versions` its version. The attributes are those of `commit`,
-    /// except where `versions` changes them. `content_of` reads a blob. This blocks.
+    /// except where `versions` changes them. With `lfs`, a committed pointer gets its content from that
+    /// connection. This blocks.
     pub(crate) fn of_versions(
         context: &Context,
         blobs: &Blobs<'_>,
         commit: Option<Oid>,
-        versions: &BTreeMap<Vec<u8>, Option<Version>>,
-        content_of: &dyn Fn(Oid) -> Result<Content, StorageError>,
+        versions: &Versions,
+        content_of: ReadBlob<'_>,
+        lfs: Option<&Connection>,
     ) -> Result<Self, CheckoutError> {
         let mut files = Self::empty(context)?;
         let mut converter = Converter {
             blobs,
-            in_commit: CommitPaths::new(&blobs.odb, commit)?,
-            versions,
+            rules: CommittedRules::new(&blobs.odb, commit, versions, content_of)?,
             content_of,
-            last_rules: None,
+            large_files: lfs
+                .map(|connection| LargeFiles::new(context, connection, blobs.spooler.cancel)),
+            budget: Budget::new(context.settings.checkout_bytes),
+            unfilled: Vec::new(),
         };
         for (path, version) in versions {
             let new = match version {
@@ -83,6 +88,7 @@ impl FileUpdates {
             };
             files.updates.push(FileUpdate { path: path.clone(), new });
         }
+        converter.fill_pointers()?;
         // A file may take the place of a directory, and the other way round.
         files.updates.sort_by_key(|update| update.new.is_some());
         Ok(files)
@@ -144,11 +150,14 @@ impl FileUpdates {
 /// Gives blobs the form that they have in a checkout.
 struct Converter<'a> {
     blobs: &'a Blobs<'a>,
-    in_commit: CommitPaths<'a>,
-    versions: &'a BTreeMap<Vec<u8>, Option<Version>>,
-    content_of: &'a dyn Fn(Oid) -> Result<Content, StorageError>,
-    /// The last file's directory, and the rules that apply there.
-    last_rules: Option<(Vec<u8>, RuleStack)>,
+    rules: CommittedRules<'a>,
+    content_of: ReadBlob<'a>,
+    /// `None` if the checkout has no LFS content.
+    large_files: Option<LargeFiles<'a>>,
+    /// Limits that content.
+    budget: Budget,
+    /// The files that are yet to be given their LFS content.
+    unfilled: Vec<(PathBuf, Pointer)>,
 }
 
 impl Converter<'_> {
@@ -167,8 +176,18 @@ impl Converter<'_> {
             return Ok(NewFile::Link(content.read_range(0..MAX_LINK_BYTES + 1)?));
         }
 
-        let conversion = self.rules_for(path)?.attributes(path)?.conversion;
-        if conversion.affects_checkout() {
+        let FileAttributes { filter, conversion } = self.rules.attributes(path)?;
+        if let (Some(Filter::Lfs), Some(large_files)) = (filter, &mut self.large_files) {
+            // A pointer that a step wrote stays as it is. The server may not have its content.
+            if let Some(pointer) = read_lfs_pointer(&content)?
+                && self.blobs.odb.exists(version.id)
+                && !self.rules.is_in_submodule(path)?
+                && self.budget.spend_bytes(pointer.size()).is_ok()
+            {
+                large_files.add(path, pointer);
+                self.unfilled.push((source.clone(), pointer));
+            }
+        } else if conversion.affects_checkout() {
             content = match conversion.to_checkout(version.id, content, self.blobs.spooler) {
                 Ok(converted) => converted,
                 Err(ConvertError::Refused(reason)) => Err(CheckoutError::refused(path, reason))?,
@@ -180,30 +199,21 @@ impl Converter<'_> {
         Ok(NewFile::Regular { source, executable: version.mode == GitMode::Executable })
     }
 
-    fn rules_for(&mut self, path: &[u8]) -> Result<&mut RuleStack, CheckoutError> {
-        let dir = &path[..path.rfind("/").unwrap_or(0)];
-        let rules = match self.last_rules.take() {
-            Some((last_dir, rules)) if last_dir == dir => rules,
-            _ => self.read_rules(path)?,
+    fn fill_pointers(self) -> Result<(), CheckoutError> {
+        let Some(large_files) = self.large_files.filter(|_| !self.unfilled.is_empty()) else {
+            return Ok(());
         };
-        Ok(&mut self.last_rules.insert((dir.to_vec(), rules)).1)
-    }
-
-    fn read_rules(&mut self, path: &[u8]) -> Result<RuleStack, CheckoutError> {
-        let mut rules = RuleStack::default();
-        for dir_length in [0].into_iter().chain(path.find_iter("/")) {
-            let dir = &path[..dir_length];
-            let rule_path = join(dir, GITATTRIBUTES);
-            let version = match self.versions.get(&rule_path) {
-                Some(changed) => *changed,
-                None => self.in_commit.find(&rule_path)?.version,
-            };
-            let Some(version) = version.filter(|it| it.mode.is_regular_file()) else { continue };
-            let content =
-                (self.content_of)(version.id)?.read_range(0..MAX_RULE_BYTES as u64 + 1)?;
-            let pushed = rules.push_gitattributes(dir, &content);
-            pushed.map_err(|reason| CheckoutError::refused(&rule_path, reason))?;
+        let objects = match large_files.obtain() {
+            // Someone else's bad pointer must not keep a session from committing its own work.
+            Err(error @ CheckoutError::Lfs { .. }) if !error.retryable() => {
+                tracing::warn!(%error, "a session gets LFS pointers in place of their content");
+                return Ok(());
+            }
+            objects => objects?,
+        };
+        for (source, pointer) in self.unfilled {
+            io::copy(&mut objects.open(&pointer)?, &mut File::create(source)?)?;
         }
-        Ok(rules)
+        Ok(())
     }
 }

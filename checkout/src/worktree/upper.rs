@@ -19,6 +19,7 @@ use super::stamp::Stamp;
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::extras::Extras;
 use crate::mirror::{Snapshot, Target};
 use crate::scratch::ScratchDir;
 use crate::settings::Owner;
@@ -37,6 +38,7 @@ impl FreshOverlay {
         context: &Context,
         target: &Target,
         snapshot: &Snapshot,
+        extras: &Extras,
         top: Arc<Layer>,
         owner: Option<Owner>,
         cancel: &CancelFlag,
@@ -44,7 +46,7 @@ impl FreshOverlay {
         let upper = create_root(&context.scratch_dir, owner)?;
         let git_dir = upper.path().join(".git");
         dot_git::create_directories(&git_dir, &[""])?;
-        dot_git::write_refs_and_config(&git_dir, target, snapshot)?;
+        dot_git::write_refs_and_config(&git_dir, target, snapshot, extras)?;
         let own_pack_bytes = dot_git::write_own_pack(context, &git_dir, target, snapshot, cancel)?;
         dot_git::set_owner_recursively(&git_dir, owner)?;
         Ok(Self { upper, top, own_pack_bytes })

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use git2::Oid;
 use rustix::fs::CWD;
+use sandstep_policy::Connection;
 
 use super::budget::Budget;
 use super::destination::{Destination, KeptEntries};
@@ -19,10 +20,13 @@ use super::listing::{Entry, Listing, NamedEntry};
 use super::permissions::open_dir;
 use super::stamp::Stamp;
 use super::write_blob::BlobWriter;
+use super::write_lfs::fill_pointers;
+use super::write_submodule::write_submodule;
 use crate::cancel::CancelFlag;
 use crate::content::Spooler;
 use crate::context::Context;
 use crate::error::CheckoutError;
+use crate::extras::Extras;
 use crate::limits::MAX_RULE_BYTES;
 use crate::objects::{Blobs, Commit, GitMode, Tree, TreeEntry};
 use crate::paths::{GITATTRIBUTES, check_path, join};
@@ -44,17 +48,28 @@ const MIN_FILES_FOR_THREADS: usize = 256;
 /// For that estimate, a subdirectory counts as this many files.
 const ASSUMED_FILES_PER_DIRECTORY: usize = 32;
 
-/// What the threads that write one checkout share.
+/// Where the files of a checkout, or of one of its submodules, come from.
+#[derive(Clone, Copy)]
+pub(super) struct FileSource<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) store: &'a MirrorStore,
+    pub(super) extras: &'a Extras,
+}
+
+/// What the threads that write one repository's files share.
+#[derive(Clone)]
 pub(super) struct WriteJob<'a> {
-    store: &'a MirrorStore,
-    owner: Option<Owner>,
-    destination: Destination,
-    mtime: SystemTime,
-    budget: Budget,
-    workers: Workers,
-    spooler: Spooler<'a>,
+    pub(super) context: &'a Context,
+    pub(super) source: FileSource<'a>,
+    pub(super) owner: Option<Owner>,
+    pub(super) destination: Destination,
+    pub(super) mtime: SystemTime,
+    /// The jobs of a checkout's submodules share these two with the checkout's own.
+    pub(super) budget: Arc<Budget>,
+    pub(super) workers: Arc<Workers>,
+    pub(super) spooler: Spooler<'a>,
     /// Once this is set, the job returns what it has written so far.
-    pause: &'a CancelFlag,
+    pub(super) pause: &'a CancelFlag,
 }
 
 impl<'a> WriteJob<'a> {
@@ -62,19 +77,20 @@ impl<'a> WriteJob<'a> {
     /// the old files that it had not reached on disk, but out of the listing.
     pub(super) fn new(
         context: &'a Context,
-        store: &'a MirrorStore,
+        source: FileSource<'a>,
         owner: Option<Owner>,
         destination: Destination,
         cancel: &'a CancelFlag,
         pause: &'a CancelFlag,
     ) -> Self {
         Self {
-            store,
+            context,
+            source,
             owner,
             destination,
             mtime: SystemTime::now() - BACKDATE,
-            budget: Budget::new(context.settings.checkout_bytes),
-            workers: Workers::new(),
+            budget: Arc::new(Budget::new(context.settings.checkout_bytes)),
+            workers: Arc::new(Workers::new()),
             spooler: context.mirror_spooler(cancel),
             pause,
         }
@@ -88,20 +104,34 @@ impl<'a> WriteJob<'a> {
         old: &Listing,
         commit: Option<Oid>,
     ) -> Result<Listing, CheckoutError> {
-        let mut writer = Writer::new(self, RuleStack::default())?;
-        let tree = Commit::tree_of(&writer.blobs.odb, commit)?;
         let root = open_dir(CWD, root)?;
-        writer.update_directory(Directory { fd: root.as_fd(), path: b"", depth: 0 }, old, tree)
+        self.run_in(Directory { fd: root.as_fd(), path: b"", depth: 0 }, old, commit)
+    }
+
+    /// The same, for a repository whose `root` may be that of a submodule.
+    pub(super) fn run_in(
+        &self,
+        root: Directory<'_>,
+        old: &Listing,
+        commit: Option<Oid>,
+    ) -> Result<Listing, CheckoutError> {
+        let mut writer = Writer::new(self, AttributeFiles::of_repository_at(root.path).to_stack())?;
+        let tree = Commit::tree_of(&writer.blobs.odb, commit)?;
+        let listing = writer.update_directory(root, old, tree)?;
+        if !self.source.extras.lfs || self.pause.is_set() {
+            return Ok(listing);
+        }
+        fill_pointers(self, &writer.blobs, root, listing)
     }
 }
 
 /// An open directory of the checkout.
 #[derive(Clone, Copy)]
-struct Directory<'a> {
-    fd: BorrowedFd<'a>,
-    path: &'a [u8],
+pub(super) struct Directory<'a> {
+    pub(super) fd: BorrowedFd<'a>,
+    pub(super) path: &'a [u8],
     /// The root has depth 0.
-    depth: usize,
+    pub(super) depth: usize,
 }
 
 /// One thread's part in a [`WriteJob`].
@@ -113,7 +143,7 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(job: &'a WriteJob<'a>, rules: RuleStack) -> Result<Self, git2::Error> {
-        Ok(Self { job, blobs: Blobs::open(job.store, job.spooler)?, rules })
+        Ok(Self { job, blobs: Blobs::open(job.source.store, job.spooler)?, rules })
     }
 
     /// Makes `dir`, which holds what `old` lists, match the tree `tree_id`.
@@ -266,7 +296,10 @@ impl<'a> Writer<'a> {
             GitMode::Link => Ok(Entry::Blob(blob_writer.write_link(job.mtime)?)),
             GitMode::Submodule => {
                 job.destination.create_empty_directory(dir.fd, name, job.owner)?;
-                Ok(Entry::Submodule(version.id))
+                let fd = open_dir(dir.fd, name)?;
+                let inner = Directory { fd: fd.as_fd(), path: &path, depth: dir.depth + 1 };
+                let files = write_submodule(job, inner, version.id)?.map(Arc::new);
+                Ok(Entry::Submodule { commit: version.id, files })
             }
             GitMode::Directory => {
                 match old_listing {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sandstep_checkout::{
-    Changes, Checkout, CheckoutError, CheckoutKind, CollectError, CommitKey, CommitLimits,
-    NewCommit, NotApproved, Owner, Prepared, PushError, Pushed, Reason, RefLookup, Repos,
-    Selection, Settings, StoredPatch,
+    Changes, Checkout, CheckoutError, CheckoutKind, CheckoutRequest, CollectError, CommitKey,
+    CommitLimits, Contents, NewCommit, NotApproved, Owner, Prepared, PushError, Pushed, Reason,
+    RefLookup, Repos, Selection, Settings, Start,
 };
 use sandstep_policy::{
     Author, Branch, Connection, Credentials, GitUrl, Network, Policy, PushRules, SecretMatcher,
@@ -43,6 +43,7 @@ pub fn connection(url: &str) -> Connection {
         push_rules: PushRules::default(),
         signing_key_file: None,
         isolate_history: false,
+        lfs_hosts: Vec::new(),
         forge: None,
     }
 }
@@ -114,10 +115,17 @@ impl Runner {
     }
 
     async fn prepare(&self, branch: &str, owner: Option<Owner>) -> Result<Prepared, CheckoutError> {
-        let branch = Branch::parse(branch).unwrap();
-        self.repos
-            .prepare(&self.connection, &branch, RefLookup::BranchOrNew, None, KIND, owner)
-            .await
+        self.repos.prepare(&self.request(branch, Start::Tip), KIND, owner).await
+    }
+
+    fn request(&self, branch: &str, start: Start) -> CheckoutRequest {
+        CheckoutRequest {
+            connection: self.connection.clone(),
+            name: Branch::parse(branch).unwrap(),
+            lookup: RefLookup::BranchOrNew,
+            start,
+            contents: Contents::default(),
+        }
     }
 
     /// The commit that was pushed to `branch` under `key`, if there is one.
@@ -172,12 +180,21 @@ impl Runner {
         branch: &str,
         patch: StoredPatch,
     ) -> Result<Changes, CheckoutError> {
-        self.repos.restore(&self.connection, &Branch::parse(branch).unwrap(), patch).await
+        let StoredPatch { file, sha256, base } = patch;
+        let request = self.request(branch, Start::Commit(base));
+        self.repos.restore(request, sandstep_checkout::StoredPatch { file, sha256 }).await
     }
 
     pub async fn push(&self, branch: &str, script: &str) -> Pushed {
         self.run(branch, script).await.push("A step").await.unwrap()
     }
+}
+
+/// A patch, and the commit that it was made on.
+pub struct StoredPatch {
+    pub file: fs::File,
+    pub sha256: String,
+    pub base: Option<String>,
 }
 
 pub struct Step {

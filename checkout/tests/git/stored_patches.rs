@@ -2,9 +2,9 @@
 
 use std::io::{Read, Seek, Write};
 
-use sandstep_checkout::{CheckoutError, PushError, StoredPatch};
+use sandstep_checkout::{CheckoutError, PushError};
 
-use crate::fixture::{ChangesExt, Runner, connection, sh, site, tree};
+use crate::fixture::{ChangesExt, Runner, StoredPatch, connection, sh, site, tree};
 
 const BEFORE: &str = r"printf 'no end' > last; printf 'a\0b' > binary; seq 300000 > large; echo x > gone
     echo x > mode; printf a.txt > to-link; ln -s a.txt to-file; echo x > to-dir; : > empty";

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use crate::interceptor::Interceptor;
 use crate::lock::lock;
+use crate::relay::ServiceRoute;
 use crate::state::FilterState;
 use crate::upstream::Upstream;
 use crate::{dns, limits, relay};
@@ -43,12 +44,14 @@ impl Filter {
         rules: Arc<EgressRules>,
         upstream: &Upstream,
         interceptor: Option<Arc<dyn Interceptor>>,
+        services: Vec<ServiceRoute>,
     ) -> io::Result<Self> {
         let dns_socket = UdpSocket::from_std(non_blocking(sockets.dns_udp)?.into())?;
         let dns_listener = TcpListener::from_std(non_blocking(sockets.dns_tcp)?.into())?;
         let relay_listener = TcpListener::from_std(non_blocking(sockets.relay)?.into())?;
 
-        let state = Arc::new(FilterState::new(rules, upstream, interceptor));
+        let state =
+            Arc::new(FilterState { services, ..FilterState::new(rules, upstream, interceptor) });
         state.spawn(dns::serve_udp(dns_socket, Arc::clone(&state)));
         state.spawn(dns::serve_tcp(dns_listener, Arc::clone(&state)));
         // A connection that has not been accepted yet can already hold bytes from the step, so the

@@ -28,7 +28,7 @@ fn filter() -> (Filter, SocketAddr) {
     let entries = vec![EgressEntry::parse("127.0.0.1").unwrap()];
     let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
     let upstream = Upstream::new(server.local_addr().ok()).unwrap();
-    (Filter::start(sockets, rules, &upstream, None).unwrap(), resolver)
+    (Filter::start(sockets, rules, &upstream, None, Vec::new()).unwrap(), resolver)
 }
 
 /// The step's end of a connection that the relay has just taken, and the server's listener.

@@ -8,6 +8,7 @@
 mod direct;
 mod duplex;
 mod forward;
+mod service;
 #[cfg(test)]
 mod tests;
 mod via_proxy;
@@ -24,6 +25,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::direct::Target;
 use self::duplex::{Duplex, Server};
+pub use self::service::{DialRequest, ServiceRoute};
 use crate::budget::{ConnectionSlot, Lease};
 use crate::inspect::Abort;
 use crate::interceptor::{Destination, ServerSocket};
@@ -83,6 +85,10 @@ async fn next_connection(listener: &TcpListener, state: &FilterState) -> Option<
 
 /// Starts a task that relays the connection, or records its refusal and closes it.
 pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc<FilterState>) {
+    if let Some(route) = state.services.iter().find(|route| route.address.ip() == destination.ip())
+    {
+        return service::relay_or_reset(client, destination.port(), route, state);
+    }
     let target = match state.names.find_by_stand_in(*destination.ip()) {
         Some(entry) => Target::Name(entry),
         None => Target::Address(IpAddr::V4(*destination.ip())),

@@ -26,6 +26,8 @@ pub struct EgressRules {
     mode: EgressMode,
     private_ranges: Vec<AddressRange>,
     proxy: Option<Arc<Proxy>>,
+    /// No host is allowed, although `entries` is empty.
+    is_closed: bool,
 }
 
 impl EgressRules {
@@ -35,7 +37,12 @@ impl EgressRules {
         mode: EgressMode,
         private_ranges: Vec<AddressRange>,
     ) -> Self {
-        Self { entries, mode, private_ranges, proxy: None }
+        Self { entries, mode, private_ranges, proxy: None, is_closed: false }
+    }
+
+    /// Rules that allow no host at all, for a step that may reach only its own services.
+    pub fn closed() -> Self {
+        Self { is_closed: true, ..Self::new(Vec::new(), EgressMode::Enforce, Vec::new()) }
     }
 
     pub(crate) fn with_proxy(self, proxy: Option<Arc<Proxy>>) -> Self {
@@ -86,7 +93,7 @@ impl EgressRules {
         host: &Host,
         port: Option<u16>,
     ) -> Result<AllowedBecause, EgressReason> {
-        if self.entries.is_empty() {
+        if self.entries.is_empty() && !self.is_closed {
             return Ok(AllowedBecause::EmptyList);
         }
         let mut reason = match host {

@@ -44,6 +44,7 @@ const CHANGES: &[[&str; 5]] = &[
     ["connections.site", "protected_paths", HTTPS, "['a']", "[]"],
     ["connections.site", "push_branches", HTTPS, "[]", "['a']"],
     ["connections.site", "isolate_history", HTTPS, "true", "false"],
+    ["connections.site", "lfs_hosts", HTTPS, "[]", "['files.example.com']"],
     ["connections.site", "signing_key_file", HTTPS, "'a'", "'b'"],
     ["connections.site", "forge", WITH_API, "'gitea'", "'gitlab'"],
     ["connections.site", "api_url", GITHUB, "'https://a.example'", "'https://b.example'"],

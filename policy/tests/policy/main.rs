@@ -11,6 +11,7 @@ mod forges;
 mod http;
 mod images;
 mod network;
+mod other_repositories;
 mod parsers;
 mod quoting;
 mod rules;

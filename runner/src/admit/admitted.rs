@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandstep_checkout::{CheckoutRequest, Contents, GitRef, RefLookup, Start};
 use sandstep_policy::{
-    AllowedCache, AllowedImage, Connection, EgressRules, MemoryLimit, PathGlob, Policy,
+    AllowedCache, AllowedImage, Branch, Connection, EgressRules, MemoryLimit, PathGlob, Policy,
     SessionTimes, Team,
 };
 
 use super::fields::CheckedFields;
+use super::services::AdmittedService;
 use super::work::Work;
 use crate::secrets::Secrets;
 
-/// A step whose caller, image, limits, egress, secrets, credentials and cache the policy allows.
+/// A step whose caller, image, limits, egress, secrets, credentials, cache and services the policy allows.
 pub struct Admitted {
     pub(super) policy: Arc<Policy>,
     pub(super) connection: Arc<Connection>,
@@ -27,6 +29,7 @@ pub struct Admitted {
     pub(super) secrets: Secrets,
     pub(super) cache: Option<AllowedCache>,
     pub(super) session_times: Option<SessionTimes>,
+    pub(super) services: Vec<AdmittedService>,
     pub(super) fields: CheckedFields,
     pub(super) work: Work,
 }
@@ -107,9 +110,37 @@ impl Admitted {
         &self.fields.artifacts
     }
 
-    /// How much history its checkout has, if the request says.
-    pub fn history(&self) -> Option<sandstep_protocol::History> {
-        self.fields.history
+    /// The servers that run beside the step.
+    pub fn services(&self) -> &[AdmittedService] {
+        &self.services
+    }
+
+    /// The request's `ref`.
+    pub fn git_ref(&self) -> Option<&GitRef> {
+        self.fields.git_ref.as_ref()
+    }
+
+    /// What to check out under `name`, which is that of [`Work::branch`].
+    pub fn checkout_request(&self, name: &Branch) -> CheckoutRequest {
+        let CheckedFields { git_ref, history, lfs, submodules, .. } = &self.fields;
+        let lookup = self.work.lookup();
+        let earlier_job = self.work.as_session().and_then(|session| session.start.as_ref());
+        let start = match (git_ref, earlier_job.filter(|job| job.is_at_a_commit())) {
+            // With no branch, `name` is the revision itself.
+            _ if lookup != RefLookup::BranchOrNew => Start::Tip,
+            (Some(revision), _) => Start::Revision(revision.clone()),
+            (None, Some(job)) => Start::Commit(job.commit.clone()),
+            (None, None) => Start::Tip,
+        };
+        let submodules = submodules.then(|| self.policy.clone());
+        let contents = Contents { history: *history, lfs: *lfs, submodules };
+        CheckoutRequest {
+            connection: self.connection.clone(),
+            name: name.clone(),
+            lookup,
+            start,
+            contents,
+        }
     }
 
     /// What is particular to this kind of step.

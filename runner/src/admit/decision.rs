@@ -3,9 +3,11 @@
 //! Every field is checked before the policy is asked, so a malformed request gets the same answer
 //! under any policy. No secret is read until the caller is known to act for the team.
 
+use std::mem;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use sandstep_checkout::RefLookup;
 use sandstep_policy::{AllowedImage, EgressRules, ImageRefusal, Policy, Team};
 use sandstep_protocol::{
     CommonFields, ContainerRequest, Job, JobState, Network, Phase, ShellRequest,
@@ -15,8 +17,9 @@ use serde::Serialize;
 use super::admitted::Admitted;
 use super::credentials;
 use super::delivery::check_has_forge;
-use super::error::AdmitError;
-use super::fields::{CheckedFields, mask_labels};
+use super::error::{AdmitError, invalid};
+use super::fields::{CheckedFields, check_ref, mask_labels};
+use super::services::admit_services;
 use super::signing_key::read_signing_key;
 use super::work::Work;
 use crate::peer::Peer;
@@ -47,8 +50,14 @@ pub async fn admit(
     request: StepRequest,
 ) -> Result<Admission, AdmitError> {
     let (common, work) = match request {
-        StepRequest::Shell(mut request) => (request.take_common(), Work::shell(request)?),
-        StepRequest::Container(mut request) => (request.take_common(), Work::container(request)?),
+        StepRequest::Shell(mut request) => {
+            let git_ref = check_ref(&request.git_ref)?;
+            (request.take_common(), Work::shell(request, git_ref)?)
+        }
+        StepRequest::Container(mut request) => {
+            let git_ref = check_ref(&request.git_ref)?;
+            (request.take_common(), Work::container(request, git_ref)?)
+        }
     };
     admit_work(policy, peer, common, work).await
 }
@@ -60,8 +69,8 @@ pub(super) async fn admit_work(
     work: Work,
 ) -> Result<Admission, AdmitError> {
     let mut fields = CheckedFields::check(common)?;
-    if fields.history.is_some() && work.branch().is_none() {
-        return Err(super::error::invalid("history", "it needs a checkout"));
+    if let (Some(field), None) = (fields.first_about_the_checkout(), work.branch()) {
+        return Err(invalid(field, "it needs a checkout"));
     }
 
     let (connection, team) = policy.connection(&fields.connection)?;
@@ -87,6 +96,9 @@ pub(super) async fn admit_work(
     let image = team.admit_image(&fields.image);
 
     let mask = secrets.mask();
+    let (service_records, services) = admit_services(team, mem::take(&mut fields.services), mask)?;
+    let is_named_after_its_ref =
+        fields.git_ref.is_some() && work.lookup() != RefLookup::BranchOrNew;
     let record = Job {
         id: String::new(),
         created_at: Timestamp::UNIX_EPOCH,
@@ -104,7 +116,12 @@ pub(super) async fn admit_work(
         idempotency_key: None,
         command: work.command().map(|command| mask.text(command)),
         cache: cache.as_ref().map(|cache| cache.name().to_string()),
-        branch: work.branch().map(ToString::to_string),
+        branch: work.branch().filter(|_| !is_named_after_its_ref).map(ToString::to_string),
+        git_ref: fields.git_ref.as_ref().map(ToString::to_string),
+        history: fields.history,
+        lfs: fields.lfs,
+        submodules: fields.submodules.then(Vec::new),
+        services: service_records,
         memory: Some(memory.to_string()),
         cpus: Some(f64::from(fields.millicpus) / 1000.0),
         network: Some(if egress.is_some() { Network::Egress } else { Network::None }),
@@ -126,7 +143,8 @@ pub(super) async fn admit_work(
         result: None,
         error: None,
     };
-    let step = image.map(|image| Admitted {
+    let step = image.and_then(|image| Ok((image, services?))).map(|(image, services)| Admitted {
+        services,
         policy: policy.clone(),
         connection: connection.clone(),
         team: team.clone(),
@@ -160,7 +178,7 @@ fn admit_egress(
 }
 
 /// The image that a pin in the policy substitutes for the requested one, if there is such a pin.
-fn pinned_image(image: &AllowedImage) -> Option<String> {
+pub(super) fn pinned_image(image: &AllowedImage) -> Option<String> {
     if image.reference() == image.requested() {
         return None;
     }

@@ -3,7 +3,7 @@
 //! The values come straight from the caller. These checks are the same under every policy, except
 //! for the last, which looks at the connection.
 
-use sandstep_checkout::Selection;
+use sandstep_checkout::{BranchTip, Selection};
 use sandstep_policy::{Branch, Connection};
 use sandstep_protocol::{PASS_EXIT_CODES, PullRequestFields};
 
@@ -52,6 +52,12 @@ pub(super) fn check_message(message: Option<String>) -> Result<Option<String>, A
         return Err(invalid("message", "it is empty"));
     }
     Ok(Some(message))
+}
+
+pub(super) fn check_expected_sha(text: Option<String>) -> Result<Option<String>, AdmitError> {
+    let hex = text.map(|text| text.trim().to_ascii_lowercase());
+    parse_optional("expectedSha", hex.as_deref(), BranchTip::parse)?;
+    Ok(hex)
 }
 
 pub(super) fn check_approver(approver: Option<String>) -> Result<Option<String>, AdmitError> {

@@ -7,10 +7,12 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use sandstep_checkout::GitRef;
 use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
 use sandstep_protocol::{CommonFields, History, Network};
 
 use super::error::{AdmitError, invalid};
+use super::services::{CheckedService, check_services};
 use crate::secrets::Mask;
 
 /// The variable that holds a container step's inputs.
@@ -49,6 +51,11 @@ pub(super) struct CheckedFields {
     pub labels: BTreeMap<String, String>,
     pub artifacts: Vec<PathGlob>,
     pub history: Option<History>,
+    pub git_ref: Option<GitRef>,
+    pub submodules: bool,
+    pub lfs: bool,
+    /// They move to `Admitted::services` once the policy allows them.
+    pub services: Vec<CheckedService>,
 }
 
 impl CheckedFields {
@@ -64,6 +71,10 @@ impl CheckedFields {
             labels: check_labels(common.labels)?,
             artifacts: check_globs("artifacts", &common.artifacts)?,
             history: common.history,
+            git_ref: check_ref(&common.git_ref)?,
+            submodules: common.submodules.unwrap_or(false),
+            lfs: common.lfs.unwrap_or(false),
+            services: check_services(common.services)?,
             // Only the policy can judge these four.
             connection: common.connection,
             network: common.network,
@@ -71,6 +82,20 @@ impl CheckedFields {
             credential_names: common.credentials,
         })
     }
+
+    /// The first field that is set, of those that mean nothing without a checkout.
+    pub fn first_about_the_checkout(&self) -> Option<&'static str> {
+        let fields = [
+            ("history", self.history.is_some()),
+            ("submodules", self.submodules),
+            ("lfs", self.lfs),
+        ];
+        fields.into_iter().find_map(|(field, is_set)| is_set.then_some(field))
+    }
+}
+
+pub(super) fn check_ref(text: &Option<String>) -> Result<Option<GitRef>, AdmitError> {
+    parse_optional("ref", text.as_deref().map(str::trim), GitRef::parse)
 }
 
 /// Parses a field that may be absent.

@@ -15,9 +15,10 @@ use sandstep_protocol::{
 use sandstep_sandbox::{Input, TerminalSize};
 
 use super::admitted::Admitted;
-use super::delivery::{check_has_forge, check_message, check_pull_request};
+use super::delivery::{check_expected_sha, check_has_forge, check_message, check_pull_request};
 use super::error::{AdmitError, invalid};
 use super::fields::{check_env, check_range};
+use super::services::{admit_images_again, without_commands};
 use super::signing_key::read_signing_key;
 use super::work::check_command;
 use crate::peer::Peer;
@@ -64,6 +65,8 @@ pub struct AdmittedCommit {
     /// These two are not masked yet.
     pub message: Option<String>,
     pub pull_request: Option<PullRequestFields>,
+    /// It replaces what the session expects of its branch.
+    pub expected_sha: Option<String>,
     _only_made_here: OnlyMadeHere,
 }
 
@@ -200,9 +203,11 @@ pub async fn admit_commit(
     let pull_request =
         check_pull_request(request.pull_request, branch)?.or_else(|| work.pull_request.clone());
     let push = request.push.unwrap_or(work.push);
+    let expected_sha = check_expected_sha(request.expected_sha)?;
 
     let (connection, team) = admit_use(&policy, peer, session)?;
     team.admit_image(session.image().requested())?;
+    admit_images_again(team, &record.services)?;
     if pull_request.is_some() {
         check_has_forge(connection)?;
     }
@@ -225,6 +230,7 @@ pub async fn admit_commit(
         artifact_id: None,
         patch_artifact_id: None,
         patch_sha256: None,
+        services: without_commands(&record.services),
         ..record
     };
     let commit = AdmittedCommit {
@@ -235,6 +241,7 @@ pub async fn admit_commit(
         push,
         message,
         pull_request,
+        expected_sha,
         _only_made_here: OnlyMadeHere,
     };
     Ok((commit, record))

@@ -4,7 +4,7 @@
 //! and `work` parse each field and check its range. `decision` then asks the policy. Nothing
 //! outside this directory can make or change an `Admitted`, and `step` runs nothing without one.
 //!
-//! `delivery` checks the fields about commits and pull requests. `push` admits a stored patch.
+//! `delivery` checks the fields about commits and pull requests, and `services` a step's services. `push` admits a stored patch.
 //! `session` admits a session, and `in_session` what is asked of one that is open.
 
 mod admitted;
@@ -15,6 +15,7 @@ mod error;
 mod fields;
 mod in_session;
 mod push;
+mod services;
 mod session;
 mod signing_key;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use in_session::{
     check_path,
 };
 pub use push::{AdmittedPush, PushAdmission, admit_push};
+pub use services::{AdmittedService, MAX_SERVICE_READY_TIME};
 pub use session::admit_session;
 pub use signing_key::{SigningKeyError, read_signing_key};
 pub use waiting::{ResumeError, WaitingStep};

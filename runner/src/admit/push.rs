@@ -6,12 +6,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use sandstep_checkout::{CheckoutRequest, Contents, RefLookup, Start};
 use sandstep_policy::{Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
 use sandstep_protocol::{Job, JobState, Phase, PullRequestFields, PushRequest};
 
-use super::delivery::{check_approver, check_has_forge, check_message, check_pull_request};
+use super::delivery::{
+    check_approver, check_expected_sha, check_has_forge, check_message, check_pull_request,
+};
 use super::error::{AdmitError, PatchError, invalid};
 use super::fields::{check_labels, mask_labels, parse_optional};
+use super::services::{admit_images_again, without_commands};
 use super::signing_key::read_signing_key;
 use crate::peer::Peer;
 use crate::secrets::Secrets;
@@ -31,6 +35,10 @@ pub struct AdmittedPush {
     /// These two replace what the step asked for. They are not masked yet.
     pub message: Option<String>,
     pub pull_request: Option<PullRequestFields>,
+    /// Where the branch must be, in hex.
+    pub expected_sha: Option<String>,
+    /// The checkout that the patch was made in, as a start for `branch`.
+    pub checkout: CheckoutRequest,
     /// The step's secrets, as they are now.
     pub secrets: Secrets,
     _only_made_here: OnlyMadeHere,
@@ -58,11 +66,14 @@ pub async fn admit_push(
     let patch_sha256 = check_digest(&request.patch_sha256)?;
     let message = check_message(request.message)?;
     let approver = check_approver(request.approver)?;
+    let expected_sha = check_expected_sha(request.expected_sha)?;
     let labels = check_labels(request.labels)?;
     let note = find_note(artifacts, &step, &patch_sha256).await?;
     let branch = request.branch.as_deref().or(step.branch.as_deref());
     let branch = parse_optional("branch", branch, Branch::parse)?;
-    let branch = branch.ok_or_else(|| invalid("branch", "the job's record has none"))?;
+    let branch = branch.ok_or_else(|| invalid("branch", "the job had none, so give one"))?;
+    let is_steps_branch = step.branch.as_deref() == Some(branch.as_str());
+    let expected_sha = expected_sha.or(note.plan.expected_sha.filter(|_| is_steps_branch));
     let pull_request = check_pull_request(request.pull_request, &branch)?;
 
     let (connection, team) = policy.connection(&step.connection)?;
@@ -78,7 +89,15 @@ pub async fn admit_push(
     secret_names.retain(|name| team.admit_secret(name).is_ok());
     let secrets = Secrets::read(team, secret_names).await?;
     let image = ImageRef::parse(&step.image).map_err(|problem| invalid("image", problem))?;
-    let image = team.admit_image(&image);
+    let image = team.admit_image(&image).and_then(|_| admit_images_again(team, &step.services));
+    let checkout = CheckoutRequest {
+        connection: connection.clone(),
+        name: branch.clone(),
+        lookup: RefLookup::BranchOrNew,
+        start: Start::of_earlier_job(note.step.base, step.git_ref.is_some()),
+        // A patch that changes a file of a submodule is never pushed, so those are not needed.
+        contents: Contents { history: step.history, lfs: step.lfs, submodules: None },
+    };
 
     let mask = secrets.mask();
     let record = Job {
@@ -94,6 +113,7 @@ pub async fn admit_push(
         patch_sha256: Some(patch_sha256.clone()),
         approver: approver.map(|name| mask.text(&name)),
         command: None,
+        services: without_commands(&step.services),
         session: false,
         commit_of: None,
         from_job: None,
@@ -109,7 +129,7 @@ pub async fn admit_push(
         // The kind, the team, the connection, the image and the base commit are the step's.
         ..step.clone()
     };
-    let push = image.map(|_allowed| AdmittedPush {
+    let push = image.map(|()| AdmittedPush {
         connection: connection.clone(),
         team: team.clone(),
         policy: policy.clone(),
@@ -118,6 +138,8 @@ pub async fn admit_push(
         branch,
         message,
         pull_request,
+        expected_sha,
+        checkout,
         secrets,
         _only_made_here: OnlyMadeHere,
     });

@@ -10,6 +10,7 @@ use sandstep_protocol::{Job, JobKind, SessionRequest};
 
 use super::decision::{Admission, admit_work};
 use super::error::{AdmitError, invalid};
+use super::fields::check_ref;
 use super::work::{StartingPoint, Work};
 use crate::peer::Peer;
 use crate::store::{Artifacts, PatchNote};
@@ -32,8 +33,9 @@ pub async fn admit_session(
             return Err(invalid(field, "it is missing"));
         }
     }
+    let git_ref = check_ref(&request.git_ref)?;
     let common = request.take_common();
-    admit_work(policy, peer, common, Work::session(request, start)?).await
+    admit_work(policy, peer, common, Work::session(request, git_ref, start)?).await
 }
 
 /// Fills in what `request` leaves open.
@@ -48,6 +50,9 @@ async fn start_from(
     }
     if !request.connection.is_empty() && request.connection != job.connection {
         return Err(invalid("connection", format!("the job's is {:?}", job.connection)));
+    }
+    if request.git_ref.is_some() {
+        return Err(invalid("ref", "give either it or \"fromJob\""));
     }
     let (_connection, team) = policy.connection(&job.connection)?;
     if team.name() != job.team {
@@ -77,12 +82,18 @@ async fn start_from(
     if request.credentials.is_empty() {
         request.credentials = job.credentials;
     }
+    request.history = request.history.or(job.history);
+    request.lfs = request.lfs.or(Some(job.lfs));
+    request.submodules = request.submodules.or(Some(job.submodules.is_some()));
+    let commit = job.committed_sha.filter(|_| !wants_patch).or(job.base_sha);
+    // The commit need not be on any branch, so the session has the rules of a step with a `ref` too.
+    request.git_ref = job.git_ref.map(|asked| commit.clone().unwrap_or(asked));
     let patch_note = PatchNote::read(artifacts, &job.id).await.ok().flatten();
     Ok(StartingPoint {
         patch_flaw: patch_note.and_then(|note| note.flaw).filter(|_| wants_patch),
         job_id: job.id,
         image_id: job.image_id,
-        commit: job.committed_sha.filter(|_| !wants_patch).or(job.base_sha),
+        commit,
         patch_sha256: job.patch_sha256.filter(|_| wants_patch),
     })
 }

@@ -6,7 +6,6 @@
 
 use std::io;
 
-use sandstep_policy::MemoryLimit;
 use sandstep_protocol::Json;
 use sandstep_state::blocking::run_blocking_io;
 
@@ -59,9 +58,10 @@ impl WaitingStep {
         self.secrets_dropped = true;
     }
 
-    /// The step's memory limit.
-    pub fn memory(&self) -> MemoryLimit {
-        self.incomplete.memory
+    /// The memory limits of the step and of its services together.
+    pub fn memory_bytes(&self) -> u64 {
+        let of_services = self.incomplete.services.iter().map(|service| service.memory.bytes());
+        of_services.fold(self.incomplete.memory.bytes(), u64::saturating_add)
     }
 
     /// The size of the bulky fields that stay in memory even when the step is spooled.
@@ -73,6 +73,12 @@ impl WaitingStep {
         let body = pull_request.and_then(|fields| fields.body.as_ref());
         label_bytes
             + command_bytes
+            + self
+                .incomplete
+                .services
+                .iter()
+                .map(|service| service.fields.text_bytes())
+                .sum::<usize>()
             + message.into_iter().chain(body).map(String::len).sum::<usize>()
     }
 

@@ -6,14 +6,16 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hyper::http::uri::PathAndQuery;
-use sandstep_checkout::{RefLookup, Selection};
+use sandstep_checkout::{GitRef, RefLookup, Selection};
 use sandstep_policy::{Branch, CacheName};
 use sandstep_protocol::{
     ContainerRequest, JobKind, Json, MAX_COMMAND_BYTES, PullRequestFields, SessionRequest,
     ShellRequest, Sidecar, Transport,
 };
 
-use super::delivery::{check_message, check_pass_exit_codes, check_pull_request, check_selection};
+use super::delivery::{
+    check_expected_sha, check_message, check_pass_exit_codes, check_pull_request, check_selection,
+};
 use super::error::{AdmitError, invalid};
 use super::fields::{INPUT_VARIABLE, check_range, fits_in_a_variable, parse_optional};
 
@@ -30,8 +32,12 @@ pub enum Work {
 
 /// Run a command in a checkout, and keep what it changes.
 pub struct ShellWork {
-    /// The branch to check out and push to.
+    /// The branch to push to. If the request has none, this is its `ref`, and `push` is `false`.
     pub branch: Branch,
+    /// Says which of the two `branch` is.
+    lookup: RefLookup,
+    /// Where the branch must be for the push, in hex.
+    pub expected_sha: Option<String>,
     pub command: String,
     /// With `false`, the changes are only stored as a patch.
     pub push: bool,
@@ -63,7 +69,7 @@ pub struct ContainerWork {
 
 /// Keep a sandbox open, and run the commands that come later.
 pub struct SessionWork {
-    /// The branch to check out and push to, or the commit to check out if `lookup` allows that.
+    /// The branch to push to, or the revision to check out if `lookup` allows that.
     pub checkout: Option<Branch>,
     pub lookup: RefLookup,
     /// Set if the session starts where an earlier job was.
@@ -74,6 +80,8 @@ pub struct SessionWork {
     pub push: bool,
     pub message: Option<String>,
     pub pull_request: Option<PullRequestFields>,
+    /// Where the branch must be for its first push, in hex.
+    pub expected_sha: Option<String>,
     /// What the request asks for. `Admitted::session_times` has what the policy allows.
     pub(super) idle_timeout: Option<Duration>,
     pub(super) lifetime: Option<Duration>,
@@ -128,12 +136,33 @@ pub struct SidecarEndpoint {
 
 impl Work {
     /// Checks a shell request's own fields.
-    pub(super) fn shell(request: ShellRequest) -> Result<Self, AdmitError> {
-        let branch =
-            Branch::parse(&request.branch).map_err(|problem| invalid("branch", problem))?;
+    pub(super) fn shell(
+        request: ShellRequest,
+        git_ref: Option<GitRef>,
+    ) -> Result<Self, AdmitError> {
+        let (branch, lookup) = match git_ref {
+            Some(GitRef { name, lookup }) if request.branch.is_empty() => {
+                refuse_without_branch([
+                    ("push", request.push == Some(true)),
+                    ("pullRequest", request.pull_request.is_some()),
+                    ("expectedSha", request.expected_sha.is_some()),
+                ])?;
+                (name, lookup)
+            }
+            None if request.branch.is_empty() => {
+                return Err(invalid("branch", "it is missing; give it, or \"ref\""));
+            }
+            _ => {
+                let branch =
+                    Branch::parse(&request.branch).map_err(|problem| invalid("branch", problem))?;
+                (branch, RefLookup::BranchOrNew)
+            }
+        };
         Ok(Self::Shell(ShellWork {
             command: check_command(request.command)?,
-            push: request.push.unwrap_or(true),
+            push: request.push.unwrap_or(lookup == RefLookup::BranchOrNew),
+            lookup,
+            expected_sha: check_expected_sha(request.expected_sha)?,
             requested_cache: parse_optional("cache", request.cache.as_deref(), CacheName::parse)?,
             selection: check_selection(request.paths.as_deref(), request.tracked_only)?,
             pass_exit_codes: check_pass_exit_codes(request.pass_exit_codes)?,
@@ -144,7 +173,10 @@ impl Work {
     }
 
     /// Checks a container request's own fields.
-    pub(super) fn container(request: ContainerRequest) -> Result<Self, AdmitError> {
+    pub(super) fn container(
+        request: ContainerRequest,
+        git_ref: Option<GitRef>,
+    ) -> Result<Self, AdmitError> {
         // Only the sidecar transport looks at `sidecar`. A workflow spec often keeps that table
         // when its author switches to another transport.
         let transport = match request.transport.unwrap_or_default() {
@@ -171,6 +203,11 @@ impl Work {
             Some(true) => return Err(invalid("checkoutFallback", "it needs \"checkout\"")),
             Some(false) | None => RefLookup::Revision,
         };
+        let (checkout, lookup) = match git_ref {
+            None => (checkout, lookup),
+            Some(GitRef { name, lookup }) if checkout.is_none() => (Some(name), lookup),
+            Some(_) => return Err(invalid("ref", "give either it or \"checkout\"")),
+        };
         let work = ContainerWork { command, inputs, input_file, transport, checkout, lookup };
         Ok(Self::Container(work))
     }
@@ -178,29 +215,35 @@ impl Work {
     /// Checks a session request's own fields.
     pub(super) fn session(
         request: SessionRequest,
+        git_ref: Option<GitRef>,
         start: Option<StartingPoint>,
     ) -> Result<Self, AdmitError> {
         let branch = parse_optional("branch", request.branch.as_deref(), Branch::parse)?;
-        let needs_a_branch = [
-            ("cache", request.cache.is_some()),
-            ("paths", request.paths.is_some()),
-            ("trackedOnly", request.tracked_only.is_some()),
-            ("message", request.message.is_some()),
-            ("pullRequest", request.pull_request.is_some()),
-        ];
-        if branch.is_none()
-            && let Some((field, _)) = needs_a_branch.into_iter().find(|(_, is_set)| *is_set)
-        {
-            return Err(invalid(field, "it needs \"branch\""));
+        if branch.is_none() {
+            refuse_without_branch([
+                ("cache", request.cache.is_some()),
+                ("paths", request.paths.is_some()),
+                ("trackedOnly", request.tracked_only.is_some()),
+                ("message", request.message.is_some()),
+                ("pullRequest", request.pull_request.is_some()),
+                ("expectedSha", request.expected_sha.is_some()),
+            ])?;
         }
         let pull_request = match &branch {
             Some(branch) => check_pull_request(request.pull_request, branch)?,
             None => None,
         };
-        let lookup = if branch.is_some() { RefLookup::BranchOrNew } else { RefLookup::Revision };
         let commit = start.as_ref().and_then(|start| start.commit.as_deref());
+        let (checkout, lookup) = match (branch, git_ref) {
+            (Some(branch), _) => (Some(branch), RefLookup::BranchOrNew),
+            (None, Some(GitRef { name, lookup })) => (Some(name), lookup),
+            (None, None) => {
+                (parse_optional("fromJob", commit, Branch::parse)?, RefLookup::Revision)
+            }
+        };
         Ok(Self::Session(SessionWork {
-            checkout: branch.or(parse_optional("fromJob", commit, Branch::parse)?),
+            checkout,
+            expected_sha: check_expected_sha(request.expected_sha)?,
             lookup,
             start,
             selection: check_selection(request.paths.as_deref(), request.tracked_only)?,
@@ -241,7 +284,7 @@ impl Work {
     /// How the name from [`Self::branch`] is resolved to a commit.
     pub fn lookup(&self) -> RefLookup {
         match self {
-            Self::Shell(_) => RefLookup::BranchOrNew,
+            Self::Shell(shell) => shell.lookup,
             Self::Container(container) => container.lookup,
             Self::Session(session) => session.lookup,
         }
@@ -281,6 +324,16 @@ impl Work {
             Self::Session(session) => session.requested_cache.as_ref(),
             Self::Container(_) => None,
         }
+    }
+}
+
+/// `fields` says of each field that needs a branch whether it is set.
+fn refuse_without_branch<const N: usize>(
+    fields: [(&'static str, bool); N],
+) -> Result<(), AdmitError> {
+    match fields.into_iter().find(|(_field, is_set)| *is_set) {
+        Some((field, _)) => Err(invalid(field, "it needs \"branch\"")),
+        None => Ok(()),
     }
 }
 

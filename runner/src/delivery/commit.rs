@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use sandstep_checkout::{Changes, CommitKey, NewCommit, Pushed, Signer, Trailer};
+use sandstep_checkout::{BranchTip, Changes, CommitKey, NewCommit, Pushed, Signer, Trailer};
 use sandstep_provenance::{LaterPush, Origin, StepFacts, trailer};
 use sandstep_state::blocking::run_blocking_io;
 use tokio::time::timeout;
@@ -44,7 +44,9 @@ pub async fn approve_and_push(
         let origin = Origin { runner_id, branch, step: step.clone(), later_push };
         Arc::new(Attestor::new(key, origin, to.runner.artifacts.clone(), to.job.id))
     });
+    let expected_tip = plan.expected_sha.as_deref().map(BranchTip::parse).transpose();
     let commit = NewCommit {
+        expected_tip: expected_tip.map_err(PushFailure::InvalidExpectedSha)?,
         text: plan.message.clone(),
         key: commit_key(plan),
         trailers: plan.request.iter().map(|hash| Trailer::new(REQUEST_TRAILER, hash)).collect(),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use sandstep_checkout::{CheckoutError, CollectError, NotApproved, PullRequestError, PushError};
+use sandstep_checkout::{
+    CheckoutError, CollectError, InvalidBranchTip, NotApproved, PullRequestError, PushError,
+};
 use sandstep_policy::PushRefusal;
 
 use crate::admit::SigningKeyError;
@@ -25,6 +27,8 @@ pub enum PushFailure {
     TimedOut(Duration),
     #[error(transparent)]
     KeyReused(#[from] KeyReused),
+    #[error("nothing was pushed, since the stored expectedSha is damaged")]
+    InvalidExpectedSha(InvalidBranchTip),
     #[error("another try of its step has landed as commit {0}, with other changes")]
     OtherTryLanded(String),
     #[error(
@@ -71,6 +75,7 @@ impl PushFailure {
             Self::TimedOut(_) | Self::SigningKey(_) => true,
             Self::OverLimits(_)
             | Self::KeyReused(_)
+            | Self::InvalidExpectedSha(_)
             | Self::OtherTryLanded(_)
             | Self::NotUpToDate(_)
             | Self::ToTheBase(_) => false,

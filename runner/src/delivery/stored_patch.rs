@@ -83,7 +83,7 @@ pub async fn push_stored_patch(
             landed.clone()
         }
         None => {
-            let restored = job.unless_told_to_stop(restore(to, push, &note)).await;
+            let restored = job.unless_told_to_stop(restore(to, push)).await;
             let changes = restored.map_err(PatchPushError::StopRequested)??;
             // From here on a cancel is ignored, as it is for a step.
             job.enter_phase(Phase::Push);
@@ -126,6 +126,7 @@ fn plan_of(push: &AdmittedPush, note: &PatchNote) -> CommitPlan {
         key: Some(note.plan.key.clone().unwrap_or_else(key_of_patch)),
         request: note.plan.request.clone(),
         pull_request: pull_request.map(|fields| mask_pull_request(fields, mask)),
+        expected_sha: push.expected_sha.clone(),
     }
 }
 
@@ -146,20 +147,14 @@ async fn record_in_audit_log(
     })
 }
 
-async fn restore(
-    to: Destination<'_>,
-    push: &AdmittedPush,
-    note: &PatchNote,
-) -> Result<Changes, PatchPushError> {
+async fn restore(to: Destination<'_>, push: &AdmittedPush) -> Result<Changes, PatchPushError> {
     let file = to.runner.artifacts.open_patch(&push.step_job_id).await?;
     let patch = StoredPatch {
         file: file.ok_or_else(|| expired(push))?,
         // The bytes are checked against the digest that the caller approved.
         sha256: push.patch_sha256.clone(),
-        base: note.step.base.clone(),
     };
-    match timeout(to.git_timeout(), to.runner.repos.restore(to.connection, to.branch, patch)).await
-    {
+    match timeout(to.git_timeout(), to.runner.repos.restore(push.checkout.clone(), patch)).await {
         Ok(restored) => Ok(restored?),
         Err(_elapsed) => Err(PatchPushError::FetchTimedOut(to.git_timeout().as_secs())),
     }

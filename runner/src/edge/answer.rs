@@ -43,8 +43,8 @@ impl Answer {
 
 impl AuditFacts {
     pub fn of_error(error: &ApiError) -> Self {
-        // Once a command has run, the message may quote its output.
-        let command_has_run = error.usage.is_some();
+        // Once a command has run, the message may quote its output. That holds for a service's too.
+        let command_has_run = error.usage.is_some() || error.code == ErrorCode::ServiceFailed;
         Self {
             exit_code: error.exit_code,
             pull_request: None,

@@ -9,7 +9,9 @@ use sandstep_sandbox::DiskLimit;
 use super::answer::{Answer, AuditFacts, base_sha, step_error, usage_of};
 use super::explain::workspace_is_full;
 use super::shell::unselected_paths;
-use super::step_errors::{from_interruption, from_sandbox_error, from_step_error};
+use super::step_errors::{
+    from_interruption, from_sandbox_error, from_service_failure, from_step_error,
+};
 use super::store_errors::from_store_error;
 use crate::jobs::StopReason;
 use crate::session::{End, Rescued, Session, SessionRun};
@@ -118,6 +120,7 @@ fn ordinary_end(session: &Session) -> Result<(SessionEnd, String), Box<ApiError>
         End::Disk(DiskLimit::Reserve) => from_interruption(&Interruption::DiskFull)
             .unwrap_or_else(|| ApiError::new(ErrorCode::StorageFailed, "the disk is full")),
         End::Sandbox(error) => from_sandbox_error(error),
+        End::Service(failure) => from_service_failure(failure),
         End::Lost => {
             let message = "the session's container was lost: it was killed, or its backend stopped";
             ApiError::new(ErrorCode::SandboxFailed, message)

@@ -23,6 +23,7 @@ use crate::delivery::{PatchPush, PatchPushError, PullRequestOutcome};
 use crate::jobs::LiveJob;
 use crate::secrets::Mask;
 use crate::session::{CommitRun, Session};
+use crate::step::services::ServiceFailure;
 use crate::step::{
     Delivery, ExecError, Interruption, OpenError, ShellOutcome, ShellRun, StepContext, StepError,
 };
@@ -60,6 +61,11 @@ pub fn shell_answer(
         ) if counts_as_a_failed_step(&error) => {
             let mut report = Report::new(context.job);
             report.set_sandbox_failure(&error);
+            report
+        }
+        Err(StepError::Exec(ExecError::Service(failure))) => {
+            let mut report = Report::new(context.job);
+            report.set_service_failure(&failure);
             report
         }
         Err(error) => return Err(step_error(context, from_step_error(&error))),
@@ -134,6 +140,8 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
         && counts_as_a_failed_step(error)
     {
         report.set_sandbox_failure(error);
+    } else if let Some(Interruption::Service(failure)) = &execution.interruption {
+        report.set_service_failure(failure);
     } else if let Some(error) = execution.interruption.as_ref().and_then(from_interruption) {
         return Err(error_after_running(context, execution, error));
     } else {
@@ -280,6 +288,12 @@ impl Report {
     fn set_sandbox_failure(&mut self, error: &SandboxError) {
         self.set_failure(exit_code::SANDBOX_FAILED, error);
         self.output.retryable = error.is_retryable();
+    }
+
+    fn set_service_failure(&mut self, failure: &ServiceFailure) {
+        self.set_failure(exit_code::SANDBOX_FAILED, failure);
+        self.output.summary = failure_summary(exit_code::SANDBOX_FAILED, &failure.with_output());
+        self.output.retryable = failure.is_retryable();
     }
 
     /// Notes a failure whose reason is the runner's own words, which may go in the audit log.

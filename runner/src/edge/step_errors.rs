@@ -7,6 +7,7 @@ use sandstep_sandbox::{RESERVE, SandboxError};
 
 use super::exit_code;
 use super::store_errors::{from_lookup_error, from_store_error};
+use crate::step::services::ServiceFailure;
 use crate::step::{ExecError, Interruption, NdjsonError, OpenError, ResultError, StepError};
 
 pub fn from_step_error(error: &StepError) -> ApiError {
@@ -14,8 +15,11 @@ pub fn from_step_error(error: &StepError) -> ApiError {
         StepError::Open(error) => from_open_error(error),
         StepError::Exec(ExecError::Audit(error)) => from_store_error(error),
         StepError::Exec(ExecError::Sandbox(error)) => from_sandbox_error(error),
+        StepError::Exec(ExecError::Service(failure)) => from_service_failure(failure),
         StepError::KeyReused(error) => ApiError::new(ErrorCode::IdempotencyConflict, error),
-        StepError::StopRequested(reason) => ApiError::from(*reason),
+        StepError::StopRequested(reason) | StepError::Exec(ExecError::StopRequested(reason)) => {
+            ApiError::from(*reason)
+        }
     }
 }
 
@@ -59,6 +63,15 @@ pub fn counts_as_a_failed_step(error: &SandboxError) -> bool {
     !matches!(error, SandboxError::BackendDown(_) | SandboxError::Storage(_))
 }
 
+pub fn from_service_failure(failure: &ServiceFailure) -> ApiError {
+    let error = ApiError::new(ErrorCode::ServiceFailed, failure.with_output());
+    ApiError {
+        exit_code: Some(exit_code::SANDBOX_FAILED),
+        retryable: failure.is_retryable(),
+        ..error
+    }
+}
+
 pub fn from_result_error(error: &ResultError) -> ApiError {
     let code = match error {
         ResultError::Buffer(error) => return from_store_error(error),
@@ -84,6 +97,7 @@ pub fn from_interruption(interruption: &Interruption) -> Option<ApiError> {
         }
         Interruption::StopRequested(reason) => Some(ApiError::from(*reason)),
         Interruption::Sandbox(error) => Some(from_sandbox_error(error)),
+        Interruption::Service(failure) => Some(from_service_failure(failure)),
         Interruption::Log(error) => Some(from_store_error(error)),
         Interruption::Result(error) => Some(from_result_error(error)),
     }

@@ -133,6 +133,22 @@ impl LiveJob {
         record.image_digests = image.digests.clone();
     }
 
+    /// Notes the image that runs as the service of this name.
+    pub fn set_service_image(&self, name: &str, image: &Image) {
+        let services = &mut lock(&self.progress).record.services;
+        if let Some(service) = services.iter_mut().find(|service| service.name == name) {
+            service.image_id = Some(image.id.clone());
+            service.image_digests = image.digests.clone();
+        }
+    }
+
+    /// Notes the connections that the checkout has submodules from, if the request asked for those.
+    pub fn set_submodules(&self, connections: Vec<String>) {
+        if let Some(noted) = &mut lock(&self.progress).record.submodules {
+            *noted = connections;
+        }
+    }
+
     /// Notes the commit that was checked out, for the record and the audit log.
     pub fn set_base_sha(&self, sha: &str) {
         lock(&self.progress).record.base_sha = Some(sha.to_owned());

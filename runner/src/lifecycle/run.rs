@@ -88,7 +88,7 @@ async fn wait_and_run(
     };
 
     let slot =
-        runner.jobs.queue.wait_for_slot(entry, waiting.memory().bytes(), waiting.spooled_bytes());
+        runner.jobs.queue.wait_for_slot(entry, waiting.memory_bytes(), waiting.spooled_bytes());
     let mut slot = pin!(job.unless_told_to_stop(slot));
     let slot = match slot.as_mut().now_or_never() {
         Some(at_once) => at_once??,

@@ -182,9 +182,15 @@ impl ChangedPaths {
         Self { known: changes.paths().into_iter().chain(refused_paths).collect(), has_others }
     }
 
-    /// A refused path may be a directory, so those above `path` count too.
+    /// A refused path may be a directory, so those above `path` count too. So may `path` itself be.
     fn may_include(&self, path: &str) -> bool {
+        let inside = format!("{path}/");
         self.has_others
+            || self
+                .known
+                .range(inside.clone()..)
+                .next()
+                .is_some_and(|next| next.starts_with(&inside))
             || Path::new(path)
                 .ancestors()
                 .any(|above| self.known.contains(&*above.to_string_lossy()))

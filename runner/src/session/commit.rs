@@ -89,8 +89,9 @@ async fn deliver(
     if let Some(base) = &base {
         job.set_base_sha(base);
     }
-    let plan =
+    let mut plan =
         note::plan(session, base.as_deref(), asked.message.as_deref(), asked.pull_request.as_ref());
+    plan.expected_sha = asked.expected_sha.clone().or(plan.expected_sha);
     if let Some(path) = repository.not_updated.first() {
         let failure = PushFailure::NotUpToDate(session.mask().text(path));
         return Ok((plan, Delivery::failed(DeliveryError::Withheld(failure))));

@@ -38,6 +38,7 @@ pub(super) fn plan(
         key: Some(commit_key(&id, base)),
         request: None,
         pull_request: pull_request.map(|fields| mask_pull_request(fields, mask)),
+        expected_sha: lock(&session.expected_sha).clone(),
     }
 }
 
@@ -60,7 +61,8 @@ pub(super) async fn write_first(
     let globs = work.selection.globs.as_ref();
     let note = SessionNote {
         version: SessionNote::VERSION,
-        branch: work.checkout.as_ref().map(ToString::to_string).unwrap_or_default(),
+        // A session that has no branch is named after its commit.
+        branch: work.branch().map(ToString::to_string).or(base.clone()).unwrap_or_default(),
         paths: globs.map(|globs| globs.iter().map(|glob| glob.written().to_owned()).collect()),
         tracked_only: work.selection.tracked_only,
         facts: facts(session, Egress::default(), started),
@@ -84,11 +86,22 @@ pub(super) async fn move_on(
     // The lock comes first, so that no refresh stores the new base without its paths.
     let mut stored = session.note.lock().await;
     session.job.set_base_sha(base);
+    if let Some(expected) = lock(&session.expected_sha).as_mut() {
+        base.clone_into(expected);
+    }
     if let Some(note) = stored.as_mut() {
         note.not_updated = not_updated.clone();
-        note.facts.base = Some(base.to_owned());
-        note.plan.key = Some(commit_key(&note.facts.job_id, Some(base)));
+        set_base(note, base);
         store(runner, note).await;
+    }
+}
+
+/// Makes `note` that of a session whose last commit is `base`.
+pub(super) fn set_base(note: &mut SessionNote, base: &str) {
+    note.facts.base = Some(base.to_owned());
+    note.plan.key = Some(commit_key(&note.facts.job_id, Some(base)));
+    if let Some(expected) = &mut note.plan.expected_sha {
+        base.clone_into(expected);
     }
 }
 

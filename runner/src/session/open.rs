@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sandstep_audit::Kind;
-use sandstep_checkout::{FileUpdates, StoredPatch};
+use sandstep_checkout::{FileUpdates, Prepared, StoredPatch};
 use sandstep_intercept::RecordedRequest;
-use sandstep_policy::{Branch, SessionTimes};
+use sandstep_policy::SessionTimes;
 use sandstep_protocol::Phase;
 use sandstep_sandbox::{DiskWatch, SandboxError};
 use sandstep_state::blocking::run_blocking_in_place;
@@ -23,6 +23,7 @@ use crate::jobs::LiveJob;
 use crate::runner::Runner;
 use crate::step::cache::StepCache;
 use crate::step::open::{self, Opened};
+use crate::step::services::Services;
 use crate::step::{ExecError, OpenError, StepContext, StepError, command, exec, tls};
 use crate::store::{Artifact, LogWriter, LookupError, STREAMS, StoreError, job_event};
 
@@ -37,6 +38,7 @@ pub(super) struct OpenSession {
     pub max_workspace_bytes: u64,
     pub requests: Option<mpsc::Receiver<RecordedRequest>>,
     pub cache: Option<StepCache>,
+    pub services: Services,
     pub was_warm: bool,
 }
 
@@ -55,10 +57,10 @@ pub(super) async fn open(
     let opened = match &work.checkout {
         None => open::sandbox_alone(context).await?,
         Some(name) => {
-            if let Some(start) = &work.start {
-                patch = job.unless_told_to_stop(files_of_patch(context, name, start)).await??;
-            }
             let (opened, files) = open::sandbox_and_files(context, name).await?;
+            if let Some(start) = &work.start {
+                patch = job.unless_told_to_stop(files_of_patch(context, &files, start)).await??;
+            }
             let (opened, files) = open::add_checkout(context, opened, files).await?;
             checkout = Some(files);
             opened
@@ -73,8 +75,9 @@ pub(super) async fn open(
     // A session that cannot be recorded in the audit log does not open.
     let started = runner.audit.record_and_locate(job_event(Kind::Started, job.record())).await;
     let started = started.map_err(ExecError::Audit)?;
-    let Opened { sandbox, was_warm, max_workspace_bytes } = opened;
+    let Opened { sandbox, service_sandboxes, was_warm, max_workspace_bytes } = opened;
     runner.metrics.count_sandbox(was_warm);
+    let services = Services::start(context, service_sandboxes).await?;
     if checkout.is_some() {
         let kept = run_blocking_in_place(|| sandbox.keep_checkout(&job.id.to_string()));
         kept.map_err(|cause| ExecError::Sandbox(SandboxError::Storage(cause)))?;
@@ -83,7 +86,7 @@ pub(super) async fn open(
     let mut sandbox = sandbox.finish_set_up();
     let (interception, requests) =
         tls.intercepted.map(|both| (both.interception, both.requests)).unzip();
-    let filter = exec::start_egress_filter(context, &mut sandbox, interception);
+    let filter = exec::start_egress_filter(context, &mut sandbox, interception, &services);
     let filter = filter.map_err(ExecError::Sandbox)?;
     sandbox
         .begin_session(times.lifetime + INIT_DEADLINE_MARGIN)
@@ -114,6 +117,7 @@ pub(super) async fn open(
         commands: Commands::new(),
         file_permits: Arc::new(Semaphore::new(MAX_FILE_REQUESTS as usize)),
         audited_bytes: Default::default(),
+        expected_sha: Mutex::new(work.expected_sha.clone()),
         note: AsyncMutex::default(),
         usage: Usage::new(),
         end: SetOnce::new(),
@@ -136,6 +140,7 @@ pub(super) async fn open(
         max_workspace_bytes,
         requests,
         cache,
+        services,
         was_warm,
     })
 }
@@ -153,18 +158,16 @@ fn open_log(context: StepContext<'_>) {
 /// Gets the files ready that the earlier job's patch adds or changes, if it is to be applied.
 async fn files_of_patch(
     context: StepContext<'_>,
-    name: &Branch,
+    files: &Prepared,
     start: &StartingPoint,
 ) -> Result<Option<FileUpdates>, OpenError> {
     let Some(sha256) = start.patch_sha256.clone() else { return Ok(None) };
-    let StepContext { runner, step, .. } = context;
-    let file = runner.artifacts.open_patch(&start.job_id).await;
+    let file = context.runner.artifacts.open_patch(&start.job_id).await;
     let file =
         file.map_err(|cause| LookupError::from(StoreError::Io(cause)))?.ok_or_else(|| {
             let id = start.job_id.parse().map(|id| Artifact::Patch(id).to_string());
             LookupError::ArtifactExpired(id.unwrap_or_default())
         })?;
-    let patch = StoredPatch { file, sha256, base: start.commit.clone() };
-    let restore = runner.repos.files_of_patch(step.connection(), name, step.work().lookup(), patch);
+    let restore = files.files_of_patch(StoredPatch { file, sha256 });
     Ok(Some(open::within_git_timeout(context, restore).await?))
 }

@@ -5,12 +5,15 @@
 //! files are compared with it. They are as hostile as ever, and take the same walk.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sandstep_checkout::{
-    Advanced, Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup, Selection,
+    Advanced, Checkout, CheckoutError, CheckoutKind, CheckoutRequest, Contents, Owner, RefLookup,
+    Selection, Start,
 };
-use sandstep_policy::{Branch, PathGlob};
+use sandstep_policy::{Branch, PathGlob, Policy};
+use sandstep_protocol::Job;
 use sandstep_provenance::{AuditEntry, StepFacts};
 use sandstep_sandbox::{CHECKOUT_DIRECTORY, KeptCheckout, SandboxError, User, remove_tree};
 use sandstep_state::blocking::{run_blocking_in_place, run_blocking_io};
@@ -18,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use super::changes::landed_commit;
 use super::last_patch::LastChanges;
-use super::note::commit_key;
+use super::note::set_base;
 use crate::delivery::Destination;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
@@ -145,7 +148,7 @@ async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result
     let to = Destination { runner, job, policy: &policy, team, connection, branch, mask };
 
     let fetch = async {
-        let checkout = check_out_again(to, &note, &kept).await?;
+        let checkout = check_out_again(to, &policy, &note, &kept).await?;
         follow_landed_commits(checkout, &mut note).await
     };
     let checkout = timeout(to.git_timeout(), fetch).await;
@@ -168,22 +171,36 @@ async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result
 /// Returns what the session had at its last commit. The files of that checkout are not used.
 async fn check_out_again(
     to: Destination<'_>,
+    policy: &Arc<Policy>,
     note: &SessionNote,
     kept: &KeptCheckout,
 ) -> Result<Checkout, Failure> {
-    let Destination { runner, connection, branch, .. } = to;
+    let Destination { runner, job, connection, branch, .. } = to;
     if kept.is_overlay() && !runner.sandboxes.supports_overlays() {
         return Err(permanent("its checkout was an overlay, and this runner has none"));
     }
     let kind = if kept.is_overlay() { CheckoutKind::Overlay } else { CheckoutKind::Plain };
     let owner = User::for_step(None).as_owner().map(|(uid, gid)| Owner { uid, gid });
     let first_commit = note.first_commit.as_deref();
+    let Job { git_ref, history, lfs, submodules, .. } = job.record();
     // A session that had no branch is named after its commit.
-    let prepared: Prepared = if first_commit == Some(branch.as_str()) {
-        runner.repos.prepare(connection, branch, RefLookup::Revision, None, kind, owner).await?
+    let (lookup, start) = if first_commit == Some(branch.as_str()) {
+        (RefLookup::AnyRevision, Start::Tip)
     } else {
-        runner.repos.prepare_as_of(connection, branch, first_commit, None, kind, owner).await?
+        (
+            RefLookup::BranchOrNew,
+            Start::of_earlier_job(note.first_commit.clone(), git_ref.is_some()),
+        )
     };
+    let contents = Contents { history, lfs, submodules: submodules.map(|_| policy.clone()) };
+    let request = CheckoutRequest {
+        connection: connection.clone(),
+        name: branch.clone(),
+        lookup,
+        start,
+        contents,
+    };
+    let prepared = runner.repos.prepare(&request, kind, owner).await?;
 
     let unused = kept.directory().join("fresh");
     let of_an_earlier_try = unused.clone();
@@ -207,8 +224,7 @@ async fn follow_landed_commits(
             .iter()
             .map(|update| String::from_utf8_lossy(&update.path).into_owned());
         note.not_updated.extend(paths);
-        note.plan.key = Some(commit_key(&note.facts.job_id, Some(&commit)));
-        note.facts.base = Some(commit);
+        set_base(note, &commit);
         checkout = advanced;
     }
     Ok(checkout)
@@ -270,7 +286,7 @@ fn temporary(cause: impl Display) -> Failure {
 impl From<CheckoutError> for Failure {
     fn from(error: CheckoutError) -> Self {
         // An operator can mend a refused key too, and nobody is there to ask again.
-        let is_retryable = error.retryable() || matches!(error, CheckoutError::Remote { .. });
+        let is_retryable = error.retryable() || error.is_of_a_server();
         Self { is_retryable, cause: error.to_string() }
     }
 }

@@ -1,5 +1,6 @@
 //! A session's own task, from its opening until its work has been stored.
 
+use std::future::pending;
 use std::sync::Arc;
 
 use sandstep_audit::Kind;
@@ -40,6 +41,7 @@ pub async fn run(
         max_workspace_bytes,
         requests,
         cache,
+        mut services,
         was_warm,
     } = opened?;
     let listed = runner.sessions.insert(session.clone());
@@ -49,7 +51,14 @@ pub async fn run(
 
     let processes_ended = CancellationToken::new();
     let supervise_and_stop = async {
-        supervise(runner, &session, lifetime, disk_watch, max_workspace_bytes).await;
+        let end_with_a_service = async {
+            session.end(End::Service(services.wait_for_failure().await));
+            pending().await
+        };
+        tokio::select! {
+            () = supervise(runner, &session, lifetime, disk_watch, max_workspace_bytes) => {}
+            () = end_with_a_service => {}
+        }
         job.enter_phase(Phase::Collect);
         Box::pin(close::stop(&session, &processes_ended)).await
     };
@@ -63,6 +72,7 @@ pub async fn run(
         }
     };
     let (stopped, ()) = tokio::join!(supervise_and_stop, audit_requests);
+    Box::pin(services.finish()).await;
     drop(listed);
     Ok(Box::pin(close::store_work(runner, session, stopped, cache, was_warm)).await)
 }

@@ -19,6 +19,7 @@ use crate::admit::Admitted;
 use crate::jobs::{LiveJob, StopReason};
 use crate::lock::lock;
 use crate::secrets::Mask;
+use crate::step::services::ServiceFailure;
 use crate::store::{AuditLog, SessionNote, StoreError};
 
 /// Nothing prunes the audit log, so one session must not be able to fill the disk with it.
@@ -48,6 +49,8 @@ pub struct Session {
     pub(super) file_permits: Arc<Semaphore>,
     /// How much its commands, input and writes have added to the audit log.
     pub(super) audited_bytes: AtomicU64,
+    /// Where the branch must be for its next push, if its request had an `expectedSha`.
+    pub(super) expected_sha: Mutex<Option<String>>,
     /// The note as it was last stored.
     pub(super) note: AsyncMutex<Option<SessionNote>>,
     pub(super) usage: Arc<Mutex<Usage>>,
@@ -78,6 +81,7 @@ pub enum End {
     Disk(DiskLimit),
     /// A limit was lifted, or the sandbox could not be frozen or thawed.
     Sandbox(SandboxError),
+    Service(ServiceFailure),
     /// Init has gone.
     Lost,
     /// A log, or the audit log, could not be written.

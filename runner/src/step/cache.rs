@@ -36,8 +36,11 @@ impl StepCache {
         let Some(cache) = step.cache() else { return Ok(None) };
         let began = Instant::now();
 
-        let branch = branch.as_str();
-        let key = CacheKey::new(step.connection(), cache, branch, checkout.base_branch());
+        // The code at a `ref` may be a stranger's, and must not write to the cache of any branch. No
+        // branch has a colon in its name.
+        let scope =
+            step.git_ref().map_or_else(|| branch.to_string(), |git_ref| format!("ref:{git_ref}"));
+        let key = CacheKey::new(step.connection(), cache, &scope, checkout.base_branch());
         let permit = runner.caches.save_permit(key);
         let home = sandbox.workspace().join(HOME_DIRECTORY);
         let owner = sandbox.shape().user.as_owner();

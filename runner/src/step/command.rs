@@ -19,14 +19,16 @@ use super::open::HOME_DIRECTORY;
 use super::tls::StepTls;
 use super::toolchains;
 use crate::admit::{
-    Admitted, AdmittedCommand, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE, Program,
-    SessionWork, Work, fits_in_a_variable,
+    Admitted, AdmittedCommand, AdmittedService, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE,
+    MAX_SERVICE_READY_TIME, Program, SessionWork, Work, fits_in_a_variable,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DEFAULT_TERMINAL_TYPE: &str = "xterm";
 /// How long after the runner's own time limit init kills a step, in case the runner hangs.
 const INIT_DEADLINE_MARGIN: Duration = Duration::from_secs(5);
+/// A service's deadline also leaves time for a session to open and to wind down.
+const SERVICE_DEADLINE_MARGIN: Duration = Duration::from_secs(300);
 
 /// Environment variables in order. A later entry overrides an earlier one of the same name.
 type Variables = Vec<(String, String)>;
@@ -70,6 +72,37 @@ pub fn build(
         env_overrides: toolchains::env_overrides(inherited, chosen),
         env,
         deadline_seconds: init_deadline(step).as_secs() as u32,
+        background: Background::Kill,
+    })
+}
+
+/// Builds the command of one of the services of `step`. It gets none of the step's variables or secrets.
+pub fn build_for_service(
+    step: &Admitted,
+    service: &AdmittedService,
+    image: &Image,
+) -> Result<Command, SandboxError> {
+    let (program, args) = program_and_args(service.fields.command.as_deref(), image)?;
+    let mut env = vec![
+        variable("PATH", DEFAULT_PATH),
+        variable("HOSTNAME", HOSTNAME),
+        variable("HOME", WORKSPACE),
+    ];
+    env.extend_from_slice(&image.env);
+    env.extend(service.fields.env.clone());
+
+    let time_in_use =
+        step.session_times().map_or_else(|| init_deadline(step), |times| times.lifetime);
+    let deadline = MAX_SERVICE_READY_TIME + time_in_use + SERVICE_DEADLINE_MARGIN;
+    Ok(Command {
+        program,
+        args,
+        directory: image.workdir.clone().unwrap_or_else(|| WORKSPACE.to_owned()),
+        image_workdir: None,
+        search_path: search_path(&env),
+        env_overrides: Vec::new(),
+        env,
+        deadline_seconds: u32::try_from(deadline.as_secs()).unwrap_or(u32::MAX),
         background: Background::Kill,
     })
 }

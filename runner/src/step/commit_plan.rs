@@ -32,6 +32,7 @@ pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
         key: key.map(|key| key.digest(context.step.team().name())),
         request: key.map(|key| request_hash(context, key)),
         pull_request: work.pull_request.as_ref().map(|fields| mask_pull_request(fields, mask)),
+        expected_sha: work.expected_sha.clone(),
     }
 }
 
@@ -61,6 +62,11 @@ pub fn facts_of_job(
         policy_sha256: job.policy_hash,
         image: job.image,
         image_id: job.image_id.unwrap_or_default(),
+        service_images: job
+            .services
+            .into_iter()
+            .map(|it| (it.name, it.image_id.unwrap_or_default()))
+            .collect(),
         command: String::new(),
         exit_code: None,
         base: job.base_sha,
@@ -85,7 +91,9 @@ fn host_and_port(host: &str, port: u16) -> String {
 fn request_hash(context: StepContext<'_>, key: &IdempotencyKey) -> String {
     let image = context.step.requested_image();
     let command = masked_command(context);
-    let hash = Sha256::digest(format!("{}\n{image}\n{command}", key.name));
+    // No command holds a NUL, and a request without a `ref` keeps the hash that it always had.
+    let git_ref = context.step.git_ref().map(|git_ref| format!("\0{git_ref}")).unwrap_or_default();
+    let hash = Sha256::digest(format!("{}\n{image}\n{command}{git_ref}", key.name));
     hex::encode(&hash[..REQUEST_HASH_BYTES])
 }
 

@@ -232,7 +232,8 @@ impl Deliverer<'_> {
         let flaw = if written.is_masked {
             Some(PatchFlaw::Masked)
         } else {
-            changes.refused_paths().map(|_| PatchFlaw::Partial).or(flaw)
+            let in_submodule = changes.first_path_in_submodule().map(|_| PatchFlaw::InSubmodule);
+            changes.refused_paths().map(|_| PatchFlaw::Partial).or(flaw).or(in_submodule)
         };
         let note = PatchNote::new(written.sha256, flaw, self.facts.clone(), self.plan.clone());
         note.write(&runner.artifacts, Outlasts::Crash).await?;

@@ -7,6 +7,7 @@ use sandstep_intercept::AuthorityFailed;
 use sandstep_proxy_and_ca::AuthorityError;
 use sandstep_sandbox::SandboxError;
 
+use super::services::ServiceFailure;
 use crate::delivery::KeyReused;
 use crate::jobs::StopReason;
 use crate::store::{LookupError, StoreError};
@@ -52,6 +53,11 @@ pub enum ExecError {
     Audit(#[from] StoreError),
     #[error(transparent)]
     Sandbox(#[from] SandboxError),
+    #[error(transparent)]
+    Service(#[from] ServiceFailure),
+    /// The job was cancelled or interrupted while it waited for its services.
+    #[error("the job was told to stop")]
+    StopRequested(StopReason),
 }
 
 impl From<OpenError> for StepError {

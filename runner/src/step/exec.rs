@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use sandstep_audit::Kind;
 use sandstep_dns_filter::{Filter, Interceptor, Sockets};
 use sandstep_intercept::{Interception, RecordedRequest};
+use sandstep_policy::EgressRules;
 use sandstep_protocol::{Egress, Phase, Stream};
 use sandstep_sandbox::{Command, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped};
 use tokio::sync::mpsc;
@@ -21,6 +22,7 @@ use super::kept_files::KeptFiles;
 use super::open::Opened;
 use super::output::{OutputReader, OutputSignals, read_both};
 use super::result::ResultCollector;
+use super::services::Services;
 use super::tls::Intercepted;
 use super::{sidecar, stop};
 use crate::admit::{ContainerWork, ResultTransport, Work};
@@ -38,19 +40,20 @@ pub async fn exec_and_stop(
     collector: Option<&mut ResultCollector>,
 ) -> Result<(Execution, Result<Stopped, Lost>), ExecError> {
     let StepContext { runner, job, step, .. } = context;
-    let Opened { sandbox, was_warm, max_workspace_bytes } = opened;
+    let Opened { sandbox, service_sandboxes, was_warm, max_workspace_bytes } = opened;
 
     // A step that cannot be recorded in the audit log does not run.
     let audit_entry =
         runner.audit.record_and_locate(job_event(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(was_warm);
+    let mut services = Services::start(context, service_sandboxes).await?;
     job.enter_phase(Phase::Run);
 
     let mut sandbox = sandbox.finish_set_up();
     let image_workdir = sandbox.shape().image.workdir.clone();
     let (interception, requests) =
         intercepted.map(|both| (both.interception, both.requests)).unzip();
-    let filter = start_egress_filter(context, &mut sandbox, interception)?;
+    let filter = start_egress_filter(context, &mut sandbox, interception, &services)?;
     let output = sandbox.exec(command).await?;
 
     // The result comes either from a sidecar's answer or from stdout.
@@ -65,11 +68,19 @@ pub async fn exec_and_stop(
     let stderr_reader = OutputReader::new(context, Stream::Stderr, None, &signals);
     let read_output = read_both(stdout_reader, output.stdout, stderr_reader, output.stderr);
     let supervise_and_stop = async {
-        let while_running =
-            supervise(context, &mut sandbox, max_workspace_bytes, sidecar_collector, &signals)
-                .await;
+        let while_running = tokio::select! {
+            biased;
+            outcome = supervise(context, &mut sandbox, max_workspace_bytes, sidecar_collector, &signals) => outcome,
+            failure = services.wait_for_failure() => Some(Interruption::Service(failure)),
+        };
         let (report, egress) = stop::stop(sandbox, output.copiers, filter, &signals).await;
-        (while_running, report, egress)
+        let of_a_service = services.finish().await.map(Interruption::Service);
+        // A sidecar may fail for lack of its service before the runner has heard of that.
+        let interruption = match while_running {
+            None | Some(Interruption::Sidecar(_)) => of_a_service.or(while_running),
+            Some(_) => while_running,
+        };
+        (interruption, report, egress)
     };
     let ((while_running, mut report, egress), (stdout, stderr), credentials_used) =
         tokio::join!(supervise_and_stop, read_output, audit_requests(context, requests, &signals));
@@ -123,15 +134,17 @@ pub fn start_egress_filter(
     context: StepContext<'_>,
     sandbox: &mut Sandbox,
     interception: Option<Interception>,
+    services: &Services,
 ) -> Result<Option<Filter>, SandboxError> {
-    let Some(rules) = context.step.egress() else { return Ok(None) };
     let Some(EgressSockets { dns_udp, dns_tcp, relay }) = sandbox.take_egress_sockets() else {
         return Ok(None);
     };
     let sockets = Sockets { dns_udp, dns_tcp, relay };
     let interceptor =
         interception.map(|interception| Arc::new(interception) as Arc<dyn Interceptor>);
-    match Filter::start(sockets, rules.clone(), &context.runner.upstream, interceptor) {
+    // A step that has no egress has these sockets only for the sake of its services.
+    let rules = context.step.egress().cloned().unwrap_or_else(|| Arc::new(EgressRules::closed()));
+    match Filter::start(sockets, rules, &context.runner.upstream, interceptor, services.routes()) {
         Ok(filter) => Ok(Some(filter)),
         Err(cause) => Err(SandboxError::NotReady(format!("its network cannot be served: {cause}"))),
     }

@@ -13,6 +13,7 @@ use sandstep_sandbox::{Counters, DiskLimit, Exit, FullFileSystems, SandboxError}
 use super::excerpt::Excerpt;
 use super::kept_files::KeptFiles;
 use super::result::ResultError;
+use super::services::ServiceFailure;
 use crate::jobs::StopReason;
 use crate::store::StoreError;
 
@@ -85,6 +86,8 @@ pub enum Interruption {
     /// The result grew past its limit, or could not be buffered.
     Result(ResultError),
     Sidecar(SidecarFailure),
+    /// One of the step's services has ended, or has gone over a limit.
+    Service(ServiceFailure),
 }
 
 /// Why a sidecar gave no result.

@@ -13,6 +13,8 @@
 //! directory can make one. So the compiler refuses code here that collects a step's changes while
 //! the step can still run, or pushes changes that were not checked.
 //!
+//! Just before the command, `exec` starts the step's `services`. They end with it.
+//!
 //! After `stop`, `kept_files` copies out the `artifacts` of either kind of step.
 //!
 //! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
@@ -38,6 +40,7 @@ mod ndjson;
 pub mod open;
 mod output;
 mod result;
+pub mod services;
 mod shell;
 mod sidecar;
 mod stop;

@@ -7,13 +7,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_checkout::{Checkout, CheckoutError, CheckoutKind, Owner, Prepared, RefLookup};
-use sandstep_policy::Branch;
-use sandstep_sandbox::{CHECKOUT_DIRECTORY, Image, Shape, UnusedSandbox, User};
+use futures_util::future::try_join_all;
+use sandstep_checkout::{
+    Checkout, CheckoutError, CheckoutKind, CheckoutRequest, Contents, Owner, Prepared, Start,
+};
+use sandstep_policy::{AllowedImage, Branch};
+use sandstep_sandbox::{
+    CHECKOUT_DIRECTORY, Image, SandboxError, Shape, Taken, UnusedSandbox, User,
+};
+use sandstep_state::blocking::run_blocking_in_place;
 use tokio::time::timeout;
 
 use super::context::StepContext;
 use super::error::{OpenError, StepError};
+use super::services;
+use crate::admit::AdmittedService;
 
 /// The name of a shell step's home directory in the workspace.
 pub const HOME_DIRECTORY: &str = "home";
@@ -22,6 +30,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// A sandbox that has been chosen for a step, and has run nothing yet.
 pub struct Opened {
     pub sandbox: UnusedSandbox,
+    /// One for each of the step's services, in their order.
+    pub service_sandboxes: Vec<UnusedSandbox>,
     /// Whether the sandbox was ready in the pool.
     pub was_warm: bool,
     /// How large the workspace may grow while the command runs.
@@ -38,33 +48,35 @@ pub async fn sandbox_and_files(
     context: StepContext<'_>,
     revision: &Branch,
 ) -> Result<(Opened, Prepared), StepError> {
-    let step = context.step;
-    let lookup = step.work().lookup();
-    let kind = checkout_kind(context);
-    let owner = user(context).as_owner().map(|(uid, gid)| Owner { uid, gid });
-    let repos = &context.runner.repos;
-    let connection = step.connection();
-    let start = step.work().as_session().and_then(|session| session.start.as_ref());
-    let fetch = async {
-        match start.filter(|start| lookup == RefLookup::BranchOrNew && start.is_at_a_commit()) {
-            Some(start) => {
-                repos
-                    .prepare_as_of(
-                        connection,
-                        revision,
-                        start.commit.as_deref(),
-                        step.history(),
-                        kind,
-                        owner,
-                    )
-                    .await
-            }
-            None => repos.prepare(connection, revision, lookup, step.history(), kind, owner).await,
-        }
-    };
-    let both =
-        async { tokio::try_join!(take_sandbox(context), within_git_timeout(context, fetch)) };
+    let request = context.step.checkout_request(revision);
+    let both = async { tokio::try_join!(take_sandbox(context), fetch(context, &request)) };
     Ok(context.job.unless_told_to_stop(both).await??)
+}
+
+/// Fetches `branch` with no `ref`, submodules or LFS content. Returns `None` if that fails, or if it is
+/// all that the step asks for anyway.
+pub async fn files_of_branch_alone(
+    context: StepContext<'_>,
+    branch: &Branch,
+) -> Result<Option<Prepared>, StepError> {
+    let request = context.step.checkout_request(branch);
+    if matches!(request.start, Start::Tip)
+        && !request.contents.lfs
+        && request.contents.submodules.is_none()
+    {
+        return Ok(None);
+    }
+    let request = CheckoutRequest { start: Start::Tip, contents: Contents::default(), ..request };
+    Ok(context.job.unless_told_to_stop(Box::pin(fetch(context, &request))).await?.ok())
+}
+
+async fn fetch(context: StepContext<'_>, request: &CheckoutRequest) -> Result<Prepared, OpenError> {
+    let owner = user(context).as_owner().map(|(uid, gid)| Owner { uid, gid });
+    within_git_timeout(
+        context,
+        context.runner.repos.prepare(request, checkout_kind(context), owner),
+    )
+    .await
 }
 
 /// Moves the fetched files into the sandbox's workspace.
@@ -76,6 +88,7 @@ pub async fn add_checkout(
     if let Some(commit) = files.commit() {
         context.job.set_base_sha(&commit);
     }
+    context.job.set_submodules(files.submodule_connections());
     Ok(context.job.unless_told_to_stop(move_files_in(context, opened, files)).await??)
 }
 
@@ -85,7 +98,8 @@ async fn move_files_in(
     files: Prepared,
 ) -> Result<(Opened, Checkout), OpenError> {
     // The sandbox may have died during a slow fetch.
-    if !opened.sandbox.is_alive() {
+    if !(opened.sandbox.is_alive() && opened.service_sandboxes.iter().all(UnusedSandbox::is_alive))
+    {
         drop(opened);
         opened = take_sandbox(context).await?;
     }
@@ -117,41 +131,83 @@ fn user(context: StepContext<'_>) -> User {
     User::for_step(context.step.image().user())
 }
 
-/// Resolves the allowed image name to an id, and gets a sandbox of exactly that id.
+/// Gets the sandboxes of the step and of its services, all at the same time.
 async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
-    let StepContext { runner, job, step, .. } = context;
-    let limits = context.limits();
+    let services = context.step.services();
+    let for_services =
+        try_join_all(services.iter().map(|service| take_for_service(context, service)));
+    let (taken, service_sandboxes) = tokio::try_join!(take_for_step(context), for_services)?;
+    if !services.is_empty() {
+        let hosts = services::hosts(services);
+        run_blocking_in_place(|| taken.sandbox.set_hosts(&hosts)).map_err(SandboxError::Storage)?;
+    }
+    Ok(Opened {
+        sandbox: taken.sandbox,
+        service_sandboxes,
+        was_warm: taken.was_warm,
+        max_workspace_bytes: context.limits().workspace_bytes,
+    })
+}
 
-    let image = find_image(context).await?;
+/// Resolves the allowed image name to an id, and gets a sandbox of exactly that id.
+async fn take_for_step(context: StepContext<'_>) -> Result<Taken, OpenError> {
+    let StepContext { runner, job, step, .. } = context;
+    let image = find_image(context, step.image()).await?;
     job.set_image(&image);
 
     let shape = Shape {
         image,
         user: user(context),
-        egress: step.egress().is_some(),
+        // A step reaches its services through the relay, even if it has no other network.
+        egress: step.egress().is_some() || !step.services().is_empty(),
+        is_service: false,
         memory: step.memory(),
         millicpus: step.millicpus(),
-        pids: limits.pids,
+        pids: context.limits().pids,
     };
-    let image_name = step.image().reference().to_string();
-    let taken = runner.pool.take(&image_name, shape).await?;
-    Ok(Opened {
-        sandbox: taken.sandbox,
-        was_warm: taken.was_warm,
-        max_workspace_bytes: limits.workspace_bytes,
+    Ok(runner.pool.take(&step.image().reference().to_string(), shape).await?)
+}
+
+async fn take_for_service(
+    context: StepContext<'_>,
+    service: &AdmittedService,
+) -> Result<UnusedSandbox, OpenError> {
+    let StepContext { runner, job, step, .. } = context;
+    let image = find_image(context, &service.image).await?;
+    job.set_service_image(&service.fields.name, &image);
+
+    let shape = Shape {
+        image,
+        user: User::for_step(service.image.user()),
+        egress: false,
+        is_service: true,
+        memory: service.memory,
+        millicpus: step.millicpus(),
+        pids: context.limits().pids,
+    };
+    // Services do not use the pool, where they would take the places of other steps' sandboxes.
+    runner.sandboxes.start(shape).await.map_err(|error| match error {
+        SandboxError::ImageUnusable(cause) => {
+            SandboxError::ImageUnusable(format!("{cause} (in service {:?})", service.fields.name))
+                .into()
+        }
+        other => other.into(),
     })
 }
 
-/// Finds or pulls the step's image. If that takes long, the job's followers hear how far it is.
-async fn find_image(context: StepContext<'_>) -> Result<Arc<Image>, OpenError> {
-    let StepContext { runner, job, step, .. } = context;
+/// Finds or pulls an image. If that takes long, the job's followers hear how far it is.
+async fn find_image(
+    context: StepContext<'_>,
+    allowed: &AllowedImage,
+) -> Result<Arc<Image>, OpenError> {
+    let StepContext { runner, job, .. } = context;
     let pull_timeout = context.limits().pull_timeout;
-    let mut finding = pin!(runner.sandboxes.find_or_pull_image(step.image(), pull_timeout));
+    let mut finding = pin!(runner.sandboxes.find_or_pull_image(allowed, pull_timeout));
     loop {
         if let Ok(found) = timeout(PROGRESS_INTERVAL, &mut finding).await {
             return Ok(found?);
         }
-        let name = step.image().reference();
+        let name = allowed.reference();
         if let Some(stage) = runner.sandboxes.image_progress(name) {
             job.feed().announce_progress(format!("image {name}: {stage}"));
         }

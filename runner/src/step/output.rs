@@ -140,7 +140,7 @@ impl<'a> OutputReader<'a> {
 
 /// Reads what is in the pipe now. It asks the kernel directly, because tokio may not have noticed
 /// the last bytes yet. The pipe is non-blocking.
-fn read_without_waiting(pipe: &pipe::Receiver) -> Vec<u8> {
+pub fn read_without_waiting(pipe: &pipe::Receiver) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut piece = [0; 4096];
     while bytes.len() < MAX_PIPE_BYTES {

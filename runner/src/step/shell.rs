@@ -6,7 +6,7 @@ use sandstep_protocol::{CacheUse, Phase};
 use super::cache::StepCache;
 use super::context::StepContext;
 use super::deliver::{Deliverer, Delivery, collect, limits_for_keeping};
-use super::error::StepError;
+use super::error::{OpenError, StepError};
 use super::execution::Execution;
 use super::{command, commit_plan, exec, kept_files, open, tls};
 use crate::admit::ShellWork;
@@ -40,13 +40,21 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     context.job.enter_phase(Phase::Prepare);
     let to = context.destination(&work.branch);
     let plan = commit_plan::plan(context, work);
-    let (opened, files) = open::sandbox_and_files(context, &work.branch).await?;
-    if let Some(landed) = find_earlier_push(context, work, &plan, &files).await? {
-        drop((opened, files));
+    let opened = open::sandbox_and_files(context, &work.branch).await;
+    let earlier_push = match &opened {
+        Ok((_sandbox, files)) => find_earlier_push(context, work, &plan, files).await?,
+        Err(StepError::Open(OpenError::Checkout(_))) => {
+            find_without_checkout(context, work, &plan).await?
+        }
+        Err(_) => None,
+    };
+    if let Some(landed) = earlier_push {
+        drop(opened);
         // The earlier try may have ended between its push and its pull request.
         let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
         return Ok(ShellOutcome::AlreadyPushed(Box::new(landed), pull_request));
     }
+    let (opened, files) = opened?;
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
     let tls = tls::prepare(context.step, &opened.sandbox)?;
     let command = command::build(context.step, &opened.sandbox, &tls)?;
@@ -114,4 +122,20 @@ async fn find_earlier_push(
         context.job.set_base_sha(base);
     }
     Ok(Some(note_landing(context.destination(&work.branch), pushed).await))
+}
+
+/// The same, after the checkout has failed. Its `ref`, a submodule or LFS content may have gone since
+/// the earlier try, while the branch can still be read.
+async fn find_without_checkout(
+    context: StepContext<'_>,
+    work: &ShellWork,
+    plan: &CommitPlan,
+) -> Result<Option<Landed>, StepError> {
+    if commit_key(plan).is_none() {
+        return Ok(None);
+    }
+    match open::files_of_branch_alone(context, &work.branch).await? {
+        Some(files) => find_earlier_push(context, work, plan, &files).await,
+        None => Ok(None),
+    }
 }

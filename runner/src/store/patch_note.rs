@@ -35,6 +35,8 @@ pub enum PatchFlaw {
     Masked,
     #[error("lacks the paths that could not be committed")]
     Partial,
+    #[error("changes files of a submodule")]
+    InSubmodule,
 }
 
 /// What a request wants its commit to say, and what it wants done after the push.
@@ -47,6 +49,9 @@ pub struct CommitPlan {
     /// A hash that tells a retry under that key from another request.
     pub request: Option<String>,
     pub pull_request: Option<PullRequestFields>,
+    /// Where the branch must be for the push, in hex.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_sha: Option<String>,
 }
 
 /// A commit that is on the remote.

@@ -3,7 +3,7 @@
 //! `container-request.json` and `container-request-egress.json` are committed examples of it, so
 //! that a weaker sandbox shows in a diff.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
@@ -116,13 +116,20 @@ fn tmp_options(owner: User) -> String {
 fn mounts(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> Vec<Mount> {
     let mut mounts = vec![
         read_only_bind(&directory.control(), &directory.control_mount_point()),
-        Mount { read_only: Some(false), ..read_only_bind(&directory.workspace(), WORKSPACE) },
+        writable_bind(&directory.workspace(), WORKSPACE),
     ];
     for name in ETC_FILES {
         mounts.push(read_only_bind(&directory.etc_file(name), &format!("/etc/{name}")));
     }
 
-    // Docker would make each of the image's `VOLUME`s writable. A read-only volume in its place
+    let volumes = shape.image.volumes.iter().cloned();
+    for path in BTreeSet::from_iter(volumes.chain(shape.data_directories())) {
+        if let Some(source) = directory.data_at(shape, &path) {
+            mounts.push(writable_bind(&source, &path.display().to_string()));
+        }
+    }
+
+    // Docker would make each of the image's other `VOLUME`s writable. A read-only volume in its place
     // prevents that, and unlike a tmpfs it still shows the image's files.
     for path in &shape.image.volumes {
         let target = path.display().to_string();
@@ -143,6 +150,10 @@ fn mounts(runner_id: &str, shape: &Shape, directory: &SandboxDirectory) -> Vec<M
         });
     }
     mounts
+}
+
+fn writable_bind(source: &Path, target: &str) -> Mount {
+    Mount { read_only: Some(false), ..read_only_bind(source, target) }
 }
 
 fn read_only_bind(source: &Path, target: &str) -> Mount {
@@ -202,6 +213,7 @@ mod tests {
             }),
             user: User { uid: 65534, gid: 65534 },
             egress: false,
+            is_service: false,
             memory: Default::default(),
             millicpus: 1000,
             pids: 512,

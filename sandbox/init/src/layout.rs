@@ -2,6 +2,8 @@
 //!
 //! The runner, the Docker backend and the launcher all take these names and sizes from here.
 
+use std::path::{Component, Path};
+
 /// Where a sandbox sees its workspace.
 pub const WORKSPACE: &str = "/workspace";
 /// The name of the checkout's directory in the workspace.
@@ -72,10 +74,26 @@ pub fn masked_paths() -> Vec<String> {
     paths
 }
 
+/// Whether a service may be given a directory to write to at `path`. That is so for any plain absolute
+/// path but those that the sandbox mounts for itself.
+pub fn can_hold_data(path: &Path) -> bool {
+    let mut parts = path.components();
+    let (Some(Component::RootDir), Some(Component::Normal(top))) = (parts.next(), parts.next())
+    else {
+        return false;
+    };
+    let is_taken =
+        ["dev", "etc", "proc", "sys", "tmp", "workspace"].iter().any(|name| top == *name);
+    let is_hidden = top.as_encoded_bytes().starts_with(b".");
+    !is_taken && !is_hidden && parts.all(|part| matches!(part, Component::Normal(_)))
+}
+
 /// The names within `sandboxes/ID` on the host.
 pub mod host {
     /// The directory that is mounted at [`WORKSPACE`](super::WORKSPACE).
     pub const WORKSPACE: &str = "workspace";
+    /// The parent of a service's data directories, which are named by their numbers.
+    pub const DATA: &str = "data";
     /// The directory that holds [`INIT`], [`SOCKET`] and the files that the runner adds.
     pub const CONTROL: &str = "control";
     /// Init's program, within [`CONTROL`].

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::cgroups::{Cgroup, Limits};
 use crate::name::Name;
 
-/// What is fixed for the life of a launcher. No later message holds a path.
+/// What is fixed for the life of a launcher. No later message holds a path of the host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     /// The parent of each sandbox's directory.
@@ -67,6 +67,8 @@ pub struct StartRequest {
     pub user: User,
     /// Whether init redirects outbound traffic to the runner.
     pub egress: bool,
+    /// Where it sees the directories that a service writes to, in the order of their numbers.
+    pub data_directories: Vec<PathBuf>,
     /// The limits of its cgroup.
     pub limits: Limits,
 }

@@ -61,6 +61,7 @@ impl NativeContainer {
             image: to_name(image.name())?,
             user: sandstep_init::User { uid, gid },
             egress: shape.egress,
+            data_directories: shape.data_directories(),
             limits: Limits {
                 memory_bytes: shape.memory.bytes(),
                 millicpus: millicpus.min(self.shared.max_millicpus.unwrap_or(millicpus)),

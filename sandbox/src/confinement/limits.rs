@@ -64,6 +64,7 @@ mod tests {
             image: Default::default(),
             user: User { uid: 7, gid: 8 },
             egress: false,
+            is_service: false,
             memory: Default::default(),
             millicpus: 125,
             pids: 512,

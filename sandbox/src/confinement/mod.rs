@@ -58,7 +58,11 @@ impl Confinement {
         process::check(&self.read_proc_file("status")?, self.shape.user, &self.kept_groups())?;
         self.check_limits()?;
         self.check_init_is_in_cgroup()?;
-        mounts::check(&self.read_proc_file("mountinfo")?, &self.own_directory_names)?;
+        mounts::check(
+            &self.read_proc_file("mountinfo")?,
+            &self.own_directory_names,
+            self.shape.is_service,
+        )?;
         network::check_namespace_is_separate(self.init_pid)?;
         network::check_interfaces(&self.read_proc_file("net/dev")?)
     }

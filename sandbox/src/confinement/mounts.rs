@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use sandstep_init::layout::{MASKED_PATHS, READ_ONLY_PATHS, SHM_BYTES, TMP_BYTES};
+use sandstep_init::layout::{MASKED_PATHS, READ_ONLY_PATHS, SHM_BYTES, TMP_BYTES, host};
 
 use super::gap::ConfinementGap;
 
@@ -36,7 +36,11 @@ struct Mount<'a> {
 }
 
 /// `own_directory_names` are the names of the host's directories that belong to this container.
-pub fn check(mountinfo: &str, own_directory_names: &[String]) -> Result<(), ConfinementGap> {
+pub fn check(
+    mountinfo: &str,
+    own_directory_names: &[String],
+    is_service: bool,
+) -> Result<(), ConfinementGap> {
     let mut mounts = Vec::new();
     for line in mountinfo.lines() {
         mounts.push(Mount::parse(line).ok_or(ConfinementGap::MountsUnreadable)?);
@@ -48,9 +52,14 @@ pub fn check(mountinfo: &str, own_directory_names: &[String]) -> Result<(), Conf
             mount.check_read_only()?;
         } else if RUNTIME_TREES.iter().any(|tree| mount.target.starts_with(tree)) {
             mount.check_made_by_runtime()?;
-        } else if own_directory_names.iter().any(|name| mount.comes_from(name)) {
-            // The workspace is the only place on disk that a step may write to.
-            if !mount.root.ends_with("workspace") {
+        } else if let Some(name) = own_directory_names.iter().find(|name| mount.comes_from(name)) {
+            // The workspace is the only place on disk that a step may write to. A service also has its data.
+            let is_data = mount
+                .root
+                .ancestors()
+                .skip(1)
+                .any(|above| above.ends_with(Path::new(name).join(host::DATA)));
+            if !(mount.root.ends_with("workspace") || (is_service && is_data)) {
                 mount.check_read_only()?;
             }
         } else if mount.is_whole_file_system("tmpfs") && !has_seen_tmp {
@@ -180,7 +189,19 @@ mod tests {
     }
 
     fn check_with_own_id(mountinfo: &str) -> Result<(), ConfinementGap> {
-        check(mountinfo, &["ID".to_owned()])
+        check(mountinfo, &["ID".to_owned()], false)
+    }
+
+    #[test]
+    fn only_a_service_may_write_to_data_directories_and_only_to_its_own() {
+        let with_mount =
+            |root: &str| format!("{}13 1 8:1 {root} /data rw - ext4 /dev/vda rw\n", sound());
+        let as_service = |root| check(&with_mount(root), &["ID".to_owned()], true);
+        assert_eq!(as_service("/state/ID/data/0"), Ok(()));
+        assert!(check_with_own_id(&with_mount("/state/ID/data/0")).is_err());
+        for root in ["/state/OTHER/data/0", "/data/ID/control", "/state/ID/data"] {
+            assert!(as_service(root).is_err(), "{root}");
+        }
     }
 
     #[test]

@@ -31,6 +31,8 @@ const MAX_DESCRIPTORS: usize = 100_000;
 #[derive(Clone)]
 pub struct StepFiles {
     pub workspace: PathBuf,
+    /// The parent of a service's data directories. A step has none.
+    pub data: PathBuf,
     /// The checkout, if it is an overlay.
     pub overlay: Option<Arc<Overlay>>,
     /// The overlay's work directory. It exists only if there is an overlay.
@@ -51,6 +53,7 @@ pub struct Measurement {
 pub fn measure(files: &StepFiles, step_pids: &[u32], stop_above_bytes: u64) -> Measurement {
     let mut walk = Walk { total: Measurement::default(), stop_above_bytes };
     walk.add_directory(CWD, &files.workspace, 0);
+    walk.add_directory(CWD, &files.data, 0);
     add_deleted_files(&mut walk.total, &files.devices(), step_pids);
     if let Some(overlay) = &files.overlay {
         walk.add_directory(CWD, &files.overlay_work, 0);

@@ -48,6 +48,7 @@ impl DiskWatch {
     ) -> Self {
         let files = StepFiles {
             workspace: directory.workspace(),
+            data: directory.data(),
             overlay,
             overlay_work: directory.overlay_work(),
         };

@@ -58,12 +58,13 @@ struct SidecarArgs {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
-    if args.checkout.is_some() {
+    if args.checkout.is_some() || args.step.sandbox.git_ref.is_some() {
         args.target.require_repository()?;
     }
     let command = step::script(&args.command)?;
+    args.step.sandbox.services.check()?;
     args.step.check_artifacts(&args.target)?;
-    let (mut runner, connection) = args.target.open(args.step.sandbox.memory).await?;
+    let (mut runner, connection) = args.target.open(args.step.sandbox.most_memory()).await?;
     let request = args.request(connection, command);
     let outcome = args
         .step
@@ -83,7 +84,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         && error.code == ErrorCode::ImageNotAllowed
         && args.target.generates_policy()
     {
-        args.step.suggest_allowing_image();
+        args.step.suggest_allowing_image(&error.message);
     }
     printed.map(|()| status(has_files))
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::failure::Failure;
 use crate::target::Runner;
-use crate::{patch, terminal};
+use crate::{patch, terminal, values};
 
 #[derive(clap::Args)]
 #[group(id = "delivery")]
@@ -17,6 +17,9 @@ pub struct Args {
     /// The commit message
     #[arg(long, short, value_name = "TEXT")]
     pub message: Option<String>,
+    /// Push only if the branch is still at this commit; 40 zeros mean that it must not exist
+    #[arg(long, value_name = "HEX", value_parser = values::hexadecimal(40..=40))]
+    pub expected_sha: Option<String>,
     /// Open the branch's pull request with this title, or update it
     #[arg(long, value_name = "TITLE")]
     pull_request: Option<String>,

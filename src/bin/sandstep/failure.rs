@@ -17,6 +17,8 @@ use crate::{flag_advice, terminal};
 pub enum Failure {
     #[error("{0}")]
     Usage(&'static str),
+    #[error("no --service has the name {0:?}")]
+    UnknownService(String),
     #[error("{flag} {}: {cause}", quote_path(path))]
     BadPath { flag: &'static str, path: PathBuf, cause: io::Error },
     #[error("choose a connection with --connection; the policy has: {}", quote_list(.0))]
@@ -136,6 +138,7 @@ impl Failure {
         match self {
             Self::Cli(error) => error.status(),
             Self::Usage(_)
+            | Self::UnknownService(_)
             | Self::BadPath { .. }
             | Self::WhichConnection(_)
             | Self::WhichTeam(_)

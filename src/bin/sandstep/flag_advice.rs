@@ -12,7 +12,7 @@ use sandstep_policy::{Policy, Problem};
 use crate::terminal;
 
 /// Words of a message, and what they mean in flags.
-const ADVICE: [(&str, &str); 21] = [
+const ADVICE: [(&str, &str); 26] = [
     ("egress list", "allow each host with --allow-host HOST"),
     ("a string of its own", "repeat --allow-host for each host"),
     (
@@ -37,7 +37,15 @@ const ADVICE: [(&str, &str); 21] = [
     ("proxy_auth_file", "proxy_auth_file is --proxy-auth-file FILE"),
     ("inputFile", "inputFile is --input-file"),
     ("timeoutMs", "timeoutMs is --timeout DURATION"),
-    ("readyTimeoutMs", "readyTimeoutMs is --ready-timeout DURATION"),
+    (
+        "readyTimeoutMs",
+        "readyTimeoutMs is --ready-timeout DURATION, or --service-timeout NAME:DURATION",
+    ),
+    ("its \"memory\"", "a service's memory is --service-memory NAME:SIZE"),
+    ("add one to the policy", "allow each submodule with --allow-submodule URL"),
+    ("\"lfs\": true", "\"lfs\": true is --lfs"),
+    ("lfs_hosts", "lfs_hosts is --allow-lfs-host HOST"),
+    ("expectedSha", "expectedSha is --expected-sha HEX"),
     ("requestPath", "requestPath is --request-path PATH"),
     ("readinessPath", "readinessPath is --readiness-path PATH"),
 ];

@@ -1,15 +1,16 @@
 //! The policy of a private runner, made from flags.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::path::{Path, PathBuf};
 
-use sandstep_policy::{MemoryLimit, Policy};
+use sandstep_policy::{GitUrl, MemoryLimit, Policy};
 use serde::Serialize;
 
 use crate::failure::Failure;
 use crate::values;
 
-/// The name of its one team and its one connection.
+/// The name of its one team, and of the connection for `--repo`.
 pub const NAME: &str = "local";
 
 /// A connection must have a `url`, even for steps that check nothing out.
@@ -35,6 +36,12 @@ pub struct Args {
     /// Let allowed names resolve to this non-public range [repeatable]
     #[arg(long, value_name = "CIDR", requires = "allow_host")]
     allow_range: Vec<String>,
+    /// Allow a submodule; on the server of --repo it gets the same credentials [repeatable]
+    #[arg(long, value_name = "URL_OR_PATH", requires = "repo")]
+    allow_submodule: Vec<String>,
+    /// Let the git server send LFS transfers to HOST or *.HOST [repeatable]
+    #[arg(long, value_name = "HOST", requires = "repo")]
+    allow_lfs_host: Vec<String>,
     /// Where a new branch starts [default: the remote's HEAD]
     #[arg(long, value_name = "BRANCH", requires = "repo")]
     base_branch: Option<String>,
@@ -78,7 +85,7 @@ struct Document<'a> {
     version: u32,
     network: Network<'a>,
     teams: BTreeMap<&'a str, Team<'a>>,
-    connections: BTreeMap<&'a str, Connection<'a>>,
+    connections: BTreeMap<String, Connection<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     limits: BTreeMap<&'a str, toml::Value>,
 }
@@ -102,7 +109,7 @@ struct Team<'a> {
     private_ranges: &'a [String],
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Serialize)]
 struct Connection<'a> {
     team: &'a str,
     url: &'a str,
@@ -113,21 +120,30 @@ struct Connection<'a> {
     ssh_key_file: Option<PathBuf>,
     known_hosts_file: Option<PathBuf>,
     author: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    lfs_hosts: &'a [String],
 }
 
 impl Args {
     /// The policy's text. The user is the operator here, so it allows the `memory` asked for.
     pub fn policy(&self, memory: Option<MemoryLimit>) -> Result<String, Failure> {
-        let text = self.write(self.repo.as_deref().unwrap_or(NO_REPOSITORY), memory)?;
+        let repository = self.repo.as_deref().unwrap_or(NO_REPOSITORY);
+        let as_given: Vec<&str> =
+            once(repository).chain(self.allow_submodule.iter().map(String::as_str)).collect();
+        let text = self.write(&as_given, memory)?;
         let policy = Policy::parse(&text, Path::new(".")).map_err(Failure::PolicyFlags)?;
         // The runner would look for a relative path beside the policy file, so give it in full.
-        let url = &policy.connection(NAME)?.0.url;
-        let Some(path) = url.local_path() else { return Ok(text) };
-        existing("--repo", Some(path))?;
-        self.write(url.as_str(), memory)
+        let mut urls = Vec::new();
+        for (position, given) in as_given.into_iter().enumerate() {
+            let url = &policy.connection(&connection_name(position))?.0.url;
+            existing(if position == 0 { "--repo" } else { "--allow-submodule" }, url.local_path())?;
+            urls.push(if url.local_path().is_some() { url.as_str() } else { given });
+        }
+        self.write(&urls, memory)
     }
 
-    fn write(&self, url: &str, memory: Option<MemoryLimit>) -> Result<String, Failure> {
+    /// `urls` has that of the repository, and then those of its submodules.
+    fn write(&self, urls: &[&str], memory: Option<MemoryLimit>) -> Result<String, Failure> {
         let usual_hosts = || Some(std::env::home_dir()?.join(".ssh/known_hosts"));
         let known_hosts = self.known_hosts_file.clone().or_else(usual_hosts);
         let known_hosts = known_hosts.filter(|_| self.ssh_key_file.is_some());
@@ -140,7 +156,7 @@ impl Args {
         };
         let connection = Connection {
             team: NAME,
-            url,
+            url: urls[0],
             base_branch: self.base_branch.as_deref(),
             token_file: existing("--token-file", self.token_file.as_deref())?,
             token_username: self.token_username.as_deref(),
@@ -148,7 +164,13 @@ impl Args {
             ssh_key_file: existing("--ssh-key-file", self.ssh_key_file.as_deref())?,
             known_hosts_file: existing("--known-hosts-file", known_hosts.as_deref())?,
             author: self.author.as_deref(),
+            lfs_hosts: &self.allow_lfs_host,
         };
+        let connections = urls.iter().enumerate().map(|(position, &url)| {
+            let each =
+                if position == 0 { connection.clone() } else { connection.for_submodule(url) };
+            (connection_name(position), each)
+        });
         let network = Network {
             proxy: self.proxy.as_deref(),
             no_proxy: self.no_proxy.as_deref(),
@@ -160,10 +182,27 @@ impl Args {
             version: 1,
             network,
             teams: [(NAME, team)].into(),
-            connections: [(NAME, connection)].into(),
+            connections: connections.collect(),
             limits: limits.collect(),
         };
         Ok(format!("{STEP_MARK}{}", toml::to_string(&document)?))
+    }
+}
+
+impl<'a> Connection<'a> {
+    /// The repository's credentials go to no other server.
+    fn for_submodule(&self, url: &'a str) -> Self {
+        if GitUrl::have_same_server(self.url, url) {
+            return Self { url, base_branch: None, ..self.clone() };
+        }
+        Self { team: self.team, url, lfs_hosts: self.lfs_hosts, ..Self::default() }
+    }
+}
+
+fn connection_name(position: usize) -> String {
+    match position {
+        0 => NAME.to_owned(),
+        _ => format!("submodule-{position}"),
     }
 }
 

@@ -21,6 +21,7 @@ mod private_runner;
 mod push;
 mod records;
 mod sandbox_flags;
+mod service_flags;
 mod session;
 mod shell;
 mod step;

@@ -66,6 +66,7 @@ impl Args {
             pull_request: self.delivery.pull_request(),
             approver: self.approver.clone(),
             labels: self.label.iter().cloned().collect(),
+            expected_sha: self.delivery.expected_sha.clone(),
         };
         let output = runner.client.push(&job.id, &request, Call::default()).await?;
 

@@ -3,7 +3,7 @@
 use sandstep_policy::MemoryLimit;
 use sandstep_protocol::{CommonFields, History, Network};
 
-use crate::values;
+use crate::{service_flags, values};
 
 #[derive(clap::Args)]
 #[group(id = "sandbox")]
@@ -13,7 +13,7 @@ pub struct Args {
     network: Option<Network>,
     /// The memory limit, such as 1g [default: 512m]
     #[arg(long, value_name = "SIZE", value_parser = MemoryLimit::parse)]
-    pub memory: Option<MemoryLimit>,
+    memory: Option<MemoryLimit>,
     /// The CPU limit, from 0.1 to 8 [default: 1]
     #[arg(long, value_name = "N", value_parser = values::finite)]
     cpus: Option<f64>,
@@ -29,15 +29,32 @@ pub struct Args {
     /// Let the step use one of the team's credentials, without holding its key [repeatable]
     #[arg(long, value_name = "NAME")]
     credential: Vec<String>,
+    /// Check out this commit id, branch, tag, or ref such as refs/pull/7/head
+    #[arg(long = "ref", value_name = "REF")]
+    pub git_ref: Option<String>,
+    /// Check out the submodules too
+    #[arg(long)]
+    submodules: bool,
+    /// Download the content of Git LFS files, and upload those that change
+    #[arg(long)]
+    lfs: bool,
     /// How many commits of history the checkout has [default: 50]
     #[arg(long, value_name = "N|full")]
     history: Option<History>,
     /// Keep a note in the job's record [repeatable]
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
     label: Vec<(String, String)>,
+    #[command(flatten)]
+    pub services: service_flags::Args,
 }
 
 impl Args {
+    /// The highest memory limit that the flags ask for, of the step or of a service.
+    pub fn most_memory(&self) -> Option<MemoryLimit> {
+        let of_step = self.memory.unwrap_or_default();
+        self.services.most_memory().map(|of_service| of_service.max(of_step)).or(self.memory)
+    }
+
     /// The part of a request that these flags decide.
     pub fn common_fields(&self) -> CommonFields {
         CommonFields {
@@ -50,6 +67,10 @@ impl Args {
             credentials: self.credential.clone(),
             labels: self.label.iter().cloned().collect(),
             history: self.history,
+            git_ref: self.git_ref.clone(),
+            submodules: self.submodules.then_some(true),
+            lfs: self.lfs.then_some(true),
+            services: self.services.services(),
             ..CommonFields::default()
         }
     }

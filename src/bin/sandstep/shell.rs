@@ -14,7 +14,7 @@ use crate::{delivery, patch, step, terminal};
 #[derive(clap::Args)]
 #[group(id = "shell")]
 pub struct Args {
-    /// The branch to check out and push to [default: a new auto/ID]
+    /// The branch to check out and push to [default: a new auto/ID, or with --ref none]
     #[arg(long, value_parser = Branch::parse)]
     branch: Option<Branch>,
     /// Store the changes as a patch, and push nothing
@@ -52,6 +52,7 @@ pub struct Args {
 struct Report {
     #[serde(flatten)]
     output: ShellOutput,
+    #[serde(skip_serializing_if = "String::is_empty")]
     branch: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_file: Option<String>,
@@ -59,17 +60,18 @@ struct Report {
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     args.target.require_repository()?;
-    if args.step.idempotency_key.is_some() && args.branch.is_none() {
+    if args.step.idempotency_key.is_some() && args.needs_a_new_branch() {
         return Err(Failure::Usage("--idempotency-key needs --branch, or no two requests match"));
     }
     if args.cache.is_some() && !args.target.keeps_state() {
         return Err(Failure::Usage("--cache needs --state-dir or --socket, or nothing is kept"));
     }
     args.step.check_artifacts(&args.target)?;
+    args.step.sandbox.services.check()?;
     args.delivery.check()?;
     args.patch.as_deref().map(|file| patch::check_destination("--patch", file)).transpose()?;
     let command = step::script(&args.command)?.unwrap_or_default();
-    let (mut runner, connection) = args.target.open(args.step.sandbox.memory).await?;
+    let (mut runner, connection) = args.target.open(args.step.sandbox.most_memory()).await?;
     let outcome = args.run_on(&mut runner, connection, command).await;
     runner.close().await;
     outcome
@@ -110,9 +112,19 @@ impl Args {
         Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    /// A step at a `--ref` needs no branch, unless it is to open a pull request.
+    fn needs_a_new_branch(&self) -> bool {
+        let is_delivered =
+            self.step.sandbox.git_ref.is_none() || self.delivery.pull_request().is_some();
+        self.branch.is_none() && is_delivered
+    }
+
     fn request(&self, connection: String, command: String) -> ShellRequest {
+        let named_branch = self.branch.as_ref().map(Branch::to_string);
+        let new_branch = self.needs_a_new_branch().then(delivery::new_branch);
         ShellRequest {
-            branch: self.branch.as_ref().map_or_else(delivery::new_branch, Branch::to_string),
+            branch: named_branch.or(new_branch).unwrap_or_default(),
+            expected_sha: self.delivery.expected_sha.clone(),
             command,
             push: self.no_push.then_some(false),
             cache: self.cache.as_ref().map(CacheName::to_string),
@@ -141,7 +153,7 @@ impl Args {
         }
         if output.exit_code == IMAGE_REFUSED && !output.persisted && self.target.generates_policy()
         {
-            self.step.suggest_allowing_image();
+            self.step.suggest_allowing_image(headline);
         }
         if let (Some(file), None) = (&self.patch, &output.patch_artifact_id) {
             terminal::note(format_args!(

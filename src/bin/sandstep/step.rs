@@ -118,8 +118,11 @@ impl Args {
     }
 
     /// A refusal speaks of teams, which a user with no policy file has never heard of.
-    pub fn suggest_allowing_image(&self) {
-        let image = shell_word(&self.image);
+    pub fn suggest_allowing_image(&self, refusal: &str) {
+        let services = self.sandbox.services.services();
+        let mut of_services = services.iter().map(|service| &service.image);
+        let is_named = |image: &&String| refusal.contains(&format!("{image:?}"));
+        let image = shell_word(of_services.find(is_named).unwrap_or(&self.image));
         terminal::note(format_args!("to allow this image, add --allow-image {image}"));
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::stand_in::write_private;
+use crate::git::git_with_lfs;
 use crate::process::{Server, stdout_of};
 use crate::wait_for;
 
@@ -54,11 +55,28 @@ impl Gitea {
             _ => Err(fs::read_to_string(gitea.file("web.log")).unwrap_or_default()),
         });
         write_private(&gitea.token_file(), gitea.token.as_bytes());
-        let repository =
-            json!({"name": "app", "private": true, "auto_init": true, "default_branch": "main"});
-        gitea.api("POST", "/user/repos", &repository);
+        gitea.add_repository("app");
         gitea.add_signing_key();
         gitea
+    }
+
+    /// Makes another repository like [`Gitea::REPOSITORY`], and returns its URL.
+    pub fn add_repository(&self, name: &str) -> String {
+        let repository =
+            json!({"name": name, "private": true, "auto_init": true, "default_branch": "main"});
+        self.api("POST", "/user/repos", &repository);
+        format!("http://127.0.0.1:{}/{}/{name}.git", self.port, Self::USER)
+    }
+
+    /// Runs git in `dir` as a user would who has Git LFS installed and is logged in.
+    #[track_caller]
+    pub fn git(&self, dir: &Path, args: &[&str]) -> String {
+        let login = format!(
+            "credential.helper=!echo username={}; echo password={} #",
+            Self::USER,
+            self.token
+        );
+        git_with_lfs(dir, &[&["-c", &login], args].concat())
     }
 
     /// The repository's URL for git.
@@ -201,6 +219,7 @@ HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 OFFLINE_MODE = true
 DISABLE_SSH = true
+LFS_START_SERVER = true
 [database]
 DB_TYPE = sqlite3
 PATH = {dir}/gitea.db

@@ -28,6 +28,14 @@ pub fn git(dir: &Path, args: &[&str]) -> String {
     String::from_utf8_lossy(&run(git_command(dir).args(args))).trim_end().to_owned()
 }
 
+/// As [`git`], with the filter that `git lfs install` would set up.
+#[track_caller]
+pub fn git_with_lfs(dir: &Path, args: &[&str]) -> String {
+    let filter =
+        ["-c", "filter.lfs.process=git-lfs filter-process", "-c", "filter.lfs.required=true"];
+    git(dir, &[&filter, args].concat())
+}
+
 /// Runs `command`, which must succeed, and returns what it printed.
 #[track_caller]
 pub(super) fn run(command: &mut Command) -> Vec<u8> {

@@ -20,7 +20,7 @@ mod remote;
 mod ssh;
 mod tls;
 
-pub use command::{git, git_command};
+pub use command::{git, git_command, git_with_lfs};
 pub use daemon::GitDaemon;
 pub use http::{Habit, HttpServer};
 pub use listener::Listener;

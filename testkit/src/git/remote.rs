@@ -85,6 +85,20 @@ impl Remote {
         git(&work, &["rev-parse", "HEAD"])
     }
 
+    /// Commits to `main` a submodule at `path`, which is `commit` of the repository at `url`.
+    pub fn set_submodule(&self, path: &str, url: &str, commit: &str) -> String {
+        self.commit_with("main", |work| {
+            fs::create_dir_all(work.join(path)).expect("create the submodule's directory");
+            git(work, &["update-index", "--add", "--cacheinfo", "160000", commit, path]);
+            for (key, value) in [("path", path), ("url", url)] {
+                git(
+                    work,
+                    &["config", "-f", ".gitmodules", &format!("submodule.{path}.{key}"), value],
+                );
+            }
+        })
+    }
+
     /// Adds `count` commits to an existing branch, quickly. Each rewrites `counter.txt`.
     pub fn add_history(&self, branch: &str, count: usize) {
         let mut script = String::from("feature date-format=now\n");

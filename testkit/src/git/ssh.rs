@@ -60,6 +60,11 @@ impl SshServer {
         fs::remove_file(self.dir.path().join("refusal")).expect("remove the refusal");
     }
 
+    /// Answers `git-lfs-authenticate` with this JSON.
+    pub fn set_lfs_link(&self, json: &str) {
+        fs::write(self.dir.path().join("lfs-link"), json).expect("write the link");
+    }
+
     /// The private key that the server accepts.
     pub fn key_file(&self) -> PathBuf {
         self.dir.path().join("client")
@@ -95,6 +100,7 @@ fn configuration(dir: &Path) -> String {
          PermitUserRC no\n\
          SetEnv GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null\n\
          ForceCommand test -e {dir}/refusal && cat {dir}/refusal >&2 && exit 1; \
+         case $SSH_ORIGINAL_COMMAND in git-lfs-authenticate*) exec cat {dir}/lfs-link;; esac; \
          git shell -c \"$SSH_ORIGINAL_COMMAND\"\n"
     )
 }

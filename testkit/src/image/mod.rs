@@ -6,6 +6,7 @@
 mod host;
 mod layer;
 mod recipe;
+mod servers;
 mod toolchains;
 
 pub use recipe::{Image, TEST_LABEL};

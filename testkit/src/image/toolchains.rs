@@ -126,7 +126,7 @@ impl Image {
     }
 
     /// What all of them have: a shell, `env` where scripts look for it, and the public roots.
-    fn toolchain(path: &str) -> Self {
+    pub(super) fn toolchain(path: &str) -> Self {
         Self::busybox()
             .link("/usr/bin/env", "/bin/busybox")
             .host_tree(ROOTS)

@@ -1,5 +1,7 @@
 //! What a policy would refuse of a spec, decided by the rules that the runner uses.
 
+use std::iter::once;
+
 use sandstep_policy::{CacheName, Host, HostName, ImageRef, MemoryLimit, Team, quote};
 use sandstep_workflow::spec::Network;
 use sandstep_workflow::{Code, Finding, Place, Spec};
@@ -50,11 +52,17 @@ fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
         let place = if *in_catalog { place.clone() } else { field };
         findings.extend(why.map(|why| Finding::new(code, place, why)));
     };
-    let image = refusal_message(ImageRef::parse(&sandbox.image), |image| team.admit_image(&image));
-    report(Code::ImageNotAllowed, place.at("image"), image);
-    if let Some(memory) = &sandbox.memory {
-        let memory =
-            refusal_message(MemoryLimit::parse(memory.as_str()), |limit| team.admit_memory(limit));
+    let of_services = sandbox.services.iter().enumerate().map(|(position, service)| {
+        (place.at("services").at(position), &service.image, &service.memory)
+    });
+    for (place, image, memory) in
+        once((place.clone(), &sandbox.image, &sandbox.memory)).chain(of_services)
+    {
+        let image = refusal_message(ImageRef::parse(image), |image| team.admit_image(&image));
+        report(Code::ImageNotAllowed, place.at("image"), image);
+        let memory = memory.as_ref().and_then(|memory| {
+            refusal_message(MemoryLimit::parse(memory.as_str()), |limit| team.admit_memory(limit))
+        });
         report(Code::LimitNotAllowed, place.at("memory"), memory);
     }
     for (position, name) in sandbox.secrets.iter().enumerate() {

@@ -109,7 +109,7 @@ impl Walk<'_> {
                 self.survey.containers.push(Container {
                     place: place.clone(),
                     in_catalog: false,
-                    checks_out: matches!(action, Action::Shell(..)),
+                    checks_out: action.has_own_checkout(),
                     sandbox: sandbox.clone(),
                     cache: cache_of(action),
                 });

@@ -14,7 +14,7 @@ use super::{binary, hunks, names};
 use crate::collect::{Diff, Edit, NewBlobs};
 use crate::content::{Content, Spooler};
 use crate::error::CheckoutError::{self, DamagedPatch};
-use crate::limits::{MAX_CHANGED_FILE_BYTES, MAX_DIFFED_BYTES};
+use crate::limits::{MAX_CHANGED_LFS_FILE_BYTES, MAX_DIFFED_BYTES};
 use crate::objects::{Blobs, CommitPaths, GitMode, Version, parse_full_id};
 use crate::paths::check_path;
 
@@ -27,7 +27,7 @@ pub(in crate::changes) fn read(
 ) -> Result<Diff, CheckoutError> {
     let mut reader = PatchReader {
         lines: Lines::new(patch)?,
-        base: CommitPaths::new(&old_blobs.odb, base)?,
+        base: CommitPaths::new(&old_blobs.odb, base)?.entering_submodules(),
         old_blobs,
         diff: Diff::empty(new_blobs),
     };
@@ -79,6 +79,7 @@ impl<R: BufRead> PatchReader<'_, R> {
             new,
             unconverted_blob: None,
             existing_prefix_length: in_base.existing_prefix_length,
+            is_in_submodule: in_base.submodule_path_length > 0,
         });
         Ok(())
     }
@@ -136,7 +137,8 @@ impl<R: BufRead> PatchReader<'_, R> {
             return Ok(Content::default());
         }
         // A file that does not compress grows a little.
-        let spooler = Spooler { max_bytes: 2 * MAX_CHANGED_FILE_BYTES, ..self.old_blobs.spooler };
+        let spooler =
+            Spooler { max_bytes: 2 * MAX_CHANGED_LFS_FILE_BYTES, ..self.old_blobs.spooler };
         let content = binary::read_literal(&mut self.lines, spooler)?;
         // A second literal holds the old content, for applying the patch in reverse.
         binary::read_literal(&mut self.lines, spooler)?;

@@ -36,7 +36,7 @@ impl ApiTransport {
         forge: &Forge,
         cancel: &CancelFlag,
     ) -> Result<Self, TransportError> {
-        let dialler = Dialler::to_forge(context, connection, forge);
+        let dialler = Dialler::to_other_server(context, connection, &forge.server, &forge.api_url);
         let tls = (forge.api_url.scheme() == "https").then(|| Tls::new(connection));
         let tls = tls.transpose().map_err(not_connected)?;
         let agent = Agent::new(Connector::new(dialler, tls, cancel.clone()));

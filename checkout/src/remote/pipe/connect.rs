@@ -11,6 +11,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use sandstep_lfs::{Direction, Pointer};
 use sandstep_policy::{Connection, SshAddress};
 use url::Url;
 
@@ -77,17 +78,45 @@ impl Pipe {
             Peer::Daemon { url, dialler } => self
                 .ask_daemon(dialler.dial()?, url, service)
                 .map_err(|error| RemoteError::Unreachable(error.to_string())),
-            Peer::Ssh { server, dir } => {
-                let mut command = command_without_environment("ssh");
-                server.configure(&mut command, service, self.timeout)?;
-                self.spawn(command, dir)
-            }
+            Peer::Ssh { server, dir } => self.run_ssh(server, &server.command_for(service), dir),
             Peer::Local { repository, dir } => {
                 let mut command = command_without_environment("git");
                 repository.configure(&mut command, service);
                 self.spawn(command, dir)
             }
         }
+    }
+
+    /// Asks an ssh server where its LFS content is. The stream has its answer.
+    pub(in crate::remote) fn ask_for_lfs_link(
+        &self,
+        direction: Direction,
+    ) -> Result<PipeStream, RemoteError> {
+        let Peer::Ssh { server, dir } = &self.peer else { return Err(no_lfs()) };
+        self.run_ssh(server, &server.command_for_lfs(direction), dir)
+    }
+
+    /// Starts the transfer of one LFS object of a local repository. `local-lfs.sh` has the protocol.
+    pub(in crate::remote) fn transfer_lfs_object(
+        &self,
+        direction: Direction,
+        object: Pointer,
+    ) -> Result<PipeStream, RemoteError> {
+        let Peer::Local { repository, dir } = &self.peer else { return Err(no_lfs()) };
+        let mut command = command_without_environment("sh");
+        repository.configure_for_lfs(&mut command, direction, object);
+        self.spawn(command, dir)
+    }
+
+    fn run_ssh(
+        &self,
+        server: &SshServer,
+        remote_command: &str,
+        dir: &ScratchDir,
+    ) -> Result<PipeStream, RemoteError> {
+        let mut command = command_without_environment("ssh");
+        server.configure(&mut command, remote_command, self.timeout)?;
+        self.spawn(command, dir)
     }
 
     /// The start of what `ssh` or `git` has printed to its standard error.
@@ -121,6 +150,11 @@ impl Pipe {
             ))
         })
     }
+}
+
+/// The error for a URL that does not lead to any LFS content.
+pub(in crate::remote) fn no_lfs() -> RemoteError {
+    RemoteError::Setup("it needs an https, http or ssh url, or a local path".into())
 }
 
 fn command_without_environment(program: &str) -> Command {

@@ -11,6 +11,7 @@ use std::process::Command;
 
 use rustix::fs::Mode;
 use rustix::process::{geteuid, umask};
+use sandstep_lfs::{Direction, Pointer};
 
 use crate::error::RemoteError;
 use crate::remote::service::Service;
@@ -41,12 +42,28 @@ impl LocalRepository {
             git.args(["-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"]);
         }
         git.arg(service.subcommand()).arg(&self.path);
-        git.current_dir("/");
-        keep_files_readable(git);
+        self.run_as_owner(git);
+    }
+
+    /// Makes `sh` download or upload one LFS object, which is kept where Git LFS itself would keep it.
+    pub(super) fn configure_for_lfs(
+        &self,
+        sh: &mut Command,
+        direction: Direction,
+        object: Pointer,
+    ) {
+        sh.args(["-c", include_str!("local-lfs.sh"), "sh", direction.name()]);
+        sh.arg(&self.path).args([object.sha256(), object.size().to_string()]);
+        self.run_as_owner(sh);
+    }
+
+    fn run_as_owner(&self, command: &mut Command) {
+        command.current_dir("/");
+        keep_files_readable(command);
         if let Some(owner) = self.run_as {
-            git.uid(owner.uid).gid(owner.gid);
+            command.uid(owner.uid).gid(owner.gid);
         } else if let Some(home) = std::env::var_os("HOME") {
-            git.env("HOME", home);
+            command.env("HOME", home);
         }
     }
 }

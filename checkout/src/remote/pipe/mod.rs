@@ -15,5 +15,5 @@ mod ssh;
 mod ssh_tunnel;
 mod stream;
 
-pub(super) use self::connect::Pipe;
+pub(super) use self::connect::{Pipe, no_lfs};
 pub(super) use self::stream::PipeStream;

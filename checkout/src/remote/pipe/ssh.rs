@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use sandstep_policy::{Connection, Credentials, SshAddress};
+use sandstep_lfs::Direction;
+use sandstep_policy::{Connection, Credentials, SshAddress, shell_word};
 
 use super::ssh_tunnel;
 use crate::context::Context;
@@ -62,11 +63,21 @@ impl SshServer {
         Ok(Self { address: address.clone(), proxy_dialler, working_dir: working_dir.to_owned() })
     }
 
-    /// Makes `ssh` run `service` on the server. Behind a proxy, this opens the tunnel for it.
+    /// The command that runs `service` on the server.
+    pub(super) fn command_for(&self, service: Service) -> String {
+        format!("{} {}", service.name(), shell_quote(&self.address.path))
+    }
+
+    /// The command that asks the server for a link to its LFS content. Git LFS quotes no plain path.
+    pub(super) fn command_for_lfs(&self, direction: Direction) -> String {
+        format!("git-lfs-authenticate {} {}", shell_word(&self.address.path), direction.name())
+    }
+
+    /// Makes `ssh` run `remote_command` on the server. Behind a proxy, this opens the tunnel for it.
     pub(super) fn configure(
         &self,
         ssh: &mut Command,
-        service: Service,
+        remote_command: &str,
         timeout: Duration,
     ) -> Result<(), RemoteError> {
         ssh.current_dir(&self.working_dir);
@@ -84,8 +95,7 @@ impl SshServer {
         } else if let Some(port) = self.address.port {
             ssh.arg(format!("-p{port}"));
         }
-        let remote_command = format!("{} {}", service.name(), shell_quote(&self.address.path));
-        ssh.args(["--", &self.address.destination, &remote_command]);
+        ssh.args(["--", &self.address.destination, remote_command]);
         Ok(())
     }
 }

@@ -29,6 +29,7 @@ pub(super) fn gains(
         push_rules,
         signing_key_file,
         isolate_history,
+        lfs_hosts,
         forge,
     } = new;
     let mut gains = Vec::new();
@@ -66,6 +67,9 @@ pub(super) fn gains(
             None => "commits have no signature and no provenance".to_owned(),
         };
         gains.push(Gain::new("signing_key_file", message));
+    }
+    for entry in lfs_hosts.iter().filter(|entry| !old.lfs_hosts.contains(entry)) {
+        gains.push(Gain::new("lfs_hosts", format!("LFS content may go to and come from {entry}")));
     }
     if old.isolate_history && !isolate_history {
         gains.push(Gain::new(

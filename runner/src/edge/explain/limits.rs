@@ -39,7 +39,7 @@ pub fn findings(execution: &Execution, step: &Admitted) -> Vec<String> {
         process_limit(execution, step),
         tmpfs_limit(execution, step, &output),
         read_only_image(&output),
-        no_network(step, &output),
+        no_network(execution, step, &output),
         unused_workdir(execution, step),
         foreign_architecture(execution),
     ];
@@ -132,8 +132,10 @@ fn is_in_the_image(path: &str) -> bool {
     path.starts_with('/') && !is_in_own_mount
 }
 
-fn no_network(step: &Admitted, output: &str) -> Option<String> {
-    if step.egress().is_some() || !mentions(output, NO_NETWORK) {
+fn no_network(execution: &Execution, step: &Admitted, output: &str) -> Option<String> {
+    // A step that has services has a filter too, which refuses all else.
+    let has_tried = !execution.egress.refused.is_empty() || mentions(output, NO_NETWORK);
+    if step.egress().is_some() || !has_tried {
         return None;
     }
     let team_has_egress = step.team().egress().is_some();

@@ -132,6 +132,9 @@ fn delivery(connection: &Connection) -> Vec<String> {
     lines.extend(
         connection.signing_key_file.iter().map(|file| format!("signs with {}", file.display())),
     );
+    lines.extend(
+        connection.lfs_hosts.iter().map(|entry| format!("may keep LFS content at {entry}")),
+    );
     if connection.isolate_history {
         lines.push("gives a step only the history of its own refs".to_owned());
     }

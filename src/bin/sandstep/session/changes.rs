@@ -33,6 +33,7 @@ pub async fn commit(args: CommitArgs) -> Result<ExitCode, Failure> {
         message: args.delivery.message.clone(),
         push: args.no_push.then_some(false),
         pull_request: args.delivery.pull_request(),
+        expected_sha: args.delivery.expected_sha.clone(),
     };
     let commit_and_report = args.session.with(async |runner, session| {
         let branch = session.describe().await?.branch.unwrap_or_default();

@@ -69,16 +69,16 @@ pub async fn runner_for(
     session: &request::Args,
 ) -> Result<(Runner, String), Failure> {
     session.check()?;
-    if session.branch.is_some() {
+    if session.branch.is_some() || session.sandbox.git_ref.is_some() {
         target.require_repository()?;
     }
     if session.from_job.is_none() {
-        return target.open(session.sandbox.memory).await;
+        return target.open(session.sandbox.most_memory()).await;
     }
     if !target.keeps_state() {
         return Err(Failure::Usage("name the runner that has the job: --socket or --state-dir"));
     }
-    let runner = target.choose_runner(session.sandbox.memory)?.open(None).await?;
+    let runner = target.choose_runner(session.sandbox.most_memory())?.open(None).await?;
     Ok((runner, target.named_connection().unwrap_or_default().to_owned()))
 }
 

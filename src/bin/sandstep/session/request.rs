@@ -17,6 +17,9 @@ pub struct Args {
     /// The branch to check out and push to
     #[arg(long, value_parser = Branch::parse)]
     pub branch: Option<Branch>,
+    /// Push only while the branch is at this commit, and later at the session's own last one
+    #[arg(long, value_name = "HEX", value_parser = values::hexadecimal(40..=40))]
+    expected_sha: Option<String>,
     /// Start where this job ended: with its image, commit, patch, limits and network
     #[arg(long, value_name = "ID")]
     pub from_job: Option<String>,
@@ -50,7 +53,7 @@ impl Args {
         if self.image.is_none() && self.from_job.is_none() {
             return Err(Failure::Usage("a new session needs --image or --from-job"));
         }
-        Ok(())
+        self.sandbox.services.check()
     }
 
     /// `connection` may be empty if there is a job to start from.
@@ -66,6 +69,7 @@ impl Args {
         let image = self.image.clone().unwrap_or_default();
         Ok(SessionRequest {
             branch: self.branch.as_ref().map(Branch::to_string),
+            expected_sha: self.expected_sha.clone(),
             from_job,
             with_patch: self.no_patch.then_some(false),
             idle_timeout_ms: self.idle_timeout,

@@ -1,10 +1,11 @@
 //! `sandstep run` and `sandstep resume`.
 
+use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandstep_interpreter::{Run, RunId, Survey};
-use sandstep_policy::{ImageRef, MemoryLimit, Policy, quote};
+use sandstep_policy::{ImageRef, MemoryLimit, Policy, Team, quote};
 use sandstep_workflow::spec::NodeType;
 use sandstep_workflow::{Code, Place, Spec};
 use sandstep_workflow_cli::run_options::RunOptionArgs;
@@ -75,7 +76,10 @@ impl Args {
         if has_shell {
             self.target.require_repository()?;
         }
-        let asked = survey.containers.iter().filter_map(|used| used.sandbox.memory.as_ref());
+        let sandboxes = || survey.containers.iter().map(|used| &used.sandbox);
+        let of_services =
+            sandboxes().flat_map(|sandbox| sandbox.services.iter().map(|service| &service.memory));
+        let asked = sandboxes().map(|sandbox| &sandbox.memory).chain(of_services).flatten();
         let most = asked.filter_map(|memory| MemoryLimit::parse(memory.as_str()).ok()).max();
         let (mut runner, connection) =
             self.target.choose(most.max(Some(MemoryLimit::default())))?;
@@ -104,7 +108,7 @@ fn suggest_flags(survey: &Survey, setup: &Setup) {
     {
         for refusal in survey.refusals(team) {
             let remedy = match refusal.code {
-                Code::ImageNotAllowed => match image_at(survey, &refusal.path) {
+                Code::ImageNotAllowed => match refused_image_at(survey, team, &refusal.path) {
                     Some(image) => format!("--allow-image {image}"),
                     None => "the valid name of an image".to_owned(),
                 },
@@ -119,10 +123,23 @@ fn suggest_flags(survey: &Survey, setup: &Setup) {
 }
 
 /// The image that a refusal at this place is about.
-fn image_at(survey: &Survey, place: &Place) -> Option<ImageRef> {
-    let mut containers = survey.containers.iter();
-    let used = containers.find(|used| used.place == *place || used.place.at("image") == *place)?;
-    ImageRef::parse(&used.sandbox.image).ok()
+fn refused_image_at(survey: &Survey, team: &Team, place: &Place) -> Option<ImageRef> {
+    for used in &survey.containers {
+        let of_services = used.sandbox.services.iter().enumerate();
+        let of_services = of_services
+            .map(|(position, service)| (used.place.at("services").at(position), &service.image));
+        // A refusal of what a catalog runs is at the place that names it.
+        let is_here = |owner: &Place| used.place == *place || owner.at("image") == *place;
+        let refused = once((used.place.clone(), &used.sandbox.image))
+            .chain(of_services)
+            .filter(|(owner, _image)| is_here(owner))
+            .filter_map(|(_owner, image)| ImageRef::parse(image).ok())
+            .find(|image| team.admit_image(image).is_err());
+        if refused.is_some() {
+            return refused;
+        }
+    }
+    None
 }
 
 #[derive(clap::Args)]

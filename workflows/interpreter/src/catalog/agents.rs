@@ -47,8 +47,8 @@ pub struct Agent {
 
 #[derive(Debug)]
 pub enum Backend {
-    Chat(Model),
-    Container(Binding),
+    Chat(Box<Model>),
+    Container(Box<Binding>),
 }
 
 /// A model behind a chat completions endpoint.
@@ -69,7 +69,7 @@ impl TryFrom<Table> for Agent {
         let backend = match (table.image, table.base_url, table.model) {
             (Some(_), ..) => {
                 given.without(|key| CHAT_KEYS.contains(&key), "cannot go with an image")?;
-                Backend::Container(given.bind(NodeType::ContainerStep, false)?)
+                Backend::Container(given.bind(NodeType::ContainerStep, false)?.into())
             }
             (None, Some(base), Some(name)) => {
                 let is_idle = |key: &str| key != "timeout_ms" && !CHAT_KEYS.contains(&key);
@@ -90,7 +90,7 @@ impl TryFrom<Table> for Agent {
                 let endpoint = Endpoint::new(url, keys, table.timeout_ms)?;
                 let temperature = table.temperature;
                 let max_tokens = table.max_tokens;
-                Backend::Chat(Model { endpoint, name, retries, temperature, max_tokens })
+                Backend::Chat(Model { endpoint, name, retries, temperature, max_tokens }.into())
             }
             _ => return Err("an agent needs `base_url` and `model`, or `image`".into()),
         };

@@ -3,6 +3,8 @@
 //! They are the fields of a node, spelt in snake case. So they are converted to a node and checked
 //! by the same code.
 
+use std::collections::BTreeMap;
+
 use sandstep_workflow::Place;
 use sandstep_workflow::spec::{Action, NodeType, Sandbox};
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,10 @@ macro_rules! container_table {
             credentials: Option<Vec<String>>,
             artifacts: Option<Vec<String>>,
             history: Option<toml::Value>,
+            r#ref: Option<String>,
+            submodules: Option<bool>,
+            lfs: Option<bool>,
+            services: Option<Vec<super::container::Service>>,
             transport: Option<String>,
             sidecar: Option<super::container::Sidecar>,
             input_file: Option<bool>,
@@ -42,6 +48,18 @@ pub(super) struct Sidecar {
     port: u16,
     request_path: Option<String>,
     readiness_path: Option<String>,
+    ready_timeout_ms: Option<u32>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub(super) struct Service {
+    name: String,
+    image: String,
+    port: u16,
+    command: Option<String>,
+    env: Option<BTreeMap<String, String>>,
+    memory: Option<String>,
     ready_timeout_ms: Option<u32>,
 }
 

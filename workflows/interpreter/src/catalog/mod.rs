@@ -17,7 +17,6 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use sandstep_policy::{explain_toml_error, quote, quote_both_ends, quote_path};
-use sandstep_workflow::spec::Action;
 use serde::Deserialize;
 
 pub(crate) use agents::{Agent, Backend, Model};
@@ -166,7 +165,7 @@ impl Catalog {
 impl Binding {
     /// Whether it needs the run's repository.
     pub(crate) fn checks_out(&self) -> bool {
-        self.checkout || matches!(self.action, Action::Shell(..))
+        self.checkout || self.action.has_own_checkout()
     }
 }
 

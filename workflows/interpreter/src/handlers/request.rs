@@ -8,13 +8,13 @@ use std::num::NonZeroU32;
 
 use sandstep_protocol::{
     CommonFields, ContainerRequest, History, Json, Network, PullRequestFields, PushRequest,
-    ShellRequest, Sidecar, Transport,
+    Service, ShellRequest, Sidecar, Transport,
 };
 use sandstep_workflow::spec::{self, ContainerStep, Glob, PushPatch, Sandbox, Shell};
 use sandstep_workflow::{Data, Task};
 
-use super::RunnerAccess;
 use super::send::Request;
+use super::{HandlerError, RunnerAccess};
 
 /// The label that holds a task's key, by which its job can be found again.
 pub const KEY_LABEL: &str = "sandstep.step";
@@ -26,10 +26,10 @@ pub fn shell(
     inputs: &Data,
     task: &Task,
     runner_access: &RunnerAccess,
-) -> Request {
+) -> Result<Request, HandlerError> {
     let input =
         |name, otherwise| inputs.get(name).and_then(Data::as_str).unwrap_or(otherwise).to_owned();
-    Request::Shell(ShellRequest {
+    Ok(Request::Shell(ShellRequest {
         image: input("image", &sandbox.image),
         command: input("command", &shell.command),
         branch: input("branch", &runner_access.branch),
@@ -40,9 +40,27 @@ pub fn shell(
         tracked_only: shell.tracked_only,
         pass_exit_codes: shell.pass_exit_codes.as_deref().map(exit_codes),
         pull_request: shell.pull_request.as_deref().map(pull_request),
-        history: sandbox.history.and_then(history),
-        ..ShellRequest::from_common(common_fields(sandbox, task, runner_access))
-    })
+        git_ref: text_input(inputs, "ref")?.or(sandbox.git_ref.as_deref()).map(String::from),
+        expected_sha: text_input(inputs, "expectedSha")?
+            .or(shell.expected_sha.as_deref())
+            .map(String::from),
+        ..ShellRequest::from_common(with_checkout(
+            sandbox,
+            common_fields(sandbox, task, runner_access),
+        ))
+    }))
+}
+
+/// A value of another type is an error, since the node would run at the wrong commit without it.
+fn text_input<'a>(inputs: &'a Data, name: &str) -> Result<Option<&'a str>, HandlerError> {
+    match inputs.get(name) {
+        None | Some(Data::Null) => Ok(None),
+        Some(value) => {
+            let not_text =
+                || HandlerError::permanent(format!("its input {name:?} is not a string"));
+            value.as_str().map(Some).ok_or_else(not_text)
+        }
+    }
 }
 
 pub fn container(
@@ -53,13 +71,18 @@ pub fn container(
     task: &Task,
     runner_access: &RunnerAccess,
 ) -> Result<Request, serde_json::Error> {
+    let mut common = common_fields(sandbox, task, runner_access);
+    if checkout.is_some() || sandbox.git_ref.is_some() {
+        common = with_checkout(sandbox, common);
+    }
+    // A `ref` of its own replaces the branch that the node would get.
+    let checkout = checkout.filter(|_| sandbox.git_ref.is_none());
     Ok(Request::Container(ContainerRequest {
         command: step.command.as_deref().map(String::from),
         inputs: Some(Json::of(inputs)?),
         checkout: checkout.map(String::from),
         // The run's own branch does not exist until a step has pushed to it. Any other name must.
         checkout_fallback: (checkout == Some(&runner_access.branch)).then_some(true),
-        history: checkout.and(sandbox.history).and_then(history),
         input_file: step.input_file,
         transport: step.transport.map(|transport| match transport {
             spec::Transport::Stdout => Transport::Stdout,
@@ -72,7 +95,7 @@ pub fn container(
             readiness_path: sidecar.readiness_path.as_deref().map(String::from),
             ready_timeout_ms: sidecar.ready_timeout_ms.map(|ms| ms.get().into()),
         }),
-        ..ContainerRequest::from_common(common_fields(sandbox, task, runner_access))
+        ..ContainerRequest::from_common(common)
     }))
 }
 
@@ -89,6 +112,7 @@ pub fn push(
         pull_request: settings.pull_request.as_ref().map(pull_request),
         approver,
         labels: labels(task),
+        expected_sha: settings.expected_sha.clone(),
     }
 }
 
@@ -109,7 +133,31 @@ fn common_fields(sandbox: &Sandbox, task: &Task, runner_access: &RunnerAccess) -
         credentials: sandbox.credentials.iter().map(|name| name.to_string()).collect(),
         labels: labels(task),
         artifacts: sandbox.artifacts.as_deref().map(globs).unwrap_or_default(),
-        history: None,
+        services: sandbox.services.iter().map(service).collect(),
+        ..CommonFields::default()
+    }
+}
+
+/// Adds the fields that the runner takes only from a step that has a checkout.
+fn with_checkout(sandbox: &Sandbox, common: CommonFields) -> CommonFields {
+    CommonFields {
+        history: sandbox.history.and_then(history),
+        git_ref: sandbox.git_ref.as_deref().map(String::from),
+        submodules: sandbox.submodules,
+        lfs: sandbox.lfs,
+        ..common
+    }
+}
+
+fn service(wanted: &spec::Service) -> Service {
+    Service {
+        name: wanted.name.to_string(),
+        image: wanted.image.to_string(),
+        port: wanted.port.get() as u16,
+        command: wanted.command.as_deref().map(String::from),
+        env: wanted.env.clone().unwrap_or_default(),
+        memory: wanted.memory.as_ref().map(|memory| memory.as_str().to_owned()),
+        ready_timeout_ms: wanted.ready_timeout_ms.map(|ms| ms.get().into()),
     }
 }
 

@@ -55,7 +55,7 @@ impl Work<'_> {
     /// Gives the runner's answer.
     pub(super) async fn sandboxed(&self, job: Job<'_>) -> Result<Data, HandlerError> {
         let Self { handlers, task, stop, observer, .. } = *self;
-        if handlers.lacks_repository && (job.checkout || matches!(job.action, Action::Shell(..))) {
+        if handlers.lacks_repository && (job.checkout || job.action.has_own_checkout()) {
             return Err(HandlerError::permanent(
                 "it needs a checkout, and the run has no repository",
             ));
@@ -63,7 +63,7 @@ impl Work<'_> {
         let runner_access = self.runner_access()?;
         let request = match job.action {
             Action::Shell(shell, sandbox) => {
-                request::shell(shell, sandbox, job.inputs, task, runner_access)
+                request::shell(shell, sandbox, job.inputs, task, runner_access)?
             }
             Action::Container(step, sandbox) => {
                 check_contract(

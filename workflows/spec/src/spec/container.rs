@@ -34,8 +34,39 @@ pub struct Sandbox {
     pub artifacts: Option<List<Glob, 0, 64>>,
     /// How much history git has inside its checkout, if it has one. 50 commits by default.
     pub history: Option<History>,
+    /// What to check out: a commit's full id, a branch, a tag, or a ref such as `refs/pull/7/head`.
+    #[serde(rename = "ref")]
+    pub git_ref: Option<Text<1, 256>>,
+    /// With `true`, its checkout has the submodules. Each must be a connection of the same team.
+    pub submodules: Option<bool>,
+    /// With `true`, Git LFS files have their content, and changed ones are uploaded.
+    pub lfs: Option<bool>,
+    /// Servers that run beside it, each in a sandbox of its own.
+    #[serde(default)]
+    pub services: List<Service, 0, 8>,
     /// For an editor's own use. The container does not get it.
     pub config: Option<Data>,
+}
+
+/// A server that only its node can reach, as `name:port`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(expecting = "an object with a name, an image and a port")]
+pub struct Service {
+    /// Its host name.
+    pub name: Text<1, 63>,
+    /// An image that the connection's team may run.
+    pub image: Text<1, 512>,
+    /// The TCP port on which it listens.
+    pub port: Whole<1, 65535>,
+    /// Run by `sh -c`. Without it, the image's entrypoint runs.
+    pub command: Option<Text<1, 8000>>,
+    /// Variables for the server.
+    pub env: Option<BTreeMap<String, String>>,
+    /// Its memory limit. `512m` by default.
+    pub memory: Option<Memory>,
+    /// How long it may take to accept a connection. 60 seconds by default.
+    pub ready_timeout_ms: Option<Whole<1000, 300_000>>,
 }
 
 /// A number of commits, or `full`.
@@ -86,6 +117,8 @@ pub struct Shell {
     pub pass_exit_codes: Option<List<Whole<0, 123>, 1, 124>>,
     /// The pull request to open or update after the push. The connection needs a `forge`.
     pub pull_request: Option<Box<PullRequest>>,
+    /// Push only if the branch is still at this commit. Forty zeros mean that it must not exist.
+    pub expected_sha: Option<Text<40, 40>>,
 }
 
 /// Runs an image that takes JSON and answers with JSON.

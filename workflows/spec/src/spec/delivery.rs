@@ -110,13 +110,16 @@ pub struct PushPatch {
     pub message: Option<CommitMessage>,
     /// The pull request, in place of the shell node's.
     pub pull_request: Option<PullRequest>,
+    /// The commit at which the branch must be, in place of the shell node's.
+    pub expected_sha: Option<String>,
 }
 
 impl PushPatch {
     /// The step's name.
     pub const NAME: &str = "pushPatch";
     /// The names of its settings.
-    pub const SETTINGS: [&str; 5] = ["jobId", "patchSha256", "branch", "message", "pullRequest"];
+    pub const SETTINGS: [&str; 6] =
+        ["jobId", "patchSha256", "branch", "message", "pullRequest", "expectedSha"];
 
     /// Reads the settings. An error's place starts at `place`.
     pub fn read(settings: &Value, place: &Place) -> Result<Self, Finding> {

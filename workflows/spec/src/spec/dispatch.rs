@@ -33,6 +33,17 @@ pub enum Action {
     Archive(Archive),
 }
 
+impl Action {
+    /// Whether its own fields ask for the run's repository.
+    pub fn has_own_checkout(&self) -> bool {
+        match self {
+            Self::Shell(..) => true,
+            Self::Container(_, sandbox) => sandbox.git_ref.is_some(),
+            _ => false,
+        }
+    }
+}
+
 /// The inputs of a piece of work, and what is done with its outcome.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

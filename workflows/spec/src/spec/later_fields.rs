@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 use super::{Action, NodeType, unknown};
 use crate::{Code, Finding, Place};
 
-const OF_A_SHELL_NODE: &[&str] =
-    &["artifacts", "history", "message", "paths", "trackedOnly", "passExitCodes", "pullRequest"];
-const OF_A_CONTAINER_STEP: &[&str] = &["artifacts", "history"];
+const OF_A_SANDBOX: &[&str] = &["artifacts", "history", "ref", "submodules", "lfs", "services"];
+const ONLY_OF_A_SHELL_NODE: &[&str] =
+    &["message", "paths", "trackedOnly", "passExitCodes", "pullRequest", "expectedSha"];
 const PATCH_FROM: &str = "patchFrom";
 
 /// The node without those of the fields that are wrong, each of which gets a finding.
@@ -27,16 +27,16 @@ pub(super) fn without_invalid<'a>(
         return Cow::Borrowed(node);
     };
     let fields = match node_type {
-        NodeType::Shell => OF_A_SHELL_NODE,
-        NodeType::ContainerStep => OF_A_CONTAINER_STEP,
+        NodeType::Shell => [OF_A_SANDBOX, ONLY_OF_A_SHELL_NODE].concat(),
+        NodeType::ContainerStep => OF_A_SANDBOX.to_vec(),
         NodeType::HumanApproval
         | NodeType::HumanDecision
         | NodeType::HumanInput
-        | NodeType::HumanReview => &[PATCH_FROM],
-        _ => &[],
+        | NodeType::HumanReview => vec![PATCH_FROM],
+        _ => Vec::new(),
     };
     let mut kept = Cow::Borrowed(node);
-    for &field in fields {
+    for field in fields {
         let finding = match &node[field] {
             Value::Null => None,
             value if field == PATCH_FROM => check_patch_from(value, place, nodes),

@@ -35,7 +35,7 @@ pub(crate) use bounded::inline_schema;
 pub use bounded::{List, Text, Whole};
 pub use calls::{Catch, Gather, Open, Raise, Return};
 pub use container::{
-    ContainerStep, FullHistory, History, Network, Sandbox, Shell, Sidecar, Transport,
+    ContainerStep, FullHistory, History, Network, Sandbox, Service, Shell, Sidecar, Transport,
 };
 pub use delivery::{CommitMessage, Glob, PullRequest, PushPatch, Title};
 pub use dispatch::{Action, Handling, OnError, OnFail};

@@ -5,7 +5,7 @@ use crate::spec::{Action, Binding, Bindings, Eval, Handling, Human, Kind, Node, 
 use crate::{Expression, ReadPath, Spec, path};
 
 /// The only inputs that a shell node reads.
-const SHELL_INPUTS: [&str; 3] = ["command", "image", "branch"];
+const SHELL_INPUTS: [&str; 5] = ["command", "image", "branch", "ref", "expectedSha"];
 
 pub fn check(spec: &Spec, findings: &mut Vec<Finding>) {
     let mut check = Check { spec, findings };
@@ -79,7 +79,7 @@ impl Check<'_> {
         match action {
             Action::Shell(..) => {
                 for (name, _) in handling.inputs.iter() {
-                    let why = "; a shell node reads only the inputs command, image and branch";
+                    let why = "; a shell node reads only the inputs command, image, branch, ref and expectedSha";
                     self.ignored(
                         !SHELL_INPUTS.contains(&&**name),
                         place.at("inputs").at(name),

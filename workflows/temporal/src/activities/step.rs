@@ -141,11 +141,11 @@ fn request(kind: Kind, mut fields: Fields) -> Result<Request, serde_json::Error>
     match kind {
         Kind::Container => Json::of(&fields)?.read().map(Request::Container),
         Kind::Shell => {
-            // As for a shell node: these three inputs replace fields, and no other has an effect.
+            // As for a shell node: these inputs replace fields, and no other has an effect.
             if let Some(inputs) = fields.remove("inputs")
                 && let Some(mut inputs) = inputs.read::<Option<Fields>>()?
             {
-                for name in ["image", "command", "branch"] {
+                for name in ["image", "command", "branch", "ref", "expectedSha"] {
                     if let Some(value) = inputs.remove(name) {
                         fields.insert(name.into(), value);
                     }

@@ -5,6 +5,7 @@
 //! socket of one. No promise depends on these rules, since a kernel can be without Landlock.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
@@ -18,7 +19,7 @@ const WRITABLE_DIRECTORIES: [&str; 4] = [WORKSPACE, "/tmp", "/dev/shm", "/dev/mq
 const DIRECTORIES_OF_WRITABLE_FILES: [&str; 2] = ["/dev", "/proc"];
 
 /// Applies as many of the rules as the kernel knows, which may be none.
-pub fn apply() -> io::Result<()> {
+pub fn apply(data_directories: &[PathBuf]) -> io::Result<()> {
     let all_writes = AccessFs::from_write(ABI::V3);
     let mut rules = Ruleset::default()
         // The first version of Landlock forbids moving a file to another directory, and no rule
@@ -34,9 +35,11 @@ pub fn apply() -> io::Result<()> {
     let all_but_devices = all_writes & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let existing_files = AccessFs::WriteFile | AccessFs::Truncate;
     let allowed = WRITABLE_DIRECTORIES
+        .iter()
+        .map(Path::new)
+        .chain(data_directories.iter().map(PathBuf::as_path))
         .map(|path| (path, all_but_devices))
-        .into_iter()
-        .chain(DIRECTORIES_OF_WRITABLE_FILES.map(|path| (path, existing_files)));
+        .chain(DIRECTORIES_OF_WRITABLE_FILES.map(|path| (Path::new(path), existing_files)));
     for (path, access) in allowed {
         let directory = PathFd::new(path).map_err(io::Error::other)?;
         rules = rules.add_rule(PathBeneath::new(directory, access)).map_err(io::Error::other)?;

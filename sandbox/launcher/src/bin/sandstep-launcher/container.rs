@@ -41,7 +41,7 @@ impl Container<'_> {
         privileges::drop_to(request.user, request.egress, settings.rootless)?;
         // A change of user clears this, so it comes afterwards.
         set_parent_process_death_signal(Some(Signal::KILL)).to("tie init to its monitor")?;
-        access_rules::apply().to("apply the Landlock rules")?;
+        access_rules::apply(&request.data_directories).to("apply the Landlock rules")?;
         filters.apply().to("apply the seccomp profile")?;
 
         Err(self.exec_init()).to("start init")

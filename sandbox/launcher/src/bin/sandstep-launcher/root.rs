@@ -7,12 +7,15 @@
 //! The mounts exist nowhere else, so the kernel removes them when the sandbox's last process exits.
 
 use std::env::set_current_dir;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use rustix::process::pivot_root;
 use sandstep_init::User;
-use sandstep_init::layout::{ETC_FILES, TMP_BYTES, WORKSPACE, control_mount_point, host};
+use sandstep_init::layout::{
+    ETC_FILES, TMP_BYTES, WORKSPACE, can_hold_data, control_mount_point, host,
+};
 use sandstep_launcher::{Cgroup, Context, Failure, Settings, StartRequest};
 
 use crate::kernel_files;
@@ -43,12 +46,16 @@ pub fn build_and_enter(
 
     let staging = directory.join(STAGING_DIRECTORY);
     make_our_layer(&directory, &[&control, &workspace])?;
+    let data_targets = make_data_mount_points(&request.data_directories)?;
     mount_root(&staging, &image)?;
 
     kernel_files::mount_all(cgroup)?;
     mount_tmp(request.user)?;
     bind(&directory.join(host::WORKSPACE), &workspace, WRITABLE)?;
     bind(&directory.join(host::CONTROL), &control, READ_ONLY)?;
+    for (number, target) in data_targets.iter().enumerate() {
+        bind(&directory.join(host::DATA).join(number.to_string()), target, WRITABLE)?;
+    }
     for name in ETC_FILES {
         bind(&directory.join(name), &format!("etc/{name}"), READ_ONLY)?;
     }
@@ -70,6 +77,23 @@ fn make_our_layer(sandbox_directory: &Path, bind_targets: &[&str]) -> Result<(),
         make_file(&format!("etc/{name}"))?;
     }
     Ok(())
+}
+
+/// Adds a service's mount points to our layer, which is the working directory. Returns them as targets.
+fn make_data_mount_points(paths: &[PathBuf]) -> Result<Vec<String>, Failure> {
+    let mut targets = Vec::new();
+    for path in paths {
+        if !can_hold_data(path) {
+            return Err(io::Error::from(io::ErrorKind::InvalidInput))
+                .to("use the path of a data directory");
+        }
+        let target = format!(".{}", path.display());
+        let missing: Vec<_> =
+            Path::new(&target).ancestors().take_while(|above| !above.exists()).collect();
+        missing.into_iter().rev().try_for_each(make_directory)?;
+        targets.push(target);
+    }
+    Ok(targets)
 }
 
 /// Mounts the overlay over our layer, and makes it the working directory.

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use sandstep_testkit::forge::Gitea;
 use sandstep_testkit::git::{Habit, HttpServer, Remote, SshServer, git_with_lfs};
+use sandstep_testkit::{Signal, stdout_of};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -142,7 +144,7 @@ fn content_is_verified_comes_only_from_listed_hosts_without_the_token_and_is_dow
     assert_eq!(storage.tokens_seen(), [""; 0]);
 
     drop(storage);
-    site.runner.stop(sandstep_testkit::Signal::SIGTERM);
+    site.runner.stop(Signal::SIGTERM);
     site.runner.restart();
     for _ in 0..2 {
         assert_eq!(site.printed(&step("cat data.bin")), CONTENT.trim());
@@ -188,11 +190,12 @@ fn new_content_passes_every_check_of_a_push_before_it_is_uploaded() {
     let site = setup
         .connection("protected_paths = ['fixed.bin']")
         .start_with(|launch| launch.file("token", SECRET));
-    let objects = || fs::read_dir(site.remote.path().join("lfs/objects")).unwrap().count();
+    let objects =
+        || stdout_of(Command::new("find").arg(site.remote.path().join("lfs")).args(["-type", "f"]));
     let before = objects();
     let unknown = format!("printf '{}' > data.bin", pointer("nobody has this"));
     for (command, cause) in [
-        ("echo $TOKEN > data.bin", "TOKEN"),
+        ("echo $TOKEN > data.bin", "holds a secret"),
         ("echo x > fixed.bin", "fixed.bin"),
         (&unknown, "which the server does not have"),
     ] {

@@ -42,7 +42,11 @@ impl Fixture {
         let runner_id = uuid::Uuid::new_v4().simple().to_string();
         let backend = wrap(backend_under_test(&runner_id, directory.path()).await);
         let containers = Containers::of_runner(testkit::Backend::under_test(), &runner_id);
-        let settings = Settings { directory: directory.path().to_owned(), max_containers: 4 };
+        let settings = Settings {
+            directory: directory.path().to_owned(),
+            max_containers: 4,
+            max_service_containers: 1,
+        };
         let sandboxes = Sandboxes::open(backend, settings).await.unwrap();
         Self { sandboxes, containers, directory }
     }

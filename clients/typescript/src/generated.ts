@@ -98,6 +98,8 @@ export interface CommandList {
 
 /** Commits what a session has changed since its last commit. */
 export interface CommitRequest {
+  /** Push only if the branch is at this commit. It replaces what the session expects. */
+  expectedSha?: string | null | undefined;
   /** The commit message. The session's by default. */
   message?: string | null | undefined;
   /** The pull request to open or update after the push. The session's by default. */
@@ -189,14 +191,25 @@ export interface ContainerRequest {
   inputs?: null | Json | undefined;
   /** The caller's own notes, kept in the job's record. */
   labels?: Record<string, string> | undefined;
+  /** With `true`, Git LFS files have their content, and changed ones are uploaded. */
+  lfs?: boolean | null | undefined;
   /** A memory limit as Docker writes it, such as `1g`. `512m` by default. */
   memory?: string | null | undefined;
   /** `none` by default, but a sidecar that leaves it out has its team's egress. */
   network?: null | Network | undefined;
+  /**
+   * What to check out: a commit's full id, a branch, a tag, or a full ref such as
+   * `refs/pull/7/head`. The changes still go to `branch`.
+   */
+  ref?: string | null | undefined;
   /** Secrets of the team, each delivered as the variable of its name. */
   secrets?: Array<string> | undefined;
+  /** Servers that run beside the step, each in a sandbox of its own. */
+  services?: Array<Service> | undefined;
   /** Required by the `sidecar` transport. */
   sidecar?: null | Sidecar | undefined;
+  /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
+  submodules?: boolean | null | undefined;
   /**
    * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
    * more than 50 minutes is cut to 50 minutes.
@@ -296,6 +309,7 @@ export type ErrorCode =
   | "IS_A_DIRECTORY"
   | "NOT_A_DIRECTORY"
   | "FILE_FAILED"
+  | "SERVICE_FAILED"
   | "INTERNAL"
   | (string & {});
 
@@ -446,6 +460,8 @@ export interface Job {
   finishedAt?: string | null | undefined;
   /** The job at whose commit and patch this session started. */
   fromJob?: string | null | undefined;
+  /** The request's `history`. */
+  history?: null | History | undefined;
   /** Unique, and ordered by time. */
   id: string;
   /** The request's `Idempotency-Key`. */
@@ -460,6 +476,8 @@ export interface Job {
   kind: JobKind;
   /** The request's labels. */
   labels?: Record<string, string> | undefined;
+  /** The request asked for the content of Git LFS files. */
+  lfs?: boolean | undefined;
   /** Its memory limit. A record of release 0.1.0 has none of this and the next two. */
   memory?: string | null | undefined;
   /** What it could reach. */
@@ -476,14 +494,23 @@ export interface Job {
   policyHash: string;
   /** The job whose stored patch this job pushes. This job then runs no command. */
   pushOf?: string | null | undefined;
+  /** The request's `ref`. */
+  ref?: string | null | undefined;
   /** The step's answer: a `ShellOutput` or a `ContainerOutput`. Lists leave it out. */
   result?: null | Json | undefined;
   /** The names of the secrets that the step was given. */
   secrets?: Array<string> | undefined;
+  /** The servers that ran beside the step. */
+  services?: Array<ServiceRecord> | undefined;
   /** The job is a session. Its commands are in the audit log. */
   session?: boolean | undefined;
   /** Whether it waits, runs or has ended. */
   state: JobState;
+  /**
+   * Set if the request asked for submodules: the connections that they came from, once there is
+   * a checkout.
+   */
+  submodules?: Array<string> | null | undefined;
   /** The team whose rules applied. */
   team: string;
 }
@@ -607,6 +634,8 @@ export interface PushRequest {
   approver?: string | null | undefined;
   /** The branch to push to. The step's own by default. */
   branch?: string | null | undefined;
+  /** Push only if the branch is at this commit. The step's own by default, on the step's branch. */
+  expectedSha?: string | null | undefined;
   /** The caller's own notes, kept in the job's record. */
   labels?: Record<string, string> | undefined;
   /** The commit message. The step's own by default. */
@@ -643,6 +672,42 @@ export interface Refused {
   reason: string;
   /** The method and the path, without the query, if it was an HTTP request that was refused. */
   request?: string | null | undefined;
+}
+
+/** A server that only its step can reach, as `name:port`. It has no network of its own. */
+export interface Service {
+  /** Run by `sh -c`. Without it, the image's entrypoint runs. */
+  command?: string | null | undefined;
+  /** Variables for the server, on top of the image's. */
+  env?: Record<string, string> | undefined;
+  /** The image to run, which the team must be allowed. */
+  image: string;
+  /** Its memory limit, such as `1g`. `512m` by default. */
+  memory?: string | null | undefined;
+  /** Its host name in the step: letters, digits, `-` and `_`, beginning with a letter. */
+  name: string;
+  /** The TCP port on which it listens. */
+  port: number;
+  /** How long it may take to accept a connection. 60000 by default. */
+  readyTimeoutMs?: number | null | undefined;
+}
+
+/** What a job's record and the audit log say about a service. */
+export interface ServiceRecord {
+  /** Its command, if it had one, with the step's secrets masked. */
+  command?: string | null | undefined;
+  /** The image as the request named it. */
+  image: string;
+  /** That image's `repository@digest` names. */
+  imageDigests?: Array<string> | undefined;
+  /** The id of the image that ran. */
+  imageId?: string | null | undefined;
+  /** Its host name in the step. */
+  name: string;
+  /** The image that a pin of the policy put in its place. */
+  pinnedImage?: string | null | undefined;
+  /** Its TCP port. */
+  port: number;
 }
 
 /** A session that is open. */
@@ -734,8 +799,8 @@ export interface SessionRequest {
   /** Globs of files to keep, from the working directory. They are kept after a failure too. */
   artifacts?: Array<string> | undefined;
   /**
-   * The branch to check out at `/workspace/repo`, and to push to. Without one, the session has
-   * no checkout.
+   * The branch to check out at `/workspace/repo`, and to push to. With neither this nor a `ref`,
+   * the session has no checkout.
    */
   branch?: string | null | undefined;
   /** Restores `HOME` from this cache, and saves it when the session is closed. */
@@ -752,8 +817,14 @@ export interface SessionRequest {
   /** Variables for the command, on top of the image's. */
   env?: Record<string, string> | undefined;
   /**
+   * Its first commit is pushed only if the branch is still at this commit, and each later one
+   * only if the branch is at the session's last.
+   */
+  expectedSha?: string | null | undefined;
+  /**
    * A job that has ended. The session starts at that job's commit, with its patch applied. The
-   * job's connection, image, branch, limits, network, secrets and credentials are the defaults.
+   * job's connection, image, branch, limits, network, secrets, credentials and kind of checkout
+   * are the defaults.
    */
   fromJob?: string | null | undefined;
   /** How much history git has inside the checkout. 50 commits by default. */
@@ -764,6 +835,8 @@ export interface SessionRequest {
   image?: string | undefined;
   /** The caller's own notes, kept in the job's record. */
   labels?: Record<string, string> | undefined;
+  /** With `true`, Git LFS files have their content, and changed ones are uploaded. */
+  lfs?: boolean | null | undefined;
   /** The session ends this long after it has opened. The team's limit by default. */
   lifetimeMs?: number | null | undefined;
   /** A memory limit as Docker writes it, such as `1g`. `512m` by default. */
@@ -778,8 +851,17 @@ export interface SessionRequest {
   pullRequest?: null | PullRequestFields | undefined;
   /** The default for the `push` of its commits. */
   push?: boolean | null | undefined;
+  /**
+   * What to check out: a commit's full id, a branch, a tag, or a full ref such as
+   * `refs/pull/7/head`. The changes still go to `branch`.
+   */
+  ref?: string | null | undefined;
   /** Secrets of the team, each delivered as the variable of its name. */
   secrets?: Array<string> | undefined;
+  /** Servers that run beside the step, each in a sandbox of its own. */
+  services?: Array<Service> | undefined;
+  /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
+  submodules?: boolean | null | undefined;
   /**
    * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
    * more than 50 minutes is cut to 50 minutes.
@@ -873,9 +955,10 @@ export interface ShellRequest {
   artifacts?: Array<string> | undefined;
   /**
    * The branch to check out and push to. If it is new, it starts from the base branch,
-   * and must not have the name of a tag or a commit.
+   * and must not have the name of a tag or a commit. A step that has a `ref` may leave it
+   * out, and then only stores its changes as a patch.
    */
-  branch: string;
+  branch?: string | undefined;
   /**
    * Keeps `HOME` under this name for later steps of the connection. The team needs
    * `caches = true`.
@@ -894,12 +977,16 @@ export interface ShellRequest {
   credentials?: Array<string> | undefined;
   /** Variables for the command, on top of the image's. */
   env?: Record<string, string> | undefined;
+  /** Push only if the branch is still at this commit. Forty zeros mean that it must not exist. */
+  expectedSha?: string | null | undefined;
   /** How much history git has inside the checkout. 50 commits by default. */
   history?: null | History | undefined;
   /** The image to run, which the team must be allowed. */
   image: string;
   /** The caller's own notes, kept in the job's record. */
   labels?: Record<string, string> | undefined;
+  /** With `true`, Git LFS files have their content, and changed ones are uploaded. */
+  lfs?: boolean | null | undefined;
   /** A memory limit as Docker writes it, such as `1g`. `512m` by default. */
   memory?: string | null | undefined;
   /** The commit message. By default it names the command. */
@@ -914,8 +1001,17 @@ export interface ShellRequest {
   pullRequest?: null | PullRequestFields | undefined;
   /** With `false`, the changes are stored as a patch and nothing is pushed. */
   push?: boolean | null | undefined;
+  /**
+   * What to check out: a commit's full id, a branch, a tag, or a full ref such as
+   * `refs/pull/7/head`. The changes still go to `branch`.
+   */
+  ref?: string | null | undefined;
   /** Secrets of the team, each delivered as the variable of its name. */
   secrets?: Array<string> | undefined;
+  /** Servers that run beside the step, each in a sandbox of its own. */
+  services?: Array<Service> | undefined;
+  /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
+  submodules?: boolean | null | undefined;
   /**
    * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
    * more than 50 minutes is cut to 50 minutes.

@@ -64,6 +64,7 @@ ErrorCode = Literal[
     "IS_A_DIRECTORY",
     "NOT_A_DIRECTORY",
     "FILE_FAILED",
+    "SERVICE_FAILED",
     "INTERNAL",
 ]
 
@@ -369,6 +370,8 @@ class Job:
     """When the job ended."""
     from_job: str | None = None
     """The job at whose commit and patch this session started."""
+    history: int | Literal["full"] | None = None
+    """The request's `history`."""
     id: str
     """Unique, and ordered by time."""
     idempotency_key: str | None = None
@@ -383,6 +386,8 @@ class Job:
     """The kind of step."""
     labels: dict[str, str] = field(default_factory=dict)
     """The request's labels."""
+    lfs: bool = False
+    """The request asked for the content of Git LFS files."""
     memory: str | None = None
     """Its memory limit. A record of release 0.1.0 has none of this and the next two."""
     network: Network | None = None
@@ -399,14 +404,21 @@ class Job:
     """The SHA-256 of the policy file that admitted it."""
     push_of: str | None = None
     """The job whose stored patch this job pushes. This job then runs no command."""
+    ref: str | None = None
+    """The request's `ref`."""
     result: Any | None = None
     """The step's answer: a `ShellOutput` or a `ContainerOutput`. Lists leave it out."""
     secrets: list[str] = field(default_factory=list)
     """The names of the secrets that the step was given."""
+    services: list[ServiceRecord] = field(default_factory=list)
+    """The servers that ran beside the step."""
     session: bool = False
     """The job is a session. Its commands are in the audit log."""
     state: JobState
     """Whether it waits, runs or has ended."""
+    submodules: list[str] | None = None
+    """Set if the request asked for submodules: the connections that they came from, once there is a
+    checkout."""
     team: str
     """The team whose rules applied."""
 
@@ -503,6 +515,26 @@ class Refused:
     """A stable code for the cause."""
     request: str | None = None
     """The method and the path, without the query, if it was an HTTP request that was refused."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceRecord:
+    """What a job's record and the audit log say about a service."""
+
+    command: str | None = None
+    """Its command, if it had one, with the step's secrets masked."""
+    image: str
+    """The image as the request named it."""
+    image_digests: list[str] = field(default_factory=list)
+    """That image's `repository@digest` names."""
+    image_id: str | None = None
+    """The id of the image that ran."""
+    name: str
+    """Its host name in the step."""
+    pinned_image: str | None = None
+    """The image that a pin of the policy put in its place."""
+    port: int
+    """Its TCP port."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,25 @@ class PullRequestFields(TypedDict, total=False):
     """One line."""
 
 
+class Service(TypedDict, total=False):
+    """A server that only its step can reach, as `name:port`. It has no network of its own."""
+
+    command: str | None
+    """Run by `sh -c`. Without it, the image's entrypoint runs."""
+    env: Mapping[str, str] | None
+    """Variables for the server, on top of the image's."""
+    image: Required[str]
+    """The image to run, which the team must be allowed."""
+    memory: str | None
+    """Its memory limit, such as `1g`. `512m` by default."""
+    name: Required[str]
+    """Its host name in the step: letters, digits, `-` and `_`, beginning with a letter."""
+    port: Required[int]
+    """The TCP port on which it listens."""
+    ready_timeout_ms: int | None
+    """How long it may take to accept a connection. 60000 by default."""
+
+
 class Sidecar(TypedDict, total=False):
     """Where a sidecar listens."""
 
@@ -68,6 +87,8 @@ class JobQuery(TypedDict, total=False):
 class CommitRequest(TypedDict, total=False):
     """Commits what a session has changed since its last commit."""
 
+    expected_sha: str | None
+    """Push only if the branch is at this commit. It replaces what the session expects."""
     message: str | None
     """The commit message. The session's by default."""
     pull_request: PullRequestFields | None
@@ -109,14 +130,23 @@ class ContainerRequest(TypedDict, total=False):
     """An object, delivered in `CONTAINER_STEP_INPUT`. `{}` by default."""
     labels: Mapping[str, str] | None
     """The caller's own notes, kept in the job's record."""
+    lfs: bool | None
+    """With `true`, Git LFS files have their content, and changed ones are uploaded."""
     memory: str | None
     """A memory limit as Docker writes it, such as `1g`. `512m` by default."""
     network: Network | None
     """`none` by default, but a sidecar that leaves it out has its team's egress."""
+    ref: str | None
+    """What to check out: a commit's full id, a branch, a tag, or a full ref such as
+    `refs/pull/7/head`. The changes still go to `branch`."""
     secrets: Sequence[str] | None
     """Secrets of the team, each delivered as the variable of its name."""
+    services: Sequence[Service] | None
+    """Servers that run beside the step, each in a sandbox of its own."""
     sidecar: Sidecar | None
     """Required by the `sidecar` transport."""
+    submodules: bool | None
+    """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
     """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
     minutes is cut to 50 minutes."""
@@ -152,6 +182,9 @@ class PushRequest(TypedDict, total=False):
     word for it."""
     branch: str | None
     """The branch to push to. The step's own by default."""
+    expected_sha: str | None
+    """Push only if the branch is at this commit. The step's own by default, on the step's
+    branch."""
     labels: Mapping[str, str] | None
     """The caller's own notes, kept in the job's record."""
     message: str | None
@@ -169,8 +202,8 @@ class SessionRequest(TypedDict, total=False):
     artifacts: Sequence[str] | None
     """Globs of files to keep, from the working directory. They are kept after a failure too."""
     branch: str | None
-    """The branch to check out at `/workspace/repo`, and to push to. Without one, the session has no
-    checkout."""
+    """The branch to check out at `/workspace/repo`, and to push to. With neither this nor a `ref`,
+    the session has no checkout."""
     cache: str | None
     """Restores `HOME` from this cache, and saves it when the session is closed."""
     connection: str | None
@@ -182,9 +215,13 @@ class SessionRequest(TypedDict, total=False):
     replaces with the key in requests to the credential's hosts."""
     env: Mapping[str, str] | None
     """Variables for the command, on top of the image's."""
+    expected_sha: str | None
+    """Its first commit is pushed only if the branch is still at this commit, and each later one
+    only if the branch is at the session's last."""
     from_job: str | None
     """A job that has ended. The session starts at that job's commit, with its patch applied. The
-    job's connection, image, branch, limits, network, secrets and credentials are the defaults."""
+    job's connection, image, branch, limits, network, secrets, credentials and kind of checkout are
+    the defaults."""
     history: int | Literal["full"] | None
     """How much history git has inside the checkout. 50 commits by default."""
     idle_timeout_ms: int | None
@@ -193,6 +230,8 @@ class SessionRequest(TypedDict, total=False):
     """The image to run, which the team must be allowed."""
     labels: Mapping[str, str] | None
     """The caller's own notes, kept in the job's record."""
+    lfs: bool | None
+    """With `true`, Git LFS files have their content, and changed ones are uploaded."""
     lifetime_ms: int | None
     """The session ends this long after it has opened. The team's limit by default."""
     memory: str | None
@@ -207,8 +246,15 @@ class SessionRequest(TypedDict, total=False):
     """The default for the `pull_request` of its commits."""
     push: bool | None
     """The default for the `push` of its commits."""
+    ref: str | None
+    """What to check out: a commit's full id, a branch, a tag, or a full ref such as
+    `refs/pull/7/head`. The changes still go to `branch`."""
     secrets: Sequence[str] | None
     """Secrets of the team, each delivered as the variable of its name."""
+    services: Sequence[Service] | None
+    """Servers that run beside the step, each in a sandbox of its own."""
+    submodules: bool | None
+    """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
     """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
     minutes is cut to 50 minutes."""
@@ -223,9 +269,10 @@ class ShellRequest(TypedDict, total=False):
 
     artifacts: Sequence[str] | None
     """Globs of files to keep, from the working directory. They are kept after a failure too."""
-    branch: Required[str]
+    branch: str | None
     """The branch to check out and push to. If it is new, it starts from the base branch, and must
-    not have the name of a tag or a commit."""
+    not have the name of a tag or a commit. A step that has a `ref` may leave it out, and then only
+    stores its changes as a patch."""
     cache: str | None
     """Keeps `HOME` under this name for later steps of the connection. The team needs `caches =
     true`."""
@@ -240,12 +287,16 @@ class ShellRequest(TypedDict, total=False):
     replaces with the key in requests to the credential's hosts."""
     env: Mapping[str, str] | None
     """Variables for the command, on top of the image's."""
+    expected_sha: str | None
+    """Push only if the branch is still at this commit. Forty zeros mean that it must not exist."""
     history: int | Literal["full"] | None
     """How much history git has inside the checkout. 50 commits by default."""
     image: Required[str]
     """The image to run, which the team must be allowed."""
     labels: Mapping[str, str] | None
     """The caller's own notes, kept in the job's record."""
+    lfs: bool | None
+    """With `true`, Git LFS files have their content, and changed ones are uploaded."""
     memory: str | None
     """A memory limit as Docker writes it, such as `1g`. `512m` by default."""
     message: str | None
@@ -260,8 +311,15 @@ class ShellRequest(TypedDict, total=False):
     """The pull request to open or update after the push. The connection needs a `forge`."""
     push: bool | None
     """With `false`, the changes are stored as a patch and nothing is pushed."""
+    ref: str | None
+    """What to check out: a commit's full id, a branch, a tag, or a full ref such as
+    `refs/pull/7/head`. The changes still go to `branch`."""
     secrets: Sequence[str] | None
     """Secrets of the team, each delivered as the variable of its name."""
+    services: Sequence[Service] | None
+    """Servers that run beside the step, each in a sandbox of its own."""
+    submodules: bool | None
+    """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
     """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
     minutes is cut to 50 minutes."""

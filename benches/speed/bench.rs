@@ -37,12 +37,17 @@ pub struct Bench {
 impl Bench {
     /// A runner with default settings, but for `tables`, whose connection leads to `url`.
     pub fn new(backend: Backend, url: &str, tables: &str) -> Self {
+        Self::of_program(env!("CARGO_BIN_EXE_sandstep-runner"), backend, url, tables)
+    }
+
+    /// The same, with this build of the runner.
+    pub fn of_program(program: &str, backend: Backend, url: &str, tables: &str) -> Self {
         let policy = format!(
             "version = 1\n[teams.bench]\nimages = [\"sandstep-test/*\"]\negress = [\"example.com\"]\n\
              max_sessions = 256\n\
              [connections.bench]\nteam = \"bench\"\nurl = {url:?}\n{tables}"
         );
-        let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy).backend(backend);
+        let launch = Launch::new(program, &policy).backend(backend);
         // No step looks a name up, and none could get further than loopback if it did.
         Self { image: image(), runner: launch.arg("--dns-upstream=127.0.0.1:9").start() }
     }

@@ -7,9 +7,9 @@ mod bench;
 mod containers;
 mod costs;
 mod floor;
-mod history;
 mod measure;
 mod memory;
+mod project;
 mod repository;
 mod sessions;
 mod shell;
@@ -28,7 +28,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("memory", memory::run),
     ("sessions", sessions::run),
     ("shell", shell::run),
-    ("history", history::run),
+    ("project", project::run),
     ("large", shell::run_large),
 ];
 

@@ -31,6 +31,10 @@ impl Repository {
         self.server.url()
     }
 
+    pub fn tip(&self) -> String {
+        self.remote.tip("main").expect("a commit")
+    }
+
     /// Times the walk with which the server checks a pushed commit, here for the latest one. It
     /// reads every directory of the commit's parent, however little was changed.
     pub fn time_connectivity_check(&self, rounds: usize) -> Samples {

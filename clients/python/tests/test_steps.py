@@ -42,6 +42,22 @@ def test_a_stored_patch_is_pushed_only_with_its_digest(client: Client, step: She
         assert stream.result().committed_sha
 
 
+def test_the_fields_of_a_service_are_renamed(client: Client, step: ShellRequest) -> None:
+    step["command"] = "wget -qO- http://web:8080/ | grep 42"
+    step["services"] = [
+        {
+            "name": "web",
+            "image": step["image"],
+            "port": 8080,
+            "command": "echo $the_answer >index.html; httpd -fp 8080",
+            "env": {"the_answer": "42"},
+            "ready_timeout_ms": 90_000,
+        }
+    ]
+    output = client.shell(**step)
+    assert output.passed and client.job(output.job_id).services[0].name == "web"
+
+
 def test_a_container_step_returns_json_or_raises(client: Client, image: str) -> None:
     echo = 'echo "$CONTAINER_STEP_INPUT"'
     output = client.container_step(connection="site", image=image, command=echo, inputs={"a_b": 1})

@@ -23,9 +23,16 @@ def encode(shape: type, fields: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         if value is None:
             continue
-        hint = _hints(shape).get(name)
-        encoded[_camel_case(name)] = encode(hint, value) if hint and is_typeddict(hint) else value
+        encoded[_camel_case(name)] = _encode_value(_hints(shape).get(name), value)
     return encoded
+
+
+def _encode_value(hint: Any, value: Any) -> Any:
+    if is_typeddict(hint):
+        return encode(hint, value)
+    if get_origin(hint) is Sequence and is_typeddict(item_hint := get_args(hint)[0]):
+        return [encode(item_hint, item) for item in value]
+    return value
 
 
 def to_json(value: object) -> bytes:

@@ -9,7 +9,7 @@ use sandstep_policy::quote;
 
 use crate::limits::{
     MAX_ATTRIBUTE_NAMES, MAX_CHANGED_FILE_BYTES, MAX_CHANGED_LFS_FILE_BYTES, MAX_DOUBLE_STARS,
-    MAX_GITMODULES_BYTES, MAX_PATH_BYTES, MAX_PATH_DEPTH, MAX_RULE_BYTES, MAX_RULE_WORDS,
+    MAX_PATH_BYTES, MAX_PATH_DEPTH, MAX_RULE_BYTES, MAX_RULE_WORDS,
 };
 
 /// How many refused paths are named. The rest are only counted.
@@ -31,7 +31,7 @@ pub enum Reason {
     #[error("is a Git LFS pointer that the runner cannot read")]
     LfsPointer,
     /// A `.gitmodules` is too large, or is not in git's format for settings.
-    #[error("is over {} MiB, or is not valid: {}", MAX_GITMODULES_BYTES >> 20, quote(.0))]
+    #[error("cannot be read: {}", quote(.0))]
     Gitmodules(String),
     /// New content was written where a filter, which the runner does not have, would encrypt it.
     #[error("is encrypted by the filter {:?}, which the runner cannot run", quote(.0))]

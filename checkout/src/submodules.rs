@@ -102,7 +102,8 @@ impl Search<'_> {
         let refused = |reason| CheckoutError::refused(&join(dir, GITMODULES), reason);
         let size = blobs.size(file.id)?;
         if size > MAX_GITMODULES_BYTES {
-            return Err(refused(Reason::Gitmodules(format!("it has {size} bytes"))));
+            let cause = format!("it is over {} MiB", MAX_GITMODULES_BYTES >> 20);
+            return Err(refused(Reason::Gitmodules(cause)));
         }
         let urls = urls_by_path(&blobs.content(file.id)?.read_range(0..size)?).map_err(refused)?;
 

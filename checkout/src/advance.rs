@@ -86,12 +86,15 @@ impl Checkout {
                     &manifest,
                 )
             });
+            let is_rebased =
+                Commit::read(&odb, commit)?.parents.first() != old.start_commit.as_ref();
             drop((odb, blobs));
 
             checkout.in_dot_git.unwritten = recent;
             checkout.manifest = Arc::new(manifest);
             checkout.source.snapshot = new;
             checkout.source.origin = Origin::Branch;
+            checkout.source.extras.may_be_outdated |= is_rebased;
             Ok(Advanced { checkout, others_work, dot_git })
         })
         .await

@@ -15,6 +15,8 @@ pub(crate) struct Extras {
     pub(crate) lfs: bool,
     /// The submodules at any depth, by their path from the checkout's root.
     pub(crate) submodules: Arc<BTreeMap<Vec<u8>, Submodule>>,
+    /// A session's checkout has been rebased, so its commit may have other submodules than these.
+    pub(crate) may_be_outdated: bool,
 }
 
 /// A commit of one of the team's connections.

@@ -250,8 +250,9 @@ impl CheckoutSource {
         let Some(mirror) = self.state.mirrors.try_lock(pushed.store.id()) else { return };
         let context = self.state.context.clone();
         // A commit that was rebased may have other submodules than this checkout has.
-        let has_same_extras =
-            self.extras.submodules.is_empty() || self.snapshot.start_commit == Some(pushed.parent);
+        let is_rebased =
+            self.extras.may_be_outdated || self.snapshot.start_commit != Some(pushed.parent);
+        let has_same_extras = self.extras.submodules.is_empty() || !is_rebased;
         let layers = (self.kind == CheckoutKind::Overlay && has_same_extras)
             .then(|| self.state.layers.clone());
         let extras = self.extras.clone();

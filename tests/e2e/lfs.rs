@@ -223,7 +223,7 @@ fn new_content_passes_every_check_of_a_push_before_it_is_uploaded() {
 
     site.remote
         .commit(BRANCH, &[("huge.bin", &pointer(CONTENT).replace("size 17", "size 99999999999"))]);
-    assert_mentions(&site.run(&step("true")).error("CHECKOUT_FAILED"), "workspace_bytes");
+    assert_mentions(&site.run(&step("true")).error("CHECKOUT_FAILED"), "too large to check out");
 }
 
 #[test]

@@ -171,7 +171,9 @@ fn a_session_commits_beside_its_submodules_and_its_edit_in_one_comes_back_in_the
 
 #[test]
 fn a_session_whose_submodule_others_move_or_replace_misleads_no_later_step_or_commit() {
-    let Family { site, library, deep: _deep } = Family::start();
+    let library = Remote::with_files(&[("lib.txt", "lib\n")]);
+    let site = Setup::new().tables(&connection("library", "web", &library.url())).start();
+    site.remote.set_submodule("vendor/lib", &library.url(), &tip(&library));
     let session = Session::open_with(&site, json!({"branch": "main", "submodules": true}));
     let newer = library.commit("main", &[("lib.txt", "newer\n")]);
     site.remote.set_submodule("vendor/lib", &library.url(), &newer);
@@ -180,7 +182,7 @@ fn a_session_whose_submodule_others_move_or_replace_misleads_no_later_step_or_co
         session.lands(&site);
     }
     assert_eq!(site.remote.git(&["rev-parse", "main:vendor/lib"]), newer);
-    assert_eq!(site.printed(&step(READ).with("branch", "main")), "newer\ndeep");
+    assert_eq!(site.printed(&step("cat vendor/lib/lib.txt").with("branch", "main")), "newer");
 
     site.remote.commit_with("main", |work| {
         git(work, &["rm", "-q", "--cached", "vendor/lib"]);

@@ -105,6 +105,7 @@ class JobFailed(ApiError):
         "RESULT_TOO_LARGE",
         "SIDECAR_NOT_READY",
         "SIDECAR_FAILED",
+        "SERVICE_FAILED",
         "DIFF_FAILED",
     )
 

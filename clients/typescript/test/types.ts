@@ -5,8 +5,9 @@ import type { ErrorCode, Sandstep, Session } from "sandstep";
 export async function requests(client: Sandstep, session: Session): Promise<void> {
   const step = { connection: "site", image: "node", command: "true" };
   await client.shell({ ...step, branch: "main", network: "egress", message: undefined });
-  // @ts-expect-error A shell step needs a branch.
-  await client.shell(step);
+  await client.shell({ ...step, ref: "v1", services: [{ name: "db", image: "db", port: 1 }] });
+  // @ts-expect-error A service needs a port.
+  await client.shell({ ...step, branch: "main", services: [{ name: "db", image: "db" }] });
   // @ts-expect-error There is no such network.
   await client.shell({ ...step, branch: "main", network: "host" });
 

@@ -105,7 +105,6 @@ fn a_service_is_confined_as_a_step_is_holds_no_secret_and_can_write_only_to_its_
         .volume("/var/lib/db/inner")
         .volume("/var/run/db/sockets")
         .volume("/not/in/the/image")
-        .volume("/proc/sys")
         .workdir("/var/lib/db")
         .user("root")
         .entrypoint(&["/start"])

@@ -15,8 +15,8 @@ use crate::proxy_cache::ProxyCache;
 use crate::rate_limit::RateLimiter;
 use crate::record::EgressRecord;
 use crate::refusal::Refusal;
-use crate::relay::ServiceRoute;
 use crate::runner_addresses::RunnerAddresses;
+use crate::service_route::ServiceRoute;
 use crate::upstream::Upstream;
 
 pub struct FilterState {

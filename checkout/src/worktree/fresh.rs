@@ -12,7 +12,7 @@ use super::listing::{Entry, Listing, NamedEntry};
 use super::manifest::Manifest;
 use super::permissions::{create_root, open_dir, set_owner};
 use super::stamp::Stamp;
-use super::write::{FileSource, WriteJob};
+use super::write_job::{FileSource, WriteJob};
 use super::write_submodule::git_dir_in;
 use super::{dot_git, git_index};
 use crate::cancel::CancelFlag;

@@ -23,7 +23,7 @@ use super::dot_git::{self, EMPTY_DIRECTORIES, FILLED_DIRECTORIES, PACK_DIRECTORY
 use super::git_index;
 use super::listing::{BLOCK_BYTES, Entry, Listing, NamedEntry};
 use super::permissions::create_root;
-use super::write::{FileSource, WriteJob};
+use super::write_job::{FileSource, WriteJob};
 use crate::cancel::CancelFlag;
 use crate::context::Context;
 use crate::error::CheckoutError;

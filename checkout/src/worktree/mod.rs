@@ -26,6 +26,7 @@ mod updates;
 mod upper;
 mod write;
 mod write_blob;
+mod write_job;
 mod write_lfs;
 mod write_submodule;
 

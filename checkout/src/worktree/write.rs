@@ -5,40 +5,28 @@
 //! relative to its parent's descriptor. So no entry can be written outside the checkout, into its
 //! `.git`, or through a link that another entry made.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use git2::Oid;
 use rustix::fs::CWD;
-use sandstep_policy::Connection;
 
-use super::budget::Budget;
-use super::destination::{Destination, KeptEntries};
+use super::destination::KeptEntries;
 use super::listing::{Entry, Listing, NamedEntry};
 use super::permissions::open_dir;
 use super::stamp::Stamp;
 use super::write_blob::BlobWriter;
+use super::write_job::{Directory, WriteJob};
 use super::write_lfs::fill_pointers;
 use super::write_submodule::write_submodule;
-use crate::cancel::CancelFlag;
-use crate::content::Spooler;
-use crate::context::Context;
 use crate::error::CheckoutError;
-use crate::extras::Extras;
 use crate::limits::MAX_RULE_BYTES;
 use crate::objects::{Blobs, Commit, GitMode, Tree, TreeEntry};
 use crate::paths::{GITATTRIBUTES, check_path, join};
 use crate::refusal::Reason;
 use crate::rules::{AttributeFiles, RuleStack};
-use crate::settings::Owner;
-use crate::store::MirrorStore;
-use crate::workers::{WorkQueue, Workers};
-
-/// How far the files' mtimes are set back. Git does not trust its index for a file that was written
-/// in the same second as the index, so a step's `git status` would otherwise read every file.
-const BACKDATE: Duration = Duration::from_secs(2);
+use crate::workers::WorkQueue;
 
 /// The longest name that Linux's file systems take.
 const MAX_NAME_BYTES: usize = 255;
@@ -48,54 +36,7 @@ const MIN_FILES_FOR_THREADS: usize = 256;
 /// For that estimate, a subdirectory counts as this many files.
 const ASSUMED_FILES_PER_DIRECTORY: usize = 32;
 
-/// Where the files of a checkout, or of one of its submodules, come from.
-#[derive(Clone, Copy)]
-pub(super) struct FileSource<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) store: &'a MirrorStore,
-    pub(super) extras: &'a Extras,
-}
-
-/// What the threads that write one repository's files share.
-#[derive(Clone)]
-pub(super) struct WriteJob<'a> {
-    pub(super) context: &'a Context,
-    pub(super) source: FileSource<'a>,
-    pub(super) owner: Option<Owner>,
-    pub(super) destination: Destination,
-    pub(super) mtime: SystemTime,
-    /// The jobs of a checkout's submodules share these two with the checkout's own.
-    pub(super) budget: Arc<Budget>,
-    pub(super) workers: Arc<Workers>,
-    pub(super) spooler: Spooler<'a>,
-    /// Once this is set, the job returns what it has written so far.
-    pub(super) pause: &'a CancelFlag,
-}
-
-impl<'a> WriteJob<'a> {
-    /// `pause` may be set only if the job starts with an empty directory. A paused job would leave
-    /// the old files that it had not reached on disk, but out of the listing.
-    pub(super) fn new(
-        context: &'a Context,
-        source: FileSource<'a>,
-        owner: Option<Owner>,
-        destination: Destination,
-        cancel: &'a CancelFlag,
-        pause: &'a CancelFlag,
-    ) -> Self {
-        Self {
-            context,
-            source,
-            owner,
-            destination,
-            mtime: SystemTime::now() - BACKDATE,
-            budget: Arc::new(Budget::new(context.settings.checkout_bytes)),
-            workers: Arc::new(Workers::new()),
-            spooler: context.mirror_spooler(cancel),
-            pause,
-        }
-    }
-
+impl WriteJob<'_> {
     /// Writes into `root` what turns the files that `old` lists into those of `commit`. Returns the
     /// listing of all the commit's files.
     pub(super) fn run(
@@ -109,7 +50,7 @@ impl<'a> WriteJob<'a> {
     }
 
     /// The same, for a repository whose `root` may be that of a submodule.
-    pub(super) fn run_in(
+    fn run_in(
         &self,
         root: Directory<'_>,
         old: &Listing,
@@ -123,15 +64,6 @@ impl<'a> WriteJob<'a> {
         }
         fill_pointers(self, &writer.blobs, root, listing)
     }
-}
-
-/// An open directory of the checkout.
-#[derive(Clone, Copy)]
-pub(super) struct Directory<'a> {
-    pub(super) fd: BorrowedFd<'a>,
-    pub(super) path: &'a [u8],
-    /// The root has depth 0.
-    pub(super) depth: usize,
 }
 
 /// One thread's part in a [`WriteJob`].
@@ -298,7 +230,9 @@ impl<'a> Writer<'a> {
                 job.destination.create_empty_directory(dir.fd, name, job.owner)?;
                 let fd = open_dir(dir.fd, name)?;
                 let inner = Directory { fd: fd.as_fd(), path: &path, depth: dir.depth + 1 };
-                let files = write_submodule(job, inner, version.id)?.map(Arc::new);
+                let write_files =
+                    |job: &WriteJob<'_>| job.run_in(inner, &Listing::default(), Some(version.id));
+                let files = write_submodule(job, inner, version.id, write_files)?.map(Arc::new);
                 Ok(Entry::Submodule { commit: version.id, files })
             }
             GitMode::Directory => {

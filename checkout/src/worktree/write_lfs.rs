@@ -15,7 +15,7 @@ use sandstep_lfs::{Objects, Pointer};
 use super::listing::{Entry, Listing, NamedEntry, WrittenBlob};
 use super::permissions::open_dir;
 use super::stamp::Stamp;
-use super::write::{Directory, WriteJob};
+use super::write_job::{Directory, WriteJob};
 use crate::convert::read_lfs_pointer;
 use crate::error::CheckoutError;
 use crate::large_files::LargeFiles;

@@ -7,7 +7,7 @@ use git2::Oid;
 
 use super::destination::Destination;
 use super::listing::Listing;
-use super::write::{Directory, FileSource, WriteJob};
+use super::write_job::{Directory, FileSource, WriteJob};
 use super::{dot_git, git_index};
 use crate::cancel::CancelFlag;
 use crate::error::CheckoutError;
@@ -19,6 +19,7 @@ pub(super) fn write_submodule(
     parent: &WriteJob<'_>,
     dir: Directory<'_>,
     commit: Oid,
+    write_files: impl FnOnce(&WriteJob<'_>) -> Result<Listing, CheckoutError>,
 ) -> Result<Option<Listing>, CheckoutError> {
     let extras = parent.source.extras;
     let Some(Submodule { target, snapshot }) = extras.submodules.get(dir.path) else {
@@ -47,7 +48,7 @@ pub(super) fn write_submodule(
         pause: &never_pause,
         ..parent.clone()
     };
-    let mut listing = job.run_in(dir, &Listing::default(), Some(commit))?;
+    let mut listing = write_files(&job)?;
     listing.total_bytes +=
         history_bytes + git_index::write(&git_dir, &listing, None)?.metadata()?.len();
     dot_git::set_owner_recursively(&git_dir, job.owner)?;

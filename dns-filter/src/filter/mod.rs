@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::interceptor::Interceptor;
 use crate::lock::lock;
-use crate::relay::ServiceRoute;
+use crate::service_route::ServiceRoute;
 use crate::state::FilterState;
 use crate::upstream::Upstream;
 use crate::{dns, limits, relay};

@@ -25,7 +25,6 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::direct::Target;
 use self::duplex::{Duplex, Server};
-pub use self::service::{DialRequest, ServiceRoute};
 use crate::budget::{ConnectionSlot, Lease};
 use crate::inspect::Abort;
 use crate::interceptor::{Destination, ServerSocket};

@@ -3,7 +3,6 @@
 //! Such a connection leaves no sandbox of the step. So the policy is not asked, and nothing is inspected
 //! or recorded. It counts towards the same limits as any other.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -14,28 +13,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::forward::SocketForwarder;
 use crate::budget::{Budget, ConnectionSlot};
 use crate::inspect::{Forward, ForwardError};
+use crate::service_route::{DialRequest, ServiceRoute};
 use crate::socket::{allow_orderly_close, configure_for_relay};
 use crate::state::FilterState;
-
-/// Asks for a new connection to a service. It is dropped if the service takes none.
-pub type DialRequest = oneshot::Sender<TcpStream>;
-
-/// The way to one service.
-#[derive(Clone)]
-pub struct ServiceRoute {
-    /// What the step dials. It is made of [`Self::address_of`] and the service's port.
-    pub address: SocketAddrV4,
-    /// Leads to whoever holds the service's sandbox.
-    pub dials: mpsc::Sender<DialRequest>,
-}
-
-impl ServiceRoute {
-    /// The address that stands for a step's service, by its place in the request. These lie between the
-    /// sandbox's own address and the stand-ins for host names.
-    pub fn address_of(index: u8) -> Ipv4Addr {
-        Ipv4Addr::new(198, 18, 0, index.saturating_add(2))
-    }
-}
 
 /// Starts a task that relays the connection. One to any other port than the service's is reset.
 pub fn relay_or_reset(

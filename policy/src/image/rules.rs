@@ -58,6 +58,11 @@ pub struct AllowedImage {
 }
 
 impl AllowedImage {
+    /// The name of the image that a pin puts in place of the requested one, if there is such a pin.
+    pub fn pinned_name(&self) -> Option<String> {
+        (self.reference() != self.requested()).then(|| self.reference().to_string())
+    }
+
     /// The name that the step asked for.
     pub fn requested(&self) -> &ImageRef {
         &self.requested

@@ -19,7 +19,7 @@ use super::credentials;
 use super::delivery::check_has_forge;
 use super::error::{AdmitError, invalid};
 use super::fields::{CheckedFields, check_ref, mask_labels};
-use super::services::admit_services;
+use super::services::{admit_services, check_services};
 use super::signing_key::read_signing_key;
 use super::work::Work;
 use crate::peer::Peer;
@@ -65,9 +65,10 @@ pub async fn admit(
 pub(super) async fn admit_work(
     policy: Arc<Policy>,
     peer: &Peer,
-    common: CommonFields,
+    mut common: CommonFields,
     work: Work,
 ) -> Result<Admission, AdmitError> {
+    let services = check_services(mem::take(&mut common.services))?;
     let mut fields = CheckedFields::check(common)?;
     if let (Some(field), None) = (fields.first_about_the_checkout(), work.branch()) {
         return Err(invalid(field, "it needs a checkout"));
@@ -96,7 +97,7 @@ pub(super) async fn admit_work(
     let image = team.admit_image(&fields.image);
 
     let mask = secrets.mask();
-    let (service_records, services) = admit_services(team, mem::take(&mut fields.services), mask)?;
+    let (service_records, services) = admit_services(team, services, mask)?;
     let is_named_after_its_ref =
         fields.git_ref.is_some() && work.lookup() != RefLookup::BranchOrNew;
     let record = Job {
@@ -110,7 +111,7 @@ pub(super) async fn admit_work(
         team: team.name().to_owned(),
         connection: connection.name.clone(),
         image: fields.image_as_written.clone(),
-        pinned_image: image.as_ref().ok().and_then(pinned_image),
+        pinned_image: image.as_ref().ok().and_then(AllowedImage::pinned_name),
         secrets: secrets.names(),
         credentials: fields.credential_names.clone(),
         idempotency_key: None,
@@ -175,12 +176,4 @@ fn admit_egress(
         Some(Network::Egress) if team_rules.is_some() => Ok(team_rules),
         Some(Network::Egress) => Err(AdmitError::EgressNotAllowed { team: team.name().to_owned() }),
     }
-}
-
-/// The image that a pin in the policy substitutes for the requested one, if there is such a pin.
-pub(super) fn pinned_image(image: &AllowedImage) -> Option<String> {
-    if image.reference() == image.requested() {
-        return None;
-    }
-    Some(image.reference().to_string())
 }

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use sandstep_checkout::GitRef;
 use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
-use sandstep_protocol::{CommonFields, History, Network};
+use sandstep_protocol::{CommonFields, History, MAX_COMMAND_BYTES, Network};
 
 use super::error::{AdmitError, invalid};
-use super::services::{CheckedService, check_services};
 use crate::secrets::Mask;
 
 /// The variable that holds a container step's inputs.
@@ -54,8 +53,6 @@ pub(super) struct CheckedFields {
     pub git_ref: Option<GitRef>,
     pub submodules: bool,
     pub lfs: bool,
-    /// They move to `Admitted::services` once the policy allows them.
-    pub services: Vec<CheckedService>,
 }
 
 impl CheckedFields {
@@ -74,7 +71,6 @@ impl CheckedFields {
             git_ref: check_ref(&common.git_ref)?,
             submodules: common.submodules.unwrap_or(false),
             lfs: common.lfs.unwrap_or(false),
-            services: check_services(common.services)?,
             // Only the policy can judge these four.
             connection: common.connection,
             network: common.network,
@@ -92,6 +88,20 @@ impl CheckedFields {
         ];
         fields.into_iter().find_map(|(field, is_set)| is_set.then_some(field))
     }
+}
+
+pub(super) fn check_command(command: String) -> Result<String, AdmitError> {
+    if command.trim().is_empty() {
+        return Err(invalid("command", "it is empty"));
+    }
+    if command.contains('\0') {
+        return Err(invalid("command", "it holds a NUL character"));
+    }
+    if command.len() > MAX_COMMAND_BYTES {
+        let problem = format!("{} bytes, and Linux allows {MAX_COMMAND_BYTES}", command.len());
+        return Err(invalid("command", problem));
+    }
+    Ok(command)
 }
 
 pub(super) fn check_ref(text: &Option<String>) -> Result<Option<GitRef>, AdmitError> {

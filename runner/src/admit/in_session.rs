@@ -17,10 +17,9 @@ use sandstep_sandbox::{Input, TerminalSize};
 use super::admitted::Admitted;
 use super::delivery::{check_expected_sha, check_has_forge, check_message, check_pull_request};
 use super::error::{AdmitError, invalid};
-use super::fields::{check_env, check_range};
+use super::fields::{check_command, check_env, check_range};
 use super::services::{admit_images_again, without_commands};
 use super::signing_key::read_signing_key;
-use super::work::check_command;
 use crate::peer::Peer;
 
 /// Linux allows this much for all of a program's arguments and variables.

@@ -9,10 +9,8 @@ use sandstep_policy::{AllowedImage, ImageRef, ImageRefusal, MemoryLimit, Team, q
 use sandstep_protocol::{MAX_SERVICES, Service, ServiceRecord};
 use sandstep_sandbox::HOSTNAME;
 
-use super::decision::pinned_image;
 use super::error::{AdmitError, invalid};
-use super::fields::{check_env, check_range, parse_optional};
-use super::work::check_command;
+use super::fields::{check_command, check_env, check_range, parse_optional};
 use crate::secrets::Mask;
 
 /// The longest that a step waits for its services.
@@ -127,7 +125,7 @@ pub(super) fn admit_services(
             name: fields.name.clone(),
             port: fields.port,
             image: fields.image_as_written.clone(),
-            pinned_image: image.as_ref().ok().and_then(pinned_image),
+            pinned_image: image.as_ref().ok().and_then(AllowedImage::pinned_name),
             command: fields.command.as_ref().map(|command| mask.text(command)),
             ..ServiceRecord::default()
         });

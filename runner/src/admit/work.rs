@@ -9,15 +9,17 @@ use hyper::http::uri::PathAndQuery;
 use sandstep_checkout::{GitRef, RefLookup, Selection};
 use sandstep_policy::{Branch, CacheName};
 use sandstep_protocol::{
-    ContainerRequest, JobKind, Json, MAX_COMMAND_BYTES, PullRequestFields, SessionRequest,
-    ShellRequest, Sidecar, Transport,
+    ContainerRequest, JobKind, Json, PullRequestFields, SessionRequest, ShellRequest, Sidecar,
+    Transport,
 };
 
 use super::delivery::{
     check_expected_sha, check_message, check_pass_exit_codes, check_pull_request, check_selection,
 };
 use super::error::{AdmitError, invalid};
-use super::fields::{INPUT_VARIABLE, check_range, fits_in_a_variable, parse_optional};
+use super::fields::{
+    INPUT_VARIABLE, check_command, check_range, fits_in_a_variable, parse_optional,
+};
 
 const MAX_SIDECAR_PATH_BYTES: usize = 2048;
 const DEFAULT_READY_TIMEOUT_MS: u64 = 30_000;
@@ -345,20 +347,6 @@ fn check_session_time(
         Some(ms @ ..1000) => Err(invalid(field, format!("{ms} is less than 1000"))),
         ms => Ok(ms.map(Duration::from_millis)),
     }
-}
-
-pub(super) fn check_command(command: String) -> Result<String, AdmitError> {
-    if command.trim().is_empty() {
-        return Err(invalid("command", "it is empty"));
-    }
-    if command.contains('\0') {
-        return Err(invalid("command", "it holds a NUL character"));
-    }
-    if command.len() > MAX_COMMAND_BYTES {
-        let problem = format!("{} bytes, and Linux allows {MAX_COMMAND_BYTES}", command.len());
-        return Err(invalid("command", problem));
-    }
-    Ok(command)
 }
 
 fn check_inputs(inputs: Option<Json>) -> Result<Json, AdmitError> {

@@ -10,8 +10,8 @@ use sandstep_policy::{Branch, quote};
 use sandstep_protocol::CacheUse;
 use sandstep_sandbox::{StoppedWorkspace, UnusedSandbox};
 
+use super::command::HOME_DIRECTORY;
 use super::context::StepContext;
-use super::open::HOME_DIRECTORY;
 use crate::caches::{CacheError, CacheKey, SavePermit};
 use crate::jobs::StopReason;
 

@@ -15,7 +15,6 @@ use sandstep_sandbox::{
 use sandstep_state::blocking::run_blocking_in_place;
 
 use super::error::OpenError;
-use super::open::HOME_DIRECTORY;
 use super::tls::StepTls;
 use super::toolchains;
 use crate::admit::{
@@ -23,6 +22,8 @@ use crate::admit::{
     MAX_SERVICE_READY_TIME, Program, SessionWork, Work, fits_in_a_variable,
 };
 
+/// The name of a shell step's home directory in the workspace.
+pub const HOME_DIRECTORY: &str = "home";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DEFAULT_TERMINAL_TYPE: &str = "xterm";
 /// How long after the runner's own time limit init kills a step, in case the runner hangs.

@@ -23,8 +23,6 @@ use super::error::{OpenError, StepError};
 use super::services;
 use crate::admit::AdmittedService;
 
-/// The name of a shell step's home directory in the workspace.
-pub const HOME_DIRECTORY: &str = "home";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A sandbox that has been chosen for a step, and has run nothing yet.

@@ -12,13 +12,14 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 22] = [
+const CRATE_ROOTS: [&str; 23] = [
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",
     "../forge/src/lib.rs",
     "../provenance/src/lib.rs",
     "../intercept/src/lib.rs",
+    "../lfs/src/lib.rs",
     "../mcp/src/lib.rs",
     "../policy/src/lib.rs",
     "../protocol/src/lib.rs",

@@ -87,7 +87,8 @@ pub fn run() {
             }
         }
         for Case { name, first, later, .. } in &cases {
-            let (first, later) = (milliseconds(first.median()), milliseconds(later.median()));
+            let first = milliseconds(first.median());
+            let later = milliseconds(later.median());
             println!("| {label} | {name} | {first} | {later} |");
         }
     }

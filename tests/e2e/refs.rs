@@ -135,7 +135,8 @@ fn a_retry_finds_its_commit_when_its_ref_has_gone_and_another_ref_is_another_req
     site.remote.git(&["tag", "-d", "v1"]);
 
     let other_runner = || Setup::new().url(site.remote.url()).start();
-    let (second, third) = (other_runner(), other_runner());
+    let second = other_runner();
+    let third = other_runner();
     let retry = second.submit_with_key("key", &step).answer().ok();
     assert_eq!(retry["committedSha"], text(&first["committedSha"]));
     third.submit_with_key("key", &step.with("ref", "main")).answer().error("IDEMPOTENCY_CONFLICT");

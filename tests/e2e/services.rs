@@ -279,7 +279,8 @@ fn container_steps_workflow_nodes_and_the_command_line_have_services_too() {
 
     let user = User::new();
     let run = |image: &str, name: &str| {
-        let (service, command) = (format!("db:7000={image}"), format!("{name}:{REMOTE_SHELL}"));
+        let service = format!("db:7000={image}");
+        let command = format!("{name}:{REMOTE_SHELL}");
         let settings = ["--service-env", "DB:ANSWER=9", "--service-memory", "db:5g"];
         let flags =
             [&["--service", &service, "--service-command", &command], &settings[..], &["--", &ask]];

@@ -229,7 +229,9 @@ fn container_steps_workflow_nodes_and_a_private_runner_have_submodules_too() {
     assert_eq!(run["result"]["nodes"]["count"]["output"], 2, "{run}");
 
     let user = User::new();
-    let (url, library, deep) = (site.remote.url(), library.url(), deep.url());
+    let url = site.remote.url();
+    let library = library.url();
+    let deep = deep.url();
     let flags = ["--repo", &url, "--submodules", "--allow-submodule", &library];
     let refused = user.on_private_runner("shell", &[&flags[..], &["--", READ]].concat()).exits(1);
     assert_mentions(&refused.stderr, "--allow-submodule URL");

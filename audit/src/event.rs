@@ -43,6 +43,10 @@ pub enum Kind {
     Write,
     /// A session's changes are about to be committed.
     Commit,
+    /// A job first reached a host, or was first refused one.
+    Host,
+    /// A reload took something away that a job had been admitted with, so the job is stopped.
+    Revoked,
     /// A kind that only a later release knows.
     #[default]
     #[serde(other)]

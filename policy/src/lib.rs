@@ -94,6 +94,7 @@ pub use patterns::{PathGlob, PatternError};
 pub use policy::{Policy, UnknownConnection};
 pub use pool::{PoolRules, WarmShape};
 pub use push_rules::{PathRefusal, PushRefusal, PushRules};
+pub use quantity::CPUS_RANGE;
 pub use quote::{
     MAX_QUOTED_CHARS, Quoted, is_unsafe_to_print, quote, quote_both_ends, quote_list, quote_path,
 };
@@ -105,8 +106,9 @@ pub use shell_word::shell_word;
 pub use size::{MemoryError, MemoryLimit, SizeError, format_size, parse_size};
 pub use submodule_url::SubmoduleRefusal;
 pub use team::{
-    CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MemoryRefusal, Rights, SecretRefusal,
-    SessionRefusal, SessionRights, SessionRules, SessionTimes, Team,
+    CacheRefusal, CallerRefusal, Callers, CredentialRefusal, MAX_TIMEOUT, MemoryRefusal, Rights,
+    SecretRefusal, SessionRefusal, SessionRights, SessionRules, SessionTimes, Share, ShareRefusal,
+    ShareRights, Team,
 };
 pub use text_file::ReadError;
 pub use toml_error::explain_toml_error;

@@ -53,6 +53,8 @@ pub struct Limits {
     pub git_timeout: Duration,
     /// The time allowed for pulling one image.
     pub pull_timeout: Duration,
+    /// The time between SIGTERM and SIGKILL, for a step that has run out of time.
+    pub timeout_grace: Duration,
 }
 
 impl Default for Limits {
@@ -76,6 +78,7 @@ impl Default for Limits {
             sessions: 256,
             git_timeout: Duration::from_secs(300),
             pull_timeout: Duration::from_secs(600),
+            timeout_grace: Duration::from_secs(5),
         }
     }
 }
@@ -102,6 +105,7 @@ pub(crate) struct LimitsTable {
     sessions: Quantity,
     git_timeout: Quantity,
     pull_timeout: Quantity,
+    timeout_grace: Quantity,
 }
 
 impl Limits {
@@ -142,6 +146,8 @@ impl Limits {
                 .map_or(default.sessions, |sessions| sessions as usize),
             git_timeout: timeout(&table.git_timeout, default.git_timeout)?,
             pull_timeout: timeout(&table.pull_timeout, default.pull_timeout)?,
+            timeout_grace: read_duration(source, &table.timeout_grace, Duration::from_hours(1))?
+                .unwrap_or(default.timeout_grace),
         })
     }
 }

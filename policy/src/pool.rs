@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use toml::Spanned;
 
 use crate::error::{PolicyError, Problem};
 use crate::image::{AllowedImage, ImageRef};
-use crate::quantity::{DAY, Quantity, read_count, read_duration, read_size};
+use crate::quantity::{DAY, Quantity, read_count, read_duration, read_millicpus, read_size};
 use crate::quote::excerpt;
 use crate::size::{MIB, MemoryLimit, TIB};
 use crate::source::{Source, Text};
@@ -72,7 +71,7 @@ struct WarmTable {
     count: Quantity,
     network: Option<Text>,
     memory: Option<Text>,
-    cpus: Option<Spanned<f64>>,
+    cpus: Quantity,
 }
 
 impl PoolRules {
@@ -114,7 +113,9 @@ impl WarmTable {
         let image = source.parse(&self.image, |name| parse_image(name, team))?;
         let memory = source.parse_optional(&self.memory, |text| parse_memory(text, team))?;
         let egress = source.parse_optional(&self.network, |text| wants_egress(text, team))?;
-        let millicpus = self.read_millicpus(source)?;
+        let millicpus = team.admit_cpus(read_millicpus(source, &self.cpus)?);
+        let millicpus =
+            millicpus.map_err(|refusal| source.error(&self.image, warm_problem(refusal)))?;
         let count = read_count(source, &self.count, 1..=MAX_SIZE)?;
         Ok(WarmShape {
             image,
@@ -123,14 +124,6 @@ impl WarmTable {
             memory: memory.unwrap_or(team.default_memory()),
             millicpus,
         })
-    }
-
-    fn read_millicpus(&self, source: &Source) -> Result<u32, PolicyError> {
-        let Some(cpus) = &self.cpus else { return Ok(1000) };
-        if !(0.1..=8.0).contains(cpus.get_ref()) {
-            return Err(source.error(cpus, warm_problem("cpus is from 0.1 to 8")));
-        }
-        Ok((cpus.get_ref() * 1000.0).round() as u32)
     }
 }
 

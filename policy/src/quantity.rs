@@ -18,6 +18,9 @@ pub(crate) type Quantity = Option<Spanned<Value>>;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// What a CPU limit can be, under any policy.
+pub const CPUS_RANGE: RangeInclusive<f64> = 0.1..=1024.0;
+
 const MIN_DURATION: Duration = Duration::from_secs(1);
 
 /// Reads a size such as `"512m"`, or a plain number of bytes.
@@ -50,6 +53,20 @@ pub(crate) fn read_count(
         return Ok(count);
     }
     let expected = format!("a whole number from {} to {}", range.start(), range.end());
+    Err(invalid(source, value, expected))
+}
+
+/// Reads a number of cores such as `0.5`, and gives it in thousandths of a core.
+pub(crate) fn read_millicpus(
+    source: &Source,
+    quantity: &Quantity,
+) -> Result<Option<u32>, PolicyError> {
+    let Some(value) = quantity else { return Ok(None) };
+    let cpus = value.get_ref().as_float().or(as_count(value.get_ref()).map(|count| count as f64));
+    if let Some(cpus) = cpus.filter(|cpus| CPUS_RANGE.contains(cpus)) {
+        return Ok(Some((cpus * 1000.0).round() as u32));
+    }
+    let expected = format!("a number from {} to {}", CPUS_RANGE.start(), CPUS_RANGE.end());
     Err(invalid(source, value, expected))
 }
 

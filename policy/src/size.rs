@@ -84,6 +84,7 @@ pub enum MemoryError {
 }
 
 impl MemoryLimit {
+    pub(crate) const MIN: Self = Self(MIN_MEMORY);
     /// The `max_memory` of a team that sets none.
     pub(crate) const DEFAULT_MAX: Self = Self(4 * GIB);
 
@@ -94,6 +95,11 @@ impl MemoryLimit {
             return Err(MemoryError::TooSmall(excerpt(text)));
         }
         Ok(Self(bytes))
+    }
+
+    /// This limit, or `bytes` if that is lower. It is never below the smallest limit.
+    pub(crate) fn at_most(self, bytes: u64) -> Self {
+        Self(self.0.min(bytes).max(MIN_MEMORY))
     }
 
     /// The limit in bytes. It always fits an `i64`.

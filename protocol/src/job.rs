@@ -87,6 +87,18 @@ pub struct Job {
     /// What it could reach.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
+    /// Whether its changes were to be pushed, or only stored. A container step has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub push: Option<bool>,
+    /// The names of the variables that the request set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
+    /// The request's `traceparent` header, if it was valid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    /// Who cancelled it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<Caller>,
     /// The job is a session. Its commands are in the audit log.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub session: bool,

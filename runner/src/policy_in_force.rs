@@ -1,20 +1,20 @@
 //! The policy that new requests are checked against, and its replacement on a reload.
 //!
 //! The operator's policy file is trusted. A policy comes into force only after the audit log has
-//! its hash, so every job's `policyHash` can be traced to an earlier entry. A job keeps the policy
-//! that admitted it, whatever is loaded later.
+//! its hash, so every job's `policyHash` can be traced to an earlier entry. A later policy can take rights
+//! from a job that is under way, and never gives it any.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
 
 use sandstep_audit::{Event, Kind};
 use sandstep_policy::{Policy, PolicyError};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::store::{AuditLog, StoreError};
 
 pub struct PolicyInForce {
-    current: RwLock<Arc<Policy>>,
+    current: watch::Sender<Arc<Policy>>,
     /// Set while the last reload has failed, so that the policy is older than its file.
     is_stale: AtomicBool,
     reloaded: Notify,
@@ -24,14 +24,19 @@ impl PolicyInForce {
     /// Holds the first policy. Call [`record_policy`] on it before serving any request.
     pub fn new(policy: Policy) -> Self {
         Self {
-            current: RwLock::new(Arc::new(policy)),
+            current: watch::Sender::new(Arc::new(policy)),
             is_stale: AtomicBool::new(false),
             reloaded: Notify::new(),
         }
     }
 
     pub fn current(&self) -> Arc<Policy> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.watch().borrow().clone()
+    }
+
+    /// Gives the policy in force at any time, and tells of each reload.
+    pub fn watch(&self) -> watch::Receiver<Arc<Policy>> {
+        self.current.subscribe()
     }
 
     /// Whether the last reload failed.
@@ -61,7 +66,7 @@ impl PolicyInForce {
             );
         }
         let hash = new.hash().to_owned();
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
+        self.current.send_replace(Arc::new(new));
         self.is_stale.store(false, Ordering::Relaxed);
         self.reloaded.notify_one();
         tracing::info!(hash, "the policy was reloaded");

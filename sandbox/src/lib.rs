@@ -33,6 +33,7 @@ mod directory;
 mod disk;
 mod error;
 mod files;
+mod find_image;
 mod helper;
 mod image;
 mod install;

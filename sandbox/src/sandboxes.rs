@@ -1,6 +1,6 @@
 //! The entry point: all of one runner's sandboxes, on one backend.
 //!
-//! It resolves image names, starts sandboxes, and removes whatever a crash has left behind.
+//! It starts sandboxes, and removes whatever a crash has left behind.
 
 use std::fs;
 use std::io;
@@ -10,18 +10,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nix::sys::statvfs::{FsFlags, statvfs};
-use sandstep_policy::{AllowedImage, ImageRef, Limits, MemoryLimit, Policy};
+use sandstep_policy::{Limits, MemoryLimit, Policy};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use crate::backend::{Backend, BackendKind, PullError};
+use crate::backend::{Backend, BackendKind};
 use crate::blocking::run_blocking;
 use crate::cgroup::Hierarchy;
 use crate::cleanup::{Cleanup, ContainerGuard};
 use crate::directory::SandboxDirectory;
 use crate::error::{OpenError, SandboxError};
-use crate::image::Image;
 use crate::install::install_program;
 use crate::kept::{self, Keeper, KeptCheckout};
 use crate::shape::{Shape, User};
@@ -102,54 +101,6 @@ impl Sandboxes {
         self.shared.backend.version().await
     }
 
-    /// Returns the image that `name` stands for now, if it is on this host.
-    pub async fn local_image(&self, name: &ImageRef) -> Result<Option<Arc<Image>>, SandboxError> {
-        self.shared.backend.local_image(name).await
-    }
-
-    /// Says how far the backend has come with getting the image `name`, if it knows.
-    pub fn image_progress(&self, name: &ImageRef) -> Option<String> {
-        self.shared.backend.image_progress(name)
-    }
-
-    /// Returns the image that `allowed` names now. A missing one is pulled first.
-    pub async fn find_or_pull_image(
-        &self,
-        allowed: &AllowedImage,
-        pull_timeout: Duration,
-    ) -> Result<Arc<Image>, SandboxError> {
-        let name = allowed.reference();
-        if let Some(image) = self.local_image(name).await? {
-            return Ok(image);
-        }
-        let pulled = self.pull(allowed, pull_timeout).await;
-
-        // Look again even after an error, since a pull that has finished can still end in one.
-        if let Some(image) = self.local_image(name).await? {
-            return Ok(image);
-        }
-        let PullError { cause, retryable } = pulled.err().unwrap_or_else(|| PullError {
-            cause: "it was gone again after the pull".to_owned(),
-            retryable: true,
-        });
-        Err(SandboxError::ImageUnavailable { image: name.to_string(), cause, retryable })
-    }
-
-    async fn pull(&self, allowed: &AllowedImage, limit: Duration) -> Result<(), PullError> {
-        if !allowed.may_pull() {
-            let cause = "an image under sandstep/ is never pulled; check its name, or build it as \
-                         images/README.md says";
-            return Err(PullError { cause: cause.to_owned(), retryable: false });
-        }
-        match timeout(limit, self.shared.backend.pull_image(allowed.reference())).await {
-            Ok(outcome) => outcome,
-            Err(_elapsed) => {
-                let cause = format!("the pull took more than {} s", limit.as_secs());
-                Err(PullError { cause, retryable: true })
-            }
-        }
-    }
-
     /// Starts a sandbox, and returns it once its confinement has been checked.
     pub async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
         // The start has a task of its own, so that it goes on if the caller gives up. A request to
@@ -222,6 +173,10 @@ impl Sandboxes {
         let swept = self.sweep().await;
         self.shared.backend.close().await;
         swept
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.shared.backend.as_ref()
     }
 
     /// The tasks that [`Self::close`] waits for.

@@ -440,6 +440,8 @@ export interface Job {
   cache?: string | null | undefined;
   /** Who asked. */
   caller: Caller;
+  /** Who cancelled it. */
+  cancelledBy?: null | Caller | undefined;
   /** The command, if there was one, with the step's secrets masked. */
   command?: string | null | undefined;
   /** The session whose changes this job commits. This job then runs no command. */
@@ -492,6 +494,8 @@ export interface Job {
   pinnedImage?: string | null | undefined;
   /** The SHA-256 of the policy file that admitted it. */
   policyHash: string;
+  /** Whether its changes were to be pushed, or only stored. A container step has none. */
+  push?: boolean | null | undefined;
   /** The job whose stored patch this job pushes. This job then runs no command. */
   pushOf?: string | null | undefined;
   /** The request's `ref`. */
@@ -513,6 +517,10 @@ export interface Job {
   submodules?: Array<string> | null | undefined;
   /** The team whose rules applied. */
   team: string;
+  /** The request's `traceparent` header, if it was valid. */
+  traceparent?: string | null | undefined;
+  /** The names of the variables that the request set. */
+  variables?: Array<string> | undefined;
 }
 
 /** The kinds of step. */

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::name::ImageRef;
@@ -55,6 +56,7 @@ pub struct AllowedImage {
     reference: ImageRef,
     pub(crate) user: Option<ImageUser>,
     rule: ImageRule,
+    signing_keys: Arc<[PathBuf]>,
 }
 
 impl AllowedImage {
@@ -76,6 +78,11 @@ impl AllowedImage {
     /// The uid and gid that the team's `image_users` names for it.
     pub fn user(&self) -> Option<(u32, u32)> {
         self.user.map(|user| (user.uid, user.gid))
+    }
+
+    /// The public keys, one of which must have signed it. With none, no signature is needed.
+    pub fn signing_keys(&self) -> &[PathBuf] {
+        &self.signing_keys
     }
 
     /// The rule that allowed it.
@@ -120,12 +127,13 @@ pub enum ImageRefusal {
     },
 }
 
-/// A team's `images`, `builtin_images`, `require_digest` and `image_users`, with the shared pins.
+/// The keys of a team's table that are about images, with the shared pins.
 #[derive(Debug)]
 pub(crate) struct ImageRules {
     pub(crate) entries: Vec<ImagePattern>,
     pub(crate) builtins: Vec<ImageRef>,
     pub(crate) require_digest: bool,
+    pub(crate) signing_keys: Arc<[PathBuf]>,
     pub(crate) pins: Arc<Pins>,
     pub(crate) users: HashMap<ImageRef, ImageUser>,
 }
@@ -149,6 +157,7 @@ impl ImageRules {
             reference: reference.clone(),
             user: self.users.get(image).copied(),
             rule,
+            signing_keys: Arc::clone(&self.signing_keys),
         })
     }
 

@@ -17,6 +17,7 @@ use super::refusal::{
     CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal,
 };
 use super::sessions::{SessionRefusal, SessionRules, SessionTimes};
+use super::share::{Share, ShareRefusal};
 use crate::branch::Branch;
 use crate::cache::{AllowedCache, CacheName};
 use crate::egress::EgressRules;
@@ -48,6 +49,8 @@ pub struct Team {
     pub(super) network: Network,
     pub(super) may_use_caches: bool,
     pub(super) sessions: SessionRules,
+    pub(super) share: Share,
+    pub(super) approvers_file: Option<PathBuf>,
 }
 
 impl Team {
@@ -100,6 +103,31 @@ impl Team {
         Err(MemoryRefusal { team: self.name.clone(), requested, max: self.max_memory })
     }
 
+    /// Decides on a step's CPU limit, in thousandths of a core. `None` asks for the default.
+    pub fn admit_cpus(&self, millicpus: Option<u32>) -> Result<u32, ShareRefusal> {
+        self.share.admit_cpus(&self.name, millicpus)
+    }
+
+    /// Decides on a step's time limit. `None` asks for the default.
+    pub fn admit_timeout(&self, timeout: Option<Duration>) -> Result<Duration, ShareRefusal> {
+        self.share.admit_timeout(&self.name, timeout)
+    }
+
+    /// Decides whether a step that needs this much memory, with its services, could ever run.
+    pub fn admit_total_memory(&self, bytes: u64) -> Result<(), ShareRefusal> {
+        self.share.admit_total_memory(&self.name, bytes)
+    }
+
+    /// How much of the runner the team may hold.
+    pub fn share(&self) -> Share {
+        self.share
+    }
+
+    /// The allowed signers, one of whom must approve each push. With `None`, no approval is needed.
+    pub fn approvers_file(&self) -> Option<&Path> {
+        self.approvers_file.as_deref()
+    }
+
     /// Decides whether the team may have a session with these times. `None` asks for the longest.
     pub fn admit_session(
         &self,
@@ -147,9 +175,10 @@ impl Team {
         self.max_memory
     }
 
-    /// The memory limit of a step that asks for none: 512m, or `max_memory` if that is lower.
+    /// The memory limit of a step that asks for none: 512m, or less if the team may not have that.
     pub fn default_memory(&self) -> MemoryLimit {
-        MemoryLimit::default().min(self.max_memory)
+        let limit = MemoryLimit::default().min(self.max_memory);
+        limit.at_most(self.share.total_memory.unwrap_or(u64::MAX))
     }
 
     /// The variables that the team's steps start with. A request's variables override them.

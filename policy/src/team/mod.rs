@@ -10,6 +10,7 @@ mod refusal;
 mod rights;
 mod secrets;
 mod sessions;
+mod share;
 mod table;
 
 pub use callers::Callers;
@@ -17,4 +18,5 @@ pub use decisions::Team;
 pub use refusal::{CacheRefusal, CallerRefusal, CredentialRefusal, MemoryRefusal, SecretRefusal};
 pub use rights::Rights;
 pub use sessions::{SessionRefusal, SessionRights, SessionRules, SessionTimes};
+pub use share::{MAX_TIMEOUT, Share, ShareRefusal, ShareRights};
 pub(crate) use table::TeamTable;

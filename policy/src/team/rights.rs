@@ -11,12 +11,13 @@ use serde::Serialize;
 use super::callers::Callers;
 use super::decisions::Team;
 use super::sessions::SessionRights;
+use super::share::ShareRights;
 use crate::egress::{EgressRights, EgressRules};
 use crate::http::HttpRights;
 use crate::patterns::written_forms;
 
 /// A team's effective rights, for display.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rights {
     /// The team's own entries, then the built-in images.
@@ -27,6 +28,13 @@ pub struct Rights {
     pub image_users: BTreeMap<String, String>,
     /// Whether only images with a digest run.
     pub require_digest: bool,
+    /// The public keys, one of which must have signed each image. With none, no signature is needed.
+    pub image_signing_keys: Vec<PathBuf>,
+    /// How much of the runner it may use.
+    #[serde(flatten)]
+    pub share: ShareRights,
+    /// The allowed signers, one of whom must approve each push.
+    pub approvers_file: Option<PathBuf>,
     /// The largest memory limit that a step may ask for.
     pub max_memory: String,
     /// Paths that no commit may change.
@@ -72,6 +80,9 @@ impl Team {
             pins,
             image_users,
             require_digest: self.images.require_digest,
+            image_signing_keys: self.images.signing_keys.to_vec(),
+            share: self.share.rights(),
+            approvers_file: self.approvers_file.clone(),
             max_memory: self.max_memory.to_string(),
             protected_paths: written_forms(&self.push_rules.protected_paths),
             push_branches: self.push_rules.push_branches.as_deref().map(written_forms),

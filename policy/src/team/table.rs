@@ -1,15 +1,18 @@
 //! Reads a `[teams.NAME]` table into a [`Team`], and fills in the defaults.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use toml::Spanned;
 
 use super::callers::Callers;
 use super::decisions::Team;
 use super::env::read_env;
 use super::secrets::{SecretTable, read_secrets};
 use super::sessions::SessionKeys;
+use super::share::ShareKeys;
 use crate::egress::{AddressRange, EgressEntry, EgressMode, EgressRules};
 use crate::error::{PolicyError, Problem};
 use crate::http::{CredentialTable, HttpTables};
@@ -21,6 +24,8 @@ use crate::quote::excerpt;
 use crate::size::MemoryLimit;
 use crate::source::{Source, Text};
 
+const MAX_SIGNING_KEYS: usize = 32;
+
 /// A `[teams.NAME]` table, as written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of the team's settings")]
@@ -28,8 +33,17 @@ pub(crate) struct TeamTable {
     images: Vec<Text>,
     builtin_images: Option<bool>,
     require_digest: bool,
+    image_signing_keys: Option<Spanned<Vec<Text>>>,
     image_users: BTreeMap<Text, Text>,
     max_memory: Option<Text>,
+    max_cpus: Quantity,
+    max_timeout: Quantity,
+    max_running_jobs: Quantity,
+    max_waiting_jobs: Quantity,
+    max_total_memory: Quantity,
+    max_caches_bytes: Quantity,
+    max_artifacts_bytes: Quantity,
+    approvers_file: Option<Text>,
     protected_paths: Vec<Text>,
     push_branches: Option<Vec<Text>>,
     egress: Option<Vec<Text>>,
@@ -78,6 +92,15 @@ impl TeamTable {
             lifetime: &self.session_lifetime,
             debug_shell: self.debug_shell,
         };
+        let share_keys = ShareKeys {
+            running_jobs: &self.max_running_jobs,
+            waiting_jobs: &self.max_waiting_jobs,
+            total_memory: &self.max_total_memory,
+            caches_bytes: &self.max_caches_bytes,
+            artifacts_bytes: &self.max_artifacts_bytes,
+            cpus: &self.max_cpus,
+            timeout: &self.max_timeout,
+        };
         Ok(Team {
             name: name.to_owned(),
             callers: self.callers(),
@@ -93,6 +116,8 @@ impl TeamTable {
             network: network.with_ca_file(source.optional_path(&self.ca_file)?),
             may_use_caches: self.caches,
             sessions: session_keys.read(source)?,
+            share: share_keys.read(source)?,
+            approvers_file: source.optional_path(&self.approvers_file)?,
         })
     }
 
@@ -117,6 +142,7 @@ impl TeamTable {
             entries: source.parse_each(&self.images, ImagePattern::parse)?,
             builtins,
             require_digest: self.require_digest,
+            signing_keys: self.read_signing_keys(source)?.into(),
             pins: Arc::clone(pins),
             users: HashMap::new(),
         };
@@ -134,6 +160,16 @@ impl TeamTable {
             rules.users.insert(image, user);
         }
         Ok(rules)
+    }
+
+    /// An empty list is refused, since it could mean that any image may run, or that none may.
+    fn read_signing_keys(&self, source: &Source) -> Result<Vec<PathBuf>, PolicyError> {
+        let Some(list) = &self.image_signing_keys else { return Ok(Vec::new()) };
+        if !(1..=MAX_SIGNING_KEYS).contains(&list.get_ref().len()) {
+            let problem = Problem::Needs { key: "image_signing_keys", needs: "1 to 32 files" };
+            return Err(source.error(list, problem));
+        }
+        list.get_ref().iter().map(|file| source.path(file)).collect()
     }
 
     /// `egress_mode` and `private_ranges` are checked even when there is no `egress` key.

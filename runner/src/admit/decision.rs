@@ -18,7 +18,7 @@ use super::admitted::Admitted;
 use super::credentials;
 use super::delivery::check_has_forge;
 use super::error::{AdmitError, invalid};
-use super::fields::{CheckedFields, check_ref, mask_labels};
+use super::fields::{CheckedFields, check_ref, mask_labels, mask_variable_names};
 use super::services::{admit_services, check_services};
 use super::signing_key::read_signing_key;
 use super::work::Work;
@@ -126,6 +126,10 @@ pub(super) async fn admit_work(
         memory: Some(memory.to_string()),
         cpus: Some(f64::from(fields.millicpus) / 1000.0),
         network: Some(if egress.is_some() { Network::Egress } else { Network::None }),
+        push: work.pushes(),
+        variables: mask_variable_names(&fields.env, mask),
+        traceparent: None,
+        cancelled_by: None,
         session: session.is_some(),
         commit_of: None,
         from_job: session.and_then(|work| Some(work.start.as_ref()?.job_id.clone())),

@@ -29,6 +29,7 @@ const MAX_RUN_TIME: Duration = Duration::from_secs(50 * 60);
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_ENV_ENTRIES: usize = 256;
 const MAX_ENV_BYTES: usize = 512 << 10;
+const MAX_RECORDED_NAME_CHARS: usize = 64;
 const MAX_GLOBS: usize = 64;
 const MAX_GLOB_BYTES: usize = 256;
 const MAX_LABELS: usize = 32;
@@ -203,6 +204,12 @@ pub(super) fn mask_labels(
     mask: &Mask,
 ) -> BTreeMap<String, String> {
     labels.iter().map(|(name, value)| (mask.text(name), mask.text(value))).collect()
+}
+
+/// The names of a request's variables, for its record. A long one is cut short.
+pub(super) fn mask_variable_names(env: &BTreeMap<String, String>, mask: &Mask) -> Vec<String> {
+    let recorded = |name: &String| mask.text(name).chars().take(MAX_RECORDED_NAME_CHARS).collect();
+    env.keys().map(recorded).collect()
 }
 
 #[cfg(test)]

@@ -221,6 +221,8 @@ pub async fn admit_commit(
         phase: Some(Phase::Queue),
         caller: peer.caller,
         policy_hash: policy.hash().to_owned(),
+        push: Some(push),
+        cancelled_by: None,
         session: false,
         commit_of: Some(record.id.clone()),
         from_job: None,

@@ -320,6 +320,15 @@ impl Work {
         }
     }
 
+    /// Whether its changes are to be pushed. `None` if it has no branch for them.
+    pub(super) fn pushes(&self) -> Option<bool> {
+        match self {
+            Self::Shell(shell) => Some(shell.push),
+            Self::Session(session) => session.branch().map(|_| session.push),
+            Self::Container(_) => None,
+        }
+    }
+
     pub(super) fn cache_name(&self) -> Option<&CacheName> {
         match self {
             Self::Shell(shell) => shell.requested_cache.as_ref(),

@@ -65,6 +65,11 @@ impl Jobs {
         lock(&self.live).get(id).cloned()
     }
 
+    /// Every unfinished job, from the oldest to the newest.
+    pub fn all(&self) -> Vec<Arc<LiveJob>> {
+        lock(&self.live).values().cloned().collect()
+    }
+
     /// How many unfinished jobs are in `state`, without the sessions.
     pub fn count(&self, state: JobState) -> usize {
         self.count_where(|record| record.state == state && !record.session)
@@ -76,7 +81,7 @@ impl Jobs {
     }
 
     fn count_where(&self, is_counted: impl Fn(&Job) -> bool) -> usize {
-        lock(&self.live).values().filter(|job| job.with_record(&is_counted)).count()
+        self.all().iter().filter(|job| job.with_record(&is_counted)).count()
     }
 
     /// The next page of a list, taken only from the unfinished jobs.

@@ -350,6 +350,8 @@ class Job:
     """The cache that the step named."""
     caller: Caller
     """Who asked."""
+    cancelled_by: Caller | None = None
+    """Who cancelled it."""
     command: str | None = None
     """The command, if there was one, with the step's secrets masked."""
     commit_of: str | None = None
@@ -402,6 +404,8 @@ class Job:
     """The image that a pin of the policy put in its place."""
     policy_hash: str
     """The SHA-256 of the policy file that admitted it."""
+    push: bool | None = None
+    """Whether its changes were to be pushed, or only stored. A container step has none."""
     push_of: str | None = None
     """The job whose stored patch this job pushes. This job then runs no command."""
     ref: str | None = None
@@ -421,6 +425,10 @@ class Job:
     checkout."""
     team: str
     """The team whose rules applied."""
+    traceparent: str | None = None
+    """The request's `traceparent` header, if it was valid."""
+    variables: list[str] = field(default_factory=list)
+    """The names of the variables that the request set."""
 
 
 @dataclass(frozen=True, kw_only=True)

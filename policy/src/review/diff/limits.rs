@@ -8,7 +8,7 @@ use crate::limits::Limits;
 use crate::quantity::format_duration;
 use crate::retention::Retention;
 use crate::size::format_size;
-use crate::team::SessionRules;
+use crate::team::{SessionRules, Share};
 
 /// One numeric key of a table.
 struct Setting {
@@ -26,6 +26,14 @@ impl Setting {
 
     fn count(key: &'static str, count: u64) -> Self {
         Self { key, amount: count, shown: count.to_string() }
+    }
+
+    /// A cap that need not be set.
+    fn cap(key: &'static str, amount: Option<u64>, setting: fn(&'static str, u64) -> Self) -> Self {
+        match amount {
+            Some(amount) => setting(key, amount),
+            None => Self { key, amount: u64::MAX, shown: "no cap".to_owned() },
+        }
     }
 
     fn duration(key: &'static str, duration: Duration) -> Self {
@@ -62,6 +70,24 @@ pub(super) fn raised_for_sessions(old: SessionRules, new: SessionRules) -> Vec<G
         gains.push(Gain::new("debug_shell", "may open a terminal in a session"));
     }
     gains
+}
+
+pub(super) fn raised_for_share(old: Share, new: Share) -> Vec<Gain> {
+    let settings = |share: Share| {
+        let millicpus = share.max_millicpus();
+        let cpus = (f64::from(millicpus) / 1000.0).to_string();
+        let jobs = |count: Option<usize>| count.map(|count| count as u64);
+        vec![
+            Setting { key: "max_cpus", amount: millicpus.into(), shown: cpus },
+            Setting::duration("max_timeout", share.max_timeout()),
+            Setting::cap("max_running_jobs", jobs(share.running_jobs), Setting::count),
+            Setting::cap("max_waiting_jobs", jobs(share.waiting_jobs), Setting::count),
+            Setting::cap("max_total_memory", share.total_memory, Setting::size),
+            Setting::cap("max_caches_bytes", share.caches_bytes, Setting::size),
+            Setting::cap("max_artifacts_bytes", share.artifacts_bytes, Setting::size),
+        ]
+    };
+    risen(settings(old), settings(new))
 }
 
 fn risen(old: Vec<Setting>, new: Vec<Setting>) -> Vec<Gain> {
@@ -114,6 +140,7 @@ fn limit_settings(limits: &Limits) -> Vec<Setting> {
         sessions,
         git_timeout,
         pull_timeout,
+        timeout_grace,
     } = *limits;
     vec![
         Setting::size("request_bytes", request_bytes),
@@ -133,6 +160,7 @@ fn limit_settings(limits: &Limits) -> Vec<Setting> {
         Setting::count("sessions", sessions as u64),
         Setting::duration("git_timeout", git_timeout),
         Setting::duration("pull_timeout", pull_timeout),
+        Setting::duration("timeout_grace", timeout_grace),
     ]
 }
 

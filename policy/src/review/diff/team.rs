@@ -1,6 +1,7 @@
 //! What a team may do under the new policy that it could not do under the old one.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::gain::Gain;
 use super::{egress, http, images, limits, push_rules};
@@ -20,6 +21,9 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         push_branches: _,
         protected_paths: _,
         sessions: _,
+        share: _,
+        image_signing_keys,
+        approvers_file,
         secrets,
         ca_files,
         env,
@@ -55,7 +59,34 @@ pub(super) fn gains(old: &Team, new: &Team) -> Vec<Gain> {
         gains.push(Gain::new("max_memory", message));
     }
     gains.extend(limits::raised_for_sessions(old.sessions(), new.sessions()));
+    gains.extend(limits::raised_for_share(old.share(), new.share()));
+    gains.extend(signer_gains(
+        "image_signing_keys",
+        "run images",
+        &before.image_signing_keys,
+        &image_signing_keys,
+    ));
+    gains.extend(signer_gains(
+        "approvers_file",
+        "push changes",
+        before.approvers_file.as_slice(),
+        approvers_file.as_slice(),
+    ));
     gains
+}
+
+/// `old` and `new` are files of keys, one of which must sign before the team may `act`.
+fn signer_gains(key: &'static str, act: &str, old: &[PathBuf], new: &[PathBuf]) -> Vec<Gain> {
+    if old.is_empty() {
+        return Vec::new();
+    }
+    if new.is_empty() {
+        return vec![Gain::new(key, format!("may {act} that nobody has signed"))];
+    }
+    let added = new.iter().filter(|file| !old.contains(file));
+    let message =
+        |file: &PathBuf| format!("may {act} that a key in {} has signed", quote_path(file));
+    added.map(|file| Gain::new(key, message(file))).collect()
 }
 
 /// Setting a variable and unsetting one both count: either can send a step to another package

@@ -1,11 +1,12 @@
 //! `sandstep policy show`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_policy::{
     Callers, Connection, CredentialRights, EgressMode, EgressRights, Forge, ForgeLogin, HttpRights,
-    Policy, ProxySettings, Rights, SessionRights, Team, format_size,
+    Policy, ProxySettings, Rights, SessionRights, ShareRights, Team, format_size,
 };
 use serde::Serialize;
 
@@ -97,17 +98,22 @@ impl<'a> TeamReport<'a> {
             ("pins", pairs(rights.pins, "runs")),
             ("image users", pairs(rights.image_users, "as")),
             ("digests", one(if rights.require_digest { "required" } else { "not required" })),
+            ("image signing keys", paths(&rights.image_signing_keys)),
             ("egress", rights.egress.map(hosts).unwrap_or_default()),
             ("private ranges", ranges.unwrap_or_default()),
-            ("ca files", rights.ca_files.iter().map(|file| file.display().to_string()).collect()),
+            ("ca files", paths(&rights.ca_files)),
             ("env", pairs(rights.env, "=")),
             ("push branches", rights.push_branches.unwrap_or(one("any"))),
             ("protected paths", rights.protected_paths),
+            ("approvers", paths(rights.approvers_file.as_slice())),
             ("secrets", secrets.collect()),
             ("credentials", credentials(&rights.http)),
             ("request rules", request_rules(&rights.http)),
             ("request caps", one(&request_caps(&rights.http))),
             ("max memory", one(&rights.max_memory)),
+            ("max cpus", one(&rights.share.max_cpus.to_string())),
+            ("max timeout", one(&rights.share.max_timeout)),
+            ("team caps", team_caps(&rights.share)),
             ("caches", one(if rights.caches { "allowed" } else { "not allowed" })),
             ("sessions", sessions(&rights.sessions)),
         ];
@@ -183,6 +189,21 @@ fn request_rules(http: &HttpRights) -> Vec<String> {
 fn request_caps(http: &HttpRights) -> String {
     let bytes = http.max_upload_bytes.map_or_else(|| "any size".to_owned(), format_size);
     format!("{} requests, and uploads of {bytes}, for one step", http.max_requests)
+}
+
+fn paths(files: &[PathBuf]) -> Vec<String> {
+    files.iter().map(|file| file.display().to_string()).collect()
+}
+
+fn team_caps(share: &ShareRights) -> Vec<String> {
+    let caps = [
+        share.max_running_jobs.map(|count| format!("{count} running jobs")),
+        share.max_waiting_jobs.map(|count| format!("{count} waiting jobs")),
+        share.max_total_memory.as_ref().map(|size| format!("{size} of memory")),
+        share.max_caches_bytes.as_ref().map(|size| format!("{size} of caches")),
+        share.max_artifacts_bytes.as_ref().map(|size| format!("{size} of artifacts")),
+    ];
+    caps.into_iter().flatten().collect()
 }
 
 fn sessions(rights: &SessionRights) -> Vec<String> {

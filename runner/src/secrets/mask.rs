@@ -109,8 +109,8 @@ impl Mask {
         let masked = self.mask_each_token(value.as_str());
         // A value may be megabytes long, so it is freed before the next copy is made.
         drop(value);
-        let is_clean = matches!(self.finds(masked.as_bytes()), Ok(false));
-        if is_clean && let Ok(clean) = Json::parse(masked.as_bytes()) {
+        let is_clean = matches!(self.finds(masked.as_slice()), Ok(false));
+        if is_clean && let Ok(clean) = Json::parse(&masked) {
             return clean;
         }
         Json::of(&STARS).unwrap_or_else(|_| Json::null())
@@ -118,8 +118,8 @@ impl Mask {
 
     /// A token that holds a secret becomes a string, even if it was a number. The others keep their
     /// exact text. `json` must be valid, with no white space between its tokens.
-    fn mask_each_token(&self, json: &str) -> String {
-        let mut output = String::new();
+    fn mask_each_token(&self, json: &str) -> Vec<u8> {
+        let mut output = Vec::new();
         let mut rest = json;
         while !rest.is_empty() {
             let token = first_token(rest);
@@ -127,10 +127,10 @@ impl Mask {
             let decoded = decode_token(token);
             let masked = self.bytes(&decoded);
             if masked == decoded {
-                output.push_str(token);
+                output.extend_from_slice(token.as_bytes());
             } else {
-                let string = serde_json::to_string(&String::from_utf8_lossy(&masked));
-                output.push_str(&string.unwrap_or_default());
+                // Writing a string to memory cannot fail.
+                let _ = serde_json::to_writer(&mut output, &String::from_utf8_lossy(&masked));
             }
         }
         output

@@ -16,6 +16,9 @@ use crate::{Backend, HostProcess};
 
 const JSON: (&str, &str) = ("Content-Type", "application/json");
 
+/// More than the whole of a released `sandstep-runner`.
+const PROGRAM_BYTES: u64 = 40_000_000;
+
 /// A daemon that serves. Dropping it stops it with SIGTERM, and prints its log if a test failed.
 pub struct Runner {
     daemon: Daemon,
@@ -90,12 +93,26 @@ impl Runner {
     }
 
     /// The most memory that the daemon has had resident, in bytes.
+    ///
+    /// Its program counts as [`PROGRAM_BYTES`]. An unoptimised build is several times larger than a
+    /// released one, and kernels differ in how much of it they map.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()));
-        let status = status.expect("the runner is alive");
-        let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = field.and_then(|field| field.trim_end_matches("kB").trim().parse::<u64>().ok());
-        kib.expect("the status has VmHWM") * 1024
+        let process = Path::new("/proc").join(self.pid().to_string());
+        let read = |name| fs::read_to_string(process.join(name)).expect("the runner is alive");
+        let program = fs::read_link(process.join("exe")).expect("find the program");
+
+        let mut is_of_program = false;
+        let mut resident_program = 0;
+        for line in read("smaps").lines() {
+            let starts_a_mapping = !line.starts_with(|first: char| first.is_ascii_uppercase());
+            if starts_a_mapping {
+                is_of_program = line.contains(&*program.to_string_lossy());
+            } else if is_of_program {
+                resident_program += bytes_in_field(line, "Rss:").unwrap_or(0);
+            }
+        }
+        let peak = read("status").lines().find_map(|line| bytes_in_field(line, "VmHWM:"));
+        peak.expect("the status has VmHWM") + PROGRAM_BYTES - resident_program
     }
 
     /// Sends any request, and does not wait for the answer.
@@ -189,4 +206,10 @@ impl Drop for Runner {
             self.remove_leftovers();
         }
     }
+}
+
+/// Reads a line of `/proc` such as `Rss:  12 kB`, if it is the field `name`.
+fn bytes_in_field(line: &str, name: &str) -> Option<u64> {
+    let kib: u64 = line.strip_prefix(name)?.trim_end_matches("kB").trim().parse().ok()?;
+    Some(kib * 1024)
 }

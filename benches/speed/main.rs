@@ -14,19 +14,21 @@ mod repository;
 mod sessions;
 mod shell;
 mod table;
+mod teams;
 
 use std::process::ExitCode;
 use std::time::Instant;
 
 use sandstep_testkit::docker;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("containers", containers::run),
     ("sustained", containers::run_sustained),
     ("floor", floor::run),
     ("costs", costs::run),
     ("memory", memory::run),
     ("sessions", sessions::run),
+    ("teams", teams::run),
     ("shell", shell::run),
     ("project", project::run),
     ("large", shell::run_large),

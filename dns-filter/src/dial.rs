@@ -8,6 +8,7 @@ use sandstep_policy::{EgressRules, HostName};
 use crate::interceptor::{Destination, ServerSocket};
 use crate::refusal::{Reason, Refusal};
 use crate::relay;
+use crate::revocation::Revocations;
 use crate::state::FilterState;
 use crate::upstream::Upstream;
 
@@ -23,13 +24,15 @@ pub struct DialError {
 /// Connects to `host` as the relay would for a step with these rules.
 pub async fn dial(
     rules: Arc<EgressRules>,
+    revocations: Revocations,
     upstream: &Upstream,
     host: &HostName,
     port: u16,
 ) -> Result<(ServerSocket, Destination), DialError> {
-    let state = FilterState::new(rules, upstream, None);
+    let state =
+        FilterState { revocations: Some(revocations), ..FilterState::new(rules, upstream, None) };
     relay::connect_by_name(host, port, &state).await.map_err(|Refusal { reason, .. }| DialError {
         code: reason.code(),
-        is_forbidden: matches!(reason, Reason::Policy(_)),
+        is_forbidden: matches!(reason, Reason::Policy(_) | Reason::Revoked),
     })
 }

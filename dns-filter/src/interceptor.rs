@@ -57,7 +57,19 @@ impl Destination {
 pub struct ServerSocket {
     pub(crate) socket: TcpStream,
     pub(crate) traffic: Arc<Traffic>,
+    /// `None` once it has ended. Nothing can be read or written from then on.
+    pub(crate) revocation: Option<BoxFuture<'static, ()>>,
     pub(crate) _lease: Arc<Lease>,
+}
+
+impl ServerSocket {
+    fn fail_if_revoked(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        self.revocation.take_if(|revocation| revocation.as_mut().poll(context).is_ready());
+        match self.revocation {
+            Some(_) => Ok(()),
+            None => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
+    }
 }
 
 impl AsyncRead for ServerSocket {
@@ -66,6 +78,7 @@ impl AsyncRead for ServerSocket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.fail_if_revoked(context)?;
         let filled_before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
         let count = buffer.filled().len() - filled_before;
@@ -88,6 +101,7 @@ impl AsyncWrite for ServerSocket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.fail_if_revoked(context)?;
         let count = ready!(Pin::new(&mut self.socket).poll_write_vectored(context, slices))?;
         self.traffic.bytes_sent.fetch_add(count as u64, Relaxed);
         Poll::Ready(Ok(count))

@@ -50,12 +50,15 @@
 //! # Records and limits
 //!
 //! `record.rs` counts what was reached and what was refused, and [`Filter::finish`] returns that.
+//! `contacts.rs` has each host written to the audit log as soon as it comes up.
+//! `revocation.rs` withholds the hosts that a reload of the policy has taken away.
 //! `limits.rs` lists the bounds on what a step can cost the runner.
 
 #![forbid(unsafe_code)]
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `cfg(fuzzing)`")]
 
 mod budget;
+mod contacts;
 mod dial;
 mod dns;
 mod filter;
@@ -70,6 +73,7 @@ mod record;
 mod refusal;
 mod relay;
 mod resolver;
+mod revocation;
 mod runner_addresses;
 mod service_route;
 mod socket;
@@ -80,8 +84,10 @@ mod upstream;
 #[path = "../fuzz/checks/mod.rs"]
 pub mod fuzz_checks;
 
+pub use contacts::{ContactBatch, Contacts};
 pub use dial::{DialError, dial};
 pub use filter::{Filter, Sockets};
 pub use interceptor::{Destination, Interceptor, ServerSocket};
+pub use revocation::Revocations;
 pub use service_route::{DialRequest, ServiceRoute};
 pub use upstream::{Upstream, UpstreamError};

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use sandstep_policy::{EgressPermit, Host};
 use sandstep_protocol::{Egress, Reached, Refused};
 
+use crate::contacts::ContactSender;
 use crate::limits;
 use crate::refusal::{Reason, Refusal};
 
@@ -19,6 +20,8 @@ pub struct EgressRecord {
     destinations: BTreeMap<Destination, Arc<Traffic>>,
     /// The text beside a refusal is the method and path of an intercepted request.
     refusal_counts: HashMap<(Refusal, Option<String>), u64>,
+    /// `None` if nobody records the hosts as they come up.
+    pub contacts: Option<ContactSender>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +51,15 @@ impl EgressRecord {
         Ok(Arc::clone(self.destinations.entry(destination).or_default()))
     }
 
+    /// Counts a connection whose server has been reached. `traffic` is that of its destination.
+    pub fn add_connection(&mut self, permit: &EgressPermit, traffic: &Traffic) {
+        let is_first = traffic.connections.fetch_add(1, Relaxed) == 0;
+        if is_first && let Some(contacts) = &mut self.contacts {
+            let row = reached_row(permit.host(), permit.port(), traffic);
+            contacts.send(Egress { reached: vec![row], refused: Vec::new() });
+        }
+    }
+
     pub fn add_refusal(&mut self, refusal: Refusal) {
         self.add_refused_request(refusal, None);
     }
@@ -59,6 +71,11 @@ impl EgressRecord {
         if is_full && !self.refusal_counts.contains_key(&row) {
             row = (Refusal { host: OTHER_HOSTS.to_owned(), port: None, reason }, None);
         }
+        if !self.refusal_counts.contains_key(&row)
+            && let Some(contacts) = &mut self.contacts
+        {
+            contacts.send(Egress { reached: Vec::new(), refused: vec![refused_row(&row, 1)] });
+        }
         *self.refusal_counts.entry(row).or_default() += 1;
     }
 
@@ -68,33 +85,40 @@ impl EgressRecord {
 
     /// Leaves out a destination that was allowed, but to which no connection succeeded.
     fn reached_rows(&self) -> Vec<Reached> {
-        let rows = self.destinations.iter().map(|(destination, traffic)| Reached {
-            host: destination.host.to_string(),
-            port: destination.port,
-            connections: traffic.connections.load(Relaxed),
-            bytes_sent: traffic.bytes_sent.load(Relaxed),
-            bytes_received: traffic.bytes_received.load(Relaxed),
-        });
+        let rows =
+            self.destinations.iter().map(|(to, traffic)| reached_row(&to.host, to.port, traffic));
         rows.filter(|row| row.connections > 0).collect()
     }
 
     /// Sorted by host, with the rows for [`OTHER_HOSTS`] last.
     fn refused_rows(&self) -> Vec<Refused> {
-        let mut rows = Vec::new();
-        for ((refusal, request), count) in &self.refusal_counts {
-            rows.push(Refused {
-                host: refusal.host.clone(),
-                port: refusal.port,
-                reason: refusal.reason.code().to_owned(),
-                request: request.clone(),
-                count: *count,
-            });
-        }
+        let mut rows: Vec<_> =
+            self.refusal_counts.iter().map(|(row, count)| refused_row(row, *count)).collect();
         rows.sort_by_cached_key(|row| {
             let cause = (row.reason.clone(), row.request.clone());
             (row.host == OTHER_HOSTS, row.host.clone(), row.port, cause)
         });
         rows
+    }
+}
+
+fn reached_row(host: &Host, port: u16, traffic: &Traffic) -> Reached {
+    Reached {
+        host: host.to_string(),
+        port,
+        connections: traffic.connections.load(Relaxed),
+        bytes_sent: traffic.bytes_sent.load(Relaxed),
+        bytes_received: traffic.bytes_received.load(Relaxed),
+    }
+}
+
+fn refused_row((refusal, request): &(Refusal, Option<String>), count: u64) -> Refused {
+    Refused {
+        host: refusal.host.clone(),
+        port: refusal.port,
+        reason: refusal.reason.code().to_owned(),
+        request: request.clone(),
+        count,
     }
 }
 

@@ -33,6 +33,10 @@ pub enum Reason {
     Proxy(&'static str),
     /// The interceptor refused a connection or a request, with this code.
     Intercepted(&'static str),
+    /// A reload of the policy has taken the host away, or a credential or a request rule for it.
+    Revoked,
+    /// The audit log did not take the host.
+    NotRecorded,
     TooManyNames,
     TooManyConnections,
     TooManyDestinations,
@@ -69,6 +73,8 @@ impl Reason {
             Self::LookupFailed => "lookup_failed",
             Self::Unreachable => "unreachable",
             Self::Proxy(code) | Self::Intercepted(code) => code,
+            Self::Revoked => "revoked",
+            Self::NotRecorded => "not_recorded",
             Self::TooManyNames => "too_many_names",
             Self::TooManyConnections => "too_many_connections",
             Self::TooManyDestinations => "too_many_destinations",

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::Budget;
+use crate::contacts::ContactSender;
 use crate::interceptor::Interceptor;
 use crate::lock::lock;
 use crate::names::NameTable;
@@ -15,6 +16,7 @@ use crate::proxy_cache::ProxyCache;
 use crate::rate_limit::RateLimiter;
 use crate::record::EgressRecord;
 use crate::refusal::Refusal;
+use crate::revocation::Revocations;
 use crate::runner_addresses::RunnerAddresses;
 use crate::service_route::ServiceRoute;
 use crate::upstream::Upstream;
@@ -22,6 +24,8 @@ use crate::upstream::Upstream;
 pub struct FilterState {
     /// The team's egress rules, which make every decision on a name or an address.
     pub rules: Arc<EgressRules>,
+    /// `None` if no reload can take anything from those rules.
+    pub revocations: Option<Revocations>,
     pub names: NameTable,
     /// The step's own services.
     pub services: Vec<ServiceRoute>,
@@ -51,6 +55,7 @@ impl FilterState {
     ) -> Self {
         Self {
             rules,
+            revocations: None,
             names: NameTable::new(upstream.dns_server),
             services: Vec::new(),
             proxy_cache: ProxyCache::default(),
@@ -74,5 +79,20 @@ impl FilterState {
 
     pub fn record_refusal(&self, refusal: Refusal) {
         lock(&self.record).add_refusal(refusal);
+    }
+
+    /// Waits until every host that has come up so far is in the audit log. Returns whether it is.
+    pub async fn wait_for_audit_log(&self) -> bool {
+        let confirmation =
+            lock(&self.record).contacts.as_ref().and_then(ContactSender::confirmation);
+        match confirmation {
+            Some(confirmation) => confirmation.await.is_ok(),
+            None => true,
+        }
+    }
+
+    /// Whether a reload has taken away a right. `is_kept` says whether it has not.
+    pub fn is_revoked(&self, is_kept: impl FnOnce(&Revocations) -> bool) -> bool {
+        self.revocations.as_ref().is_some_and(|revocations| !is_kept(revocations))
     }
 }

@@ -13,6 +13,8 @@
 //! |---|---|
 //! | `policy` | Which connection and team a request gets |
 //! | `team/decisions` | Callers, secrets, caches, memory, branches and paths |
+//! | `team/share` | How much of the runner a team may use |
+//! | `grant` | What a reload takes from a job that is under way |
 //! | `image/` | Which images a team may run |
 //! | `egress/` | Which hosts and addresses a step may reach |
 //! | `network/` | Which of those go through the runner's proxy |
@@ -42,6 +44,7 @@ mod error;
 mod forge;
 mod forge_error;
 mod git_url;
+mod grant;
 mod http;
 mod image;
 mod limits;
@@ -80,6 +83,7 @@ pub use error::{PolicyError, Problem};
 pub use forge::{Forge, ForgeKind, ForgeLogin, GitHubApp};
 pub use forge_error::ForgeError;
 pub use git_url::{GitTransport, GitUrl, GitUrlError, SshAddress};
+pub use grant::{Grant, Revoked};
 pub use http::{
     AllowedRequest, AmbiguousPath, CredentialRights, HttpRights, HttpRuleError, HttpRules,
     KeyError, RequestMethod, RequestNotListed, RequestPath, RequestRule, TeamCredential,

@@ -43,8 +43,10 @@ pub struct Limits {
     pub commit_files: u64,
     /// The number of processes and threads of a step.
     pub pids: u64,
-    /// The number of jobs that run at once. With `None`, the host's cores and memory decide.
+    /// The number of jobs that run at once. With `None`, the host's cores decide.
     pub running_jobs: Option<usize>,
+    /// The sum of the memory limits of all running steps. With `None`, it is the host's memory.
+    pub total_memory: Option<u64>,
     /// The number of jobs that may wait in the queue.
     pub waiting_jobs: usize,
     /// The number of sessions that may be open, for all teams together.
@@ -74,6 +76,7 @@ impl Default for Limits {
             commit_files: 50_000,
             pids: 512,
             running_jobs: None,
+            total_memory: None,
             waiting_jobs: 1000,
             sessions: 256,
             git_timeout: Duration::from_secs(300),
@@ -101,6 +104,7 @@ pub(crate) struct LimitsTable {
     commit_files: Quantity,
     pids: Quantity,
     running_jobs: Quantity,
+    total_memory: Quantity,
     waiting_jobs: Quantity,
     sessions: Quantity,
     git_timeout: Quantity,
@@ -140,6 +144,7 @@ impl Limits {
             pids: count(&table.pids, 16..=1_000_000, default.pids)?,
             running_jobs: read_count(source, &table.running_jobs, 1..=10_000)?
                 .map(|jobs| jobs as usize),
+            total_memory: read_size(source, &table.total_memory, MIB..=MAX_SIZE)?,
             waiting_jobs: read_count(source, &table.waiting_jobs, 0..=1_000_000)?
                 .map_or(default.waiting_jobs, |jobs| jobs as usize),
             sessions: read_count(source, &table.sessions, 0..=MAX_SESSIONS)?

@@ -107,12 +107,15 @@ impl Policy {
         let pins = Arc::new(read_pins(source, &document.pins)?);
         let network = Network::read(source, &document.network)?;
         let limits = Limits::read(source, &document.limits)?;
-        let retention = Retention::read(source, &document.retention)?;
+        let mut retention = Retention::read(source, &document.retention)?;
 
         let mut teams = BTreeMap::new();
         for (key, table) in &document.teams {
             let name = read_unique_name(source, key, &teams)?;
             let team = table.read(source, &name, &pins, &network)?;
+            if let Some(bytes) = team.share().artifacts_bytes {
+                retention.team_bytes.insert(name.clone(), bytes);
+            }
             teams.insert(name, Arc::new(team));
         }
 

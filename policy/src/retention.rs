@@ -3,6 +3,7 @@
 //! Logs and patches have separate limits, so that a step that floods its output cannot cause
 //! anyone's unpushed changes to be removed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -12,7 +13,8 @@ use crate::quantity::{DAY, Quantity, read_duration, read_size};
 use crate::size::{GIB, KIB, MAX_SIZE};
 use crate::source::Source;
 
-/// Limits on what is kept of finished jobs. Past any of them, the oldest are removed first.
+/// Limits on what is kept of finished jobs. Past any of them, the team that holds the most loses
+/// its oldest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retention {
     /// How long a job is kept after it ended, with its log and patch.
@@ -23,6 +25,8 @@ pub struct Retention {
     pub logs_bytes: u64,
     /// The size of all stored patches together.
     pub patches_bytes: u64,
+    /// The size of a team's logs and patches together, for the teams that set `max_artifacts_bytes`.
+    pub team_bytes: BTreeMap<String, u64>,
 }
 
 /// The `[retention]` table, as written.
@@ -43,6 +47,7 @@ impl Retention {
             records_bytes: size(&table.records_bytes)?.unwrap_or(GIB),
             logs_bytes: size(&table.logs_bytes)?.unwrap_or(5 * GIB),
             patches_bytes: size(&table.patches_bytes)?.unwrap_or(10 * GIB),
+            team_bytes: BTreeMap::new(),
         })
     }
 }

@@ -19,9 +19,9 @@ use tokio::net::UnixStream;
 use tokio_util::io::StreamReader;
 
 use crate::{
-    ApiError, CacheList, CacheQuery, ContainerOutput, ContainerRequest, ErrorBody, Event,
-    EventQuery, Health, Job, JobList, JobQuery, Json, NDJSON, PolicyView, PushRequest, ShellOutput,
-    ShellRequest, SocketAddress, Stream,
+    ApiError, CacheList, CacheQuery, CancelledJobs, ContainerOutput, ContainerRequest, ErrorBody,
+    Event, EventQuery, Health, Job, JobList, JobQuery, Json, NDJSON, PolicyView, PushRequest,
+    ShellOutput, ShellRequest, SocketAddress, Stream, TeamQuery,
 };
 
 /// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
@@ -143,6 +143,12 @@ impl Client {
     /// Cancels a job and waits for it to end. One that had already ended is left as it is.
     pub async fn cancel(&self, id: &str) -> Result<Job, ClientError> {
         self.call_without_body(Method::DELETE, &item_uri("jobs", id)).await
+    }
+
+    /// Cancels all of a team's jobs and sessions, and waits for them to end.
+    pub async fn cancel_team(&self, team: &str) -> Result<CancelledJobs, ClientError> {
+        let query = TeamQuery { team: team.to_owned() };
+        self.call_without_body(Method::DELETE, &query_uri("jobs", &query)?).await
     }
 
     /// Copies a stored artifact to `to`. A log is stdout and then stderr, or just `stream`.

@@ -184,7 +184,7 @@ pub enum JobState {
     Passed,
     /// It has an error, or is a shell step that did not pass.
     Failed,
-    /// A caller stopped it.
+    /// A caller stopped it, or a reload of the policy did.
     Cancelled,
 }
 
@@ -224,4 +224,23 @@ pub struct JobQuery {
     pub key: Option<String>,
     /// Only jobs whose id starts with this.
     pub id_prefix: Option<String>,
+}
+
+/// Whose jobs to cancel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TeamQuery {
+    /// The team's name.
+    pub team: String,
+}
+
+/// The ids of a team's jobs that had not ended when they were all cancelled.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CancelledJobs {
+    /// Those that were stopped.
+    pub cancelled: Vec<String>,
+    /// Those whose command had already ended. One that had begun to push may have pushed.
+    pub ended_otherwise: Vec<String>,
 }

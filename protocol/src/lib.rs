@@ -32,7 +32,7 @@ pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, EventQuery, LastLine, NDJSON, Phase, Stream};
 pub use history::{History, InvalidHistory};
-pub use job::{Caller, Job, JobKind, JobList, JobQuery, JobState};
+pub use job::{Caller, CancelledJobs, Job, JobKind, JobList, JobQuery, JobState, TeamQuery};
 pub use json::{Json, JsonError};
 pub use output::{
     ContainerOutput, Egress, IMAGE_REFUSED, PASS_EXIT_CODES, PhaseTimes, Reached, Refused,

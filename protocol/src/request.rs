@@ -83,14 +83,14 @@ step_requests! {
         /// A memory limit as Docker writes it, such as `1g`. `512m` by default.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub memory: Option<String>,
-        /// A CPU limit. 1 by default.
+        /// A CPU limit, up to the team's `max_cpus`. 1 by default.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        #[schema(minimum = 0.1, maximum = 8)]
+        #[schema(minimum = 0.1, maximum = 1024)]
         pub cpus: Option<f64>,
-        /// Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
-        /// more than 50 minutes is cut to 50 minutes.
+        /// Wall-clock limit of the command, or of a sidecar's request. 600000 by default.
+        /// The team's `max_timeout` bounds it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        #[schema(minimum = 1000, maximum = 3_600_000)]
+        #[schema(minimum = 1000, maximum = 604_800_000)]
         pub timeout_ms: Option<u64>,
         /// Variables for the command, on top of the image's.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

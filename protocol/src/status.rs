@@ -73,6 +73,12 @@ pub struct TeamView {
     pub push_branches: Option<Vec<String>>,
     /// The most memory that a step may ask for; null for any.
     pub max_memory: Option<String>,
+    /// The most `cpus` that a step may ask for, in thousandths of a core.
+    #[serde(default)]
+    pub max_millicpus: u32,
+    /// The longest time for which a step may run.
+    #[serde(default)]
+    pub max_timeout_ms: u64,
     /// Its egress allowlist; null for no egress, and empty for every public host.
     pub egress: Option<Vec<String>>,
     /// `enforce`, `audit` or `off`; null for no egress.

@@ -153,6 +153,7 @@ impl Daemon {
     pub async fn reload(&self, loaded: Result<Policy, PolicyError>) {
         self.runner.policy_in_force.reload(loaded, &self.runner.audit).await;
         self.runner.sandboxes.apply_policy(&self.runner.policy());
+        self.runner.jobs.queue.apply_policy(&self.runner.policy());
     }
 
     /// Refuses new and waiting jobs, ends the sessions, and returns when the running jobs have ended.

@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use hyper::{Request, Response, Uri};
 use sandstep_audit::Event;
-use sandstep_dns_filter::{DialError, dial};
+use sandstep_dns_filter::{DialError, Revocations, dial};
 use sandstep_intercept::{Body, ForwardError, Forwarder, Refusal, Trust, request_log};
-use sandstep_policy::{HostName, Team, TeamCredential};
+use sandstep_policy::{Grant, Host, HostName, Team, TeamCredential};
 use sandstep_proxy_and_ca::AuthorityError;
 use sandstep_state::blocking::SharedThread;
 use tokio::sync::Semaphore;
@@ -69,12 +69,14 @@ pub enum CallError {
     Refused(Refusal),
     #[error("the server gave no answer: it ended the connection, or took over an hour")]
     NoAnswer,
+    #[error("a reload of the policy revoked this host or credential before the answer came")]
+    Revoked,
 }
 
 impl CallError {
     /// Whether the request got far enough to have its own entry in the audit log.
     pub fn is_recorded(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::NoAnswer)
+        matches!(self, Self::Refused(_) | Self::NoAnswer | Self::Revoked)
     }
 }
 
@@ -101,8 +103,11 @@ pub async fn forward(
     let ca_files = team.network().ca_files.clone();
     let read_trust = move || Ok::<_, CallError>(Trust::read(&ca_files)?);
     let trust = SharedThread::acquire().await.run(read_trust).await?;
-    let (socket, destination) = match dial(Arc::clone(egress), &runner.upstream, &host, port).await
-    {
+    let credentials = vec![credential.name().to_owned()];
+    let grant = Arc::new(Grant { credentials, ..Grant::new(connection, team) });
+    let revocations = Revocations::new(grant.clone(), runner.policy_in_force.watch());
+    let dialled = dial(Arc::clone(egress), revocations, &runner.upstream, &host, port).await;
+    let (socket, destination) = match dialled {
         Ok(connected) => connected,
         Err(DialError { code, is_forbidden: true }) => {
             return Err(CallError::Forbidden { host, port, code });
@@ -118,6 +123,7 @@ pub async fn forward(
         connection: Some(connection.name.clone()),
         ..Event::default()
     };
+    let policies = runner.policy_in_force.watch();
     let runner = Arc::clone(runner);
     spawn(Box::pin(async move {
         let hurry = CancellationToken::new();
@@ -131,8 +137,10 @@ pub async fn forward(
 
     *request.uri_mut() = url;
     let forwarder = Forwarder::new(Arc::clone(team.http()), credential.clone(), trust, log);
+    let is_revoked = || !grant.keeps_host(&policies.borrow(), &Host::Name(host.clone()), port);
     match timeout(ANSWER_TIMEOUT, forwarder.send(request, socket, destination)).await {
         Ok(Ok(response)) => Ok(response),
+        Ok(Err(_)) if is_revoked() => Err(CallError::Revoked),
         Ok(Err(ForwardError::Refused(refusal))) => Err(CallError::Refused(refusal)),
         Ok(Err(ForwardError::NoAnswer(_))) | Err(_) => Err(CallError::NoAnswer),
     }

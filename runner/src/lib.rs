@@ -18,7 +18,8 @@
 //!
 //! - `policy` parses the policy file, and decides what a caller and a step may do.
 //! - `sandbox` starts and checks sandboxes: `sandbox/docker` makes them, `sandbox/init` is PID 1.
-//! - `dns-filter` is a sandbox's DNS server, and the relay for all of its egress.
+//! - `dns-filter` is a sandbox's DNS server, and the relay for all of its egress. `host_audit` records
+//!   the hosts that come up there.
 //! - `checkout` fetches a branch, and turns a step's changes into a patch or a pushed commit.
 //!
 //! If a connection has a signing key, the `provenance` crate signs. If it has a forge, the `forge`
@@ -47,6 +48,7 @@ mod daemon;
 mod delivery;
 mod edge;
 mod forward;
+mod host_audit;
 mod jobs;
 mod lifecycle;
 mod lock;

@@ -47,6 +47,11 @@ impl Peer {
         team.admit_caller(self.caller.uid, &self.groups)
     }
 
+    /// Whether the caller is root or the runner's own user, either of whom could stop the runner.
+    pub fn is_operator(&self) -> bool {
+        self.caller.uid == 0 || self.caller.uid == geteuid().as_raw()
+    }
+
     /// The teams whose jobs, artifacts and caches the caller may see: those that it may act for.
     /// The runner's own user also sees the teams that have left the policy, which nobody else does.
     pub fn scope(&self, policy: &Policy) -> Scope {

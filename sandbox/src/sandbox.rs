@@ -156,6 +156,15 @@ impl Sandbox {
         self.command_end()
     }
 
+    /// Sends `SIGTERM` to every process, and waits for up to `grace` until they have all ended.
+    pub async fn terminate(&mut self, grace: Duration) {
+        let signal_and_wait = async {
+            self.send(&Order::TerminateAll).await?;
+            self.wait().await
+        };
+        let _ = timeout(grace, signal_and_wait).await;
+    }
+
     /// Connects to `port` on the sandbox's loopback, while a command runs.
     ///
     /// Init makes the connection and sends it to the runner, so the port is published nowhere.

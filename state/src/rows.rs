@@ -20,7 +20,7 @@ use crate::payload::Payload;
 use crate::scope::Scope;
 
 /// The newest format of the tables. A database keeps its format in SQLite's `user_version`.
-const LATEST_FORMAT: u32 = 2;
+const LATEST_FORMAT: u32 = 3;
 /// The `state` of a row that is not a job, but stands for files whose job has no record.
 pub const ORPHAN_STATE: &str = "orphan";
 

@@ -62,6 +62,7 @@ mod site;
 mod step;
 mod streams;
 mod submodules;
+mod teams;
 mod toolchains;
 mod transports;
 mod tutorial;

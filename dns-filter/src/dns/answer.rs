@@ -23,6 +23,9 @@ pub async fn answer(message: &[u8], state: &FilterState) -> Option<Vec<u8>> {
         Ok(name) => find_stand_in(&name, state).await,
         Err(code) => Err(code),
     };
+    if outcome.is_err() {
+        state.wait_for_audit_log().await;
+    }
     request.reply(outcome)
 }
 
@@ -40,6 +43,10 @@ pub fn admit_request(request: &Request, state: &FilterState) -> Result<HostName,
     }
     if let Err(refusal) = state.rules.admit_lookup(&name) {
         state.record_refusal(refusal.into());
+        return Err(ResponseCode::NXDomain);
+    }
+    if state.is_revoked(|revocations| revocations.keeps_name(&name)) {
+        state.record_refusal(Refusal::lookup(name.as_str(), Reason::Revoked));
         return Err(ResponseCode::NXDomain);
     }
     if question.query_class != DNSClass::IN {

@@ -14,8 +14,10 @@ use sandstep_protocol::Egress;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::time::timeout;
 
+use crate::contacts::{self, Contacts};
 use crate::interceptor::Interceptor;
 use crate::lock::lock;
+use crate::revocation::Revocations;
 use crate::service_route::ServiceRoute;
 use crate::state::FilterState;
 use crate::upstream::Upstream;
@@ -38,27 +40,34 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Starts to serve the sockets, on the current Tokio runtime.
+    /// Starts to serve the sockets, on the current Tokio runtime. The caller must record the
+    /// [`Contacts`], since the step waits for that.
     pub fn start(
         sockets: Sockets,
         rules: Arc<EgressRules>,
+        revocations: Option<Revocations>,
         upstream: &Upstream,
         interceptor: Option<Arc<dyn Interceptor>>,
         services: Vec<ServiceRoute>,
-    ) -> io::Result<Self> {
+    ) -> io::Result<(Self, Contacts)> {
         let dns_socket = UdpSocket::from_std(non_blocking(sockets.dns_udp)?.into())?;
         let dns_listener = TcpListener::from_std(non_blocking(sockets.dns_tcp)?.into())?;
         let relay_listener = TcpListener::from_std(non_blocking(sockets.relay)?.into())?;
 
-        let state =
-            Arc::new(FilterState { services, ..FilterState::new(rules, upstream, interceptor) });
+        let state = Arc::new(FilterState {
+            services,
+            revocations,
+            ..FilterState::new(rules, upstream, interceptor)
+        });
+        let (sender, contacts) = contacts::channel();
+        lock(&state.record).contacts = Some(sender);
         state.spawn(dns::serve_udp(dns_socket, Arc::clone(&state)));
         state.spawn(dns::serve_tcp(dns_listener, Arc::clone(&state)));
         // A connection that has not been accepted yet can already hold bytes from the step, so the
         // accept loop counts as an upload.
         let accept_loop = relay::serve(relay_listener, Arc::clone(&state));
         state.spawn(state.uploads.track_future(accept_loop));
-        Ok(Self { state })
+        Ok((Self { state }, contacts))
     }
 
     /// What has been reached and refused so far.
@@ -90,6 +99,9 @@ impl Filter {
 impl Drop for Filter {
     fn drop(&mut self) {
         self.state.shutdown.cancel();
+        if let Some(contacts) = &mut lock(&self.state.record).contacts {
+            contacts.close();
+        }
     }
 }
 

@@ -28,7 +28,14 @@ fn filter() -> (Filter, SocketAddr) {
     let entries = vec![EgressEntry::parse("127.0.0.1").unwrap()];
     let rules = Arc::new(EgressRules::new(entries, EgressMode::Enforce, Vec::new()));
     let upstream = Upstream::new(server.local_addr().ok()).unwrap();
-    (Filter::start(sockets, rules, &upstream, None, Vec::new()).unwrap(), resolver)
+    let (filter, mut contacts) =
+        Filter::start(sockets, rules, None, &upstream, None, Vec::new()).unwrap();
+    tokio::spawn(async move {
+        while let Some(batch) = contacts.next().await {
+            batch.confirm();
+        }
+    });
+    (filter, resolver)
 }
 
 /// The step's end of a connection that the relay has just taken, and the server's listener.
@@ -38,7 +45,8 @@ async fn dial(filter: &Filter) -> (TcpStream, TcpListener) {
     let step = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
     let client = listener.accept().await.unwrap().0;
     sockopt::set_socket_linger(&client, Some(Duration::ZERO)).unwrap();
-    relay::relay_or_refuse(client, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), &filter.state);
+    relay::relay_or_refuse(client, SocketAddrV4::new(Ipv4Addr::LOCALHOST, port), &filter.state)
+        .await;
     (step, listener)
 }
 

@@ -78,6 +78,9 @@ async fn admit_addresses(
         if let Some((_, guard)) = &proxy_guard {
             guard.admit(Some(address), &proxy_addresses, &runner_addresses)?;
         }
+        if state.is_revoked(|it| it.keeps_address(permit, address, &runner_addresses)) {
+            return Err(Refusal::connection(permit, Reason::Revoked));
+        }
         Ok(allowed)
     };
 

@@ -13,10 +13,11 @@ mod service;
 mod tests;
 mod via_proxy;
 
+use std::future::pending;
 use std::net::{IpAddr, SocketAddrV4};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::BoxFuture;
 use nix::poll::PollFlags;
 use rustix::net::sockopt;
 use sandstep_policy::{EgressPermit, Host, HostName};
@@ -48,6 +49,9 @@ struct AdmittedConnection {
 struct OpenConnection {
     permit: EgressPermit,
     server: Server,
+    /// The server's address, unless it is reached through a proxy.
+    address: Option<IpAddr>,
+    runner_addresses: Arc<[IpAddr]>,
     traffic: Arc<Traffic>,
     lease: Arc<Lease>,
 }
@@ -68,7 +72,7 @@ pub async fn serve(listener: TcpListener, state: Arc<FilterState>) {
         if destination.ip().is_loopback() {
             continue;
         }
-        relay_or_refuse(client, destination, &state);
+        relay_or_refuse(client, destination, &state).await;
     }
 }
 
@@ -83,7 +87,11 @@ async fn next_connection(listener: &TcpListener, state: &FilterState) -> Option<
 }
 
 /// Starts a task that relays the connection, or records its refusal and closes it.
-pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc<FilterState>) {
+pub async fn relay_or_refuse(
+    client: TcpStream,
+    destination: SocketAddrV4,
+    state: &Arc<FilterState>,
+) {
     if let Some(route) = state.services.iter().find(|route| route.address.ip() == destination.ip())
     {
         return service::relay_or_reset(client, destination.port(), route, state);
@@ -97,8 +105,14 @@ pub fn relay_or_refuse(client: TcpStream, destination: SocketAddrV4, state: &Arc
             let pending_upload = state.uploads.token();
             state.spawn(relay(client, admitted, pending_upload, Arc::clone(state)));
         }
-        Err(refusal) => state.record_refusal(refusal),
+        Err(refusal) => refuse(refusal, state).await,
     }
+}
+
+/// The caller keeps the step's socket open until this returns.
+async fn refuse(refusal: Refusal, state: &FilterState) {
+    state.record_refusal(refusal);
+    state.wait_for_audit_log().await;
 }
 
 fn admit(target: Target, port: u16, state: &FilterState) -> Result<AdmittedConnection, Refusal> {
@@ -107,6 +121,9 @@ fn admit(target: Target, port: u16, state: &FilterState) -> Result<AdmittedConne
         Target::Address(address) => Host::Address(*address),
     };
     let permit = state.rules.admit_connection(&host, port)?;
+    if state.is_revoked(|revocations| revocations.keeps_host(&permit)) {
+        return Err(Refusal::connection(&permit, Reason::Revoked));
+    }
     let Some(slot) = state.budget.try_connection() else {
         return Err(Refusal::connection(&permit, Reason::TooManyConnections));
     };
@@ -126,23 +143,35 @@ async fn relay(
 ) {
     let connection = match connect(admitted, &state).await {
         Ok(connection) => connection,
-        Err(refusal) => {
-            state.record_refusal(refusal);
-            return;
-        }
+        Err(refusal) => return refuse(refusal, &state).await,
     };
+    let refusal = Refusal::connection(&connection.permit, Reason::Revoked);
+    tokio::select! {
+        biased;
+        () = connection.revocation(&state) => state.record_refusal(refusal),
+        () = carry(client, connection, pending_upload, &state) => {}
+    }
+}
+
+/// Forwards bytes until the connection ends. Dropping this closes both sockets.
+async fn carry(
+    client: TcpStream,
+    connection: OpenConnection,
+    pending_upload: TaskTrackerToken,
+    state: &FilterState,
+) {
     if let Some(interceptor) = &state.interceptor
         && let Host::Name(host) = connection.permit.host().clone()
         && interceptor.intercepts(&host, connection.permit.port())
     {
         // The step's socket may stay open for longer than the server's.
         let _lease = Arc::clone(&connection.lease);
-        let (server, destination) = connection.hand_over(host, &state);
+        let (server, destination) = connection.hand_over(host, state);
         allow_orderly_close(&client);
         return Arc::clone(interceptor).serve(client, server, destination).await;
     }
 
-    let OpenConnection { permit, server, traffic, lease: _lease } = connection;
+    let OpenConnection { permit, server, traffic, lease: _lease, .. } = connection;
     let duplex =
         Duplex { client: &client, server: &server, traffic: &traffic, budget: &state.budget };
     let on_upload_end = || {
@@ -156,8 +185,8 @@ async fn relay(
     // Unless the connection ended well, closing `client` sends the step a reset.
     match outcome {
         Ok(()) => allow_orderly_close(&client),
-        Err(Abort::Policy(refusal)) => state.record_refusal(refusal.into()),
-        Err(Abort::Refused(reason)) => state.record_refusal(Refusal::connection(&permit, reason)),
+        Err(Abort::Policy(refusal)) => refuse(refusal.into(), state).await,
+        Err(Abort::Refused(reason)) => refuse(Refusal::connection(&permit, reason), state).await,
         Err(Abort::ClientGone | Abort::ServerGone) => {}
     }
 }
@@ -171,12 +200,31 @@ async fn connect(
     let Some(lease) = state.budget.wait_until_open(slot).await else {
         return Err(Refusal::connection(&permit, Reason::TooManyConnections));
     };
-    let server = match state.rules.proxy_for(permit.host(), Some(permit.port())) {
+    let Ok(runner_addresses) = state.runner_addresses.current().await else {
+        return Err(Refusal::connection(&permit, Reason::Unreachable));
+    };
+    let proxy = state.rules.proxy_for(permit.host(), Some(permit.port()));
+    let server = match proxy {
         Some(proxy) => via_proxy::connect(&permit, proxy, state).await?,
         None => direct::connect(&permit, &target, state).await?,
     };
-    traffic.connections.fetch_add(1, Relaxed);
-    Ok(OpenConnection { permit, server, traffic, lease: Arc::new(lease) })
+    lock(&state.record).add_connection(&permit, &traffic);
+    if !state.wait_for_audit_log().await {
+        return Err(Refusal::connection(&permit, Reason::NotRecorded));
+    }
+    // The connection may have waited for a long time.
+    if state.is_revoked(|revocations| revocations.keeps_host(&permit)) {
+        return Err(Refusal::connection(&permit, Reason::Revoked));
+    }
+    let address = proxy.is_none().then(|| server.allowed.address().ip());
+    Ok(OpenConnection {
+        permit,
+        server,
+        address,
+        runner_addresses,
+        traffic,
+        lease: Arc::new(lease),
+    })
 }
 
 /// Admits and makes a connection that no step has dialled.
@@ -195,13 +243,28 @@ pub async fn connect_by_name(
 }
 
 impl OpenConnection {
+    /// Ends when a reload has taken the right to this connection away.
+    fn revocation(&self, state: &FilterState) -> BoxFuture<'static, ()> {
+        let Some(revocations) = state.revocations.clone() else { return Box::pin(pending()) };
+        let runner_addresses = Arc::clone(&self.runner_addresses);
+        Box::pin(revocations.wait_until_revoked(
+            self.permit.clone(),
+            self.address,
+            runner_addresses,
+        ))
+    }
+
     /// Gives the connection to code that speaks HTTP on it. HTTP shows by itself whether a message
     /// was cut short, so no reset is needed for that.
     fn hand_over(self, host: HostName, state: &FilterState) -> (ServerSocket, Destination) {
         allow_orderly_close(&self.server.socket);
         let port = self.permit.port();
         let destination = Destination { host, port, record: Arc::clone(&state.record) };
+        let revocation = Some(self.revocation(state));
         let socket = self.server.socket;
-        (ServerSocket { socket, traffic: self.traffic, _lease: self.lease }, destination)
+        (
+            ServerSocket { socket, revocation, traffic: self.traffic, _lease: self.lease },
+            destination,
+        )
     }
 }

@@ -75,6 +75,18 @@ impl HttpRules {
         }
     }
 
+    /// Whether these rules have every rule that `other` has for a host. No rules at all allow anything.
+    pub(crate) fn allows_all_that(&self, other: &Self, host: &HostName, port: u16) -> bool {
+        let Some(own) = self.rules_for(host, port) else { return true };
+        other.rules_for(host, port).is_some_and(|rules| rules.iter().all(|rule| own.contains(rule)))
+    }
+
+    fn rules_for(&self, host: &HostName, port: u16) -> Option<Vec<&RequestRule>> {
+        self.rules_key_for(host, port)?;
+        let matching = self.requests.iter().filter(|(hosts, _)| hosts.matches_name(host, port));
+        Some(matching.flat_map(|(_, rules)| rules).collect())
+    }
+
     /// A key of `requests` that matches the host and port. A name comes before a wildcard.
     pub fn rules_key_for(&self, host: &HostName, port: u16) -> Option<&EgressEntry> {
         self.requests.keys().find(|hosts| hosts.matches_name(host, port))

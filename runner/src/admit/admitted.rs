@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use sandstep_checkout::{CheckoutRequest, Contents, GitRef, RefLookup, Start};
 use sandstep_policy::{
-    AllowedCache, AllowedImage, Branch, Connection, EgressRules, MemoryLimit, PathGlob, Policy,
-    SessionTimes, Team,
+    AllowedCache, AllowedImage, Branch, Connection, EgressRules, Grant, MemoryLimit, PathGlob,
+    Policy, SessionTimes, Team,
 };
 
 use super::fields::CheckedFields;
@@ -25,6 +25,9 @@ pub struct Admitted {
     pub(super) team: Arc<Team>,
     pub(super) image: AllowedImage,
     pub(super) memory: MemoryLimit,
+    pub(super) millicpus: u32,
+    pub(super) timeout: Duration,
+    pub(super) grant: Arc<Grant>,
     pub(super) egress: Option<Arc<EgressRules>>,
     pub(super) secrets: Secrets,
     pub(super) cache: Option<AllowedCache>,
@@ -35,9 +38,20 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    /// The policy that admitted the step. A later reload does not affect the step.
+    /// The policy that admitted the step. A later one can only take away from its [`Self::grant`].
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// What the step was given that a later policy can revoke.
+    pub fn grant(&self) -> &Arc<Grant> {
+        &self.grant
+    }
+
+    /// The memory limits of the step and of its services together.
+    pub fn total_memory_bytes(&self) -> u64 {
+        let of_services = self.services.iter().map(|service| service.memory.bytes());
+        of_services.fold(self.memory.bytes(), u64::saturating_add)
     }
 
     /// The repository that the request named.
@@ -92,12 +106,12 @@ impl Admitted {
 
     /// The CPU limit, in thousandths of a core.
     pub fn millicpus(&self) -> u32 {
-        self.fields.millicpus
+        self.millicpus
     }
 
     /// The time limit of the command, or of the request to a sidecar.
     pub fn timeout(&self) -> Duration {
-        self.fields.timeout
+        self.timeout
     }
 
     /// The variables that the request set.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use sandstep_checkout::RefLookup;
-use sandstep_policy::{AllowedImage, EgressRules, ImageRefusal, Policy, Team};
+use sandstep_policy::{AllowedImage, EgressRules, Grant, ImageRefusal, Policy, Team};
 use sandstep_protocol::{
     CommonFields, ContainerRequest, Job, JobState, Network, Phase, ShellRequest,
 };
@@ -78,6 +78,8 @@ pub(super) async fn admit_work(
     peer.may_act_for(team)?;
     let memory = fields.memory.unwrap_or(team.default_memory());
     team.admit_memory(memory)?;
+    let millicpus = team.admit_cpus(fields.millicpus)?;
+    let timeout = team.admit_timeout(fields.timeout)?;
     let session = work.as_session();
     let session_times =
         session.map(|asked| team.admit_session(asked.idle_timeout, asked.lifetime)).transpose()?;
@@ -124,7 +126,7 @@ pub(super) async fn admit_work(
         submodules: fields.submodules.then(Vec::new),
         services: service_records,
         memory: Some(memory.to_string()),
-        cpus: Some(f64::from(fields.millicpus) / 1000.0),
+        cpus: Some(f64::from(millicpus) / 1000.0),
         network: Some(if egress.is_some() { Network::Egress } else { Network::None }),
         push: work.pushes(),
         variables: mask_variable_names(&fields.env, mask),
@@ -149,12 +151,21 @@ pub(super) async fn admit_work(
         error: None,
     };
     let step = image.and_then(|image| Ok((image, services?))).map(|(image, services)| Admitted {
+        grant: Arc::new(Grant {
+            images: services.iter().map(|it| it.image.clone()).chain([image.clone()]).collect(),
+            secrets: secrets.names(),
+            credentials: fields.credential_names.clone(),
+            pushes: matches!(&work, Work::Shell(work) if work.push),
+            ..Grant::new(connection, team)
+        }),
         services,
         policy: policy.clone(),
         connection: connection.clone(),
         team: team.clone(),
         image,
         memory,
+        millicpus,
+        timeout,
         egress,
         secrets,
         cache,
@@ -162,6 +173,9 @@ pub(super) async fn admit_work(
         fields,
         work,
     });
+    if let Ok(step) = &step {
+        team.admit_total_memory(step.total_memory_bytes())?;
+    }
     Ok(Admission { record, step })
 }
 

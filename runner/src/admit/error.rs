@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use sandstep_policy::{
-    CacheRefusal, CallerRefusal, ImageRefusal, MemoryRefusal, SessionRefusal, UnknownConnection,
+    CacheRefusal, CallerRefusal, ImageRefusal, MemoryRefusal, SessionRefusal, ShareRefusal,
+    UnknownConnection,
 };
 
 use super::credentials::CredentialError;
@@ -27,6 +28,8 @@ pub enum AdmitError {
     CallerNotAllowed(#[from] CallerRefusal),
     #[error(transparent)]
     MemoryNotAllowed(#[from] MemoryRefusal),
+    #[error(transparent)]
+    OverShare(#[from] ShareRefusal),
     #[error("team {team:?} has no egress; leave \"network\" out, or give the team an egress list")]
     EgressNotAllowed { team: String },
     #[error(transparent)]

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use sandstep_checkout::GitRef;
-use sandstep_policy::{ImageRef, MemoryLimit, PathGlob, quote};
+use sandstep_policy::{CPUS_RANGE, ImageRef, MAX_TIMEOUT, MemoryLimit, PathGlob, quote};
 use sandstep_protocol::{CommonFields, History, MAX_COMMAND_BYTES, Network};
 
 use super::error::{AdmitError, invalid};
@@ -19,12 +19,7 @@ pub const INPUT_VARIABLE: &str = "CONTAINER_STEP_INPUT";
 /// The variable that names a file with those inputs.
 pub const INPUT_FILE_VARIABLE: &str = "CONTAINER_STEP_INPUT_FILE";
 
-const DEFAULT_CPUS: f64 = 1.0;
-const CPUS_RANGE: RangeInclusive<f64> = 0.1..=8.0;
-const DEFAULT_TIMEOUT_MS: u64 = 600_000;
-const TIMEOUT_RANGE_MS: RangeInclusive<u64> = 1000..=3_600_000;
-/// A longer timeout that is within the range is accepted, and cut to this.
-const MAX_RUN_TIME: Duration = Duration::from_secs(50 * 60);
+const TIMEOUT_RANGE_MS: RangeInclusive<u64> = 1000..=MAX_TIMEOUT.as_millis() as u64;
 /// The kernel's limit on one `NAME=value`, with its closing NUL.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_ENV_ENTRIES: usize = 256;
@@ -43,8 +38,8 @@ pub(super) struct CheckedFields {
     pub image_as_written: String,
     pub network: Option<Network>,
     pub memory: Option<MemoryLimit>,
-    pub millicpus: u32,
-    pub timeout: Duration,
+    pub millicpus: Option<u32>,
+    pub timeout: Option<Duration>,
     pub env: BTreeMap<String, String>,
     pub secret_names: Vec<String>,
     pub credential_names: Vec<String>,
@@ -63,8 +58,8 @@ impl CheckedFields {
             image: ImageRef::parse(&common.image).map_err(|problem| invalid("image", problem))?,
             image_as_written: common.image,
             memory: parse_optional("memory", common.memory.as_deref(), MemoryLimit::parse)?,
-            millicpus: check_cpus(common.cpus)?,
-            timeout: check_timeout(common.timeout_ms)?,
+            millicpus: common.cpus.map(check_cpus).transpose()?,
+            timeout: common.timeout_ms.map(check_timeout).transpose()?,
             env: check_env(common.env)?,
             labels: check_labels(common.labels)?,
             artifacts: check_globs("artifacts", &common.artifacts)?,
@@ -131,14 +126,13 @@ pub(super) fn check_range<T: PartialOrd + Display>(
 }
 
 /// Gives the CPU limit in thousandths of a core.
-fn check_cpus(cpus: Option<f64>) -> Result<u32, AdmitError> {
-    let cpus = check_range("cpus", cpus.unwrap_or(DEFAULT_CPUS), CPUS_RANGE)?;
+fn check_cpus(cpus: f64) -> Result<u32, AdmitError> {
+    let cpus = check_range("cpus", cpus, CPUS_RANGE)?;
     Ok((cpus * 1000.0).round() as u32)
 }
 
-fn check_timeout(ms: Option<u64>) -> Result<Duration, AdmitError> {
-    let ms = check_range("timeoutMs", ms.unwrap_or(DEFAULT_TIMEOUT_MS), TIMEOUT_RANGE_MS)?;
-    Ok(Duration::from_millis(ms).min(MAX_RUN_TIME))
+fn check_timeout(ms: u64) -> Result<Duration, AdmitError> {
+    check_range("timeoutMs", ms, TIMEOUT_RANGE_MS).map(Duration::from_millis)
 }
 
 /// Whether the kernel would start a program with this variable in its environment.
@@ -210,17 +204,4 @@ pub(super) fn mask_labels(
 pub(super) fn mask_variable_names(env: &BTreeMap<String, String>, mask: &Mask) -> Vec<String> {
     let recorded = |name: &String| mask.text(name).chars().take(MAX_RECORDED_NAME_CHARS).collect();
     env.keys().map(recorded).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_timeout_is_accepted_and_cut_to_fifty_minutes() {
-        let timeout = |ms| check_timeout(ms).map_err(|error| error.to_string());
-        assert_eq!(timeout(None), Ok(Duration::from_secs(600)));
-        assert_eq!(timeout(Some(3_600_000)), Ok(Duration::from_secs(3000)));
-        assert!(timeout(Some(3_600_001)).is_err() && timeout(Some(999)).is_err());
-    }
 }

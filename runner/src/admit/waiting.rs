@@ -5,7 +5,9 @@
 //! back exactly what was set aside, and only then is it an [`Admitted`] again.
 
 use std::io;
+use std::sync::Arc;
 
+use sandstep_policy::Grant;
 use sandstep_protocol::Json;
 use sandstep_state::blocking::run_blocking_io;
 
@@ -58,10 +60,18 @@ impl WaitingStep {
         self.secrets_dropped = true;
     }
 
-    /// The memory limits of the step and of its services together.
+    /// See [`Admitted::total_memory_bytes`].
     pub fn memory_bytes(&self) -> u64 {
-        let of_services = self.incomplete.services.iter().map(|service| service.memory.bytes());
-        of_services.fold(self.incomplete.memory.bytes(), u64::saturating_add)
+        self.incomplete.total_memory_bytes()
+    }
+
+    /// See [`Admitted::grant`].
+    pub fn grant(&self) -> &Arc<Grant> {
+        self.incomplete.grant()
+    }
+
+    pub fn has_checkout(&self) -> bool {
+        self.incomplete.work.branch().is_some()
     }
 
     /// The size of the bulky fields that stay in memory even when the step is spooled.

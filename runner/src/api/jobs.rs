@@ -1,13 +1,19 @@
 //! The routes that list, show, follow and cancel jobs. A caller sees only the jobs of the teams that it may
 //! act for under the present policy, but all of those, whoever submitted them.
 
+use axum::Json;
 use axum::response::Response;
-use sandstep_protocol::{ErrorBody, Event, EventQuery, Job, JobList, JobQuery};
+use sandstep_policy::quote;
+use sandstep_protocol::{
+    ApiError, CancelledJobs, ErrorBody, ErrorCode, Event, EventQuery, Job, JobList, JobQuery,
+    JobState, TeamQuery,
+};
 
 use super::extract::{IdArg, PeerArg, QueryArg, RunnerArg, checked_id, checked_query};
 use super::job_list::job_list_response;
 use super::response::{ApiResult, JSON, payload_response};
 use super::step_answer::stream_response;
+use crate::jobs::CancelCause;
 use crate::runner::Runner;
 use crate::store::{Listing, Record};
 
@@ -67,8 +73,49 @@ pub async fn follow_job(
 ))]
 pub async fn cancel_job(runner: RunnerArg, peer: PeerArg, id: IdArg) -> ApiResult<Response> {
     let scope = peer.scope(&runner.policy());
-    let record = runner.job_lookup().cancel(&checked_id(id)?, &scope).await?;
+    let record = runner.job_lookup().cancel(&checked_id(id)?, &scope, peer.caller).await?;
     Ok(job_response(&runner, &record).await)
+}
+
+/// Cancel all of a team's jobs and wait for them to end
+///
+/// Root and the runner's own user may do this for any team. Sessions end too, and keep their work as a
+/// patch. No job begins to push afterwards. The team can still start new jobs.
+#[utoipa::path(delete, path = "/v1/jobs", params(TeamQuery), responses(
+    (status = 200, description = "The jobs that had not ended.", body = CancelledJobs),
+    (status = "default", description = "An error.", body = ErrorBody),
+))]
+pub async fn cancel_team(
+    runner: RunnerArg,
+    peer: PeerArg,
+    query: QueryArg<TeamQuery>,
+) -> ApiResult<Json<CancelledJobs>> {
+    let TeamQuery { team } = checked_query(query)?;
+    let policy = runner.policy();
+    let mut jobs = runner.jobs.all();
+    jobs.retain(|job| job.with_record(|record| record.team == team));
+
+    // A misspelt name must not pass for a team that has no job.
+    let exists = policy.team(&team).is_some() || !jobs.is_empty();
+    if !exists || !(peer.is_operator() || peer.scope(&policy).includes(&team)) {
+        let message = format!("there is no team {:?} that you may act for", quote(team));
+        return Err(ApiError::new(ErrorCode::NotFound, message).into());
+    }
+
+    // The newest go first, so that no waiting job starts in a slot that another has left.
+    for job in jobs.iter().rev() {
+        job.cancel(CancelCause::WholeTeam, Some(peer.caller));
+    }
+    let mut answer = CancelledJobs::default();
+    for job in jobs {
+        let record = job.ended_or_delayed().await;
+        let list = match record.job.state {
+            JobState::Passed | JobState::Failed => &mut answer.ended_otherwise,
+            _ => &mut answer.cancelled,
+        };
+        list.push(job.id.to_string());
+    }
+    Ok(Json(answer))
 }
 
 async fn job_response(runner: &Runner, record: &Record) -> Response {

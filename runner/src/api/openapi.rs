@@ -39,6 +39,7 @@ use crate::store::Payload;
         jobs::get_job,
         jobs::follow_job,
         jobs::cancel_job,
+        jobs::cancel_team,
         steps::push,
         artifacts::get_artifact,
         caches::list_caches,

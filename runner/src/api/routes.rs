@@ -40,7 +40,7 @@ pub fn router(runner: Arc<Runner>, state_check: StateCheck) -> Router {
         .route("/v1/sessions/{id}/diff", get(changes::diff))
         .route("/v1/sessions/{id}/commit", post(changes::commit))
         .route("/v1/forward", on(FORWARDED_METHODS, forward::forward))
-        .route("/v1/jobs", get(jobs::list_jobs))
+        .route("/v1/jobs", get(jobs::list_jobs).delete(jobs::cancel_team))
         .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
         .route("/v1/jobs/{id}/events", get(jobs::follow_job))
         .route("/v1/jobs/{id}/push", post(steps::push))

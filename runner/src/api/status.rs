@@ -57,6 +57,8 @@ fn team_view(team: &Team) -> TeamView {
         protected_paths: rights.protected_paths,
         push_branches: rights.push_branches,
         max_memory: Some(rights.max_memory),
+        max_millicpus: team.share().max_millicpus(),
+        max_timeout_ms: team.share().max_timeout().as_millis() as u64,
         secrets: rights.secrets.into_keys().collect(),
         credentials: rights.http.credentials.into_keys().collect(),
         requests: rights.http.requests,

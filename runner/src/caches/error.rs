@@ -16,6 +16,10 @@ pub enum CacheError {
     Home(#[from] HomeRefusal),
     #[error("the state directory's disk has no room for its {} MiB", .bytes.div_ceil(1 << 20))]
     NoDiskSpace { bytes: u64 },
+    #[error(
+        "the team has no room for it (max_caches_bytes, or its part of limits.all_caches_bytes)"
+    )]
+    NoShare,
     #[error("its job was stopped, or it took more than {} seconds", .time_limit.as_secs())]
     Stopped { time_limit: Duration },
     #[error("the cache was cleared while the step ran")]

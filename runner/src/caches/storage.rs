@@ -72,7 +72,7 @@ impl Caches {
     ) -> Result<Option<CacheOrigin>, CacheError> {
         let index = self.index.clone();
         let unpack = move |transfer: &mut Transfer| {
-            let Some(copy) = lock(&index).open_best_copy(&permit.key, limits)? else {
+            let Some(copy) = lock(&index).open_best_copy(&permit.key, &limits)? else {
                 return Ok(None);
             };
             Ok(Some(unpack_or_remove(copy, owner, &index, transfer)?))
@@ -113,7 +113,7 @@ impl Caches {
             if permit.is_revoked() {
                 return Err(CacheError::Cleared);
             }
-            Ok(index.replace_copy(header, file, limits)?)
+            index.replace_copy(header, file, &limits)?.ok_or(CacheError::NoShare)
         };
         self.transfers.run(stop, save).await
     }
@@ -134,9 +134,9 @@ impl Caches {
         .await
     }
 
-    /// Removes the least recently used copies until the rest are within `limits`.
+    /// Removes copies until the rest are within `limits`.
     pub async fn trim(&self, limits: CacheLimits) -> Result<(), StoreError> {
-        self.with_index(move |index| index.trim(limits)).await
+        self.with_index(move |index| index.trim(&limits)).await
     }
 
     /// Runs `work` on a blocking thread, with the index locked.

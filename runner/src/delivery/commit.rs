@@ -52,6 +52,9 @@ pub async fn approve_and_push(
         trailers: plan.request.iter().map(|hash| Trailer::new(REQUEST_TRAILER, hash)).collect(),
         signer: attestor.clone().map(|attestor| attestor as Arc<dyn Signer>),
     };
+    if let Some(cause) = to.job.push_ban() {
+        return Err(PushFailure::Banned(cause));
+    }
     let pushed = match timeout(to.git_timeout(), approved.push(&commit)).await {
         Ok(outcome) => outcome?,
         Err(_elapsed) => return Err(PushFailure::TimedOut(to.git_timeout())),

@@ -8,6 +8,7 @@ use sandstep_checkout::{
 use sandstep_policy::PushRefusal;
 
 use crate::admit::SigningKeyError;
+use crate::jobs::CancelCause;
 
 /// Why there is no new commit on the branch.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +42,8 @@ pub enum PushFailure {
          push to another branch"
     )]
     ToTheBase(String),
+    #[error("nothing was pushed, since {0}")]
+    Banned(CancelCause),
 }
 
 /// The branch has a commit that was made under this step's idempotency key, by a different request.
@@ -78,6 +81,7 @@ impl PushFailure {
             | Self::InvalidExpectedSha(_)
             | Self::OtherTryLanded(_)
             | Self::NotUpToDate(_)
+            | Self::Banned(_)
             | Self::ToTheBase(_) => false,
         }
     }

@@ -5,7 +5,7 @@
 //! `store_errors`.
 
 use sandstep_intercept::Refusal;
-use sandstep_policy::SessionRefusal;
+use sandstep_policy::{SessionRefusal, ShareRefusal};
 use sandstep_protocol::{ApiError, ErrorCode};
 
 use super::step_errors::from_checkout_error;
@@ -24,6 +24,9 @@ impl From<AdmitError> for ApiError {
             AdmitError::UnknownConnection(_) => ErrorCode::UnknownConnection,
             AdmitError::CallerNotAllowed(_) => ErrorCode::CallerNotAllowed,
             AdmitError::MemoryNotAllowed(_) => ErrorCode::LimitNotAllowed,
+            AdmitError::OverShare(ShareRefusal::TotalMemory { .. }) => ErrorCode::LimitNotAllowed,
+            // Release 0.1.0 gave this code when its fixed limits on CPUs and time were passed.
+            AdmitError::OverShare(_) => ErrorCode::InvalidRequest,
             AdmitError::EgressNotAllowed { .. } => ErrorCode::EgressNotAllowed,
             AdmitError::CacheNotAllowed(_) => ErrorCode::CacheNotAllowed,
             AdmitError::Secrets(error) => return error.into(),
@@ -82,7 +85,7 @@ impl From<CallError> for ApiError {
             CallError::Admit(error) => return error.into(),
             CallError::Audit(error) => return from_store_error(&error),
             CallError::Header(_) | CallError::Url(_) => ErrorCode::InvalidRequest,
-            CallError::OtherHost { .. } | CallError::Forbidden { .. } => {
+            CallError::OtherHost { .. } | CallError::Forbidden { .. } | CallError::Revoked => {
                 ErrorCode::RequestNotAllowed
             }
             CallError::Busy => ErrorCode::QueueFull,
@@ -136,6 +139,8 @@ impl From<QueueError> for ApiError {
     fn from(error: QueueError) -> Self {
         let code = match error {
             QueueError::TooManyJobs { .. }
+            | QueueError::TooManyTeamJobs { .. }
+            | QueueError::Displaced { .. }
             | QueueError::TooManySessions { .. }
             | QueueError::TooManyTeamSessions { .. }
             | QueueError::BodiesTooLarge

@@ -1,6 +1,6 @@
 //! Why a job was not started, or did not finish. `edge::errors` gives each case its code in the API.
 
-use super::queue::QueueError;
+use super::queue_error::QueueError;
 use crate::store::StoreError;
 
 /// Why an admitted request neither started a job nor joined one.

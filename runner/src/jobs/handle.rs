@@ -72,7 +72,7 @@ impl JobHandle {
 impl Drop for JobHandle {
     fn drop(&mut self) {
         if let Self::Live { job, cancel_on_drop: true, .. } = self {
-            job.cancel(CancelCause::CallerGone);
+            job.cancel(CancelCause::CallerGone, Some(job.with_record(|record| record.caller)));
         }
     }
 }

@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use sandstep_protocol::{Job, JobState, Phase, PhaseTimes};
+use sandstep_protocol::{Caller, Job, JobState, Phase, PhaseTimes};
 use sandstep_sandbox::Image;
 use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::feed::Feed;
+use super::place::Place;
+use super::scheduler::Stage;
 use crate::lock::lock;
 use crate::metrics::api_name;
 use crate::store::{ArtifactIds, LargeLoadPermit, Record};
@@ -36,6 +38,10 @@ pub enum CancelCause {
     Requested,
     #[error("the caller hung up, or read nothing for 30 s, and the job has no key")]
     CallerGone,
+    #[error("all jobs of the team were cancelled")]
+    WholeTeam,
+    #[error("a reload of the policy took away a right that the job had; the audit log says which")]
+    Revoked,
 }
 
 /// A job that has not ended, or whose callers have not all been answered yet.
@@ -43,12 +49,15 @@ pub struct LiveJob {
     pub id: Uuid,
     progress: Mutex<Progress>,
     phase_changed: Notify,
+    /// Its hold on the queue or on a slot, until its step is over.
+    place: Mutex<Option<Place>>,
     feed: Arc<Feed>,
     /// Held from when a large result is loaded into memory until it is in its file.
     result_permit: Mutex<Option<LargeLoadPermit>>,
     /// Fires on a cancel, and when the runner interrupts all of its jobs.
     stop: CancellationToken,
     cancel_cause: SetOnce<CancelCause>,
+    push_ban: SetOnce<CancelCause>,
     final_record: SetOnce<Arc<Record>>,
     /// Fires when a session's work could not be stored at the first try, so that its end may be far off.
     pub delayed: CancellationToken,
@@ -97,10 +106,12 @@ impl LiveJob {
             id,
             progress: Mutex::new(progress),
             phase_changed: Notify::new(),
+            place: Mutex::default(),
             feed: Arc::default(),
             result_permit: Mutex::default(),
             stop: interrupt.child_token(),
             cancel_cause: SetOnce::new(),
+            push_ban: SetOnce::new(),
             final_record: SetOnce::new(),
             delayed: CancellationToken::new(),
             sandbox_to_remove: Mutex::default(),
@@ -181,8 +192,31 @@ impl LiveJob {
             progress.record.phase = Some(phase);
             progress.record.state = JobState::Running;
         }
+        match (phase, self.with_record(|record| record.session)) {
+            (Phase::Run, false) => self.advance(Stage::Running),
+            (Phase::Push, false) => self.advance(Stage::Pushing),
+            (Phase::Run, true) => self.advance(Stage::Open),
+            (Phase::Collect, true) => self.set_place(None),
+            _ => {}
+        }
         self.feed.announce_phase(phase);
         self.phase_changed.notify_one();
+    }
+
+    /// Notes that the job no longer waits for its git server, so that another job may.
+    pub fn note_fetched(&self) {
+        self.advance(Stage::Running);
+    }
+
+    fn advance(&self, stage: Stage) {
+        if let Some(place) = &*lock(&self.place) {
+            place.advance(stage);
+        }
+    }
+
+    /// Gives the job its place. With `None`, the job gives up all that its place held.
+    pub fn set_place(&self, place: Option<Place>) {
+        *lock(&self.place) = place;
     }
 
     /// Waits until a phase has been entered since the last call. Only one task may wait.
@@ -213,10 +247,23 @@ impl LiveJob {
         *lock(&self.result_permit) = None;
     }
 
-    /// Tells the job to stop. If it is cancelled twice, the first cause counts.
-    pub(super) fn cancel(&self, cause: CancelCause) {
-        let _ = self.cancel_cause.set(cause);
+    /// Tells the job to stop, and notes who asked for that. If it is cancelled twice, the first counts.
+    pub fn cancel(&self, cause: CancelCause, by: Option<Caller>) {
+        if self.cancel_cause.set(cause).is_ok() {
+            let record = &mut lock(&self.progress).record;
+            if record.finished_at.is_none() {
+                record.cancelled_by = by;
+            }
+        }
+        if matches!(cause, CancelCause::WholeTeam | CancelCause::Revoked) {
+            let _ = self.push_ban.set(cause);
+        }
         self.stop.cancel();
+    }
+
+    /// Why the job must not begin to push. A plain cancel lets a command that has passed deliver its work.
+    pub fn push_ban(&self) -> Option<CancelCause> {
+        self.push_ban.get().copied()
     }
 
     /// Waits until the job is told to stop, which may never happen.

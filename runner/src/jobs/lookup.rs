@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sandstep_protocol::{Job, JobState};
+use sandstep_protocol::{Caller, Job, JobState};
 
 use super::feed::Offsets;
 use super::follower::Follower;
@@ -60,11 +60,16 @@ impl JobLookup<'_> {
     }
 
     /// Cancels the job if it has not ended, and waits for its final record.
-    pub async fn cancel(&self, id: &str, scope: &Scope) -> Result<Arc<Record>, LookupError> {
+    pub async fn cancel(
+        &self,
+        id: &str,
+        scope: &Scope,
+        by: Caller,
+    ) -> Result<Arc<Record>, LookupError> {
         let Some(job) = self.live_job(id, scope)? else {
             return self.with_outcome(id, scope).await;
         };
-        job.cancel(CancelCause::Requested);
+        job.cancel(CancelCause::Requested, Some(by));
         Ok(job.ended_or_delayed().await)
     }
 

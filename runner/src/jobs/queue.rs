@@ -1,12 +1,14 @@
 //! Limits how many jobs run and wait, and how much memory and disk their requests take.
 //!
-//! Callers can send any number of requests of any size, so each limit here is a semaphore, and a
-//! request holds its permits until it is done with them. In order, a request:
+//! Callers can send any number of requests of any size, so each limit here has permits, which a
+//! request holds until it is done with them. In order, a request:
 //!
 //! 1. reserves room for its body as that arrives ([`BodyPermit`]);
 //! 2. waits until it may be parsed ([`ParsePermit`]);
-//! 3. joins the queue as a job, or is refused if the queue is full ([`QueueEntry`]);
-//! 4. waits for a slot to run in ([`Slot`]).
+//! 3. counts as a job until its outcome is stored ([`QueueEntry`]);
+//! 4. gets a [`Place`], in which it waits for a slot, or is refused if the queue is full.
+//!
+//! A small request needs no room. So no caller's large requests can keep out another's small ones.
 //!
 //! Sessions are counted apart from other jobs, and hold a slot only while they open. So however many
 //! are open, they leave the queue and the slots to the steps.
@@ -15,10 +17,13 @@ use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 
-use sandstep_policy::Limits;
+use sandstep_policy::{Limits, Policy, Share};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use super::place::{Place, Places, Turn};
+use super::queue_error::QueueError;
+use super::scheduler::{Capacity, Demand};
 use crate::lock::lock;
 
 /// The default number of slots for each core. Steps mostly wait, on the backend, git or the network.
@@ -27,40 +32,22 @@ const SLOTS_PER_CORE: usize = 8;
 const MAX_PARSED_REQUESTS: usize = 8;
 /// The limit on the bodies of all unfinished requests together. Large ones wait on disk.
 const MAX_TOTAL_BODY_BYTES: u64 = 256 << 20;
-/// A request up to this size waits in memory, and a full queue of such requests always has room.
+/// A request up to this size waits in memory. Only the number of such requests is limited.
 pub const MAX_UNSPOOLED_REQUEST_BYTES: usize = 12 << 10;
-/// Waiting requests may hold at least this much memory together, however short the queue is.
+/// Larger requests that wait may hold at least this much memory together, however short the queue is.
 const MIN_REQUEST_MEMORY_BYTES: usize = 8 << 20;
 /// The limit on the large commands and `stdin` that all sessions together have yet to take.
 const MAX_COMMAND_MEMORY_BYTES: u64 = 64 << 20;
 /// The limit on the large `inputs` and `env` of all running jobs together.
-const MAX_RUNNING_INPUT_BYTES: u32 = 24 << 20;
+const MAX_RUNNING_INPUT_BYTES: u64 = 24 << 20;
 /// Inputs up to this size do not count towards that, so most jobs never wait for a large one.
 const MAX_UNCOUNTED_INPUT_BYTES: u64 = 256 << 10;
-
-/// Why the queue turns a request away.
-#[derive(Debug, thiserror::Error)]
-pub enum QueueError {
-    #[error("the queue is full: {limit} jobs may wait (limits.waiting_jobs); try again later")]
-    TooManyJobs { limit: usize },
-    #[error("the queue is full: unfinished requests hold 256 MiB; try again later")]
-    BodiesTooLarge,
-    #[error("the queue is full: the commands and labels of its jobs fill it; try again later")]
-    MemoryFull,
-    #[error("sessions have yet to take 64 MiB of commands and their stdin; try again later")]
-    CommandsTooLarge,
-    #[error("{limit} sessions are open, and no more may be (limits.sessions); try again later")]
-    TooManySessions { limit: usize },
-    #[error("team {team:?} may have {limit} sessions open (max_sessions); close one")]
-    TooManyTeamSessions { team: String, limit: usize },
-    #[error("the runner is stopping and starts no more jobs")]
-    ShuttingDown,
-}
 
 pub struct Queue {
     slot_count: usize,
     max_waiting: usize,
-    /// One permit for each job that may exist, running or waiting.
+    /// One permit for each job that may exist. There are more than can run and wait, for the jobs that
+    /// are pushing or whose outcome is being stored.
     entries: Arc<Semaphore>,
     max_sessions: usize,
     /// One permit for each session that may exist.
@@ -68,10 +55,7 @@ pub struct Queue {
     /// A reference count for each team that has sessions. Each of those holds one clone.
     team_sessions: Mutex<HashMap<String, Arc<()>>>,
     closed: CancellationToken,
-    /// One permit for each job that may run.
-    slots: Arc<Semaphore>,
-    /// Absent if the operator has chosen the number of slots, which is then the only limit.
-    host_memory: Option<HostMemory>,
+    places: Places,
     parsed_requests: Arc<Semaphore>,
     /// One permit for each byte of a request's body, in memory or on disk.
     body_bytes: Arc<Semaphore>,
@@ -79,14 +63,6 @@ pub struct Queue {
     request_memory_bytes: Arc<Semaphore>,
     /// One permit for each byte of a large command that is on its way into a session.
     command_bytes: Arc<Semaphore>,
-    /// One permit for each byte of large inputs that a running job has in memory.
-    running_input_bytes: Arc<Semaphore>,
-}
-
-/// Keeps the memory limits of the running jobs, taken together, within the host's memory.
-struct HostMemory {
-    total_mib: u32,
-    free_mib: Arc<Semaphore>,
 }
 
 /// Lets a request be parsed and admitted.
@@ -100,16 +76,10 @@ pub struct QueueEntry {
     _team_session: Option<Arc<()>>,
 }
 
-/// Lets a job run.
-pub struct Slot {
-    _slot: OwnedSemaphorePermit,
-    _host_memory: Option<OwnedSemaphorePermit>,
-    _input_bytes: OwnedSemaphorePermit,
-}
-
 /// The room that one request has reserved.
 #[derive(Default)]
 pub struct BodyPermit {
+    length: usize,
     body_bytes: Option<OwnedSemaphorePermit>,
     memory_bytes: Option<OwnedSemaphorePermit>,
 }
@@ -117,7 +87,7 @@ pub struct BodyPermit {
 impl BodyPermit {
     /// The size of the request's body.
     pub fn body_bytes(&self) -> usize {
-        self.body_bytes.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+        self.length
     }
 }
 
@@ -125,27 +95,27 @@ impl Queue {
     pub fn new(limits: &Limits) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let slot_count = limits.running_jobs.unwrap_or(cores * SLOTS_PER_CORE);
-        let host_memory = match limits.running_jobs {
-            Some(_) => None,
-            None => HostMemory::measure(),
+        let capacity = Capacity {
+            slots: slot_count,
+            waiting_jobs: limits.waiting_jobs,
+            memory_bytes: limits.total_memory.unwrap_or_else(host_memory_bytes),
+            input_bytes: MAX_RUNNING_INPUT_BYTES,
         };
         let max_jobs = slot_count + limits.waiting_jobs;
         let request_memory = MIN_REQUEST_MEMORY_BYTES.max(max_jobs * MAX_UNSPOOLED_REQUEST_BYTES);
         Self {
             slot_count,
             max_waiting: limits.waiting_jobs,
-            entries: semaphore(max_jobs),
+            entries: semaphore(2 * max_jobs + MAX_PARSED_REQUESTS),
             max_sessions: limits.sessions,
             sessions: semaphore(limits.sessions),
             team_sessions: Mutex::default(),
             closed: CancellationToken::new(),
-            slots: semaphore(slot_count),
-            host_memory,
+            places: Places::new(capacity),
             parsed_requests: semaphore(MAX_PARSED_REQUESTS),
             body_bytes: semaphore(MAX_TOTAL_BODY_BYTES.max(limits.request_bytes) as usize),
             request_memory_bytes: semaphore(request_memory),
             command_bytes: semaphore(MAX_COMMAND_MEMORY_BYTES.max(limits.request_bytes) as usize),
-            running_input_bytes: semaphore(MAX_RUNNING_INPUT_BYTES as usize),
         }
     }
 
@@ -166,7 +136,13 @@ impl Queue {
 
     /// Reserves room for `bytes` more of a request's body.
     pub fn reserve_body(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), QueueError> {
-        let more = try_acquire(&self.body_bytes, bytes).ok_or(QueueError::BodiesTooLarge)?;
+        permit.length += bytes;
+        if permit.length <= MAX_UNSPOOLED_REQUEST_BYTES {
+            return Ok(());
+        }
+        let reserved = permit.body_bytes.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let more = try_acquire(&self.body_bytes, permit.length - reserved);
+        let more = more.ok_or(QueueError::BodiesTooLarge)?;
         match &mut permit.body_bytes {
             Some(reserved) => reserved.merge(more),
             None => permit.body_bytes = Some(more),
@@ -176,6 +152,9 @@ impl Queue {
 
     /// Reserves room for the part of a request that stays in memory while its job waits.
     pub fn reserve_memory(&self, permit: &mut BodyPermit, bytes: usize) -> Result<(), QueueError> {
+        if bytes <= MAX_UNSPOOLED_REQUEST_BYTES {
+            return Ok(());
+        }
         let memory =
             try_acquire(&self.request_memory_bytes, bytes).ok_or(QueueError::MemoryFull)?;
         permit.memory_bytes = Some(memory);
@@ -228,35 +207,27 @@ impl Queue {
         }
     }
 
-    /// Waits, first come first served, until a job with this memory limit and these inputs can run.
-    pub async fn wait_for_slot(
+    /// Gives a job its place, unless it would have to wait and there is no room for that.
+    pub fn take_place(
         &self,
-        _joined: &QueueEntry,
-        memory_bytes: u64,
-        input_bytes: u64,
-    ) -> Result<Slot, QueueError> {
-        // The inputs come before the slot, so that a job with small inputs can use the slot while
-        // this one waits. A job that needs more than there is takes all of it, and so runs alone.
-        let counted_bytes = if input_bytes > MAX_UNCOUNTED_INPUT_BYTES { input_bytes } else { 0 };
-        let counted_bytes = counted_bytes.min(MAX_RUNNING_INPUT_BYTES.into()) as u32;
-        let inputs = acquire(&self.running_input_bytes, counted_bytes).await?;
-        let slot = acquire(&self.slots, 1).await?;
-        let mut host_memory = None;
-        if let Some(host) = &self.host_memory {
-            let needed_mib = mebibytes(memory_bytes).min(host.total_mib);
-            host_memory = Some(acquire(&host.free_mib, needed_mib).await?);
+        mut demand: Demand,
+        share: Share,
+    ) -> Result<(Place, Turn), QueueError> {
+        if demand.input_bytes <= MAX_UNCOUNTED_INPUT_BYTES {
+            demand.input_bytes = 0;
         }
-        Ok(Slot { _slot: slot, _host_memory: host_memory, _input_bytes: inputs })
+        self.places.take(demand, share)
+    }
+
+    /// Applies the teams' caps in `policy` to the jobs that wait.
+    pub fn apply_policy(&self, policy: &Policy) {
+        self.places.apply_policy(policy);
     }
 
     /// Turns away every job that is not running yet, now and from now on.
     pub fn close(&self) {
         self.closed.cancel();
-        self.running_input_bytes.close();
-        self.slots.close();
-        if let Some(host) = &self.host_memory {
-            host.free_mib.close();
-        }
+        self.places.close();
     }
 
     pub fn is_closed(&self) -> bool {
@@ -269,27 +240,15 @@ impl Queue {
     }
 }
 
-impl HostMemory {
-    fn measure() -> Option<Self> {
-        let host = nix::sys::sysinfo::sysinfo().ok()?;
-        let total_mib = mebibytes(host.ram_total());
-        Some(Self { total_mib, free_mib: semaphore(total_mib as usize) })
-    }
+fn host_memory_bytes() -> u64 {
+    nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |host| host.ram_total())
 }
 
 fn semaphore(permits: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new(permits))
 }
 
-async fn acquire(from: &Arc<Semaphore>, count: u32) -> Result<OwnedSemaphorePermit, QueueError> {
-    from.clone().acquire_many_owned(count).await.map_err(|_closed| QueueError::ShuttingDown)
-}
-
 fn try_acquire(from: &Arc<Semaphore>, count: usize) -> Option<OwnedSemaphorePermit> {
     let count = u32::try_from(count).unwrap_or(u32::MAX);
     from.clone().try_acquire_many_owned(count).ok()
-}
-
-fn mebibytes(bytes: u64) -> u32 {
-    u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
 }

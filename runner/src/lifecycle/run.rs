@@ -15,10 +15,12 @@ use sandstep_protocol::{ApiError, JobKind};
 use tracing::Instrument;
 
 use super::finish::{WireOutcome, finish_job};
+use super::revocation::stop_when_revoked;
+use super::task::{PendingStep, Task};
 use crate::admit::{AdmittedCommit, AdmittedPush, WaitingStep, Work};
 use crate::delivery::push_stored_patch;
 use crate::edge::{self, Answer};
-use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry, Slot};
+use crate::jobs::{BodyPermit, JobPanicked, LiveJob, QueueEntry, Turn};
 use crate::runner::Runner;
 use crate::session::{self, Session};
 use crate::step::{self, StepContext};
@@ -28,37 +30,24 @@ use crate::store::IdempotencyKey;
 /// its phases too would be a large part of its work, and nobody would have time to read them.
 const FIRST_PROGRESS_DELAY: Duration = Duration::from_millis(10);
 
-/// What a new job has yet to run.
-pub struct PendingStep {
-    pub task: Result<Task, ImageRefusal>,
-    pub key: Option<IdempotencyKey>,
-    /// The request's share of the queue's budgets, which it keeps until its step is over.
-    pub body_permit: BodyPermit,
-}
-
-pub enum Task {
-    Step(Box<WaitingStep>),
-    /// The push of a stored patch.
-    Push(Box<AdmittedPush>),
-    /// A commit of a session's changes.
-    Commit(Arc<Session>, Box<AdmittedCommit>),
-}
-
 /// Runs the job, records its outcome and tells its callers.
 pub async fn run_to_completion(
     runner: &Runner,
     job: &Arc<LiveJob>,
     pending: PendingStep,
     entry: QueueEntry,
+    turn: Option<Turn>,
 ) {
     let team = job.with_record(|record| record.team.clone());
     let span = tracing::info_span!("job", id = %job.id, team);
     let run_and_finish = async {
-        let running = AssertUnwindSafe(wait_and_run(runner, job, pending, &entry));
-        let outcome = match running.catch_unwind().await {
+        let grant = pending.task.as_ref().ok().map(Task::grant);
+        let running = AssertUnwindSafe(wait_and_run(runner, job, pending, turn)).catch_unwind();
+        let outcome = match stop_when_revoked(runner, job, grant, pin!(running)).await {
             Ok(outcome) => outcome.transpose(),
             Err(_panic) => Some(Err(JobPanicked.into())),
         };
+        job.set_place(None);
         if let Some(outcome) = outcome {
             Box::pin(finish_job(runner, job, outcome, entry)).await;
         }
@@ -71,37 +60,37 @@ async fn wait_and_run(
     runner: &Runner,
     job: &Arc<LiveJob>,
     pending: PendingStep,
-    entry: &QueueEntry,
+    turn: Option<Turn>,
 ) -> Result<Option<Answer>, ApiError> {
     let PendingStep { task, key, body_permit } = pending;
+    let (task, turn) = match (task, turn) {
+        (Ok(task), Some(turn)) => (task, turn),
+        (Ok(_), None) => return Err(JobPanicked.into()),
+        (Err(refusal), _) => return refuse_image(job, &refusal).map(Some),
+    };
     let mut waiting = match task {
-        Ok(Task::Step(waiting)) => waiting,
-        Ok(Task::Push(push)) => {
-            return Box::pin(wait_and_push(runner, job, &push, entry)).await.map(Some);
+        Task::Step(waiting) => waiting,
+        Task::Push(push) => {
+            return Box::pin(wait_and_push(runner, job, &push, turn)).await.map(Some);
         }
-        Ok(Task::Commit(session, commit)) => {
-            return Box::pin(wait_and_commit(runner, job, &session, &commit, entry))
-                .await
-                .map(Some);
+        Task::Commit(session, commit) => {
+            return Box::pin(wait_and_commit(runner, job, &session, &commit, turn)).await.map(Some);
         }
-        Err(refusal) => return refuse_image(job, &refusal).map(Some),
     };
 
-    let slot =
-        runner.jobs.queue.wait_for_slot(entry, waiting.memory_bytes(), waiting.spooled_bytes());
-    let mut slot = pin!(job.unless_told_to_stop(slot));
-    let slot = match slot.as_mut().now_or_never() {
+    let mut turn = pin!(job.unless_told_to_stop(turn.wait()));
+    match turn.as_mut().now_or_never() {
         Some(at_once) => at_once??,
         // Only a job that really has to wait pays for reading its secrets twice.
         None => {
             waiting.drop_secrets();
-            slot.await??
+            turn.await??;
         }
-    };
+    }
 
     // The later stages are boxed, so that a waiting job does not take the memory of a running one.
     if job.with_record(|record| record.session) {
-        return Box::pin(run_session(runner, job, *waiting, (slot, body_permit))).await;
+        return Box::pin(run_session(runner, job, *waiting, body_permit)).await;
     }
     Box::pin(run_step(runner, job, *waiting, key.as_ref())).await.map(Some)
 }
@@ -110,7 +99,7 @@ async fn run_session(
     runner: &Runner,
     job: &Arc<LiveJob>,
     waiting: WaitingStep,
-    while_opening: (Slot, BodyPermit),
+    while_opening: BodyPermit,
 ) -> Result<Option<Answer>, ApiError> {
     let admitted = Arc::new(waiting.resume(runner.artifacts.spool()).await?);
     let (Some(work), Some(times)) = (admitted.work().as_session(), admitted.session_times()) else {
@@ -130,11 +119,11 @@ async fn wait_and_commit(
     job: &LiveJob,
     session: &Session,
     commit: &AdmittedCommit,
-    entry: &QueueEntry,
+    turn: Turn,
 ) -> WireOutcome {
     // The session must not count as idle while its commit waits.
     let _in_use = session.begin_use().map_err(|error| edge::session_error(session, error))?;
-    let _slot = job.unless_told_to_stop(runner.jobs.queue.wait_for_slot(entry, 0, 0)).await??;
+    job.unless_told_to_stop(turn.wait()).await??;
     let run = session::commit(runner, job, session, commit).await;
     edge::commit_answer(job, session, run.map_err(|error| edge::session_error(session, error))?)
 }
@@ -143,10 +132,9 @@ async fn wait_and_push(
     runner: &Runner,
     job: &LiveJob,
     push: &AdmittedPush,
-    entry: &QueueEntry,
+    turn: Turn,
 ) -> WireOutcome {
-    // A push has no sandbox and no inputs, so it needs only a slot.
-    let _slot = job.unless_told_to_stop(runner.jobs.queue.wait_for_slot(entry, 0, 0)).await??;
+    job.unless_told_to_stop(turn.wait()).await??;
     edge::push_answer(job, push, push_stored_patch(runner, job, push).await)
 }
 

@@ -10,11 +10,12 @@ use sandstep_policy::ImageRefusal;
 use sandstep_protocol::Job;
 use tokio::sync::oneshot;
 
-use super::run::{PendingStep, Task, run_to_completion};
+use super::run::run_to_completion;
+use super::task::{PendingStep, Task};
 use crate::admit::{Admission, AdmittedCommit, PushAdmission, WaitingStep};
 use crate::jobs::{
-    BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, QueueEntry,
-    QueueError, Replay, Role, SubmitError,
+    BodyPermit, JobHandle, JobPanicked, LiveJob, MAX_UNSPOOLED_REQUEST_BYTES, Place, QueueEntry,
+    QueueError, Replay, Role, SubmitError, Turn,
 };
 use crate::runner::Runner;
 use crate::session::Session;
@@ -102,7 +103,7 @@ impl Submission {
 /// What became of a submission.
 enum Accepted {
     /// It has a new job, which it must now run.
-    New { job: Arc<LiveJob>, entry: QueueEntry, handle: JobHandle },
+    New { job: Arc<LiveJob>, entry: QueueEntry, turn: Option<Turn>, handle: JobHandle },
     /// An earlier request with the same key has the job.
     Repeat(JobHandle),
 }
@@ -120,10 +121,10 @@ pub async fn submit(
     runner.jobs.spawn(async move {
         // A send fails only if nobody waits for it any more. The handle is then dropped, which
         // cancels a job that has no key.
-        match accept(&task_runner, record, &options).await {
-            Ok(Accepted::New { job, entry, handle }) => {
+        match accept(&task_runner, record, pending.task.as_ref().ok(), &options).await {
+            Ok(Accepted::New { job, entry, turn, handle }) => {
                 let _ = send_handle.send(Ok(handle));
-                run_to_completion(&task_runner, &job, pending, entry).await;
+                run_to_completion(&task_runner, &job, pending, entry, turn).await;
             }
             Ok(Accepted::Repeat(handle)) => drop(send_handle.send(Ok(handle))),
             Err(error) => drop(send_handle.send(Err(error))),
@@ -135,30 +136,40 @@ pub async fn submit(
 async fn accept(
     runner: &Runner,
     record: Job,
+    task: Option<&Task>,
     options: &CallerOptions,
 ) -> Result<Accepted, SubmitError> {
-    let Some(key) = &options.key else { return create_job(runner, record, options).await };
+    let Some(key) = &options.key else { return create_job(runner, record, task, options).await };
     // The lock is held until the new job is recorded, so that one key starts one job.
     let _key_lock = runner.jobs.key_locks.lock(&record.team, &key.name).await;
     match join_earlier_job(runner, &record.team, key, options).await? {
         Some(handle) => Ok(Accepted::Repeat(handle)),
-        None => create_job(runner, record, options).await,
+        None => create_job(runner, record, task, options).await,
     }
 }
 
 async fn create_job(
     runner: &Runner,
     record: Job,
+    task: Option<&Task>,
     options: &CallerOptions,
 ) -> Result<Accepted, SubmitError> {
     let entry = join_queue(runner, &record)?;
+    // A job whose image is refused has no task, and ends without waiting.
+    let (place, turn) = task.map(|task| take_place(runner, task, &record)).transpose()?.unzip();
     let backend = Some(runner.sandboxes.backend_kind().to_string());
     let idempotency_key = options.key.as_ref().map(|key| key.name.clone());
     let job = runner.jobs.create(Job { backend, idempotency_key, ..record });
     runner.records.add(job.record(), options.key.clone()).await?;
+    job.set_place(place);
     runner.jobs.insert(job.clone());
     let handle = live_handle(job.clone(), Role::Submitter, options);
-    Ok(Accepted::New { job, entry, handle })
+    Ok(Accepted::New { job, entry, turn, handle })
+}
+
+fn take_place(runner: &Runner, task: &Task, record: &Job) -> Result<(Place, Turn), QueueError> {
+    let share = runner.policy().team(&record.team).map(|team| team.share());
+    runner.jobs.queue.take_place(task.demand(record), share.unwrap_or_default())
 }
 
 fn join_queue(runner: &Runner, record: &Job) -> Result<QueueEntry, QueueError> {

@@ -14,11 +14,11 @@ use crate::delivery::{
     Destination, PullRequestOutcome, PushFailure, open_pull_request,
     open_pull_request_without_commit,
 };
+use crate::host_audit::mask_hosts;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
 use crate::step::Delivery;
 use crate::step::deliver::{Deliverer, DeliveryError};
-use crate::step::exec::mask_hosts;
 use crate::store::{CommitPlan, job_event};
 
 /// What became of a session's commit. The paths and the errors are not masked yet.

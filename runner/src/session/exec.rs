@@ -26,11 +26,11 @@ use super::input::record_last_keys;
 use super::input_record::InputRecord;
 use super::state::{End, Session};
 use crate::admit::AdmittedCommand;
+use crate::host_audit::mask_hosts;
 use crate::jobs::{BodyPermit, Feed, Follower, Role};
 use crate::request_audit::brief_event;
 use crate::runner::Runner;
 use crate::step::command::build_in_session;
-use crate::step::exec::mask_hosts;
 use crate::store::{LogWriter, STREAMS};
 
 /// How much of a command is shown in a list, and in the job's log.

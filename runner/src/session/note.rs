@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 use super::state::Session;
 use crate::admit::SessionWork;
 use crate::delivery::mask_pull_request;
+use crate::host_audit::mask_hosts;
 use crate::lock::lock;
 use crate::runner::Runner;
 use crate::step::commit_plan::facts_of_job;
-use crate::step::exec::mask_hosts;
 use crate::store::{CommitPlan, SessionNote};
 
 /// The facts of the session so far. `audit_entry` must come after those of all its commands.

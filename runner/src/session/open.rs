@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sandstep_audit::Kind;
 use sandstep_checkout::{FileUpdates, Prepared, StoredPatch};
+use sandstep_dns_filter::Contacts;
 use sandstep_intercept::RecordedRequest;
 use sandstep_policy::SessionTimes;
 use sandstep_protocol::Phase;
@@ -37,6 +38,7 @@ pub(super) struct OpenSession {
     pub disk_watch: DiskWatch,
     pub max_workspace_bytes: u64,
     pub requests: Option<mpsc::Receiver<RecordedRequest>>,
+    pub contacts: Option<Contacts>,
     pub cache: Option<StepCache>,
     pub services: Services,
     pub was_warm: bool,
@@ -77,6 +79,7 @@ pub(super) async fn open(
     let started = started.map_err(ExecError::Audit)?;
     let Opened { sandbox, service_sandboxes, was_warm, max_workspace_bytes } = opened;
     runner.metrics.count_sandbox(was_warm);
+    job.note_fetched();
     let services = Services::start(context, service_sandboxes).await?;
     if checkout.is_some() {
         let kept = run_blocking_in_place(|| sandbox.keep_checkout(&job.id.to_string()));
@@ -87,7 +90,7 @@ pub(super) async fn open(
     let (interception, requests) =
         tls.intercepted.map(|both| (both.interception, both.requests)).unzip();
     let filter = exec::start_egress_filter(context, &mut sandbox, interception, &services);
-    let filter = filter.map_err(ExecError::Sandbox)?;
+    let (filter, contacts) = filter.map_err(ExecError::Sandbox)?.unzip();
     sandbox
         .begin_session(times.lifetime + INIT_DEADLINE_MARGIN)
         .await
@@ -139,6 +142,7 @@ pub(super) async fn open(
         disk_watch,
         max_workspace_bytes,
         requests,
+        contacts,
         cache,
         services,
         was_warm,

@@ -13,6 +13,7 @@ use super::open::{OpenSession, open};
 use super::state::End;
 use super::supervise::supervise;
 use crate::admit::{Admitted, SessionWork};
+use crate::host_audit::record_hosts;
 use crate::jobs::LiveJob;
 use crate::request_audit::{brief_event, record_requests};
 use crate::runner::Runner;
@@ -40,6 +41,7 @@ pub async fn run(
         disk_watch,
         max_workspace_bytes,
         requests,
+        contacts,
         cache,
         mut services,
         was_warm,
@@ -71,7 +73,12 @@ pub async fn run(
             session.end(End::Log(error));
         }
     };
-    let (stopped, ()) = tokio::join!(supervise_and_stop, audit_requests);
+    let audit_hosts = async {
+        if let Err(error) = record_hosts(&runner.audit, job, session.mask(), contacts).await {
+            session.end(End::Log(error));
+        }
+    };
+    let (stopped, (), ()) = tokio::join!(supervise_and_stop, audit_requests, audit_hosts);
     Box::pin(services.finish()).await;
     drop(listed);
     Ok(Box::pin(close::store_work(runner, session, stopped, cache, was_warm)).await)

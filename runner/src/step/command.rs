@@ -207,7 +207,7 @@ fn init_deadline(step: &Admitted) -> Duration {
         Some(endpoint) => endpoint.ready_timeout,
         None => Duration::ZERO,
     };
-    time_to_get_ready + step.timeout() + INIT_DEADLINE_MARGIN
+    time_to_get_ready + step.timeout() + step.policy().limits().timeout_grace + INIT_DEADLINE_MARGIN
 }
 
 fn variable(name: &str, value: &str) -> (String, String) {

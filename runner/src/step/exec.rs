@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use sandstep_audit::Kind;
-use sandstep_dns_filter::{Filter, Interceptor, Sockets};
+use sandstep_dns_filter::{Contacts, Filter, Interceptor, Revocations, Sockets};
 use sandstep_intercept::{Interception, RecordedRequest};
 use sandstep_policy::EgressRules;
-use sandstep_protocol::{Egress, Phase, Stream};
+use sandstep_protocol::{Phase, Stream};
 use sandstep_sandbox::{Command, EgressSockets, Lost, Sandbox, SandboxError, StopReport, Stopped};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -26,8 +26,8 @@ use super::services::Services;
 use super::tls::Intercepted;
 use super::{sidecar, stop};
 use crate::admit::{ContainerWork, ResultTransport, Work};
+use crate::host_audit::{mask_hosts, record_hosts};
 use crate::request_audit::{brief_event, record_requests};
-use crate::secrets::Mask;
 use crate::store::job_event;
 
 /// Runs `command` to its end, and then stops the sandbox. A container step's result goes into
@@ -46,6 +46,7 @@ pub async fn exec_and_stop(
     let audit_entry =
         runner.audit.record_and_locate(job_event(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(was_warm);
+    job.note_fetched();
     let mut services = Services::start(context, service_sandboxes).await?;
     job.enter_phase(Phase::Run);
 
@@ -53,7 +54,8 @@ pub async fn exec_and_stop(
     let image_workdir = sandbox.shape().image.workdir.clone();
     let (interception, requests) =
         intercepted.map(|both| (both.interception, both.requests)).unzip();
-    let filter = start_egress_filter(context, &mut sandbox, interception, &services)?;
+    let (filter, contacts) =
+        start_egress_filter(context, &mut sandbox, interception, &services)?.unzip();
     let output = sandbox.exec(command).await?;
 
     // The result comes either from a sidecar's answer or from stdout.
@@ -82,8 +84,14 @@ pub async fn exec_and_stop(
         };
         (interruption, report, egress)
     };
-    let ((while_running, mut report, egress), (stdout, stderr), credentials_used) =
-        tokio::join!(supervise_and_stop, read_output, audit_requests(context, requests, &signals));
+    let audit_hosts = async {
+        if let Err(error) = record_hosts(&runner.audit, job, context.mask(), contacts).await {
+            let _ = signals.read_failure.set(Interruption::Log(error));
+        }
+    };
+    let audit_requests = audit_requests(context, requests, &signals);
+    let ((while_running, mut report, egress), (stdout, stderr), credentials_used, ()) =
+        tokio::join!(supervise_and_stop, read_output, audit_requests, audit_hosts);
 
     let interruption = match while_running {
         Some(interruption) => Some(interruption),
@@ -135,7 +143,7 @@ pub fn start_egress_filter(
     sandbox: &mut Sandbox,
     interception: Option<Interception>,
     services: &Services,
-) -> Result<Option<Filter>, SandboxError> {
+) -> Result<Option<(Filter, Contacts)>, SandboxError> {
     let Some(EgressSockets { dns_udp, dns_tcp, relay }) = sandbox.take_egress_sockets() else {
         return Ok(None);
     };
@@ -144,7 +152,16 @@ pub fn start_egress_filter(
         interception.map(|interception| Arc::new(interception) as Arc<dyn Interceptor>);
     // A step that has no egress has these sockets only for the sake of its services.
     let rules = context.step.egress().cloned().unwrap_or_else(|| Arc::new(EgressRules::closed()));
-    match Filter::start(sockets, rules, &context.runner.upstream, interceptor, services.routes()) {
+    let StepContext { runner, step, .. } = context;
+    let revocations = Some(Revocations::new(step.grant().clone(), runner.policy_in_force.watch()));
+    match Filter::start(
+        sockets,
+        rules,
+        revocations,
+        &runner.upstream,
+        interceptor,
+        services.routes(),
+    ) {
         Ok(filter) => Ok(Some(filter)),
         Err(cause) => Err(SandboxError::NotReady(format!("its network cannot be served: {cause}"))),
     }
@@ -180,7 +197,7 @@ async fn supervise(
     let monitor = sandbox.monitor();
     tokio::select! {
         biased;
-        outcome = wait_for_work(context, sandbox, sidecar_collector) => outcome.err(),
+        outcome = wait_for_work_or_terminate(context, sandbox, sidecar_collector) => outcome.err(),
         reason = context.job.stop_requested() => Some(Interruption::StopRequested(reason)),
         limit = disk_limit_exceeded => Some(limit.into()),
         error = monitor.wait_for_lifted_limit() => Some(Interruption::Sandbox(error)),
@@ -188,6 +205,19 @@ async fn supervise(
         // The failure stays in `signals`, and is taken from there when the readers have ended.
         _ = signals.read_failure.wait() => None,
     }
+}
+
+/// A step that runs out of time gets a moment to clean up. It has failed, whatever it does then.
+async fn wait_for_work_or_terminate(
+    context: StepContext<'_>,
+    sandbox: &mut Sandbox,
+    sidecar_collector: Option<&mut ResultCollector>,
+) -> Result<(), Interruption> {
+    let outcome = wait_for_work(context, sandbox, sidecar_collector).await;
+    if let Err(Interruption::TimedOut) = outcome {
+        sandbox.terminate(context.limits().timeout_grace).await;
+    }
+    outcome
 }
 
 /// A sidecar has done its work when it has answered. Any other step has when its command exits.
@@ -207,15 +237,4 @@ async fn wait_for_work(
         Ok(_command_end) => Ok(()),
         Err(_elapsed) => Err(Interruption::TimedOut),
     }
-}
-
-/// The step chose the host names, so one could contain a secret.
-pub fn mask_hosts(mut egress: Egress, mask: &Mask) -> Egress {
-    for reached in &mut egress.reached {
-        reached.host = mask.text(&reached.host);
-    }
-    for refused in &mut egress.refused {
-        refused.host = mask.text(&refused.host);
-    }
-    egress
 }

@@ -15,9 +15,9 @@ use tokio::sync::Mutex;
 
 /// Creates the tables in format 1. A new file starts with that, and is upgraded like an old one.
 const SCHEMA: &str = include_str!("schema.sql");
-/// Brings the tables from format 1 to format 2.
-const UPGRADE: &str = include_str!("upgrade.sql");
-/// The disk space that the upgrade needs for each row: the row's entries in the new indexes, once
+/// Each brings the tables to the next format, starting from format 1.
+const UPGRADES: [&str; 2] = [include_str!("upgrade_to_2.sql"), include_str!("upgrade_to_3.sql")];
+/// The disk space that one upgrade needs for each row: the row's entries in the new indexes, once
 /// in the write-ahead log and once in the file.
 const UPGRADE_BYTES_PER_ROW: u64 = 512;
 
@@ -92,7 +92,7 @@ fn connect(file: &Path) -> Result<Connection, RowError> {
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
          PRAGMA journal_size_limit = 8388608;",
     )?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(48);
     if read_format(&connection)? == 0 {
         connection.execute_batch(SCHEMA)?;
     }
@@ -101,19 +101,30 @@ fn connect(file: &Path) -> Result<Connection, RowError> {
 
 /// Estimates how much free disk space [`upgrade`] needs.
 pub fn bytes_to_upgrade(connection: &Connection) -> Result<u64, RowError> {
-    if read_format(connection)? != 1 {
+    let upgrades = upgrades_to_do(connection)?.len() as u64;
+    if upgrades == 0 {
         return Ok(0);
     }
     let rows: u64 = connection.query_row("SELECT count(*) FROM jobs", [], |row| row.get(0))?;
-    Ok(rows * UPGRADE_BYTES_PER_ROW)
+    Ok(rows * upgrades * UPGRADE_BYTES_PER_ROW)
 }
 
 /// Brings the tables to the latest format.
 pub fn upgrade(connection: &Connection) -> Result<(), RowError> {
-    if read_format(connection)? == 1 {
-        connection.execute_batch(UPGRADE)?;
+    for upgrade in upgrades_to_do(connection)? {
+        connection.execute_batch(upgrade)?;
     }
     Ok(())
+}
+
+/// Whether the tables have the latest format.
+pub fn is_upgraded(connection: &Connection) -> Result<bool, RowError> {
+    Ok(upgrades_to_do(connection)?.is_empty())
+}
+
+fn upgrades_to_do(connection: &Connection) -> Result<&'static [&'static str], RowError> {
+    let done = read_format(connection)?.saturating_sub(1) as usize;
+    Ok(UPGRADES.get(done..).unwrap_or_default())
 }
 
 /// Makes the next commits quick. They outlast a crash of the runner, but perhaps not a power cut.

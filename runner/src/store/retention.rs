@@ -3,19 +3,23 @@
 //! The runner's upkeep calls this every second. It never touches a job that has not ended, nor the
 //! audit log. Any row may be damaged, and that must not stop retention.
 //!
+//! When a limit is passed, the team that holds the most loses its oldest. So a team that holds no more
+//! than an equal part of a limit never loses anything to another.
+//!
 //! A patch *waits* unless it has been pushed, or its command failed. Such a patch may be the only
 //! copy of someone's work. So other patches make room before it does, and its removal is reported.
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rusqlite::Connection;
+use rusqlite::types::Value;
+use rusqlite::{Connection, OptionalExtension};
 use sandstep_audit::{Event, Kind};
 use sandstep_policy::Retention;
 use sandstep_state::rows::{RowError, column_text};
 use sandstep_state::{Artifacts, AuditLog, StoreError};
 
-use super::database::Priority;
+use super::database::{Priority, is_upgraded};
 use super::records::Records;
 
 /// How long one batch of deletions holds the database. Running jobs get it between two batches.
@@ -85,40 +89,104 @@ impl Batch<'_> {
     ///
     /// Files are deleted before their row is changed. After a crash in between, the row is still
     /// there for the next try; in the other order, the files would be left with no row.
-    fn delete_one(&mut self) -> rusqlite::Result<bool> {
-        let connection = self.connection;
-        let over_limit = compare_totals(connection, &self.limits)?;
+    fn delete_one(&mut self) -> Result<bool, RowError> {
         let expiry_ms = Timestamp::now().as_millisecond() - self.limits.age.as_millis() as i64;
+        if let Some(job) = oldest_jobs(self.connection, Stored::Records, None, 1)?.pop()
+            && job.ended_ms < expiry_ms
+        {
+            return self.delete_job(&job, "retention.age");
+        }
 
-        if let Some(job) = oldest_jobs(connection, "ended IS NOT NULL", 1)?.pop()
-            && (job.ended_ms < expiry_ms || over_limit.records)
-        {
-            self.artifacts.discard_log_blocking(&job.id);
-            self.discard_patch(
-                &job,
-                if job.ended_ms < expiry_ms { "age" } else { "records_bytes" },
-            );
-            self.artifacts.discard_result_blocking(&job.id);
-            self.artifacts.discard_provenance_blocking(&job.id);
-            return change_row(connection, "DELETE FROM jobs WHERE rowid = ?", &job);
+        for team in self.teams_over_their_cap()? {
+            let limit = "the team's max_artifacts_bytes";
+            if self.delete_oldest(Stored::Logs, Some(&team), limit)?
+                || self.delete_oldest(Stored::Patches, Some(&team), limit)?
+            {
+                return Ok(true);
+            }
         }
-        if over_limit.logs
-            && let Some(job) = oldest_jobs(connection, "log_bytes > 0", 1)?.pop()
-        {
-            self.artifacts.discard_log_blocking(&job.id);
-            return change_row(connection, "UPDATE jobs SET log_bytes = 0 WHERE rowid = ?", &job);
+
+        let Retention { records_bytes, logs_bytes, patches_bytes, .. } = self.limits;
+        for (stored, max_bytes) in [
+            (Stored::Records, records_bytes),
+            (Stored::Logs, logs_bytes),
+            (Stored::Patches, patches_bytes),
+        ] {
+            if self.delete_one_if_over(stored, max_bytes)? {
+                return Ok(true);
+            }
         }
-        if !over_limit.patches {
-            return Ok(false);
-        }
-        let oldest = oldest_jobs(connection, "patch_bytes > 0", MAX_SEARCHED_PATCHES)?;
-        let spare = oldest.iter().find(|job| self.artifacts.is_patch_spare_blocking(&job.id));
-        let Some(job) = spare.or(oldest.first()) else { return Ok(false) };
-        self.discard_patch(job, "patches_bytes");
-        change_row(connection, "UPDATE jobs SET patch_bytes = 0 WHERE rowid = ?", job)
+        Ok(false)
     }
 
-    /// `limit` is the key of `[retention]` that requires this.
+    fn delete_one_if_over(&mut self, stored: Stored, max_bytes: u64) -> Result<bool, RowError> {
+        let column = stored.total_column();
+        let sql = format!("SELECT {column} > ? FROM totals");
+        if !self.connection.prepare_cached(&sql)?.query_row([max_bytes], |row| row.get(0))? {
+            return Ok(false);
+        }
+        let limit = format!("retention.{column}_bytes");
+        // Tables of an older format do not count the teams. A full disk may have kept them from their
+        // upgrade. And damage can leave a team's total with no rows behind it.
+        if is_upgraded(self.connection)? {
+            let sql = format!("SELECT team FROM team_totals ORDER BY {column} DESC LIMIT 1");
+            let team = self.connection.prepare_cached(&sql)?.query_row([], |row| row.get(0));
+            if self.delete_oldest(stored, team.optional()?.as_ref(), &limit)? {
+                return Ok(true);
+            }
+        }
+        self.delete_oldest(stored, None, &limit)
+    }
+
+    fn teams_over_their_cap(&self) -> Result<Vec<Value>, RowError> {
+        let mut teams = Vec::new();
+        if self.limits.team_bytes.is_empty() || !is_upgraded(self.connection)? {
+            return Ok(teams);
+        }
+        let sql = "SELECT 1 FROM team_totals WHERE team = ? AND logs + patches > ?";
+        let mut query = self.connection.prepare_cached(sql)?;
+        for (team, max_bytes) in &self.limits.team_bytes {
+            if query.exists((team, max_bytes))? {
+                teams.push(team.clone().into());
+            }
+        }
+        Ok(teams)
+    }
+
+    /// With no `team`, it takes the oldest of any. `limit` names the setting that requires this.
+    fn delete_oldest(
+        &mut self,
+        stored: Stored,
+        team: Option<&Value>,
+        limit: &str,
+    ) -> Result<bool, RowError> {
+        let count = if stored == Stored::Patches { MAX_SEARCHED_PATCHES } else { 1 };
+        let oldest = oldest_jobs(self.connection, stored, team, count)?;
+        let Some(job) = oldest.first() else { return Ok(false) };
+        match stored {
+            Stored::Records => self.delete_job(job, limit),
+            Stored::Logs => {
+                self.artifacts.discard_log_blocking(&job.id);
+                change_row(self.connection, "UPDATE jobs SET log_bytes = 0 WHERE rowid = ?", job)
+            }
+            Stored::Patches => {
+                let spare =
+                    oldest.iter().find(|job| self.artifacts.is_patch_spare_blocking(&job.id));
+                let job = spare.unwrap_or(job);
+                self.discard_patch(job, limit);
+                change_row(self.connection, "UPDATE jobs SET patch_bytes = 0 WHERE rowid = ?", job)
+            }
+        }
+    }
+
+    fn delete_job(&mut self, job: &EndedJob, limit: &str) -> Result<bool, RowError> {
+        self.artifacts.discard_log_blocking(&job.id);
+        self.discard_patch(job, limit);
+        self.artifacts.discard_result_blocking(&job.id);
+        self.artifacts.discard_provenance_blocking(&job.id);
+        change_row(self.connection, "DELETE FROM jobs WHERE rowid = ?", job)
+    }
+
     fn discard_patch(&mut self, job: &EndedJob, limit: &str) {
         if job.has_patch && !self.artifacts.is_patch_spare_blocking(&job.id) {
             tracing::warn!(job = job.id, limit, "retention removes a patch that was never pushed");
@@ -127,7 +195,7 @@ impl Batch<'_> {
                 job_id: Some(job.id.clone()),
                 team: Some(job.team.clone()),
                 connection: Some(job.connection.clone()),
-                reason: Some(format!("it was never pushed, and was past retention.{limit}")),
+                reason: Some(format!("it was never pushed, and was past {limit}")),
                 ..Event::default()
             });
         }
@@ -135,19 +203,31 @@ impl Batch<'_> {
     }
 }
 
-/// Which of the three totals are over their limit.
-struct OverLimit {
-    records: bool,
-    logs: bool,
-    patches: bool,
+/// The kinds of thing that have a limit of their own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stored {
+    Records,
+    Logs,
+    Patches,
 }
 
-fn compare_totals(connection: &Connection, limits: &Retention) -> rusqlite::Result<OverLimit> {
-    let sql = "SELECT records > ?, logs > ?, patches > ? FROM totals";
-    let max_bytes = [limits.records_bytes, limits.logs_bytes, limits.patches_bytes];
-    connection.prepare_cached(sql)?.query_row(max_bytes, |row| {
-        Ok(OverLimit { records: row.get(0)?, logs: row.get(1)?, patches: row.get(2)? })
-    })
+impl Stored {
+    fn total_column(self) -> &'static str {
+        match self {
+            Self::Records => "records",
+            Self::Logs => "logs",
+            Self::Patches => "patches",
+        }
+    }
+
+    /// Selects the rows that have one. The indexes have the same conditions.
+    fn condition(self) -> &'static str {
+        match self {
+            Self::Records => "ended IS NOT NULL",
+            Self::Logs => "ended IS NOT NULL AND log_bytes > 0",
+            Self::Patches => "ended IS NOT NULL AND patch_bytes > 0",
+        }
+    }
 }
 
 struct EndedJob {
@@ -161,18 +241,21 @@ struct EndedJob {
     has_patch: bool,
 }
 
-/// Finds the `count` jobs that ended first, among those that meet an SQL `condition`. Each condition
-/// that is used has an index. `ended` is cast, so that a damaged value causes no error.
+/// Finds the `count` jobs that ended first, among those that have something `stored`. `ended` is cast,
+/// so that a damaged value causes no error.
 fn oldest_jobs(
     connection: &Connection,
-    condition: &'static str,
+    stored: Stored,
+    team: Option<&Value>,
     count: usize,
 ) -> rusqlite::Result<Vec<EndedJob>> {
+    let condition = stored.condition();
+    let of_team = if team.is_some() { "AND team = ?" } else { "" };
     let mut query = connection.prepare_cached(&format!(
         "SELECT rowid, id, team, connection, coalesce(CAST(ended AS INTEGER), 0),
-         coalesce(patch_bytes > 0, 0) FROM jobs WHERE {condition} ORDER BY ended LIMIT ?"
+         coalesce(patch_bytes > 0, 0) FROM jobs WHERE {condition} {of_team} ORDER BY ended LIMIT {count}"
     ))?;
-    let jobs = query.query_map([count], |row| {
+    let jobs = query.query_map(rusqlite::params_from_iter(team), |row| {
         Ok(EndedJob {
             rowid: row.get(0)?,
             id: column_text(row, 1),
@@ -186,7 +269,7 @@ fn oldest_jobs(
 }
 
 /// Runs `sql` on the job's row, and returns whether that changed the row.
-fn change_row(connection: &Connection, sql: &str, job: &EndedJob) -> rusqlite::Result<bool> {
+fn change_row(connection: &Connection, sql: &str, job: &EndedJob) -> Result<bool, RowError> {
     let changed_rows = connection.prepare_cached(sql)?.execute([job.rowid])?;
     Ok(changed_rows > 0)
 }

@@ -11,6 +11,7 @@
 //! OpenPipes  ──▶     ◀──  Pipes        ┐
 //! Exec       ──▶                       │ once for each command,
 //! Dial       ──▶     ◀──  Dialled      │ one command at a time
+//! TerminateAll ▶                       │
 //!                    ◀──  Exited       ┘
 //! KillAll    ──▶     ◀──  AllKilled
 //! ```
@@ -56,6 +57,8 @@ pub enum Order {
     Exec(Command),
     /// Connect to this TCP port on the sandbox's loopback.
     Dial(u16),
+    /// Send `SIGTERM` to every process but init. The command's exit is reported once all have gone.
+    TerminateAll,
     /// Kill every process but init.
     KillAll,
     /// Take no `Exec` from now on, and kill every process after this many seconds, in case the

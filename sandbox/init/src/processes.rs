@@ -26,6 +26,13 @@ pub fn kill_all() {
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
 }
 
+/// Asks every process of the sandbox but init to end. A stopped one is woken, so that it can.
+pub fn terminate_all() {
+    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+        let _ = kill(Pid::from_raw(-1), signal);
+    }
+}
+
 /// Reaps one child that has already ended, if there is one.
 pub fn reap_if_ended() -> io::Result<Option<Reaped>> {
     reap(libc::WNOHANG)

@@ -39,6 +39,10 @@ struct RunningCommand {
     child: Child,
     background: Background,
     started_in_workdir: bool,
+    /// Set once every process has been asked to end.
+    is_terminating: bool,
+    /// Set once it has been reaped. The runner hears of that only when the others have been dealt with.
+    exit: Option<Exit>,
 }
 
 /// Serves the runner until it closes the socket.
@@ -71,6 +75,13 @@ impl Supervisor {
             Order::Dial(port) => {
                 let connection = dial(port).map(OwnedFd::from);
                 self.channel.hand_over(&Report::Dialled(port), Vec::from_iter(connection))
+            }
+            Order::TerminateAll => {
+                if let Some(command) = &mut self.running {
+                    command.is_terminating = true;
+                    processes::terminate_all();
+                }
+                Ok(())
             }
             Order::KillAll => {
                 self.kill_and_reap_all()?;
@@ -112,7 +123,13 @@ impl Supervisor {
         let own_descriptors = [self.channel.socket(), self.signals.as_fd()];
         match spawn(command, directory, pipes, &own_descriptors)? {
             Spawned::Child(child) => {
-                self.running = Some(RunningCommand { child, background, started_in_workdir });
+                self.running = Some(RunningCommand {
+                    child,
+                    background,
+                    started_in_workdir,
+                    is_terminating: false,
+                    exit: None,
+                });
                 Ok(())
             }
             Spawned::ForkFailed(errno) => {
@@ -139,32 +156,51 @@ impl Supervisor {
 
     /// Reaps the processes that have ended. If the command is one of them, reports its exit.
     fn reap_ended_processes(&mut self) -> io::Result<()> {
-        while let Some(Reaped { pid, exit }) = processes::reap_if_ended()? {
-            let Some(command) = self.running.take_if(|command| command.child.pid == pid) else {
-                continue;
-            };
-            if command.background == Background::Kill {
-                self.kill_and_reap_all()?;
-            }
-            self.report_exit(command.child.exit_to_report(exit), command.started_in_workdir)?;
+        while !self.must_kill_the_rest()
+            && let Some(reaped) = processes::reap_if_ended()?
+        {
+            self.note_exit(&reaped);
         }
-        Ok(())
+        if self.must_kill_the_rest() {
+            return self.kill_and_reap_all();
+        }
+        // A shell dies of `SIGTERM` at once. The programs that it started still get their time.
+        let is_terminating = self.running.as_ref().is_some_and(|command| command.is_terminating);
+        if is_terminating && processes::has_children() {
+            return Ok(());
+        }
+        self.report_if_exited()
+    }
+
+    fn must_kill_the_rest(&self) -> bool {
+        self.running.as_ref().is_some_and(|command| {
+            command.exit.is_some()
+                && command.background == Background::Kill
+                && !command.is_terminating
+        })
     }
 
     /// Returns when init is the only process. If a command was running, its exit is reported then.
     fn kill_and_reap_all(&mut self) -> io::Result<()> {
         processes::kill_all();
-        let mut killed_command = None;
-        while let Some(Reaped { pid, exit }) = processes::wait_and_reap()? {
-            if let Some(command) = self.running.take_if(|command| command.child.pid == pid) {
-                killed_command = Some((command, exit));
-            }
+        while let Some(reaped) = processes::wait_and_reap()? {
+            self.note_exit(&reaped);
         }
-        match killed_command {
-            Some((command, exit)) => {
-                self.report_exit(command.child.exit_to_report(exit), command.started_in_workdir)
+        self.report_if_exited()
+    }
+
+    fn note_exit(&mut self, Reaped { pid, exit }: &Reaped) {
+        if let Some(command) = self.running.as_mut().filter(|command| command.child.pid == *pid) {
+            command.exit.get_or_insert(*exit);
+        }
+    }
+
+    fn report_if_exited(&mut self) -> io::Result<()> {
+        match self.running.take_if(|command| command.exit.is_some()) {
+            Some(RunningCommand { child, exit: Some(exit), started_in_workdir, .. }) => {
+                self.report_exit(child.exit_to_report(exit), started_in_workdir)
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 

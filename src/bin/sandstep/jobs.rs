@@ -13,16 +13,20 @@ use crate::terminal::shortened;
 use crate::{terminal, values};
 
 const STATES: &[&str] = &["queued", "running", "passed", "failed", "cancelled"];
+const LIST_FLAGS: [&str; 7] = ["state", "connection", "branch", "label", "key", "limit", "before"];
 const COMMAND_WIDTH: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this job, in place of the list; the first digits of its id are enough
-    #[arg(conflicts_with_all = ["state", "connection", "branch", "label", "key", "limit", "before"])]
+    #[arg(conflicts_with_all = LIST_FLAGS)]
     id: Option<String>,
     /// Cancel the job, and wait for it to end
     #[arg(long, requires = "id")]
     cancel: bool,
+    /// Cancel all of this team's jobs and sessions, and wait for them to end
+    #[arg(long, value_name = "TEAM", conflicts_with_all = LIST_FLAGS, conflicts_with = "id")]
+    cancel_team: Option<String>,
     /// Print JSON, in place of a table
     #[arg(long)]
     json: bool,
@@ -52,9 +56,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
-    let outcome = args.target.with(async |records| match &args.id {
-        Some(id) => args.show(records, id).await,
-        None => args.list(records).await,
+    let outcome = args.target.with(async |records| match (&args.id, &args.cancel_team) {
+        (Some(id), _) => args.show(records, id).await,
+        (None, Some(team)) => args.cancel_all(records, team).await,
+        (None, None) => args.list(records).await,
     });
     outcome
         .await
@@ -109,6 +114,17 @@ impl Args {
         })
     }
 
+    async fn cancel_all(&self, records: &Records, team: &str) -> Result<(), Failure> {
+        let jobs = records.cancel_team(team).await?;
+        if self.json {
+            return Ok(terminal::print_json(&jobs)?);
+        }
+        for id in &jobs.ended_otherwise {
+            terminal::note(format_args!("job {id} ended before it could be cancelled"));
+        }
+        Ok(terminal::print(&format!("jobs cancelled: {}\n", jobs.cancelled.len()))?)
+    }
+
     async fn show(&self, records: &Records, id: &str) -> Result<(), Failure> {
         let id = &records.whole_id(id).await?;
         let job = if self.cancel { records.cancel(id).await? } else { records.job(id).await? };
@@ -161,6 +177,7 @@ fn details(job: &Job) -> String {
         ("commits the session", job.commit_of.clone()),
         ("started from", job.from_job.clone()),
         ("key", job.idempotency_key.clone()),
+        ("cancelled by", job.cancelled_by.map(|caller| format!("uid {}", caller.uid))),
         ("approver", job.approver.clone()),
         ("commit", job.committed_sha.clone().or_else(|| shell.as_ref()?.committed_sha.clone())),
         ("provenance", shell.as_ref().and_then(|output| output.provenance_artifact_id.clone())),

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use sandstep_policy::quote;
 use sandstep_protocol::{
-    ApiError, CacheList, CacheQuery, Client, ClientError, ErrorCode, Job, JobList, JobQuery,
-    JobState, Stream,
+    ApiError, CacheList, CacheQuery, CancelledJobs, Client, ClientError, ErrorCode, Job, JobList,
+    JobQuery, JobState, Stream,
 };
 use sandstep_state::{LookupError, SavedState, SavedStateError};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -102,6 +102,16 @@ impl Records {
                 job if has_ended(&job) => Ok(job),
                 _ => Err(only_the_runner(&format!("cancel job {}", quote(id)))),
             },
+        }
+    }
+
+    pub async fn cancel_team(&self, team: &str) -> Result<CancelledJobs, ClientError> {
+        match self {
+            Self::Runner(client) => client.cancel_team(team).await,
+            Self::Directory(_) => {
+                let message = "only a runner can cancel a team's jobs; give its --socket";
+                Err(ApiError::new(ErrorCode::InvalidRequest, message).into())
+            }
         }
     }
 

@@ -14,7 +14,7 @@ pub struct Args {
     /// The memory limit, such as 1g [default: 512m]
     #[arg(long, value_name = "SIZE", value_parser = MemoryLimit::parse)]
     memory: Option<MemoryLimit>,
-    /// The CPU limit, from 0.1 to 8 [default: 1]
+    /// The CPU limit, from 0.1 to the team's max_cpus [default: 1]
     #[arg(long, value_name = "N", value_parser = values::finite)]
     cpus: Option<f64>,
     /// The time limit of a command, such as 90s [default: 10m]

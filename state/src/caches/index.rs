@@ -14,6 +14,7 @@ use std::time::SystemTime;
 use sandstep_protocol::CacheCopy;
 use tempfile::NamedTempFile;
 
+use super::eviction::{Candidate, over_the_limits};
 use super::filter::CacheFilter;
 use super::header::Header;
 use super::key::{BranchRole, CacheKey};
@@ -22,7 +23,6 @@ use crate::error::with_path;
 
 /// The subdirectory of the caches' directory that holds the copies.
 const COPIES_DIRECTORY: &str = "copies";
-const MAX_COPIES: usize = 1000;
 
 /// A copy that is open for reading. It stays whole even if it is replaced or removed meanwhile.
 pub struct OpenCopy {
@@ -48,6 +48,11 @@ impl IndexEntry {
             return Err(io::Error::other("it is not under its own name"));
         }
         Ok(Self { header, file_bytes: metadata.len(), last_used: metadata.modified()? })
+    }
+
+    fn candidate<'a>(&'a self, file_name: &'a str) -> Candidate<'a> {
+        let team = &self.header.key.team;
+        Candidate { file_name, team, bytes: self.file_bytes, last_used: self.last_used }
     }
 
     /// Describes the copy as the API shows it.
@@ -128,7 +133,7 @@ impl CacheIndex {
     pub fn open_best_copy(
         &mut self,
         key: &CacheKey,
-        limits: CacheLimits,
+        limits: &CacheLimits,
     ) -> io::Result<Option<OpenCopy>> {
         let mut candidates = Vec::new();
         for entry in self.entries.values_mut() {
@@ -151,20 +156,29 @@ impl CacheIndex {
 
     /// Makes `file` its branch's copy, in place of any earlier one, and returns the file's size.
     /// Other copies are removed if the limits require it.
+    ///
+    /// Returns `None`, and changes nothing, if the only room for it is another team's share.
     pub fn replace_copy(
         &mut self,
         header: Header,
         file: NamedTempFile,
-        limits: CacheLimits,
-    ) -> io::Result<u64> {
+        limits: &CacheLimits,
+    ) -> io::Result<Option<u64>> {
         let file_name = header.key.file_name();
         let file_bytes = file.as_file().metadata()?.len();
-        let last_used = SystemTime::now();
-        file.as_file().set_modified(last_used)?;
+        let entry = IndexEntry { header, file_bytes, last_used: SystemTime::now() };
+
+        let mut copies = vec![entry.candidate(&file_name)];
+        copies.extend(self.candidates().filter(|copy| copy.file_name != file_name));
+        let excess = over_the_limits(copies, limits);
+        if excess.contains(&file_name) {
+            return Ok(None);
+        }
+        file.as_file().set_modified(entry.last_used)?;
         file.persist(self.directory.join(&file_name))?;
-        self.insert(IndexEntry { header, file_bytes, last_used });
-        self.remove(self.over_the_limits(limits, Some(&file_name)))?;
-        Ok(file_bytes)
+        self.insert(entry);
+        self.remove(excess)?;
+        Ok(Some(file_bytes))
     }
 
     /// Removes a copy that turned out to be damaged, unless another job has replaced it meanwhile.
@@ -193,35 +207,17 @@ impl CacheIndex {
         Ok(cleared)
     }
 
-    /// Removes the least recently used copies until the rest are within the limits.
-    pub fn trim(&mut self, limits: CacheLimits) -> io::Result<()> {
-        self.remove(self.over_the_limits(limits, None))
+    /// Removes copies until the rest are within the limits.
+    pub fn trim(&mut self, limits: &CacheLimits) -> io::Result<()> {
+        self.remove(over_the_limits(self.candidates().collect(), limits))
     }
 
     fn matching(&self, filter: &CacheFilter) -> impl Iterator<Item = &IndexEntry> {
         self.entries.values().filter(|entry| filter.matches(&entry.header.key))
     }
 
-    /// Names the files that the limits leave no space for. The file `just_saved` is counted first,
-    /// and is never among them.
-    fn over_the_limits(&self, limits: CacheLimits, just_saved: Option<&str>) -> Vec<String> {
-        let is_just_saved = |file_name: &str| Some(file_name) == just_saved;
-        let mut newest_first: Vec<_> = self.entries.iter().collect();
-        newest_first.sort_by_key(|(name, entry)| Reverse((is_just_saved(name), entry.last_used)));
-
-        let mut total_copies = 0;
-        let mut total_bytes = 0;
-        let mut excess = Vec::new();
-        for (file_name, entry) in newest_first {
-            total_copies += 1;
-            total_bytes += entry.file_bytes;
-            let is_stale = entry.last_used.elapsed().is_ok_and(|idle| idle > limits.max_idle_time);
-            let fits = total_bytes <= limits.max_total_bytes && total_copies <= MAX_COPIES;
-            if (is_stale || !fits) && !is_just_saved(file_name) {
-                excess.push(file_name.clone());
-            }
-        }
-        excess
+    fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+        self.entries.iter().map(|(file_name, entry)| entry.candidate(file_name))
     }
 
     fn remove(&mut self, file_names: Vec<String>) -> io::Result<()> {

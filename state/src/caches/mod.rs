@@ -4,6 +4,7 @@
 //! which steps may read it, `header` is the file's first line, and `index` tracks the files and
 //! keeps them within the `limits`. The runner packs and unpacks them, in `runner/src/caches`.
 
+mod eviction;
 mod filter;
 mod header;
 mod index;

@@ -43,18 +43,24 @@ impl Setting {
 
 pub(super) fn raised(old: &Limits, new: &Limits) -> Vec<Gain> {
     let mut gains = risen(limit_settings(old), limit_settings(new));
-    let may_run_more_jobs = match (old.running_jobs, new.running_jobs) {
-        (None, None) => false,
-        (Some(before), Some(after)) => after > before,
-        // The default depends on the host, so it could be the higher or the lower.
-        (None, Some(_)) | (Some(_), None) => true,
-    };
-    if may_run_more_jobs {
-        let before = describe_running_jobs(old.running_jobs);
-        let after = describe_running_jobs(new.running_jobs);
-        gains.push(Gain::new("running_jobs", format!("goes from {before} to {after}")));
-    }
+    let jobs = |limits: &Limits| limits.running_jobs.map(|count| count as u64);
+    let memory = |limits: &Limits| limits.total_memory;
+    gains.extend(may_have_risen("running_jobs", jobs(old), jobs(new), |count| count.to_string()));
+    gains.extend(may_have_risen("total_memory", memory(old), memory(new), format_size));
     gains
+}
+
+/// Compares a limit whose default depends on the host, and so could be the higher or the lower.
+fn may_have_risen(
+    key: &'static str,
+    old: Option<u64>,
+    new: Option<u64>,
+    show: fn(u64) -> String,
+) -> Option<Gain> {
+    let describe = |limit: Option<u64>| limit.map_or("what the host has".to_owned(), show);
+    let may_be_higher = old.is_some() != new.is_some() || new > old;
+    may_be_higher
+        .then(|| Gain::new(key, format!("goes from {} to {}", describe(old), describe(new))))
 }
 
 pub(super) fn raised_for_sessions(old: SessionRules, new: SessionRules) -> Vec<Gain> {
@@ -112,17 +118,11 @@ pub(super) fn shortened(old: &Retention, new: &Retention) -> Vec<Gain> {
     gains
 }
 
-fn describe_running_jobs(running_jobs: Option<usize>) -> String {
-    match running_jobs {
-        Some(count) => count.to_string(),
-        None => "what the host has".to_owned(),
-    }
-}
-
 fn limit_settings(limits: &Limits) -> Vec<Setting> {
-    // `running_jobs` has no fixed default, so it is compared separately.
+    // The first two have no fixed default, so they are compared separately.
     let Limits {
         running_jobs: _,
+        total_memory: _,
         request_bytes,
         result_bytes,
         ndjson_bytes,
@@ -165,7 +165,8 @@ fn limit_settings(limits: &Limits) -> Vec<Setting> {
 }
 
 fn retention_settings(retention: &Retention) -> Vec<Setting> {
-    let Retention { age, records_bytes, logs_bytes, patches_bytes } = *retention;
+    // The teams' caps are compared with the rest of each team.
+    let Retention { age, records_bytes, logs_bytes, patches_bytes, team_bytes: _ } = *retention;
     vec![
         Setting::duration("age", age),
         Setting::size("records_bytes", records_bytes),

@@ -91,7 +91,9 @@ pub async fn close_session(runner: RunnerArg, peer: PeerArg, id: IdArg) -> ApiRe
             session.job.ended_or_delayed().await
         }
         // It is still opening, or is past the point at which a cancel would change anything.
-        None => runner.job_lookup().cancel(&job.id, &peer.scope(&runner.policy())).await?,
+        None => {
+            runner.job_lookup().cancel(&job.id, &peer.scope(&runner.policy()), peer.caller).await?
+        }
     };
     Ok(payload_response(JSON, record.json_parts(runner.artifacts.spool()).await))
 }

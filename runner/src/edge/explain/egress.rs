@@ -141,6 +141,7 @@ impl Advisor<'_> {
             "proxy_unreachable" | "proxy_bad_reply" => {
                 format!("check that {proxy} names an HTTP proxy that is up")
             }
+            "revoked" => "a reload of the policy took this away while the step ran".into(),
             "too_many_connections" => "open fewer connections at once, and close idle ones".into(),
             "too_many_names" | "too_many_destinations" => "split the work over more steps".into(),
             _ => {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::confinement::ConfinementGap;
+use crate::signatures::SignatureError;
 
 /// A sandbox could not be started or used.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,9 @@ pub enum SandboxError {
         /// Whether a later try may succeed with nothing changed, as after an outage.
         retryable: bool,
     },
+    /// The image needs a signature, and none was verified.
+    #[error(transparent)]
+    Signature(#[from] SignatureError),
     /// Something in the image keeps it from being confined or run.
     #[error("the image cannot be used: {0}")]
     ImageUnusable(String),
@@ -70,6 +74,7 @@ impl SandboxError {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::ImageUnavailable { retryable, .. } => *retryable,
+            Self::Signature(error) => error.is_retryable(),
             Self::BackendDown(_) | Self::Storage(_) | Self::NoRoomForProcess => true,
             // A new sandbox has its limits again.
             Self::LimitLifted(_) => true,

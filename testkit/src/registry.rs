@@ -6,15 +6,19 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::json;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::process::{Server, stdout_of};
 use crate::{docker, wait_for};
 
+const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
+const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
+
 /// A running `docker-registry`. Dropping it also removes what the engine pulled from it.
 pub struct Registry {
-    _server: Server,
+    server: Option<Server>,
     address: String,
     directory: TempDir,
 }
@@ -81,7 +85,7 @@ impl Registry {
         let login = BASE64_STANDARD.encode(format!("{}:{}", Self::USER, Self::PASSWORD));
         let logins = json!({"auths": {&address: {"auth": login}}});
         fs::write(path_of("config.json"), logins.to_string()).expect("store the login");
-        Self { _server: server, address, directory }
+        Self { server: Some(server), address, directory }
     }
 
     /// `127.0.0.1:PORT`.
@@ -109,6 +113,92 @@ impl Registry {
         let by_digest = format!("{repository}@{}", digest.expect("the push reports a digest"));
         Published { by_tag, by_digest }
     }
+
+    /// Pushes an index of `images` as `name:tag`. Each has an architecture, and is already in `name`.
+    pub fn publish_index(&self, images: &[(&str, &Published)], name: &str, tag: &str) -> Published {
+        let mut entries = Vec::new();
+        for (architecture, image) in images {
+            let manifest = self.manifest(name, image.digest());
+            entries.push(json!({
+                "mediaType": DOCKER_MANIFEST,
+                "digest": image.digest(),
+                "size": manifest.len(),
+                "platform": {"os": "linux", "architecture": architecture},
+            }));
+        }
+        let index = json!({"schemaVersion": 2, "mediaType": DOCKER_INDEX, "manifests": entries});
+        let digest = self.put_manifest(name, tag, &index);
+        let repository = format!("{}/{name}", self.address);
+        Published {
+            by_tag: format!("{repository}:{tag}"),
+            by_digest: format!("{repository}@{digest}"),
+        }
+    }
+
+    /// The text of the manifest that a tag or a digest stands for in the repository `name`.
+    pub fn manifest(&self, name: &str, reference: &str) -> String {
+        let accept =
+            format!("Accept: {DOCKER_MANIFEST}, application/vnd.oci.image.manifest.v1+json");
+        curl(&["--header", &accept, &self.url(name, &format!("manifests/{reference}"))])
+    }
+
+    /// Stores a manifest or an index under a tag, and returns its digest.
+    pub fn put_manifest(&self, name: &str, tag: &str, manifest: &Value) -> String {
+        let media_type = manifest["mediaType"].as_str().expect("the manifest has a media type");
+        let text = manifest.to_string();
+        put(&self.url(name, &format!("manifests/{tag}")), media_type, &text);
+        digest_of(&text)
+    }
+
+    /// Stores a blob, and returns its descriptor.
+    pub fn put_blob(&self, name: &str, media_type: &str, content: &str) -> Value {
+        let uploads = self.url(name, "blobs/uploads/");
+        let head = curl(&["--request", "POST", "--include", &uploads]);
+        let upload = head.lines().find_map(|line| line.strip_prefix("Location: "));
+        let digest = digest_of(content);
+        let url = format!("{}&digest={digest}", upload.expect("the upload has an address"));
+        put(&url, "application/octet-stream", content);
+        json!({"mediaType": media_type, "digest": digest, "size": content.len()})
+    }
+
+    /// How many times a blob has been asked for. The registry logs a request once it has answered.
+    pub fn requests_for_blob(&self, digest: &str) -> usize {
+        let log = fs::read_to_string(self.directory.path().join("log")).expect("read the log");
+        let path = format!("/blobs/{digest} HTTP");
+        log.lines().filter(|line| line.contains("\"GET ") && line.contains(&path)).count()
+    }
+
+    /// Stops the server. What the engine has pulled from it stays until the drop.
+    pub fn stop(&mut self) {
+        self.server = None;
+    }
+
+    fn url(&self, name: &str, path: &str) -> String {
+        format!("http://{}/v2/{name}/{path}", self.address)
+    }
+}
+
+impl Published {
+    /// `sha256:…`.
+    pub fn digest(&self) -> &str {
+        self.by_digest.split_once('@').expect("the name has a digest").1
+    }
+}
+
+fn digest_of(content: &str) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(content)))
+}
+
+fn put(url: &str, media_type: &str, content: &str) {
+    let header = format!("Content-Type: {media_type}");
+    curl(&["--request", "PUT", "--header", &header, "--data-raw", content, url]);
+}
+
+/// A public registry ignores the login.
+fn curl(args: &[&str]) -> String {
+    let login = format!("{}:{}", Registry::USER, Registry::PASSWORD);
+    let options = ["--fail", "--silent", "--show-error", "--noproxy", "*", "--user", &login];
+    stdout_of(Command::new("curl").args(options).args(args))
 }
 
 fn listening_address(log: &str) -> Option<String> {

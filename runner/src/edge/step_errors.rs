@@ -3,7 +3,7 @@
 use sandstep_checkout::CheckoutError;
 use sandstep_policy::format_size;
 use sandstep_protocol::{ApiError, ErrorCode};
-use sandstep_sandbox::{RESERVE, SandboxError};
+use sandstep_sandbox::{RESERVE, SandboxError, SignatureError};
 
 use super::exit_code;
 use super::store_errors::{from_lookup_error, from_store_error};
@@ -51,16 +51,35 @@ pub fn from_sandbox_error(error: &SandboxError) -> ApiError {
         SandboxError::BackendDown(_) => ErrorCode::DockerUnavailable,
         SandboxError::Storage(_) => ErrorCode::StorageFailed,
         SandboxError::ImageUnavailable { .. } => ErrorCode::ImageUnavailable,
+        SandboxError::Signature(error) => match error {
+            SignatureError::NotSigned { .. } => ErrorCode::ImageNotAllowed,
+            SignatureError::Unchecked { .. } => ErrorCode::ImageUnavailable,
+            SignatureError::UnusableKey(_) => ErrorCode::SecretUnavailable,
+        },
         _ => ErrorCode::SandboxFailed,
     };
-    let exit_code = counts_as_a_failed_step(error).then_some(exit_code::SANDBOX_FAILED);
+    let exit_code = counts_as_a_failed_step(error).then(|| sandbox_exit_code(error));
     ApiError { exit_code, retryable: error.is_retryable(), ..ApiError::new(code, error) }
 }
 
 /// Whether the error concerns this step's own sandbox, and so is reported with an exit code.
-/// The others mean that the runner can serve no step at all.
+/// The others mean that the runner can serve no step at all, or none of this team's.
 pub fn counts_as_a_failed_step(error: &SandboxError) -> bool {
-    !matches!(error, SandboxError::BackendDown(_) | SandboxError::Storage(_))
+    !matches!(
+        error,
+        SandboxError::BackendDown(_)
+            | SandboxError::Storage(_)
+            | SandboxError::Signature(SignatureError::UnusableKey(_))
+    )
+}
+
+/// An image with no signature is refused like one that is not on the allowlist. The audit log knows
+/// a refusal by this exit code.
+pub fn sandbox_exit_code(error: &SandboxError) -> i32 {
+    match error {
+        SandboxError::Signature(SignatureError::NotSigned { .. }) => exit_code::IMAGE_REFUSED,
+        _ => exit_code::SANDBOX_FAILED,
+    }
 }
 
 pub fn from_service_failure(failure: &ServiceFailure) -> ApiError {

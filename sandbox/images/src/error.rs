@@ -77,7 +77,7 @@ impl ImageError {
         Self::Source { cause: cause.to_string(), retryable: true }
     }
 
-    fn is_retryable(&self) -> bool {
+    pub(crate) fn is_retryable(&self) -> bool {
         match self {
             Self::Invalid(_) | Self::TooLarge(_) => false,
             Self::StoreFull(_) | Self::Storage(_) => true,

@@ -10,6 +10,8 @@
 //! the part to audit, since it writes files with the runner's privileges. The store's own files are
 //! trusted, because only the runner's user can enter it.
 //!
+//! `signatures` serves both backends. It shares the registry client, and uses nothing else here.
+//!
 //! Read the modules in this order: `images`, `store`, `install`, `unpack`.
 
 #![forbid(unsafe_code)]
@@ -29,6 +31,7 @@ mod manifest;
 mod progress;
 mod refusals;
 mod registry;
+mod signatures;
 mod store;
 mod unpack;
 
@@ -37,4 +40,5 @@ pub use error::{ImageError, StoreError};
 pub use images::{Images, Settings};
 pub use load::Loaded;
 pub use manage::StoreManager;
+pub use signatures::Signatures;
 pub use store::{Entry, Name, Origin, Prune, Pruned, RootLease};

@@ -1,22 +1,22 @@
-//! Follows a name to an image's manifest, configuration and layers, and checks each by its digest.
+//! Fetches an image's configuration and layers, and checks each by its digest.
 
 use std::fs::File;
 use std::io::Seek;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandstep_policy::{ImageRef, Network};
 use sandstep_sandbox::run_blocking;
 
 use super::http::MAX_SILENCE;
+use super::resolve::{Resolved, manifest_path, read_checked, resolve};
 use super::session::Session;
 use crate::background::on_own_thread;
-use crate::config::{Config, MAX_DOCUMENT_BYTES};
-use crate::digest::{Digest, Hasher};
+use crate::config::Config;
+use crate::digest::Hasher;
 use crate::download::download;
 use crate::error::ImageError;
 use crate::install::{Installer, Turn};
-use crate::manifest::{Descriptor, Document, MAX_NESTING, Manifest, Next, nested_too_deeply};
+use crate::manifest::{Descriptor, Manifest};
 use crate::progress::Stage;
 use crate::store::{Name, Origin, RootLease};
 
@@ -30,7 +30,8 @@ pub async fn pull(
 ) -> Result<(), ImageError> {
     tracing::info!(image = %name, "pulling an image from its registry");
     let session = Session::open(&name, network).await?;
-    let (digest, manifest) = find_manifest(&session, &name).await?;
+    let first = session.get(&manifest_path(&name)?).await?;
+    let Resolved { digest, manifest } = resolve(&session, &name, first).await?;
     let config = read_checked(&session, "blobs", manifest.config.digest).await?;
     let config = Config::parse(&config)?;
     config.check_layer_count(manifest.layers.len())?;
@@ -46,39 +47,6 @@ pub async fn pull(
         .await?;
     tracing::info!(image = %name, %digest, "pulled an image");
     Ok(())
-}
-
-/// Returns the digest that `name` stands for, which may be an index's, and this host's manifest.
-async fn find_manifest(
-    session: &Session,
-    name: &ImageRef,
-) -> Result<(Digest, Manifest), ImageError> {
-    let mut document = match name.digest() {
-        Some(digest) => read_checked(session, "manifests", Digest::parse(digest)?).await?,
-        None => {
-            let path = format!("manifests/{}", name.tag().unwrap_or("latest"));
-            session.get(&path).await?.read("its manifest", MAX_DOCUMENT_BYTES).await?
-        }
-    };
-    // What the registry says that the digest is does not count.
-    let digest = Digest::of(&document);
-    for _ in 0..MAX_NESTING {
-        match Document::parse(&document)?.next()? {
-            Next::Entry(entry) => {
-                document = read_checked(session, "manifests", entry.digest).await?
-            }
-            Next::Image(manifest) => return Ok((digest, manifest)),
-        }
-    }
-    Err(nested_too_deeply())
-}
-
-async fn read_checked(session: &Session, kind: &str, digest: Digest) -> Result<Bytes, ImageError> {
-    let part = "a manifest or a configuration";
-    let answer = session.get(&format!("{kind}/{digest}")).await?;
-    let document = answer.read(part, MAX_DOCUMENT_BYTES).await?;
-    digest.check(part, Digest::of(&document))?;
-    Ok(document)
 }
 
 async fn fetch_and_unpack(

@@ -1,4 +1,4 @@
-//! The requests of one pull to one repository: logs in when asked to, and words a refusal.
+//! The requests of one pull or check to one repository: logs in when asked to, and words a refusal.
 //!
 //! A step's caller reads these errors, and a server's text could repeat the runner's login. So of a
 //! refusal only the status is passed on, and the registry's error code if it is a standard one.
@@ -46,8 +46,26 @@ impl Session {
 
     /// Asks for `path` within the repository, and returns only an answer with the status 200.
     pub async fn get(&self, path: &str) -> Result<Answer, ImageError> {
+        self.require_success(self.request(path).await?).await
+    }
+
+    /// As [`Self::get`], but the status 404 is no error.
+    pub async fn find(&self, path: &str) -> Result<Option<Answer>, ImageError> {
+        let answer = self.request(path).await?;
+        if answer.response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.require_success(answer).await.map(Some)
+    }
+
+    async fn request(&self, path_and_query: &str) -> Result<Answer, ImageError> {
         let mut url = self.connector.registry.clone();
+        let (path, query) = match path_and_query.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (path_and_query, None),
+        };
         url.set_path(&format!("/v2/{}/{path}", self.repository));
+        url.set_query(query);
 
         let authorization = self.authorization.lock().await.clone();
         let mut answer = http::get(&self.connector, url.clone(), authorization.as_ref()).await?;
@@ -55,7 +73,7 @@ impl Session {
             answer = http::get(&self.connector, url, Some(&authorization)).await?;
             *self.authorization.lock().await = Some(authorization);
         }
-        self.require_success(answer).await
+        Ok(answer)
     }
 
     /// Returns what to send with a second try, if `answer` asks for a login.

@@ -38,7 +38,7 @@ impl Reply {
         Self::new(401, "").header("WWW-Authenticate", challenge)
     }
 
-    fn header(mut self, name: &str, value: &str) -> Self {
+    pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers += &format!("{name}: {value}\r\n");
         self
     }

@@ -13,5 +13,6 @@ mod layer;
 mod logins;
 mod model;
 mod pulling;
+mod signatures;
 mod store;
 mod test_image;

@@ -189,6 +189,7 @@ impl BackendOpener<'_> {
             max_containers: self.max_sandboxes + MAX_CONTAINERS_BEING_REMOVED,
             max_service_containers: self.max_sandboxes * sandstep_protocol::MAX_SERVICES
                 + MAX_CONTAINERS_BEING_REMOVED,
+            signatures: Box::new(sandstep_images::Signatures::default()),
         };
         let sandboxes = Sandboxes::open(Box::new(backend), settings).await?;
         sandboxes.apply_policy(self.policy);

@@ -88,9 +88,10 @@ async fn update_pool_shapes(runner: &Runner) {
 async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<ConfiguredShape> {
     let mut shapes = Vec::new();
     for wanted in &policy.pool().warm {
-        let reference = wanted.image.reference();
         // A missing image is left for its first step to pull, so that this loop never pulls.
-        let Ok(Some(image)) = runner.sandboxes.local_image(reference).await else { continue };
+        let Some(image) = runner.sandboxes.image_to_keep_ready(&wanted.image).await else {
+            continue;
+        };
         let shape = Shape {
             image,
             user: User::for_step(wanted.image.user()),
@@ -101,7 +102,7 @@ async fn shapes_to_keep_ready(runner: &Runner, policy: &Policy) -> Vec<Configure
             pids: policy.limits().pids,
         };
         shapes.push(ConfiguredShape {
-            image_name: reference.to_string(),
+            image_name: sandstep_sandbox::name_in_pool(&wanted.image),
             shape,
             count: wanted.count,
         });

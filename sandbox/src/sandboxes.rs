@@ -24,6 +24,7 @@ use crate::error::{OpenError, SandboxError};
 use crate::install::install_program;
 use crate::kept::{self, Keeper, KeptCheckout};
 use crate::shape::{Shape, User};
+use crate::signatures::SignatureCheck;
 use crate::start::start_and_check;
 use crate::unused::UnusedSandbox;
 
@@ -44,6 +45,8 @@ pub struct Settings {
     /// The same for the containers of services. They are counted apart, so that steps which each hold
     /// some containers cannot all be waiting for one more.
     pub max_service_containers: usize,
+    /// Checks the images of teams that require a signature.
+    pub signatures: Box<dyn SignatureCheck>,
 }
 
 /// Starts and removes one runner's sandboxes. Clones share their state.
@@ -54,6 +57,7 @@ pub struct Sandboxes {
 
 struct Shared {
     backend: Box<dyn Backend>,
+    signatures: Box<dyn SignatureCheck>,
     cgroups: Arc<Hierarchy>,
     /// Where [`INIT`] is installed on the host.
     init_path: PathBuf,
@@ -94,6 +98,7 @@ impl Sandboxes {
     /// Tells the backend which policy is in force. It says how images are pulled and how many are kept.
     pub fn apply_policy(&self, policy: &Policy) {
         self.shared.backend.apply_policy(policy);
+        self.shared.signatures.apply_policy(policy);
     }
 
     /// Returns the backend's version, which shows that it works.
@@ -179,6 +184,10 @@ impl Sandboxes {
         self.shared.backend.as_ref()
     }
 
+    pub(crate) fn signatures(&self) -> &dyn SignatureCheck {
+        self.shared.signatures.as_ref()
+    }
+
     /// The tasks that [`Self::close`] waits for.
     pub(crate) fn background(&self) -> &TaskTracker {
         &self.shared.cleanup.tasks
@@ -221,6 +230,7 @@ impl Shared {
         check_directory(&settings.directory)?;
         Ok(Self {
             backend,
+            signatures: settings.signatures,
             cgroups: Arc::new(Hierarchy::of_host()),
             init_path: settings.directory.join("init"),
             sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),

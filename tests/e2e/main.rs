@@ -58,6 +58,7 @@ mod services;
 mod sessions;
 mod shell;
 mod sidecar;
+mod signed_images;
 mod site;
 mod step;
 mod streams;

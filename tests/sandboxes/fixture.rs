@@ -46,6 +46,7 @@ impl Fixture {
             directory: directory.path().to_owned(),
             max_containers: 4,
             max_service_containers: 1,
+            signatures: Box::new(sandstep_images::Signatures::default()),
         };
         let sandboxes = Sandboxes::open(backend, settings).await.unwrap();
         Self { sandboxes, containers, directory }

@@ -23,5 +23,6 @@ mod page;
 mod pod;
 mod projects;
 mod services;
+mod signed_images;
 mod toolchains;
 mod whole_project;

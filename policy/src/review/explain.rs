@@ -145,6 +145,11 @@ fn explain_image(team: &Team, image: &ImageRef) -> Explanation {
     if let Some(user) = allowed.user {
         notes.push(format!("image_users runs it as {user}"));
     }
+    let keys: Vec<_> =
+        allowed.signing_keys().iter().map(|key| quote_path(key).to_string()).collect();
+    if !keys.is_empty() {
+        notes.push(format!("it runs only with a cosign signature by {}", keys.join(" or ")));
+    }
     Explanation { notes, ..Explanation::allowed_by(allowed.rule()) }
 }
 

@@ -17,7 +17,9 @@ use super::answer::{
 };
 use super::exit_code;
 use super::explain::{Ending, refused_hosts};
-use super::step_errors::{counts_as_a_failed_step, from_interruption, from_step_error};
+use super::step_errors::{
+    counts_as_a_failed_step, from_interruption, from_step_error, sandbox_exit_code,
+};
 use crate::admit::{Admitted, AdmittedPush};
 use crate::delivery::{PatchPush, PatchPushError, PullRequestOutcome};
 use crate::jobs::LiveJob;
@@ -286,7 +288,8 @@ impl Report {
     }
 
     fn set_sandbox_failure(&mut self, error: &SandboxError) {
-        self.set_failure(exit_code::SANDBOX_FAILED, error);
+        self.set_failure(sandbox_exit_code(error), error);
+        self.output.persisted &= self.output.exit_code != exit_code::IMAGE_REFUSED;
         self.output.retryable = error.is_retryable();
     }
 

@@ -163,7 +163,7 @@ async fn take_for_step(context: StepContext<'_>) -> Result<Taken, OpenError> {
         millicpus: step.millicpus(),
         pids: context.limits().pids,
     };
-    Ok(runner.pool.take(&step.image().reference().to_string(), shape).await?)
+    Ok(runner.pool.take(&sandstep_sandbox::name_in_pool(step.image()), shape).await?)
 }
 
 async fn take_for_service(
@@ -206,7 +206,7 @@ async fn find_image(
             return Ok(found?);
         }
         let name = allowed.reference();
-        if let Some(stage) = runner.sandboxes.image_progress(name) {
+        if let Some(stage) = runner.sandboxes.image_progress(allowed) {
             job.feed().announce_progress(format!("image {name}: {stage}"));
         }
     }

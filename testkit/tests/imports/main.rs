@@ -12,7 +12,7 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 23] = [
+const CRATE_ROOTS: [&str; 24] = [
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",
@@ -25,6 +25,7 @@ const CRATE_ROOTS: [&str; 23] = [
     "../protocol/src/lib.rs",
     "../proxy-and-ca/src/lib.rs",
     "../runner/src/lib.rs",
+    "../sandbox/cosign/src/lib.rs",
     "../sandbox/docker/src/lib.rs",
     "../sandbox/images/src/lib.rs",
     "../sandbox/init/src/lib.rs",

@@ -40,7 +40,7 @@ pub enum Revoked {
     Image(String),
     #[error("image_signing_keys has changed, and image {0:?} may not have a listed signature")]
     Signature(String),
-    #[error("the policy no longer gives the team secret {0:?}")]
+    #[error("the policy no longer gives the team secret {0:?}, or names another file for it")]
     Secret(String),
     #[error("the policy now names other approvers for the team's pushes")]
     Approvers,
@@ -70,7 +70,8 @@ impl Grant {
                 return Err(Revoked::Signature(name()));
             }
         }
-        if let Some(name) = self.secrets.iter().find(|name| team.admit_secret(name).is_err()) {
+        let has_changed = |name: &&String| team.admit_secret(name) != self.team.admit_secret(name);
+        if let Some(name) = self.secrets.iter().find(has_changed) {
             return Err(Revoked::Secret(name.clone()));
         }
         let approvers = team.approvers_file();

@@ -63,6 +63,8 @@ pub enum PullRequestFailure {
     #[error("the branch's last commit is not by the connection's author, so it is someone else's")]
     NotOurBranch,
     #[error(transparent)]
+    Banned(CancelCause),
+    #[error(transparent)]
     Checkout(#[from] CheckoutError),
     #[error("the forge did not confirm it within {} s (limits.git_timeout)", .0.as_secs())]
     TimedOut(Duration),
@@ -91,7 +93,7 @@ impl PullRequestFailure {
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Branch(_) | Self::NotOurBranch => false,
+            Self::Branch(_) | Self::NotOurBranch | Self::Banned(_) => false,
             Self::Checkout(error) => error.retryable(),
             Self::Forge(error) => error.retryable(),
             Self::TimedOut(_) => true,

@@ -17,6 +17,9 @@ pub async fn open_pull_request(
     fields: Option<&PullRequestFields>,
 ) -> PullRequestOutcome {
     let Some(fields) = fields else { return Ok(None) };
+    if let Some(cause) = to.job.push_ban() {
+        return Err(PullRequestFailure::Banned(cause));
+    }
     // A job that pushed nothing has not met these rules yet, and must not get at other branches.
     to.team.admit_push(to.branch)?;
     to.connection.admit_push(to.branch)?;

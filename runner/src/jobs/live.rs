@@ -261,7 +261,7 @@ impl LiveJob {
         self.stop.cancel();
     }
 
-    /// Why the job must not begin to push. A plain cancel lets a command that has passed deliver its work.
+    /// Why the job must not begin a push or a pull request. A plain cancel lets a command that has passed deliver its work.
     pub fn push_ban(&self) -> Option<CancelCause> {
         self.push_ban.get().copied()
     }

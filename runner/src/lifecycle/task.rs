@@ -53,6 +53,7 @@ impl Task {
             }
             Self::Commit(session, commit) => Arc::new(Grant {
                 images: session.admitted.grant().images.clone(),
+                secrets: session.admitted.grant().secrets.clone(),
                 pushes: commit.push,
                 ..Grant::new(&commit.connection, &commit.team)
             }),

@@ -7,7 +7,7 @@
 //! than an equal part of a limit never loses anything to another.
 //!
 //! A patch *waits* unless it has been pushed, or its command failed. Such a patch may be the only
-//! copy of someone's work. So other patches make room before it does, and its removal is reported.
+//! copy of someone's work. So other patches and records make room before it does, and its removal is reported.
 
 use std::time::{Duration, Instant};
 
@@ -160,23 +160,34 @@ impl Batch<'_> {
         team: Option<&Value>,
         limit: &str,
     ) -> Result<bool, RowError> {
-        let count = if stored == Stored::Patches { MAX_SEARCHED_PATCHES } else { 1 };
-        let oldest = oldest_jobs(self.connection, stored, team, count)?;
-        let Some(job) = oldest.first() else { return Ok(false) };
-        match stored {
-            Stored::Records => self.delete_job(job, limit),
+        let Some(job) = self.choose(stored, team)? else { return Ok(false) };
+        let sql = match stored {
+            Stored::Records => return self.delete_job(&job, limit),
             Stored::Logs => {
                 self.artifacts.discard_log_blocking(&job.id);
-                change_row(self.connection, "UPDATE jobs SET log_bytes = 0 WHERE rowid = ?", job)
+                "UPDATE jobs SET log_bytes = 0 WHERE rowid = ?"
             }
             Stored::Patches => {
-                let spare =
-                    oldest.iter().find(|job| self.artifacts.is_patch_spare_blocking(&job.id));
-                let job = spare.unwrap_or(job);
-                self.discard_patch(job, limit);
-                change_row(self.connection, "UPDATE jobs SET patch_bytes = 0 WHERE rowid = ?", job)
+                self.discard_patch(&job, limit);
+                "UPDATE jobs SET patch_bytes = 0 WHERE rowid = ?"
             }
+        };
+        change_row(self.connection, sql, &job)
+    }
+
+    /// The oldest job, or the oldest that can lose what is `stored` without losing a waiting patch.
+    fn choose(&self, stored: Stored, team: Option<&Value>) -> Result<Option<EndedJob>, RowError> {
+        let oldest = oldest_jobs(self.connection, stored, team, 1)?.pop();
+        if stored == Stored::Logs || !oldest.as_ref().is_some_and(|job| self.has_waiting_patch(job))
+        {
+            return Ok(oldest);
         }
+        let older_ones = oldest_jobs(self.connection, stored, team, MAX_SEARCHED_PATCHES)?;
+        Ok(older_ones.into_iter().find(|job| !self.has_waiting_patch(job)).or(oldest))
+    }
+
+    fn has_waiting_patch(&self, job: &EndedJob) -> bool {
+        job.has_patch && !self.artifacts.is_patch_spare_blocking(&job.id)
     }
 
     fn delete_job(&mut self, job: &EndedJob, limit: &str) -> Result<bool, RowError> {
@@ -188,7 +199,7 @@ impl Batch<'_> {
     }
 
     fn discard_patch(&mut self, job: &EndedJob, limit: &str) {
-        if job.has_patch && !self.artifacts.is_patch_spare_blocking(&job.id) {
+        if self.has_waiting_patch(job) {
             tracing::warn!(job = job.id, limit, "retention removes a patch that was never pushed");
             self.removed.push(Event {
                 event: Kind::PatchRemoved,

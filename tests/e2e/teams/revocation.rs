@@ -20,6 +20,7 @@ fn reload_that_removes_an_image_a_secret_or_a_team_stops_its_jobs_and_no_others(
 
     for (from, to, reason) in [
         ("[\"sandstep-test/*\"]", "['other:1']", "no longer allows image"),
+        ("'token'", "'weaker'", "secret \"TOKEN\""),
         (secret, "# no secret", "secret \"TOKEN\""),
         ("team = \"web\"", "team = 'other'", "connection \"site\""),
         ("max_running_jobs", "approvers_file = 'a'\nmax_running_jobs", "approvers"),

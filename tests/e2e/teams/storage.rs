@@ -45,6 +45,7 @@ fn flood_of_patches_logs_or_records_removes_only_the_flooding_teams_own() {
     let large_record = Step::container("printf '\"%40000s\"' ''");
     let [first_large, _] = [(); 2].map(|()| site.run(&large_record).ok());
     wait_until_gone(&site, "jobs", &first_large["jobId"]);
+    site.artifact(&second["patchArtifactId"]);
     site.artifact(&oldest["patchArtifactId"]);
     site.artifact(&oldest["artifactId"]);
 }

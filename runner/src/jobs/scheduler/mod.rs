@@ -204,8 +204,8 @@ impl Scheduler {
             let mut team_memory = Gate::new(team.usage.memory_bytes, team_limit);
             for (ticket, demand) in &team.waiting {
                 if self.has_room_at_git_server(team, demand)
-                    && inputs.lets_through(demand.input_bytes)
                     && team_memory.lets_through(demand.memory_bytes)
+                    && inputs.lets_through(demand.input_bytes)
                     && host_memory.lets_through(demand.memory_bytes)
                 {
                     return Some((name.clone(), *ticket));
@@ -218,11 +218,11 @@ impl Scheduler {
     /// The jobs that wait for one server leave a quarter of the slots free, and those of one team half.
     fn has_room_at_git_server(&self, team: &Team, demand: &Demand) -> bool {
         let Some(server) = &demand.git_server else { return true };
-        let slots = self.capacity.slots;
         let is_below = |counts: &HashMap<String, usize>, limit: usize| {
             counts.get(server).is_none_or(|count| *count < limit)
         };
-        is_below(&self.at_git_server, slots * 3 / 4) && is_below(&team.at_git_server, slots / 2)
+        is_below(&self.at_git_server, self.capacity.jobs_at_git_server())
+            && is_below(&team.at_git_server, self.capacity.team_jobs_at_git_server())
     }
 
     fn count(&mut self, demand: &Demand, stage: Stage, change: Change) {
@@ -240,12 +240,34 @@ impl Scheduler {
             Stage::Open => team.usage.add(0, memory_bytes),
         }
         if let (Stage::Fetching | Stage::Pushing, Some(server)) = (stage, &demand.git_server) {
-            for counts in [&mut team.at_git_server, &mut self.at_git_server] {
-                let count = counts.entry(server.clone()).or_default();
-                *count = count.saturating_add_signed(jobs);
-                counts.retain(|_server, count| *count > 0);
-            }
+            let before = team.at_git_server.get(server).copied().unwrap_or(0);
+            let after = before.saturating_add_signed(jobs);
+            set_count(&mut team.at_git_server, server, after);
+
+            // Pushes can take a team past its own limit. That must not close the server to other teams.
+            let limit = self.capacity.team_jobs_at_git_server();
+            let of_all_teams = self.at_git_server.get(server).copied().unwrap_or(0);
+            let of_other_teams = of_all_teams.saturating_sub(before.min(limit));
+            set_count(&mut self.at_git_server, server, of_other_teams + after.min(limit));
         }
+    }
+}
+
+fn set_count(counts: &mut HashMap<String, usize>, server: &str, count: usize) {
+    if count == 0 {
+        counts.remove(server);
+    } else {
+        counts.insert(server.to_owned(), count);
+    }
+}
+
+impl Capacity {
+    fn jobs_at_git_server(self) -> usize {
+        (self.slots * 3 / 4).max(1)
+    }
+
+    fn team_jobs_at_git_server(self) -> usize {
+        (self.slots / 2).max(1)
     }
 }
 

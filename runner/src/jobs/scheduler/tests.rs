@@ -129,6 +129,20 @@ fn a_push_frees_its_slot_but_not_for_a_job_on_the_same_server() {
 }
 
 #[test]
+fn slow_pushes_of_one_team_do_not_close_their_server_to_another() {
+    let mut jobs = scheduler(8);
+    for ticket in 0..8 {
+        jobs.add_all([ticket], &on_server("a", "shared"));
+        assert_eq!(jobs.start_all(), [ticket]);
+        jobs.advance(ticket, Stage::Running);
+    }
+    (0..8).for_each(|ticket| jobs.advance(ticket, Stage::Pushing));
+    jobs.add_all([8], &on_server("a", "shared"));
+    jobs.add_all([9], &on_server("b", "shared"));
+    assert_eq!(jobs.start_all(), [9]);
+}
+
+#[test]
 fn a_full_queue_gives_way_to_a_team_with_fewer_jobs() {
     let mut jobs = scheduler(0);
     jobs.add_all(0..4, &job("a"));

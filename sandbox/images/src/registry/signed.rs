@@ -3,6 +3,8 @@
 //! No layer is fetched. Whoever can push to the repository can add false signatures, so one that is
 //! missing, malformed or too large is passed over, and only so many are looked at.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use hyper::header::LINK;
 use sandstep_cosign::{
@@ -27,6 +29,8 @@ const MAX_REQUESTS: usize = 200;
 pub struct Verified {
     pub image: SignedImage,
     pub key: PublicKey,
+    /// When the signature was found.
+    pub at: Instant,
 }
 
 /// Where a registry may have signatures.
@@ -64,7 +68,7 @@ pub async fn find_signed(
     let by_digest = format!("{}/{}@{digest}", name.registry(), name.repository());
     let by_digest = ImageRef::parse(&by_digest).map_err(ImageError::refused).map_err(unchecked)?;
     let ids = [manifest.config.digest.to_string(), digest.to_string()];
-    Ok(Verified { image: SignedImage { name: by_digest, ids }, key })
+    Ok(Verified { image: SignedImage { name: by_digest, ids }, key, at: Instant::now() })
 }
 
 /// The key that signed the image, if its signature was found.

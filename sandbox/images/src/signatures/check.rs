@@ -14,12 +14,15 @@ use crate::registry::{Verified, find_signed};
 
 /// How long a moved tag or a deleted signature may go unnoticed.
 const RECHECK_AFTER: Duration = Duration::from_secs(300);
+/// How long an earlier answer stands in for the registry. Whoever can push could make each check slow.
+const MAX_ANSWER_AGE: Duration = Duration::from_hours(1);
 /// How long a step waits for the registry when there is an earlier answer to fall back on.
 const MAX_RECHECK_TIME: Duration = Duration::from_secs(10);
 
 /// Checks cosign's signatures in images' registries. It needs neither a store nor an engine.
 pub struct Signatures {
     recheck_after: Duration,
+    max_answer_age: Duration,
     memory: Memory,
     rules: RwLock<Rules>,
 }
@@ -40,7 +43,17 @@ impl Default for Signatures {
 impl Signatures {
     /// As [`Self::default`], with another time for which a registry's answer is used.
     pub fn rechecking_after(recheck_after: Duration) -> Self {
-        Self { recheck_after, memory: Memory::default(), rules: RwLock::default() }
+        Self {
+            recheck_after,
+            max_answer_age: MAX_ANSWER_AGE,
+            memory: Memory::default(),
+            rules: RwLock::default(),
+        }
+    }
+
+    /// Sets how long an earlier answer stands in for a registry that gives none.
+    pub fn with_max_answer_age(self, max_answer_age: Duration) -> Self {
+        Self { max_answer_age, ..self }
     }
 
     fn rules(&self) -> Rules {
@@ -75,6 +88,7 @@ impl SignatureCheck for Signatures {
                 last.policy_number == policy_number && last.ended_at.elapsed() < self.recheck_after;
             match last.result {
                 Ok(verified) if !keys.contains(&verified.key) => {}
+                Ok(verified) if verified.at.elapsed() >= self.max_answer_age => {}
                 Ok(verified) if is_fresh => return Ok(verified.image),
                 Ok(verified) => earlier = Some(verified),
                 // Only the steps that waited for a check share its failure.

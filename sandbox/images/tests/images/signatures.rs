@@ -258,6 +258,15 @@ fn an_old_answer_outlasts_an_outage_but_not_a_moved_tag() {
 }
 
 #[test]
+fn an_answer_that_is_too_old_does_not_stand_in_for_the_registry() {
+    let signatures = Signatures::default().with_max_answer_age(Duration::ZERO);
+    let signed = Signed { signatures, ..Signed::by("bundle-p256") };
+    signed.verify().unwrap();
+    signed.serve("manifests/1", 429, "");
+    assert!(signed.verify().unwrap_err().is_retryable());
+}
+
+#[test]
 fn an_image_that_is_built_on_the_host_is_refused_without_a_request() {
     let mut signed = Signed::by("bundle-p256");
     // The fake stands in for a proxy, so it hears of every request and passes none on.

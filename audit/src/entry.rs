@@ -81,12 +81,16 @@ impl Entry {
 }
 
 impl Line {
-    /// Makes the line that records `event` now, directly after `previous`.
-    pub(crate) fn new(event: Event, previous: &ChainHead) -> serde_json::Result<Self> {
+    /// Makes the line that records `event` at `time`, directly after `previous`.
+    pub(crate) fn new(
+        event: Event,
+        time: Timestamp,
+        previous: &ChainHead,
+    ) -> serde_json::Result<Self> {
         let mut entry = Entry {
             version: VERSION,
             seq: previous.seq + 1,
-            time: Timestamp::now(),
+            time,
             event,
             prev: previous.hash.clone(),
             // While it is empty, the field is left out of the JSON.
@@ -120,6 +124,6 @@ fn hash_field(hash: &str) -> Vec<u8> {
     [BEFORE_HASH, hash.as_bytes(), AFTER_HASH].concat()
 }
 
-fn sha256_hex(bytes: &[u8]) -> String {
+pub(crate) fn sha256_hex(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -4,12 +4,16 @@
 //! command, the branch and the host names come from a caller or a step, so whatever prints them
 //! must treat them as hostile text. No field holds a step's output or the value of a secret.
 
+use std::collections::BTreeMap;
+
 use sandstep_protocol::{
-    Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState, PASS_EXIT_CODES, ServiceRecord,
+    Caller, Egress, ErrorCode, IMAGE_REFUSED, JobKind, JobState, Network, PASS_EXIT_CODES,
+    ServiceRecord,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::request::HttpRequest;
+use crate::signature::HeadSignature;
 
 /// The kinds of event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,8 @@ pub enum Kind {
     Ended,
     /// The runner removed an unfinished line or NUL bytes, which a crash had left at the log's end.
     Recovered,
+    /// The runner signed the chain up to here.
+    Signature,
     /// A caller cleared caches.
     CacheCleared,
     /// An intercepted HTTP request ended.
@@ -107,7 +113,7 @@ pub struct Event {
     /// The command has a terminal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub terminal: bool,
-    /// The directory in which the command starts, or the file that is written.
+    /// The directory in which the command starts, the file that is written, or the policy's file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// A line that was typed in the terminal, or the start of the command's stdin.
@@ -137,6 +143,21 @@ pub struct Event {
     /// The names of the credentials that the step may use, or whose keys a request carried.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub credentials: Vec<String>,
+    /// What the step may reach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+    /// Whether the request asked for its changes to be pushed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub push: Option<bool>,
+    /// The names of the variables that the request set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
+    /// The request's labels, with the step's secrets masked.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// The caller's place in a trace, as a W3C `traceparent`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     /// The intercepted request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<HttpRequest>,
@@ -152,6 +173,15 @@ pub struct Event {
     /// Why the runner refused a request, an image, a push or a policy. Never the step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Who cancelled the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<Caller>,
+    /// The first of the paths that the job changed, with the step's secrets masked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files_changed: Vec<String>,
+    /// How many paths the job changed, if it changed any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_changed_count: Option<usize>,
     /// The commit that was pushed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
@@ -170,21 +200,29 @@ pub struct Event {
     /// The hosts that were reached and refused, if there were any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
+    /// The runner's signature on the chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<HeadSignature>,
 }
 
 impl Event {
+    /// The event of a `signature` entry, which has no other field.
+    pub(crate) fn of_signature(signature: HeadSignature) -> Self {
+        Self { event: Kind::Signature, signature: Some(signature), ..Self::default() }
+    }
+
     /// Whether a job ended because its image is not allowed. A command can exit with the same
     /// code, but only the runner can put a reason in the log.
     pub(crate) fn is_image_refusal(&self) -> bool {
         self.exit_code == Some(IMAGE_REFUSED) && self.reason.is_some()
     }
 
-    /// Whether a request, a policy, an image or a push was refused.
+    /// Whether a request, a policy, an image or a push was refused, or a job lost an access.
     pub(crate) fn is_refusal(&self) -> bool {
         // If a command passed, the only reason to give is why its changes were not delivered.
         let may_have_passed = self.exit_code.is_some_and(|code| PASS_EXIT_CODES.contains(&code));
         let is_push_refusal = may_have_passed && self.reason.is_some();
-        matches!(self.event, Kind::Refused | Kind::PolicyRefused)
+        matches!(self.event, Kind::Refused | Kind::PolicyRefused | Kind::Revoked)
             || self.is_image_refusal()
             || is_push_refusal
             || self.request.as_ref().is_some_and(|request| request.refused.is_some())

@@ -43,6 +43,11 @@ pub struct Filter {
 impl Filter {
     /// Whether `entry` meets every condition.
     pub fn matches(&self, entry: &Entry) -> bool {
+        self.matches_apart_from_image(entry)
+            && self.image.as_ref().is_none_or(|image| image.matches(&entry.event))
+    }
+
+    pub(crate) fn matches_apart_from_image(&self, entry: &Entry) -> bool {
         let event = &entry.event;
         let caller_uid = event.caller.map(|caller| caller.uid);
         let commit = event.commit.as_deref().unwrap_or_default();
@@ -56,7 +61,6 @@ impl Filter {
             && self.event.is_none_or(|kind| event.event == kind)
             && self.since.is_none_or(|since| entry.time >= since)
             && self.until.is_none_or(|until| entry.time < until)
-            && self.image.as_ref().is_none_or(|image| image.matches(event))
             && self.matches_hosts_and_refusals(event)
     }
 

@@ -9,12 +9,16 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+
 use crate::entry::{ChainHead, Line};
 use crate::error::ReadError;
 use crate::event::{Event, Kind};
 use crate::files::{files, path_of_file_starting_at};
-use crate::reader::MAX_LINE_BYTES;
-use crate::reader::Reader;
+use crate::forward::Forwarder;
+use crate::kept_policies::keep_policy;
+use crate::reader::{MAX_LINE_BYTES, Reader};
+use crate::signature::HeadSignature;
 
 /// A file that has reached this size is never written again, and may be archived.
 const FULL_FILE_BYTES: u64 = 16 << 20;
@@ -29,12 +33,20 @@ pub struct Writer {
     /// If so, some of its text may be in the file, after `length`.
     last_append_failed: bool,
     head: ChainHead,
+    /// The number of the first entry that this writer has written, or will write.
+    first_seq: u64,
+    forwarders: Vec<Forwarder>,
 }
 
 impl Writer {
     /// Opens the log in `directory`, or starts one. It fails if the newest file does not verify.
     /// If a crash left a torn tail, this removes it and records that it did.
     pub fn open(directory: &Path) -> Result<Self, ReadError> {
+        Self::open_with(directory, Vec::new())
+    }
+
+    /// Does what [`Self::open`] does. Each new entry also goes to `forwarders`, once it is on disk.
+    pub fn open_with(directory: &Path, forwarders: Vec<Forwarder>) -> Result<Self, ReadError> {
         let io_error = |cause| ReadError::Io { path: directory.into(), cause };
         fs::create_dir_all(directory).map_err(io_error)?;
         let mut writer = Self {
@@ -43,6 +55,8 @@ impl Writer {
             length: 0,
             last_append_failed: false,
             head: ChainHead::default(),
+            first_seq: 1,
+            forwarders,
         };
         let mut torn_bytes = 0;
         for path in files(directory)?.into_iter().rev() {
@@ -55,6 +69,7 @@ impl Writer {
             };
             writer.length = repair_tail(&path, end.torn_bytes).map_err(io_error)?;
             writer.path = path;
+            writer.first_seq = head.seq + 1;
             writer.head = head;
             break;
         }
@@ -91,15 +106,37 @@ impl Writer {
     ///
     /// Returns the number and hash of each new entry.
     pub fn append_all(&mut self, events: Vec<Event>) -> io::Result<Vec<ChainHead>> {
-        self.write_entries(events).map_err(|cause| self.with_path(cause))
+        self.write_entries(events, Timestamp::now()).map_err(|cause| self.with_path(cause))
     }
 
-    fn write_entries(&mut self, events: Vec<Event>) -> io::Result<Vec<ChainHead>> {
-        let mut written = Vec::new();
+    /// Keeps a policy's text, and then adds `event`, which names that policy by its hash.
+    pub fn append_policy(&mut self, event: Event, text: &str) -> io::Result<()> {
+        self.check()?;
+        keep_policy(&self.directory, text)?;
+        self.append(event)
+    }
+
+    /// Adds a `signature` entry. `sign` makes an SSH signature on the text that it is given.
+    pub fn append_signature(
+        &mut self,
+        closing: bool,
+        sign: impl FnOnce(&[u8]) -> io::Result<String>,
+    ) -> io::Result<()> {
+        let time = Timestamp::now();
+        let mut signature = HeadSignature { since: self.first_seq, closing, ssh: String::new() };
+        // The head in memory is signed, and never what the file holds now.
+        let text = signature.signed_text(self.head.seq + 1, time, &self.head.hash);
+        signature.ssh = sign(text.as_bytes())?;
+        let written = self.write_entries(vec![Event::of_signature(signature)], time);
+        written.map(drop).map_err(|cause| self.with_path(cause))
+    }
+
+    fn write_entries(&mut self, events: Vec<Event>, time: Timestamp) -> io::Result<Vec<ChainHead>> {
+        let mut lines = Vec::new();
         let mut head = self.head.clone();
         let mut text = Vec::new();
         for event in events {
-            let line = Line::new(event, &head)?;
+            let line = Line::new(event, time, &head)?;
             // Nobody could read the log past such a line.
             if line.text.len() as u64 >= MAX_LINE_BYTES {
                 return Err(io::Error::other(format!(
@@ -108,9 +145,9 @@ impl Writer {
                 )));
             }
             head = line.entry.as_head();
-            written.push(head.clone());
-            text.extend(line.text);
+            text.extend(&line.text);
             text.push(b'\n');
+            lines.push(line);
         }
         if self.length >= FULL_FILE_BYTES {
             self.path = path_of_file_starting_at(&self.directory, self.head.seq + 1);
@@ -132,7 +169,10 @@ impl Writer {
 
         self.length += text.len() as u64;
         self.head = head;
-        Ok(written)
+        for forwarder in &self.forwarders {
+            lines.iter().for_each(|line| forwarder.push(line));
+        }
+        Ok(lines.iter().map(|line| line.entry.as_head()).collect())
     }
 
     /// Opens the file anew for each append, because writes to a file that was kept open would still

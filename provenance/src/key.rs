@@ -1,4 +1,4 @@
-//! A connection's signing key, and signatures in the format of `ssh-keygen -Y sign`.
+//! The signing key of a connection or of the audit log, and signatures in the format of `ssh-keygen -Y sign`.
 //!
 //! The `ssh-key` crate reads the key and writes the signature's framing. OpenSSL signs.
 
@@ -31,22 +31,34 @@ pub struct SigningKey {
     digest: Option<MessageDigest>,
 }
 
-/// Why a `signing_key_file` cannot be used. No message shows any of its content.
+/// Why a key's file cannot be used. No message shows any of its content.
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.describe("signing_key_file"))]
 pub enum KeyError {
     /// The file cannot be read.
-    #[error("signing_key_file: {0}")]
     Unreadable(#[from] SecretError),
     /// The file holds something else.
-    #[error(
-        "signing_key_file {} is not a private Ed25519, ECDSA or RSA key in OpenSSH's format; \
-         make one with `ssh-keygen -t ed25519`, or convert this one with `ssh-keygen -p`",
-        quote_path(.0)
-    )]
     Format(PathBuf),
     /// The key is encrypted.
-    #[error("signing_key_file {} has a passphrase; remove it with `ssh-keygen -p`", quote_path(.0))]
     Passphrase(PathBuf),
+}
+
+impl KeyError {
+    /// The message, for a file that this key of the policy or this flag named.
+    pub fn describe(&self, setting: &str) -> String {
+        match self {
+            Self::Unreadable(cause) => format!("{setting}: {cause}"),
+            Self::Format(path) => format!(
+                "{setting} {} is not a private Ed25519, ECDSA or RSA key in OpenSSH's format; \
+                 make one with `ssh-keygen -t ed25519`, or convert this one with `ssh-keygen -p`",
+                quote_path(path)
+            ),
+            Self::Passphrase(path) => format!(
+                "{setting} {} has a passphrase; remove it with `ssh-keygen -p`",
+                quote_path(path)
+            ),
+        }
+    }
 }
 
 impl SigningKey {
@@ -89,7 +101,7 @@ impl SigningKey {
     }
 
     /// A signature counts only for its `namespace`, so a statement cannot pass for a commit.
-    pub(crate) fn sign(&self, namespace: &str, message: &[u8]) -> io::Result<String> {
+    pub fn sign(&self, namespace: &str, message: &[u8]) -> io::Result<String> {
         let hash = HashAlg::Sha512;
         let data = SshSig::signed_data(namespace, hash, message).map_err(io::Error::other)?;
         let mut signer = match self.digest {
@@ -108,7 +120,7 @@ impl SigningKey {
 }
 
 /// RFC 5656 gives each curve its hash.
-fn ecdsa_parameters(curve: EcdsaCurve) -> (Nid, MessageDigest) {
+pub(crate) fn ecdsa_parameters(curve: EcdsaCurve) -> (Nid, MessageDigest) {
     match curve {
         EcdsaCurve::NistP256 => (Nid::X9_62_PRIME256V1, MessageDigest::sha256()),
         EcdsaCurve::NistP384 => (Nid::SECP384R1, MessageDigest::sha384()),

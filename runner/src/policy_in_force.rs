@@ -1,9 +1,10 @@
 //! The policy that new requests are checked against, and its replacement on a reload.
 //!
 //! The operator's policy file is trusted. A policy comes into force only after the audit log has
-//! its hash, so every job's `policyHash` can be traced to an earlier entry. A later policy can take rights
-//! from a job that is under way, and never gives it any.
+//! its hash and its text, so every job's `policyHash` can be traced to an earlier entry. A later policy
+//! can take rights from a job that is under way, and never gives it any.
 
+use std::path::{self, Path};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,6 +15,8 @@ use tokio::sync::{Notify, watch};
 use crate::store::{AuditLog, StoreError};
 
 pub struct PolicyInForce {
+    /// The policy's file. The paths in a policy are relative to it.
+    file: String,
     current: watch::Sender<Arc<Policy>>,
     /// Set while the last reload has failed, so that the policy is older than its file.
     is_stale: AtomicBool,
@@ -21,9 +24,10 @@ pub struct PolicyInForce {
 }
 
 impl PolicyInForce {
-    /// Holds the first policy. Call [`record_policy`] on it before serving any request.
-    pub fn new(policy: Policy) -> Self {
+    /// Holds the first policy. Call [`Self::record`] on it before serving any request.
+    pub fn new(policy: Policy, file: &Path) -> Self {
         Self {
+            file: path::absolute(file).as_deref().unwrap_or(file).display().to_string(),
             current: watch::Sender::new(Arc::new(policy)),
             is_stale: AtomicBool::new(false),
             reloaded: Notify::new(),
@@ -56,7 +60,7 @@ impl PolicyInForce {
             Ok(new) => new,
             Err(error) => return self.refuse_reload(error.to_string(), audit).await,
         };
-        if let Err(error) = record_policy(&new, audit).await {
+        if let Err(error) = self.record(&new, audit).await {
             return self.refuse_reload(error.to_string(), audit).await;
         }
         if changes_need_a_restart(&self.current(), &new) {
@@ -83,16 +87,21 @@ impl PolicyInForce {
         let recorded = audit.record(event).await.is_ok();
         tracing::error!(reason, recorded, "the policy was not reloaded; the old one stays");
     }
-}
 
-/// Records in the audit log that `policy` is about to come into force, and logs its warnings.
-pub async fn record_policy(policy: &Policy, audit: &AuditLog) -> Result<(), StoreError> {
-    let hash = policy.hash().to_owned();
-    audit.record(Event { event: Kind::Policy, policy: Some(hash), ..Event::default() }).await?;
-    for warning in policy.warnings() {
-        tracing::warn!("{warning}");
+    /// Records in the audit log that `policy` is about to come into force, and logs its warnings.
+    pub async fn record(&self, policy: &Policy, audit: &AuditLog) -> Result<(), StoreError> {
+        let event = Event {
+            event: Kind::Policy,
+            policy: Some(policy.hash().to_owned()),
+            path: Some(self.file.clone()),
+            ..Event::default()
+        };
+        audit.record_policy(event, policy.text().to_owned()).await?;
+        for warning in policy.warnings() {
+            tracing::warn!("{warning}");
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Whether the two differ in a setting that the runner reads only at its start.

@@ -11,6 +11,7 @@ use sandstep_policy::Policy;
 use sandstep_sandbox::{ConfiguredShape, Shape, User};
 use tokio::time::{sleep, timeout};
 
+use crate::audit_signer::AuditSigner;
 use crate::runner::Runner;
 use crate::session::remove_old_kept_files;
 use crate::store::RemovedPatches;
@@ -26,13 +27,14 @@ const FIRST_SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Runs all the loops. It never returns; `daemon` aborts it when the runner stops.
-pub async fn run(runner: Arc<Runner>) {
+pub async fn run(runner: Arc<Runner>, signer: Option<AuditSigner>) {
     tokio::join!(
         apply_retention(&runner),
         adopt_orphaned_files(&runner),
         trim_caches(&runner),
         update_pool_shapes(&runner),
         sweep_containers(&runner),
+        sign_audit_heads(&runner, signer),
         log_audit_heads(&runner)
     );
 }
@@ -121,6 +123,12 @@ async fn sweep_containers(runner: &Runner) {
             tracing::warn!(%error, "cannot remove unused containers and volumes");
         }
         remove_old_kept_files(runner).await;
+    }
+}
+
+async fn sign_audit_heads(runner: &Runner, signer: Option<AuditSigner>) {
+    if let Some(signer) = signer {
+        signer.sign_at_intervals(&runner.audit).await;
     }
 }
 

@@ -4,10 +4,12 @@
 //! the hash chain are in `sandstep_audit`. Entries that arrive together share one sync. A caller can
 //! cause any number of refusals, so those are not allowed to crowd out the entries of running jobs.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use sandstep_audit::{ChainHead, Event, Kind, Writer};
+use sandstep_audit::{ChainHead, Event, Forwarder, Kind, Writer};
 use sandstep_protocol::Job;
 use tokio::sync::{Mutex, oneshot};
 
@@ -24,12 +26,18 @@ pub struct AuditLog {
     entries: GroupCommit<Writer, (Event, PlaceSender)>,
     /// A refusal takes this lock first, so at most one is ever ahead of a job's entry.
     refusal_queue: Mutex<()>,
+    forwarders: Vec<Forwarder>,
 }
 
 impl AuditLog {
     /// Opens the log in `directory`, or starts one there. It blocks.
     pub fn open(directory: &Path) -> Result<Self, StoreError> {
-        let writer = Arc::new(Mutex::new(Writer::open(directory)?));
+        Self::open_with(directory, Vec::new())
+    }
+
+    /// Does what [`Self::open`] does. Each new entry also goes to `forwarders`.
+    pub fn open_with(directory: &Path, forwarders: Vec<Forwarder>) -> Result<Self, StoreError> {
+        let writer = Arc::new(Mutex::new(Writer::open_with(directory, forwarders.clone())?));
         let entries = GroupCommit::new(writer.clone(), |writer, batch| {
             let (events, senders): (Vec<Event>, Vec<PlaceSender>) = batch.into_iter().unzip();
             let places = writer.append_all(events).map_err(StoreError::AuditWrite)?;
@@ -39,7 +47,7 @@ impl AuditLog {
             }
             Ok(())
         });
-        Ok(Self { writer, entries, refusal_queue: Mutex::default() })
+        Ok(Self { writer, entries, refusal_queue: Mutex::default(), forwarders })
     }
 
     /// Adds an entry, and returns once it is on disk.
@@ -51,14 +59,26 @@ impl AuditLog {
     pub async fn record_and_locate(&self, event: Event) -> Result<ChainHead, StoreError> {
         let (sender, place) = oneshot::channel();
         self.entries.write((event, sender)).await?;
-        place.await.map_err(|lost| StoreError::AuditWrite(std::io::Error::other(lost)))
+        place.await.map_err(|lost| StoreError::AuditWrite(io::Error::other(lost)))
     }
 
     /// Adds entries with one sync, and returns once they are on disk.
     pub async fn record_all(&self, events: Vec<Event>) -> Result<(), StoreError> {
-        let mut writer = self.writer.clone().lock_owned().await;
-        let append = move || writer.append_all(events).map(drop);
-        run_blocking_io(append).await.map_err(StoreError::AuditWrite)
+        self.with_writer(move |writer| writer.append_all(events).map(drop)).await
+    }
+
+    /// Keeps a policy's text and adds its entry, and returns once both are on disk.
+    pub async fn record_policy(&self, event: Event, text: String) -> Result<(), StoreError> {
+        self.with_writer(move |writer| writer.append_policy(event, &text)).await
+    }
+
+    /// Adds a signature on the chain's head, which `sign` makes, and returns once it is on disk.
+    pub async fn record_signature(
+        &self,
+        closing: bool,
+        sign: impl FnOnce(&[u8]) -> io::Result<String> + Send + 'static,
+    ) -> Result<(), StoreError> {
+        self.with_writer(move |writer| writer.append_signature(closing, sign)).await
     }
 
     /// Adds the entry of a refused request, at a lower priority than other entries.
@@ -69,13 +89,36 @@ impl AuditLog {
 
     /// Fails if the log's file is gone or has been changed, so that no entry could be added.
     pub async fn check(&self) -> Result<(), StoreError> {
-        let writer = self.writer.clone().lock_owned().await;
-        run_blocking_io(move || writer.check()).await.map_err(StoreError::AuditWrite)
+        self.with_writer(|writer| writer.check()).await
     }
 
     /// The number and hash of the last entry.
     pub async fn head(&self) -> ChainHead {
         self.writer.lock().await.head().clone()
+    }
+
+    /// What sends copies of the entries.
+    pub fn forwarders(&self) -> &[Forwarder] {
+        &self.forwarders
+    }
+
+    /// Gives each receiver up to `limit` to take the entries that wait for it, and sends no more.
+    pub async fn stop_forwarding(&self, limit: Duration) {
+        for forwarder in self.forwarders.clone() {
+            let close = move || {
+                forwarder.close(limit);
+                io::Result::Ok(())
+            };
+            let _ = run_blocking_io(close).await;
+        }
+    }
+
+    async fn with_writer(
+        &self,
+        work: impl FnOnce(&mut Writer) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), StoreError> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        run_blocking_io(move || work(&mut writer)).await.map_err(StoreError::AuditWrite)
     }
 }
 
@@ -106,6 +149,12 @@ pub fn job_event(kind: Kind, job: Job) -> Event {
         cache: job.cache,
         secrets: job.secrets,
         credentials: job.credentials,
+        network: job.network,
+        push: job.push,
+        variables: job.variables,
+        labels: job.labels,
+        traceparent: job.traceparent,
+        cancelled_by: job.cancelled_by,
         patch_sha256: job.patch_sha256,
         push_of: job.push_of,
         approver: job.approver,

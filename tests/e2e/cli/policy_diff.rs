@@ -146,3 +146,44 @@ fn change_that_widens_nothing_is_still_listed_without_its_value() {
                     changed  teams.web.caches\n";
     assert_eq!(printed, expected);
 }
+
+#[test]
+fn all_lists_every_change_with_its_values_and_its_effect() {
+    let user = User::new();
+    user.write(
+        "old",
+        "version = 1\n[teams.web]\negress = ['a.example.com', 'b.example.com']\nmax_memory = '4g'\n\
+         env = { PASSWORD = 'hunter2', SAME = '1' }\nsecrets = { OLD = { file = 'old' } }\n\
+         [teams.gone]\nprotected_paths = ['src']",
+    );
+    user.write(
+        "new",
+        "version = 1\n[teams.web]\negress = ['a.example.com']\nmax_memory = '1g'\ncaches = true\n\
+         env = { PASSWORD = 'hunter3', SAME = '1' }",
+    );
+    let diff =
+        |flags: &[&str]| user.sandstep(&["policy", "diff", "old", "new"]).args(flags).exits(1);
+    let report = diff(&["--all", "--json"]).json();
+    let line = |change: &serde_json::Value| {
+        let words = ["key", "change", "effect"].map(|field| text(&change[field])).join(" ");
+        format!("{words} {} {}", change["removed"], change["added"]).replace('"', "")
+    };
+    let lines: Vec<String> = report["changes"].as_array().unwrap().iter().map(line).collect();
+    assert_eq!(
+        lines,
+        [
+            "teams.gone removed narrows [] []",
+            "teams.gone.protected_paths removed narrows [[src]] []",
+            "teams.web.caches added widens [] [true]",
+            "teams.web.egress changed narrows [b.example.com] []",
+            "teams.web.env.PASSWORD changed both [] []",
+            "teams.web.max_memory changed narrows [4g] [1g]",
+            "teams.web.secrets.OLD.file removed narrows [old] []",
+        ]
+    );
+
+    let table = diff(&["--all"]).stdout;
+    assert_mentions(&table, "narrows  - \"b.example.com\"");
+    assert!(!table.contains("hunter"), "{table}");
+    assert!(diff(&["--json"]).json()["changes"].is_null());
+}

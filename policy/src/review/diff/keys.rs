@@ -41,7 +41,7 @@ pub fn other_changes(old: &Policy, new: &Policy, widenings: &[Widening]) -> Vec<
 }
 
 /// Each setting by its full name.
-fn settings(policy: &Policy) -> BTreeMap<String, Value> {
+pub(super) fn settings(policy: &Policy) -> BTreeMap<String, Value> {
     // The text was read as TOML when the policy was made.
     let document: Table = toml::from_str(&policy.text).unwrap_or_default();
     let mut settings = BTreeMap::new();

@@ -126,7 +126,7 @@ impl EmptySearchExplainer {
             _ => format!("; the log has: {}", names(&single.seen)),
         };
         let caveat = match single.flag {
-            "--host" | "--reached" | "--commit" => " (that is recorded only when a job ends)",
+            "--commit" => " (that is recorded only when a job ends)",
             _ => "",
         };
         format!("no entry matches {}{caveat}{detail}", single.flag)

@@ -1,6 +1,7 @@
 //! Entries as rows of a table.
 
 use sandstep_audit::{Entry, Event, Filter, HttpRequest, Kind};
+use sandstep_protocol::Network;
 
 use crate::table::{self, wire_name};
 use crate::terminal::shortened;
@@ -8,7 +9,7 @@ use crate::terminal::shortened;
 const HEAD: [&str; 8] = ["SEQ", "TIME", "EVENT", "UID", "TEAM", "JOB", "IMAGE", "DETAIL"];
 const WIDTHS: [usize; 8] = [6, 20, 7, 5, 10, 36, 24, 0];
 const TEXT_WIDTH: usize = 120;
-const SHOWN_HOSTS: usize = 5;
+const SHOWN_ITEMS: usize = 5;
 
 pub fn head() -> String {
     table::row(HEAD.map(String::from), WIDTHS)
@@ -35,6 +36,7 @@ fn detail(event: &Event, filter: &Filter) -> String {
     let reached = filter.reached_in(event).map(|row| place(&row.host, Some(row.port)));
     let refused = filter.refused_in(event);
     let refused = refused.map(|row| format!("{} ({})", place(&row.host, row.port), row.reason));
+    let is_start = matches!(event.event, Kind::Started | Kind::Push | Kind::Commit);
     let parts = [
         when(&[Kind::Policy, Kind::PolicyRefused], &event.policy).map(|h| format!("policy {h}")),
         (event.session && event.event == Kind::Started).then(|| "session".to_owned()),
@@ -51,21 +53,46 @@ fn detail(event: &Event, filter: &Filter) -> String {
         when(&[Kind::Started, Kind::CacheCleared], &event.cache)
             .map(|name| format!("cache {name}")),
         when(&[Kind::Started], &event.pinned_image).map(|image| format!("pinned to {image}")),
+        is_start.then(|| settings(event)).flatten(),
+        event.signature.as_ref().map(|signature| {
+            if signature.closing { "closes the log" } else { "signs the log" }.to_owned()
+        }),
         event.request.as_ref().map(request),
         credentials(&event.credentials).filter(|_| event.event != Kind::Ended),
         event.base_sha.as_ref().map(|commit| format!("base {commit}")),
         event.state.map(wire_name),
         event.exit_code.map(|code| format!("exit {code}")),
         event.code.map(wire_name),
+        event.cancelled_by.map(|caller| format!("cancelled by uid {}", caller.uid)),
+        changed_paths(event),
         event.commit.as_ref().map(|commit| format!("commit {commit}")),
         event.pull_request.as_deref().map(|url| shortened(url, TEXT_WIDTH)),
         event.push_of.as_ref().map(|job| format!("patch of {job}")),
         event.approver.as_ref().map(|name| format!("approved by {}", shortened(name, TEXT_WIDTH))),
-        hosts("reached", reached.collect()),
-        hosts("refused", refused.collect()),
+        listed("reached", reached.collect()),
+        listed("refused", refused.collect()),
         event.reason.as_deref().map(|reason| shortened(reason, TEXT_WIDTH)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// What a request asked for besides its command, where that is not the default.
+fn settings(event: &Event) -> Option<String> {
+    let labels = event.labels.iter().map(|(name, value)| format!("{name}={value}"));
+    let parts = [
+        (event.network == Some(Network::Egress)).then(|| "egress".to_owned()),
+        (event.push == Some(false)).then(|| "no push".to_owned()),
+        listed("variables", event.variables.clone()),
+        listed("labels", labels.collect()),
+    ];
+    let parts: Vec<String> =
+        parts.iter().flatten().map(|part| shortened(part, TEXT_WIDTH)).collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+fn changed_paths(event: &Event) -> Option<String> {
+    let count = event.files_changed_count?;
+    Some(format!("changed {count}: {}", shortened(&event.files_changed.join(", "), TEXT_WIDTH)))
 }
 
 fn request(request: &HttpRequest) -> String {
@@ -93,13 +120,13 @@ fn place(host: &str, port: Option<u16>) -> String {
     }
 }
 
-fn hosts(verb: &str, all: Vec<String>) -> Option<String> {
+fn listed(verb: &str, all: Vec<String>) -> Option<String> {
     match all.len() {
         0 => None,
-        1..=SHOWN_HOSTS => Some(format!("{verb} {}", all.join(", "))),
+        1..=SHOWN_ITEMS => Some(format!("{verb} {}", all.join(", "))),
         count => {
-            let shown = all[..SHOWN_HOSTS].join(", ");
-            Some(format!("{verb} {shown} and {} more", count - SHOWN_HOSTS))
+            let shown = all[..SHOWN_ITEMS].join(", ");
+            Some(format!("{verb} {shown} and {} more", count - SHOWN_ITEMS))
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::table::names;
 use crate::{terminal, values};
 
 /// A file that is no log at all has a fault on every line.
-const SHOWN_FAULTS: u64 = 20;
+pub const SHOWN_FAULTS: u64 = 20;
 
 #[derive(clap::Args)]
 #[group(id = "source", required = true)]
@@ -35,10 +35,18 @@ pub struct Period {
 }
 
 impl Source {
-    pub fn open(&self) -> Result<Reader, Failure> {
+    pub fn new(state_dir: Option<PathBuf>, log: Vec<PathBuf>) -> Self {
+        Self { state_dir, log }
+    }
+
+    /// The files and directories that hold the log.
+    pub fn locations(&self) -> Vec<PathBuf> {
         let live = self.state_dir.as_deref().map(sandstep_audit::directory);
-        let places: Vec<PathBuf> = self.log.iter().cloned().chain(live).collect();
-        let FoundFiles { files, skipped } = sandstep_audit::find_files(&places)?;
+        self.log.iter().cloned().chain(live).collect()
+    }
+
+    pub fn open(&self) -> Result<Reader, Failure> {
+        let FoundFiles { files, skipped } = sandstep_audit::find_files(&self.locations())?;
         if !skipped.is_empty() {
             let paths: Vec<_> = skipped.iter().map(|path| path.display().to_string()).collect();
             terminal::note(format_args!(

@@ -2,16 +2,17 @@
 
 use std::process::ExitCode;
 
-use sandstep_audit::{ChainPosition, ChainSummary, Gap, Reader};
+use sandstep_audit::{ChainPosition, ChainSummary, Coverage, Gap, Reader};
 use serde::Serialize;
 
+use super::signatures::{self, Checker};
 use super::source;
 use crate::failure::{Failure, status};
 use crate::table::table;
 use crate::{terminal, values};
 
 #[derive(clap::Args)]
-#[group(id = "verification", conflicts_with_all = ["filters", "since", "until"])]
+#[group(id = "verification", conflicts_with_all = ["filters", "since", "until", "sum_by"])]
 #[command(next_help_heading = "Verifying")]
 pub struct Args {
     /// The same as --verify
@@ -34,6 +35,8 @@ struct Report {
     faults: u64,
     #[serde(flatten)]
     extent: ChainSummary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signatures: Option<Coverage>,
 }
 
 impl Args {
@@ -41,9 +44,23 @@ impl Args {
         self.verify || self.word.is_some() || self.archived || !self.expect.is_empty()
     }
 
-    pub fn run(self, mut reader: Reader, json: bool) -> Result<ExitCode, Failure> {
-        let mut extent = ChainSummary::expecting(self.expect);
-        let mut faults = source::read(&mut reader, &mut extent, |_| Ok(()))?;
+    pub fn run(
+        self,
+        mut reader: Reader,
+        mut checker: Option<Checker>,
+        json: bool,
+    ) -> Result<ExitCode, Failure> {
+        let mut extent = ChainSummary::expecting(self.expect.clone());
+        let mut last_expected_seq = 0;
+        let mut faults = source::read(&mut reader, &mut extent, |line| {
+            if self.expect.contains(&line.entry.hash) {
+                last_expected_seq = line.entry.seq;
+            }
+            if let Some(checker) = &mut checker {
+                checker.add(&line.entry);
+            }
+            Ok(())
+        })?;
         // After a fault, a gap may be nothing but the line that could not be read.
         let readable = faults == 0;
         for gap in extent.gaps().filter(|_| readable) {
@@ -59,7 +76,13 @@ impl Args {
         if reader.torn_bytes() > 0 {
             terminal::note("the last line is unfinished, and was passed over");
         }
-        let report = Report { intact: faults == 0, faults, extent };
+        let mut signatures = None;
+        if let Some(checker) = checker {
+            let (coverage, signature_faults) = checker.finish(last_expected_seq);
+            signatures = Some(coverage);
+            faults += signature_faults;
+        }
+        let report = Report { intact: faults == 0, faults, extent, signatures };
         if json { terminal::print_json(&report) } else { terminal::print(&report.table()) }?;
         Ok(status(report.intact))
     }
@@ -76,6 +99,7 @@ impl Report {
             ("last", head.as_ref().map(place)),
             ("head", head.as_ref().map(|mark| mark.hash.clone())),
         ];
-        table(rows.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))
+        let rows = rows.into_iter().filter_map(|(name, value)| Some([name.into(), value?]));
+        table(rows.chain(self.signatures.iter().flat_map(signatures::rows)))
     }
 }

@@ -21,6 +21,9 @@ pub struct Args {
     /// The new policy, as a flag
     #[arg(long, value_name = "NEW", conflicts_with = "new")]
     policy: Option<PathBuf>,
+    /// List every change with its values, including those that allow less
+    #[arg(long)]
+    all: bool,
     /// Print JSON, in place of a table
     #[arg(long)]
     json: bool,
@@ -32,10 +35,16 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let new = Policy::load(&new)?;
     let widenings = review::widenings(&old, &new);
     let others = review::other_changes(&old, &new, &widenings);
+    let all = args.all.then(|| review::all_changes(&old, &new));
     if args.json {
-        terminal::print_json(&json!({"widenings": widenings, "otherChanges": others}))?;
+        let mut report = json!({"widenings": widenings, "otherChanges": others});
+        if let Some(all) = all {
+            report["changes"] = json!(all);
+        }
+        terminal::print_json(&report)?;
     } else {
-        terminal::print(&(widenings_table(&widenings) + &others_table(&others)))?;
+        let rest = all.map_or_else(|| others_table(&others), |all| changes_table(&all));
+        terminal::print(&(widenings_table(&widenings) + &rest))?;
     }
     Ok(status(widenings.is_empty()))
 }
@@ -55,4 +64,21 @@ fn others_table(changes: &[review::KeyChange]) -> String {
     }
     let rows = changes.iter().map(|other| [other.change.into(), quote(&other.key).to_string()]);
     format!("\nOther keys that differ:\n{}", table(rows))
+}
+
+/// Each value that was removed or added has a row of its own.
+fn changes_table(changes: &[review::Change]) -> String {
+    if changes.is_empty() {
+        return "No setting differs.\n".into();
+    }
+    let mut rows = vec![["KEY", "CHANGE", "EFFECT", "VALUE"].map(String::from)];
+    for review::Change { key, change, effect, removed, added } in changes {
+        let removed = removed.iter().map(|value| format!("- {value}"));
+        let mut values = removed.chain(added.iter().map(|value| format!("+ {value}")));
+        let first_value = values.next().unwrap_or_default();
+        let effect = effect.unwrap_or("-");
+        rows.push([quote(key).to_string(), (*change).into(), effect.into(), first_value]);
+        rows.extend(values.map(|value| [String::new(), String::new(), String::new(), value]));
+    }
+    format!("\nEvery change:\n{}", table(rows.into_iter()))
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use sandstep_policy::review::{self, Destination, Question, RequestUrl};
 use sandstep_policy::{Branch, ImageRef, RequestMethod};
 
-use super::{File, choose_team};
+use super::{FileOrPast, choose_team};
 use crate::failure::{Failure, status};
 use crate::table::table;
 use crate::terminal;
@@ -15,7 +15,7 @@ use crate::terminal;
 #[command(after_help = "Exit status: 0 allowed, 1 refused, 2 bad usage or a bad policy.")]
 pub struct Args {
     #[command(flatten)]
-    file: File,
+    policy: FileOrPast,
     /// The team [default: the only one]
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
@@ -69,7 +69,7 @@ struct Subject {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
-    let policy = args.file.load()?;
+    let policy = args.policy.load()?;
     let connection = args.connection.as_deref().map(|name| policy.connection(name)).transpose()?;
     let team = match connection {
         Some((_, team)) => team,

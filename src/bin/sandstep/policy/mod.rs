@@ -3,6 +3,7 @@
 mod check;
 mod diff;
 mod explain;
+mod past;
 mod reload;
 mod show;
 mod suggest;
@@ -22,7 +23,7 @@ pub enum Command {
     Show(show::Args),
     /// Say whether a team gets an image, host, branch, path, secret or caller, and by which rule
     Explain(Box<explain::Args>),
-    /// List what a new policy allows that an old one did not
+    /// List what a new policy allows that an old one did not, or with --all every change
     Diff(diff::Args),
     /// Print the smallest allowlists that cover what the audit log recorded
     Suggest(suggest::Args),
@@ -59,6 +60,22 @@ impl File {
 
     fn load(&self) -> Result<Policy, Failure> {
         Ok(Policy::load(self.path()?)?)
+    }
+}
+
+/// A policy file, or the policy that a runner had at some time.
+#[derive(clap::Args)]
+#[group(skip)]
+struct FileOrPast {
+    #[command(flatten)]
+    file: File,
+    #[command(flatten)]
+    past: past::Args,
+}
+
+impl FileOrPast {
+    fn load(&self) -> Result<Policy, Failure> {
+        self.past.load()?.map_or_else(|| self.file.load(), Ok)
     }
 }
 

@@ -10,7 +10,7 @@ use sandstep_policy::{
 };
 use serde::Serialize;
 
-use super::{File, choose_team};
+use super::{FileOrPast, choose_team};
 use crate::failure::Failure;
 use crate::table::table;
 use crate::terminal;
@@ -18,7 +18,7 @@ use crate::terminal;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    file: File,
+    policy: FileOrPast,
     /// Show only this team
     #[arg(long, value_name = "NAME")]
     team: Option<String>,
@@ -46,7 +46,7 @@ struct TeamReport<'a> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
-    let policy = args.file.load()?;
+    let policy = args.policy.load()?;
     let teams: Vec<&Team> = match &args.team {
         Some(name) => vec![choose_team(&policy, Some(name))?],
         None => policy.teams().map(|team| &**team).collect(),

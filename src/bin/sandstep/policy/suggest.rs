@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_audit::{ChainSummary, Filter};
+use sandstep_audit::{ChainSummary, Filter, UsageReader};
 use sandstep_policy::Policy;
-use sandstep_policy::review::Usage;
 
 use crate::audit::source::{self, Period, Source};
 use crate::failure::Failure;
@@ -35,11 +34,11 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let present = args.policy.as_deref().map(Policy::load).transpose()?;
     let Period { since, until } = args.period;
     let filter = Filter { team: args.team, since, until, ..Filter::default() };
-    let mut usage = Usage::default();
+    let mut usage = UsageReader::new(args.include_refused);
     let mut extent = ChainSummary::default();
     let faults = source::read(&mut args.source.open()?, &mut extent, |line| {
         if filter.matches(&line.entry) {
-            line.entry.event.add_to_usage(&mut usage, args.include_refused);
+            usage.add(&line.entry.event);
         }
         Ok(())
     })?;
@@ -47,7 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         return Err(Failure::BrokenLog);
     }
     extent.gaps().for_each(terminal::note);
-    let suggestion = usage.suggest(present.as_ref());
+    let suggestion = usage.finish().suggest(present.as_ref());
     if suggestion.teams.is_empty() {
         terminal::note("no step that matches was recorded, so there is nothing to suggest");
     }

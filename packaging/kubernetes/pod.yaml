@@ -22,6 +22,11 @@ spec:
         - --socket=/run/sandstep/runner.sock
         - --socket-group=2000
         - --state-dir=/var/lib/sandstep
+        # Health and metrics only. Whoever can reach the pod can read them, with the teams' names.
+        - --metrics-listen=0.0.0.0:9464
+      ports:
+        - name: metrics
+          containerPort: 9464
       env:
         - name: DOCKER_CONFIG # Image pulls use the secret's `config.json`, if it has one.
           value: /etc/sandstep
@@ -63,6 +68,11 @@ spec:
         periodSeconds: 2
         timeoutSeconds: 10
         failureThreshold: 60
+      readinessProbe:
+        httpGet:
+          path: /health
+          port: metrics
+        timeoutSeconds: 10
       volumeMounts:
         - name: config
           mountPath: /etc/sandstep

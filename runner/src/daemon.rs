@@ -9,30 +9,36 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandstep_audit::Forwarder;
 use sandstep_checkout::{Owner, Repos, StorageError};
 use sandstep_dns_filter::{Upstream, UpstreamError};
 use sandstep_policy::{Policy, PolicyError};
 use sandstep_sandbox::{Pool, RESERVE, User};
 use sandstep_state::blocking::run_blocking_in_place;
+use sandstep_traces::Exporter;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Server, Socket, SocketError};
+use crate::audit_signer::AuditSigner;
 use crate::backend::{BackendChoice, BackendError, BackendOpener, Chosen};
 use crate::caches::Caches;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
-use crate::policy_in_force::{PolicyInForce, record_policy};
+use crate::policy_in_force::PolicyInForce;
 use crate::runner::Runner;
 use crate::session::Sessions;
 use crate::store::{
     self, Artifacts, AuditLog, Records, StateCheck, StateDir, StateDirError, StoreError, with_path,
 };
-use crate::{allocator, lifecycle, upkeep};
+use crate::watching::{Watchers, Watching, WatchingError};
+use crate::{allocator, job_spans, lifecycle, upkeep};
 
 /// How long a stopping runner spends on removing containers and their files. The next start
 /// removes the rest.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a stopping runner waits for a receiver of audit entries, or for a collector of spans.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a git server may send nothing at all.
 const MAX_GIT_SILENCE: Duration = Duration::from_secs(60);
 /// How many spare checkouts a standing runner keeps for a connection.
@@ -42,6 +48,8 @@ const SPARE_CHECKOUTS: usize = 2;
 pub struct Config {
     /// The policy that it starts with.
     pub policy: Policy,
+    /// The file that the policy was read from.
+    pub policy_file: PathBuf,
     /// The path of the Unix socket that it listens on.
     pub socket: PathBuf,
     /// The group, by name or number, that may use the socket. By default the runner's own.
@@ -56,6 +64,8 @@ pub struct Config {
     pub plain_checkouts: bool,
     /// The resolver to ask for allowed names. By default the host's.
     pub dns_upstream: Option<SocketAddr>,
+    /// Where its audit log, its metrics and its spans go.
+    pub watching: Watching,
     /// A private runner serves one `sandstep` command and then stops. So it has no pool, makes no
     /// spare checkouts and does no upkeep.
     pub private: bool,
@@ -82,6 +92,9 @@ pub enum StartError {
     /// The socket cannot be made.
     #[error(transparent)]
     Socket(#[from] SocketError),
+    /// A key, a file or an address for watching the runner is unusable.
+    #[error(transparent)]
+    Watching(#[from] WatchingError),
 }
 
 /// A runner that is serving.
@@ -89,6 +102,8 @@ pub struct Daemon {
     runner: Arc<Runner>,
     server: Server,
     upkeep: Option<AbortOnDropHandle<()>>,
+    monitoring: Option<AbortOnDropHandle<()>>,
+    signer: Option<AuditSigner>,
     /// Holds the lock that keeps a second runner out of the state directory.
     _state_dir: StateDir,
 }
@@ -98,7 +113,9 @@ impl Daemon {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         allocator::return_large_blocks();
         let state_dir = run_blocking_in_place(|| StateDir::open(&config.state_dir))?;
-        let storage = Storage::open(&state_dir, &config).await?;
+        let Watchers { forwarders, signer, port, collector } =
+            Watchers::open(&config.watching, &config.policy).await?;
+        let storage = Storage::open(&state_dir, &config, forwarders).await?;
         let upstream = run_blocking_in_place(|| Upstream::new(config.dns_upstream))?;
         let jobs = run_blocking_in_place(|| Jobs::new(config.policy.limits()));
 
@@ -115,10 +132,11 @@ impl Daemon {
         let Chosen { sandboxes, reason } = opener.open(config.backend).await?;
         let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
+        let resource = job_spans::resource(state_dir.runner_id());
         let runner = Arc::new(Runner {
             id: state_dir.runner_id().to_owned(),
             pool: Pool::new(sandboxes.clone(), pool_size, config.policy.pool().idle_timeout),
-            policy_in_force: PolicyInForce::new(config.policy),
+            policy_in_force: PolicyInForce::new(config.policy, &config.policy_file),
             sandboxes,
             backend_reason: reason,
             upstream,
@@ -130,6 +148,7 @@ impl Daemon {
             artifacts: storage.artifacts,
             audit: storage.audit,
             metrics: Metrics::new(),
+            traces: collector.map(|collector| Exporter::start(collector, resource)),
         });
         lifecycle::end_interrupted_jobs(&runner, config.private).await?;
 
@@ -137,16 +156,21 @@ impl Daemon {
             .map_err(StoreError::Io)?;
         let socket_group = config.socket_group.as_deref();
         let socket = run_blocking_in_place(|| Socket::bind(&config.socket, socket_group))?;
-        record_policy(&runner.policy(), &runner.audit).await?;
+        runner.policy_in_force.record(&runner.policy(), &runner.audit).await?;
+        if let Some(signer) = &signer {
+            signer.sign(&runner.audit).await?;
+        }
         // A private runner must not apply retention. It may be using the state directory of a
         // standing runner whose policy keeps records for longer.
         let upkeep = if config.private {
             None
         } else {
-            Some(AbortOnDropHandle::new(tokio::spawn(upkeep::run(runner.clone()))))
+            Some(AbortOnDropHandle::new(tokio::spawn(upkeep::run(runner.clone(), signer.clone()))))
         };
+        let serving = port.map(|port| port.serve(runner.clone(), state_check.clone()));
+        let monitoring = serving.map(|serving| AbortOnDropHandle::new(tokio::spawn(serving)));
         let server = Server::start(socket, runner.clone(), state_check);
-        Ok(Self { runner, server, upkeep, _state_dir: state_dir })
+        Ok(Self { runner, server, upkeep, monitoring, signer, _state_dir: state_dir })
     }
 
     /// Puts a newly loaded policy in force. If it is bad, the old one stays and the log says why.
@@ -168,7 +192,15 @@ impl Daemon {
         self.runner.pool.close();
         self.runner.jobs.interrupt().await;
         self.server.stop().await;
+        drop(self.monitoring);
+        if let Some(signer) = &self.signer {
+            signer.close(&self.runner.audit).await;
+        }
         upkeep::log_audit_head(self.runner.audit.head().await);
+        self.runner.audit.stop_forwarding(FLUSH_TIMEOUT).await;
+        if let Some(exporter) = &self.runner.traces {
+            exporter.close(FLUSH_TIMEOUT).await;
+        }
         match timeout(CLEAN_UP_TIMEOUT, self.runner.sandboxes.close()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(%error, "the clean-up is left to the next start"),
@@ -202,7 +234,11 @@ struct Storage {
 
 impl Storage {
     /// The disk may be full, so each step that frees space comes before a step that needs some.
-    async fn open(state_dir: &StateDir, config: &Config) -> Result<Self, StoreError> {
+    async fn open(
+        state_dir: &StateDir,
+        config: &Config,
+        forwarders: Vec<Forwarder>,
+    ) -> Result<Self, StoreError> {
         let layout = state_dir.layout();
         let unopened = Artifacts::existing(layout.artifacts());
         run_blocking_in_place(|| store::free_space_to_start(&unopened, 0))?;
@@ -228,7 +264,7 @@ impl Storage {
         let upgrade_bytes = records.bytes_to_upgrade().await?;
         run_blocking_in_place(|| store::free_space_to_start(&artifacts, upgrade_bytes))?;
         records.upgrade().await?;
-        let audit = run_blocking_in_place(|| AuditLog::open(&layout.audit()))?;
+        let audit = run_blocking_in_place(|| AuditLog::open_with(&layout.audit(), forwarders))?;
         removed.record(&audit).await?;
         Ok(Self { artifacts, caches, records, audit })
     }

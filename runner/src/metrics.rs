@@ -1,24 +1,29 @@
 //! The Prometheus metrics that `GET /metrics` serves.
 //!
-//! No label names a team, an image or a host: each takes its values from a fixed set. So any caller
-//! may read the metrics, and no step or caller can make them grow.
+//! No label here names a team, an image or a host: each takes its values from a fixed set. So any
+//! caller may read these, and no step or caller can make them grow. `team_metrics` has the others.
 
+use std::sync::atomic::Ordering;
 use std::{fs, io};
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
+use sandstep_audit::{Backlog, Receiver};
 use sandstep_protocol::{Egress, ErrorCode, Job, PhaseTimes};
 use sandstep_state::blocking::SharedThread;
 use serde::Serialize;
+
+use crate::team_metrics::{TeamMetrics, TeamSnapshot, seconds_histogram};
 
 /// The names and values of `N` labels.
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
+    pub teams: TeamMetrics,
     registry: Registry,
     phase_seconds: Family<Labels<1>, Histogram>,
     jobs: Family<Labels<2>, Counter>,
@@ -32,11 +37,14 @@ pub struct Metrics {
     warm_sandboxes: Gauge,
     policy_stale: Gauge,
     audit_entries: Gauge,
+    audit_waiting: Family<Labels<1>, Gauge>,
+    audit_missed: Family<Labels<1>, Counter>,
+    dropped_traces: Counter,
     resident_bytes: Gauge,
     open_descriptors: Gauge,
 }
 
-/// The values of the gauges, which are measured for each request and not kept up to date.
+/// The values that are measured for each request and not kept up to date.
 pub struct Snapshot {
     pub running_jobs: usize,
     pub waiting_jobs: usize,
@@ -44,21 +52,23 @@ pub struct Snapshot {
     pub warm_sandboxes: usize,
     pub policy_is_stale: bool,
     pub audit_entries: u64,
+    pub audit_backlogs: Vec<(Receiver, Backlog)>,
+    pub dropped_traces: u64,
     pub process: ProcessUsage,
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::default();
-        // Twelve buckets, from 1 ms to about 70 minutes.
         let phase_seconds: Family<Labels<1>, Histogram> =
-            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 12)));
+            Family::new_with_constructor(seconds_histogram);
         registry.register(
             "sandstep_phase_seconds",
             "Time that jobs spent in a phase",
             phase_seconds.clone(),
         );
         Self {
+            teams: TeamMetrics::default(),
             phase_seconds,
             jobs: register(&mut registry, "sandstep_jobs", "Jobs that have ended"),
             errors: register(
@@ -99,6 +109,21 @@ impl Metrics {
                 "sandstep_audit_entries",
                 "The number of the last audit entry",
             ),
+            audit_waiting: register(
+                &mut registry,
+                "sandstep_audit_forward_waiting",
+                "Audit entries that wait for a receiver",
+            ),
+            audit_missed: register(
+                &mut registry,
+                "sandstep_audit_forward_missed",
+                "Audit entries that a receiver will never get",
+            ),
+            dropped_traces: register(
+                &mut registry,
+                "sandstep_traces_dropped",
+                "Jobs whose spans the collector did not get",
+            ),
             resident_bytes: register(
                 &mut registry,
                 "process_resident_memory_bytes",
@@ -124,17 +149,21 @@ impl Metrics {
         let labels = [("kind", api_name(job.kind)), ("state", api_name(job.state))];
         self.jobs.get_or_create(&labels).inc();
         if let Some(code) = error {
-            self.count_error(code);
+            self.count_error(Some(&job.team), code);
         }
+        self.teams.count_job(job, times, egress);
         self.observe_phases(times);
         if let Some(egress) = egress {
             self.count_egress(egress);
         }
     }
 
-    /// Counts a refused request or a failed job.
-    pub fn count_error(&self, code: ErrorCode) {
+    /// Counts a refused request or a failed job. `team` must be a name from the policy.
+    pub fn count_error(&self, team: Option<&str>, code: ErrorCode) {
         self.errors.get_or_create(&[("code", api_name(code))]).inc();
+        if let Some(team) = team {
+            self.teams.count_error(team, api_name(code));
+        }
     }
 
     /// Counts a sandbox that a step got. It is `warm` if it came from the pool.
@@ -143,18 +172,8 @@ impl Metrics {
     }
 
     fn observe_phases(&self, times: &PhaseTimes) {
-        let phases = [
-            ("queue", times.queue_ms),
-            ("prepare", times.prepare_ms),
-            ("run", times.run_ms),
-            ("collect", times.collect_ms),
-            ("push", times.push_ms),
-        ];
-        for (phase, ms) in phases {
-            // A phase that the job skipped has no time, and is not observed.
-            if ms > 0.0 {
-                self.phase_seconds.get_or_create(&[("phase", phase.into())]).observe(ms / 1000.0);
-            }
+        for (phase, seconds) in timed_phases(times) {
+            self.phase_seconds.get_or_create(&[("phase", phase.into())]).observe(seconds);
         }
     }
 
@@ -174,7 +193,7 @@ impl Metrics {
     }
 
     /// All metrics as OpenMetrics text.
-    pub fn render(&self, snapshot: Snapshot) -> String {
+    pub fn render(&self, snapshot: Snapshot, teams: TeamSnapshot) -> String {
         self.sessions.set(snapshot.sessions as i64);
         self.running_jobs.set(snapshot.running_jobs as i64);
         self.waiting_jobs.set(snapshot.waiting_jobs as i64);
@@ -183,11 +202,39 @@ impl Metrics {
         self.audit_entries.set(snapshot.audit_entries as i64);
         self.resident_bytes.set(snapshot.process.resident_bytes);
         self.open_descriptors.set(snapshot.process.open_descriptors as i64);
+        advance_to(&self.dropped_traces, snapshot.dropped_traces);
+        for (receiver, backlog) in snapshot.audit_backlogs {
+            let labels = [("receiver", receiver.to_string())];
+            self.audit_waiting.get_or_create(&labels).set(backlog.waiting as i64);
+            advance_to(&self.audit_missed.get_or_create(&labels), backlog.missed);
+        }
+
+        let mut of_teams = Registry::default();
+        of_teams.register_collector(Box::new(teams));
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = encode(&mut text, &self.registry);
+        let _ = encode_registry(&mut text, &self.registry);
+        let _ = encode(&mut text, &of_teams);
         text
     }
+}
+
+/// The name and the seconds of each phase, in order. A phase that the job skipped has no time, and
+/// is left out.
+pub fn timed_phases(times: &PhaseTimes) -> impl Iterator<Item = (&'static str, f64)> {
+    let phases = [
+        ("queue", times.queue_ms),
+        ("prepare", times.prepare_ms),
+        ("run", times.run_ms),
+        ("collect", times.collect_ms),
+        ("push", times.push_ms),
+    ];
+    phases.into_iter().filter(|(_, ms)| *ms > 0.0).map(|(phase, ms)| (phase, ms / 1000.0))
+}
+
+/// Copies a count that is kept elsewhere. An older reading never takes the counter back.
+fn advance_to(counter: &Counter, count: u64) {
+    counter.inner().fetch_max(count, Ordering::Relaxed);
 }
 
 fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {

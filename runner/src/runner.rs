@@ -6,6 +6,7 @@ use sandstep_checkout::Repos;
 use sandstep_dns_filter::Upstream;
 use sandstep_policy::Policy;
 use sandstep_sandbox::{Pool, Sandboxes};
+use sandstep_traces::Exporter;
 
 use crate::caches::Caches;
 use crate::jobs::{JobLookup, Jobs};
@@ -38,6 +39,8 @@ pub struct Runner {
     pub artifacts: Artifacts,
     pub audit: AuditLog,
     pub metrics: Metrics,
+    /// Sends the spans of each job to a collector, if the operator named one.
+    pub traces: Option<Exporter>,
 }
 
 impl Runner {

@@ -1,8 +1,9 @@
-//! The two headers that a request for a step may have: `Idempotency-Key` and `Accept`.
+//! The headers that a request for a job may have: `Idempotency-Key`, `Accept` and `traceparent`.
 
 use axum::http::HeaderMap;
 use axum::http::header::ACCEPT;
 use sandstep_protocol::{ApiError, ErrorCode, NDJSON};
+use sandstep_traces::TraceParent;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -42,6 +43,13 @@ pub fn wants_stream(headers: &HeaderMap) -> bool {
     let lists = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     let mut media_types = lists.flat_map(|list| list.split([',', ';']));
     media_types.any(|media_type| media_type.trim().eq_ignore_ascii_case(NDJSON))
+}
+
+/// The caller's place in a trace. As W3C's standard says, an invalid or repeated header is ignored.
+pub fn traceparent(headers: &HeaderMap) -> Option<String> {
+    let mut values = headers.get_all("traceparent").iter();
+    let value = values.next().filter(|_| values.next().is_none())?;
+    Some(TraceParent::parse(value.to_str().ok()?)?.to_string())
 }
 
 #[cfg(test)]

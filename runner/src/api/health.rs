@@ -36,7 +36,7 @@ impl HealthProbe {
     }
 
     /// Gives the result of a check that finishes after this call.
-    async fn fresh_result(&self, runner: &Runner) -> Result<String, ApiError> {
+    pub async fn fresh_result(&self, runner: &Runner) -> Result<String, ApiError> {
         let asked_at = Instant::now();
         let mut last_check = self.last_check.lock().await;
         if let Some(check) = &*last_check

@@ -12,7 +12,7 @@ use sandstep_protocol::{ApiError, CommitRequest, SessionRequest};
 
 use super::body::receive_body;
 use super::connection_tasks::ConnectionTasks;
-use super::headers::{idempotency_key, wants_stream};
+use super::headers::{idempotency_key, traceparent, wants_stream};
 use super::parse::parse_json_object;
 use super::refusal::{RequestNames, record_refusal};
 use super::response::ApiResult;
@@ -125,6 +125,7 @@ async fn start_job(
     let ReceivedRequest { headers, body, route, body_permit, load_permit, parse_permit } = received;
     let bytes = body.load().await.map_err(|cause| from_store_error(&StoreError::Io(cause)))?;
     drop(body);
+    let traceparent = traceparent(&headers);
     let loaded = LoadedRequest { runner, peer, headers, bytes, body_permit };
     let submission = match route {
         Route::Step(parse) => loaded.admit_step(parse, names).await?,
@@ -134,7 +135,7 @@ async fn start_job(
     };
     // The bulk of a large request is on disk again, so another may be loaded.
     drop(load_permit);
-    let job = submit(runner, submission).await?;
+    let job = submit(runner, submission.in_trace(traceparent)).await?;
     drop(parse_permit);
     Ok(job)
 }

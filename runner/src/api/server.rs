@@ -39,7 +39,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the requests that were then cut off get to be recorded.
 const RECORDING_TIMEOUT: Duration = Duration::from_secs(1);
 /// The pause after a failed `accept`, which usually means that no descriptor is free.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
+pub const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// The API, being served.
 pub struct Server {

@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 use axum::response::Response;
 use sandstep_policy::{Policy, Team};
 use sandstep_protocol::{ConnectionView, JobState, PolicyView, TeamView};
+use sandstep_traces::Exporter;
 
 use super::extract::{PeerArg, RunnerArg};
 use super::response::{json_response, payload_response};
 use crate::metrics::{ProcessUsage, Snapshot};
-use crate::peer::Peer;
+use crate::peer::{Peer, Scope};
+use crate::runner::Runner;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -81,10 +83,19 @@ fn team_view(team: &Team) -> TeamView {
 
 /// Read the Prometheus metrics
 #[utoipa::path(get, path = "/metrics", responses(
-    (status = 200, description = "Totals for the whole runner.", content_type = "application/openmetrics-text"),
+    (status = 200, description = "Totals for the whole runner, and the figures of the caller's teams.", content_type = "application/openmetrics-text"),
 ))]
-pub async fn metrics(runner: RunnerArg) -> Response {
+pub async fn metrics(runner: RunnerArg, peer: PeerArg) -> Response {
+    metrics_response(&runner, &peer.scope(&runner.policy())).await
+}
+
+/// The runner's totals, and the figures of the teams in `scope`.
+pub async fn metrics_response(runner: &Runner, scope: &Scope) -> Response {
+    let forwarders = runner.audit.forwarders().iter();
+    let audit_backlogs = forwarders.map(|each| (each.receiver(), each.backlog())).collect();
     let snapshot = Snapshot {
+        audit_backlogs,
+        dropped_traces: runner.traces.as_ref().map_or(0, Exporter::dropped),
         process: ProcessUsage::measure().await,
         audit_entries: runner.audit.head().await.seq,
         running_jobs: runner.jobs.count(JobState::Running),
@@ -93,7 +104,13 @@ pub async fn metrics(runner: RunnerArg) -> Response {
         warm_sandboxes: runner.pool.waiting(),
         policy_is_stale: runner.policy_in_force.is_stale(),
     };
-    let render = || runner.metrics.render(snapshot).into_bytes();
+    let render = || {
+        let mut teams = runner.metrics.teams.snapshot(&runner.policy(), scope);
+        for job in runner.jobs.all() {
+            job.with_record(|record| teams.count_unfinished(record, scope));
+        }
+        runner.metrics.render(snapshot, teams).into_bytes()
+    };
     let text = runner.artifacts.spool().hold_with(render).await;
     payload_response(OPENMETRICS, vec![text])
 }

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sandstep_audit::{Event, Kind};
-use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState};
+use sandstep_protocol::{ApiError, Egress, ErrorCode, Job, JobState, PhaseTimes};
 use sandstep_state::with_job_details;
 
 use crate::edge::{Answer, AuditFacts};
+use crate::job_spans;
 use crate::jobs::{LiveJob, QueueEntry};
 use crate::metrics::api_name;
 use crate::runner::Runner;
@@ -48,7 +49,13 @@ pub async fn save_and_publish(
     let record = unsaved.record.clone();
     let error_code = unsaved.audit_event.as_ref().and_then(|event| event.code);
     let egress = unsaved.audit_event.as_ref().and_then(|event| event.egress.as_ref());
-    runner.metrics.count_job(&record.job, error_code, &job.phase_times(), egress);
+    let times = job.phase_times();
+    runner.metrics.count_job(&record.job, error_code, &times, egress);
+    if let Some(exporter) = &runner.traces {
+        // The times of the phases before a crash are lost.
+        let times = if entry.is_some() { times } else { PhaseTimes::default() };
+        exporter.export(job_spans::of_job(&record.job, error_code, &times));
+    }
     let code = error_code.map(api_name);
     tracing::info!(state = api_name(record.job.state), code, "ended");
 
@@ -133,6 +140,8 @@ fn ended_event(job: &Job, facts: AuditFacts, error_code: Option<ErrorCode>) -> E
         egress: used_network.then_some(facts.egress),
         exit_code: facts.exit_code,
         commit: job.committed_sha.clone(),
+        files_changed: facts.changed.listed,
+        files_changed_count: Some(facts.changed.count).filter(|count| *count > 0),
         pull_request: facts.pull_request,
         reason: facts.reason,
         ..job_event(Kind::Ended, job.clone())

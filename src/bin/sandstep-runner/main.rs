@@ -4,6 +4,7 @@
 //! policy file are trusted. Everything that concerns callers and steps is in `sandstep_runner`.
 
 mod own_cgroup;
+mod watching;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
@@ -64,6 +65,8 @@ struct Args {
     /// Serve one command: prepare nothing for later steps, and stop when stdin closes
     #[arg(long, hide = true)]
     private: bool,
+    #[command(flatten)]
+    watching: watching::Flags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -143,6 +146,7 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
     }
     let config = Config {
         policy,
+        policy_file: args.policy.clone(),
         socket: args.socket.clone(),
         socket_group: args.socket_group.clone(),
         state_dir: args.state_dir.clone(),
@@ -150,6 +154,7 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
         image_dir: args.image_dir.clone(),
         plain_checkouts: args.plain_checkouts,
         dns_upstream: args.dns_upstream,
+        watching: args.watching.settings(),
         private: args.private,
     };
     let daemon = Daemon::start(config).await?;

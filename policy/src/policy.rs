@@ -156,6 +156,11 @@ impl Policy {
         &self.hash
     }
 
+    /// The file's text, of which [`Self::hash`] is the hash.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// Whether messages should tell the user to change the policy file, or a flag.
     pub fn wording(&self) -> Wording {
         self.wording

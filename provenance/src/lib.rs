@@ -7,7 +7,8 @@
 //! - The commit's *trailers* hold that digest, and repeat the facts that anyone may read.
 //! - One SSH key signs both the commit and the statement's envelope.
 //!
-//! The runner uses `key`, `origin` and `envelope`. [`verify`] serves only `sandstep verify`.
+//! The runner uses `key`, `origin` and `envelope`. [`verify`] serves only `sandstep verify`, and
+//! [`TrustedKeys`] only `sandstep audit`.
 
 #![forbid(unsafe_code)]
 
@@ -15,8 +16,10 @@ mod envelope;
 mod key;
 mod origin;
 pub mod trailer;
+mod trusted_keys;
 pub mod verify;
 
 pub use envelope::SignedStatement;
 pub use key::{KeyError, SigningKey};
 pub use origin::{AuditEntry, LaterPush, Origin, StepFacts};
+pub use trusted_keys::{SignatureRefusal, TrustedKeys};

@@ -32,7 +32,9 @@
 //! `runner` is the state that all requests share, and `policy_in_force` is the part of it that a
 //! reload replaces. `daemon` starts and stops the whole, `backend` chooses what makes the sandboxes,
 //! and `upkeep` does the periodic work.
-//! `metrics` counts jobs for Prometheus, and `allocator` makes glibc give large freed blocks back.
+//! `watching` sets up the optional outputs: `audit_signer` signs the audit log, and `job_spans`
+//! describes a job for the `traces` crate. `metrics` and `team_metrics` count jobs for Prometheus.
+//! `allocator` makes glibc give large freed blocks back.
 //! `lock` locks a mutex even after a panic.
 //!
 //! Imports go one way: `daemon` → `api` → `lifecycle` → `edge` → `session` → `step` → `delivery` →
@@ -42,6 +44,7 @@
 mod admit;
 mod allocator;
 mod api;
+mod audit_signer;
 mod backend;
 mod caches;
 mod daemon;
@@ -49,6 +52,7 @@ mod delivery;
 mod edge;
 mod forward;
 mod host_audit;
+mod job_spans;
 mod jobs;
 mod lifecycle;
 mod lock;
@@ -61,7 +65,12 @@ mod secrets;
 mod session;
 mod step;
 mod store;
+mod team_metrics;
 mod upkeep;
+mod watching;
 
+pub use audit_signer::AuditSigning;
 pub use backend::{BackendChoice, BackendError};
 pub use daemon::{Config, Daemon, StartError};
+pub use sandstep_traces::CollectorUrl;
+pub use watching::{Watching, WatchingError};

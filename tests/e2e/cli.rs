@@ -1,6 +1,8 @@
 //! The `sandstep` command, run as a user runs it.
 
 mod audit;
+mod audit_signatures;
+mod audit_sums;
 mod caches;
 mod container;
 mod doctor;
@@ -10,6 +12,7 @@ mod network;
 mod policy_check;
 mod policy_diff;
 mod policy_explain;
+mod policy_past;
 mod policy_reload;
 mod private_runner;
 mod quoting;

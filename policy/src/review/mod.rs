@@ -7,7 +7,7 @@
 //! | Command | Function |
 //! |---|---|
 //! | `policy check` | [`risks`] and [`file_risks()`] |
-//! | `policy diff` | [`widenings`] and [`other_changes`] |
+//! | `policy diff` | [`widenings`], [`other_changes`] and [`all_changes`] |
 //! | `policy explain` | [`explain()`] |
 //! | `policy suggest` | [`Usage`] |
 
@@ -25,7 +25,7 @@ mod suggest_rules;
 mod text_risks;
 
 pub use crate::scope::Scope;
-pub use diff::{KeyChange, Widening, other_changes, widenings};
+pub use diff::{Change, KeyChange, Widening, all_changes, other_changes, widenings};
 pub use explain::{Destination, DestinationError, Explanation, Question, explain, explain_on};
 pub use explain_request::{RequestUrl, RequestUrlError};
 pub use file_risks::file_risks;

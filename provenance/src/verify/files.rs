@@ -19,7 +19,7 @@ pub fn read_statements(path: &Path) -> Result<Vec<SignedStatement>, VerifyError>
 }
 
 /// Returns the text without its byte order mark. A file that has no text is an error.
-pub(super) fn read_text(path: &Path) -> Result<String, VerifyError> {
+pub(crate) fn read_text(path: &Path) -> Result<String, VerifyError> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))

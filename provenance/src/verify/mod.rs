@@ -15,5 +15,6 @@ mod signers;
 pub use check::{Attested, StatedFacts, Verifier};
 pub use error::{Rejection, VerifyError};
 pub use files::read_statements;
+pub(crate) use files::read_text;
 pub use repository::Repository;
 pub use signers::AllowedSigners;

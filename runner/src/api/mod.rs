@@ -8,7 +8,7 @@
 //! through `routes`. A request for a job goes on to `new_job`, which uses `body`, `parse` and
 //! `headers` to read it, `connection_tasks` to admit it even if its caller hangs up, `refusal` to
 //! record a refusal, and `step_answer` to answer. The other files each serve one group of routes,
-//! with the help of `extract` and `response`.
+//! with the help of `extract` and `response`. `monitoring` serves health and metrics over TCP.
 
 mod artifacts;
 mod body;
@@ -21,6 +21,7 @@ mod headers;
 mod health;
 mod job_list;
 mod jobs;
+mod monitoring;
 mod new_job;
 mod openapi;
 mod parse;
@@ -34,5 +35,6 @@ mod status;
 mod step_answer;
 mod steps;
 
+pub use monitoring::MonitoringPort;
 pub use server::Server;
 pub use socket::{Socket, SocketError};

@@ -74,14 +74,14 @@ pub async fn record_refusal(runner: &Runner, peer: &Peer, names: RequestNames, e
         event: Kind::Refused,
         policy: Some(policy.hash().to_owned()),
         caller: Some(peer.caller),
-        team,
+        team: team.clone(),
         connection: names.connection,
         image: names.image,
         code: Some(error.code),
         reason,
         ..Event::default()
     };
-    runner.metrics.count_error(error.code);
+    runner.metrics.count_error(team.as_deref(), error.code);
     tracing::info!(uid = peer.caller.uid, code = api_name(error.code), "refused");
     if let Err(error) = runner.audit.record_refusal(event).await {
         tracing::error!(%error, "a refusal is not recorded");

@@ -87,6 +87,12 @@ impl Submission {
         Self::of_small_task(runner, record, task, options, body_permit)
     }
 
+    /// Notes the `traceparent` of the request, in place of any that an earlier job had.
+    pub fn in_trace(mut self, traceparent: Option<String>) -> Self {
+        self.record.traceparent = traceparent;
+        self
+    }
+
     fn of_small_task(
         runner: &Runner,
         record: Job,

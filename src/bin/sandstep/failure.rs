@@ -34,6 +34,8 @@ pub enum Failure {
     #[error("the audit log does not verify, so nothing is suggested from it")]
     BrokenLog,
     #[error(transparent)]
+    PastPolicy(#[from] PastPolicyError),
+    #[error(transparent)]
     UnknownConnection(#[from] UnknownConnection),
     #[error(transparent)]
     Policy(#[from] PolicyError),
@@ -84,6 +86,22 @@ pub enum Failure {
     Drive(#[from] DriveError),
     #[error(transparent)]
     Cli(#[from] CliError),
+}
+
+/// Why the policy of some time cannot be given.
+#[derive(Debug, thiserror::Error)]
+pub enum PastPolicyError {
+    #[error("the audit log does not verify, so it cannot say which policy was in force")]
+    BrokenLog,
+    #[error("the audit log has no entries, so it cannot say which policy was in force")]
+    EmptyLog,
+    #[error(
+        "the audit log has no policy entry at or before {at:.0}; it starts at {log_start:.0}, and \
+         --log adds archived files"
+    )]
+    NoEntry { at: jiff::Timestamp, log_start: jiff::Timestamp },
+    #[error(transparent)]
+    Text(sandstep_audit::KeptPolicyError),
 }
 
 impl Failure {
@@ -144,6 +162,7 @@ impl Failure {
             | Self::WhichTeam(_)
             | Self::WhichJob(_)
             | Self::UnreadableLog(_)
+            | Self::PastPolicy(_)
             | Self::Verify(_)
             | Self::UnknownConnection(_)
             | Self::Policy(_)

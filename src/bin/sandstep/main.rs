@@ -73,7 +73,7 @@ enum Command {
     Logs(logs::Args),
     /// List or download the files that a job kept
     Artifacts(artifacts::Args),
-    /// Search the audit log, or verify its hash chain
+    /// Search the audit log, sum it up, or verify it
     Audit(audit::Args),
     /// Check, show, explain or compare a policy file, or suggest one
     #[command(subcommand)]

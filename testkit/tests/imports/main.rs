@@ -12,7 +12,7 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 24] = [
+const CRATE_ROOTS: [&str; 25] = [
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",
@@ -37,6 +37,7 @@ const CRATE_ROOTS: [&str; 24] = [
     "../sqlite/src/lib.rs",
     "../src/bin/sandstep-runner/main.rs",
     "../state/src/lib.rs",
+    "../traces/src/lib.rs",
 ];
 
 /// Each import that is part of a circle, as `a.rs -> b.rs`.

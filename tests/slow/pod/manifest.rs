@@ -60,7 +60,8 @@ impl Manifest {
 pub fn docker_options(container: &Value, volumes: &Path) -> Vec<String> {
     let used_by_the_caller = ["name", "image", "command", "args", "restartPolicy", "startupProbe"];
     let used_here = ["env", "resources", "securityContext", "volumeMounts"];
-    assert_has_only(container, &[&used_by_the_caller[..], &used_here].concat());
+    let used_by_a_cluster = ["ports", "readinessProbe"];
+    assert_has_only(container, &[&used_by_the_caller[..], &used_here, &used_by_a_cluster].concat());
 
     let mut options = security_options(&container["securityContext"]);
     for variable in list(&container["env"]) {

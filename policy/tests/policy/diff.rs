@@ -119,7 +119,7 @@ fn every_key_can_show_as_a_widening() {
     for (table, narrower, wider) in [("limits", 2, 3), ("retention", 3, 2)] {
         for key in keys_of(table) {
             let value = |amount: u32| match key.rsplit('_').next() {
-                Some("bytes" | "timeout" | "age") => format!("'{amount}m'"),
+                Some("bytes" | "timeout" | "age" | "memory" | "grace") => format!("'{amount}m'"),
                 _ => format!("{amount}0"),
             };
             assert_widens(table, &key, "", &value(narrower), &value(wider));

@@ -126,6 +126,11 @@ impl Batch<'_> {
             return Ok(false);
         }
         let limit = format!("retention.{column}_bytes");
+        // The logs of jobs that have lost their record belong to no team, and nobody can ask for them.
+        let no_team = Value::from(String::new());
+        if stored == Stored::Logs && self.delete_oldest(stored, Some(&no_team), &limit)? {
+            return Ok(true);
+        }
         // Tables of an older format do not count the teams. A full disk may have kept them from their
         // upgrade. And damage can leave a team's total with no rows behind it.
         if is_upgraded(self.connection)? {

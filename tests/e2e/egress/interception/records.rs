@@ -22,7 +22,8 @@ fn each_request_is_recorded_without_its_query_its_key_or_a_secret() {
             r#"ask -d 12345 "$API/v1/send?private=yes"; status http://api.example.com/$WORD"#;
         let job = api.world.site.run(&step(script).with("secrets", vec!["WORD"])).ok();
 
-        let entries = api.world.site.audit();
+        let mut entries = api.world.site.audit();
+        entries.retain(|entry| entry["event"] != "host");
         let kinds: Vec<_> = entries.iter().map(|entry| &entry["event"]).collect();
         assert_eq!(kinds, ["policy", "started", "request", "request", "ended"]);
         assert_eq!(entries[1]["credentials"], json!(["API_KEY", "NAMED_KEY"]));

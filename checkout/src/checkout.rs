@@ -50,6 +50,15 @@ impl Prepared {
         BTreeSet::from_iter(names).into_iter().collect()
     }
 
+    /// The size of the packs in the checkout's `.git`. Unless the connection isolates history, they hold
+    /// other branches too.
+    pub fn history_bytes(&self) -> u64 {
+        match &self.files {
+            FreshFiles::Plain(files) => files.history_bytes(),
+            FreshFiles::Overlay(files) => files.history_bytes(),
+        }
+    }
+
     /// Gets the files ready that apply a stored patch, which was made on this commit.
     pub async fn files_of_patch(&self, patch: StoredPatch) -> Result<FileUpdates, CheckoutError> {
         read_on(self.source.clone(), patch).await?.to_file_updates().await
@@ -66,7 +75,7 @@ impl Prepared {
         find_earlier_commit(state, target, &mut snapshot, key).await
     }
 
-    /// Renames the step's own directory to `dir`, which must not exist.
+    /// Moves the step's own directory to `dir`, which must not exist. To another file system, it is copied.
     ///
     /// For an overlay, that is the upper directory. The caller then mounts it over
     /// [`Checkout::lower_layers`].
@@ -74,19 +83,16 @@ impl Prepared {
         let Self { source, files } = self;
         let dir = dir.to_owned();
         run_blocking(move |cancel| {
-            let history_bytes;
             let top_layer;
             let manifest;
             match files {
                 FreshFiles::Plain(files) => {
                     let disk_bytes = files.disk_bytes();
-                    history_bytes = files.history_bytes();
                     top_layer = None;
                     manifest = files.hand_over(&dir, source.owner, cancel)?;
                     source.refill_spares(disk_bytes);
                 }
                 FreshFiles::Overlay(files) => {
-                    history_bytes = files.history_bytes();
                     top_layer = Some(files.top.clone());
                     manifest = files.hand_over(&dir)?;
                 }
@@ -100,16 +106,7 @@ impl Prepared {
                 snapshot,
                 unwritten: HashSet::new(),
             };
-            Ok(Checkout {
-                source,
-                in_dot_git,
-                manifest,
-                boundary,
-                dir,
-                top_layer,
-                left_out,
-                history_bytes,
-            })
+            Ok(Checkout { source, in_dot_git, manifest, boundary, dir, top_layer, left_out })
         })
         .await
     }
@@ -128,7 +125,6 @@ pub struct Checkout {
     /// `None` for a plain checkout.
     top_layer: Option<Arc<Layer>>,
     left_out: LeftOut,
-    history_bytes: u64,
 }
 
 /// What a checkout's `.git` has been given.
@@ -169,12 +165,6 @@ impl Checkout {
             Ok(Some(committer.starts_with(format!("{name} <{email}> ").as_bytes())))
         })
         .await
-    }
-
-    /// The size of the packs in the checkout's `.git`. Unless the connection isolates history, they hold
-    /// other branches too.
-    pub fn history_bytes(&self) -> u64 {
-        self.history_bytes
     }
 
     /// The layers that hold the files, if this checkout is an overlay.

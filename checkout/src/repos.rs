@@ -38,7 +38,7 @@ impl Repos {
     /// This blocks.
     ///
     /// No other runner may be using `dir`. It must be on the same mount as the steps' workspaces,
-    /// because checkouts are renamed into those. Layers are directories in `dir/layers`.
+    /// so that checkouts can be renamed into those. Layers are directories in `dir/layers`.
     pub fn open(dir: &Path, settings: Settings) -> Result<Self, StorageError> {
         libgit2::configure()?;
         fs::create_dir_all(dir)?;

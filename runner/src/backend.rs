@@ -13,8 +13,10 @@ use sandstep_policy::Policy;
 use sandstep_sandbox::{
     Backend, BackendKind, OpenError, SANDBOXES_DIRECTORY, SandboxError, Sandboxes, check_directory,
 };
+use sandstep_state::ballast;
 use sandstep_state::blocking::run_blocking_in_place;
 
+use crate::disk_limit::{self, DiskLimitChoice, NoKernelLimit};
 use crate::store::{self, Artifacts, StateDir, StoreError};
 
 /// How many containers may be waiting for their removal while every slot already has a new one.
@@ -56,6 +58,8 @@ pub enum BackendError {
     Directory(#[from] OpenError),
     #[error(transparent)]
     DiskFull(StoreError),
+    #[error("{0}; with --disk-limit auto, the runner would poll instead")]
+    DiskLimit(NoKernelLimit),
 }
 
 impl BackendError {
@@ -70,6 +74,7 @@ impl BackendError {
             Self::Directory(failure) => failure.is_permanent(),
             Self::Images(failure) => failure.is_permanent(),
             Self::DiskFull(_) => false,
+            Self::DiskLimit(failure) => failure.is_permanent(),
         }
     }
 
@@ -94,6 +99,7 @@ pub(crate) struct BackendOpener<'a> {
     pub image_dir: PathBuf,
     /// Whether the operator has turned overlays off.
     pub plain_checkouts: bool,
+    pub disk_limit: DiskLimitChoice,
     /// These are evicted if the disk has no room for a sandbox.
     pub artifacts: &'a Artifacts,
     /// How many sandboxes may run a step or wait in the pool.
@@ -107,6 +113,8 @@ pub(crate) struct Chosen {
     pub sandboxes: Sandboxes,
     /// Why it is this backend, for the log and for health.
     pub reason: String,
+    /// Why the limit on a workspace is enforced as it is.
+    pub disk_limit_reason: String,
 }
 
 impl BackendOpener<'_> {
@@ -117,30 +125,42 @@ impl BackendOpener<'_> {
             check_directory(state_dir.root()).map(|()| has_sandbox_directories(state_dir))
         })?;
 
-        let asked_for = |sandboxes| Chosen { sandboxes, reason: "it was asked for".to_owned() };
-        let chosen = match choice {
+        let asked_for = |sandboxes| (sandboxes, "it was asked for".to_owned());
+        let (sandboxes, reason) = match choice {
             BackendChoice::Auto => self.open_native_or_docker().await?,
             BackendChoice::Native => asked_for(self.open_native().await?),
             BackendChoice::Docker => asked_for(self.open_docker().await?),
         };
-        let backend = chosen.sandboxes.backend_kind();
-        tracing::info!(%backend, reason = chosen.reason, "the backend is chosen");
+        let backend = sandboxes.backend_kind();
+        tracing::info!(%backend, reason, "the backend is chosen");
         if follows_a_crash && backend == BackendKind::Native {
             tokio::spawn(remove_docker_leftovers(state_dir.runner_id().to_owned()));
         }
-        Ok(chosen)
+
+        let disk_limit_reason = match disk_limit::apply(self.disk_limit, &sandboxes).await {
+            Ok(reason) => reason,
+            Err(error) => {
+                let _ = sandboxes.close().await;
+                return Err(BackendError::DiskLimit(error));
+            }
+        };
+        if !self.private
+            && let Err(error) = run_blocking_in_place(|| ballast::create(state_dir.root()))
+        {
+            tracing::warn!(%error, "no disk space is held for the records");
+        }
+        Ok(Chosen { sandboxes, reason, disk_limit_reason })
     }
 
-    async fn open_native_or_docker(&self) -> Result<Chosen, BackendError> {
+    /// Also returns why it is that backend.
+    async fn open_native_or_docker(&self) -> Result<(Sandboxes, String), BackendError> {
         let native = match self.open_native().await {
-            Ok(sandboxes) => {
-                return Ok(Chosen { sandboxes, reason: "this host allows it".to_owned() });
-            }
+            Ok(sandboxes) => return Ok((sandboxes, "this host allows it".to_owned())),
             Err(error) if error.concerns_every_backend() => return Err(error),
             Err(error) => error,
         };
         match self.open_docker().await {
-            Ok(sandboxes) => Ok(Chosen { sandboxes, reason: native.to_string() }),
+            Ok(sandboxes) => Ok((sandboxes, native.to_string())),
             Err(docker) => {
                 Err(BackendError::Neither { native: native.into(), docker: docker.into() })
             }

@@ -15,6 +15,7 @@ use crate::blocking::run_blocking;
 use crate::directory::SandboxDirectory;
 use crate::kept::{self, Keeper};
 use crate::overlay::Overlay;
+use crate::own_disk::image::DiskImage;
 use crate::remove::remove_tree;
 
 /// How long a container gets to disappear by itself after init's socket has been closed.
@@ -70,7 +71,8 @@ impl Cleanup {
 
     pub async fn remove_directory(&self, path: PathBuf) {
         run_blocking(move || {
-            if let Err(error) = remove_tree(&path)
+            let unmounted = DiskImage::find_in(&path).map_or(Ok(()), |image| image.unmount());
+            if let Err(error) = unmounted.and_then(|()| remove_tree(&path))
                 && error.kind() != ErrorKind::NotFound
             {
                 tracing::warn!(path = %path.display(), %error, "cannot remove a sandbox's files");
@@ -134,6 +136,7 @@ impl Drop for ContainerGuard {
         let directory = self.directory.root.clone();
         let init_is_idle = self.init_is_idle;
         let overlay = self.overlay.take();
+        let own_disk = self.directory.own_disk.clone();
         self.cleanup.tasks.spawn(async move {
             let mut has_gone = init_is_idle && container.wait_until_gone(EXIT_TIMEOUT).await;
             if !has_gone {
@@ -142,6 +145,9 @@ impl Drop for ContainerGuard {
             if let Some(overlay) = overlay {
                 // Closing the last descriptor unmounts the overlay, which can take a while.
                 run_blocking(move || drop(overlay)).await;
+            }
+            if let Some(disk) = own_disk {
+                run_blocking(move || disk.close()).await;
             }
             cleanup.keep_checkout_and_remove(directory, has_gone).await;
             drop(permit);

@@ -8,6 +8,9 @@
 //! sandboxes/ID/upper, work     the writable part of /workspace/repo, if that is an overlay
 //! ```
 //!
+//! If the sandbox has a disk of its own, that is mounted at `sandboxes/ID/disk` and holds all of the
+//! writable parts. `workspace` and `data` are then links into it.
+//!
 //! Modes are set explicitly, whatever the runner's umask, so that a step's user can read the files.
 //! The host's other users are kept out by the mode of the state directory above.
 
@@ -15,13 +18,15 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Access, access};
 use sandstep_init::layout::{self, WORKSPACE, host};
 use tokio::net::UnixListener;
 
+use crate::own_disk::OwnDisk;
 use crate::shape::{Shape, User, resolve_var_run};
 
 const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
@@ -35,17 +40,22 @@ pub struct SandboxDirectory {
     /// The sandbox's id. It is random, so that no image can have a link or a volume prepared at
     /// [`Self::control_mount_point`], and replace init with a program of its own.
     pub id: String,
+    pub(crate) own_disk: Option<Arc<OwnDisk>>,
 }
 
 impl SandboxDirectory {
+    /// The directory of the sandbox `id` in `parent`. Nothing is created.
+    pub fn new(parent: &Path, id: String) -> Self {
+        Self { root: parent.join(&id), id, own_disk: None }
+    }
+
     pub(crate) fn with_random_id(parent: &Path) -> Self {
-        let id = uuid::Uuid::new_v4().simple().to_string();
-        Self { root: parent.join(&id), id }
+        Self::new(parent, uuid::Uuid::new_v4().simple().to_string())
     }
 
     /// The directory to mount at [`WORKSPACE`].
     pub fn workspace(&self) -> PathBuf {
-        self.root.join(host::WORKSPACE)
+        self.writable(host::WORKSPACE)
     }
 
     /// The directory that holds `init`, and the `socket` that init connects to.
@@ -75,19 +85,36 @@ impl SandboxDirectory {
     }
 
     pub(crate) fn data(&self) -> PathBuf {
-        self.root.join(host::DATA)
+        self.writable(host::DATA)
     }
 
     pub(crate) fn overlay_upper(&self) -> PathBuf {
-        self.root.join(host::OVERLAY_UPPER)
+        self.writable(host::OVERLAY_UPPER)
     }
 
     pub(crate) fn overlay_work(&self) -> PathBuf {
-        self.root.join(host::OVERLAY_WORK)
+        self.writable(host::OVERLAY_WORK)
+    }
+
+    fn writable(&self, name: &str) -> PathBuf {
+        match self.own_disk {
+            Some(_) => self.root.join(host::DISK).join(name),
+            None => self.root.join(name),
+        }
     }
 
     pub(crate) fn socket(&self) -> PathBuf {
         self.control().join(host::SOCKET)
+    }
+
+    /// Gives the sandbox a disk of its own, for this limit. It comes before [`Self::create`], and blocks.
+    pub(crate) fn create_own_disk(&mut self, limit_bytes: u64) -> io::Result<()> {
+        fs::create_dir_all(&self.root)?;
+        self.own_disk = Some(Arc::new(OwnDisk::create(&self.root, limit_bytes)?));
+        for name in [host::WORKSPACE, host::DATA] {
+            symlink(Path::new(host::DISK).join(name), self.root.join(name))?;
+        }
+        Ok(())
     }
 
     /// Creates all of the files, and listens on the socket that init will connect to. It blocks.

@@ -4,7 +4,8 @@
 //! Whoever removes that directory, at the next start after a crash too, first moves the files:
 //!
 //! ```text
-//! sandboxes/ID/upper      ─▶  kept/NAME/upper         if the checkout is an overlay
+//! sandboxes/ID/*.ext4     ─▶  kept/NAME/*.ext4        if the sandbox has a disk of its own
+//! sandboxes/ID/upper      ─▶  kept/NAME/upper         or else, if the checkout is an overlay
 //! sandboxes/ID/workspace  ─▶  kept/NAME/workspace     otherwise
 //! ```
 //!
@@ -22,6 +23,7 @@ use tokio::sync::watch;
 
 use crate::blocking::run_blocking;
 use crate::directory::set_mode;
+use crate::own_disk::image::DiskImage;
 use crate::remove::remove_tree;
 
 const MARK: &str = "keep";
@@ -39,6 +41,8 @@ pub struct KeptCheckout {
     pub(crate) name: String,
     pub(crate) directory: PathBuf,
     pub(crate) is_overlay: bool,
+    /// The file that holds the files, if the sandbox had a disk of its own.
+    pub(crate) image: Option<DiskImage>,
 }
 
 impl Keeper {
@@ -48,6 +52,9 @@ impl Keeper {
 
     /// Marks the directory `sandbox`. It blocks.
     pub fn mark(&self, sandbox: &Path, name: &str) -> io::Result<()> {
+        if let Some(image) = DiskImage::find_in(sandbox) {
+            image.note_kind_of_checkout()?;
+        }
         fs::write(sandbox.join(MARK), name)?;
         self.expect(name);
         Ok(())
@@ -77,18 +84,14 @@ impl Keeper {
     /// Moves the checkout out of the directory `sandbox`, if that is marked. It blocks.
     pub fn move_out_of(&self, sandbox: &Path) -> io::Result<()> {
         let Some(name) = name_in(sandbox) else { return Ok(()) };
-        let is_overlay = sandbox.join(host::OVERLAY_UPPER).exists();
-        let part = if is_overlay { host::OVERLAY_UPPER } else { host::WORKSPACE };
         let kept = self.directory.join(&name);
         fs::create_dir_all(&kept)?;
-        // A directory cannot be moved if its owner has closed it.
-        let moved = set_mode(&sandbox.join(part), 0o755)
-            .and_then(|()| fs::rename(sandbox.join(part), kept.join(part)));
-        match moved {
-            // A crash came after an earlier move.
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => {}
-            outcome => outcome?,
+        match DiskImage::find_in(sandbox) {
+            Some(image) => {
+                image.unmount_to_keep()?;
+                image.move_to(&kept)?;
+            }
+            None => move_files(sandbox, &kept)?,
         }
         self.unmark(sandbox);
         Ok(())
@@ -100,9 +103,13 @@ impl Keeper {
         let name = name.to_owned();
         let directory = self.directory.join(&name);
         run_blocking(move || {
-            let is_overlay = directory.join(host::OVERLAY_UPPER).exists();
-            let exists = is_overlay || directory.join(host::WORKSPACE).exists();
-            exists.then_some(KeptCheckout { name, directory, is_overlay })
+            let image = DiskImage::find_in(&directory);
+            let is_overlay = match &image {
+                Some(image) => image.is_overlay(),
+                None => directory.join(host::OVERLAY_UPPER).exists(),
+            };
+            let exists = image.is_some() || is_overlay || directory.join(host::WORKSPACE).exists();
+            exists.then_some(KeptCheckout { name, directory, is_overlay, image })
         })
         .await
     }
@@ -137,6 +144,23 @@ impl KeptCheckout {
     /// The directory that holds the files. The caller may put files of its own beside them.
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+}
+
+fn move_files(sandbox: &Path, kept: &Path) -> io::Result<()> {
+    let is_overlay = sandbox.join(host::OVERLAY_UPPER).exists();
+    let part = if is_overlay { host::OVERLAY_UPPER } else { host::WORKSPACE };
+    // A directory cannot be moved if its owner has closed it.
+    let moved = set_mode(&sandbox.join(part), 0o755)
+        .and_then(|()| fs::rename(sandbox.join(part), kept.join(part)));
+    match moved {
+        // A crash came after an earlier move.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) =>
+        {
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 

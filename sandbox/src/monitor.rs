@@ -40,6 +40,14 @@ impl Monitor {
         self.confinement.init_is_alone().await
     }
 
+    /// Moves what the sandbox has written to its own disk, if it has one, onto the host's disk.
+    /// Others can then fill that without harm to these files.
+    pub async fn flush_disk(&self) {
+        if let Some(disk) = &self.confinement.own_disk {
+            disk.flush_and_measure().await;
+        }
+    }
+
     /// Waits until one of the sandbox's limits no longer holds, which may be never.
     pub async fn wait_for_lifted_limit(&self) -> SandboxError {
         loop {

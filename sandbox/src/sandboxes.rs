@@ -6,6 +6,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -66,6 +67,10 @@ struct Shared {
     /// One permit for each container that may exist.
     container_permits: Arc<Semaphore>,
     service_permits: Arc<Semaphore>,
+    /// Whether each sandbox gets a disk of its own.
+    has_own_disks: AtomicBool,
+    /// The limit on a workspace in the policy that is in force.
+    workspace_bytes: AtomicU64,
     cleanup: Cleanup,
 }
 
@@ -99,6 +104,21 @@ impl Sandboxes {
     pub fn apply_policy(&self, policy: &Policy) {
         self.shared.backend.apply_policy(policy);
         self.shared.signatures.apply_policy(policy);
+        self.shared.workspace_bytes.store(policy.limits().workspace_bytes, Ordering::Relaxed);
+    }
+
+    /// Gives each later sandbox a disk of its own, so that the kernel limits its workspace. It fails,
+    /// and changes nothing, if a trial sandbox shows that this host cannot do that.
+    pub async fn use_own_disks(&self) -> Result<(), SandboxError> {
+        let limit_bytes = self.shared.workspace_bytes.load(Ordering::Relaxed);
+        self.start_in_background(self.empty_shape().await?, Some(limit_bytes)).await?;
+        self.shared.has_own_disks.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether [`Self::use_own_disks`] has succeeded.
+    pub fn has_own_disks(&self) -> bool {
+        self.shared.has_own_disks.load(Ordering::Relaxed)
     }
 
     /// Returns the backend's version, which shows that it works.
@@ -108,11 +128,28 @@ impl Sandboxes {
 
     /// Starts a sandbox, and returns it once its confinement has been checked.
     pub async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
+        self.start_sized_for(shape, self.shared.workspace_bytes.load(Ordering::Relaxed)).await
+    }
+
+    /// Does what [`Self::start`] does, for a workspace whose limit may differ from the policy's.
+    pub async fn start_sized_for(
+        &self,
+        shape: Shape,
+        max_workspace_bytes: u64,
+    ) -> Result<UnusedSandbox, SandboxError> {
+        self.start_in_background(shape, self.has_own_disks().then_some(max_workspace_bytes)).await
+    }
+
+    async fn start_in_background(
+        &self,
+        shape: Shape,
+        disk_limit_bytes: Option<u64>,
+    ) -> Result<UnusedSandbox, SandboxError> {
         // The start has a task of its own, so that it goes on if the caller gives up. A request to
         // the backend that is abandoned halfway could create a container after the clean-up has run.
         let shared = self.shared.clone();
         let starting = self.background().spawn(async move {
-            match timeout(START_TIMEOUT, shared.start(shape)).await {
+            match timeout(START_TIMEOUT, shared.start(shape, disk_limit_bytes)).await {
                 Ok(outcome) => outcome,
                 Err(_elapsed) => Err(SandboxError::StartTimedOut(START_TIMEOUT)),
             }
@@ -125,9 +162,13 @@ impl Sandboxes {
         self.start_empty().await.map(drop)
     }
 
-    /// Starts a sandbox whose image has no files.
+    /// Starts a sandbox whose image has no files, and that has no disk of its own.
     pub async fn start_empty(&self) -> Result<UnusedSandbox, SandboxError> {
-        let shape = Shape {
+        self.start_in_background(self.empty_shape().await?, None).await
+    }
+
+    async fn empty_shape(&self) -> Result<Shape, SandboxError> {
+        Ok(Shape {
             image: self.shared.backend.empty_image().await?,
             user: User::for_step(None),
             egress: false,
@@ -135,8 +176,7 @@ impl Sandboxes {
             memory: MemoryLimit::default(),
             millicpus: 1000,
             pids: Limits::default().pids,
-        };
-        self.start(shape).await
+        })
     }
 
     /// Waits until the sandbox that [kept](UnusedSandbox::keep_checkout) its checkout under `name` has
@@ -236,6 +276,8 @@ impl Shared {
             sandboxes_path: settings.directory.join(SANDBOXES_DIRECTORY),
             container_permits: Arc::new(Semaphore::new(settings.max_containers)),
             service_permits: Arc::new(Semaphore::new(settings.max_service_containers)),
+            has_own_disks: AtomicBool::new(false),
+            workspace_bytes: AtomicU64::new(Limits::default().workspace_bytes),
             cleanup: Cleanup {
                 tasks: TaskTracker::new(),
                 keeper: Keeper::new(settings.directory.join(KEPT_DIRECTORY)),
@@ -243,7 +285,11 @@ impl Shared {
         })
     }
 
-    async fn start(&self, shape: Shape) -> Result<UnusedSandbox, SandboxError> {
+    async fn start(
+        &self,
+        shape: Shape,
+        disk_limit_bytes: Option<u64>,
+    ) -> Result<UnusedSandbox, SandboxError> {
         let permits =
             if shape.is_service { &self.service_permits } else { &self.container_permits };
         let permit = permits.clone().acquire_owned().await;
@@ -251,7 +297,7 @@ impl Shared {
         let directory = SandboxDirectory::with_random_id(&self.sandboxes_path);
         let container = self.backend.new_container(&directory.id);
         let guard = ContainerGuard::new(container, directory, permit, self.cleanup.clone());
-        start_and_check(guard, shape, &self.init_path, self.cgroups.clone()).await
+        start_and_check(guard, shape, disk_limit_bytes, &self.init_path, self.cgroups.clone()).await
     }
 
     fn install_init(&self) -> io::Result<()> {

@@ -28,13 +28,16 @@ use crate::unused::UnusedSandbox;
 /// How long to wait for the exit status of an init that closed its socket without a report.
 const EARLY_EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// With `disk_limit_bytes`, the sandbox gets a disk of its own.
 pub async fn start_and_check(
     guard: ContainerGuard,
     shape: Shape,
+    disk_limit_bytes: Option<u64>,
     init_path: &Path,
     cgroups: Arc<Hierarchy>,
 ) -> Result<UnusedSandbox, SandboxError> {
-    let (mut guard, listener) = create_directory(guard, init_path, &shape).await?;
+    let (mut guard, listener) =
+        create_directory(guard, init_path, &shape, disk_limit_bytes).await?;
     let directory = guard.directory.clone();
 
     let started = guard.container().start(&shape, &directory, listener).await?;
@@ -52,7 +55,9 @@ pub async fn start_and_check(
         let init_pid = init_pid.ok_or_else(not_visible)?;
         let cgroup = cgroups.find(init_pid, &started.cgroup_marker).ok_or_else(not_visible)?;
         let helpers = HelperPids::default();
-        let confinement = Confinement { init_pid, cgroup, shape, own_directory_names, helpers };
+        let own_disk = directory.own_disk;
+        let confinement =
+            Confinement { init_pid, cgroup, shape, own_directory_names, own_disk, helpers };
         confinement.check().map_err(SandboxError::Unconfined)?;
         Ok::<_, SandboxError>(confinement)
     });
@@ -67,13 +72,17 @@ pub async fn start_and_check(
 /// The guard goes to the other thread too. If this is cancelled, the directory is then removed
 /// after it has been created, and not while it is being created.
 async fn create_directory(
-    guard: ContainerGuard,
+    mut guard: ContainerGuard,
     init_path: &Path,
     shape: &Shape,
+    disk_limit_bytes: Option<u64>,
 ) -> Result<(ContainerGuard, UnixListener), SandboxError> {
     let init_path = init_path.to_owned();
     let shape = shape.clone();
     run_blocking(move || {
+        if let Some(bytes) = disk_limit_bytes {
+            guard.directory.create_own_disk(bytes).map_err(SandboxError::Storage)?;
+        }
         let listener = guard.directory.create(&init_path, &shape).map_err(SandboxError::Storage)?;
         Ok((guard, listener))
     })

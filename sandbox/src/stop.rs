@@ -4,6 +4,7 @@
 //! that could still run could change them between a check and a read. So the files are offered only
 //! after the kernel has confirmed that nothing can run. Init's word, or the backend's, is not enough.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use crate::confinement::Confinement;
 use crate::error::SandboxError;
 use crate::kept::KeptCheckout;
 use crate::overlay::Overlay;
+use crate::own_disk::DiskUse;
 use crate::sandbox::Sandbox;
 
 /// How long init gets to kill the other processes. After that, the backend kills the container.
@@ -55,7 +57,8 @@ pub struct StoppedWorkspace<'a> {
 /// A sandbox that could not be shown to have stopped: init died, did not answer, or left a process
 /// running. The backend kills its container in the background, and its files are never read.
 ///
-/// The runner also treats a sandbox as lost if some of its output went missing.
+/// The runner also treats a sandbox as lost if some of its output went missing, or if its own disk
+/// has lost writes.
 #[derive(Debug)]
 pub struct Lost;
 
@@ -69,6 +72,8 @@ pub struct StopReport {
     pub counters: Counters,
     /// Set if one of the limits no longer held, so that a command may have exceeded it.
     pub lifted_limit: Option<SandboxError>,
+    /// What it had used of its own disk, if it had one.
+    pub own_disk: Option<DiskUse>,
 }
 
 impl Sandbox {
@@ -84,14 +89,16 @@ impl Sandbox {
         let init_has_killed_all = timeout(KILL_TIMEOUT, self.ask_init_to_kill_all()).await;
         let command_end = self.command_end();
 
+        let has_stopped = init_has_killed_all == Ok(true)
+            && (was_already_stopped || self.confinement.init_is_alone().await);
+        let own_disk = self.flush_own_disk().await;
+
         let mut stopped = Err(Lost);
-        if init_has_killed_all == Ok(true)
-            && (was_already_stopped || self.confinement.init_is_alone().await)
-        {
+        if has_stopped && !own_disk.is_some_and(|disk| disk.has_lost_writes) {
             self.guard.init_is_idle = true;
             stopped = Ok(Stopped { sandbox: self, is_frozen: false });
         }
-        StopReport { stopped, command_end, counters, lifted_limit }
+        StopReport { stopped, command_end, counters, lifted_limit, own_disk }
     }
 
     /// Freezes every process, and checks in the cgroup that they are frozen.
@@ -111,7 +118,14 @@ impl Sandbox {
         if let Some(gap) = self.confinement.read(Confinement::lifted_limit).await {
             return Err(SandboxError::LimitLifted(gap));
         }
+        if self.flush_own_disk().await.is_some_and(|disk| disk.has_lost_writes) {
+            return Err(SandboxError::Storage(ErrorKind::StorageFull.into()));
+        }
         Ok(Stopped { sandbox: self, is_frozen: true })
+    }
+
+    async fn flush_own_disk(&self) -> Option<DiskUse> {
+        Some(self.guard.directory.own_disk.as_ref()?.flush_and_measure().await)
     }
 }
 
@@ -139,9 +153,12 @@ impl Stopped {
 }
 
 impl KeptCheckout {
-    /// Gives access to the files of a plain checkout, whose container is gone.
-    pub fn workspace(&self) -> StoppedWorkspace<'_> {
-        StoppedWorkspace { path: self.directory.join(host::WORKSPACE), overlay: None }
+    /// Gives access to the files, whose container is gone. `None` if they must be mounted to be read,
+    /// for which a sandbox has to [take](crate::UnusedSandbox::take_kept) them.
+    pub fn workspace(&self) -> Option<StoppedWorkspace<'_>> {
+        let path = self.directory.join(host::WORKSPACE);
+        let is_plain = !self.is_overlay && self.image.is_none();
+        is_plain.then_some(StoppedWorkspace { path, overlay: None })
     }
 }
 

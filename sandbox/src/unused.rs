@@ -17,6 +17,7 @@ use crate::directory::{give_to, set_mode, write_world_readable};
 use crate::error::SandboxError;
 use crate::kept::KeptCheckout;
 use crate::overlay::{LowerLayers, Overlay};
+use crate::own_disk::OwnDisk;
 use crate::sandbox::Sandbox;
 use crate::shape::Shape;
 
@@ -40,6 +41,13 @@ impl UnusedSandbox {
     /// Whether init and the processes that will copy the output are still there.
     pub fn is_alive(&self) -> bool {
         self.sandbox.is_ready_for_a_command()
+    }
+
+    /// Whether it suits a step whose workspace has this limit. That is so unless it has a disk of its
+    /// own, which was made for a limit that is larger, or much smaller.
+    pub fn is_sized_for(&self, max_workspace_bytes: u64) -> bool {
+        let own_disk = self.sandbox.guard.directory.own_disk.as_ref();
+        own_disk.is_none_or(|disk| disk.is_sized_for(max_workspace_bytes))
     }
 
     /// Reads all of the confinement again, since the host may have changed while the sandbox waited.
@@ -79,10 +87,20 @@ impl UnusedSandbox {
         self.sandbox.guard.keeper().mark(&self.sandbox.guard.directory.root, name)
     }
 
-    /// Moves a kept upper directory to [`Self::overlay_upper`]. It is kept again afterwards.
-    pub fn take_kept_upper(&self, kept: &KeptCheckout) -> io::Result<()> {
+    /// Moves a kept checkout into a sandbox from [`Sandboxes::start_empty`]. It is then at
+    /// [`Self::overlay_upper`] or in [`Self::workspace`], and is kept again afterwards.
+    ///
+    /// An error of the kind `InvalidData` means that the files are damaged.
+    ///
+    /// [`Sandboxes::start_empty`]: crate::Sandboxes::start_empty
+    pub fn take_kept(&mut self, kept: &KeptCheckout) -> io::Result<()> {
         self.keep_checkout(&kept.name)?;
-        fs::rename(kept.directory.join(host::OVERLAY_UPPER), self.overlay_upper())
+        let Some(image) = &kept.image else {
+            return fs::rename(kept.directory.join(host::OVERLAY_UPPER), self.overlay_upper());
+        };
+        let directory = &mut self.sandbox.guard.directory;
+        directory.own_disk = Some(Arc::new(OwnDisk::mount_kept(image, &directory.root)?));
+        Ok(())
     }
 
     /// Makes a directory in the workspace for the step's user. Returns its path in the sandbox.

@@ -1,11 +1,13 @@
 //! A plain checkout that no step has touched: writing it, updating it, and handing it over.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::fs::CWD;
+use sandstep_sandbox::rename_or_copy;
 
 use super::destination::Destination;
 use super::listing::{Entry, Listing, NamedEntry};
@@ -116,31 +118,45 @@ impl FreshCheckout {
         dot_git::disk_bytes_of(&self.packs) + self.own_pack_bytes
     }
 
-    /// Gives the files to `owner`, if there is one, and renames their directory to `destination`.
+    /// Gives the files to `owner`, if there is one, and moves their directory to `destination`.
     pub(crate) fn hand_over(
         mut self,
         destination: &Path,
         owner: Option<Owner>,
         cancel: &CancelFlag,
     ) -> Result<Manifest, StorageError> {
-        let dir = self.dir.path();
+        let mut dir = self.dir.path();
+        // A copy has other stamps, so it is made first. A rename keeps them, and comes last.
+        let is_copied = !is_on_file_system_of(destination, dir)?;
+        if is_copied {
+            rename_or_copy(dir, destination)?;
+            dir = destination;
+        }
         let git_dir = dir.join(".git");
-        if owner.is_some() && owner != self.owner {
-            self.owner = owner;
+        let owner = owner.or(self.owner);
+        if is_copied || owner != self.owner {
             set_owner(CWD, dir, owner)?;
             change_owner_of_entries(open_dir(CWD, dir)?.as_fd(), &mut self.root, owner)?;
             dot_git::set_owner_recursively(&git_dir, owner)?;
         }
 
         // The index holds each file's owner and ctime, so it is written last.
-        let index = git_index::write(&git_dir, &self.root, self.owner)?;
+        let index = git_index::write(&git_dir, &self.root, owner)?;
         // Its own ctime is therefore the time now, by the clock that stamps the files.
         let handed_over_at = Stamp::of_entry(CWD, index.as_os_str().as_encoded_bytes())?.ctime;
 
         cancel.check()?;
-        fs::rename(dir, destination)?;
+        if !is_copied {
+            fs::rename(dir, destination)?;
+        }
         Ok(Manifest::new(Arc::new(self.root), handed_over_at))
     }
+}
+
+/// Whether `new_path`, which does not exist yet, would be on the same file system as `dir`.
+fn is_on_file_system_of(new_path: &Path, dir: &Path) -> io::Result<bool> {
+    let parent = new_path.parent().unwrap_or(new_path);
+    Ok(fs::metadata(parent)?.dev() == fs::metadata(dir)?.dev())
 }
 
 /// Gives everything below `dir` to `owner`. That changes each ctime, so the stamps are read again.

@@ -4,12 +4,13 @@
 //! as `HEAD`. So the work for one step does not depend on the size of the repository, unless the
 //! connection isolates history. The upper directory then has the step's only pack.
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use rustix::fs::CWD;
+use sandstep_sandbox::rename_or_copy;
 
 use super::dot_git;
 use super::layer::Layer;
@@ -57,9 +58,9 @@ impl FreshOverlay {
         self.top.history_bytes() + self.own_pack_bytes
     }
 
-    /// Renames the upper directory to `destination`.
+    /// Moves the upper directory to `destination`.
     pub(crate) fn hand_over(self, destination: &Path) -> io::Result<Manifest> {
-        fs::rename(self.upper.path(), destination)?;
+        rename_or_copy(self.upper.path(), destination)?;
         // Its ctime is no later than now, by the clock that stamps the files.
         let handed_over_at = Stamp::of_entry(CWD, destination.as_os_str().as_bytes())?.ctime;
         Ok(Manifest::new(self.top.root.clone(), handed_over_at))

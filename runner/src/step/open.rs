@@ -3,6 +3,7 @@
 //! Nothing hostile has run yet. Getting a sandbox, fetching and moving the files are all given up
 //! as soon as the job is told to stop.
 
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use sandstep_policy::{AllowedImage, Branch};
 use sandstep_sandbox::{
     CHECKOUT_DIRECTORY, Image, SandboxError, Shape, Taken, UnusedSandbox, User,
 };
+use sandstep_state::ballast;
 use sandstep_state::blocking::run_blocking_in_place;
 use tokio::time::timeout;
 
@@ -102,6 +104,10 @@ async fn move_files_in(
         opened = take_sandbox(context).await?;
     }
 
+    // The history in `.git` includes other branches, so the step is not charged for it.
+    let max_bytes = opened.max_workspace_bytes.saturating_add(files.history_bytes());
+    opened = with_workspace_limit(context, opened, max_bytes).await?;
+
     let destination = match checkout_kind(context) {
         CheckoutKind::Plain => opened.sandbox.workspace().join(CHECKOUT_DIRECTORY),
         CheckoutKind::Overlay => opened.sandbox.overlay_upper(),
@@ -110,11 +116,33 @@ async fn move_files_in(
     if let Some(layers) = checkout.lower_layers() {
         opened.sandbox.mount_overlay(layers).await?;
     }
-
-    // The history in `.git` includes other branches, so the step is not charged for it.
-    opened.max_workspace_bytes =
-        opened.max_workspace_bytes.saturating_add(checkout.history_bytes());
     Ok((opened, checkout))
+}
+
+/// Sets the limit. If the sandbox's own disk was made for another limit, the sandbox is replaced.
+async fn with_workspace_limit(
+    context: StepContext<'_>,
+    mut opened: Opened,
+    max_bytes: u64,
+) -> Result<Opened, SandboxError> {
+    opened.max_workspace_bytes = max_bytes;
+    if !opened.sandbox.is_sized_for(max_bytes) {
+        let shape = opened.sandbox.shape().clone();
+        drop(opened.sandbox);
+        opened.sandbox = context.runner.sandboxes.start_sized_for(shape, max_bytes).await?;
+        opened.was_warm = false;
+        name_services(context, &opened.sandbox)?;
+    }
+    Ok(opened)
+}
+
+fn name_services(context: StepContext<'_>, sandbox: &UnusedSandbox) -> Result<(), SandboxError> {
+    let services = context.step.services();
+    if services.is_empty() {
+        return Ok(());
+    }
+    let hosts = services::hosts(services);
+    run_blocking_in_place(|| sandbox.set_hosts(&hosts)).map_err(SandboxError::Storage)
 }
 
 fn checkout_kind(context: StepContext<'_>) -> CheckoutKind {
@@ -131,20 +159,20 @@ fn user(context: StepContext<'_>) -> User {
 
 /// Gets the sandboxes of the step and of its services, all at the same time.
 async fn take_sandbox(context: StepContext<'_>) -> Result<Opened, OpenError> {
+    if run_blocking_in_place(|| ballast::only_records_fit(context.runner.artifacts.directory())) {
+        return Err(SandboxError::Storage(ErrorKind::StorageFull.into()).into());
+    }
     let services = context.step.services();
     let for_services =
         try_join_all(services.iter().map(|service| take_for_service(context, service)));
     let (taken, service_sandboxes) = tokio::try_join!(take_for_step(context), for_services)?;
-    if !services.is_empty() {
-        let hosts = services::hosts(services);
-        run_blocking_in_place(|| taken.sandbox.set_hosts(&hosts)).map_err(SandboxError::Storage)?;
-    }
-    Ok(Opened {
-        sandbox: taken.sandbox,
-        service_sandboxes,
-        was_warm: taken.was_warm,
-        max_workspace_bytes: context.limits().workspace_bytes,
-    })
+    name_services(context, &taken.sandbox)?;
+
+    let Taken { sandbox, was_warm } = taken;
+    let max_workspace_bytes = context.limits().workspace_bytes;
+    let opened = Opened { sandbox, service_sandboxes, was_warm, max_workspace_bytes };
+    // A sandbox from the pool may be older than the policy.
+    Ok(with_workspace_limit(context, opened, max_workspace_bytes).await?)
 }
 
 /// Resolves the allowed image name to an id, and gets a sandbox of exactly that id.
@@ -184,7 +212,8 @@ async fn take_for_service(
         pids: context.limits().pids,
     };
     // Services do not use the pool, where they would take the places of other steps' sandboxes.
-    runner.sandboxes.start(shape).await.map_err(|error| match error {
+    let started = runner.sandboxes.start_sized_for(shape, context.limits().workspace_bytes).await;
+    started.map_err(|error| match error {
         SandboxError::ImageUnusable(cause) => {
             SandboxError::ImageUnusable(format!("{cause} (in service {:?})", service.fields.name))
                 .into()

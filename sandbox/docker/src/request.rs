@@ -218,8 +218,7 @@ mod tests {
             millicpus: 1000,
             pids: 512,
         };
-        let directory =
-            SandboxDirectory { root: "/STATE/sandboxes/RANDOM".into(), id: "RANDOM".into() };
+        let directory = SandboxDirectory::new("/STATE/sandboxes".as_ref(), "RANDOM".into());
         let shown = |shape: &Shape| {
             let mut request = json!(create("RUNNER-ID", shape, &directory).unwrap());
             // The masked paths after these depend on the host's processors.

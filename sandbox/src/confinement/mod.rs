@@ -29,6 +29,7 @@ use nix::unistd::{Gid, geteuid, getgroups};
 
 use crate::blocking::run_blocking;
 use crate::cgroup::{Cgroup, Counters};
+use crate::own_disk::OwnDisk;
 use crate::shape::Shape;
 pub use gap::ConfinementGap;
 pub use helpers::HelperPids;
@@ -41,6 +42,8 @@ pub struct Confinement {
     pub shape: Shape,
     /// The names of the host's directories from which the container may have mounts.
     pub own_directory_names: Vec<String>,
+    /// If it has one, the container may write to no other disk.
+    pub own_disk: Option<Arc<OwnDisk>>,
     pub helpers: HelperPids,
 }
 
@@ -61,6 +64,7 @@ impl Confinement {
         mounts::check(
             &self.read_proc_file("mountinfo")?,
             &self.own_directory_names,
+            self.own_disk.as_ref().map(|disk| disk.device()),
             self.shape.is_service,
         )?;
         network::check_namespace_is_separate(self.init_pid)?;

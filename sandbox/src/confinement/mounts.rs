@@ -8,6 +8,7 @@
 
 use std::path::Path;
 
+use rustix::fs::makedev;
 use sandstep_init::layout::{MASKED_PATHS, READ_ONLY_PATHS, SHM_BYTES, TMP_BYTES, host};
 
 use super::gap::ConfinementGap;
@@ -25,6 +26,7 @@ const REVEALING_FILE_SYSTEMS: [&str; 2] = ["proc", "sysfs"];
 
 /// One line of `mountinfo`.
 struct Mount<'a> {
+    device: u64,
     /// The directory or file that the mount shows, as a path within its own file system.
     root: &'a Path,
     /// Where the container sees it.
@@ -36,9 +38,11 @@ struct Mount<'a> {
 }
 
 /// `own_directory_names` are the names of the host's directories that belong to this container.
+/// `own_disk` is the device of its own disk, if it has one.
 pub fn check(
     mountinfo: &str,
     own_directory_names: &[String],
+    own_disk: Option<u64>,
     is_service: bool,
 ) -> Result<(), ConfinementGap> {
     let mut mounts = Vec::new();
@@ -52,6 +56,11 @@ pub fn check(
             mount.check_read_only()?;
         } else if RUNTIME_TREES.iter().any(|tree| mount.target.starts_with(tree)) {
             mount.check_made_by_runtime()?;
+        } else if own_disk == Some(mount.device) {
+            let is_data = mount.root.ancestors().skip(1).any(|above| is_top(above, host::DATA));
+            if !(is_top(mount.root, host::WORKSPACE) || (is_service && is_data)) {
+                return Err(ConfinementGap::UnexpectedMount(mount.target.into()));
+            }
         } else if let Some(name) = own_directory_names.iter().find(|name| mount.comes_from(name)) {
             // The workspace is the only place on disk that a step may write to. A service also has its data.
             let is_data = mount
@@ -59,7 +68,8 @@ pub fn check(
                 .ancestors()
                 .skip(1)
                 .any(|above| above.ends_with(Path::new(name).join(host::DATA)));
-            if !(mount.root.ends_with("workspace") || (is_service && is_data)) {
+            let may_be_written = mount.root.ends_with("workspace") || (is_service && is_data);
+            if !may_be_written || own_disk.is_some() {
                 mount.check_read_only()?;
             }
         } else if mount.is_whole_file_system("tmpfs") && !has_seen_tmp {
@@ -70,6 +80,11 @@ pub fn check(
         }
     }
     check_proc_is_covered(&mounts)
+}
+
+/// Whether `path` is `/NAME`.
+fn is_top(path: &Path, name: &str) -> bool {
+    path == Path::new("/").join(name)
 }
 
 fn check_proc_is_covered(mounts: &[Mount]) -> Result<(), ConfinementGap> {
@@ -101,7 +116,9 @@ impl<'a> Mount<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (about_mount, about_file_system) = line.split_once(" - ")?;
 
-        let mut fields = about_mount.split(' ').skip(3);
+        let mut fields = about_mount.split(' ').skip(2);
+        let (major, minor) = fields.next()?.split_once(':')?;
+        let device = makedev(major.parse().ok()?, minor.parse().ok()?);
         let root = Path::new(fields.next()?);
         let target = Path::new(fields.next()?);
         let writable = !fields.next()?.split(',').any(|option| option == "ro");
@@ -111,7 +128,7 @@ impl<'a> Mount<'a> {
         let mut options = fields.next_back()?.split(',');
         let size_kib = options.find_map(|option| option.strip_prefix("size=")?.strip_suffix('k'));
         let size_bytes = size_kib.and_then(|kib| kib.parse::<u64>().ok()?.checked_mul(1024));
-        Some(Self { root, target, writable, file_system, size_bytes })
+        Some(Self { device, root, target, writable, file_system, size_bytes })
     }
 
     /// Whether any part of the path has this name. The names are unique ids of this container or its
@@ -189,14 +206,26 @@ mod tests {
     }
 
     fn check_with_own_id(mountinfo: &str) -> Result<(), ConfinementGap> {
-        check(mountinfo, &["ID".to_owned()], false)
+        check(mountinfo, &["ID".to_owned()], None, false)
+    }
+
+    #[test]
+    fn a_sandbox_with_its_own_disk_may_write_to_no_other() {
+        let with_workspace = |source: &str| {
+            let mountinfo = sound().replace("8:1 /a\\040state/ID/workspace", source);
+            check(&mountinfo, &["ID".to_owned()], Some(makedev(7, 3)), false)
+        };
+        assert_eq!(with_workspace("7:3 /workspace"), Ok(()));
+        for source in ["8:1 /state/ID/disk/workspace", "7:4 /workspace", "7:3 /", "7:3 /data/0"] {
+            assert!(with_workspace(source).is_err(), "{source}");
+        }
     }
 
     #[test]
     fn only_a_service_may_write_to_data_directories_and_only_to_its_own() {
         let with_mount =
             |root: &str| format!("{}13 1 8:1 {root} /data rw - ext4 /dev/vda rw\n", sound());
-        let as_service = |root| check(&with_mount(root), &["ID".to_owned()], true);
+        let as_service = |root| check(&with_mount(root), &["ID".to_owned()], None, true);
         assert_eq!(as_service("/state/ID/data/0"), Ok(()));
         assert!(check_with_own_id(&with_mount("/state/ID/data/0")).is_err());
         for root in ["/state/OTHER/data/0", "/data/ID/control", "/state/ID/data"] {

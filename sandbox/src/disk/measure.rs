@@ -18,10 +18,9 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, openat,
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use crate::disk_limit::MIN_ENTRY_BYTES;
 use crate::overlay::Overlay;
 
-/// The least that a directory entry is charged. It also bounds the inodes that a step can use up.
-const MIN_ENTRY_BYTES: u64 = 4096;
 /// The unit in which `stat` counts a file's blocks.
 const STAT_BLOCK_BYTES: u64 = 512;
 const MAX_DEPTH: usize = 256;

@@ -4,6 +4,7 @@
 //! polled often. The workspace is measured about once a second, and also as soon as the disk has
 //! lost so much space that the step could be over its limit.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,28 +16,18 @@ use super::measure::{Measurement, StepFiles, measure};
 use crate::blocking::run_blocking;
 use crate::confinement::Confinement;
 use crate::directory::SandboxDirectory;
+use crate::disk_limit::{DiskLimit, POLL_INTERVAL, RESERVE};
 use crate::overlay::Overlay;
 
-/// The space that steps must leave free on the disk, for the runner's records and other programs.
-pub const RESERVE: u64 = 32 << 20;
-const FREE_SPACE_INTERVAL: Duration = Duration::from_millis(50);
 const MIN_MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 /// After a slow measurement, the next routine one waits this many times as long as it took.
 const MEASURE_BACKOFF: u32 = 10;
 
-/// The limit that a step has exceeded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DiskLimit {
-    /// The workspace is larger than the policy allows.
-    Workspace,
-    /// The disk has less than [`RESERVE`] free, and has lost space since the step began.
-    /// A disk whose free space cannot be read counts as full.
-    Reserve,
-}
-
 /// Watches the disk space that one sandbox uses.
 pub struct DiskWatch {
     files: StepFiles,
+    /// The sandbox's directory, which is on the host's disk even if the workspace is not.
+    on_host_disk: PathBuf,
     confinement: Arc<Confinement>,
 }
 
@@ -52,17 +43,26 @@ impl DiskWatch {
             overlay,
             overlay_work: directory.overlay_work(),
         };
-        Self { files, confinement }
+        Self { files, on_host_disk: directory.root.clone(), confinement }
     }
 
     /// Waits until the step exceeds a limit, which may be never.
     pub async fn wait_until_exceeded(self, max_workspace_bytes: u64) -> DiskLimit {
+        let measured = self.measure_until_exceeded(max_workspace_bytes);
+        let Some(own_disk) = &self.confinement.own_disk else { return measured.await };
+        tokio::select! {
+            limit = measured => limit,
+            limit = own_disk.wait_until_exceeded(max_workspace_bytes) => limit,
+        }
+    }
+
+    async fn measure_until_exceeded(&self, max_workspace_bytes: u64) -> DiskLimit {
         let Ok(free_at_start) = self.free_bytes().await else { return DiskLimit::Reserve };
         let mut used_when_measured = 0;
         let mut free_when_measured = free_at_start;
         let mut next_measurement = Instant::now() + MIN_MEASURE_INTERVAL;
         loop {
-            sleep(FREE_SPACE_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
             let Ok(free) = self.free_bytes().await else { return DiskLimit::Reserve };
             if free < RESERVE && free < free_at_start {
                 return DiskLimit::Reserve;
@@ -92,8 +92,8 @@ impl DiskWatch {
     }
 
     async fn free_bytes(&self) -> Result<u64, Errno> {
-        let workspace = self.files.workspace.clone();
-        let disk = run_blocking(move || statvfs(&workspace)).await?;
+        let path = self.on_host_disk.clone();
+        let disk = run_blocking(move || statvfs(&path)).await?;
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 

@@ -38,6 +38,7 @@ pub fn findings(execution: &Execution, step: &Admitted) -> Vec<String> {
         memory_limit(execution, step, &output),
         process_limit(execution, step),
         tmpfs_limit(execution, step, &output),
+        own_disk_limit(execution, step, &output),
         read_only_image(&output),
         no_network(execution, step, &output),
         unused_workdir(execution, step),
@@ -110,6 +111,20 @@ fn tmpfs_limit(execution: &Execution, step: &Admitted, output: &str) -> Option<S
              \"env\")"
         ),
     })
+}
+
+/// A step that deletes its files as soon as its own disk refuses a write leaves no other evidence.
+fn own_disk_limit(execution: &Execution, step: &Admitted, output: &str) -> Option<String> {
+    let cause_is_known =
+        execution.interruption.is_some() || execution.full.tmp || execution.full.shm;
+    if !execution.had_own_disk || cause_is_known || !mentions(output, NO_SPACE) {
+        return None;
+    }
+    let limit = format_size(step.policy().limits().workspace_bytes);
+    let raise = step.policy().wording().raise_limit("workspace_bytes", "SIZE");
+    Some(format!(
+        "the workspace may have been full for a moment, at its limit of {limit} ({raise})"
+    ))
 }
 
 fn read_only_image(output: &str) -> Option<String> {

@@ -13,7 +13,7 @@ pub enum Backend {
     Docker,
 }
 
-/// A runner's backend, and why it has that one.
+/// A runner's backend and its kind of disk limit, and why it has those.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Chosen {
@@ -21,6 +21,10 @@ pub struct Chosen {
     /// A runner of release 0.1.0 had no choice, and gives no reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_reason: Option<String>,
+    /// `kernel` or `polled`.
+    pub disk_limit: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_limit_reason: Option<String>,
 }
 
 impl Chosen {
@@ -31,6 +35,11 @@ impl Chosen {
             "docker" => Backend::Docker,
             other => return Err(DoctorError::UnknownBackend(quote(other).to_string())),
         };
-        Ok(Self { backend, backend_reason: health.backend_reason })
+        Ok(Self {
+            backend,
+            backend_reason: health.backend_reason,
+            disk_limit: health.disk_limit,
+            disk_limit_reason: health.disk_limit_reason,
+        })
     }
 }

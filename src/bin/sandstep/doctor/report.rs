@@ -176,9 +176,14 @@ impl Report {
     }
 
     fn heading(&self) -> String {
-        let Some(Chosen { backend, backend_reason }) = &self.chosen else { return String::new() };
-        let backend = ["Backend:".to_owned(), wire_name(backend)];
-        let reason = backend_reason.clone().map(|reason| ["Chosen because:".to_owned(), reason]);
-        table([backend].into_iter().chain(reason)) + "\n"
+        let Some(chosen) = &self.chosen else { return String::new() };
+        let lines = [
+            ("Backend:", Some(wire_name(chosen.backend))),
+            ("Chosen because:", chosen.backend_reason.clone()),
+            ("Disk limit:", Some(chosen.disk_limit.clone())),
+            ("Chosen because:", chosen.disk_limit_reason.clone()),
+        ];
+        let rows = lines.into_iter().filter_map(|(label, text)| Some([label.to_owned(), text?]));
+        table(rows) + "\n"
     }
 }

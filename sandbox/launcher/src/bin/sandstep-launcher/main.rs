@@ -1,4 +1,4 @@
-//! The launcher: the only code of Sandstep that makes namespaces and mounts.
+//! The launcher: the only code of Sandstep that makes namespaces, and the mounts in them.
 //!
 //! The runner starts it once, as a program of its own, so it is small and has one thread, and can
 //! fork safely and quickly. It trusts the runner. It reads no file of an image, and follows no link

@@ -38,7 +38,9 @@ pub fn mount_checkout(
     }
 
     let directory = settings.sandboxes_directory.join(sandbox);
-    let overlay = new_writable_overlay(lower, &directory)?;
+    let own_disk = directory.join(host::DISK);
+    let overlay =
+        new_writable_overlay(lower, if own_disk.exists() { &own_disk } else { &directory })?;
     make_directory(directory.join(host::WORKSPACE).join(CHECKOUT_DIRECTORY))?;
     attach_in_sandbox(&overlay, init).to("attach the checkout's overlay")?;
     Ok(overlay)

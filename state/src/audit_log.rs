@@ -5,7 +5,7 @@
 //! cause any number of refusals, so those are not allowed to crowd out the entries of running jobs.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use sandstep_audit::{ChainHead, Event, Forwarder, Kind, Writer};
 use sandstep_protocol::Job;
 use tokio::sync::{Mutex, oneshot};
 
+use crate::ballast;
 use crate::blocking::run_blocking_io;
 use crate::error::StoreError;
 use crate::group_commit::GroupCommit;
@@ -22,6 +23,7 @@ type PlaceSender = oneshot::Sender<ChainHead>;
 
 /// The audit log, to which any number of tasks can add entries.
 pub struct AuditLog {
+    directory: PathBuf,
     writer: Arc<Mutex<Writer>>,
     entries: GroupCommit<Writer, (Event, PlaceSender)>,
     /// A refusal takes this lock first, so at most one is ever ahead of a job's entry.
@@ -38,7 +40,9 @@ impl AuditLog {
     /// Does what [`Self::open`] does. Each new entry also goes to `forwarders`.
     pub fn open_with(directory: &Path, forwarders: Vec<Forwarder>) -> Result<Self, StoreError> {
         let writer = Arc::new(Mutex::new(Writer::open_with(directory, forwarders.clone())?));
-        let entries = GroupCommit::new(writer.clone(), |writer, batch| {
+        let path = directory.to_owned();
+        let entries = GroupCommit::new(writer.clone(), move |writer, batch| {
+            ballast::make_room(&path);
             let (events, senders): (Vec<Event>, Vec<PlaceSender>) = batch.into_iter().unzip();
             let places = writer.append_all(events).map_err(StoreError::AuditWrite)?;
             for (sender, place) in senders.into_iter().zip(places) {
@@ -47,7 +51,7 @@ impl AuditLog {
             }
             Ok(())
         });
-        Ok(Self { writer, entries, refusal_queue: Mutex::default(), forwarders })
+        Ok(Self { directory: directory.to_owned(), writer, entries, refusal_queue: Mutex::default(), forwarders })
     }
 
     /// Adds an entry, and returns once it is on disk.
@@ -118,7 +122,12 @@ impl AuditLog {
         work: impl FnOnce(&mut Writer) -> io::Result<()> + Send + 'static,
     ) -> Result<(), StoreError> {
         let mut writer = self.writer.clone().lock_owned().await;
-        run_blocking_io(move || work(&mut writer)).await.map_err(StoreError::AuditWrite)
+        let directory = self.directory.clone();
+        let with_room = move || {
+            ballast::make_room(&directory);
+            work(&mut writer)
+        };
+        run_blocking_io(with_room).await.map_err(StoreError::AuditWrite)
     }
 }
 

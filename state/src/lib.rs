@@ -12,6 +12,7 @@
 
 mod artifacts;
 mod audit_log;
+pub mod ballast;
 pub mod blocking;
 pub mod caches;
 mod delivery_files;

@@ -16,23 +16,27 @@ use crate::released_state::{released_jobs, released_state};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
 
-/// A file system of 96 MiB.
-struct SmallDisk(TempDir);
+/// A file system of 112 MiB, of which a runner takes 16 as its ballast.
+pub struct SmallDisk(TempDir);
 
 impl SmallDisk {
-    fn mount() -> Self {
+    pub fn mount() -> Self {
         let disk = Self(TempDir::new().expect("make a directory"));
-        let options = ["-t", "tmpfs", "-o", "size=96m", "tmpfs"];
+        let options = ["-t", "tmpfs", "-o", "size=112m", "tmpfs"];
         stdout_of(as_root("mount").args(options).arg(disk.0.path()));
         disk
     }
 
-    fn site(&self) -> Site {
-        Setup::new().start_with(|launch| launch.state_dir(self.0.path().join("state")))
+    pub fn state_dir(&self) -> PathBuf {
+        self.0.path().join("state")
+    }
+
+    pub fn site(&self) -> Site {
+        Setup::new().start_with(|launch| launch.state_dir(self.state_dir()))
     }
 
     /// Takes every free byte, and gives the file that holds them.
-    fn fill(&self) -> PathBuf {
+    pub fn fill(&self) -> PathBuf {
         let path = self.0.path().join("ballast");
         let mut ballast = fs::File::options().append(true).create(true).open(&path).expect("open");
         while ballast.write_all(&[1; 4096]).is_ok() {}

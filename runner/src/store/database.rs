@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rusqlite::Connection;
 use sandstep_state::blocking::run_blocking_io;
 use sandstep_state::rows::{RowError, read_format};
-use sandstep_state::{GroupCommit, StoreError};
+use sandstep_state::{GroupCommit, StoreError, ballast};
 use tokio::sync::Mutex;
 
 /// Creates the tables in format 1. A new file starts with that, and is upgraded like an old one.
@@ -61,8 +61,12 @@ impl Database {
         };
         // Wait here and not on the blocking thread, or each waiting caller would take a thread.
         let connection = self.connection.clone().lock_owned().await;
-        let outcome = run_blocking_io(move || work(&connection)).await;
-        outcome.map_err(|error| self.explain(error))
+        let file = self.file.clone();
+        let outcome = run_blocking_io(move || {
+            ballast::make_room(&file);
+            work(&connection)
+        });
+        outcome.await.map_err(|error| self.explain(error))
     }
 
     /// Adds the file's name to an error.
@@ -78,6 +82,7 @@ impl Database {
     ) -> GroupCommit<Connection, Item> {
         let file = self.file.clone();
         GroupCommit::new(self.connection.clone(), move |connection, items| {
+            ballast::make_room(&file);
             let write_all = || items.into_iter().try_for_each(|item| write(connection, item));
             in_synced_transaction(connection, write_all).map_err(|error| error.in_file(&file))
         })

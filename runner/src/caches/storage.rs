@@ -82,9 +82,7 @@ impl Caches {
         };
         // On another thread the rename could happen after this future was dropped, while the
         // step's workspace is being removed.
-        run_blocking_in_place(|| fs::rename(unpacked.tree.path(), home))?;
-        // The directory is now `home`, so nothing is left to delete under its temporary name.
-        let _ = unpacked.tree.into_inner().keep();
+        run_blocking_in_place(|| sandstep_sandbox::rename_or_copy(unpacked.tree.path(), home))?;
         Ok(Some(CacheOrigin { branch: unpacked.header.key.branch, job_id: unpacked.header.job_id }))
     }
 

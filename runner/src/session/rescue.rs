@@ -5,6 +5,7 @@
 //! files are compared with it. They are as hostile as ever, and take the same walk.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -240,8 +241,7 @@ async fn collect_kept(
     let globs = note.paths.as_ref().map(parse_all).transpose().map_err(permanent)?;
     let selection = Selection { globs, tracked_only: note.tracked_only, ..Selection::default() };
 
-    let Some(layers) = checkout.lower_layers() else {
-        let workspace = kept.workspace();
+    if let Some(workspace) = kept.workspace() {
         let checkout = checkout.found_at(workspace.path().join(CHECKOUT_DIRECTORY));
         return Ok(LastChanges::collect(
             to.policy,
@@ -251,12 +251,19 @@ async fn collect_kept(
             &note.not_updated,
         )
         .await);
-    };
-    // Only a sandbox can have an overlay. Nothing runs in this one, and its image has no files.
+    }
+    // Only a sandbox can have an overlay or a disk. Nothing runs in this one, and its image has no files.
     let mut sandbox = to.runner.sandboxes.start_empty().await?;
-    run_blocking_in_place(|| sandbox.take_kept_upper(kept)).map_err(temporary)?;
-    sandbox.mount_overlay(layers).await?;
-    let checkout = checkout.found_at(sandbox.overlay_upper());
+    run_blocking_in_place(|| sandbox.take_kept(kept)).map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidData | ErrorKind::PermissionDenied => permanent(cause),
+        _ => temporary(cause),
+    })?;
+    let mut files = sandbox.workspace().join(CHECKOUT_DIRECTORY);
+    if let Some(layers) = checkout.lower_layers() {
+        sandbox.mount_overlay(layers).await?;
+        files = sandbox.overlay_upper();
+    }
+    let checkout = checkout.found_at(files);
     let stopped = sandbox.finish_set_up().stop().await.stopped;
     let stopped =
         stopped.map_err(|_| temporary("the sandbox that was to read its files was lost"))?;

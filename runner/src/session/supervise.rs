@@ -103,6 +103,7 @@ async fn wait_until_quiet(runner: &Runner, session: &Session) {
         let is_quiet = session.monitor.is_quiet().await;
         note::refresh(runner, session, session.egress()).await;
         if is_quiet {
+            session.monitor.flush_disk().await;
             return;
         }
     }

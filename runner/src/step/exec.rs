@@ -77,9 +77,11 @@ pub async fn exec_and_stop(
         };
         let (report, egress) = stop::stop(sandbox, output.copiers, filter, &signals).await;
         let of_a_service = services.finish().await.map(Interruption::Service);
-        // A sidecar may fail for lack of its service before the runner has heard of that.
+        let disk_limit = report.own_disk.and_then(|disk| disk.exceeded(max_workspace_bytes));
+        let found_late = disk_limit.map(Interruption::from).or(of_a_service);
+        // A sidecar may fail for lack of space or of its service before the runner has heard of that.
         let interruption = match while_running {
-            None | Some(Interruption::Sidecar(_)) => of_a_service.or(while_running),
+            None | Some(Interruption::Sidecar(_)) => found_late.or(while_running),
             Some(_) => while_running,
         };
         (interruption, report, egress)
@@ -107,6 +109,7 @@ pub async fn exec_and_stop(
         interruption,
         counters: report.counters,
         full: command_end.map(|end| end.full).unwrap_or_default(),
+        had_own_disk: report.own_disk.is_some(),
         unused_workdir: if started_in_workdir { None } else { image_workdir },
         stdout,
         stderr,

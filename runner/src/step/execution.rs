@@ -28,6 +28,8 @@ pub struct Execution {
     pub counters: Counters,
     /// The in-memory file systems that were full at the end, according to init.
     pub full: FullFileSystems,
+    /// Whether the kernel limited the workspace.
+    pub had_own_disk: bool,
     /// The image's `WORKDIR`, if it has one and the command started somewhere else.
     pub unused_workdir: Option<String>,
     /// The beginning and end of stdout, with secrets masked.

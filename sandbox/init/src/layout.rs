@@ -92,6 +92,9 @@ pub fn can_hold_data(path: &Path) -> bool {
 pub mod host {
     /// The directory that is mounted at [`WORKSPACE`](super::WORKSPACE).
     pub const WORKSPACE: &str = "workspace";
+    /// Where a sandbox's own disk is mounted, if it has one. [`WORKSPACE`] and [`DATA`] are then links
+    /// to the same names in it, and it also holds [`OVERLAY_UPPER`] and [`OVERLAY_WORK`].
+    pub const DISK: &str = "disk";
     /// The parent of a service's data directories, which are named by their numbers.
     pub const DATA: &str = "data";
     /// The directory that holds [`INIT`], [`SOCKET`] and the files that the runner adds.

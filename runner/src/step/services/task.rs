@@ -72,6 +72,8 @@ impl ServiceTask {
         );
 
         let was_oom_killed = report.counters.oom_kills.is_some_and(|kills| kills > 0);
+        let disk_limit = report.own_disk.and_then(|disk| disk.exceeded(self.max_disk_bytes));
+        let stop = disk_limit.map_or(stop, |limit| self.stop_at(limit));
         let cause = match (stop, report.command_end) {
             (Stop::StepHasEnded, _) => match report.lifted_limit {
                 Some(error) => Cause::Sandbox(error),
@@ -86,6 +88,13 @@ impl ServiceTask {
         Err(ServiceFailure { name: self.name, cause, output })
     }
 
+    fn stop_at(&self, limit: DiskLimit) -> Stop {
+        Stop::Failed(match limit {
+            DiskLimit::Workspace => Cause::TooMuchData(self.max_disk_bytes),
+            DiskLimit::Reserve => Cause::DiskFull,
+        })
+    }
+
     async fn supervise(
         &self,
         sandbox: &mut Sandbox,
@@ -97,10 +106,7 @@ impl ServiceTask {
         tokio::select! {
             biased;
             stop = self.serve(sandbox, ready, dial_requests) => return stop,
-            limit = disk_limit_exceeded => return Stop::Failed(match limit {
-                DiskLimit::Workspace => Cause::TooMuchData(self.max_disk_bytes),
-                DiskLimit::Reserve => Cause::DiskFull,
-            }),
+            limit = disk_limit_exceeded => return self.stop_at(limit),
             error = monitor.wait_for_lifted_limit() => return Stop::Failed(Cause::Sandbox(error)),
             () = self.step_has_ended.cancelled() => {}
         }

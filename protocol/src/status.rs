@@ -21,6 +21,12 @@ pub struct Health {
     /// For people: why it has that backend.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend_reason: Option<String>,
+    /// What holds a step to the limit on its workspace: `kernel` or `polled`.
+    #[serde(default = "disk_limit_of_the_first_release")]
+    pub disk_limit: String,
+    /// For people: why the limit is enforced that way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_limit_reason: Option<String>,
     /// The Docker engine's version. It is empty if the backend is native.
     pub docker_version: String,
     /// Jobs under way, without the sessions.
@@ -38,6 +44,11 @@ pub struct Health {
     /// The last reload failed, so the policy in force is older than its file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub policy_stale: bool,
+}
+
+/// Release 0.1.0 could only poll.
+fn disk_limit_of_the_first_release() -> String {
+    "polled".to_owned()
 }
 
 /// Release 0.1.0 names no backend, since it had only one.

@@ -23,6 +23,7 @@ use crate::api::{Server, Socket, SocketError};
 use crate::audit_signer::AuditSigner;
 use crate::backend::{BackendChoice, BackendError, BackendOpener, Chosen};
 use crate::caches::Caches;
+use crate::disk_limit::DiskLimitChoice;
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::policy_in_force::PolicyInForce;
@@ -62,6 +63,8 @@ pub struct Config {
     pub image_dir: Option<PathBuf>,
     /// Whether checkouts are plain directories even where they could be overlays.
     pub plain_checkouts: bool,
+    /// How the limit on a workspace is enforced.
+    pub disk_limit: DiskLimitChoice,
     /// The resolver to ask for allowed names. By default the host's.
     pub dns_upstream: Option<SocketAddr>,
     /// Where its audit log, its metrics and its spans go.
@@ -125,11 +128,12 @@ impl Daemon {
             policy: &config.policy,
             image_dir: config.image_dir.clone().unwrap_or_else(|| state_dir.root().join("images")),
             plain_checkouts: config.plain_checkouts,
+            disk_limit: config.disk_limit,
             artifacts: &storage.artifacts,
             max_sandboxes: jobs.queue.slots() + jobs.queue.max_sessions() + pool_size,
             private: config.private,
         };
-        let Chosen { sandboxes, reason } = opener.open(config.backend).await?;
+        let Chosen { sandboxes, reason, disk_limit_reason } = opener.open(config.backend).await?;
         let repos = run_blocking_in_place(|| open_repos(&state_dir, &config))?;
 
         let resource = job_spans::resource(state_dir.runner_id());
@@ -139,6 +143,7 @@ impl Daemon {
             policy_in_force: PolicyInForce::new(config.policy, &config.policy_file),
             sandboxes,
             backend_reason: reason,
+            disk_limit_reason,
             upstream,
             repos,
             jobs,

@@ -23,6 +23,8 @@ pub struct Runner {
     pub sandboxes: Sandboxes,
     /// Why it has the backend that it has, for health.
     pub backend_reason: String,
+    /// Why the limit on a workspace is enforced as it is.
+    pub disk_limit_reason: String,
     /// The sandboxes that were started ahead of their steps.
     pub pool: Pool,
     /// The DNS resolver that is asked for the names that a step may reach.

@@ -19,6 +19,7 @@ mod daemon;
 mod damage;
 mod database;
 mod delivery;
+mod disk;
 mod docker_only;
 mod egress;
 mod entrypoints;

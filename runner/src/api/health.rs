@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 
 use super::extract::RunnerArg;
 use super::response::{ApiResult, ErrorResponse};
+use crate::disk_limit;
 use crate::edge::from_store_error;
 use crate::jobs::QueueError;
 use crate::runner::Runner;
@@ -88,6 +89,8 @@ pub async fn health(
         runner_id: runner.id.clone(),
         backend: backend.to_string(),
         backend_reason: Some(runner.backend_reason.clone()),
+        disk_limit: disk_limit::name(&runner.sandboxes).into(),
+        disk_limit_reason: Some(runner.disk_limit_reason.clone()),
         docker_version,
         running: runner.jobs.count(JobState::Running),
         sessions: runner.jobs.count_sessions(),

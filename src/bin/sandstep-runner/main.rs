@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandstep_policy::Policy;
-use sandstep_runner::{BackendChoice, Config, Daemon, StartError};
+use sandstep_runner::{BackendChoice, Config, Daemon, DiskLimitChoice, StartError};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -47,6 +47,15 @@ struct Args {
     /// On the native backend: give steps plain directories, and not overlays
     #[arg(long)]
     plain_checkouts: bool,
+    /// What holds a step to limits.workspace_bytes
+    #[arg(
+        long,
+        value_name = "HOW",
+        env = "SANDSTEP_DISK_LIMIT",
+        default_value = "polled",
+        ignore_case = true
+    )]
+    disk_limit: DiskLimit,
     /// In a container: make the container's own cgroup writable, for the native backend
     #[arg(long)]
     delegate_cgroup: bool,
@@ -85,6 +94,26 @@ impl From<Backend> for BackendChoice {
             Backend::Auto => Self::Auto,
             Backend::Native => Self::Native,
             Backend::Docker => Self::Docker,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DiskLimit {
+    /// The runner measures the workspace, so a fast writer can pass the limit
+    Polled,
+    /// Kernel where this host allows it, and polled elsewhere
+    Auto,
+    /// Each sandbox gets a small file system of its own. It needs root, and slows a start
+    Kernel,
+}
+
+impl From<DiskLimit> for DiskLimitChoice {
+    fn from(limit: DiskLimit) -> Self {
+        match limit {
+            DiskLimit::Polled => Self::Polled,
+            DiskLimit::Auto => Self::Auto,
+            DiskLimit::Kernel => Self::Kernel,
         }
     }
 }
@@ -153,6 +182,7 @@ async fn serve(args: &Args, policy: Policy) -> anyhow::Result<()> {
         backend: args.backend.into(),
         image_dir: args.image_dir.clone(),
         plain_checkouts: args.plain_checkouts,
+        disk_limit: args.disk_limit.into(),
         dns_upstream: args.dns_upstream,
         watching: args.watching.settings(),
         private: args.private,

@@ -11,10 +11,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
@@ -53,7 +54,7 @@ pub fn measure(files: &StepFiles, step_pids: &[u32], stop_above_bytes: u64) -> M
     let mut walk = Walk { total: Measurement::default(), stop_above_bytes };
     walk.add_directory(CWD, &files.workspace, 0);
     walk.add_directory(CWD, &files.data, 0);
-    add_deleted_files(&mut walk.total, &files.devices(), step_pids);
+    add_deleted_files(&mut walk.total, files, step_pids);
     if let Some(overlay) = &files.overlay {
         walk.add_directory(CWD, &files.overlay_work, 0);
         walk.add_overlay(overlay);
@@ -62,11 +63,14 @@ pub fn measure(files: &StepFiles, step_pids: &[u32], stop_above_bytes: u64) -> M
 }
 
 impl StepFiles {
-    /// The devices that `stat` reports for these files. An overlay has one of its own.
-    fn devices(&self) -> Vec<u64> {
-        let workspace = fs::metadata(&self.workspace).ok().map(|metadata| metadata.dev());
-        let overlay = self.overlay.as_ref().and_then(|overlay| fstat(overlay.merged()).ok());
-        workspace.into_iter().chain(overlay.map(|stat| stat.st_dev)).collect()
+    /// Whether the open file at `path`, for which `stat` reports `device`, is one of these files.
+    fn holds(&self, path: &Path, device: u64) -> bool {
+        // An overlay reports several devices if its layers are on several file systems. The checkout
+        // is the only overlay that a step can write to.
+        let is_on_an_overlay =
+            || statfs(path).is_ok_and(|it| it.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
+        fs::metadata(&self.workspace).is_ok_and(|workspace| workspace.dev() == device)
+            || (self.overlay.is_some() && is_on_an_overlay())
     }
 }
 
@@ -148,7 +152,7 @@ fn is_directory(stat: &Stat) -> bool {
 }
 
 /// A deleted file keeps its disk space for as long as a process has it open.
-fn add_deleted_files(total: &mut Measurement, devices: &[u64], step_pids: &[u32]) {
+fn add_deleted_files(total: &mut Measurement, files: &StepFiles, step_pids: &[u32]) {
     let mut counted_inodes = HashSet::new();
     let mut descriptors_seen = 0;
     for pid in step_pids {
@@ -173,7 +177,8 @@ fn add_deleted_files(total: &mut Measurement, devices: &[u64], step_pids: &[u32]
                     continue;
                 }
             };
-            let is_deleted_from_workspace = file.nlink() == 0 && devices.contains(&file.dev());
+            let is_deleted_from_workspace =
+                file.nlink() == 0 && files.holds(&descriptor.path(), file.dev());
             if is_deleted_from_workspace && counted_inodes.insert((file.dev(), file.ino())) {
                 total.bytes += file.blocks() * STAT_BLOCK_BYTES;
             }

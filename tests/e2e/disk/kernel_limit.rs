@@ -59,6 +59,22 @@ fn a_step_that_ends_at_a_refused_write_is_told_that_its_workspace_is_full() {
 }
 
 #[test]
+fn the_checked_out_files_count_together_with_a_deleted_file_that_is_open() {
+    let remote = repository();
+    remote.commit("main", &[("large", &"x".repeat(6_000_000))]);
+    let setup = Setup::on(remote).limits("workspace_bytes = '10m'");
+    with_kernel_limit(
+        setup,
+        |launch| launch,
+        |site| {
+            let hide = format!("exec 3>hidden; rm hidden; head -c 6000000 /dev/zero >&3; {HOLD}");
+            let output = site.run_until_measured(&Step::shell(&hide)).ok();
+            assert_mentions(text(&output["summary"]), "outgrew its limit of 10m");
+        },
+    );
+}
+
+#[test]
 fn a_services_data_is_limited_too() {
     let with_service = |size: &str| {
         let command = format!("fallocate -l {size} /run/data && exec httpd -f -p 7000");

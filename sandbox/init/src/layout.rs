@@ -121,6 +121,12 @@ pub const MAX_OVERLAY_LAYERS: usize = 32;
 /// They are all spelled out, because the reader of the upper directory relies on them, and each
 /// kernel has defaults of its own. `redirect_dir` lets a step rename a directory. Without `metacopy`
 /// and `index`, every file in the upper directory is whole. `volatile` keeps the end of a step from
-/// syncing the whole disk, for files that are about to be deleted.
-pub const OVERLAY_OPTIONS: [(&str, &str); 4] =
-    [("redirect_dir", "on"), ("metacopy", "off"), ("index", "off"), ("volatile", "")];
+/// syncing the whole disk, for files that are about to be deleted. Without `xino`, a lower file keeps its
+/// inode number even if the upper directory is on the sandbox's own disk.
+pub const OVERLAY_OPTIONS: [(&str, &str); 5] = [
+    ("redirect_dir", "on"),
+    ("metacopy", "off"),
+    ("index", "off"),
+    ("xino", "off"),
+    ("volatile", ""),
+];

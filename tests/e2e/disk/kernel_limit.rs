@@ -67,8 +67,8 @@ fn the_checked_out_files_count_together_with_a_deleted_file_that_is_open() {
         setup,
         |launch| launch,
         |site| {
-            let hide = format!("exec 3>hidden; rm hidden; head -c 6000000 /dev/zero >&3; {HOLD}");
-            let output = site.run_until_measured(&Step::shell(&hide)).ok();
+            let hide = "exec 3>hidden; rm hidden; head -c 6000000 /dev/zero >&3; sleep 600";
+            let output = site.fails(&Step::shell(hide).with("timeoutMs", 60_000));
             assert_mentions(text(&output["summary"]), "outgrew its limit of 10m");
         },
     );

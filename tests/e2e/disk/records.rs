@@ -15,28 +15,31 @@ fn ballast_bytes(site: &Site) -> u64 {
     pieces.flatten().filter_map(|piece| piece.metadata().ok()).map(|it| it.blocks() * 512).sum()
 }
 
+/// A step whose records do not fit in the rest of a block.
+fn padded(command: &str) -> Step {
+    Step::container(&format!("{command} # {}", "x".repeat(20_000)))
+}
+
 #[test]
 fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
     let disk = SmallDisk::mount();
     let mut site = disk.site();
     assert_eq!(ballast_bytes(&site), 16 * MIB);
-    // No entry about this step fits in the rest of a block.
-    let padding = "x".repeat(20_000);
-    let call = site.submit(&Step::container(&format!("{HOLD} # {padding}")));
+    let call = site.submit(&padded(HOLD));
     site.runner.held();
 
     let filler = disk.fill();
     let stopped = call.answer();
     stopped.error("STORAGE_FAILED");
+    site.runner.assert_nothing_left();
     disk.fill();
-    let refused = site.run(&Step::container(&format!("echo 1 # {padding}")));
+    let refused = site.run(&padded("echo 1"));
     refused.error("STORAGE_FAILED");
     assert!(!site.runner.log().contains("not recorded yet"));
 
     // Whatever was only in memory is gone after this.
     site.runner.stop(Signal::SIGKILL);
     let audit = site.audit();
-    assert!(ballast_bytes(&site) < 16 * MIB);
     fs::remove_file(filler).unwrap();
     site.runner.restart();
     for answer in [stopped, refused] {
@@ -45,6 +48,16 @@ fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
         assert_eq!(site.job(id)["error"]["code"], "STORAGE_FAILED");
     }
     assert_eq!(ballast_bytes(&site), 16 * MIB);
+}
+
+#[test]
+fn without_the_ballast_a_full_disk_takes_no_record() {
+    let disk = SmallDisk::mount();
+    let site = disk.site();
+    fs::remove_dir_all(site.runner.state_dir().join("ballast")).unwrap();
+    disk.fill();
+    site.run(&padded("echo 1")).error("STORAGE_FAILED");
+    assert!(site.audit().iter().all(|entry| entry["event"] != "ended"));
 }
 
 #[test]

@@ -90,6 +90,14 @@ export interface Caller {
   uid: number;
 }
 
+/** The ids of a team's jobs that had not ended when they were all cancelled. */
+export interface CancelledJobs {
+  /** Those that were stopped. */
+  cancelled: Array<string>;
+  /** Those whose command had already ended. One that had begun to push may have pushed. */
+  endedOtherwise: Array<string>;
+}
+
 /** The commands of a session, oldest first. */
 export interface CommandList {
   /** All that run, and the last 100 that have ended. */
@@ -172,7 +180,7 @@ export interface ContainerRequest {
   command?: string | null | undefined;
   /** A connection in the runner's policy. Its team's rules apply. */
   connection: string;
-  /** A CPU limit. 1 by default. */
+  /** A CPU limit, up to the team's `max_cpus`. 1 by default. */
   cpus?: number | null | undefined;
   /**
    * Credentials of the team. The variable of each name holds a placeholder, which the runner
@@ -211,8 +219,8 @@ export interface ContainerRequest {
   /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
   submodules?: boolean | null | undefined;
   /**
-   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
-   * more than 50 minutes is cut to 50 minutes.
+   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default.
+   * The team's `max_timeout` bounds it.
    */
   timeoutMs?: number | null | undefined;
   /** `stdout` by default. */
@@ -397,6 +405,10 @@ export interface Health {
   backend?: string | undefined;
   /** For people: why it has that backend. */
   backendReason?: string | null | undefined;
+  /** What holds a step to the limit on its workspace: `kernel` or `polled`. */
+  diskLimit?: string | undefined;
+  /** For people: why the limit is enforced that way. */
+  diskLimitReason?: string | null | undefined;
   /** The Docker engine's version. It is empty if the backend is native. */
   dockerVersion: string;
   /** The last reload failed, so the policy in force is older than its file. */
@@ -815,7 +827,7 @@ export interface SessionRequest {
   cache?: string | null | undefined;
   /** A connection in the runner's policy. Its team's rules apply. */
   connection?: string | undefined;
-  /** A CPU limit. 1 by default. */
+  /** A CPU limit, up to the team's `max_cpus`. 1 by default. */
   cpus?: number | null | undefined;
   /**
    * Credentials of the team. The variable of each name holds a placeholder, which the runner
@@ -871,8 +883,8 @@ export interface SessionRequest {
   /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
   submodules?: boolean | null | undefined;
   /**
-   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
-   * more than 50 minutes is cut to 50 minutes.
+   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default.
+   * The team's `max_timeout` bounds it.
    */
   timeoutMs?: number | null | undefined;
   /** With `true`, only changes to files that are in the repository are committed or kept. */
@@ -976,7 +988,7 @@ export interface ShellRequest {
   command: string;
   /** A connection in the runner's policy. Its team's rules apply. */
   connection: string;
-  /** A CPU limit. 1 by default. */
+  /** A CPU limit, up to the team's `max_cpus`. 1 by default. */
   cpus?: number | null | undefined;
   /**
    * Credentials of the team. The variable of each name holds a placeholder, which the runner
@@ -1021,8 +1033,8 @@ export interface ShellRequest {
   /** With `true`, the checkout has its submodules. Each must be a connection of the same team. */
   submodules?: boolean | null | undefined;
   /**
-   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default;
-   * more than 50 minutes is cut to 50 minutes.
+   * Wall-clock limit of the command, or of a sidecar's request. 600000 by default.
+   * The team's `max_timeout` bounds it.
    */
   timeoutMs?: number | null | undefined;
   /** With `true`, only changes to files that were checked out are committed. */
@@ -1062,8 +1074,12 @@ export interface TeamView {
   images?: Array<string> | undefined;
   /** The most memory that a step may ask for; null for any. */
   maxMemory?: string | null | undefined;
+  /** The most `cpus` that a step may ask for, in thousandths of a core. */
+  maxMillicpus?: number | undefined;
   /** How many sessions it may have open. */
   maxSessions?: number | undefined;
+  /** The longest time for which a step may run. */
+  maxTimeoutMs?: number | undefined;
   /** What really runs when a step names one of these images. */
   pins?: Record<string, string> | undefined;
   /** Non-public addresses that an allowed name may resolve to. */
@@ -1158,6 +1174,12 @@ export interface ListJobsQuery {
   idPrefix?: string | undefined;
 }
 
+/** The query of `DELETE /v1/jobs`. */
+export interface CancelTeamQuery {
+  /** The team's name. */
+  team: string;
+}
+
 /** The query of `GET /v1/jobs/{id}/events`. */
 export interface FollowJobQuery {
   /** Leave out this many bytes from the start of stdout. 0 by default. */
@@ -1200,6 +1222,7 @@ export const ROUTES = {
   forward: { method: "GET", path: "/v1/forward" },
   health: { method: "GET", path: "/v1/health" },
   listJobs: { method: "GET", path: "/v1/jobs" },
+  cancelTeam: { method: "DELETE", path: "/v1/jobs" },
   getJob: { method: "GET", path: "/v1/jobs/{id}" },
   cancelJob: { method: "DELETE", path: "/v1/jobs/{id}" },
   followJob: { method: "GET", path: "/v1/jobs/{id}/events" },

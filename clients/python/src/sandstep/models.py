@@ -215,6 +215,16 @@ class Caller:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CancelledJobs:
+    """The ids of a team's jobs that had not ended when they were all cancelled."""
+
+    cancelled: list[str]
+    """Those that were stopped."""
+    ended_otherwise: list[str]
+    """Those whose command had already ended. One that had begun to push may have pushed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class CommandList:
     """The commands of a session, oldest first."""
 
@@ -308,6 +318,10 @@ class Health:
     """What makes its sandboxes: `native` or `docker`."""
     backend_reason: str | None = None
     """For people: why it has that backend."""
+    disk_limit: str | None = None
+    """What holds a step to the limit on its workspace: `kernel` or `polled`."""
+    disk_limit_reason: str | None = None
+    """For people: why the limit is enforced that way."""
     docker_version: str
     """The Docker engine's version. It is empty if the backend is native."""
     policy_stale: bool = False
@@ -707,8 +721,12 @@ class TeamView:
     """The images that it may run, built-in ones included."""
     max_memory: str | None = None
     """The most memory that a step may ask for; null for any."""
+    max_millicpus: int | None = None
+    """The most `cpus` that a step may ask for, in thousandths of a core."""
     max_sessions: int | None = None
     """How many sessions it may have open."""
+    max_timeout_ms: int | None = None
+    """The longest time for which a step may run."""
     pins: dict[str, str] = field(default_factory=dict)
     """What really runs when a step names one of these images."""
     private_ranges: list[str] = field(default_factory=list)

@@ -114,7 +114,7 @@ class ContainerRequest(TypedDict, total=False):
     connection: Required[str]
     """A connection in the runner's policy. Its team's rules apply."""
     cpus: float | None
-    """A CPU limit. 1 by default."""
+    """A CPU limit, up to the team's `max_cpus`. 1 by default."""
     credentials: Sequence[str] | None
     """Credentials of the team. The variable of each name holds a placeholder, which the runner
     replaces with the key in requests to the credential's hosts."""
@@ -148,8 +148,8 @@ class ContainerRequest(TypedDict, total=False):
     submodules: bool | None
     """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
-    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
-    minutes is cut to 50 minutes."""
+    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default. The team's
+    `max_timeout` bounds it."""
     transport: Transport | None
     """`stdout` by default."""
 
@@ -209,7 +209,7 @@ class SessionRequest(TypedDict, total=False):
     connection: str | None
     """A connection in the runner's policy. Its team's rules apply."""
     cpus: float | None
-    """A CPU limit. 1 by default."""
+    """A CPU limit, up to the team's `max_cpus`. 1 by default."""
     credentials: Sequence[str] | None
     """Credentials of the team. The variable of each name holds a placeholder, which the runner
     replaces with the key in requests to the credential's hosts."""
@@ -256,8 +256,8 @@ class SessionRequest(TypedDict, total=False):
     submodules: bool | None
     """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
-    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
-    minutes is cut to 50 minutes."""
+    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default. The team's
+    `max_timeout` bounds it."""
     tracked_only: bool | None
     """With `true`, only changes to files that are in the repository are committed or kept."""
     with_patch: bool | None
@@ -281,7 +281,7 @@ class ShellRequest(TypedDict, total=False):
     connection: Required[str]
     """A connection in the runner's policy. Its team's rules apply."""
     cpus: float | None
-    """A CPU limit. 1 by default."""
+    """A CPU limit, up to the team's `max_cpus`. 1 by default."""
     credentials: Sequence[str] | None
     """Credentials of the team. The variable of each name holds a placeholder, which the runner
     replaces with the key in requests to the credential's hosts."""
@@ -321,7 +321,7 @@ class ShellRequest(TypedDict, total=False):
     submodules: bool | None
     """With `true`, the checkout has its submodules. Each must be a connection of the same team."""
     timeout_ms: int | None
-    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default; more than 50
-    minutes is cut to 50 minutes."""
+    """Wall-clock limit of the command, or of a sidecar's request. 600000 by default. The team's
+    `max_timeout` bounds it."""
     tracked_only: bool | None
     """With `true`, only changes to files that were checked out are committed."""

@@ -79,7 +79,6 @@ pub(super) async fn open(
     let started = started.map_err(ExecError::Audit)?;
     let Opened { sandbox, service_sandboxes, was_warm, max_workspace_bytes } = opened;
     runner.metrics.count_sandbox(was_warm);
-    job.note_fetched();
     let services = Services::start(context, service_sandboxes).await?;
     if checkout.is_some() {
         let kept = run_blocking_in_place(|| sandbox.keep_checkout(&job.id.to_string()));

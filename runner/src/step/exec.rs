@@ -46,7 +46,6 @@ pub async fn exec_and_stop(
     let audit_entry =
         runner.audit.record_and_locate(job_event(Kind::Started, job.record())).await?;
     runner.metrics.count_sandbox(was_warm);
-    job.note_fetched();
     let mut services = Services::start(context, service_sandboxes).await?;
     job.enter_phase(Phase::Run);
 

@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use sandstep_checkout::{
     Checkout, CheckoutError, CheckoutKind, CheckoutRequest, Contents, Owner, Prepared, Start,
@@ -49,7 +50,8 @@ pub async fn sandbox_and_files(
     revision: &Branch,
 ) -> Result<(Opened, Prepared), StepError> {
     let request = context.step.checkout_request(revision);
-    let both = async { tokio::try_join!(take_sandbox(context), fetch(context, &request)) };
+    let fetching = fetch(context, &request).inspect_ok(|_files| context.job.note_fetched());
+    let both = async { tokio::try_join!(take_sandbox(context), fetching) };
     Ok(context.job.unless_told_to_stop(both).await??)
 }
 

@@ -143,10 +143,11 @@ fn request(kind: Kind, mut fields: Fields) -> Result<Request, serde_json::Error>
         Kind::Shell => {
             // As for a shell node: these inputs replace fields, and no other has an effect.
             if let Some(inputs) = fields.remove("inputs")
-                && let Some(mut inputs) = inputs.read::<Option<Fields>>()?
+                && let Some(mut inputs) = inputs.read::<Option<BTreeMap<String, Option<Json>>>>()?
             {
                 for name in ["image", "command", "branch", "ref", "expectedSha"] {
-                    if let Some(value) = inputs.remove(name) {
+                    // Null is no value. It must not take away the node's own `ref` or `expectedSha`.
+                    if let Some(value) = inputs.remove(name).flatten() {
                         fields.insert(name.into(), value);
                     }
                 }

@@ -93,3 +93,23 @@ fn retry_on_another_machine_has_the_same_key() {
     assert_eq!(output["committedSha"], cluster.remote.tip("work").unwrap());
     assert_eq!((&output["machine"], cluster.commits("work").as_str()), (&json!("b"), "1"));
 }
+
+#[test]
+fn null_input_leaves_the_nodes_own_ref_and_expected_sha_in_force() {
+    let cluster = Cluster::new();
+    let _machine = cluster.machine("a", 1);
+    let old = cluster.remote.tip("main").unwrap();
+    let new = cluster.remote.commit("main", &[("later", "")]);
+    let guarded = |inputs| {
+        let node = json!({"command": "touch x", "ref": old, "expectedSha": old, "inputs": inputs});
+        step(&cluster, "runShellStep", node)
+    };
+    let nulls = guarded(json!({"ref": null, "expectedSha": null, "command": null}));
+    let replaced = guarded(json!({"ref": new, "expectedSha": "0".repeat(40)}));
+
+    let outputs = finish(begin(&cluster, &json!([nulls, replaced]))).exits(0).json();
+    assert_eq!(outputs[0]["baseSha"], old);
+    assert_eq!(outputs[0]["persisted"], false);
+    assert_eq!(outputs[1]["baseSha"], new);
+    assert_eq!(outputs[1]["committedSha"], cluster.remote.tip("work").unwrap());
+}

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
+
+/// The most `approvals` that one push may have.
+pub const MAX_APPROVALS: usize = 16;
 
 /// Pushes the stored patch of a job. No command runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -21,7 +24,7 @@ pub struct PushRequest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<PullRequestFields>,
     /// Who approved the patch, for the audit log and the provenance. The runner takes the caller's
-    /// word for it.
+    /// word for it. If it has verified `approvals`, their signers take this name's place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(min_length = 1, max_length = 256)]
     pub approver: Option<String>,
@@ -31,6 +34,35 @@ pub struct PushRequest {
     /// Push only if the branch is at this commit. The step's own by default, on the step's branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_sha: Option<String>,
+    /// SSH signatures of this push by different approvers, as `ssh-keygen -Y sign` writes them. A
+    /// team with an `approvers_file` needs at least one. For any other team they are not checked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(max_items = 16)]
+    pub approvals: Vec<String>,
+    /// As for a shell step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirm_push: Option<bool>,
+}
+
+/// An approval of a push, whose signature the runner has verified.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifiedApproval {
+    /// The signer's name in the team's `approvers_file`.
+    pub approver: String,
+    /// The fingerprint of the signer's key.
+    pub key: String,
+    /// The armoured signature, with which anyone can repeat the check.
+    pub signature: String,
+}
+
+/// Which attempt at a push may go ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ConfirmQuery {
+    /// The `attempt` of the job's `confirmPush` event.
+    pub attempt: u64,
 }
 
 /// The pull request that a branch should have.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use sandstep_protocol::Caller;
+use sandstep_protocol::{Caller, VerifiedApproval};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -84,8 +84,11 @@ pub struct LaterPush {
     pub job_id: String,
     /// Who asked for it.
     pub caller: Caller,
-    /// Who approved the patch, in that caller's words.
+    /// Who approved the patch. Without `approvals`, this is only that caller's word.
     pub approver: Option<String>,
+    /// The signatures by which the runner verified `approver`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<VerifiedApproval>,
     /// The SHA-256 of the patch.
     pub patch_sha256: String,
     /// The SHA-256 of the policy that admitted the push.
@@ -174,6 +177,10 @@ impl Origin {
                 trailers.push((trailer::STEP, step.job_id.clone()));
                 trailers.push((trailer::PATCH, format!("sha256:{}", push.patch_sha256)));
                 trailers.extend(push.approver.clone().map(|name| (trailer::APPROVER, name)));
+                let keys = Vec::from_iter(push.approvals.iter().map(|given| given.key.as_str()));
+                if !keys.is_empty() {
+                    trailers.push((trailer::APPROVER_VERIFIED, keys.join(" ")));
+                }
             }
         }
         match (&step.session, step.exit_code) {

@@ -18,8 +18,10 @@ pub const POLICY: &str = "Sandstep-Policy";
 pub const AUDIT: &str = "Sandstep-Audit";
 /// The digest of the stored patch that was pushed.
 pub const PATCH: &str = "Sandstep-Patch";
-/// Who approved that patch, in the caller's words.
+/// Who approved that patch. Without [`APPROVER_VERIFIED`], this is only the caller's word.
 pub const APPROVER: &str = "Sandstep-Approver";
+/// The fingerprints of the approvers' keys, if the runner verified their signatures.
+pub const APPROVER_VERIFIED: &str = "Sandstep-Approver-Verified";
 /// The tree and the parent that the other trailers are about. An amend or a rebase changes those.
 pub const CHANGE: &str = "Sandstep-Change";
 /// The digest of the statement.

@@ -139,6 +139,11 @@ export class Sandstep {
     return this.transport.json({ route: ROUTES.cancelJob, segments: { id }, options });
   }
 
+  /** Answers a job's `confirmPush` event, and so lets that attempt at its push go ahead. */
+  confirmPush(id: string, attempt: number, options: CallOptions = {}): Promise<Job> {
+    return this.transport.json({ route: ROUTES.confirmPush, segments: { id }, query: { attempt }, options });
+  }
+
   /** Follows a job to its end. A hang-up leaves it running, and the `offset` events say where to resume. */
   followJob(
     id: string,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+use sandstep_approval::{Approvers, Claim, PatchToPush};
 use sandstep_protocol::Caller;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,6 +29,8 @@ pub struct Verifier {
     pub statements: Vec<SignedStatement>,
     /// Whether a commit that an allowed signer made without a runner is rejected.
     pub requires_provenance: bool,
+    /// If this is set, each commit's statement must hold approvals, all by people on this list.
+    pub approvers: Option<Approvers>,
 }
 
 /// What an accepted commit says about itself. The signer vouches for it, but it may be any text.
@@ -44,6 +48,9 @@ pub struct Attested {
     /// What only the statement says, if that was checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statement: Option<StatedFacts>,
+    /// Whose approvals this check has verified itself, by their names in the list of approvers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
 }
 
 /// The facts of a statement that are in no trailer.
@@ -55,6 +62,8 @@ pub struct StatedFacts {
     /// The session in which the changes were made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// The step's job.
+    pub job_id: String,
     /// The command. It is empty for a session.
     pub command: String,
     /// The command's exit code. `None` if it did not exit by itself.
@@ -125,10 +134,16 @@ impl Verifier {
         };
 
         let subject = commit.message.lines().next().unwrap_or_default().to_owned();
-        let mut attested =
-            Attested { signer, key, subject, trailers: BTreeMap::new(), statement: None };
+        let mut attested = Attested {
+            signer,
+            key,
+            subject,
+            trailers: BTreeMap::new(),
+            statement: None,
+            approved_by: Vec::new(),
+        };
         let Some(digest) = trailer::find(&commit.message, trailer::PROVENANCE) else {
-            if self.requires_provenance || !self.statements.is_empty() {
+            if self.requires_provenance || !self.statements.is_empty() || self.approvers.is_some() {
                 return Err(Rejection::NoProvenance.into());
             }
             return Ok(attested);
@@ -141,6 +156,10 @@ impl Verifier {
         attested.trailers = trailers.map(|(name, value)| (name.into(), value.into())).collect();
         if !self.statements.is_empty() {
             attested.statement = Some(self.check_statement(commit, digest, &attested.key)?);
+        }
+        if let Some(approvers) = &self.approvers {
+            let facts = attested.statement.as_ref().ok_or(Rejection::NoStatement)?;
+            attested.approved_by = check_approvals(approvers, facts, commit.time)?;
         }
         Ok(attested)
     }
@@ -179,8 +198,33 @@ impl Verifier {
         let groups = ["externalParameters", "internalParameters"];
         let parameters = groups.iter().filter_map(|name| definition[name].as_object().cloned());
         let mut facts = Value::Object(parameters.flatten().collect());
+        facts["jobId"] = statement["predicate"]["runDetails"]["metadata"]["invocationId"].clone();
         facts["pushedTo"] = subject["name"].clone();
         facts["base"] = commits_named("base").next().cloned().unwrap_or_default();
         Ok(serde_json::from_value(facts).map_err(|_| Rejection::UnknownFormat)?)
     }
+}
+
+/// Returns the approvers' names. A key's period of validity is compared with the commit's own time.
+fn check_approvals(
+    approvers: &Approvers,
+    facts: &StatedFacts,
+    time: Option<i64>,
+) -> Result<Vec<String>, Rejection> {
+    let push = facts.push.as_ref().filter(|push| !push.approvals.is_empty());
+    let push = push.ok_or(Rejection::NotApproved)?;
+    let claim = Claim::push(PatchToPush {
+        job_id: &facts.job_id,
+        patch_sha256: &push.patch_sha256,
+        connection: &facts.connection,
+        branch: facts.pushed_to.strip_prefix("refs/heads/").ok_or(Rejection::UnknownFormat)?,
+    });
+    let time = time.and_then(|seconds| Timestamp::from_second(seconds).ok());
+    let time = time.unwrap_or_else(Timestamp::now);
+    let mut names = Vec::new();
+    for approval in &push.approvals {
+        let approver = approvers.verify(&claim, &approval.signature, time);
+        names.push(approver.map_err(Rejection::Approval)?.name);
+    }
+    Ok(names)
 }

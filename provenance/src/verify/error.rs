@@ -75,6 +75,12 @@ pub enum Rejection {
     /// Its trailers or its statement are those of another commit.
     #[error("its provenance is about another tree or parent, as after an amend or a rebase")]
     OtherSubject,
+    /// Its statement has no approval.
+    #[error("it was pushed without a signed approval")]
+    NotApproved,
+    /// An approval in its statement is not by someone on the list, or is of another push.
+    #[error("an approval of it does not count: {0}")]
+    Approval(sandstep_approval::Refusal),
     /// Its statement has a format that this release does not know.
     #[error("its statement is not in a format that this release knows")]
     UnknownFormat,

@@ -5,7 +5,7 @@
 
 use sandstep_checkout::{BranchTip, Selection};
 use sandstep_policy::{Branch, Connection};
-use sandstep_protocol::{PASS_EXIT_CODES, PullRequestFields};
+use sandstep_protocol::{MAX_APPROVALS, PASS_EXIT_CODES, PullRequestFields};
 
 use super::error::{AdmitError, invalid};
 use super::fields::{check_globs, check_range, parse_optional};
@@ -17,6 +17,8 @@ const MAX_BODY_BYTES: usize = 60_000;
 const MAX_PULL_REQUEST_LABELS: usize = 20;
 const MAX_PULL_REQUEST_LABEL_CHARS: usize = 50;
 const MAX_APPROVER_CHARS: usize = 256;
+/// As for an idempotency key, which it may repeat.
+const MAX_COMMIT_KEY_BYTES: usize = 255;
 
 pub(super) fn check_selection(
     paths: Option<&[String]>,
@@ -62,6 +64,22 @@ pub(super) fn check_expected_sha(text: Option<String>) -> Result<Option<String>,
 
 pub(super) fn check_approver(approver: Option<String>) -> Result<Option<String>, AdmitError> {
     approver.map(|name| check_line("approver", &name, MAX_APPROVER_CHARS)).transpose()
+}
+
+pub(super) fn check_commit_key(key: Option<String>) -> Result<Option<String>, AdmitError> {
+    let Some(key) = key else { return Ok(None) };
+    let is_printable = key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    if is_printable && (1..=MAX_COMMIT_KEY_BYTES).contains(&key.len()) {
+        return Ok(Some(key));
+    }
+    Err(invalid("commitKey", format!("it must be 1 to {MAX_COMMIT_KEY_BYTES} ASCII characters")))
+}
+
+pub(super) fn check_approvals(approvals: &[String]) -> Result<(), AdmitError> {
+    if approvals.len() > MAX_APPROVALS {
+        return Err(invalid("approvals", format!("the limit is {MAX_APPROVALS}")));
+    }
+    Ok(())
 }
 
 /// `branch` is the one that the pull request is for.

@@ -7,6 +7,7 @@ use sandstep_policy::{
     UnknownConnection,
 };
 
+use super::approval::ApprovalError;
 use super::credentials::CredentialError;
 use super::signing_key::SigningKeyError;
 use crate::secrets::SecretsError;
@@ -42,6 +43,8 @@ pub enum AdmitError {
     SigningKey(#[from] SigningKeyError),
     #[error(transparent)]
     Patch(#[from] PatchError),
+    #[error(transparent)]
+    Approval(#[from] ApprovalError),
     #[error(transparent)]
     Session(#[from] SessionRefusal),
     #[error(transparent)]

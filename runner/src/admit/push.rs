@@ -6,12 +6,15 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use sandstep_approval::PatchToPush;
 use sandstep_checkout::{CheckoutRequest, Contents, RefLookup, Start};
 use sandstep_policy::{Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
 use sandstep_protocol::{Job, JobState, Phase, PullRequestFields, PushRequest};
 
+use super::approval::verify_approvals;
 use super::delivery::{
-    check_approver, check_expected_sha, check_has_forge, check_message, check_pull_request,
+    check_approvals, check_approver, check_expected_sha, check_has_forge, check_message,
+    check_pull_request,
 };
 use super::error::{AdmitError, PatchError, invalid};
 use super::fields::{check_labels, mask_labels, parse_optional};
@@ -37,6 +40,7 @@ pub struct AdmittedPush {
     pub pull_request: Option<PullRequestFields>,
     /// Where the branch must be, in hex.
     pub expected_sha: Option<String>,
+    pub confirm_push: bool,
     /// The checkout that the patch was made in, as a start for `branch`.
     pub checkout: CheckoutRequest,
     /// The step's secrets, as they are now.
@@ -66,6 +70,7 @@ pub async fn admit_push(
     let patch_sha256 = check_digest(&request.patch_sha256)?;
     let message = check_message(request.message)?;
     let approver = check_approver(request.approver)?;
+    check_approvals(&request.approvals)?;
     let expected_sha = check_expected_sha(request.expected_sha)?;
     let labels = check_labels(request.labels)?;
     let note = find_note(artifacts, &step, &patch_sha256).await?;
@@ -84,6 +89,15 @@ pub async fn admit_push(
     if pull_request.is_some() || note.plan.pull_request.is_some() {
         check_has_forge(connection)?;
     }
+    let patch = PatchToPush {
+        job_id: &step.id,
+        patch_sha256: &patch_sha256,
+        connection: &connection.name,
+        branch: branch.as_str(),
+    };
+    let approvals = verify_approvals(team, patch, &request.approvals).await?;
+    let signers = Vec::from_iter(approvals.iter().map(|approval| approval.approver.as_str()));
+    let approver = if signers.is_empty() { approver } else { Some(signers.join(", ")) };
     read_signing_key(connection).await?;
     let mut secret_names = step.secrets.clone();
     secret_names.retain(|name| team.admit_secret(name).is_ok());
@@ -112,6 +126,7 @@ pub async fn admit_push(
         push_of: Some(step.id.clone()),
         patch_sha256: Some(patch_sha256.clone()),
         approver: approver.map(|name| mask.text(&name)),
+        approvals,
         command: None,
         services: without_commands(&step.services),
         push: Some(true),
@@ -143,6 +158,7 @@ pub async fn admit_push(
         message,
         pull_request,
         expected_sha,
+        confirm_push: request.confirm_push.unwrap_or(false),
         checkout,
         secrets,
         _only_made_here: OnlyMadeHere,

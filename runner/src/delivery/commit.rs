@@ -3,13 +3,16 @@
 use std::io;
 use std::sync::Arc;
 
-use sandstep_checkout::{BranchTip, Changes, CommitKey, NewCommit, Pushed, Signer, Trailer};
+use sandstep_checkout::{
+    BranchTip, Changes, CommitKey, NewCommit, PushError, Pushed, Signer, Trailer,
+};
 use sandstep_provenance::{LaterPush, Origin, StepFacts, trailer};
 use sandstep_state::blocking::run_blocking_io;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::attestor::Attestor;
+use super::consent::{check_approved, is_still_wanted, why_unwanted};
 use super::destination::Destination;
 use super::error::{KeyReused, PushFailure};
 use crate::admit::read_signing_key;
@@ -26,6 +29,7 @@ pub async fn approve_and_push(
     step: &StepFacts,
     later_push: Option<LaterPush>,
 ) -> Result<Landed, PushFailure> {
+    check_approved(to, step, later_push.as_ref()).await?;
     changes.check_limits(to.commit_limits()).map_err(PushFailure::OverLimits)?;
     let approved = changes.approve(to.team, to.mask.matcher()).await?;
 
@@ -55,7 +59,11 @@ pub async fn approve_and_push(
     if let Some(cause) = to.job.push_ban() {
         return Err(PushFailure::Banned(cause));
     }
-    let pushed = match timeout(to.git_timeout(), approved.push(&commit)).await {
+    let pushing = approved.push_if(&commit, || is_still_wanted(to.job));
+    let pushed = match timeout(to.git_timeout(), pushing).await {
+        Ok(Err(PushError::Unwanted { may_still_land })) => {
+            return Err(PushFailure::Unwanted { cause: why_unwanted(to.job), may_still_land });
+        }
         Ok(outcome) => outcome?,
         Err(_elapsed) => return Err(PushFailure::TimedOut(to.git_timeout())),
     };

@@ -7,8 +7,8 @@ use sandstep_checkout::{
 };
 use sandstep_policy::PushRefusal;
 
-use crate::admit::SigningKeyError;
-use crate::jobs::CancelCause;
+use crate::admit::{ApprovalError, SigningKeyError};
+use crate::jobs::{CONFIRMATION_TIMEOUT, CancelCause};
 
 /// Why there is no new commit on the branch.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +19,13 @@ pub enum PushFailure {
     NotApproved(#[from] NotApproved),
     #[error("nothing was pushed: {0}")]
     SigningKey(#[from] SigningKeyError),
+    #[error("nothing was pushed: {0}")]
+    Approval(#[from] ApprovalError),
+    #[error(
+        "{}, since {cause}",
+        if *.may_still_land { "an attempt may still land, but no other was made" } else { "nothing was pushed" }
+    )]
+    Unwanted { cause: Unwanted, may_still_land: bool },
     #[error(transparent)]
     Git(#[from] PushError),
     #[error(
@@ -46,6 +53,20 @@ pub enum PushFailure {
     Banned(CancelCause),
 }
 
+/// Why a job did not go ahead with an attempt that it was ready to make.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unwanted {
+    #[error("the job was cancelled")]
+    Cancelled,
+    #[error("the runner is stopping")]
+    Interrupted,
+    #[error(
+        "no caller followed the job and confirmed the push within {} s",
+        CONFIRMATION_TIMEOUT.as_secs()
+    )]
+    Unconfirmed,
+}
+
 /// The branch has a commit that was made under this step's idempotency key, by a different request.
 #[derive(Debug, thiserror::Error)]
 #[error("the Idempotency-Key was used for commit {commit}, with another request; use a new key")]
@@ -65,6 +86,8 @@ pub enum PullRequestFailure {
     #[error(transparent)]
     Banned(CancelCause),
     #[error(transparent)]
+    Unwanted(Unwanted),
+    #[error(transparent)]
     Checkout(#[from] CheckoutError),
     #[error("the forge did not confirm it within {} s (limits.git_timeout)", .0.as_secs())]
     TimedOut(Duration),
@@ -76,6 +99,8 @@ impl PushFailure {
         match self {
             Self::NotApproved(refusal) => matches!(refusal, NotApproved::Storage(_)),
             Self::Git(error) => error.retryable(),
+            Self::Approval(error) => matches!(error, ApprovalError::List { .. }),
+            Self::Unwanted { cause, .. } => *cause != Unwanted::Cancelled,
             // The key could be read when the job was admitted, so it may be in mid-rotation.
             Self::TimedOut(_) | Self::SigningKey(_) => true,
             Self::OverLimits(_)
@@ -94,6 +119,7 @@ impl PullRequestFailure {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::Branch(_) | Self::NotOurBranch | Self::Banned(_) => false,
+            Self::Unwanted(cause) => *cause != Unwanted::Cancelled,
             Self::Checkout(error) => error.retryable(),
             Self::Forge(error) => error.retryable(),
             Self::TimedOut(_) => true,

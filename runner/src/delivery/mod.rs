@@ -3,8 +3,8 @@
 //! A shell step comes here with the changes that it has just made, and `stored_patch` with those of
 //! an earlier job. From there on both take one path:
 //!
-//! 1. `commit` checks the changes against the policy, and pushes them. If the connection has a
-//!    signing key, `attestor` signs each attempt and stores its provenance.
+//! 1. `commit` checks the changes against the policy, gets any `consent` that they need, and pushes
+//!    them. If the connection has a signing key, `attestor` signs each attempt and stores its provenance.
 //! 2. `pull_request` opens or updates the branch's pull request.
 //!
 //! A retry after a crash finds its commit by a key. A stored patch always has one, and a step has one
@@ -13,6 +13,7 @@
 
 mod attestor;
 mod commit;
+mod consent;
 mod destination;
 mod error;
 mod pull_request;

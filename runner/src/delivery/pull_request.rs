@@ -4,6 +4,7 @@ use sandstep_checkout::Checkout;
 use sandstep_protocol::{PullRequest, PullRequestFields};
 use tokio::time::timeout;
 
+use super::consent::{is_still_wanted, why_unwanted};
 use super::destination::Destination;
 use super::error::PullRequestFailure;
 use crate::secrets::Mask;
@@ -53,7 +54,8 @@ pub async fn open_pull_request_without_commit(
     match checkout.is_own_branch().await? {
         None => Ok(None),
         Some(false) => Err(PullRequestFailure::NotOurBranch),
-        Some(true) => open_pull_request(to, fields).await,
+        Some(true) if is_still_wanted(to.job).await => open_pull_request(to, fields).await,
+        Some(true) => Err(PullRequestFailure::Unwanted(why_unwanted(to.job))),
     }
 }
 

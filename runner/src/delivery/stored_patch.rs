@@ -66,6 +66,9 @@ pub async fn push_stored_patch(
     let to =
         Destination { runner, job, policy, team, connection, branch, mask: push.secrets.mask() };
     job.enter_phase(Phase::Prepare);
+    if push.confirm_push {
+        job.confirmation.require();
+    }
     // Pushes of one patch take turns, since each rewrites its note. No caller's key has a line break.
     let lock_name = format!("patch\n{}", push.step_job_id);
     let turn = job.unless_told_to_stop(runner.jobs.key_locks.lock(team.name(), &lock_name)).await;
@@ -85,7 +88,7 @@ pub async fn push_stored_patch(
         None => {
             let restored = job.unless_told_to_stop(restore(to, push)).await;
             let changes = restored.map_err(PatchPushError::StopRequested)??;
-            // From here on a cancel is ignored, as it is for a step.
+            // From here on a cancel counts only while the job waits to be confirmed, as for a step.
             job.enter_phase(Phase::Push);
             match approve_and_push(to, &changes, &plan, &note.step, Some(later_push)).await {
                 Ok(landed) => {
@@ -141,6 +144,7 @@ async fn record_in_audit_log(
         job_id: record.id,
         caller: record.caller,
         approver: record.approver,
+        approvals: record.approvals,
         patch_sha256: push.patch_sha256.clone(),
         policy_sha256: record.policy_hash,
         audit_entry: AuditEntry { seq: entry.seq, hash: entry.hash },

@@ -1,10 +1,15 @@
 //! `sandstep push`.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::builder::Resettable;
+use sandstep_approval::{Claim, MAX_SIGNATURE_BYTES, PatchToPush};
 use sandstep_policy::Branch;
-use sandstep_protocol::{Call, PushRequest};
+use sandstep_protocol::{Call, Job, PushRequest};
+use sandstep_workflow_cli::signing;
 
 use crate::failure::{Failure, status};
 use crate::records::Records;
@@ -25,9 +30,18 @@ pub struct Args {
     /// The branch to push to [default: the job's own]
     #[arg(long, value_parser = Branch::parse)]
     branch: Option<Branch>,
-    /// Who approved the patch, for the audit log and the provenance
+    /// Who approved the patch, for the audit log and the provenance. Nothing checks this name
     #[arg(long, value_name = "NAME")]
     approver: Option<String>,
+    /// Approve this push with an SSH key: a private key, or the public key of one in your agent
+    #[arg(long, value_name = "KEY")]
+    sign: Option<PathBuf>,
+    /// A file with someone's signature of what --print-approval prints [repeatable]
+    #[arg(long, value_name = "FILE")]
+    approval: Vec<PathBuf>,
+    /// Push nothing, and print the text for `ssh-keygen -Y sign -n sandstep-push`
+    #[arg(long, conflicts_with_all = ["sign", "approval"])]
+    print_approval: bool,
     /// Keep a note in the push's record [repeatable]
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair)]
     label: Vec<(String, String)>,
@@ -53,12 +67,18 @@ impl Args {
     async fn run_on(&self, runner: &Runner) -> Result<ExitCode, Failure> {
         let records = Records::Runner(runner.client.clone());
         let job = records.job(&records.whole_id(&self.job).await?).await?;
-        let recorded = job.patch_sha256.filter(|_| job.patch_artifact_id.is_some());
+        let recorded = job.patch_sha256.clone().filter(|_| job.patch_artifact_id.is_some());
         let patch_sha256 = match self.patch_sha256.clone().or(recorded) {
-            Some(digest) => digest,
+            Some(digest) => digest.to_ascii_lowercase(),
             None if job.patch_artifact_id.is_some() => return Err(Failure::NoDigest(job.id)),
             None => return Err(Failure::NoPatch(job.id)),
         };
+        if self.print_approval {
+            let patch = self.patch_to_push(&job, &patch_sha256)?;
+            terminal::print(&Claim::push(patch).text)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let approvals = self.approvals(&job, &patch_sha256)?;
         let request = PushRequest {
             patch_sha256,
             branch: self.branch.as_ref().map(Branch::to_string),
@@ -67,6 +87,8 @@ impl Args {
             approver: self.approver.clone(),
             labels: self.label.iter().cloned().collect(),
             expected_sha: self.delivery.expected_sha.clone(),
+            approvals,
+            confirm_push: None,
         };
         let output = runner.client.push(&job.id, &request, Call::default()).await?;
 
@@ -76,4 +98,34 @@ impl Args {
         terminal::print_json(&output)?;
         Ok(status(output.passed && is_saved))
     }
+
+    fn approvals(&self, job: &Job, patch_sha256: &str) -> Result<Vec<String>, Failure> {
+        let mut approvals = Vec::new();
+        for path in &self.approval {
+            let unreadable =
+                |cause| Failure::BadPath { flag: "--approval", path: path.clone(), cause };
+            approvals.push(read_signature(path).map_err(unreadable)?);
+        }
+        if let Some(key) = &self.sign {
+            approvals.push(signing::sign_push(key, self.patch_to_push(job, patch_sha256)?)?);
+        }
+        Ok(approvals)
+    }
+
+    fn patch_to_push<'a>(
+        &'a self,
+        job: &'a Job,
+        patch_sha256: &'a str,
+    ) -> Result<PatchToPush<'a>, Failure> {
+        let branch = self.branch.as_ref().map(Branch::as_str).or(job.branch.as_deref());
+        let branch = branch.ok_or(Failure::Usage("the job had no branch; give --branch"))?;
+        Ok(PatchToPush { job_id: &job.id, patch_sha256, connection: &job.connection, branch })
+    }
+}
+
+/// A longer file is cut where the runner will still see that it is too long.
+fn read_signature(path: &Path) -> io::Result<String> {
+    let mut text = String::new();
+    File::open(path)?.take(MAX_SIGNATURE_BYTES as u64 + 1).read_to_string(&mut text)?;
+    Ok(text)
 }

@@ -7,6 +7,7 @@ use sandstep_provenance::trailer;
 use sandstep_provenance::verify::{
     AllowedSigners, Attested, Repository, StatedFacts, Verifier, read_statements,
 };
+use sandstep_workflow_cli::signing::read_approvers;
 use serde::Serialize;
 
 use crate::failure::{Failure, status};
@@ -29,6 +30,9 @@ pub struct Args {
     /// Reject a commit that an allowed key signed, but that has no provenance
     #[arg(long)]
     require_provenance: bool,
+    /// Reject a commit unless its statement holds approvals, all signed by keys in this list
+    #[arg(long, value_name = "FILE", requires = "statement")]
+    approvers: Option<PathBuf>,
     /// Print JSON, in place of a table
     #[arg(long)]
     json: bool,
@@ -56,6 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         signers: AllowedSigners::read(&args.allowed_signers)?,
         statements,
         requires_provenance: args.require_provenance,
+        approvers: args.approvers.as_deref().map(read_approvers).transpose()?,
     };
     let mut findings = Vec::new();
     for commit in verifier.repository.commits(&args.commit)? {
@@ -96,8 +101,16 @@ impl Finding {
         rows.push(row("result", result.into()));
         rows.push(row("signer", format!("{} ({})", attested.signer, attested.key)));
         rows.push(row("subject", attested.subject));
+        let approver_remark = if attested.trailers.contains_key(trailer::APPROVER_VERIFIED) {
+            " (as the runner verified)"
+        } else {
+            " (as the pusher stated)"
+        };
+        if !attested.approved_by.is_empty() {
+            rows.push(row("approval signed by", attested.approved_by.join(", ")));
+        }
         for (name, value) in attested.trailers {
-            let remark = if name == trailer::APPROVER { " (as the pusher stated)" } else { "" };
+            let remark = if name == trailer::APPROVER { approver_remark } else { "" };
             let value = value + remark;
             rows.push(row(name.trim_start_matches(trailer::PREFIX), value));
         }

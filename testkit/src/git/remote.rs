@@ -170,6 +170,23 @@ impl Remote {
         run(std::process::Command::new("cp").arg(draft).arg(hooks.join(name)));
     }
 
+    /// From now on, the server takes each push and then hangs up with no answer, before it has moved
+    /// the branch. [`Remote::apply_first_postponed_push`] finishes the first of them.
+    pub fn postpone_pushes(&self) {
+        // This hook runs once the objects are stored. Its parent is the server's `git receive-pack`.
+        self.set_hook("update", r#"echo "$1 $3 $2" >>postponed; kill -9 $PPID"#);
+    }
+
+    /// Moves the branch as that push asked, and lets later pushes work again. Returns its commit.
+    #[track_caller]
+    pub fn apply_first_postponed_push(&self) -> String {
+        self.remove_hook("update");
+        let pushes = fs::read_to_string(self.path().join("postponed")).expect("a push has come");
+        let first: Vec<&str> = pushes.split_whitespace().take(3).collect();
+        self.git(&[&["update-ref"], &first[..]].concat());
+        first[1].to_owned()
+    }
+
     /// Removes a hook that [`Remote::set_hook`] installed.
     pub fn remove_hook(&self, name: &str) {
         fs::remove_file(self.path().join("hooks").join(name)).expect("remove the hook");

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use sandstep_testkit::{Answer, stdout_of};
+use sandstep_testkit::{Answer, Approver, stdout_of};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -17,6 +17,15 @@ pub const SECRET: &str = "hunter2-0123456789";
 pub fn site_with_secret() -> Site {
     let setup = Setup::new().team("secrets.TOKEN.file = 'token'");
     setup.start_with(|launch| launch.file("token", SECRET))
+}
+
+/// The line for a team whose list of approvers is the file `approvers`, beside the policy.
+pub const NEEDS_APPROVAL: &str = "approvers_file = 'approvers'";
+
+/// A site whose team pushes only what one of `people` has signed.
+pub fn site_with_approvers(setup: Setup, people: &[&Approver]) -> Site {
+    let list: String = people.iter().map(|person| person.line()).collect();
+    setup.team(NEEDS_APPROVAL).start_with(|launch| launch.file("approvers", list))
 }
 
 /// The answer of a step that stores its changes as a patch.

@@ -65,6 +65,7 @@ class NotAllowed(ApiError):
         "REQUEST_NOT_ALLOWED",
         "SESSION_NOT_ALLOWED",
         "TERMINAL_NOT_ALLOWED",
+        "APPROVAL_REQUIRED",
     )
 
 

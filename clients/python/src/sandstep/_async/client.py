@@ -98,6 +98,11 @@ class AsyncClient:
         """Returns a job's record. Its `result` is JSON, as the runner wrote it."""
         return await self._connection.fetch(Job, call("GET", route("jobs", job_id)))
 
+    async def confirm_push(self, job_id: str, attempt: int) -> Job:
+        """Answers a job's `ConfirmPushEvent`, and so lets that attempt at its push go ahead."""
+        request = call("POST", route("jobs", job_id, "confirm"), attempt=attempt)
+        return await self._connection.fetch(Job, request)
+
     async def cancel(self, job_id: str) -> Job:
         """Cancels a job, and waits for it to end."""
         return await self._connection.fetch(Job, call("DELETE", route("jobs", job_id)))

@@ -1,12 +1,15 @@
 //! The flags of the `answer` command, and how they select one of a run's open questions.
 
+use std::path::{Path, PathBuf};
+
 use nix::unistd::{User, getuid};
-use sandstep_policy::quote;
+use sandstep_approval::PatchToPush;
+use sandstep_policy::{Branch, quote};
 use sandstep_protocol::Json;
 use sandstep_workflow::spec::FieldKind;
-use sandstep_workflow::{Answer, Ask, Data, Question, Reply, Step};
+use sandstep_workflow::{Answer, AnswerError, Ask, Data, Question, Reply, Step};
 
-use crate::{CliError, values};
+use crate::{CliError, signing, values};
 
 /// Leaves room for the number that follows a question's name in a list.
 const NAME_CHARS: usize = 150;
@@ -20,9 +23,15 @@ pub struct AnswerArgs {
     /// Why, or a review's note. A rejection and a request for changes need one
     #[arg(long, value_name = "TEXT", visible_alias = "reason")]
     comment: Option<String>,
-    /// Who is answering [default: your user name]
+    /// Who is answering, in a run that asks for no signature [default: your user name]
     #[arg(long = "as", value_name = "NAME")]
     by: Option<String>,
+    /// Sign with this SSH key: a private key, or the public key of one in your agent
+    #[arg(long, value_name = "KEY")]
+    sign: Option<PathBuf>,
+    /// The branch that your signature lets the patch be pushed to [default: the one that inbox shows]
+    #[arg(long, value_name = "BRANCH", requires = "sign", value_parser = Branch::parse)]
+    push_branch: Option<Branch>,
     #[command(flatten)]
     reply: ReplyArgs,
 }
@@ -62,12 +71,52 @@ impl AnswerArgs {
         waits: impl Iterator<Item = &'a Step>,
     ) -> Result<(u64, Answer), CliError> {
         let (number, question) = open_question(run, waits, self.question.as_deref())?;
+        if question.challenge.is_some() && self.sign.is_none() {
+            return Err(AnswerError::Unsigned.into());
+        }
+        if question.challenge.is_some() && self.by.is_some() {
+            return Err(CliError::Usage("in this run the key says who answers; leave out --as"));
+        }
         let by = self.by.unwrap_or_else(user_name);
-        let answer = Answer { by, reply: self.reply.read(question)?, comment: self.comment };
+        let mut answer = Answer::new(by, self.reply.read(question)?, self.comment);
         // The run itself would take a misspelt option, and go on as if nobody had answered.
-        question.check(&answer)?;
+        question.check_reply(&answer)?;
+        if let Some(key) = &self.sign {
+            sign(&mut answer, question, key, self.push_branch.as_ref())?;
+        }
         Ok((number, answer))
     }
+}
+
+/// The run checks one signature, and the runner the other. Each is made only if it has a use.
+fn sign(
+    answer: &mut Answer,
+    question: &Question,
+    key: &Path,
+    push_branch: Option<&Branch>,
+) -> Result<(), CliError> {
+    let patch = question.patch.as_ref();
+    let target = patch.and_then(|patch| patch.target.as_ref());
+    let is_about_a_push = target.is_some() && matches!(question.ask, Ask::Approval { .. });
+    if question.challenge.is_none() && !is_about_a_push {
+        return Err(CliError::Usage(
+            "nothing would check that signature: the run has no --approvers, and this is no \
+             approval of a patch",
+        ));
+    }
+    if let Some(claim) = question.claim(answer) {
+        answer.signature = Some(signing::sign(key, &claim)?);
+    }
+    if let (Reply::Approve, Some(patch), Some(target)) = (&answer.reply, patch, target) {
+        let patch = PatchToPush {
+            job_id: &patch.job_id,
+            patch_sha256: &patch.sha256,
+            connection: &target.connection,
+            branch: push_branch.map_or(target.branch.as_str(), Branch::as_str),
+        };
+        answer.push_signature = Some(signing::sign_push(key, patch)?);
+    }
+    Ok(())
 }
 
 fn user_name() -> String {

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use sandstep_approval::ListError;
 use sandstep_interpreter::CatalogError;
 use sandstep_policy::{quote, quote_list, quote_path};
 use sandstep_workflow::{AnswerError, Oversized};
@@ -40,6 +41,10 @@ pub enum CliError {
     WhichQuestion(Vec<String>),
     #[error(transparent)]
     Answer(#[from] AnswerError),
+    #[error("--approvers {}: {cause}", quote_path(path))]
+    Approvers { path: PathBuf, cause: ListError },
+    #[error("ssh-keygen did not sign with {}, so nothing was sent", quote_path(.0))]
+    NotSigned(PathBuf),
     #[error("interrupted")]
     Interrupted,
     #[error("cannot {action}: {cause}")]

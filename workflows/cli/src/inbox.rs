@@ -52,8 +52,9 @@ pub fn describe_answer(answer: &Answer) -> String {
         Reply::Reviewed => "reviewed".into(),
     };
     format!(
-        "{} {what}{}",
+        "{} {what}{}{}",
         answer.by,
+        if answer.signature.is_some() { " (signed)" } else { "" },
         answer.note().map(|note| format!(": {note}")).unwrap_or_default()
     )
 }
@@ -74,7 +75,12 @@ fn show(item: &Item, question: &Question) -> String {
     lines.extend(quoted.map(|line| format!("> {}", line.replace('\t', "    "))));
     let mut closing = Vec::from_iter(question.answers.iter().map(describe_answer));
     // The step is named by its number, since a later visit to the same node has the same name.
-    closing.extend(ways_to_answer(question, &item.command.clone().argument(visit.number)));
+    let mut command = item.command.clone().argument(visit.number);
+    if question.challenge.is_some() {
+        closing.push("an answer must be signed; put your SSH key's file in place of KEY".into());
+        command = command.option("--sign", "KEY");
+    }
+    closing.extend(ways_to_answer(question, &command));
     let escaped = |lines: Vec<String>| lines.into_iter().map(|line| terminal::escape_all(&line));
     let lines = escaped(lines).chain(patch_lines(item, question)).chain(escaped(closing));
     let lines = lines.map(|line| format!("  {line}\n"));

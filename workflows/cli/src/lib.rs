@@ -13,6 +13,7 @@ mod patch_preview;
 pub mod progress;
 pub mod run_options;
 mod run_report;
+pub mod signing;
 pub mod spec_file;
 pub mod terminal;
 pub mod values;

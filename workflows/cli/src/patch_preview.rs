@@ -3,7 +3,7 @@
 //! The diffs come first. The list of files and the warnings come last, next to the commands that
 //! answer, so that a long diff cannot scroll them away.
 
-use sandstep_workflow::{FileChange, PatchPreview};
+use sandstep_workflow::{FileChange, PatchPreview, PushTarget};
 
 use crate::terminal::{escape_all, escape_keeping_tabs};
 
@@ -13,7 +13,7 @@ const SUBMODULE: &str = "160000";
 
 /// Lines that are safe to print. `read_whole` is a command that prints the whole patch.
 pub fn lines(patch: &PatchPreview, read_whole: Option<&str>) -> Vec<String> {
-    let PatchPreview { sha256, bytes, machine, files, .. } = patch;
+    let PatchPreview { sha256, bytes, machine, target, files, .. } = patch;
     let mut lines = Vec::from_iter(files.iter().flat_map(diff_lines));
     lines.push(format!("the patch has {bytes} bytes, with SHA-256 {sha256}, and changes:"));
     lines.extend(files.iter().map(|file| format!("  {}", summary(file))));
@@ -25,6 +25,11 @@ pub fn lines(patch: &PatchPreview, read_whole: Option<&str>) -> Vec<String> {
     }
     if binary > 0 {
         lines.push(format!("NOT ALL IS SHOWN: the content is binary in {binary} of these files"));
+    }
+    if let Some(PushTarget { connection, branch }) = target {
+        lines.push(format!(
+            "approving with --sign KEY lets it be pushed to branch {branch:?} of connection {connection:?}"
+        ));
     }
     if let Some(command) = read_whole {
         let place = machine.as_ref().map(|machine| format!(", on the machine {machine}"));

@@ -1,10 +1,14 @@
 //! The flags of the `run` command that give a run its input, its branch and its limits.
 
+use std::path::PathBuf;
+
+use sandstep_approval::Approvers;
 use sandstep_interpreter::Survey;
 use sandstep_policy::Branch;
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, Spec, Start};
+use sandstep_workflow::{Data, SignedAnswers, Spec, Start};
 
+use crate::signing::read_approvers;
 use crate::{CliError, values};
 
 // A doc comment here would become the command's description.
@@ -31,6 +35,9 @@ pub struct RunOptionArgs {
     #[arg(long, value_name = "N", default_value_t = Start::CONCURRENCY)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(RunOptions::MAX_FANOUT_CONCURRENCY)))]
     fanout_concurrency: u32,
+    /// Take only answers that are signed by a key in this list of allowed signers
+    #[arg(long, value_name = "FILE")]
+    approvers: Option<PathBuf>,
 }
 
 impl RunOptionArgs {
@@ -54,6 +61,7 @@ impl RunOptionArgs {
             branch,
             max_transitions: self.max_transitions.unwrap_or(spec.default_max_transitions()),
             fanout_concurrency: self.fanout_concurrency,
+            approvers: self.approvers.as_deref().map(read_approvers).transpose()?,
         })
     }
 }
@@ -72,6 +80,8 @@ pub struct RunOptions {
     pub max_transitions: u32,
     /// As in [`Start`].
     pub fanout_concurrency: u32,
+    /// If this is set, only they can answer the run's questions.
+    pub approvers: Option<Approvers>,
 }
 
 impl RunOptions {
@@ -104,6 +114,9 @@ impl RunOptions {
             ]),
             max_transitions: self.max_transitions,
             fanout_concurrency: self.fanout_concurrency,
+            signed_answers: self
+                .approvers
+                .map(|approvers| SignedAnswers { approvers, run: id.to_owned() }),
         }
     }
 }

@@ -26,7 +26,7 @@ mod survey;
 pub use catalog::{Catalog, CatalogError, Folder, load_catalog, read_file};
 pub use driver::{DriveError, Until, drive};
 pub use fact_tracker::{Call, FactTracker, Facts, job_to_push, pushes_patches};
-pub use handlers::{Handlers, Observer, Request, RunnerAccess, RunnerLost};
+pub use handlers::{Handlers, Observer, PushGuard, Request, RunnerAccess, RunnerLost};
 pub use patch_approvals::JobPatch;
 pub use resources::ResourceError;
 pub use review::refusals;

@@ -20,6 +20,9 @@ pub enum JobPatch {
     Stored {
         /// Who approved it, in the order that they did.
         approvers: Vec<String>,
+        /// Their signed approvals of its push, by name. Only the runner checks these.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        signatures: BTreeMap<String, String>,
     },
     /// It passed with no patch, because it changed nothing or pushed its changes itself.
     Unneeded,
@@ -61,7 +64,7 @@ impl PatchApprovals {
     pub fn record_job(&mut self, step: &Step) {
         let (Some(job_id), Some(output)) = (&step.job_id, &step.output) else { return };
         let patch = if output.get("patchArtifactId").is_some() {
-            JobPatch::Stored { approvers: Vec::new() }
+            JobPatch::Stored { approvers: Vec::new(), signatures: BTreeMap::new() }
         } else if output.get("passed") == Some(&Data::Bool(true)) {
             JobPatch::Unneeded
         } else {
@@ -82,13 +85,17 @@ impl PatchApprovals {
             self.general.insert(branch.to_owned(), Approval { at: self.clock, approvers: names });
         } else if let Some(shown) = &question.patch
             && let Some(job) = self.jobs.get_mut(&shown.job_id)
-            && let JobPatch::Stored { approvers } = &mut job.patch
+            && let JobPatch::Stored { approvers, signatures } = &mut job.patch
         {
             job.was_shown = true;
             if names.is_empty() {
                 approvers.clear();
+                signatures.clear();
             }
-            for name in names {
+            for (name, answer) in names.into_iter().zip(&question.answers) {
+                if let Some(signature) = &answer.push_signature {
+                    signatures.insert(name.clone(), signature.clone());
+                }
                 if !approvers.contains(&name) {
                     approvers.push(name);
                 }
@@ -106,7 +113,7 @@ impl PatchApprovals {
         let later = enclosing.map(|(_, approval)| approval).filter(|approval| approval.at > job.at);
         let latest = later.max_by_key(|approval| approval.at);
         let approvers = latest.map(|approval| approval.approvers.clone()).unwrap_or_default();
-        Some(JobPatch::Stored { approvers })
+        Some(JobPatch::Stored { approvers, signatures: BTreeMap::new() })
     }
 }
 

@@ -46,7 +46,7 @@ fn call_refusal(call: &ForwardedCall, team: &Team) -> Option<Finding> {
 }
 
 fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
-    let Container { place, in_catalog, sandbox, cache, .. } = container;
+    let Container { place, in_catalog, sandbox, cache, pushes, .. } = container;
     let mut findings = Vec::new();
     let mut report = |code, field: Place, why: Option<String>| {
         let place = if *in_catalog { place.clone() } else { field };
@@ -77,6 +77,15 @@ fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
         let cache = refusal_message(CacheName::parse(name), |name| team.admit_cache(name));
         report(Code::CacheNotAllowed, place.at("cache"), cache);
     }
+    let is_unapproved = *pushes && team.approvers_file().is_some();
+    let approval = is_unapproved.then(|| {
+        format!(
+            "team {:?} pushes only what an approver has signed; set push to false, show the patch \
+             with a humanApproval, and then use pushPatch",
+            team.name()
+        )
+    });
+    report(Code::ApprovalRequired, place.at("push"), approval);
     let lacks_egress = sandbox.network == Some(Network::Egress) && team.egress().is_none();
     let egress = lacks_egress.then(|| format!("team {:?} has no egress", team.name()));
     report(Code::EgressNotAllowed, place.at("network"), egress);

@@ -22,6 +22,12 @@ pub struct Container {
     pub sandbox: Sandbox,
     /// The cache that it keeps.
     pub cache: Option<String>,
+    /// It pushes its changes as soon as it has made them.
+    pub pushes: bool,
+}
+
+fn pushes(action: &Action) -> bool {
+    matches!(action, Action::Shell(shell, _) if shell.push != Some(false))
 }
 
 fn cache_of(action: &Action) -> Option<String> {
@@ -112,6 +118,7 @@ impl Walk<'_> {
                     checks_out: action.has_own_checkout(),
                     sandbox: sandbox.clone(),
                     cache: cache_of(action),
+                    pushes: pushes(action),
                 });
             }
             Action::Step(step) => self.step(step, place),
@@ -133,6 +140,7 @@ impl Walk<'_> {
             Some(action) => self.binding(
                 &Binding { action: action.clone(), checkout: false },
                 false,
+                pushes(action),
                 place.clone(),
             ),
             None => match folder.service(&call.service, place) {
@@ -171,7 +179,12 @@ impl Walk<'_> {
             // The report has what is wrong with the name.
             None => {
                 if let Ok(binding) = self.catalog.step(&step.step) {
-                    self.binding(binding, binding.checks_out(), place.at("step"));
+                    self.binding(
+                        binding,
+                        binding.checks_out(),
+                        pushes(&binding.action),
+                        place.at("step"),
+                    );
                 }
             }
         }
@@ -207,7 +220,8 @@ impl Walk<'_> {
             match scorer {
                 Scorer::Gate { gate, .. } => {
                     if let Some(binding) = self.known(self.catalog.step(gate), place.at("gate")) {
-                        self.binding(binding, true, place.at("gate"));
+                        // A gate's changes are never pushed.
+                        self.binding(binding, true, false, place.at("gate"));
                     }
                 }
                 Scorer::Policy { risk_class } => {
@@ -229,7 +243,9 @@ impl Walk<'_> {
                 self.report(Code::InvalidConfig, place, message);
             }
             Some(Backend::Chat(model)) => self.host(&model.endpoint, "agent", name, &place),
-            Some(Backend::Container(binding)) => self.binding(binding, workspace, place),
+            Some(Backend::Container(binding)) => {
+                self.binding(binding, workspace, pushes(&binding.action), place)
+            }
             None => {}
         }
     }
@@ -254,10 +270,11 @@ impl Walk<'_> {
         self.survey.hosts.push(Host { host: endpoint.host(), kind, name, credential });
     }
 
-    fn binding(&mut self, binding: &Binding, checks_out: bool, place: Place) {
+    fn binding(&mut self, binding: &Binding, checks_out: bool, pushes: bool, place: Place) {
         let sandbox = binding.sandbox().cloned();
         let cache = cache_of(&binding.action);
-        let container = |sandbox| Container { place, in_catalog: true, checks_out, sandbox, cache };
+        let container =
+            |sandbox| Container { place, in_catalog: true, checks_out, sandbox, cache, pushes };
         self.survey.containers.extend(sandbox.map(container));
     }
 

@@ -46,9 +46,7 @@ fn spec(stages: &[Stage]) -> Value {
 }
 
 fn events(stage: &Stage, step: u64) -> Vec<Event> {
-    let answer = |by: &str, reply| {
-        Event::Answer(step, Answer { by: by.into(), reply, comment: Some("why".into()) })
-    };
+    let answer = |by: &str, reply| Event::Answer(step, Answer::new(by, reply, Some("why".into())));
     match stage {
         Edit(id) => {
             let preview = json!({"jobId": id, "sha256": "ab", "bytes": 1, "files": []});
@@ -78,7 +76,10 @@ fn patch_after(stages: &[Stage]) -> Option<JobPatch> {
 #[track_caller]
 fn assert_approvers(stages: &[Stage], names: &[&str]) {
     let approvers = names.iter().map(ToString::to_string).collect();
-    assert_eq!(patch_after(stages), Some(JobPatch::Stored { approvers }));
+    assert_eq!(
+        patch_after(stages),
+        Some(JobPatch::Stored { approvers, signatures: Default::default() })
+    );
 }
 
 const THIS: Option<&str> = Some("edit");

@@ -30,7 +30,7 @@ fn approval(directory: &Path, approvers: u32) -> Run {
 }
 
 fn approve(by: impl ToString) -> Vec<Event> {
-    vec![Event::Answer(1, Answer { by: by.to_string(), reply: Reply::Approve, comment: None })]
+    vec![Event::Answer(1, Answer::new(by.to_string(), Reply::Approve, None))]
 }
 
 fn database(directory: &Path) -> Connection {

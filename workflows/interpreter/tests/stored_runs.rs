@@ -29,7 +29,7 @@ fn parked_run_of_format_1_is_listed_and_takes_its_last_answer() {
 
     let mut run = Run::load(store, open[0].run.clone()).unwrap();
     assert_eq!(json!(run.machine().waits().next().unwrap().question), question);
-    let answer = Answer { by: "bo".into(), reply: Reply::Approve, comment: None };
+    let answer = Answer::new("bo", Reply::Approve, None);
     run.advance(vec![Event::Answer(open[0].step.visit.number, answer)]).unwrap();
     assert_eq!(json!(run.machine().ending()), json!({"status": "SUCCESS", "result": {"by": "bo"}}));
 }

@@ -16,6 +16,7 @@ mod mermaid;
 mod patch_preview;
 mod path;
 mod question;
+mod signed_answers;
 pub mod spec;
 mod validate;
 
@@ -28,8 +29,9 @@ pub use machine::{
     Step, Task, Thrown, Visit,
 };
 pub use mermaid::mermaid;
-pub use patch_preview::{FileChange, PatchPreview};
+pub use patch_preview::{FileChange, PatchPreview, PushTarget};
 pub use path::{ReadPath, WritePath};
 pub use question::{Answer, AnswerError, Ask, Question, Reply};
+pub use signed_answers::SignedAnswers;
 pub use spec::Spec;
 pub use validate::{BuiltIn, Catalog, Code, Finding, Place, Report, Severity, StepEntry};

@@ -22,8 +22,20 @@ pub struct PatchPreview {
     /// On Temporal, the machine whose runner has the patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
+    /// Where it is to be pushed, which a signed approval of it names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<PushTarget>,
     /// In the patch's order. A file that became a link, or the like, is deleted and then added.
     pub files: Vec<FileChange>,
+}
+
+/// A branch of a repository. These names are not escaped for printing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PushTarget {
+    /// The connection in the runner's policy.
+    pub connection: String,
+    /// The branch.
+    pub branch: String,
 }
 
 /// One file of a patch.

@@ -1,6 +1,8 @@
 //! What a person is asked, and whether an answer fits.
 
+use sandstep_approval::{Claim, MAX_SIGNATURE_BYTES, Refusal};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::data::present;
 use crate::spec::{Choice, Field, FieldKind};
@@ -29,6 +31,9 @@ pub struct Question {
     pub patch: Option<Box<PatchPreview>>,
     /// What is wanted.
     pub ask: Ask,
+    /// Set if an answer must be signed. The signed text holds this, which no other question has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<String>,
     /// The answers that were taken, comments included.
     pub answers: Vec<Answer>,
 }
@@ -61,13 +66,20 @@ pub enum Ask {
 /// One person's answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
-    /// Who gave it. The host vouches for this.
+    /// Who gave it. Without a `signature`, nothing has checked this.
+    #[serde(default)]
     pub by: String,
     /// What they said.
     pub reply: Reply,
     /// Their reason, or a review's note.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// Their signature of [`Question::claim`]. A run keeps it only if it has verified it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    /// Their approval of the push of the question's patch. The run passes it on to the runner.
+    #[serde(default, rename = "pushSignature", skip_serializing_if = "Option::is_none")]
+    pub push_signature: Option<String>,
 }
 
 /// What a person can say.
@@ -97,6 +109,15 @@ pub enum AnswerError {
     /// It has no usable name.
     #[error("the name of whoever answers must have 1 to {MAX_NAME_CHARS} characters")]
     Nameless,
+    /// The run has approvers, and the answer has no signature.
+    #[error("this run takes only signed answers; give --sign and your SSH key")]
+    Unsigned,
+    /// It is not an approver's signature of this answer to this question.
+    #[error("the answer's signature does not count: {0}")]
+    Signature(#[from] Refusal),
+    /// What it holds for the runner cannot be a signature.
+    #[error("pushSignature is longer than the limit of {MAX_SIGNATURE_BYTES} bytes")]
+    LongSignature,
     /// A refusal has no reason.
     #[error("a rejection or a request for changes needs a written reason")]
     NoReason,
@@ -126,15 +147,30 @@ impl Question {
         if !(1..=MAX_NAME_CHARS).contains(&answer.by.trim().chars().count()) {
             return Err(AnswerError::Nameless);
         }
+        let is_same =
+            |other: &Answer| other.by.trim().to_lowercase() == answer.by.trim().to_lowercase();
+        if answer.reply == Reply::Approve && self.answers.iter().any(is_same) {
+            return Err(AnswerError::Repeated(answer.by.clone()));
+        }
+        self.check_reply(answer)
+    }
+
+    /// What must be signed to give this answer, if the question needs a signature.
+    pub fn claim(&self, answer: &Answer) -> Option<Claim> {
+        let reply = json!(answer.reply).to_string();
+        let comment = json!(answer.comment).to_string();
+        Some(Claim::answer(self.challenge.as_deref()?, &reply, &comment))
+    }
+
+    /// Whether the answer fits the question, whoever gives it.
+    pub fn check_reply(&self, answer: &Answer) -> Result<(), AnswerError> {
         if answer.comment.as_ref().is_some_and(|text| text.chars().count() > MAX_COMMENT_CHARS) {
             return Err(AnswerError::LongComment);
         }
-        let is_same =
-            |other: &Answer| other.by.trim().to_lowercase() == answer.by.trim().to_lowercase();
+        if answer.push_signature.as_ref().is_some_and(|text| text.len() > MAX_SIGNATURE_BYTES) {
+            return Err(AnswerError::LongSignature);
+        }
         match (&self.ask, &answer.reply) {
-            (Ask::Approval { .. }, Reply::Approve) if self.answers.iter().any(is_same) => {
-                Err(AnswerError::Repeated(answer.by.clone()))
-            }
             (Ask::Approval { may_request_changes: false, .. }, Reply::RequestChanges) => {
                 Err(AnswerError::NoChanges)
             }
@@ -160,6 +196,11 @@ impl Question {
 }
 
 impl Answer {
+    /// One that is not signed.
+    pub fn new(by: impl Into<String>, reply: Reply, comment: Option<String>) -> Self {
+        Self { by: by.into(), reply, comment, signature: None, push_signature: None }
+    }
+
     /// The comment, unless it is blank.
     pub fn note(&self) -> Option<&str> {
         self.comment.as_deref().filter(|text| !text.trim().is_empty())

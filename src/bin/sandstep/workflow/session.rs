@@ -103,6 +103,7 @@ impl Setup {
                 connection,
                 branch,
                 outage_timeout,
+                push_guard: None,
             }),
             catalog,
             connection: Some(qualified_connection.to_string()),

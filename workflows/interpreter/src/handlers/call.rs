@@ -2,7 +2,7 @@
 //!
 //! There are two kinds of retry. When the runner calls an error `retryable`, this module sends the
 //! same idempotency key again, and the node's attempt goes on. A node's `onFail` makes a new attempt
-//! under a new key, and so runs the step again.
+//! under a new key, and so runs the step again. Its commit still has the first attempt's key.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -182,8 +182,10 @@ impl Attempt<'_> {
             return Ok(cancelled());
         }
         let show = |text: &str| self.observer.output(&self.task.visit, text);
-        let output =
-            self.request.send(&self.runner_access.client, &self.key, self.stop, show).await?;
+        let RunnerAccess { client, push_guard, .. } = self.runner_access;
+        let guard = push_guard.as_deref();
+        // The box keeps this large future out of the frame of every handler above it.
+        let output = Box::pin(self.request.send(client, &self.key, self.stop, guard, show)).await?;
         Ok(outcome(&output, self.strict))
     }
 }

@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use archive::destination;
 pub(crate) use judge::AGENT as JUDGE;
 pub(crate) use push::settings as push_settings;
-pub use send::Request;
+pub use send::{PushGuard, Request};
 pub(crate) use step::unfold;
 
 use self::key::EndpointAccess;
@@ -54,6 +54,8 @@ pub struct RunnerAccess {
     pub branch: String,
     /// How long to wait for a runner that cannot be reached.
     pub outage_timeout: Duration,
+    /// If this is set, no job pushes without its consent.
+    pub push_guard: Option<Arc<dyn PushGuard>>,
 }
 
 /// The handlers of one run.
@@ -84,8 +86,8 @@ pub trait Observer: Sync {
 /// Ignores everything.
 impl Observer for () {}
 
-/// The runner stayed unreachable, so nobody knows how the step went. That is not the step's failure: an
-/// `onFail` retry has a new key, and could push a second time.
+/// The runner stayed unreachable, so nobody knows how the step went. That is not the step's failure, so
+/// it is not left to `onFail`.
 #[derive(Debug, thiserror::Error)]
 #[error("step {step} has no outcome: {cause}")]
 pub struct RunnerLost {

@@ -4,10 +4,11 @@
 //! sure to be at hand. A question may open while its run is parked, or on another machine.
 
 use sandstep_protocol::{Client, ClientError};
-use sandstep_workflow::{Data, Outcome, PatchPreview, Thrown};
+use sandstep_workflow::{Data, Outcome, PatchPreview, PushTarget, Thrown};
 use serde_json::json;
 
 use super::call::through_outages;
+use super::request::branch_of_shell;
 use super::{HandlerError, Work};
 use crate::patch_reader::PatchReader;
 
@@ -20,7 +21,11 @@ impl Work<'_> {
         };
         let runner_access = self.runner_access()?;
         let sha256 = text("patchSha256").unwrap_or_default();
-        let download = || download(&runner_access.client, job_id, artifact_id, sha256);
+        let target = PushTarget {
+            connection: runner_access.connection.clone(),
+            branch: branch_of_shell(&self.task.inputs, runner_access).to_owned(),
+        };
+        let download = || download(&runner_access.client, job_id, artifact_id, sha256, &target);
         let reading = self.stop.run_until_cancelled(through_outages(runner_access, download));
         let Some(outcome) = reading.await else { return Ok(answer) };
         match self.output_or_error(outcome) {
@@ -39,11 +44,15 @@ async fn download(
     job_id: &str,
     artifact_id: &str,
     sha256: &str,
+    target: &PushTarget,
 ) -> Result<Outcome, ClientError> {
     let mut reader = PatchReader::default();
     client.artifact(artifact_id, None, &mut reader).await?;
     Ok(match reader.finish(job_id, sha256) {
-        Ok(preview) => Outcome::Output(json!(preview).into()),
+        Ok(preview) => {
+            let preview = PatchPreview { target: Some(target.clone()), ..preview };
+            Outcome::Output(json!(preview).into())
+        }
         Err(error) => Outcome::Thrown(Thrown::permanent(error)),
     })
 }

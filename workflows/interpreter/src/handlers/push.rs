@@ -1,6 +1,7 @@
 //! The built-in step `pushPatch`, which lands the patch that a shell node of the same run stored.
 
 use sandstep_policy::{is_unsafe_to_print, quote};
+use sandstep_protocol::{MAX_APPROVALS, PushRequest};
 use sandstep_workflow::spec::{PushPatch, Step};
 use sandstep_workflow::{Data, Place};
 use serde_json::{Map, json};
@@ -21,8 +22,8 @@ impl Work<'_> {
             .map_err(|found| HandlerError::permanent(found.message).about(found.path))?;
         let job_id = settings.job_id.as_deref().ok_or_else(|| needs("jobId"))?;
         let refuse = |why| HandlerError::permanent(format!("job {:?} {why}", quote(job_id)));
-        let approvers = match &self.facts.patch {
-            Some(JobPatch::Stored { approvers }) => approvers,
+        let (approvers, signatures) = match &self.facts.patch {
+            Some(JobPatch::Stored { approvers, signatures }) => (approvers, signatures),
             Some(JobPatch::Unneeded) if settings.patch_sha256.is_none() => {
                 return Ok(nothing_to_push());
             }
@@ -32,9 +33,15 @@ impl Work<'_> {
             None => return Err(refuse("is not a shell step of this run")),
         };
         let sha256 = settings.patch_sha256.as_deref().ok_or_else(|| needs("patchSha256"))?;
-        let push = request::push(&settings, sha256, approver_line(approvers), task);
+        let runner_access = self.runner_access()?;
+        let signed = approvers.iter().filter_map(|name| signatures.get(name));
+        let push = PushRequest {
+            approver: approver_line(approvers),
+            approvals: signed.take(MAX_APPROVALS).cloned().collect(),
+            ..request::push(&settings, sha256, task)
+        };
         let attempt = Attempt {
-            runner_access: self.runner_access()?,
+            runner_access,
             request: Request::Push(job_id.to_owned(), push),
             key: task.key.clone(),
             task,

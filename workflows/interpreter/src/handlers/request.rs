@@ -32,7 +32,7 @@ pub fn shell(
     Ok(Request::Shell(ShellRequest {
         image: input("image", &sandbox.image),
         command: input("command", &shell.command),
-        branch: input("branch", &runner_access.branch),
+        branch: branch_of_shell(inputs, runner_access).to_owned(),
         push: shell.push,
         cache: shell.cache.as_deref().map(str::to_owned),
         message: shell.message.clone().map(|message| message.0),
@@ -49,6 +49,10 @@ pub fn shell(
             common_fields(sandbox, task, runner_access),
         ))
     }))
+}
+
+pub fn branch_of_shell<'a>(inputs: &'a Data, runner_access: &'a RunnerAccess) -> &'a str {
+    inputs.get("branch").and_then(Data::as_str).unwrap_or(&runner_access.branch)
 }
 
 /// A value of another type is an error, since the node would run at the wrong commit without it.
@@ -99,20 +103,15 @@ pub fn container(
     }))
 }
 
-pub fn push(
-    settings: &PushPatch,
-    patch_sha256: &str,
-    approver: Option<String>,
-    task: &Task,
-) -> PushRequest {
+pub fn push(settings: &PushPatch, patch_sha256: &str, task: &Task) -> PushRequest {
     PushRequest {
         patch_sha256: patch_sha256.to_owned(),
         branch: settings.branch.clone(),
         message: settings.message.clone().map(|message| message.0),
         pull_request: settings.pull_request.as_ref().map(pull_request),
-        approver,
         labels: labels(task),
         expected_sha: settings.expected_sha.clone(),
+        ..PushRequest::default()
     }
 }
 

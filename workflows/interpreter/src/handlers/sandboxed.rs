@@ -61,7 +61,7 @@ impl Work<'_> {
             ));
         }
         let runner_access = self.runner_access()?;
-        let request = match job.action {
+        let mut request = match job.action {
             Action::Shell(shell, sandbox) => {
                 request::shell(shell, sandbox, job.inputs, task, runner_access)?
             }
@@ -78,7 +78,14 @@ impl Work<'_> {
             }
             _ => return Err(HandlerError::permanent("it has no container to run")),
         };
-        let key = job.part.map_or_else(|| task.key.clone(), |part| format!("{}/{part}", task.key));
+        let part = job.part.map(|part| format!("/{part}")).unwrap_or_default();
+        let key = format!("{}{part}", task.key);
+        if let Request::Shell(shell) = &mut request
+            && shell.push != Some(false)
+        {
+            // The push of an earlier attempt may have landed unconfirmed, or may yet land.
+            shell.commit_key = task.key_of_first_attempt().map(|first| first + &part);
+        }
         let contract = match job.action {
             Action::Container(step, _) => step.output_schema.as_ref(),
             _ => None,

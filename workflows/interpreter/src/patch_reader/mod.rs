@@ -98,6 +98,7 @@ impl PatchReader {
         }
         self.share_out_room();
         Ok(PatchPreview {
+            target: None,
             job_id: job_id.to_owned(),
             sha256: sha256.to_owned(),
             bytes: self.bytes,

@@ -35,6 +35,17 @@ pub struct Task {
     pub key: String,
     /// The resolved `inputs`. For an eval node, its `target` and `candidateRef`.
     pub inputs: Data,
+    /// For a retry, the number of the step that was the visit's first attempt.
+    #[serde(default, rename = "firstAttempt", skip_serializing_if = "Option::is_none")]
+    pub first_attempt: Option<u64>,
+}
+
+impl Task {
+    /// For a retry, the `key` that the visit's first attempt had.
+    pub fn key_of_first_attempt(&self) -> Option<String> {
+        let (run, _step) = self.key.rsplit_once('/')?;
+        Some(format!("{run}/{}", self.first_attempt?))
+    }
 }
 
 /// Which step of a run something is about.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, AnswerError, Data, Oversized, Status};
+use crate::{Answer, AnswerError, Data, Oversized, SignedAnswers, Status};
 
 /// What a run starts with. Its settings hold for its whole life.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Start {
     pub max_transitions: u32,
     /// How many branches run together in a fan-out that does not say.
     pub fanout_concurrency: u32,
+    /// If this is set, the run takes only signed answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_answers: Option<SignedAnswers>,
 }
 
 impl Start {
@@ -34,6 +37,7 @@ impl Start {
             workspace: Data::object([("connectionId", Data::Null), ("provider", Data::Null)]),
             max_transitions: Self::TRANSITIONS,
             fanout_concurrency: Self::CONCURRENCY,
+            signed_answers: None,
         }
     }
 }

@@ -54,7 +54,8 @@ impl Machine {
         start: Start,
         now: i64,
     ) -> Result<(Self, Vec<Command>), Oversized> {
-        let Start { id, request, workspace, max_transitions, fanout_concurrency } = start;
+        let Start { id, request, workspace, max_transitions, fanout_concurrency, signed_answers } =
+            start;
         let context = Data::object([
             ("request", request),
             ("context", Data::object([("workspace", workspace)])),
@@ -63,7 +64,8 @@ impl Machine {
         ])
         .bounded()?;
         let root = Thread { id: ROOT, context, ..Thread::default() };
-        let mut state = State { id, max_transitions, fanout_concurrency, ..State::default() };
+        let mut state =
+            State { id, max_transitions, fanout_concurrency, signed_answers, ..State::default() };
         let mut handler =
             EventHandler { spec: &spec, state: &mut state, now, commands: Vec::new() };
         handler.proceed(root, Next::Enter(spec.entry().to_owned()));

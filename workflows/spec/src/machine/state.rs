@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 use super::{Ending, Step, Task, Visit};
-use crate::{Data, PatchPreview, WritePath};
+use crate::{Data, PatchPreview, SignedAnswers, WritePath};
 
 /// The thread that is the run itself.
 pub(super) const ROOT: u64 = 0;
@@ -17,6 +17,8 @@ pub struct State {
     pub(super) id: String,
     pub(super) max_transitions: u32,
     pub(super) fanout_concurrency: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) signed_answers: Option<SignedAnswers>,
     pub(super) transitions: u32,
     pub(super) last_step: u64,
     pub(super) last_thread: u64,

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::fault::{Fault, resolve};
 use super::state::{Blocked, Next, Thread};
 use super::{Command, EventHandler, Refusal, Status, Step, Visit};
-use crate::spec::{Approval, Heading, Human, Kind, NodeId, Signal, WaitLimit};
-use crate::{Answer, AnswerError, Ask, Data, Question, Reply};
+use crate::spec::{Action, Approval, Heading, Human, Kind, NodeId, Signal, WaitLimit};
+use crate::{Answer, AnswerError, Ask, BuiltIn, Data, Question, Reply};
 
 const MAX_APPROVERS: usize = 100;
 const MAX_QUEUED: usize = 1000;
@@ -78,17 +78,44 @@ impl EventHandler<'_> {
             Human::Review(review) => (Ask::Review, Some(&review.content_from)),
         };
         let patch_from = heading.patch_from.as_deref();
-        let question = Question {
+        let mut patch = patch_from.and_then(|node| thread.patches.get(node)).cloned();
+        if let Human::Approval(approval) = human
+            && let Some(target) = patch.as_mut().and_then(|patch| patch.target.as_mut())
+            && let Some(branch) = self.branch_of_push(&approval.on_approve, &thread.context)
+        {
+            target.branch = branch;
+        }
+        let mut question = Question {
             title: heading.title.to_string(),
             description: heading.description.as_deref().map(String::from),
             content: shown.and_then(|path| path.read(&thread.context)),
             patch_from: patch_from.map(String::from),
-            patch: patch_from.and_then(|node| thread.patches.get(node)).cloned().map(Box::new),
+            patch: patch.map(Box::new),
             ask,
+            challenge: None,
             answers: Vec::new(),
         };
+        if let Some(signed) = &self.state.signed_answers {
+            question.challenge = Some(signed.challenge(visit.number, self.now, &question));
+        }
         let step = Step { question: Some(question), ..Step::new(visit, Status::Waiting) };
         Ok(self.begin_wait(thread, step, self.deadline(thread, wait_limit)?))
+    }
+
+    /// The branch that a node will push to, if it is a `pushPatch` step that names its own.
+    fn branch_of_push(&self, id: &str, context: &Data) -> Option<String> {
+        let node = self.node(id);
+        let Kind::Dispatch(_, handling) = &node.kind else { return None };
+        let Action::Step(step) = node.action()? else { return None };
+        if BuiltIn::of(node) != Some(BuiltIn::PushPatch) {
+            return None;
+        }
+        if let Some(branch) = step.config.as_ref().and_then(|config| config.get("branch")?.as_str())
+        {
+            return Some(branch.to_owned());
+        }
+        let (_, binding) = handling.inputs.iter().find(|(name, _)| *name == "branch")?;
+        resolve(binding, "branch", context).ok()??.as_str().map(String::from)
     }
 
     pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
@@ -147,6 +174,10 @@ impl EventHandler<'_> {
             return Err(Refusal::NotWaiting(number));
         };
         let question = step.question.as_mut().ok_or(Refusal::NotWaiting(number))?;
+        let answer = match &self.state.signed_answers {
+            Some(signed) => signed.verify(question, answer, self.now)?,
+            None => Answer { signature: None, ..answer },
+        };
         let unmatched = match question.check(&answer) {
             Ok(()) => None,
             Err(error @ AnswerError::NoSuchOption(..)) => Some(error.to_string()),

@@ -34,13 +34,20 @@ impl EventHandler<'_> {
         {
             inputs.write(&["candidateRef"], Some(Data::Null)).map_err(Fault::Context)?;
         }
-        Ok(self.dispatch(thread, visit.clone(), inputs))
+        Ok(self.dispatch(thread, visit.clone(), inputs, None))
     }
 
-    fn dispatch(&mut self, thread: &Thread, visit: Visit, inputs: Data) -> Next {
+    fn dispatch(
+        &mut self,
+        thread: &Thread,
+        visit: Visit,
+        inputs: Data,
+        first_attempt: Option<u64>,
+    ) -> Next {
         self.record(Step::new(&visit, Status::Running));
         self.state.working.insert(visit.number, thread.id);
-        let task = Task { key: format!("{}/{}", self.state.id, visit.number), visit, inputs };
+        let key = format!("{}/{}", self.state.id, visit.number);
+        let task = Task { key, visit, inputs, first_attempt };
         self.commands.push(Command::Dispatch(task.clone()));
         Next::Pause(Blocked::Work(task))
     }
@@ -93,11 +100,12 @@ impl EventHandler<'_> {
             threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
         self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });
 
-        let Task { visit, inputs, .. } = task;
+        let Task { visit, inputs, first_attempt, .. } = task;
         let has_retry = matches!(handling.on_fail, OnFail::Retry(most) if visit.attempt <= most);
         if error.is_some() && has_retry && !permanent && !skips {
+            let first_attempt = first_attempt.or(Some(visit.number));
             let retry = Visit { number: self.next_number(), attempt: visit.attempt + 1, ..visit };
-            return Ok(self.dispatch(thread, retry, inputs));
+            return Ok(self.dispatch(thread, retry, inputs, first_attempt));
         }
 
         if let (Some(thrown), Some(catch)) = (thrown, &self.node(&visit.node).catch) {

@@ -34,6 +34,8 @@ pub enum Code {
     CredentialNotAllowed,
     /// The policy gives the team no caches, or the name is not one of a cache.
     CacheNotAllowed,
+    /// The team's pushes need an approval, and the step would push at once.
+    ApprovalRequired,
     /// The policy would refuse the memory limit.
     LimitNotAllowed,
     /// No way leads to the node.
@@ -188,8 +190,8 @@ impl Finding {
         let severity = match code {
             InvalidSpec | ExprSyntax | NoTerminal | ReservedPathSegment | InternalStep
             | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CredentialNotAllowed
-            | CacheNotAllowed | LimitNotAllowed | UnknownReference | Cycle | UnreachableState
-            | IllegalCombination | Unsupported => Severity::Error,
+            | CacheNotAllowed | ApprovalRequired | LimitNotAllowed | UnknownReference | Cycle
+            | UnreachableState | IllegalCombination | Unsupported => Severity::Error,
             _ => Severity::Warning,
         };
         let message = quote_both_ends(message.to_string(), MAX_MESSAGE_CHARS);

@@ -118,7 +118,7 @@ impl Host {
         reply: Reply,
         comment: Option<&str>,
     ) -> Result<(), Refusal> {
-        let answer = Answer { by: by.into(), reply, comment: comment.map(String::from) };
+        let answer = Answer::new(by, reply, comment.map(String::from));
         self.send(Event::Answer(self.wait(name).visit.number, answer))
     }
 

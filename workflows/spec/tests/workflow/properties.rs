@@ -65,7 +65,7 @@ fn event(rng: &mut Rng, host: &mut Host) -> Event {
             let reply = pick(rng, &[Reply::Approve, Reply::Approve, Reply::Reject]);
             Event::Answer(
                 pick(rng, &waits),
-                Answer { by: pick(rng, &["a", "b"]).into(), reply, comment: Some("so".into()) },
+                Answer::new(pick(rng, &["a", "b"]), reply, Some("so".into())),
             )
         }
         _ if host.tasks.is_empty() => {

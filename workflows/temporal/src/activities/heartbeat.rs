@@ -3,18 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use temporalio_client::WorkflowDescribeOptions;
-use temporalio_client::errors::WorkflowInteractionError;
-use temporalio_client::tonic::Code;
-use temporalio_common::UntypedWorkflow;
-use temporalio_common::protos::temporal::api::enums::v1::{
-    PendingActivityState, WorkflowExecutionStatus,
-};
 use temporalio_sdk::activities::ActivityContext;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Activities;
+use super::wanted::{Wanted, is_wanted};
 
 /// How often a heartbeat is recorded. The worker's options throttle how many reach the server.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
@@ -50,38 +44,9 @@ async fn send_heartbeats(ctx: &ActivityContext, machine: &str) -> Infallible {
 /// would record its key as cancelled, and the next try would get that answer if it came here.
 async fn stop_when_unwanted(ctx: &ActivityContext, stop: &CancellationToken) -> Infallible {
     ctx.cancelled().await;
-    while is_wanted(ctx).await {
+    while is_wanted(ctx).await != Wanted::No {
         sleep(CANCEL_CHECK_INTERVAL).await;
     }
     stop.cancel();
     std::future::pending().await
-}
-
-/// Asks the server whether the workflow still waits for this activity. If the server cannot be
-/// reached, the answer is yes, and it is asked again. If it refuses to say, the answer is no.
-async fn is_wanted(ctx: &ActivityContext) -> bool {
-    let Some(workflow) = ctx.workflow_handle::<UntypedWorkflow>() else { return false };
-    let described = workflow.describe(WorkflowDescribeOptions::default()).await;
-    if let Err(WorkflowInteractionError::Rpc(status)) = &described
-        && !matches!(
-            status.code(),
-            Code::PermissionDenied | Code::Unauthenticated | Code::Unimplemented
-        )
-    {
-        return true;
-    }
-    let described = match described {
-        Ok(described) => described,
-        Err(error) => {
-            tracing::warn!(%error, "cannot tell whether a step is still wanted, so it is stopped");
-            return false;
-        }
-    };
-    let described = described.raw();
-    let status = described.workflow_execution_info.as_ref().map(|info| info.status());
-    status == Some(WorkflowExecutionStatus::Running)
-        && described.pending_activities.iter().any(|pending| {
-            pending.activity_id == ctx.info().activity_id
-                && pending.state() != PendingActivityState::CancelRequested
-        })
 }

@@ -9,6 +9,7 @@ mod heartbeat;
 mod load;
 mod node;
 mod step;
+mod wanted;
 
 use std::sync::Arc;
 

@@ -3,17 +3,18 @@
 //! What the step itself does wrong is an outcome, for the node's `onFail`. The activity fails only
 //! when its runner is unreachable, and Temporal then tries again under the same key, on any machine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_interpreter::{Call, Handlers, RunnerAccess};
-use sandstep_workflow::spec::NodeType;
-use sandstep_workflow::{BuiltIn, Data, Outcome, Thrown};
+use sandstep_workflow::{Data, Outcome, Thrown};
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio_util::sync::CancellationToken;
 
+use super::wanted::WhileWanted;
 use super::{Activities, MACHINE};
 use crate::payload;
 use crate::workflow::Settings;
@@ -60,6 +61,7 @@ impl Activities {
             branch,
             // Another machine may be ready now.
             outage_timeout: Duration::ZERO,
+            push_guard: Some(Arc::new(WhileWanted(ctx.clone()))),
         });
         let handlers = Handlers {
             runner_access,
@@ -76,10 +78,6 @@ impl Activities {
             tracing::warn!(run = ?ctx.info().workflow_id, "{lost}");
             ApplicationFailure::new(format!("on {}, {lost}", self.machine))
         })?;
-        // However often a stored patch is pushed, it gives one commit.
-        let built_in = call.node["step"].as_str().and_then(|name| self.catalog.built_in(name));
-        let may_race = inherited && built_in != Some(BuiltIn::PushPatch);
-        let outcome = if may_race { forbid_retry_if_it_may_push(&call, outcome) } else { outcome };
         Ok(self.result_payload(outcome).map_err(ApplicationFailure::non_retryable)?)
     }
 
@@ -114,25 +112,6 @@ impl Activities {
         let fields = fields.map(|(key, value)| (key.clone(), value.clone()));
         Data::object(fields.chain([(MACHINE.into(), self.machine.as_str().into())]))
     }
-}
-
-/// Makes the failure of a repeated try permanent, if the step can push.
-///
-/// An earlier try may be alive on another machine, and may yet push. An `onFail` retry has a new key,
-/// so it would land a second commit.
-fn forbid_retry_if_it_may_push(call: &Call, outcome: Outcome) -> Outcome {
-    let may_push = matches!(call.task.visit.node_type, NodeType::Shell | NodeType::Step)
-        && call.node["push"] != false;
-    let (cause, job_id) = match &outcome {
-        _ if !(may_push && call.facts.has_retry) => return outcome,
-        Outcome::Thrown(thrown) => (&*thrown.message, thrown.job_id.as_deref()),
-        Outcome::Output(output) if output.get("passed") == Some(&Data::Bool(false)) => {
-            (output.get("summary").and_then(Data::as_str).unwrap_or_default(), job_of(output))
-        }
-        Outcome::Output(_) => return outcome,
-    };
-    let message = format!("{cause}; it is not retried, since an earlier try may still push");
-    Outcome::Thrown(Thrown { job_id: job_id.map(String::from), ..Thrown::permanent(message) })
 }
 
 /// The job of an output that is a runner's answer.

@@ -13,6 +13,7 @@ use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError, ActivityInfo};
 use tokio_util::sync::CancellationToken;
 
+use super::wanted::WhileWanted;
 use super::{Activities, MACHINE};
 use crate::payload::{self, PayloadError};
 
@@ -67,7 +68,8 @@ impl Activities {
         })?;
         let key = key(ctx.info());
         let stop = CancellationToken::new();
-        let work = request.send(&self.runner, &key, &stop, |_| {});
+        let guard = WhileWanted(ctx.clone());
+        let work = request.send(&self.runner, &key, &stop, Some(&guard), |_| {});
         match self.with_heartbeats(ctx, &stop, work).await {
             Ok(output) => self.answer(&output, ctx.info(), stop.is_cancelled()),
             Err(_) if stop.is_cancelled() => Err(ActivityError::cancelled()),

@@ -47,7 +47,7 @@ impl Sandstep {
             if workflow_input.is_carrying() && ctx.continued_from_run_id().is_none() {
                 return Err(WorkflowInputError::Copied);
             }
-            Run::begin(workflow_input, id, ctx.run_id(), now)
+            Run::begin(workflow_input, id, ctx.run_id(), ctx.first_execution_run_id(), now)
         });
         Self { run: run.map_err(|error| error.to_string()) }
     }

@@ -65,11 +65,12 @@ pub struct Run {
 }
 
 impl Run {
-    /// `execution` is Temporal's id for this history.
+    /// `execution` is Temporal's id for this history. `first_execution` stays the same after a reset.
     pub fn begin(
         workflow_input: WorkflowInput,
         id: &str,
         execution: &str,
+        first_execution: &str,
         now: i64,
     ) -> Result<Self, WorkflowInputError> {
         let spec = workflow_input.spec()?;
@@ -82,7 +83,7 @@ impl Run {
                 (machine, commands, key, fact_tracker, NewsFeed::resume(news, latest))
             }
             None => {
-                let start = workflow_input.start(id, &spec)?;
+                let start = workflow_input.start(id, first_execution, &spec)?;
                 let (machine, commands) = Machine::start(spec, start, now)?;
                 (
                     machine,
@@ -149,7 +150,7 @@ impl Run {
         let asking = self.machine.waits().find(|waiting| waiting.visit.number == step);
         if let Some(question) = asking.and_then(|step| step.question.as_ref()) {
             // The machine would take a misspelt option, and go on as if nobody had answered.
-            question.check(&answer).map_err(Refusal::from)?;
+            question.check_reply(&answer).map_err(Refusal::from)?;
         }
         Ok(self.apply(Event::Answer(step, answer), now)?)
     }

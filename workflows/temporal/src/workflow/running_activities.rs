@@ -112,7 +112,7 @@ impl<'a> RunningActivities<'a> {
             {
                 NodeResult::unanswered(thrown)
             }
-            // Not left to `onFail`, whose new key could push a second time.
+            // The step itself has not failed, so this is not left to `onFail`.
             Err(error) => NodeResult::thrown(match error.cause() {
                 Some(cause) => format!("it has no outcome: {}", cause.failure().message),
                 None => format!("it has no outcome: {error}"),

@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use sandstep_approval::Approvers;
 use sandstep_interpreter::{Catalog, FactTracker, Survey};
 use sandstep_protocol::Json;
 use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State, Strict};
@@ -67,6 +68,9 @@ pub struct WorkflowInput {
     /// Left out unless it is given, since the workers of release 0.1.0 would refuse it.
     #[serde(skip_serializing_if = "Option::is_none")]
     machine_wait_ms: Option<u32>,
+    /// The text of a list of allowed signers. It too is left out unless it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvers: Option<Approvers>,
     /// A [`CarriedRun`] as JSON, gzip and base64. The request is then in it, and not above.
     carried: Option<String>,
 }
@@ -124,6 +128,7 @@ impl WorkflowInput {
             fanout_concurrency: Some(run_options.fanout_concurrency),
             worker_timeout_ms,
             machine_wait_ms,
+            approvers: run_options.approvers,
             carried: None,
         };
         workflow_input.worker_timeout()?;
@@ -172,7 +177,13 @@ impl WorkflowInput {
         Ok(Duration::from_millis(millis.unwrap_or(DEFAULT_MACHINE_WAIT_MS).into()))
     }
 
-    pub fn start(&self, id: &str, spec: &Spec) -> Result<Start, WorkflowInputError> {
+    /// `first_execution` is Temporal's id for the run's first history.
+    pub fn start(
+        &self,
+        id: &str,
+        first_execution: &str,
+        spec: &Spec,
+    ) -> Result<Start, WorkflowInputError> {
         let transitions = 1..=RunOptions::MAX_TRANSITIONS;
         let concurrency = 1..=RunOptions::MAX_FANOUT_CONCURRENCY;
         let run_options = RunOptions {
@@ -184,8 +195,14 @@ impl WorkflowInput {
                 .unwrap_or(spec.default_max_transitions()),
             fanout_concurrency: within("fanoutConcurrency", self.fanout_concurrency, concurrency)?
                 .unwrap_or(Start::CONCURRENCY),
+            approvers: self.approvers.clone(),
         };
-        Ok(run_options.start(id, self.connection.as_deref()))
+        let mut start = run_options.start(id, self.connection.as_deref());
+        if let Some(signed) = &mut start.signed_answers {
+            // A workflow's id can be used again.
+            signed.run = first_execution.to_owned();
+        }
+        Ok(start)
     }
 
     pub fn is_carrying(&self) -> bool {
@@ -212,6 +229,7 @@ impl WorkflowInput {
             version: Some(VERSION),
             input: Data::Null,
             description: None,
+            approvers: None,
             carried: Some(BASE64_STANDARD.encode(packed)),
             ..self.clone()
         })

@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, finish};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-fn python(cluster: &Cluster) -> Command {
+pub fn python(cluster: &Cluster) -> Command {
     let python = stdout_of(Command::new(format!("{ROOT}/scripts/venv")).arg("temporal"));
     let mut command = cluster.server.client(python);
     command.current_dir(format!("{ROOT}/examples/temporal")).env("PYTHONDONTWRITEBYTECODE", "1");
@@ -24,7 +24,7 @@ fn begin(cluster: &Cluster, steps: &Value) -> Child {
     python(cluster).args(["-c", script, &steps.to_string()]).spawn().unwrap()
 }
 
-fn step(cluster: &Cluster, activity: &str, more: Value) -> Value {
+pub fn step(cluster: &Cluster, activity: &str, more: Value) -> Value {
     let mut fields =
         json!({"image": cluster.image, "request": {"repoId": "site", "branch": "work"}});
     fields.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());

@@ -52,6 +52,10 @@ pub struct Cluster {
     /// Also the id of its first run.
     pub queue: String,
     pub remote: Remote,
+    /// How the runners reach `remote`.
+    pub url: String,
+    /// If this is set, it is the list of the team's approvers.
+    pub approvers: Option<String>,
     pub image: String,
     pub directory: TempDir,
 }
@@ -64,10 +68,13 @@ pub struct Machine {
 
 impl Cluster {
     pub fn new() -> Self {
+        let remote = Remote::with_files(&[("README.md", "hello\n")]);
         Self {
             server: server(),
             queue: format!("q{:x}", fastrand::u64(..)),
-            remote: Remote::with_files(&[("README.md", "hello\n")]),
+            url: remote.url(),
+            remote,
+            approvers: None,
             image: Image::busybox().build("temporal"),
             directory: TempDir::new().unwrap(),
         }
@@ -78,14 +85,16 @@ impl Cluster {
     }
 
     pub fn runner(&self, slots: usize) -> Runner {
+        let approvers = if self.approvers.is_some() { "approvers_file = 'approvers'" } else { "" };
         let policy = format!(
             "version = 1\n[limits]\nrunning_jobs = {slots}\n\
-             [teams.web]\nimages = ['sandstep-test/*']\nsecrets.TOKEN.file = 'token'\n\
+             [teams.web]\nimages = ['sandstep-test/*']\nsecrets.TOKEN.file = 'token'\n{approvers}\n\
              [connections.site]\nteam = 'web'\nurl = {:?}\n\
              [connections.away]\nteam = 'web'\nurl = 'git://127.0.0.1:1/away.git'\n",
-            self.remote.url()
+            self.url
         );
-        Launch::new(beside("sandstep-runner"), &policy).file("token", SECRET).start()
+        let launch = Launch::new(beside("sandstep-runner"), &policy).file("token", SECRET);
+        launch.file("approvers", self.approvers.as_deref().unwrap_or_default()).start()
     }
 
     pub fn worker(&self, name: &str, runner: &Runner, flags: &[&str]) -> Service {
@@ -183,6 +192,11 @@ impl Cluster {
     pub fn commits(&self, branch: &str) -> String {
         self.remote.git(&["rev-list", "--count", &format!("main..{branch}")])
     }
+}
+
+/// The records of a runner's jobs, newest first.
+pub fn jobs(runner: &Runner) -> Vec<Value> {
+    runner.get("/v1/jobs").ok()["jobs"].as_array().unwrap().clone()
 }
 
 pub fn finish(mut run: Child) -> Printed {

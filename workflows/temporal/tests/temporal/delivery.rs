@@ -2,13 +2,13 @@
 
 use std::process::Child;
 
-use sandstep_testkit::{Runner, Signal, wait_for};
-use serde_json::{Value, json};
+use sandstep_testkit::{Signal, wait_for};
+use serde_json::json;
 
-use crate::cluster::{Cluster, Machine, assert_mentions, end, finish};
+use crate::cluster::{Cluster, Machine, assert_mentions, end, finish, jobs};
 
 /// Starts a run that stores a patch, takes `detours` steps with no container, and asks for approval.
-fn begin(cluster: &Cluster, detours: usize, flags: &[&str]) -> Child {
+pub fn begin(cluster: &Cluster, detours: usize, flags: &[&str]) -> Child {
     let mut edit = cluster.node("shell", "echo approved >file", "each");
     edit["push"] = json!(false);
     let nodes = json!({
@@ -33,10 +33,6 @@ fn begin(cluster: &Cluster, detours: usize, flags: &[&str]) -> Child {
     let run = cluster.begin(nodes, &[&["--branch=work", "--quiet"], flags].concat());
     cluster.until_waiting();
     run
-}
-
-fn jobs(runner: &Runner) -> Vec<Value> {
-    runner.get("/v1/jobs").ok()["jobs"].as_array().unwrap().clone()
 }
 
 fn approve(cluster: &Cluster) {

@@ -2,10 +2,10 @@
 
 use std::process::Child;
 
-use sandstep_testkit::{HOLD, Held, Runner, Signal, wait_for};
+use sandstep_testkit::{HOLD, Held, Signal, wait_for};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Machine, assert_mentions, end, finish};
+use crate::cluster::{Cluster, Machine, assert_mentions, end, finish, jobs};
 
 const QUICK: [&str; 3] = ["--worker-timeout=5s", "--branch=work", "--quiet"];
 
@@ -30,11 +30,7 @@ fn outputs(run: Child) -> Vec<Value> {
     finish(run).exits(0).json()["result"]["value"].as_array().unwrap().clone()
 }
 
-fn jobs(runner: &Runner) -> Vec<Value> {
-    runner.get("/v1/jobs").ok()["jobs"].as_array().unwrap().clone()
-}
-
-fn until_second_try(cluster: &Cluster) {
+pub fn until_second_try(cluster: &Cluster) {
     wait_for(|| {
         let pending = cluster.ask("describe", &[])["pendingActivities"].take();
         let mut tries = pending.as_array().into_iter().flatten().map(|one| &one["attempt"]);
@@ -53,7 +49,7 @@ fn worker_killed_in_mid_step_costs_no_commit_and_adds_none() {
     worker.signal(Signal::SIGKILL);
     own.iter().for_each(Held::release);
 
-    // Both tries of each of the dead worker's steps are now alive, and race to push.
+    // Both tries of each of the dead worker's steps are now alive, and reach their pushes together.
     let second_tries = b.runner.all_held(2);
     first_tries.iter().chain(&second_tries).for_each(Held::release);
     let outputs = outputs(run);
@@ -116,7 +112,7 @@ fn worker_takes_what_its_runner_has_room_for_and_nothing_while_that_is_away() {
 }
 
 #[test]
-fn restarted_worker_leaves_room_for_its_orphan_and_does_not_retry_past_it() {
+fn restarted_worker_leaves_room_for_its_orphan_and_takes_its_outcome() {
     let cluster = Cluster::new();
     let Machine { worker, runner } = cluster.machine("a", 1);
     let mut add = cluster.node("shell", &format!("{HOLD}; exit 1"), "end");
@@ -130,8 +126,10 @@ fn restarted_worker_leaves_room_for_its_orphan_and_does_not_retry_past_it() {
     assert_mentions(&state, "SCHEDULED");
 
     orphan.release();
-    assert_mentions(&finish(run).exits(1).stdout, "an earlier try may still push");
-    assert_eq!(jobs(&runner).len(), 1);
+    runner.held().release();
+    assert_mentions(&finish(run).exits(1).stdout, "exit 1");
+    // One for each attempt that `onFail` allows. Temporal's repeat of the first has added none.
+    assert_eq!(jobs(&runner).len(), 2);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
 
 mod activities;
+mod cancelling;
 mod cluster;
 mod delivery;
 mod failover;
@@ -11,3 +12,4 @@ mod histories;
 mod messages;
 mod same;
 mod settings;
+mod signed_answers;

@@ -318,6 +318,7 @@ export type ErrorCode =
   | "NOT_A_DIRECTORY"
   | "FILE_FAILED"
   | "SERVICE_FAILED"
+  | "APPROVAL_REQUIRED"
   | "INTERNAL"
   | (string & {});
 
@@ -372,6 +373,12 @@ export type LiveEvent =
     /** How far the image has come, in words for a person. */
     message: string;
     type: "progress";
+  }
+  /** A job with `confirmPush` is ready to push, and waits for `POST /v1/jobs/{id}/confirm`. */
+  | {
+    /** 1, and one more whenever the job tries again, as it does if the branch has moved. */
+    attempt: number;
+    type: "confirmPush";
   };
 
 /** Runs a command in a session. It needs either `command` or `argv`. */
@@ -438,7 +445,9 @@ export type History =
 
 /** One request to run a step, and what became of it. */
 export interface Job {
-  /** Who approved that patch, in the caller's words. */
+  /** The signatures by which the runner verified `approver`. */
+  approvals?: Array<VerifiedApproval> | undefined;
+  /** Who approved that patch. Without `approvals`, this is only the caller's word. */
   approver?: string | null | undefined;
   /** The stored log. */
   artifactId?: string | null | undefined;
@@ -648,12 +657,19 @@ export interface PullRequestFields {
 /** Pushes the stored patch of a job. No command runs. */
 export interface PushRequest {
   /**
+   * SSH signatures of this push by different approvers, as `ssh-keygen -Y sign` writes them. A
+   * team with an `approvers_file` needs at least one. For any other team they are not checked.
+   */
+  approvals?: Array<string> | undefined;
+  /**
    * Who approved the patch, for the audit log and the provenance. The runner takes the caller's
-   * word for it.
+   * word for it. If it has verified `approvals`, their signers take this name's place.
    */
   approver?: string | null | undefined;
   /** The branch to push to. The step's own by default. */
   branch?: string | null | undefined;
+  /** As for a shell step. */
+  confirmPush?: boolean | null | undefined;
   /** Push only if the branch is at this commit. The step's own by default, on the step's branch. */
   expectedSha?: string | null | undefined;
   /** The caller's own notes, kept in the job's record. */
@@ -986,6 +1002,13 @@ export interface ShellRequest {
   cache?: string | null | undefined;
   /** Run by `sh -c` in `/workspace/repo`. Its limit is in bytes. */
   command: string;
+  /**
+   * At most one commit lands for all the requests that have this key. The `Idempotency-Key`
+   * by default.
+   */
+  commitKey?: string | null | undefined;
+  /** With `true`, the job pushes only once its `confirmPush` event has been answered. */
+  confirmPush?: boolean | null | undefined;
   /** A connection in the runner's policy. Its team's rules apply. */
   connection: string;
   /** A CPU limit, up to the team's `max_cpus`. 1 by default. */
@@ -1126,6 +1149,16 @@ export interface Usage {
   warm: boolean;
 }
 
+/** An approval of a push, whose signature the runner has verified. */
+export interface VerifiedApproval {
+  /** The signer's name in the team's `approvers_file`. */
+  approver: string;
+  /** The fingerprint of the signer's key. */
+  key: string;
+  /** The armoured signature, with which anyone can repeat the check. */
+  signature: string;
+}
+
 /** The answer to a request that sent bytes into a session. */
 export interface Written {
   /** How many there were. */
@@ -1180,6 +1213,12 @@ export interface CancelTeamQuery {
   team: string;
 }
 
+/** The query of `POST /v1/jobs/{id}/confirm`. */
+export interface ConfirmPushQuery {
+  /** The `attempt` of the job's `confirmPush` event. */
+  attempt: number;
+}
+
 /** The query of `GET /v1/jobs/{id}/events`. */
 export interface FollowJobQuery {
   /** Leave out this many bytes from the start of stdout. 0 by default. */
@@ -1225,6 +1264,7 @@ export const ROUTES = {
   cancelTeam: { method: "DELETE", path: "/v1/jobs" },
   getJob: { method: "GET", path: "/v1/jobs/{id}" },
   cancelJob: { method: "DELETE", path: "/v1/jobs/{id}" },
+  confirmPush: { method: "POST", path: "/v1/jobs/{id}/confirm" },
   followJob: { method: "GET", path: "/v1/jobs/{id}/events" },
   push: { method: "POST", path: "/v1/jobs/{id}/push" },
   description: { method: "GET", path: "/v1/openapi.json" },
@@ -1257,4 +1297,5 @@ export const EVENT_TYPES: readonly string[] = [
   "dropped",
   "offset",
   "progress",
+  "confirmPush",
 ];

@@ -72,6 +72,14 @@ class ProgressEvent:
     """How far the image has come, in words for a person."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConfirmPushEvent:
+    """A job with `confirm_push` is ready to push, and waits for `POST /v1/jobs/{id}/confirm`."""
+
+    attempt: int
+    """1, and one more whenever the job tries again, as it does if the branch has moved."""
+
+
 Event = (
     JobEvent
     | CommandEvent
@@ -81,6 +89,7 @@ Event = (
     | DroppedEvent
     | OffsetEvent
     | ProgressEvent
+    | ConfirmPushEvent
 )
 
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -92,4 +101,5 @@ EVENT_TYPES: dict[str, type[Event]] = {
     "dropped": DroppedEvent,
     "offset": OffsetEvent,
     "progress": ProgressEvent,
+    "confirmPush": ConfirmPushEvent,
 }

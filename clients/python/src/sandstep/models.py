@@ -65,6 +65,7 @@ ErrorCode = Literal[
     "NOT_A_DIRECTORY",
     "FILE_FAILED",
     "SERVICE_FAILED",
+    "APPROVAL_REQUIRED",
     "INTERNAL",
 ]
 
@@ -349,8 +350,10 @@ class Health:
 class Job:
     """One request to run a step, and what became of it."""
 
+    approvals: list[VerifiedApproval] = field(default_factory=list)
+    """The signatures by which the runner verified `approver`."""
     approver: str | None = None
-    """Who approved that patch, in the caller's words."""
+    """Who approved that patch. Without `approvals`, this is only the caller's word."""
     artifact_id: str | None = None
     """The stored log."""
     backend: str | None = None
@@ -759,6 +762,18 @@ class Usage:
     """Wall-clock time per phase."""
     warm: bool
     """A started sandbox was waiting for the step."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifiedApproval:
+    """An approval of a push, whose signature the runner has verified."""
+
+    approver: str
+    """The signer's name in the team's `approvers_file`."""
+    key: str
+    """The fingerprint of the signer's key."""
+    signature: str
+    """The armoured signature, with which anyone can repeat the check."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -177,11 +177,16 @@ class ExecOptions(TypedDict, total=False):
 class PushRequest(TypedDict, total=False):
     """Pushes the stored patch of a job. No command runs."""
 
+    approvals: Sequence[str] | None
+    """SSH signatures of this push by different approvers, as `ssh-keygen -Y sign` writes them. A
+    team with an `approvers_file` needs at least one. For any other team they are not checked."""
     approver: str | None
     """Who approved the patch, for the audit log and the provenance. The runner takes the caller's
-    word for it."""
+    word for it. If it has verified `approvals`, their signers take this name's place."""
     branch: str | None
     """The branch to push to. The step's own by default."""
+    confirm_push: bool | None
+    """As for a shell step."""
     expected_sha: str | None
     """Push only if the branch is at this commit. The step's own by default, on the step's
     branch."""
@@ -278,6 +283,11 @@ class ShellRequest(TypedDict, total=False):
     true`."""
     command: Required[str]
     """Run by `sh -c` in `/workspace/repo`. Its limit is in bytes."""
+    commit_key: str | None
+    """At most one commit lands for all the requests that have this key. The `Idempotency-Key` by
+    default."""
+    confirm_push: bool | None
+    """With `true`, the job pushes only once its `confirm_push` event has been answered."""
     connection: Required[str]
     """A connection in the runner's policy. Its team's rules apply."""
     cpus: float | None

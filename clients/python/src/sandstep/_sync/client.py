@@ -99,6 +99,11 @@ class Client:
         """Returns a job's record. Its `result` is JSON, as the runner wrote it."""
         return self._connection.fetch(Job, call("GET", route("jobs", job_id)))
 
+    def confirm_push(self, job_id: str, attempt: int) -> Job:
+        """Answers a job's `ConfirmPushEvent`, and so lets that attempt at its push go ahead."""
+        request = call("POST", route("jobs", job_id, "confirm"), attempt=attempt)
+        return self._connection.fetch(Job, request)
+
     def cancel(self, job_id: str) -> Job:
         """Cancels a job, and waits for it to end."""
         return self._connection.fetch(Job, call("DELETE", route("jobs", job_id)))

@@ -194,9 +194,12 @@ pub struct Event {
     /// The job whose stored patch this job pushes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push_of: Option<String>,
-    /// Who approved that patch, in the caller's words.
+    /// Who approved that patch. Without `approvals`, this is only the caller's word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approver: Option<String>,
+    /// The signatures by which the runner verified `approver`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<sandstep_protocol::VerifiedApproval>,
     /// The hosts that were reached and refused, if there were any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,

@@ -358,6 +358,12 @@ pub enum PushError {
     /// Other pushes kept moving the branch first.
     #[error("branch {0:?} moved under {MAX_PUSH_ATTEMPTS} pushes in a row; try again later")]
     Contended(String),
+    /// The caller of `push_if` stopped the push before an attempt.
+    #[error("the push was called off")]
+    Unwanted {
+        /// An earlier attempt was sent, and the server's answer to it is not known.
+        may_still_land: bool,
+    },
     /// The commit could not be signed, or its provenance could not be stored.
     #[error("nothing was pushed, since the commit could not be signed: {0}")]
     Unsigned(io::Error),

@@ -19,9 +19,9 @@ use tokio::net::UnixStream;
 use tokio_util::io::StreamReader;
 
 use crate::{
-    ApiError, CacheList, CacheQuery, CancelledJobs, ContainerOutput, ContainerRequest, ErrorBody,
-    Event, EventQuery, Health, Job, JobList, JobQuery, Json, NDJSON, PolicyView, PushRequest,
-    ShellOutput, ShellRequest, SocketAddress, Stream, TeamQuery,
+    ApiError, CacheList, CacheQuery, CancelledJobs, ConfirmQuery, ContainerOutput,
+    ContainerRequest, ErrorBody, Event, EventQuery, Health, Job, JobList, JobQuery, Json, NDJSON,
+    PolicyView, PushRequest, ShellOutput, ShellRequest, SocketAddress, Stream, TeamQuery,
 };
 
 /// Calls one runner. Each call has its own connection; dropping a step's future hangs up, which
@@ -149,6 +149,13 @@ impl Client {
     pub async fn cancel_team(&self, team: &str) -> Result<CancelledJobs, ClientError> {
         let query = TeamQuery { team: team.to_owned() };
         self.call_without_body(Method::DELETE, &query_uri("jobs", &query)?).await
+    }
+
+    /// Answers a job's `confirmPush` event, and so lets that attempt at its push go ahead.
+    pub async fn confirm_push(&self, id: &str, attempt: u64) -> Result<Job, ClientError> {
+        let query = serde_urlencoded::to_string(ConfirmQuery { attempt }).map_err(unsendable)?;
+        let uri = format!("{}/confirm?{query}", item_uri("jobs", id));
+        self.call_without_body(Method::POST, &uri).await
     }
 
     /// Copies a stored artifact to `to`. A log is stdout and then stderr, or just `stream`.

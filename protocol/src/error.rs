@@ -186,6 +186,8 @@ pub enum ErrorCode {
     FileFailed,
     /// A service of a container step or a session did not get ready in time, or ended.
     ServiceFailed,
+    /// The team's pushes need a signed approval, and the request has none, or one that does not count.
+    ApprovalRequired,
     /// A fault in the runner. Clients also read codes that they do not know as this one.
     #[serde(other)]
     Internal,
@@ -199,7 +201,7 @@ impl ErrorCode {
             MalformedJson | InvalidRequest | UnknownConnection => 400,
             CallerNotAllowed | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed
             | CacheNotAllowed | LimitNotAllowed | CredentialNotAllowed | RequestNotAllowed => 403,
-            SessionNotAllowed | TerminalNotAllowed | FileNotPermitted => 403,
+            SessionNotAllowed | TerminalNotAllowed | FileNotPermitted | ApprovalRequired => 403,
             NotFound | FileNotFound => 404,
             SessionClosed | NoCheckout | InputClosed | IsADirectory | NotADirectory => 409,
             DiffFailed | FileFailed | ServiceFailed => 422,

@@ -58,6 +58,11 @@ pub enum Event {
         /// How far the image has come, in words for a person.
         message: String,
     },
+    /// A job with `confirmPush` is ready to push, and waits for `POST /v1/jobs/{id}/confirm`.
+    ConfirmPush {
+        /// 1, and one more whenever the job tries again, as it does if the branch has moved.
+        attempt: u64,
+    },
 }
 
 /// Where to start following a job's output.

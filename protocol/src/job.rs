@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{ApiError, History, Json, Network, Phase, ServiceRecord};
+use crate::{ApiError, History, Json, Network, Phase, ServiceRecord, VerifiedApproval};
 
 /// One request to run a step, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -133,9 +133,12 @@ pub struct Job {
     /// The job whose stored patch this job pushes. This job then runs no command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub push_of: Option<String>,
-    /// Who approved that patch, in the caller's words.
+    /// Who approved that patch. Without `approvals`, this is only the caller's word.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver: Option<String>,
+    /// The signatures by which the runner verified `approver`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<VerifiedApproval>,
     /// The commit that was pushed. It is recorded before any pull request is opened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub committed_sha: Option<String>,

@@ -28,7 +28,10 @@ mod status;
 
 pub use cache::{CacheCopy, CacheList, CacheOrigin, CacheQuery, CacheUse};
 pub use client::{Call, Client, ClientError};
-pub use delivery::{KeptFile, PullRequest, PullRequestFields, PushRequest};
+pub use delivery::{
+    ConfirmQuery, KeptFile, MAX_APPROVALS, PullRequest, PullRequestFields, PushRequest,
+    VerifiedApproval,
+};
 pub use error::{ApiError, ErrorBody, ErrorCode};
 pub use event::{Event, EventQuery, LastLine, NDJSON, Phase, Stream};
 pub use history::{History, InvalidHistory};

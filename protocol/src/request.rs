@@ -162,6 +162,14 @@ step_requests! {
         /// Push only if the branch is still at this commit. Forty zeros mean that it must not exist.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub expected_sha: Option<String>,
+        /// At most one commit lands for all the requests that have this key. The `Idempotency-Key`
+        /// by default.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(min_length = 1, max_length = 255)]
+        pub commit_key: Option<String>,
+        /// With `true`, the job pushes only once its `confirmPush` event has been answered.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub confirm_push: Option<bool>,
     }
 
     /// Runs an image that takes JSON and answers with JSON.

@@ -167,6 +167,7 @@ pub fn job_event(kind: Kind, job: Job) -> Event {
         patch_sha256: job.patch_sha256,
         push_of: job.push_of,
         approver: job.approver,
+        approvals: job.approvals,
         ..Event::default()
     }
 }

@@ -4,6 +4,7 @@
 //! cannot be set up panics with the reason, and cleans up after itself when it is dropped.
 
 mod api;
+mod approver;
 mod backend;
 mod chat;
 mod containers;
@@ -26,6 +27,7 @@ mod wait;
 mod weak_engine;
 
 pub use api::ApiServer;
+pub use approver::Approver;
 pub use backend::{Backend, IMAGE_DIR_VARIABLE, shared_image_dir};
 pub use chat::{ChatServer, Reply};
 pub use containers::{Container, Containers, HostProcess, Limit};

@@ -3,7 +3,10 @@
 mod approval;
 mod artifacts;
 mod commits;
+mod confirming;
 pub mod fixture;
+mod late_pushes;
 mod pull_requests;
+mod signed_approvals;
 mod signing;
 mod verifying;

@@ -152,6 +152,15 @@ impl Approved {
     /// A push cannot be called off once its pack has been sent, so it may still land after its
     /// future was dropped. Later pushes to the branch wait until it has ended.
     pub async fn push(&self, commit: &NewCommit) -> Result<Pushed, PushError> {
-        push(&self.changes, commit, self.start_refusal.clone()).await
+        self.push_if(commit, || std::future::ready(true)).await
+    }
+
+    /// The same, but each attempt is made only if `is_wanted` says so once nothing else holds it up.
+    pub async fn push_if<F: Future<Output = bool>>(
+        &self,
+        commit: &NewCommit,
+        is_wanted: impl Fn() -> F,
+    ) -> Result<Pushed, PushError> {
+        push(&self.changes, commit, self.start_refusal.clone(), is_wanted).await
     }
 }

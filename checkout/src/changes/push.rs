@@ -34,10 +34,11 @@ const MAX_DOUBLINGS: u32 = 5;
 const SERVER_FAULT_STATUS: &str = "Internal Server Error";
 
 /// With a `start_refusal`, the push may only add to a branch that exists.
-pub(super) async fn push(
+pub(super) async fn push<F: Future<Output = bool>>(
     changes: &Changes,
     commit: &NewCommit,
     start_refusal: Option<String>,
+    is_wanted: impl Fn() -> F,
 ) -> Result<Pushed, PushError> {
     let mut changes = changes.clone();
     if changes.source.extras.lfs {
@@ -70,6 +71,9 @@ pub(super) async fn push(
         }
         // The server moves the branch only from this tip, so the check cannot be overtaken.
         check_tip(commit, target, &rounds.latest)?;
+        if !is_wanted().await {
+            return Err(PushError::Unwanted { may_still_land: !rounds.unconfirmed.is_empty() });
+        }
         let Some(Attempt { commit, answer }) = rounds.attempt().await? else { continue };
         let failure = match answer {
             Ok(PushAnswer::Accepted) => return Ok(rounds.pushed(commit)),

@@ -15,6 +15,7 @@ use sandstep_protocol::{
 use serde::Serialize;
 
 use super::admitted::Admitted;
+use super::approval::check_may_push_at_once;
 use super::credentials;
 use super::delivery::check_has_forge;
 use super::error::{AdmitError, invalid};
@@ -31,6 +32,22 @@ use crate::secrets::Secrets;
 pub enum StepRequest {
     Shell(ShellRequest),
     Container(ContainerRequest),
+}
+
+impl StepRequest {
+    /// Shows `read` the request without `commitKey` and `confirmPush`. They do not change the work,
+    /// so a worker that has begun to send them can still join a job that it started before.
+    pub fn without_push_guards<T>(&mut self, read: impl FnOnce(&Self) -> T) -> T {
+        let Self::Shell(request) = self else { return read(self) };
+        let commit_key = request.commit_key.take();
+        let confirm_push = request.confirm_push.take();
+        let result = read(self);
+        if let Self::Shell(request) = self {
+            request.commit_key = commit_key;
+            request.confirm_push = confirm_push;
+        }
+        result
+    }
 }
 
 /// A request that may become a job.
@@ -94,6 +111,7 @@ pub(super) async fn admit_work(
         check_has_forge(connection)?;
     }
     if matches!(&work, Work::Shell(work) if work.push) {
+        check_may_push_at_once(team)?;
         read_signing_key(connection).await?;
     }
     let image = team.admit_image(&fields.image);
@@ -146,6 +164,7 @@ pub(super) async fn admit_work(
         patch_sha256: None,
         push_of: None,
         approver: None,
+        approvals: Vec::new(),
         committed_sha: None,
         result: None,
         error: None,

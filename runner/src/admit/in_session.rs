@@ -15,6 +15,7 @@ use sandstep_protocol::{
 use sandstep_sandbox::{Input, TerminalSize};
 
 use super::admitted::Admitted;
+use super::approval::check_may_push_at_once;
 use super::delivery::{check_expected_sha, check_has_forge, check_message, check_pull_request};
 use super::error::{AdmitError, invalid};
 use super::fields::{check_command, check_env, check_range};
@@ -211,6 +212,7 @@ pub async fn admit_commit(
         check_has_forge(connection)?;
     }
     if push {
+        check_may_push_at_once(team)?;
         read_signing_key(connection).await?;
     }
 

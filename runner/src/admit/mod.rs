@@ -4,10 +4,12 @@
 //! and `work` parse each field and check its range. `decision` then asks the policy. Nothing
 //! outside this directory can make or change an `Admitted`, and `step` runs nothing without one.
 //!
-//! `delivery` checks the fields about commits and pull requests, and `services` a step's services. `push` admits a stored patch.
+//! `delivery` checks the fields about commits and pull requests, and `services` a step's services. `push` admits a stored patch,
+//! and `approval` checks who has signed for it.
 //! `session` admits a session, and `in_session` what is asked of one that is open.
 
 mod admitted;
+mod approval;
 mod credentials;
 mod decision;
 mod delivery;
@@ -24,6 +26,7 @@ mod waiting;
 mod work;
 
 pub use admitted::Admitted;
+pub use approval::{ApprovalError, check_may_push_at_once, verify_approvals};
 pub use credentials::CredentialError;
 pub use decision::{Admission, StepRequest, admit};
 pub use error::{AdmitError, PatchError};

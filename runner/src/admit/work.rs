@@ -14,7 +14,8 @@ use sandstep_protocol::{
 };
 
 use super::delivery::{
-    check_expected_sha, check_message, check_pass_exit_codes, check_pull_request, check_selection,
+    check_commit_key, check_expected_sha, check_message, check_pass_exit_codes, check_pull_request,
+    check_selection,
 };
 use super::error::{AdmitError, invalid};
 use super::fields::{
@@ -40,6 +41,9 @@ pub struct ShellWork {
     lookup: RefLookup,
     /// Where the branch must be for the push, in hex.
     pub expected_sha: Option<String>,
+    /// Takes the place of the idempotency key in the commit.
+    pub commit_key: Option<String>,
+    pub confirm_push: bool,
     pub command: String,
     /// With `false`, the changes are only stored as a patch.
     pub push: bool,
@@ -165,6 +169,8 @@ impl Work {
             push: request.push.unwrap_or(lookup == RefLookup::BranchOrNew),
             lookup,
             expected_sha: check_expected_sha(request.expected_sha)?,
+            commit_key: check_commit_key(request.commit_key)?,
+            confirm_push: request.confirm_push.unwrap_or(false),
             requested_cache: parse_optional("cache", request.cache.as_deref(), CacheName::parse)?,
             selection: check_selection(request.paths.as_deref(), request.tracked_only)?,
             pass_exit_codes: check_pass_exit_codes(request.pass_exit_codes)?,

@@ -13,6 +13,7 @@
 mod artifacts;
 mod body;
 mod caches;
+mod confirm;
 mod connection_tasks;
 mod connections;
 mod extract;

@@ -158,12 +158,14 @@ impl LoadedRequest<'_> {
     ) -> Result<Submission, ApiError> {
         let Self { runner, peer, headers, bytes, body_permit } = self;
         let body_bytes = bytes.len() as u64;
-        let request = block_in_place_if_large(body_bytes, || {
+        let mut request = block_in_place_if_large(body_bytes, || {
             parse(&bytes).inspect_err(|_| *names = RequestNames::in_invalid_body(&bytes))
         })?;
         drop(bytes);
         *names = RequestNames::in_request(&request);
-        let key = block_in_place_if_large(body_bytes, || idempotency_key(&headers, &request))?;
+        let key = block_in_place_if_large(body_bytes, || {
+            request.without_push_guards(|request| idempotency_key(&headers, request))
+        })?;
 
         let admission = admit(runner.policy(), peer, request).await?;
         *names = RequestNames::in_record(&admission.record);

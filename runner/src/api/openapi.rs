@@ -10,7 +10,7 @@ use utoipa::OpenApi;
 
 use super::response::{JSON, payload_response};
 use super::sessions::{changes, commands, files, lifetime};
-use super::{artifacts, caches, forward, health, jobs, status, steps};
+use super::{artifacts, caches, confirm, forward, health, jobs, status, steps};
 use crate::store::Payload;
 
 #[derive(OpenApi)]
@@ -41,6 +41,7 @@ use crate::store::Payload;
         jobs::cancel_job,
         jobs::cancel_team,
         steps::push,
+        confirm::confirm_push,
         artifacts::get_artifact,
         caches::list_caches,
         caches::clear_caches,

@@ -12,7 +12,7 @@ use sandstep_protocol::{ApiError, ErrorCode};
 use super::health::HealthProbe;
 use super::response::ErrorResponse;
 use super::sessions::{changes, commands, files, lifetime};
-use super::{artifacts, caches, forward, health, jobs, openapi, status, steps};
+use super::{artifacts, caches, confirm, forward, health, jobs, openapi, status, steps};
 use crate::runner::Runner;
 use crate::store::StateCheck;
 
@@ -44,6 +44,7 @@ pub fn router(runner: Arc<Runner>, state_check: StateCheck) -> Router {
         .route("/v1/jobs/{id}", get(jobs::get_job).delete(jobs::cancel_job))
         .route("/v1/jobs/{id}/events", get(jobs::follow_job))
         .route("/v1/jobs/{id}/push", post(steps::push))
+        .route("/v1/jobs/{id}/confirm", post(confirm::confirm_push))
         .route("/v1/artifacts/{id}", get(artifacts::get_artifact))
         .route("/v1/caches", get(caches::list_caches).delete(caches::clear_caches))
         .route("/v1/policy", get(status::policy))

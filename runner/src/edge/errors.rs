@@ -10,7 +10,7 @@ use sandstep_protocol::{ApiError, ErrorCode};
 
 use super::step_errors::from_checkout_error;
 use super::store_errors::{from_lookup_error, from_store_error};
-use crate::admit::{AdmitError, CredentialError, PatchError, ResumeError};
+use crate::admit::{AdmitError, ApprovalError, CredentialError, PatchError, ResumeError};
 use crate::delivery::PatchPushError;
 use crate::forward::CallError;
 use crate::jobs::{JobPanicked, QueueError, StopReason, SubmitError};
@@ -32,6 +32,8 @@ impl From<AdmitError> for ApiError {
             AdmitError::Secrets(error) => return error.into(),
             AdmitError::Credentials(error) => return error.into(),
             AdmitError::SigningKey(_) => ErrorCode::SecretUnavailable,
+            AdmitError::Approval(ApprovalError::List { .. }) => ErrorCode::SecretUnavailable,
+            AdmitError::Approval(_) => ErrorCode::ApprovalRequired,
             AdmitError::Patch(error) => return error.into(),
             AdmitError::Session(SessionRefusal::NoSessions { .. }) => ErrorCode::SessionNotAllowed,
             AdmitError::Session(SessionRefusal::TooLong { .. }) => ErrorCode::LimitNotAllowed,

@@ -53,6 +53,8 @@ pub(super) struct State {
     pub phases: Vec<PhaseStart>,
     /// The latest word on the image that the job is waiting for. The next phase ends it.
     pub progress: Option<String>,
+    /// The attempt at a push that waits for a follower to confirm it.
+    pub attempt_to_confirm: Option<u64>,
     pub ended: bool,
     /// Present while writes wait for the submitter.
     submitter: Option<Submitter>,
@@ -178,6 +180,15 @@ impl Feed {
     pub fn announce_progress(&self, message: String) {
         self.state().progress = Some(message);
         self.changed.send_replace(());
+    }
+
+    pub(super) fn announce_attempt_to_confirm(&self, attempt: Option<u64>) {
+        self.state().attempt_to_confirm = attempt;
+        self.changed.send_replace(());
+    }
+
+    pub(super) async fn until_nobody_follows(&self) {
+        self.changed.closed().await;
     }
 
     /// Tells the followers that nothing more will come.

@@ -30,6 +30,7 @@ pub struct Follower {
     read: Offsets,
     phases_sent: usize,
     progress_sent: Option<String>,
+    attempt_sent: Option<u64>,
     encoders: [LineEncoder; 2],
 }
 
@@ -37,6 +38,7 @@ pub struct Follower {
 enum Next {
     SendPhase(Phase),
     SendProgress(String),
+    AskToConfirm(u64),
     ReadOutput(Burst),
     Wait,
     End,
@@ -55,6 +57,7 @@ impl Follower {
             read: [0; 2],
             phases_sent: 0,
             progress_sent: None,
+            attempt_sent: None,
             encoders: LineEncoder::for_each_stream(None),
         }
     }
@@ -79,6 +82,10 @@ impl Follower {
                 Next::SendProgress(message) => {
                     self.progress_sent = Some(message.clone());
                     return Some(json_line(&Event::Progress { message }));
+                }
+                Next::AskToConfirm(attempt) => {
+                    self.attempt_sent = Some(attempt);
+                    return Some(json_line(&Event::ConfirmPush { attempt }));
                 }
                 Next::ReadOutput(burst) => {
                     let line = self.read_output(burst).await;
@@ -107,6 +114,11 @@ impl Follower {
             && state.progress != self.progress_sent
         {
             return Next::SendProgress(message.clone());
+        }
+        if let Some(attempt) = state.attempt_to_confirm
+            && state.attempt_to_confirm != self.attempt_sent
+        {
+            return Next::AskToConfirm(attempt);
         }
         match state.bursts.iter().find(|burst| burst.end > self.offset(burst.stream)) {
             Some(unread) => Next::ReadOutput(*unread),

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::confirmation::Confirmation;
 use super::feed::Feed;
 use super::place::Place;
 use super::scheduler::Stage;
@@ -52,6 +53,7 @@ pub struct LiveJob {
     /// Its hold on the queue or on a slot, until its step is over.
     place: Mutex<Option<Place>>,
     feed: Arc<Feed>,
+    pub confirmation: Confirmation,
     /// Held from when a large result is loaded into memory until it is in its file.
     result_permit: Mutex<Option<LargeLoadPermit>>,
     /// Fires on a cancel, and when the runner interrupts all of its jobs.
@@ -108,6 +110,7 @@ impl LiveJob {
             phase_changed: Notify::new(),
             place: Mutex::default(),
             feed: Arc::default(),
+            confirmation: Confirmation::default(),
             result_permit: Mutex::default(),
             stop: interrupt.child_token(),
             cancel_cause: SetOnce::new(),

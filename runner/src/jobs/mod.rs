@@ -8,6 +8,7 @@
 //!
 //! Nothing here runs a job. `lifecycle` does that, and `step` reports to the job as it goes.
 
+mod confirmation;
 mod error;
 mod feed;
 mod follower;
@@ -23,6 +24,7 @@ mod registry;
 mod replay;
 mod scheduler;
 
+pub use confirmation::CONFIRMATION_TIMEOUT;
 pub use error::{JobPanicked, SubmitError};
 pub use feed::Feed;
 pub use follower::{Follower, Role};

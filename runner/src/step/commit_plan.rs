@@ -23,7 +23,9 @@ pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
     let mask = context.mask();
     // The key stands for the step's own push. Two tries of a step that only stores a patch can give
     // two patches, and each must land as itself.
-    let key = context.key.filter(|_| work.push);
+    let commit_key =
+        work.commit_key.clone().map(|name| IdempotencyKey { name, request_hash: String::new() });
+    let key = commit_key.as_ref().or(context.key).filter(|_| work.push);
     CommitPlan {
         message: match &work.message {
             Some(message) => mask.text(message),

@@ -38,6 +38,9 @@ pub struct ShellRun {
 
 pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutcome, StepError> {
     context.job.enter_phase(Phase::Prepare);
+    if work.confirm_push {
+        context.job.confirmation.require();
+    }
     let to = context.destination(&work.branch);
     let plan = commit_plan::plan(context, work);
     let opened = open::sandbox_and_files(context, &work.branch).await;

@@ -179,6 +179,7 @@ fn details(job: &Job) -> String {
         ("key", job.idempotency_key.clone()),
         ("cancelled by", job.cancelled_by.map(|caller| format!("uid {}", caller.uid))),
         ("approver", job.approver.clone()),
+        ("approver verified", (!job.approvals.is_empty()).then(|| "by signature".to_owned())),
         ("commit", job.committed_sha.clone().or_else(|| shell.as_ref()?.committed_sha.clone())),
         ("provenance", shell.as_ref().and_then(|output| output.provenance_artifact_id.clone())),
         ("pull request", shell.and_then(|output| Some(output.pull_request?.url))),

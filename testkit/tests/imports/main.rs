@@ -12,7 +12,8 @@ use petgraph::graphmap::DiGraphMap;
 use modules::Crate;
 
 /// The first file of each crate that the runner is built from, seen from this package.
-const CRATE_ROOTS: [&str; 25] = [
+const CRATE_ROOTS: [&str; 26] = [
+    "../approval/src/lib.rs",
     "../audit/src/lib.rs",
     "../checkout/src/lib.rs",
     "../dns-filter/src/lib.rs",

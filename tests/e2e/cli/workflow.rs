@@ -14,6 +14,8 @@ mod flows;
 mod hints;
 mod people;
 mod pull_request;
+mod retries;
+mod signed_answers;
 mod steps;
 mod tools;
 

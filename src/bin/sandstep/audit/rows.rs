@@ -69,6 +69,7 @@ fn detail(event: &Event, filter: &Filter) -> String {
         event.pull_request.as_deref().map(|url| shortened(url, TEXT_WIDTH)),
         event.push_of.as_ref().map(|job| format!("patch of {job}")),
         event.approver.as_ref().map(|name| format!("approved by {}", shortened(name, TEXT_WIDTH))),
+        (!event.approvals.is_empty()).then(|| "approver verified".to_owned()),
         listed("reached", reached.collect()),
         listed("refused", refused.collect()),
         event.reason.as_deref().map(|reason| shortened(reason, TEXT_WIDTH)),

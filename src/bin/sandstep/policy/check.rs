@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
                 report.risks.extend(review::file_risks(&policy));
                 report.risks.extend(sandstep_proxy_and_ca::content_risks(&policy));
                 report.risks.extend(sandstep_cosign::key_risks(&policy));
+                report.risks.extend(super::approvers::risks(&policy));
             }
             report.risks.retain(|risk| !args.accept.contains(&risk.code));
             report.passed = !args.strict || report.risks.is_empty();

@@ -1,5 +1,6 @@
 //! `sandstep policy`.
 
+mod approvers;
 mod check;
 mod diff;
 mod explain;

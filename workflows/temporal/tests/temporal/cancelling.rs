@@ -1,6 +1,6 @@
 //! A run that has ended pushes nothing, and a retry lands nothing twice.
 
-use std::process::Child;
+use std::process::{Child, Stdio};
 
 use sandstep_testkit::git::GitDaemon;
 use sandstep_testkit::{HOLD, Runner, Signal, stdout_of, wait_for};
@@ -96,7 +96,7 @@ fn approved_patch_that_waits_in_the_runners_queue_is_not_pushed_after_a_terminat
     assert_withheld(&cluster, &runner);
 }
 
-/// Its activity has no heartbeat timeout, so nothing but the job's own question can stop the push.
+/// It gives its activity one try, and goes on running when that has timed out.
 const IMPATIENT_WORKFLOW: &str = r#"
 import asyncio, json, os, sys
 from datetime import timedelta
@@ -114,10 +114,10 @@ class Impatient:
     async def run(self, step: list) -> None:
         try:
             await workflow.execute_activity(
-                *step, task_queue=QUEUE, start_to_close_timeout=timedelta(seconds=3),
-                retry_policy=RetryPolicy(maximum_attempts=1))
+                *step, task_queue=QUEUE, start_to_close_timeout=timedelta(hours=1),
+                heartbeat_timeout=timedelta(seconds=5), retry_policy=RetryPolicy(maximum_attempts=1))
         except ActivityError:
-            print("timed out", flush=True)
+            pass
         await workflow.wait_condition(lambda: False)
 
 async def main():
@@ -138,7 +138,7 @@ fn activity_that_has_timed_out_does_not_push_although_its_run_goes_on() {
     let shell = step(&cluster, "runShellStep", json!({"command": add_a_file()}));
     let mut caller = python(&cluster);
     caller.args(["-c", IMPATIENT_WORKFLOW, &shell.to_string()]);
-    let mut caller = caller.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let mut caller = caller.stdin(Stdio::piped()).spawn().unwrap();
     let held = a.runner.held();
     a.worker.signal(Signal::SIGSTOP);
     wait_for(|| {

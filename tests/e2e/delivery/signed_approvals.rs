@@ -134,13 +134,12 @@ fn a_step_that_was_running_when_approvals_became_required_does_not_push() {
     let setup = Setup::new().team("# no approvers");
     let mut site = setup.start_with(|launch| launch.file("approvers", ana.line()));
     let call = site.submit(&Step::shell(&format!("touch new; {HOLD}")));
-    let held = site.runner.held();
+    site.runner.held();
     site.reload("# no approvers", NEEDS_APPROVAL);
-    held.release();
-
-    let step = call.answer().ok();
-    assert_mentions(text(&step["summary"]), "pushes only what an approver has signed");
+    call.answer().error("CANCELLED");
     assert_eq!(new_commits(&site), 0);
+
+    let step = stored(&site, "touch new");
     push(&site, &step, json!({"approvals": [approval(&ana, &step)]})).ok();
     assert_eq!(new_commits(&site), 1);
 }

@@ -8,7 +8,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::entry::Entry;
+use crate::entry::Line;
 use crate::event::{Event, Kind};
 use crate::signature::HeadSignature;
 
@@ -61,8 +61,6 @@ pub struct Seam {
     pub unsigned_from: u64,
     /// The first entry of the runner that started. It is `unsigned_from` if none lies between.
     pub restart: u64,
-    /// The hash of that runner's first signature.
-    pub next_hash: String,
 }
 
 /// A `signature` entry that does not hold.
@@ -81,23 +79,24 @@ impl SignatureCheck {
     /// the trusted key that made that signature on that text.
     pub fn add<E>(
         &mut self,
-        entry: &Entry,
+        line: &Line,
         verify: impl FnOnce(&[u8], &str) -> Result<String, E>,
     ) -> Result<(), BadSignature<E>> {
+        let entry = &line.entry;
         self.first_seq.get_or_insert(entry.seq);
         self.coverage.unsigned_tail += 1;
         if entry.event.event != Kind::Signature {
             return Ok(());
         }
         let follows_a_bad_one = std::mem::replace(&mut self.last_was_bad, true);
-        let signature = signature_of(entry).ok_or(BadSignature::Malformed(entry.seq))?;
+        let signature = signature_of(line).ok_or(BadSignature::Malformed(entry.seq))?;
         let text = signature.signed_text(entry.seq, entry.time, &entry.prev);
         let key = verify(text.as_bytes(), &signature.ssh)
             .map_err(|cause| BadSignature::Refused(entry.seq, cause))?;
         self.last_was_bad = false;
 
         if !follows_a_bad_one {
-            self.seams.extend(self.seam_before(signature, entry));
+            self.seams.extend(self.seam_before(signature));
         }
         let coverage = &mut self.coverage;
         if let Some(last) = &coverage.last {
@@ -126,7 +125,7 @@ impl SignatureCheck {
         &self.seams
     }
 
-    fn seam_before(&self, signature: &HeadSignature, entry: &Entry) -> Option<Seam> {
+    fn seam_before(&self, signature: &HeadSignature) -> Option<Seam> {
         let restart = signature.since;
         let (unsigned_from, was_closed) = match &self.coverage.last {
             Some(last) if last.since == restart => return None,
@@ -136,7 +135,7 @@ impl SignatureCheck {
         if was_closed && restart <= unsigned_from {
             return None;
         }
-        Some(Seam { unsigned_from, restart, next_hash: entry.hash.clone() })
+        Some(Seam { unsigned_from, restart })
     }
 }
 
@@ -147,7 +146,10 @@ impl Coverage {
     }
 }
 
-fn signature_of(entry: &Entry) -> Option<&HeadSignature> {
+/// A signature does not cover its own line, so that line must hold nothing else, known or unknown.
+fn signature_of(Line { entry, text }: &Line) -> Option<&HeadSignature> {
     let signature = entry.event.signature.as_ref()?;
-    (entry.event == Event::of_signature(signature.clone())).then_some(signature)
+    let has_no_other_field = entry.event == Event::of_signature(signature.clone());
+    let is_as_written = serde_json::to_vec(entry).is_ok_and(|written| written == *text);
+    (has_no_other_field && is_as_written).then_some(signature)
 }

@@ -209,6 +209,8 @@ impl Facts {
         }
 
         // A row's figures are counted from the job's start, so a later row replaces an earlier one.
+        // Within one entry they add up, since the mask can give two hosts the same name.
+        let mut of_entry: BTreeMap<EgressRow, Traffic> = BTreeMap::new();
         let wants_reached = filter.reached || !filter.refused;
         for reached in filter.reached_in(event).filter(|_| wants_reached) {
             let row =
@@ -219,14 +221,18 @@ impl Facts {
                 bytes_sent: reached.bytes_sent,
                 bytes_received: reached.bytes_received,
             };
-            self.traffic.insert(row, traffic);
+            of_entry.entry(row).or_default().add(traffic);
         }
         let wants_refused = filter.refused || !filter.reached;
         for refused in filter.refused_in(event).filter(|_| wants_refused) {
             let refusal = Some((refused.reason.clone(), refused.request.clone()));
             let row = EgressRow { host: refused.host.clone(), port: refused.port, refusal };
-            self.traffic.insert(row, Traffic { refusals: refused.count, ..Traffic::default() });
+            of_entry
+                .entry(row)
+                .or_default()
+                .add(Traffic { refusals: refused.count, ..Traffic::default() });
         }
+        self.traffic.extend(of_entry);
     }
 
     /// The names of the rows that these facts belong in, each with its share of the traffic.

@@ -1,11 +1,14 @@
-//! A thousand mixed and hostile steps against one state directory.
+//! Twenty thousand mixed and hostile steps of three teams, while the runner is killed at random.
 //!
-//! In the first half the runner is killed at random moments. In the second it is left alone, so
-//! that a leak of memory or descriptors would show. Any lost or doubled work is a failure.
-//! `cargo bench --bench soak -- N` runs N steps.
+//! One runner process then serves half as many again, so that a leak of memory or descriptors would
+//! show. Any wrong outcome, and any lost or doubled work, is a failure.
+//! `scripts/bench soak:N` runs N steps under the kills.
 
+mod caller;
 mod steps;
+mod world;
 
+use std::collections::HashSet;
 use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,33 +16,27 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sandstep_audit::{Kind, Reader};
-use sandstep_testkit::git::{GitDaemon, Remote};
-use sandstep_testkit::{Image, Launch, Runner, Signal, wait_for};
+use sandstep_testkit::git::Remote;
+use sandstep_testkit::{Runner, Signal, wait_for};
 
-use steps::{BRANCHES, Caller, branch, pushes};
+use caller::Caller;
+use steps::{BRANCHES, branch, commits, file};
+use world::World;
 
-const WORKERS: usize = 6;
+const WORKERS: usize = 8;
 const MS_BETWEEN_KILLS: Range<u64> = 500..8000;
+const MEMORY_SAMPLES: usize = 10;
 
 fn main() {
-    let count: usize = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(1000);
-    let remote = Remote::with_files(&[("README.md", "hello\n")]);
-    let server = GitDaemon::serve(&remote);
-    let policy = format!(
-        "version = 1\n[limits]\npids = 64\nworkspace_bytes = \"64m\"\nlog_bytes = \"1m\"\n\
-         [pool]\nidle_timeout = \"2s\"\n[teams.soak]\nimages = [\"sandstep-test/*\"]\n\
-         egress = [\"example.com\"]\n[connections.soak]\nteam = \"soak\"\nurl = {:?}",
-        server.url()
-    );
-    let launch = Launch::new(env!("CARGO_BIN_EXE_sandstep-runner"), &policy);
-    let mut runner = launch.arg("--dns-upstream=127.0.0.1:9").start();
-    let caller = Caller::new(runner.socket(), Image::busybox().build("busybox"));
+    let under_kills: usize = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(20_000);
+    let mut world = World::start();
+    let World { runner, caller, remote, .. } = &mut world;
     let began = Instant::now();
 
     let mut kills = 0;
     let mut rng = fastrand::Rng::with_seed(1);
     thread::scope(|scope| {
-        let work = scope.spawn(|| run(&caller, 0..count / 2));
+        let work = scope.spawn(|| run(caller, 0..under_kills));
         while !work.is_finished() {
             thread::sleep(Duration::from_millis(rng.u64(MS_BETWEEN_KILLS)));
             runner.stop(Signal::SIGKILL);
@@ -47,22 +44,28 @@ fn main() {
             kills += 1;
         }
     });
-    println!("| Steps done | Resident memory | Descriptors |\n|--:|--:|--:|");
-    let marks: Vec<usize> = (5..=10).map(|tenths| count * tenths / 10).collect();
-    for part in marks.windows(2) {
-        run(&caller, part[0]..part[1]);
+    println!("{under_kills} steps and {kills} kills took {} s.\n", began.elapsed().as_secs());
+
+    println!("| Steps since the last start | Resident memory | Descriptors |\n|--:|--:|--:|");
+    let per_sample = under_kills / 2 / MEMORY_SAMPLES;
+    let mut count = under_kills;
+    for _ in 0..MEMORY_SAMPLES {
+        run(caller, count..count + per_sample);
+        count += per_sample;
         runner.assert_no_sandboxes();
-        let (resident, descriptors) = footprint(&runner);
-        println!("| {} | {resident:.1} MB | {descriptors} |", part[1]);
+        let (resident, descriptors) = footprint(runner);
+        println!("| {} | {resident:.1} MB | {descriptors} |", count - under_kills);
     }
 
-    let commits = check_commits(&remote, count);
-    let entries = check_records(&runner);
+    let commits = check_commits(remote, count);
+    let entries = check_records(runner);
     println!(
-        "\n{count} steps in {:.0} s, {kills} kills, {} retries. Every step had its right outcome; \
-         {commits} commits for {commits} keys; {entries} audit entries verify; nothing is left.",
-        began.elapsed().as_secs_f64(),
+        "\n{count} steps in {} s, with {} retries and {} sessions taken up after a kill. Every step \
+         had its right outcome; {commits} commits for {commits} edits; {entries} audit entries \
+         verify; nothing is left.",
+        began.elapsed().as_secs(),
         caller.retries.load(Relaxed),
+        caller.rescued_sessions.load(Relaxed),
     );
 }
 
@@ -83,11 +86,10 @@ fn footprint(runner: &Runner) -> (f64, usize) {
     (resident.and_then(|n| n.parse::<f64>().ok()).expect("the metric") / 1e6, descriptors.count())
 }
 
-/// Each step appends one line to a file of its own, so a second commit would show in the file too.
 fn check_commits(remote: &Remote, count: usize) -> usize {
-    let expected: Vec<usize> = (0..count).filter(|&n| pushes(n)).collect();
+    let expected: Vec<usize> = (0..count).filter(|&n| commits(n)).collect();
     for &n in &expected {
-        assert_eq!(remote.read(&branch(n), &format!("step-{n}")), "once\n", "step {n}");
+        assert_eq!(remote.read(&branch(n), &file(n)), "once\n", "step {n}");
     }
     let commits = remote.git(&["rev-list", "--all", "^main"]).lines().count();
     assert_eq!(commits, expected.len(), "commits on the {BRANCHES} branches");
@@ -99,9 +101,11 @@ fn check_records(runner: &Runner) -> usize {
         Some(open) if open.is_empty() => Ok(()),
         open => Err(format!("jobs are still open: {open:?}")),
     });
+    let kept = fs::read_dir(runner.state_dir().join("kept"));
+    assert_eq!(kept.map_or(0, Iterator::count), 0, "the files of a session are still kept");
     let files = sandstep_audit::files(&sandstep_audit::directory(runner.state_dir()));
     let log = Reader::new(files.expect("list the log")).map(|line| line.expect("the chain holds"));
-    let mut open = std::collections::HashSet::new();
+    let mut open = HashSet::new();
     let mut entries = 0;
     for event in log.map(|line| line.entry.event) {
         match event.event {

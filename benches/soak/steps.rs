@@ -1,16 +1,12 @@
-//! The mix of steps, what each must end in, and a caller that retries as a worker would.
+//! The mix of steps, and what each must end in.
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
-
-use sandstep_protocol::{Call, Client, ClientError};
-use serde_json::{Value, from_value, json};
-use tokio::runtime::Runtime;
+use serde_json::{Value, json};
 
 pub const BRANCHES: usize = 3;
-const KINDS: usize = 20;
-const TRIES: usize = 300;
+/// The mix repeats after this many steps.
+const KINDS: usize = 100;
+/// Each has a connection of the same name, to the one repository.
+const TEAMS: [&str; 3] = ["build", "agents", "release"];
 
 /// Of a fixed depth, so that it would spare the host even if the limit were missing.
 const FORK_BOMB: &str =
@@ -18,95 +14,96 @@ const FORK_BOMB: &str =
 const SIDECAR: &str = "mkdir cgi-bin; printf '#!/bin/sh\\necho; echo 7\\n' >cgi-bin/a
     chmod +x cgi-bin/a; httpd -f -p 8080";
 
-pub fn pushes(n: usize) -> bool {
-    n % KINDS < 6
+pub enum Step {
+    /// One request, a JSON pointer into its answer or error, and what must be there.
+    Single(Value, &'static str, Value),
+    /// A shell step that stores a patch, and then the push of that with a signed approval.
+    Approved(Value),
+    /// A session that is opened with these fields, does the step's edit, and commits it.
+    Session(Value),
+}
+
+/// Whether step `n` must end in one commit.
+pub fn commits(n: usize) -> bool {
+    n % KINDS < 14
 }
 
 pub fn branch(n: usize) -> String {
     format!("auto/{}", n % BRANCHES)
 }
 
-/// A request, a JSON pointer into its answer or error, and what must be there.
-fn case(n: usize) -> (Value, &'static str, Value) {
-    let failing = |request, code: &str| (request, "/code", json!(code));
+pub fn file(n: usize) -> String {
+    format!("{}/step-{n}", n / 1000)
+}
+
+/// It appends a line to a file of its own, so a second commit would show in the file too.
+pub fn edit(n: usize) -> String {
+    format!("mkdir -p {}; echo once >>{}", n / 1000, file(n))
+}
+
+pub fn step(n: usize, api_url: &str) -> Step {
+    let of_build = |mut request: Value, pointer, expected| {
+        request["connection"] = json!("build");
+        Step::Single(request, pointer, expected)
+    };
+    let failing = |request, code: &str| of_build(request, "/code", json!(code));
     match n % KINDS {
-        _ if pushes(n) => {
-            let command = format!("echo once >>step-{n}");
-            (json!({"branch": branch(n), "command": command}), "/passed", json!(true))
+        0..8 => of_build(json!({"branch": branch(n), "command": edit(n)}), "/passed", json!(true)),
+        8..11 => Step::Approved(
+            json!({"connection": "release", "branch": branch(n), "command": edit(n), "push": false}),
+        ),
+        11..14 => Step::Session(json!({"connection": "agents", "branch": branch(n)})),
+        14..19 => {
+            let command =
+                format!("curl --silent --header \"Authorization: Bearer $KEY\" {api_url}");
+            let request = json!({
+                "connection": "agents", "command": command, "network": "egress", "credentials": ["KEY"],
+            });
+            Step::Single(request, "/result", json!("the key is right"))
         }
-        6 => (json!({"branch": branch(n), "command": "touch x; exit 3"}), "/exitCode", json!(3)),
-        7 => failing(json!({"command": FORK_BOMB, "timeoutMs": 1000}), "STEP_TIMED_OUT"),
-        8 => failing(
+        19 => of_build(
+            json!({"branch": branch(n), "command": "touch x; exit 3"}),
+            "/exitCode",
+            json!(3),
+        ),
+        20 => failing(json!({"command": FORK_BOMB, "timeoutMs": 1000}), "STEP_TIMED_OUT"),
+        21 => failing(
             json!({"command": "dd if=/dev/zero of=/dev/null bs=600M count=1", "memory": "32m"}),
             "OUT_OF_MEMORY",
         ),
-        9 => failing(
+        22 => failing(
             json!({"command": "dd if=/dev/zero of=big bs=1M count=2000; sleep 600"}),
             "WORKSPACE_FULL",
         ),
-        10 => {
-            (json!({"command": "dd if=/dev/zero bs=1M count=100 >&2; echo 1"}), "/result", json!(1))
-        }
-        11 => failing(json!({"command": "yes"}), "RESULT_TOO_LARGE"),
-        12 => {
-            let request =
-                json!({"command": "wget -q unlisted.example.com || :", "network": "egress"});
-            (request, "/egress/refused/0/host", json!("unlisted.example.com"))
-        }
-        13 => {
-            let sidecar = json!({"port": 8080, "requestPath": "/cgi-bin/a"});
-            (
-                json!({"command": SIDECAR, "transport": "sidecar", "sidecar": sidecar}),
-                "/result",
-                json!(7),
-            )
-        }
-        14 => (json!({"command": "seq 1000", "transport": "ndjson"}), "/result", json!(1000)),
-        _ => (
-            json!({"command": "echo $CONTAINER_STEP_INPUT", "inputs": {"n": n}}),
-            "/result/n",
-            json!(n),
+        23 => of_build(
+            json!({"command": "dd if=/dev/zero bs=1M count=100 >&2; echo 1"}),
+            "/result",
+            json!(1),
         ),
-    }
-}
-
-pub struct Caller {
-    client: Client,
-    image: String,
-    runtime: Runtime,
-    pub retries: AtomicUsize,
-}
-
-impl Caller {
-    pub fn new(socket: PathBuf, image: String) -> Self {
-        let runtime = Runtime::new().expect("start a runtime");
-        Self { client: Client::new(socket), image, runtime, retries: AtomicUsize::new(0) }
-    }
-
-    pub fn step(&self, n: usize) {
-        let (mut request, pointer, expected) = case(n);
-        request["connection"] = json!("soak");
-        request["image"] = json!(self.image);
-        for _ in 0..TRIES {
-            let outcome = match self.runtime.block_on(self.send(request.clone(), &n.to_string())) {
-                Ok(output) => output,
-                Err(ClientError::Api(error)) if !error.retryable => json!(error),
-                Err(_) => {
-                    self.retries.fetch_add(1, Relaxed);
-                    std::thread::sleep(Duration::from_millis(200));
-                    continue;
-                }
-            };
-            return assert_eq!(outcome.pointer(pointer), Some(&expected), "step {n}: {outcome}");
+        24 => failing(json!({"command": "yes"}), "RESULT_TOO_LARGE"),
+        25..27 => of_build(
+            json!({"command": "wget -q unlisted.example.com || :", "network": "egress"}),
+            "/egress/refused/0/host",
+            json!("unlisted.example.com"),
+        ),
+        27 => {
+            let sidecar = json!({"port": 8080, "requestPath": "/cgi-bin/a"});
+            let request = json!({"command": SIDECAR, "transport": "sidecar", "sidecar": sidecar});
+            of_build(request, "/result", json!(7))
         }
-        panic!("step {n} never got an outcome");
-    }
-
-    async fn send(&self, request: Value, key: &str) -> Result<Value, ClientError> {
-        let call = Call { idempotency_key: Some(key), on_event: None };
-        Ok(match request.get("branch") {
-            Some(_) => json!(self.client.shell(&from_value(request)?, call).await?),
-            None => json!(self.client.container_step(&from_value(request)?, call).await?),
-        })
+        28..30 => {
+            of_build(json!({"command": "seq 1000", "transport": "ndjson"}), "/result", json!(1000))
+        }
+        30 => {
+            let unapproved =
+                json!({"connection": "release", "branch": branch(n), "command": edit(n)});
+            Step::Single(unapproved, "/code", json!("APPROVAL_REQUIRED"))
+        }
+        _ => {
+            let connection = TEAMS[n % TEAMS.len()];
+            let command = "echo $CONTAINER_STEP_INPUT";
+            let request = json!({"connection": connection, "command": command, "inputs": {"n": n}});
+            Step::Single(request, "/result/n", json!(n))
+        }
     }
 }

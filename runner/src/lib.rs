@@ -73,6 +73,6 @@ mod watching;
 pub use audit_signer::AuditSigning;
 pub use backend::{BackendChoice, BackendError};
 pub use daemon::{Config, Daemon, StartError};
+pub use disk_limit::{DiskLimitChoice, NoKernelLimit};
 pub use sandstep_traces::CollectorUrl;
 pub use watching::{Watching, WatchingError};
-pub use disk_limit::{DiskLimitChoice, NoKernelLimit};

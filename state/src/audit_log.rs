@@ -51,7 +51,13 @@ impl AuditLog {
             }
             Ok(())
         });
-        Ok(Self { directory: directory.to_owned(), writer, entries, refusal_queue: Mutex::default(), forwarders })
+        Ok(Self {
+            directory: directory.to_owned(),
+            writer,
+            entries,
+            refusal_queue: Mutex::default(),
+            forwarders,
+        })
     }
 
     /// Adds an entry, and returns once it is on disk.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use sandstep_approval::PatchToPush;
 use sandstep_checkout::{CheckoutRequest, Contents, RefLookup, Start};
-use sandstep_policy::{Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
+use sandstep_policy::{AllowedImage, Branch, Connection, ImageRef, ImageRefusal, Policy, Team};
 use sandstep_protocol::{Job, JobState, Phase, PullRequestFields, PushRequest};
 
 use super::approval::verify_approvals;
@@ -31,6 +31,8 @@ pub struct AdmittedPush {
     pub policy: Arc<Policy>,
     pub connection: Arc<Connection>,
     pub team: Arc<Team>,
+    /// The images of the step that made the patch, and of its services.
+    pub images: Vec<AllowedImage>,
     /// The job that stored the patch.
     pub step_job_id: String,
     pub patch_sha256: String,
@@ -103,7 +105,11 @@ pub async fn admit_push(
     secret_names.retain(|name| team.admit_secret(name).is_ok());
     let secrets = Secrets::read(team, secret_names).await?;
     let image = ImageRef::parse(&step.image).map_err(|problem| invalid("image", problem))?;
-    let image = team.admit_image(&image).and_then(|_| admit_images_again(team, &step.services));
+    let images = team.admit_image(&image).and_then(|image| {
+        let mut images = admit_images_again(team, &step.services)?;
+        images.push(image);
+        Ok(images)
+    });
     let checkout = CheckoutRequest {
         connection: connection.clone(),
         name: branch.clone(),
@@ -148,7 +154,8 @@ pub async fn admit_push(
         // The kind, the team, the connection, the image and the base commit are the step's.
         ..step.clone()
     };
-    let push = image.map(|()| AdmittedPush {
+    let push = images.map(|images| AdmittedPush {
+        images,
         connection: connection.clone(),
         team: team.clone(),
         policy: policy.clone(),

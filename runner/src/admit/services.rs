@@ -145,9 +145,9 @@ fn default_memory(team: &Team) -> MemoryLimit {
 pub(super) fn admit_images_again(
     team: &Team,
     services: &[ServiceRecord],
-) -> Result<(), ImageRefusal> {
-    let mut images = services.iter().filter_map(|service| ImageRef::parse(&service.image).ok());
-    images.try_for_each(|image| team.admit_image(&image).map(drop))
+) -> Result<Vec<AllowedImage>, ImageRefusal> {
+    let images = services.iter().filter_map(|service| ImageRef::parse(&service.image).ok());
+    images.map(|image| team.admit_image(&image)).collect()
 }
 
 /// The services of a step or a session, for the record of a commit that is made of its work.

@@ -16,6 +16,7 @@ use super::consent::{check_approved, is_still_wanted, why_unwanted};
 use super::destination::Destination;
 use super::error::{KeyReused, PushFailure};
 use crate::admit::read_signing_key;
+use crate::jobs::ChangedPaths;
 use crate::store::{Artifact, CommitPlan, Landed};
 
 /// With this, a runner that has no record of a key can still tell a retry from another request.
@@ -97,6 +98,7 @@ pub fn check_same_request(plan: &CommitPlan, pushed: &Pushed) -> Result<(), KeyR
 /// Puts the commit in the job's record, and finds its provenance.
 pub async fn note_landing(to: Destination<'_>, pushed: Pushed) -> Landed {
     to.job.set_committed_sha(&pushed.sha);
+    to.job.set_changed_paths(ChangedPaths::of(&pushed.paths, to.mask));
     let provenance_job = if pushed.earlier {
         job_with_stored_provenance(to, &pushed.message).await
     } else {

@@ -10,9 +10,6 @@ use crate::step::{Execution, StepContext};
 
 /// How many of the paths that a checkout lacks are listed in an answer.
 pub const MAX_LEFT_OUT_PATHS: usize = 200;
-/// How many of the changed paths the audit log lists, and how much it keeps of each.
-const MAX_AUDITED_PATHS: usize = 200;
-const MAX_AUDITED_PATH_BYTES: usize = 256;
 
 /// The answer to a step that did not end in an API error. A shell step that failed has one too.
 pub struct Answer {
@@ -31,26 +28,6 @@ pub struct AuditFacts {
     /// Why the runner refused the image or the push, or could not go on.
     pub reason: Option<String>,
     pub egress: Egress,
-    pub changed: ChangedPaths,
-}
-
-/// What the audit log keeps of the paths that a job changed.
-#[derive(Default)]
-pub struct ChangedPaths {
-    pub listed: Vec<String>,
-    pub count: usize,
-}
-
-impl ChangedPaths {
-    /// The paths must be masked already, since a mask would miss a secret that was cut.
-    pub fn of(masked: &[String]) -> Self {
-        let mut listed = Vec::new();
-        for path in masked.iter().take(MAX_AUDITED_PATHS) {
-            let (kept, rest) = path.split_at(path.floor_char_boundary(MAX_AUDITED_PATH_BYTES));
-            listed.push(if rest.is_empty() { path.clone() } else { format!("{kept}…") });
-        }
-        Self { listed, count: masked.len() }
-    }
 }
 
 impl Answer {
@@ -73,7 +50,6 @@ impl AuditFacts {
             pull_request: None,
             reason: if command_has_run { None } else { Some(error.message.clone()) },
             egress: error.egress.as_deref().cloned().unwrap_or_default(),
-            changed: ChangedPaths::default(),
         }
     }
 }

@@ -6,7 +6,7 @@
 use sandstep_protocol::{ApiError, ErrorCode, SessionEnd, ShellOutput};
 use sandstep_sandbox::DiskLimit;
 
-use super::answer::{Answer, AuditFacts, ChangedPaths, base_sha, step_error, usage_of};
+use super::answer::{Answer, AuditFacts, base_sha, step_error, usage_of};
 use super::explain::workspace_is_full;
 use super::shell::unselected_paths;
 use super::step_errors::{
@@ -77,13 +77,8 @@ pub fn session_answer(run: SessionRun) -> Result<Answer, ApiError> {
         output.summary += &format!("; the work that was not committed is stored as {patch}");
     }
     output.summary = with_shortfall(output.summary);
-    let changed = ChangedPaths::of(&output.files_changed);
-    let facts = AuditFacts {
-        reason: Some(with_shortfall(how_it_ended)),
-        egress,
-        changed,
-        ..Default::default()
-    };
+    let facts =
+        AuditFacts { reason: Some(with_shortfall(how_it_ended)), egress, ..Default::default() };
     Answer::new(output.passed, &output, facts)
 }
 

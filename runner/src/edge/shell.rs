@@ -12,8 +12,8 @@ use sandstep_protocol::{ApiError, Egress, ShellOutput, Usage};
 use sandstep_sandbox::SandboxError;
 
 use super::answer::{
-    Answer, AuditFacts, ChangedPaths, MAX_LEFT_OUT_PATHS, base_sha, error_after_running,
-    left_out_paths, step_error, usage, with_count_of_the_rest,
+    Answer, AuditFacts, MAX_LEFT_OUT_PATHS, base_sha, error_after_running, left_out_paths,
+    step_error, usage, with_count_of_the_rest,
 };
 use super::exit_code;
 use super::explain::{Ending, refused_hosts};
@@ -36,8 +36,6 @@ struct Report {
     output: ShellOutput,
     reason: Option<String>,
     subject: Subject,
-    /// The masked paths that a failed command changed. Only the audit log lists them.
-    changed_by_failure: Vec<String>,
 }
 
 /// What the job did. Only a step has a command to speak of.
@@ -164,8 +162,6 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
             }
             (_, delivery) => {
                 report.set_failed_command(Ending::of(&execution, context.step));
-                let changed = delivery.iter().flat_map(|delivery| &delivery.changed_paths);
-                report.changed_by_failure = changed.map(|path| context.mask().text(path)).collect();
                 if let Some(Delivery { outcome: Err(error), .. }) = delivery {
                     let cause = context.mask().text(&error.to_string());
                     report.output.summary +=
@@ -209,7 +205,7 @@ impl Report {
             (None, Some(_)) => Subject::Commit,
             (None, None) => Subject::Step,
         });
-        Self { output, reason: None, subject, changed_by_failure: Vec::new() }
+        Self { output, reason: None, subject }
     }
 
     fn set_failed_command(&mut self, ending: Ending) {
@@ -315,18 +311,12 @@ impl Report {
     }
 
     fn into_answer(self) -> Result<Answer, ApiError> {
-        let Self { output, reason, changed_by_failure, .. } = self;
-        let changed = if output.files_changed.is_empty() {
-            &changed_by_failure
-        } else {
-            &output.files_changed
-        };
+        let Self { output, reason, .. } = self;
         let facts = AuditFacts {
             exit_code: Some(output.exit_code),
             pull_request: output.pull_request.as_ref().map(|opened| opened.url.clone()),
             reason,
             egress: output.egress.clone(),
-            changed: ChangedPaths::of(changed),
         };
         Answer::new(output.passed, &output, facts)
     }

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::changed_paths::ChangedPaths;
 use super::confirmation::Confirmation;
 use super::feed::Feed;
 use super::place::Place;
@@ -53,6 +54,7 @@ pub struct LiveJob {
     /// Its hold on the queue or on a slot, until its step is over.
     place: Mutex<Option<Place>>,
     feed: Arc<Feed>,
+    changed_paths: Mutex<ChangedPaths>,
     pub confirmation: Confirmation,
     /// Held from when a large result is loaded into memory until it is in its file.
     result_permit: Mutex<Option<LargeLoadPermit>>,
@@ -110,6 +112,7 @@ impl LiveJob {
             phase_changed: Notify::new(),
             place: Mutex::default(),
             feed: Arc::default(),
+            changed_paths: Mutex::default(),
             confirmation: Confirmation::default(),
             result_permit: Mutex::default(),
             stop: interrupt.child_token(),
@@ -176,6 +179,15 @@ impl LiveJob {
     /// Notes the commit that was pushed.
     pub fn set_committed_sha(&self, sha: &str) {
         lock(&self.progress).record.committed_sha = Some(sha.to_owned());
+    }
+
+    /// Notes what the job changed, for the audit log, however the job ends.
+    pub fn set_changed_paths(&self, paths: ChangedPaths) {
+        *lock(&self.changed_paths) = paths;
+    }
+
+    pub fn changed_paths(&self) -> ChangedPaths {
+        lock(&self.changed_paths).clone()
     }
 
     /// The artifacts that the step has stored so far.

@@ -8,6 +8,7 @@
 //!
 //! Nothing here runs a job. `lifecycle` does that, and `step` reports to the job as it goes.
 
+mod changed_paths;
 mod confirmation;
 mod error;
 mod feed;
@@ -24,6 +25,7 @@ mod registry;
 mod replay;
 mod scheduler;
 
+pub use changed_paths::ChangedPaths;
 pub use confirmation::CONFIRMATION_TIMEOUT;
 pub use error::{JobPanicked, SubmitError};
 pub use feed::Feed;

@@ -46,6 +46,11 @@ pub async fn save_and_publish(
     // The result has left memory, so another job may load a large one.
     job.release_result_permit();
 
+    if let Some(event) = &mut unsaved.audit_event {
+        let changed = job.changed_paths();
+        event.files_changed = changed.listed;
+        event.files_changed_count = Some(changed.count).filter(|count| *count > 0);
+    }
     let record = unsaved.record.clone();
     let error_code = unsaved.audit_event.as_ref().and_then(|event| event.code);
     let egress = unsaved.audit_event.as_ref().and_then(|event| event.egress.as_ref());
@@ -140,8 +145,6 @@ fn ended_event(job: &Job, facts: AuditFacts, error_code: Option<ErrorCode>) -> E
         egress: used_network.then_some(facts.egress),
         exit_code: facts.exit_code,
         commit: job.committed_sha.clone(),
-        files_changed: facts.changed.listed,
-        files_changed_count: Some(facts.changed.count).filter(|count| *count > 0),
         pull_request: facts.pull_request,
         reason: facts.reason,
         ..job_event(Kind::Ended, job.clone())

@@ -48,9 +48,11 @@ impl Task {
     pub fn grant(&self) -> Arc<Grant> {
         match self {
             Self::Step(step) => step.grant().clone(),
-            Self::Push(push) => {
-                Arc::new(Grant { pushes: true, ..Grant::new(&push.connection, &push.team) })
-            }
+            Self::Push(push) => Arc::new(Grant {
+                images: push.images.clone(),
+                pushes: true,
+                ..Grant::new(&push.connection, &push.team)
+            }),
             Self::Commit(session, commit) => Arc::new(Grant {
                 images: session.admitted.grant().images.clone(),
                 secrets: session.admitted.grant().secrets.clone(),

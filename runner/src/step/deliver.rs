@@ -15,6 +15,7 @@ use sandstep_provenance::StepFacts;
 use sandstep_sandbox::StoppedWorkspace;
 
 use crate::delivery::{Destination, PushFailure, approve_and_push};
+use crate::jobs::ChangedPaths;
 use crate::store::{CommitPlan, Landed, Outlasts, PatchFlaw, PatchNote, StoreError};
 
 /// Changes that are too large for a commit are still kept as a patch, up to these limits.
@@ -166,10 +167,12 @@ impl Deliverer<'_> {
             Ok(changes) => changes,
             Err(error) => return Delivery::failed(error),
         };
+        let paths = changes.paths();
+        self.to.job.set_changed_paths(ChangedPaths::of(&paths, self.to.mask));
         let outcome = if changes.is_empty() { Ok(None) } else { handle(&changes).await };
         // The limits on a commit also bound the size of the answer.
         let fits = changes.check_limits(self.to.commit_limits()).is_ok();
-        let changed_paths = if fits { changes.paths() } else { Vec::new() };
+        let changed_paths = if fits { paths } else { Vec::new() };
         Delivery { changed_paths, unselected: changes.unselected().clone(), outcome }
     }
 

@@ -163,16 +163,18 @@ fn cut_just_after_a_signature_shows_in_its_time_or_against_a_later_head() {
 }
 
 #[test]
-fn crash_fails_the_check_until_a_later_hash_is_vouched_for() {
+fn crash_fails_the_check_until_the_last_hash_before_it_is_vouched_for() {
     let mut signed = SignedSite::start("24h");
     let before_the_crash = signed.last_entry();
     signed.site.runner.stop(Signal::SIGKILL);
     signed.site.runner.restart();
     let after_the_crash = signed.last_entry();
     let hash = text(&after_the_crash["hash"]);
-    assert_mentions(&signed.verify(&[], 1).stderr, &format!("--expect {hash}"));
-    signed.verify(&["--expect", text(&before_the_crash["hash"])], 1);
-    signed.verify(&["--expect", hash], 0);
+    assert_mentions(&signed.verify(&[], 1).stderr, "--accept-seam the hash that entry 2 has");
+    signed.verify(&["--expect", hash], 1);
+    signed.verify(&["--accept-seam", hash], 1);
+    let accepted = signed.verify(&["--accept-seam", text(&before_the_crash["hash"])], 0);
+    assert_mentions(&accepted.stderr, "seam at entry 3 is accepted");
 }
 
 #[test]

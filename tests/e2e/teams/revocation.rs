@@ -44,6 +44,20 @@ fn reload_that_removes_an_image_a_secret_or_a_team_stops_its_jobs_and_no_others(
 }
 
 #[test]
+fn waiting_push_of_a_patch_is_stopped_when_the_patchs_image_is_removed() {
+    let mut site = with_shop(Setup::new().limits("running_jobs = 1"), "").start();
+    let stored = site.passes(&Step::shell("touch new").with("push", false));
+    let _running = Submitted::to(&site, &for_shop(Step::container(HOLD)));
+    site.runner.held();
+    let route = format!("/v1/jobs/{}/push", text(&stored["jobId"]));
+    let mut push = site.runner.stream(&route, &json!({"patchSha256": stored["patchSha256"]}));
+    push.next();
+    site.reload("[\"sandstep-test/*\"]", "['other:1']");
+    assert_eq!(push.last().unwrap()["error"]["code"], "CANCELLED");
+    assert_eq!(site.remote.tip(BRANCH), None);
+}
+
+#[test]
 fn one_command_cancels_all_jobs_of_a_team_and_its_sessions_keep_their_work() {
     let site = with_shop(Setup::new().team("max_running_jobs = 1"), "").start();
     let bystander = Submitted::to(&site, &for_shop(Step::container(HOLD)));
@@ -65,6 +79,9 @@ fn one_command_cancels_all_jobs_of_a_team_and_its_sessions_keep_their_work() {
         assert_eq!(job["cancelledBy"]["uid"], nix::unistd::geteuid().as_raw());
     }
     assert_mentions(&site.artifact(&site.job(&session.id)["patchArtifactId"]).text(), "unsaved");
+    let ended = site.audit().into_iter().rfind(|entry| entry["jobId"] == session.id).unwrap();
+    assert_eq!(ended["filesChanged"], json!(["unsaved"]));
+    assert_eq!(ended["cancelledBy"], site.job(&session.id)["cancelledBy"]);
     assert_eq!(site.remote.tip(BRANCH), None);
     held_bystander.release();
     bystander.succeeds();

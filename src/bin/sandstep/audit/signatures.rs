@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use sandstep_audit::{Coverage, Entry, SIGNATURE_NAMESPACE, Seam, SignatureCheck};
+use sandstep_audit::{Coverage, Line, SIGNATURE_NAMESPACE, Seam, SignatureCheck};
 use sandstep_provenance::TrustedKeys;
 
 use super::source::SHOWN_FAULTS;
@@ -23,6 +23,9 @@ pub struct Args {
     /// With --key, require that the log ends in the signature of a runner that was stopping
     #[arg(long, requires = "key")]
     closed: bool,
+    /// With --key, accept the restart after the entry that has this hash in your own copy [repeatable]
+    #[arg(long, value_name = "HASH", value_parser = values::hexadecimal(64..=64), requires = "key")]
+    accept_seam: Vec<String>,
 }
 
 /// A check that is under way.
@@ -30,6 +33,8 @@ pub struct Checker {
     args: Args,
     keys: TrustedKeys,
     check: SignatureCheck,
+    /// The numbers of the entries that `--accept-seam` names.
+    vouched_for: Vec<u64>,
     faults: u64,
 }
 
@@ -47,24 +52,39 @@ impl Args {
         for file in &self.key {
             keys.add_file(file)?;
         }
-        Ok(Some(Checker { args: self, keys, check: SignatureCheck::default(), faults: 0 }))
+        Ok(Some(Checker {
+            args: self,
+            keys,
+            check: SignatureCheck::default(),
+            vouched_for: Vec::new(),
+            faults: 0,
+        }))
     }
 }
 
 impl Checker {
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, line: &Line) {
+        if self.args.accept_seam.contains(&line.entry.hash) {
+            self.vouched_for.push(line.entry.seq);
+        }
         let verify = |text: &[u8], ssh: &str| self.keys.verify(SIGNATURE_NAMESPACE, text, ssh);
-        if let Err(fault) = self.check.add(entry, verify) {
+        if let Err(fault) = self.check.add(line, verify) {
             self.report(fault.to_string());
         }
     }
 
-    /// Reports what is missing, and counts all faults. The user has vouched for the entries up to
-    /// `vouched_for`, with a hash that they kept elsewhere.
-    pub fn finish(mut self, vouched_for: u64) -> (Coverage, u64) {
+    /// Reports what is missing, and counts all faults.
+    pub fn finish(mut self) -> (Coverage, u64) {
         let coverage = self.check.coverage().clone();
-        let seams = self.check.seams().iter().filter(|seam| seam.restart > vouched_for);
-        let mut faults: Vec<String> = seams.map(describe_seam).collect();
+        let mut faults = Vec::new();
+        for seam in self.check.seams() {
+            // A later hash would prove nothing, since a runner chains its entries onto a forgery too.
+            if self.vouched_for.iter().any(|seq| seq.checked_add(1) == Some(seam.restart)) {
+                terminal::note(format_args!("the seam at entry {} is accepted", seam.restart));
+            } else {
+                faults.push(describe_seam(seam));
+            }
+        }
         faults.extend(self.unmet_demands(&coverage));
         for fault in faults {
             self.report(fault);
@@ -110,15 +130,16 @@ impl Checker {
     }
 }
 
-fn describe_seam(Seam { unsigned_from, restart, next_hash }: &Seam) -> String {
+fn describe_seam(Seam { unsigned_from, restart }: &Seam) -> String {
     let mut unsigned = String::new();
     if unsigned_from < restart {
         unsigned = format!(", with entries {unsigned_from} to {} unsigned", restart - 1);
     }
     format!(
         "a runner started at entry {restart} on a log that was not closed{unsigned}; either the \
-         runner before it crashed or had no key, or the log was cut or rewritten there. If a copy \
-         that you kept elsewhere agrees, accept it with --expect {next_hash}"
+         runner before it crashed or had no key, or the log was cut or rewritten there. To accept \
+         it, give --accept-seam the hash that entry {} has in a copy that you kept elsewhere",
+        restart.saturating_sub(1)
     )
 }
 

@@ -50,14 +50,10 @@ impl Args {
         mut checker: Option<Checker>,
         json: bool,
     ) -> Result<ExitCode, Failure> {
-        let mut extent = ChainSummary::expecting(self.expect.clone());
-        let mut last_expected_seq = 0;
+        let mut extent = ChainSummary::expecting(self.expect);
         let mut faults = source::read(&mut reader, &mut extent, |line| {
-            if self.expect.contains(&line.entry.hash) {
-                last_expected_seq = line.entry.seq;
-            }
             if let Some(checker) = &mut checker {
-                checker.add(&line.entry);
+                checker.add(line);
             }
             Ok(())
         })?;
@@ -78,7 +74,7 @@ impl Args {
         }
         let mut signatures = None;
         if let Some(checker) = checker {
-            let (coverage, signature_faults) = checker.finish(last_expected_seq);
+            let (coverage, signature_faults) = checker.finish();
             signatures = Some(coverage);
             faults += signature_faults;
         }

@@ -21,7 +21,7 @@ pub struct Sandbox {
     /// Its CPU limit. 1 by default.
     pub cpus: Option<Cpus>,
     /// Its time limit. 10 minutes by default, and cut to 50.
-    pub timeout_ms: Option<Whole<1000, 3_600_000>>,
+    pub timeout_ms: Option<Whole<1000, 604_800_000>>,
     /// Variables for the command.
     pub env: Option<BTreeMap<String, String>>,
     /// The team's secrets to deliver, each as the variable of its name.

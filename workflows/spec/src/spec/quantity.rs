@@ -28,7 +28,7 @@ pub enum QuantityError {
     TooLong(String),
     #[error("{0:?} is not a memory limit such as 256m or 2g")]
     Memory(String),
-    #[error("{0} is not between 0.1 and 8")]
+    #[error("{0} is not between 0.1 and 1024")]
     Cpus(f64),
 }
 
@@ -126,8 +126,8 @@ impl TryFrom<f64> for Cpus {
     type Error = QuantityError;
 
     fn try_from(cpus: f64) -> Result<Self, QuantityError> {
-        if (0.1..=8.0).contains(&cpus) { Ok(Self(cpus)) } else { Err(QuantityError::Cpus(cpus)) }
+        if (0.1..=1024.0).contains(&cpus) { Ok(Self(cpus)) } else { Err(QuantityError::Cpus(cpus)) }
     }
 }
 
-inline_schema!([] Cpus, |_| json_schema!({"type": "number", "minimum": 0.1, "maximum": 8}));
+inline_schema!([] Cpus, |_| json_schema!({"type": "number", "minimum": 0.1, "maximum": 1024}));

@@ -35,13 +35,13 @@ fn each_range_ends_where_it_should() {
         (shell.clone(), "command", text(8000), vec![text(8001), text(0), json!(1)]),
         (shell.clone(), "title", text(80), vec![text(81)]),
         (shell.clone(), "group", text(40), vec![text(41)]),
-        (shell.clone(), "cpus", json!(0.1), vec![json!(0.09), json!(8.1)]),
+        (shell.clone(), "cpus", json!(0.1), vec![json!(0.09), json!(1024.1)]),
         (shell.clone(), "memory", json!("1.5G"), vec![json!("lots"), json!(512)]),
         (
             shell.clone(),
             "timeoutMs",
             json!(1000.0),
-            vec![json!(999), json!(3_600_001), json!(1000.5)],
+            vec![json!(999), json!(604_800_001), json!(1000.5)],
         ),
         (
             shell.clone(),

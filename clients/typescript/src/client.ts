@@ -6,6 +6,7 @@ import {
   ROUTES,
   type CacheCopy,
   type CacheList,
+  type CancelledJobs,
   type ClearCachesQuery,
   type ContainerOutput,
   type ContainerRequest,
@@ -137,6 +138,11 @@ export class Sandstep {
   /** Cancels a job, and returns it as it ended. */
   cancelJob(id: string, options: CallOptions = {}): Promise<Job> {
     return this.transport.json({ route: ROUTES.cancelJob, segments: { id }, options });
+  }
+
+  /** Cancels all of a team's jobs and sessions, and waits for them to end. */
+  cancelTeam(team: string, options: CallOptions = {}): Promise<CancelledJobs> {
+    return this.transport.json({ route: ROUTES.cancelTeam, query: { team }, options });
   }
 
   /** Answers a job's `confirmPush` event, and so lets that attempt at its push go ahead. */

@@ -83,6 +83,7 @@ async function callEverything(client: Sandstep, session: Session): Promise<void>
     client.listJobs({ ...filter, state: "passed" }),
     client.getJob("S"),
     client.cancelJob("S"),
+    client.cancelTeam("web"),
     client.confirmPush("S", 1),
     client.readArtifact("S", { stream: "stdout" }),
     client.listCaches(cache),

@@ -13,6 +13,7 @@ from .._codec import decode, parse_object
 from ..models import (
     CacheCopy,
     CacheList,
+    CancelledJobs,
     ContainerOutput,
     Health,
     Job,
@@ -102,6 +103,10 @@ class AsyncClient:
         """Answers a job's `ConfirmPushEvent`, and so lets that attempt at its push go ahead."""
         request = call("POST", route("jobs", job_id, "confirm"), attempt=attempt)
         return await self._connection.fetch(Job, request)
+
+    async def cancel_team(self, team: str) -> CancelledJobs:
+        """Cancels all of a team's jobs and sessions, and waits for them to end."""
+        return await self._connection.fetch(CancelledJobs, call("DELETE", route("jobs"), team=team))
 
     async def cancel(self, job_id: str) -> Job:
         """Cancels a job, and waits for it to end."""

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::once;
 use std::path::{Path, PathBuf};
 
-use sandstep_policy::{GitUrl, MemoryLimit, Policy};
+use sandstep_policy::{CPUS_RANGE, GitUrl, MAX_TIMEOUT, MemoryLimit, Policy};
 use serde::Serialize;
 
 use crate::failure::Failure;
@@ -102,6 +102,9 @@ struct Network<'a> {
 struct Team<'a> {
     images: &'a [String],
     max_memory: Option<String>,
+    /// Whoever gives the flags is the operator too, so these two are as high as they can be.
+    max_cpus: f64,
+    max_timeout: String,
     caches: bool,
     /// Left out when there is no host: an empty list would allow them all.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -153,6 +156,8 @@ impl Args {
             egress: &self.allow_host,
             private_ranges: &self.allow_range,
             max_memory: memory.map(|m| m.to_string()),
+            max_cpus: *CPUS_RANGE.end(),
+            max_timeout: format!("{}s", MAX_TIMEOUT.as_secs()),
         };
         let connection = Connection {
             team: NAME,

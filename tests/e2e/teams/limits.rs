@@ -1,8 +1,10 @@
 //! A team's limits on the CPUs and the time of one step, and how that time ends.
 
 use sandstep_testkit::with_growing_limit;
+use serde_json::json;
 
 use super::fixture::{for_shop, with_shop};
+use crate::cli::user::{Run, User};
 use crate::site::{Setup, assert_mentions, text};
 use crate::step::{BRANCH, Step};
 
@@ -21,6 +23,27 @@ fn cpus_and_time_are_held_to_the_teams_maximum() {
 
     let with_the_default = site.run(&for_shop(Step::container("sleep 600")));
     assert_mentions(&with_the_default.error("STEP_TIMED_OUT"), "after 1000 ms");
+}
+
+#[test]
+fn validate_reports_a_node_that_asks_for_more_than_its_team_may_have() {
+    let user = User::new();
+    let node = json!({"type": "containerStep", "image": "alpine", "cpus": 16, "timeoutMs": 6 * HOUR_MS, "next": "end"});
+    let end = json!({"type": "terminate", "status": "SUCCESS"});
+    let spec =
+        json!({"schemaVersion": 1, "name": "long", "entry": "a", "nodes": {"a": node, "end": end}});
+    user.write("spec.json", spec.to_string());
+    let validate = |team: &str, status| {
+        let connection = "connections.site = { team = 'web', url = '/a' }";
+        user.write("policy.toml", format!("version = 1\n{connection}\n[teams.web]\n{team}"));
+        let flags = ["validate", "spec.json", "--policy", "policy.toml", "--connection", "site"];
+        let printed = user.sandstep(&flags).exits(status);
+        printed.stdout + &printed.stderr
+    };
+    let findings = validate("", 1);
+    assert_mentions(&findings, "max_cpus");
+    assert_mentions(&findings, "max_timeout");
+    validate("max_cpus = 16\nmax_timeout = '6h'", 0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What a policy would refuse of a spec, decided by the rules that the runner uses.
 
 use std::iter::once;
+use std::time::Duration;
 
 use sandstep_policy::{CacheName, Host, HostName, ImageRef, MemoryLimit, Team, quote};
 use sandstep_workflow::spec::Network;
@@ -9,7 +10,7 @@ use sandstep_workflow::{Code, Finding, Place, Spec};
 use crate::survey::ForwardedCall;
 use crate::{Catalog, Container, Survey};
 
-/// The images, egress, secrets, credentials, caches and memory limits that the spec itself asks for
+/// The images, egress, secrets, credentials, caches and limits that the spec itself asks for
 /// and the team may not have. An image that comes from a node's inputs is known only when the node runs.
 pub fn refusals(spec: &Spec, team: &Team) -> Vec<Finding> {
     Survey::of(spec, &Catalog::default()).refusals(team)
@@ -65,6 +66,12 @@ fn container_refusals(container: &Container, team: &Team) -> Vec<Finding> {
         });
         report(Code::LimitNotAllowed, place.at("memory"), memory);
     }
+    let millicpus = sandbox.cpus.map(|cpus| (cpus.get() * 1000.0).round() as u32);
+    let cpus = team.admit_cpus(millicpus).err().map(|refusal| refusal.to_string());
+    report(Code::LimitNotAllowed, place.at("cpus"), cpus);
+    let timeout = sandbox.timeout_ms.map(|millis| Duration::from_millis(millis.get().into()));
+    let timeout = team.admit_timeout(timeout).err().map(|refusal| refusal.to_string());
+    report(Code::LimitNotAllowed, place.at("timeoutMs"), timeout);
     for (position, name) in sandbox.secrets.iter().enumerate() {
         let secret = team.admit_secret(name).err().map(|refusal| refusal.to_string());
         report(Code::SecretNotAllowed, place.at("secrets").at(position), secret);

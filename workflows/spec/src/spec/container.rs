@@ -20,7 +20,7 @@ pub struct Sandbox {
     pub memory: Option<Memory>,
     /// Its CPU limit. 1 by default.
     pub cpus: Option<Cpus>,
-    /// Its time limit. 10 minutes by default, and cut to 50.
+    /// Its time limit. 10 minutes by default. The team's `max_timeout` bounds it.
     pub timeout_ms: Option<Whole<1000, 604_800_000>>,
     /// Variables for the command.
     pub env: Option<BTreeMap<String, String>>,

@@ -36,7 +36,7 @@ pub enum Code {
     CacheNotAllowed,
     /// The team's pushes need an approval, and the step would push at once.
     ApprovalRequired,
-    /// The policy would refuse the memory limit.
+    /// The policy would refuse the limit on memory, CPUs or time.
     LimitNotAllowed,
     /// No way leads to the node.
     Unreachable,

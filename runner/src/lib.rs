@@ -74,5 +74,6 @@ pub use audit_signer::AuditSigning;
 pub use backend::{BackendChoice, BackendError};
 pub use daemon::{Config, Daemon, StartError};
 pub use disk_limit::{DiskLimitChoice, NoKernelLimit};
+pub use sandstep_sandbox::unmount_disks_in;
 pub use sandstep_traces::CollectorUrl;
 pub use watching::{Watching, WatchingError};

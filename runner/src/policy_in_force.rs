@@ -65,8 +65,8 @@ impl PolicyInForce {
         }
         if changes_need_a_restart(&self.current(), &new) {
             tracing::warn!(
-                "running_jobs, waiting_jobs, sessions, mirrors_bytes and the pool's size and \
-                 memory change only with a restart"
+                "running_jobs, waiting_jobs, total_memory, sessions, mirrors_bytes and the pool's \
+                 size and memory change only with a restart"
             );
         }
         let hash = new.hash().to_owned();
@@ -107,6 +107,7 @@ impl PolicyInForce {
 /// Whether the two differ in a setting that the runner reads only at its start.
 fn changes_need_a_restart(old: &Policy, new: &Policy) -> bool {
     old.limits().running_jobs != new.limits().running_jobs
+        || old.limits().total_memory != new.limits().total_memory
         || old.limits().sessions != new.limits().sessions
         || old.limits().waiting_jobs != new.limits().waiting_jobs
         || old.limits().mirrors_bytes != new.limits().mirrors_bytes

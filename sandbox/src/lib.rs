@@ -74,7 +74,7 @@ pub use kernel_memory::can_watch_kernel_memory;
 pub use monitor::Monitor;
 pub use output::{Copiers, Output, OutputLost};
 pub use overlay::{LowerLayers, Overlay};
-pub use own_disk::DiskUse;
+pub use own_disk::{DiskUse, unmount_disks_in};
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use remove::{remove_tree, remove_tree_at};
 pub use sandbox::{Dial, EgressSockets, Sandbox};

@@ -50,6 +50,11 @@ impl UnusedSandbox {
         own_disk.is_none_or(|disk| disk.is_sized_for(max_workspace_bytes))
     }
 
+    /// Whether its files lie on a disk of its own, whose size the kernel enforces.
+    pub fn has_own_disk(&self) -> bool {
+        self.sandbox.guard.directory.own_disk.is_some()
+    }
+
     /// Reads all of the confinement again, since the host may have changed while the sandbox waited.
     pub(crate) async fn check_again(&mut self) -> Result<(), SandboxError> {
         let checked = self.sandbox.confinement.read(Confinement::check).await;

@@ -1,7 +1,7 @@
 //! Checks changes against the policy and pushes them. This is the runner's only call of a push.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use sandstep_checkout::{
     BranchTip, Changes, CommitKey, NewCommit, PushError, Pushed, Signer, Trailer,
@@ -12,9 +12,9 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::attestor::Attestor;
-use super::consent::{check_approved, is_still_wanted, why_unwanted};
+use super::consent::{check_approved, consent_to_attempt};
 use super::destination::Destination;
-use super::error::{KeyReused, PushFailure};
+use super::error::{KeyReused, PushFailure, Unwanted};
 use crate::admit::read_signing_key;
 use crate::jobs::ChangedPaths;
 use crate::store::{Artifact, CommitPlan, Landed};
@@ -46,7 +46,8 @@ pub async fn approve_and_push(
     let attestor = read_signing_key(to.connection).await?.map(|key| {
         let runner_id = to.runner.id.clone();
         let branch = to.branch.to_string();
-        let origin = Origin { runner_id, branch, step: step.clone(), later_push };
+        let origin =
+            Origin { runner_id, branch, step: step.clone(), later_push: later_push.clone() };
         Arc::new(Attestor::new(key, origin, to.runner.artifacts.clone(), to.job.id))
     });
     let expected_tip = plan.expected_sha.as_deref().map(BranchTip::parse).transpose();
@@ -60,10 +61,16 @@ pub async fn approve_and_push(
     if let Some(cause) = to.job.push_ban() {
         return Err(PushFailure::Banned(cause));
     }
-    let pushing = approved.push_if(&commit, || is_still_wanted(to.job));
+    let refusal = OnceLock::new();
+    let may_attempt = || async {
+        let consent = consent_to_attempt(to, step, later_push.as_ref()).await;
+        consent.map_err(|cause| refusal.set(cause)).is_ok()
+    };
+    let pushing = approved.push_if(&commit, may_attempt);
     let pushed = match timeout(to.git_timeout(), pushing).await {
         Ok(Err(PushError::Unwanted { may_still_land })) => {
-            return Err(PushFailure::Unwanted { cause: why_unwanted(to.job), may_still_land });
+            let cause = refusal.get().cloned().unwrap_or(Unwanted::Unconfirmed);
+            return Err(PushFailure::Unwanted { cause, may_still_land });
         }
         Ok(outcome) => outcome?,
         Err(_elapsed) => return Err(PushFailure::TimedOut(to.git_timeout())),

@@ -32,23 +32,31 @@ pub(super) async fn check_approved(
     verify_approvals(team, patch, &signatures).await.map(drop)
 }
 
-/// Whether the job may make one attempt at changing the remote. Without `confirmPush`, only a ban stops it.
-pub(super) async fn is_still_wanted(job: &LiveJob) -> bool {
-    // The ban may have come while the job waited for the team's other pushes.
-    if job.push_ban().is_some() {
-        return false;
-    }
-    if !job.confirmation.is_required() {
-        return true;
-    }
-    job.unless_told_to_stop(job.confirmation.ask(job.feed())).await == Ok(true)
+/// Asks for both kinds, just before one attempt at a push.
+pub(super) async fn consent_to_attempt(
+    to: Destination<'_>,
+    step: &StepFacts,
+    later_push: Option<&LaterPush>,
+) -> Result<(), Unwanted> {
+    check_still_wanted(to.job).await?;
+    let approval = check_approved(to, step, later_push).await;
+    approval.map_err(|refusal| Unwanted::NoLongerApproved(refusal.to_string()))
 }
 
-/// Why [`is_still_wanted`] said no.
-pub(super) fn why_unwanted(job: &LiveJob) -> Unwanted {
-    match job.stop_requested().now_or_never() {
+/// Checks that the job may make one attempt at changing the remote. Without `confirmPush`, only a ban stops it.
+pub(super) async fn check_still_wanted(job: &LiveJob) -> Result<(), Unwanted> {
+    // The ban may have come while the job waited for the team's other pushes.
+    if job.push_ban().is_none() && is_confirmed(job).await {
+        return Ok(());
+    }
+    Err(match job.stop_requested().now_or_never() {
         Some(StopReason::Interrupted) => Unwanted::Interrupted,
         Some(_) => Unwanted::Cancelled,
         None => Unwanted::Unconfirmed,
-    }
+    })
+}
+
+async fn is_confirmed(job: &LiveJob) -> bool {
+    !job.confirmation.is_required()
+        || job.unless_told_to_stop(job.confirmation.ask(job.feed())).await == Ok(true)
 }

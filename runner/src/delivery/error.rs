@@ -54,12 +54,15 @@ pub enum PushFailure {
 }
 
 /// Why a job did not go ahead with an attempt that it was ready to make.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unwanted {
     #[error("the job was cancelled")]
     Cancelled,
     #[error("the runner is stopping")]
     Interrupted,
+    /// It holds the text of an [`ApprovalError`].
+    #[error("{0}")]
+    NoLongerApproved(String),
     #[error(
         "no caller followed the job and confirmed the push within {} s",
         CONFIRMATION_TIMEOUT.as_secs()

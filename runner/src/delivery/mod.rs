@@ -24,5 +24,6 @@ pub use destination::Destination;
 pub use error::{KeyReused, PushFailure};
 pub use pull_request::{
     PullRequestOutcome, mask_pull_request, open_pull_request, open_pull_request_without_commit,
+    open_pull_request_without_push,
 };
 pub use stored_patch::{PatchPush, PatchPushError, push_stored_patch};

@@ -4,7 +4,7 @@ use sandstep_checkout::Checkout;
 use sandstep_protocol::{PullRequest, PullRequestFields};
 use tokio::time::timeout;
 
-use super::consent::{is_still_wanted, why_unwanted};
+use super::consent::check_still_wanted;
 use super::destination::Destination;
 use super::error::PullRequestFailure;
 use crate::secrets::Mask;
@@ -39,6 +39,17 @@ pub async fn open_pull_request(
     }
 }
 
+/// Does the same for a job that has made no push, and so has not been confirmed yet.
+pub async fn open_pull_request_without_push(
+    to: Destination<'_>,
+    fields: Option<&PullRequestFields>,
+) -> PullRequestOutcome {
+    if fields.is_some() {
+        check_still_wanted(to.job).await.map_err(PullRequestFailure::Unwanted)?;
+    }
+    open_pull_request(to, fields).await
+}
+
 /// Does the same for a step that changed nothing in `checkout`.
 ///
 /// No push has shown that the forge lets the runner write to the branch. So the branch must be the
@@ -54,8 +65,7 @@ pub async fn open_pull_request_without_commit(
     match checkout.is_own_branch().await? {
         None => Ok(None),
         Some(false) => Err(PullRequestFailure::NotOurBranch),
-        Some(true) if is_still_wanted(to.job).await => open_pull_request(to, fields).await,
-        Some(true) => Err(PullRequestFailure::Unwanted(why_unwanted(to.job))),
+        Some(true) => open_pull_request_without_push(to, fields).await,
     }
 }
 

@@ -15,7 +15,9 @@ use tokio::time::timeout;
 use super::commit::approve_and_push;
 use super::destination::Destination;
 use super::error::PushFailure;
-use super::pull_request::{PullRequestOutcome, mask_pull_request, open_pull_request};
+use super::pull_request::{
+    PullRequestOutcome, mask_pull_request, open_pull_request, open_pull_request_without_push,
+};
 use crate::admit::AdmittedPush;
 use crate::jobs::{LiveJob, StopReason};
 use crate::runner::Runner;
@@ -79,6 +81,7 @@ pub async fn push_stored_patch(
     let plan = plan_of(push, &note);
     let later_push = record_in_audit_log(to, push).await?;
 
+    let had_landed = note.landed.contains_key(branch.as_str());
     let mut landed = match note.landed.get(branch.as_str()) {
         Some(landed) => {
             job.set_committed_sha(&landed.sha);
@@ -108,7 +111,10 @@ pub async fn push_stored_patch(
     {
         return Ok(PatchPush { commit: Ok(landed), pull_request: Ok(Some(opened)) });
     }
-    let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
+    let pull_request = match had_landed {
+        true => open_pull_request_without_push(to, plan.pull_request.as_ref()).await,
+        false => open_pull_request(to, plan.pull_request.as_ref()).await,
+    };
     if let Ok(Some(opened)) = &pull_request {
         landed.pull_request = plan.pull_request.map(|fields| (fields, opened.clone()));
         remember(to, &mut note, &landed).await;

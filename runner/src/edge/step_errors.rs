@@ -30,6 +30,7 @@ fn from_open_error(error: &OpenError) -> ApiError {
         OpenError::FetchTimedOut { .. } => {
             ApiError { retryable: true, ..ApiError::new(ErrorCode::CheckoutFailed, error) }
         }
+        OpenError::CheckoutTooLarge(_) => ApiError::new(ErrorCode::CheckoutFailed, error),
         OpenError::CaFile(error) => ApiError::new(ErrorCode::SecretUnavailable, error),
         OpenError::Authority(error) => ApiError::new(ErrorCode::Internal, error),
         OpenError::Lookup(error) => from_lookup_error(error),

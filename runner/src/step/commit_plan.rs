@@ -20,12 +20,20 @@ const REQUEST_HASH_BYTES: usize = 16;
 const MAX_COMMAND_CHARS_IN_SUBJECT: usize = 80;
 
 pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
+    let commit_key =
+        work.commit_key.clone().map(|name| IdempotencyKey { name, request_hash: String::new() });
+    plan_under(context, work, commit_key.as_ref().or(context.key))
+}
+
+fn plan_under(
+    context: StepContext<'_>,
+    work: &ShellWork,
+    key: Option<&IdempotencyKey>,
+) -> CommitPlan {
     let mask = context.mask();
     // The key stands for the step's own push. Two tries of a step that only stores a patch can give
     // two patches, and each must land as itself.
-    let commit_key =
-        work.commit_key.clone().map(|name| IdempotencyKey { name, request_hash: String::new() });
-    let key = commit_key.as_ref().or(context.key).filter(|_| work.push);
+    let key = key.filter(|_| work.push);
     CommitPlan {
         message: match &work.message {
             Some(message) => mask.text(message),
@@ -36,6 +44,13 @@ pub fn plan(context: StepContext<'_>, work: &ShellWork) -> CommitPlan {
         pull_request: work.pull_request.as_ref().map(|fields| mask_pull_request(fields, mask)),
         expected_sha: work.expected_sha.clone(),
     }
+}
+
+/// The plan that the request had before its caller gave it a `commitKey`, if that is another one.
+pub fn plan_under_own_key(context: StepContext<'_>, work: &ShellWork) -> Option<CommitPlan> {
+    let own_key = context.key?;
+    let differs = work.commit_key.as_ref().is_some_and(|name| *name != own_key.name);
+    differs.then(|| plan_under(context, work, Some(own_key)))
 }
 
 /// What the provenance of the step's commit says about the step.

@@ -35,6 +35,11 @@ pub enum OpenError {
         limit.as_secs()
     )]
     FetchTimedOut { connection: String, limit: Duration },
+    #[error(
+        "the checkout alone is over the workspace's limit of {0} bytes (limits.workspace_bytes); \
+         each file counts as at least 4 KiB"
+    )]
+    CheckoutTooLarge(u64),
     #[error(transparent)]
     CaFile(#[from] AuthorityError),
     #[error(transparent)]

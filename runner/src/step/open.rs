@@ -12,6 +12,7 @@ use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use sandstep_checkout::{
     Checkout, CheckoutError, CheckoutKind, CheckoutRequest, Contents, Owner, Prepared, Start,
+    StorageError,
 };
 use sandstep_policy::{AllowedImage, Branch};
 use sandstep_sandbox::{
@@ -114,7 +115,15 @@ async fn move_files_in(
         CheckoutKind::Plain => opened.sandbox.workspace().join(CHECKOUT_DIRECTORY),
         CheckoutKind::Overlay => opened.sandbox.overlay_upper(),
     };
-    let checkout = files.move_to(&destination).await?;
+    let checkout = match files.move_to(&destination).await {
+        // Such a disk was empty, so another try would fill it too.
+        Err(CheckoutError::Storage(StorageError::Io(error)))
+            if error.kind() == ErrorKind::StorageFull && opened.sandbox.has_own_disk() =>
+        {
+            return Err(OpenError::CheckoutTooLarge(max_bytes));
+        }
+        moved => moved?,
+    };
     if let Some(layers) = checkout.lower_layers() {
         opened.sandbox.mount_overlay(layers).await?;
     }

@@ -1,5 +1,7 @@
 //! A shell step: run a command in a checkout, and deliver what it changed.
 
+use std::iter;
+
 use sandstep_checkout::{LeftOut, Prepared};
 use sandstep_protocol::{CacheUse, Phase};
 
@@ -12,7 +14,7 @@ use super::{command, commit_plan, exec, kept_files, open, tls};
 use crate::admit::ShellWork;
 use crate::delivery::{
     PullRequestOutcome, check_same_request, commit_key, note_landing, open_pull_request,
-    open_pull_request_without_commit,
+    open_pull_request_without_commit, open_pull_request_without_push,
 };
 use crate::store::{CommitPlan, Landed};
 
@@ -54,7 +56,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     if let Some(landed) = earlier_push {
         drop(opened);
         // The earlier try may have ended between its push and its pull request.
-        let pull_request = open_pull_request(to, plan.pull_request.as_ref()).await;
+        let pull_request = open_pull_request_without_push(to, plan.pull_request.as_ref()).await;
         return Ok(ShellOutcome::AlreadyPushed(Box::new(landed), pull_request));
     }
     let (opened, files) = opened?;
@@ -115,16 +117,20 @@ async fn find_earlier_push(
     plan: &CommitPlan,
     files: &Prepared,
 ) -> Result<Option<Landed>, StepError> {
-    let Some(key) = commit_key(plan) else { return Ok(None) };
+    // A caller that was upgraded between two tries may have sent the first with no `commitKey`.
+    let under_own_key = commit_plan::plan_under_own_key(context, work);
+    for plan in iter::once(plan).chain(&under_own_key) {
+        let Some(key) = commit_key(plan) else { continue };
+        let search = open::within_git_timeout(context, files.earlier_commit(&key));
+        let Some(pushed) = context.job.unless_told_to_stop(search).await?? else { continue };
 
-    let search = open::within_git_timeout(context, files.earlier_commit(&key));
-    let Some(pushed) = context.job.unless_told_to_stop(search).await?? else { return Ok(None) };
-
-    check_same_request(plan, &pushed)?;
-    if let Some(base) = &pushed.base {
-        context.job.set_base_sha(base);
+        check_same_request(plan, &pushed)?;
+        if let Some(base) = &pushed.base {
+            context.job.set_base_sha(base);
+        }
+        return Ok(Some(note_landing(context.destination(&work.branch), pushed).await));
     }
-    Ok(Some(note_landing(context.destination(&work.branch), pushed).await))
+    Ok(None)
 }
 
 /// The same, after the checkout has failed. Its `ref`, a submodule or LFS content may have gone since

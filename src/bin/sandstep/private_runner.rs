@@ -153,9 +153,12 @@ impl PrivateRunner {
             terminal::note("killing the private runner, which has not finished cleaning up");
             let _ = self.process.kill().await;
         }
-        if self.temporary_state
-            && let Err(error) = self.scratch.close()
-        {
+        if !self.temporary_state {
+            return;
+        }
+        // No later runner will clean up after this one. If a disk stays, the removal says so.
+        let _ = sandstep_runner::unmount_disks_in(&self.temporary_state_dir());
+        if let Err(error) = self.scratch.close() {
             terminal::note(format_args!("cannot remove the private runner's state: {error}"));
         }
     }

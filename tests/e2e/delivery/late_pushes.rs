@@ -39,3 +39,18 @@ fn a_retry_on_another_runner_finds_the_commit_that_landed_while_it_ran() {
     unrelated.answer().ok();
     assert_eq!(new_commits(&site), 2);
 }
+
+#[test]
+fn a_retry_that_adds_a_commit_key_finds_the_commit_of_the_try_that_had_none() {
+    let setup = Setup::new();
+    let other = setup.launch().start();
+    let site = setup.start();
+    let step = Step::shell(ADD_A_FILE);
+    let body = step.body.to_string();
+    let key = [("Idempotency-Key", "two")];
+    let first = other.request("POST", step.route, &key, body.as_bytes()).answer().ok();
+
+    let retry = site.submit_with_key("two", &step.with("commitKey", "one")).answer().ok();
+    assert_eq!(retry["committedSha"], first["committedSha"]);
+    assert_eq!(new_commits(&site), 1);
+}

@@ -6,7 +6,7 @@ use sandstep_testkit::net::Tinyproxy;
 use sandstep_testkit::{Signal, wait_for};
 use serde_json::{Value, json};
 
-use super::fixture::{SECRET, lands, new_commits, push};
+use super::fixture::{SECRET, lands, new_commits, push, stored};
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step};
 
@@ -168,6 +168,23 @@ fn a_repeated_push_can_add_the_pull_request_and_does_not_replace_a_closed_one() 
     forge.close(1);
     assert_eq!(ask()["pullRequest"], first["pullRequest"]);
     assert_eq!((new_commits(&site), titles(&forge)), (1, vec!["Later".to_owned()]));
+}
+
+#[test]
+fn a_commit_that_has_landed_gets_its_pull_request_only_if_that_is_confirmed() {
+    let forge = StandIn::http(Imitates::GitHub);
+    let site = setup("github", &forge, "").start();
+    let step = stored(&site, "echo >one");
+    lands(&site, &step);
+
+    let mut fields = json!({"pullRequest": {"title": "Late"}, "confirmPush": true});
+    let unconfirmed = push(&site, &step, fields.clone()).ok();
+    assert_mentions(text(&unconfirmed["summary"]), "no caller followed the job");
+    assert_eq!(titles(&forge), [""; 0]);
+
+    fields["confirmPush"] = json!(false);
+    push(&site, &step, fields).ok();
+    assert_eq!(titles(&forge), ["Late"]);
 }
 
 #[test]

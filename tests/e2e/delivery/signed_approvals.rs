@@ -145,6 +145,30 @@ fn a_step_that_was_running_when_approvals_became_required_does_not_push() {
 }
 
 #[test]
+fn a_key_that_is_removed_just_before_the_attempt_does_not_count() {
+    let ana = Approver::new("ana");
+    let site = site_with_approvers(Setup::new(), &[&ana]);
+    let step = stored(&site, "touch new");
+    let approvals = [approval(&ana, &step)];
+    let request =
+        json!({"patchSha256": step["patchSha256"], "approvals": approvals, "confirmPush": true});
+    let mut events =
+        site.runner.stream(&format!("/v1/jobs/{}/push", text(&step["jobId"])), &request);
+    let job = events.find(|event| event["type"] == "job").unwrap()["jobId"].take();
+    events.find(|event| event["type"] == "confirmPush").unwrap();
+
+    rewrite_approvers(&site, &Approver::new("bo").line());
+    site.runner.post(&format!("/v1/jobs/{}/confirm?attempt=1", text(&job)), &json!({})).ok();
+    let output = events.find(|event| event["type"] == "result").unwrap()["result"].take();
+    assert_mentions(text(&output["summary"]), "not among the approvers");
+    assert_eq!(new_commits(&site), 0);
+
+    rewrite_approvers(&site, &ana.line());
+    push(&site, &step, json!({"approvals": approvals})).ok();
+    assert_eq!(new_commits(&site), 1);
+}
+
+#[test]
 fn a_key_that_is_removed_while_the_push_waits_does_not_count() {
     let ana = Approver::new("ana");
     let site = site_with_approvers(Setup::new().limits("running_jobs = 1"), &[&ana]);

@@ -5,7 +5,7 @@ use std::fs;
 use sandstep_testkit::{HOLD, Signal};
 use serde_json::json;
 
-use super::fixture::{MIB, PARK, setup, wait_until_parked, with_kernel_limit};
+use super::fixture::{MIB, PARK, mounts, setup, wait_until_parked, with_kernel_limit};
 use crate::outages::SmallDisk;
 use crate::site::{Setup, Site, assert_mentions, repository, text};
 use crate::step::{BRANCH, Step, busybox, git_image};
@@ -138,6 +138,43 @@ fn the_disk_follows_a_long_history_and_a_reloaded_limit() {
             assert_eq!(site.result(&large), 1);
             site.reload("'64m'", "'16m'");
             assert!(bytes_written_unwatched(site) < 29 * MIB);
+        },
+    );
+}
+
+#[test]
+fn a_checkout_that_cannot_fit_is_not_worth_a_retry() {
+    let remote = repository();
+    let names = Vec::from_iter((0..6000).map(|number| format!("many/{number}")));
+    remote.commit("main", &Vec::from_iter(names.iter().map(|name| (name.as_str(), "x"))));
+    let setup = Setup::on(remote).limits("workspace_bytes = '16m'");
+    with_kernel_limit(
+        setup,
+        |launch| launch.arg("--plain-checkouts"),
+        |site| {
+            let refused = site.run(&Step::shell("true"));
+            assert_mentions(&refused.error("CHECKOUT_FAILED"), "limits.workspace_bytes");
+            assert_eq!(refused.json()["error"]["retryable"], false);
+            site.reload("'16m'", "'64m'");
+            site.passes(&Step::shell("true"));
+        },
+    );
+}
+
+/// The `sandstep` command does this before it deletes the state of its private runner.
+#[test]
+fn the_disks_of_a_killed_runner_can_be_unmounted_without_another_runner() {
+    with_kernel_limit(
+        setup(),
+        |launch| launch,
+        |site| {
+            let _call = site.submit(&Step::container(HOLD));
+            site.runner.held();
+            site.runner.stop(Signal::SIGKILL);
+            assert_ne!(mounts(site), 0);
+            sandstep_runner::unmount_disks_in(site.runner.state_dir()).expect("unmount");
+            assert_eq!(mounts(site), 0);
+            site.runner.restart();
         },
     );
 }

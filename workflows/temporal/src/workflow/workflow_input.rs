@@ -68,7 +68,8 @@ pub struct WorkflowInput {
     /// Left out unless it is given, since the workers of release 0.1.0 would refuse it.
     #[serde(skip_serializing_if = "Option::is_none")]
     machine_wait_ms: Option<u32>,
-    /// The text of a list of allowed signers. It too is left out unless it is given.
+    /// The text of a list of allowed signers. It too is left out unless it is given. It stays beside
+    /// `carried`, so that a worker that cannot check signatures refuses every history of the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     approvers: Option<Approvers>,
     /// A [`CarriedRun`] as JSON, gzip and base64. The request is then in it, and not above.
@@ -229,7 +230,6 @@ impl WorkflowInput {
             version: Some(VERSION),
             input: Data::Null,
             description: None,
-            approvers: None,
             carried: Some(BASE64_STANDARD.encode(packed)),
             ..self.clone()
         })

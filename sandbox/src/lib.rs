@@ -74,11 +74,13 @@ pub use kernel_memory::can_watch_kernel_memory;
 pub use monitor::Monitor;
 pub use output::{Copiers, Output, OutputLost};
 pub use overlay::{LowerLayers, Overlay};
-pub use own_disk::{DiskUse, unmount_disks_in};
+pub use own_disk::DiskUse;
 pub use pool::{ConfiguredShape, Pool, Taken};
 pub use remove::{remove_tree, remove_tree_at};
 pub use sandbox::{Dial, EgressSockets, Sandbox};
-pub use sandboxes::{INIT, SANDBOXES_DIRECTORY, Sandboxes, Settings, check_directory};
+pub use sandboxes::{
+    INIT, SANDBOXES_DIRECTORY, Sandboxes, Settings, check_directory, unmount_disks_in,
+};
 pub use sandstep_init::helper::{DirectoryEntry, Input, Reply, Request, TerminalSize};
 pub use sandstep_init::layout::{
     CHECKOUT_DIRECTORY, ETC_FILES, HOSTNAME, MAX_OVERLAY_LAYERS, OVERLAY_OPTIONS, SHM_BYTES,

@@ -24,6 +24,7 @@ use crate::directory::SandboxDirectory;
 use crate::error::{OpenError, SandboxError};
 use crate::install::install_program;
 use crate::kept::{self, Keeper, KeptCheckout};
+use crate::own_disk::image::DiskImage;
 use crate::shape::{Shape, User};
 use crate::signatures::SignatureCheck;
 use crate::start::start_and_check;
@@ -325,4 +326,14 @@ pub fn check_directory(path: &Path) -> Result<(), OpenError> {
 fn list_directory(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else { return Vec::new() };
     entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// Unmounts the disks that a killed runner has left in `directory`, which frees their loop devices.
+pub fn unmount_disks_in(directory: &Path) -> io::Result<()> {
+    for sandbox in fs::read_dir(directory.join(SANDBOXES_DIRECTORY))? {
+        if let Some(image) = DiskImage::find_in(&sandbox?.path()) {
+            image.unmount()?;
+        }
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@
 pub mod image;
 mod programs;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,7 +27,6 @@ use tokio::time::sleep;
 use crate::blocking::run_blocking;
 use crate::disk_limit::{DiskLimit, MIN_ENTRY_BYTES, POLL_INTERVAL};
 use crate::remove::remove_tree;
-use crate::sandboxes::SANDBOXES_DIRECTORY;
 use image::DiskImage;
 
 /// A disk with less than this free is full. The kernel can refuse a write that leaves up to half of it.
@@ -38,16 +37,6 @@ const MAX_LIMIT_BYTES: u64 = 8 << 40;
 const SPARE_FILE: &str = "spare";
 const SPARE_BYTES: u64 = 256 << 10;
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Unmounts the disks that a killed runner has left in `state_dir`, which frees their loop devices.
-pub fn unmount_disks_in(state_dir: &Path) -> io::Result<()> {
-    for sandbox in fs::read_dir(state_dir.join(SANDBOXES_DIRECTORY))? {
-        if let Some(image) = DiskImage::find_in(&sandbox?.path()) {
-            image.unmount()?;
-        }
-    }
-    Ok(())
-}
 
 /// The mounted disk of one sandbox.
 #[derive(Debug)]

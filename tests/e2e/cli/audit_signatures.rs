@@ -170,11 +170,13 @@ fn crash_fails_the_check_until_the_last_hash_before_it_is_vouched_for() {
     signed.site.runner.restart();
     let after_the_crash = signed.last_entry();
     let hash = text(&after_the_crash["hash"]);
-    assert_mentions(&signed.verify(&[], 1).stderr, "--accept-seam the hash that entry 2 has");
+    let last = before_the_crash["seq"].as_u64().unwrap();
+    let advice = format!("--accept-seam the hash that entry {last} has");
+    assert_mentions(&signed.verify(&[], 1).stderr, &advice);
     signed.verify(&["--expect", hash], 1);
     signed.verify(&["--accept-seam", hash], 1);
     let accepted = signed.verify(&["--accept-seam", text(&before_the_crash["hash"])], 0);
-    assert_mentions(&accepted.stderr, "seam at entry 3 is accepted");
+    assert_mentions(&accepted.stderr, &format!("seam at entry {} is accepted", last + 1));
 }
 
 #[test]

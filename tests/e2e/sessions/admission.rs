@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::fixture::{Session, try_open};
 use crate::site::{Setup, Site, assert_mentions};
-use crate::step::{Step, busybox};
+use crate::step::{BRANCH, Step, busybox};
 
 #[test]
 fn a_session_is_admitted_as_a_step_is() {
@@ -66,7 +66,7 @@ fn a_repeated_key_gets_the_same_session_or_the_same_commit() {
 }
 
 #[test]
-fn a_session_cannot_be_used_once_its_connection_leads_elsewhere() {
+fn a_session_ends_once_its_connection_leads_elsewhere_and_its_work_is_kept() {
     let mut site = Site::start();
     let session = Session::open(&site);
     session.run(&site, "touch work");
@@ -74,6 +74,8 @@ fn a_session_cannot_be_used_once_its_connection_leads_elsewhere() {
     site.reload(&url, "/dev/null");
     assert!(session.submit(&site, json!({"command": "true"})).answer().status >= 400);
     assert!(site.runner.post(&session.route("/commit"), &json!({})).status >= 400);
+    site.wait_for_job_state(&session.id, "cancelled");
     site.reload("/dev/null", &url);
-    session.lands(&site);
+    Session::from_job(&site, &session.id).lands(&site);
+    assert!(site.remote.files(BRANCH).contains(&"work".to_owned()));
 }

@@ -16,7 +16,7 @@ use crate::{Backend, HostProcess};
 
 const JSON: (&str, &str) = ("Content-Type", "application/json");
 
-/// More than the whole of a released `sandstep-runner`.
+/// A busy runner of a release build has a little less than this of its program resident.
 const PROGRAM_BYTES: u64 = 40_000_000;
 
 /// A daemon that serves. Dropping it stops it with SIGTERM, and prints its log if a test failed.

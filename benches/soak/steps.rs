@@ -8,9 +8,11 @@ const KINDS: usize = 100;
 /// Each has a connection of the same name, to the one repository.
 const TEAMS: [&str; 3] = ["build", "agents", "release"];
 
-/// Of a fixed depth, so that it would spare the host even if the limit were missing.
+/// Of a fixed depth, so that it would spare the host even if the limit were missing. The first shell
+/// forks only once, since a shell ends when a fork is refused.
 const FORK_BOMB: &str =
-    "f() { if [ $1 -gt 0 ]; then f $(($1 - 1)) & f $(($1 - 1)) & fi; exec sleep 600; }; f 8";
+    "f() { if [ $1 -gt 0 ]; then f $(($1 - 1)) & f $(($1 - 1)) & fi; exec sleep 600; }
+    f 8 & exec sleep 600";
 const SIDECAR: &str = "mkdir cgi-bin; printf '#!/bin/sh\\necho; echo 7\\n' >cgi-bin/a
     chmod +x cgi-bin/a; httpd -f -p 8080";
 

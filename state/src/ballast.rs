@@ -8,6 +8,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::statvfs::statvfs;
@@ -43,6 +44,9 @@ pub fn only_records_fit(directory: &Path) -> bool {
 }
 
 fn adjust(directory: &Path) -> io::Result<()> {
+    // Two writers that both saw a full disk would give up enough room for a step.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let free = Free::of(directory)?;
     if free.bytes < ROOM_FOR_A_RECORD || free.inodes == 0 {
         give_up(directory, ROOM_FOR_A_RECORD.saturating_sub(free.bytes).max(1));

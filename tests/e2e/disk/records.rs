@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use sandstep_testkit::{HOLD, Signal};
 
@@ -20,6 +21,15 @@ fn padded(command: &str) -> Step {
     Step::container(&format!("{command} # {}", "x".repeat(20_000)))
 }
 
+/// The runner is held still meanwhile. Otherwise it could stop its step halfway through the filling,
+/// and the filler would take the room that the ballast gives up for that step's records.
+fn fill_unseen(disk: &SmallDisk, site: &mut Site) -> PathBuf {
+    site.runner.signal(Signal::SIGSTOP);
+    let filler = disk.fill();
+    site.runner.signal(Signal::SIGCONT);
+    filler
+}
+
 #[test]
 fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
     let disk = SmallDisk::mount();
@@ -28,14 +38,15 @@ fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
     let call = site.submit(&padded(HOLD));
     site.runner.held();
 
-    let filler = disk.fill();
+    let filler = fill_unseen(&disk, &mut site);
     let stopped = call.answer();
     stopped.error("STORAGE_FAILED");
     site.runner.assert_nothing_left();
-    disk.fill();
+    fill_unseen(&disk, &mut site);
     let refused = site.run(&padded("echo 1"));
     refused.error("STORAGE_FAILED");
-    assert!(!site.runner.log().contains("not recorded yet"));
+    let log = site.runner.log();
+    assert!(!log.contains("not recorded yet"), "{log}");
 
     // Whatever was only in memory is gone after this.
     site.runner.stop(Signal::SIGKILL);

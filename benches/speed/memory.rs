@@ -79,7 +79,8 @@ fn many_steps_at_once() {
     let policy = format!("[limits]\nrunning_jobs = {STEPS_AT_ONCE}");
     let bench = Bench::without_repository(Backend::Native, &policy);
     bench.trivial();
-    let request = bench.request(json!({"command": "echo up >&2; sleep 600"}));
+    // A step waits until the host has the memory that it asks for.
+    let request = bench.request(json!({"command": "echo up >&2; sleep 600", "memory": "64m"}));
     wait_until_idle();
 
     let began = Instant::now();

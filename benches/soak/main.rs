@@ -9,6 +9,7 @@ mod steps;
 mod world;
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -59,6 +60,7 @@ fn main() {
 
     let commits = check_commits(remote, count);
     let entries = check_records(runner);
+    check_no_files_kept(runner);
     println!(
         "\n{count} steps in {} s, with {} retries and {} sessions taken up after a kill. Every step \
          had its right outcome; {commits} commits for {commits} edits; {entries} audit entries \
@@ -101,8 +103,6 @@ fn check_records(runner: &Runner) -> usize {
         Some(open) if open.is_empty() => Ok(()),
         open => Err(format!("jobs are still open: {open:?}")),
     });
-    let kept = fs::read_dir(runner.state_dir().join("kept"));
-    assert_eq!(kept.map_or(0, Iterator::count), 0, "the files of a session are still kept");
     let files = sandstep_audit::files(&sandstep_audit::directory(runner.state_dir()));
     let log = Reader::new(files.expect("list the log")).map(|line| line.expect("the chain holds"));
     let mut open = HashSet::new();
@@ -117,4 +117,11 @@ fn check_records(runner: &Runner) -> usize {
     }
     assert!(open.is_empty(), "started and never ended: {open:?}");
     entries
+}
+
+fn check_no_files_kept(runner: &Runner) {
+    let kept = fs::read_dir(runner.state_dir().join("kept")).into_iter().flatten().flatten();
+    let job_of = |id: &OsStr| runner.get(&format!("/v1/jobs/{}", id.display())).text();
+    let jobs: Vec<String> = kept.map(|entry| job_of(&entry.file_name())).collect();
+    assert!(jobs.is_empty(), "the files of these sessions are still kept: {jobs:#?}");
 }

@@ -35,7 +35,7 @@ impl PolicyInForce {
     }
 
     pub fn current(&self) -> Arc<Policy> {
-        self.watch().borrow().clone()
+        self.current.borrow().clone()
     }
 
     /// Gives the policy in force at any time, and tells of each reload.

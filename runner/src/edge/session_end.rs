@@ -15,6 +15,7 @@ use super::step_errors::{
 use super::store_errors::from_store_error;
 use crate::jobs::StopReason;
 use crate::session::{End, Rescued, Session, SessionRun};
+use crate::step::deliver::DeliveryError;
 use crate::step::{Interruption, StepContext, StepError};
 
 const RUNNER_STOPPED: &str = "the runner stopped, and the session ended with it";
@@ -87,6 +88,14 @@ pub fn crashed_session(work: &Rescued) -> ApiError {
     // The session's secrets are not at hand, so this cannot quote a path of its choosing.
     let message = match (work, shortfall(work)) {
         (_, None) => RUNNER_STOPPED.to_owned(),
+        (Rescued::Collected(delivery), Some(shortfall))
+            if matches!(
+                delivery.outcome,
+                Err(DeliveryError::NotUpdated(_) | DeliveryError::OnlyTracked)
+            ) =>
+        {
+            format!("{RUNNER_STOPPED}; {shortfall}")
+        }
         (Rescued::Failed(_), Some(shortfall)) => format!("{RUNNER_STOPPED}; {shortfall}"),
         (_, Some(_)) => {
             format!("{RUNNER_STOPPED}; some of its changes cannot go in a patch; {FILES_ARE_KEPT}")

@@ -112,8 +112,12 @@ pub(super) async fn catch_up(
         advanced.map_err(|_| SessionError::FetchTimedOut(limit.as_secs()))??;
 
     if !others_work.updates.is_empty() {
-        let not_updated = write_others_work(session, &repository.checkout, &others_work).await;
-        repository.not_updated.extend(not_updated);
+        let (writable, edited) =
+            split_by_own_changes(session, &repository.checkout, &others_work).await;
+        repository.not_updated.extend(edited.into_iter().map(path_of));
+        let being_updated = writable.iter().copied().map(path_of).collect();
+        note::begin_update(runner, session, &commit, &repository.not_updated, being_updated).await;
+        repository.not_updated.extend(write_each(session, writable).await);
     }
     repository.checkout = checkout;
     repository.pushed = None;
@@ -141,41 +145,50 @@ pub(super) async fn landed_commit(
     Ok(checkout.commit_with_key(&key).await?.map(|commit| commit.sha))
 }
 
-/// Returns the paths that were left as they were, because the session has changes of its own there, or
-/// because they could not be written. That is all of them if the sandbox has gone.
-async fn write_others_work(
+/// Returns the updates that can be written, and then those that may meet a change of the session's own.
+/// The latter is all of them if the sandbox has gone.
+async fn split_by_own_changes<'a>(
     session: &Session,
     old_checkout: &Checkout,
-    others_work: &FileUpdates,
-) -> Vec<String> {
+    others_work: &'a FileUpdates,
+) -> (Vec<&'a FileUpdate>, Vec<&'a FileUpdate>) {
     let own_changes = collect_frozen(session, old_checkout, &Selection::default()).await;
     let own_paths = own_changes.ok().and_then(Result::ok).map(|changes| ChangedPaths::of(&changes));
+    let is_writable = |update: &&FileUpdate| {
+        own_paths.as_ref().is_some_and(|own| !own.may_include(&path_of(update)))
+    };
+    others_work.updates.iter().partition(is_writable)
+}
 
+/// Returns the paths that could not be written.
+async fn write_each(session: &Session, updates: Vec<&FileUpdate>) -> Vec<String> {
     let mut files = session.start_helper().await.ok().map(Files::new);
-    let mut not_updated = Vec::new();
-    for update in &others_work.updates {
-        let path = String::from_utf8_lossy(&update.path).into_owned();
-        let may_write = own_paths.as_ref().is_some_and(|own| !own.may_include(&path));
-        let Some(helper) = files.as_mut().filter(|_| may_write) else {
-            not_updated.push(path);
+    let mut not_written = Vec::new();
+    for update in updates {
+        let Some(helper) = files.as_mut() else {
+            not_written.push(path_of(update));
             continue;
         };
         if let Err(error) = write_one(helper, update).await {
             files.take_if(|_| error == FileError::Lost);
-            not_updated.push(path);
+            not_written.push(path_of(update));
         }
     }
-    not_updated
+    not_written
+}
+
+pub(super) fn path_of(update: &FileUpdate) -> String {
+    String::from_utf8_lossy(&update.path).into_owned()
 }
 
 /// The paths that a session has changed, whether they can be committed or not.
-struct ChangedPaths {
+pub(super) struct ChangedPaths {
     known: BTreeSet<String>,
     has_others: bool,
 }
 
 impl ChangedPaths {
-    fn of(changes: &Changes) -> Self {
+    pub fn of(changes: &Changes) -> Self {
         let refused = changes.refused_paths().cloned().unwrap_or_default();
         let has_others = refused.count > refused.named.len();
         let refused_paths = refused.named.into_iter().map(|(path, _reason)| path);
@@ -183,7 +196,7 @@ impl ChangedPaths {
     }
 
     /// A refused path may be a directory, so those above `path` count too. So may `path` itself be.
-    fn may_include(&self, path: &str) -> bool {
+    pub fn may_include(&self, path: &str) -> bool {
         let inside = format!("{path}/");
         self.has_others
             || self
@@ -202,7 +215,7 @@ pub(super) async fn write_all(session: &Session, all: &FileUpdates) -> Result<()
     let mut files = Files::new(session.start_helper().await?);
     for update in &all.updates {
         write_one(&mut files, update).await.map_err(|cause| {
-            let path = session.mask().text(&String::from_utf8_lossy(&update.path));
+            let path = session.mask().text(&path_of(update));
             SessionError::File { path, cause }
         })?;
     }

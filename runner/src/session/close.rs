@@ -1,5 +1,6 @@
 //! Ends a session: kills its processes, and stores the work that it has not committed as a patch.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::changes::{catch_up, lock_repository, selection_of};
 use super::last_patch::LastChanges;
 use super::note;
+use super::outdated::Outdated;
 use super::rescue::{Rescued, remove_old_kept_files, rescue};
 use super::state::{End, Repository, Session};
 use crate::host_audit::mask_hosts;
@@ -134,16 +136,19 @@ async fn store_patch(
     let runner = context.runner;
     let work = session.admitted.work().as_session()?;
     let mut repository = lock_repository(session).await.ok()?;
-    // The patch must be made on the last commit.
+    let earlier = repository.checkout.clone();
+    let mut outdated =
+        Outdated { edited: repository.not_updated.clone(), untouched: BTreeSet::new() };
+    // The patch must be made on the last commit. No file can be updated any more.
     catch_up(runner, session, &mut repository).await.ok()?;
     let base = repository.checkout.commit();
 
     let Repository { checkout, not_updated, .. } = &*repository;
     let policy = session.admitted.policy();
     let workspace = sandbox.workspace();
+    outdated.add(not_updated - &outdated.edited, &earlier, policy, &workspace).await;
     let changes =
-        LastChanges::collect(policy, checkout, &workspace, selection_of(session), not_updated)
-            .await;
+        LastChanges::collect(policy, checkout, &workspace, selection_of(session), &outdated).await;
     let plan =
         note::plan(session, base.as_deref(), work.message.as_deref(), work.pull_request.as_ref());
     let facts = note::facts(session, egress.clone(), &runner.audit.head().await);

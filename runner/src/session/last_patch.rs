@@ -9,6 +9,7 @@ use sandstep_checkout::{Changes, Checkout, CollectError, Selection, Unselected};
 use sandstep_policy::Policy;
 use sandstep_sandbox::StoppedWorkspace;
 
+use super::outdated::Outdated;
 use crate::step::Delivery;
 use crate::step::deliver::{Collected, Deliverer, DeliveryError, collect, limits_for_keeping};
 use crate::store::PatchFlaw;
@@ -20,20 +21,20 @@ pub(super) struct LastChanges {
 }
 
 impl LastChanges {
-    /// A path of `not_updated` is left out, since its change would undo someone else's commit.
+    /// An outdated path is left out, since its change would undo someone else's commit.
     pub async fn collect(
         policy: &Policy,
         checkout: &Checkout,
         workspace: &StoppedWorkspace<'_>,
         selection: &Selection,
-        not_updated: &BTreeSet<String>,
+        outdated: &Outdated,
     ) -> Self {
         let limits = limits_for_keeping(policy);
-        let mut selection = Selection { except: not_updated.clone(), ..selection.clone() };
+        let mut selection = Selection { except: outdated.all(), ..selection.clone() };
         let collected = collect(checkout, workspace, limits, &selection).await;
         if !collected.as_ref().is_err_and(is_too_much) {
             let left_out =
-                collected.as_ref().map_or(0, |changes| count_left_out(changes, not_updated));
+                collected.as_ref().map_or(0, |changes| count_left_out(changes, &outdated.edited));
             let shortfall = (left_out > 0).then_some(DeliveryError::NotUpdated(left_out));
             return Self { collected, shortfall };
         }
@@ -55,9 +56,9 @@ impl LastChanges {
 }
 
 /// A path that the session has restored by itself no longer differs, and so is not missed.
-fn count_left_out(changes: &Changes, not_updated: &BTreeSet<String>) -> usize {
+fn count_left_out(changes: &Changes, edited: &BTreeSet<String>) -> usize {
     let Unselected { named, count } = changes.unselected();
-    if *count > named.len() { not_updated.len() } else { not_updated.intersection(named).count() }
+    if *count > named.len() { edited.len() } else { edited.intersection(named).count() }
 }
 
 fn is_too_much(error: &DeliveryError) -> bool {

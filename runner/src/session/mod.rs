@@ -11,7 +11,7 @@
 //! | `exec`, `input`, `input_record` | One command, what is sent to it, and what the audit log keeps of that |
 //! | `files` | Reading, writing and listing files |
 //! | `changes`, `commit` | A diff, a commit, and the checkout's move to that commit |
-//! | `last_patch` | Storing the work that a session has not committed when it ends |
+//! | `last_patch`, `outdated` | Storing the work that a session has not committed when it ends |
 //! | `note`, `rescue` | Storing the work of a session whose sandbox was lost, or whose runner crashed |
 
 mod changes;
@@ -26,6 +26,7 @@ mod input_record;
 mod last_patch;
 mod note;
 mod open;
+mod outdated;
 mod rescue;
 mod run;
 mod state;

@@ -69,6 +69,7 @@ pub(super) async fn write_first(
         plan: plan(session, base.as_deref(), work.message.as_deref(), work.pull_request.as_ref()),
         first_commit: base,
         not_updated: BTreeSet::new(),
+        being_updated: BTreeSet::new(),
         secrets_digest: session.admitted.secrets().digest(&session.job.id.to_string()),
     };
     note.write(&runner.artifacts).await?;
@@ -83,6 +84,18 @@ pub(super) async fn move_on(
     base: &str,
     not_updated: &BTreeSet<String>,
 ) {
+    begin_update(runner, session, base, not_updated, BTreeSet::new()).await;
+}
+
+/// Does what [`move_on`] does, before the files of `being_updated` are overwritten. If a crash leaves one
+/// of them half written, that is then not taken for the session's work.
+pub(super) async fn begin_update(
+    runner: &Runner,
+    session: &Session,
+    base: &str,
+    not_updated: &BTreeSet<String>,
+    being_updated: BTreeSet<String>,
+) {
     // The lock comes first, so that no refresh stores the new base without its paths.
     let mut stored = session.note.lock().await;
     session.job.set_base_sha(base);
@@ -91,6 +104,7 @@ pub(super) async fn move_on(
     }
     if let Some(note) = stored.as_mut() {
         note.not_updated = not_updated.clone();
+        note.being_updated = being_updated;
         set_base(note, base);
         store(runner, note).await;
     }

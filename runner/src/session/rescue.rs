@@ -4,8 +4,10 @@
 //! stored at the first try. The commit that the session began with is checked out again, and the kept
 //! files are compared with it. They are as hostile as ever, and take the same walk.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,13 +18,16 @@ use sandstep_checkout::{
 use sandstep_policy::{Branch, PathGlob, Policy};
 use sandstep_protocol::Job;
 use sandstep_provenance::{AuditEntry, StepFacts};
-use sandstep_sandbox::{CHECKOUT_DIRECTORY, KeptCheckout, SandboxError, User, remove_tree};
+use sandstep_sandbox::{
+    CHECKOUT_DIRECTORY, KeptCheckout, SandboxError, StoppedWorkspace, User, remove_tree,
+};
 use sandstep_state::blocking::{run_blocking_in_place, run_blocking_io};
 use tokio::time::{sleep, timeout};
 
-use super::changes::landed_commit;
+use super::changes::{landed_commit, path_of};
 use super::last_patch::LastChanges;
 use super::note::set_base;
+use super::outdated::Outdated;
 use crate::delivery::Destination;
 use crate::jobs::LiveJob;
 use crate::runner::Runner;
@@ -50,6 +55,16 @@ pub enum Rescued {
     Failed(String),
 }
 
+/// The checkouts with which the kept files are compared.
+struct Commits {
+    /// The commit of the session's note.
+    last_known: Checkout,
+    /// The last commit of the session that has landed.
+    last_landed: Checkout,
+    /// The paths that others have changed between the two.
+    others_paths: BTreeSet<String>,
+}
+
 struct Failure {
     cause: String,
     is_retryable: bool,
@@ -72,6 +87,8 @@ pub async fn rescue(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Opti
             remove_old_kept_files(runner).await;
         }
         Some(Rescued::Collected(delivery)) if delivery.outcome.is_err() => {
+            // The error may quote a path, and the secrets that would mask it are no longer at hand.
+            tracing::error!(job = id, "a session's patch is not whole; its files are kept");
             SessionNote::discard(&runner.artifacts, &id).await;
             remove_old_kept_files(runner).await;
         }
@@ -152,12 +169,12 @@ async fn try_once(runner: &Runner, job: &LiveJob, mask: Option<&Mask>) -> Result
         let checkout = check_out_again(to, &policy, &note, &kept).await?;
         follow_landed_commits(checkout, &mut note).await
     };
-    let checkout = timeout(to.git_timeout(), fetch).await;
-    let checkout = checkout.map_err(|_| temporary("the repository was not fetched in time"))??;
+    let commits = timeout(to.git_timeout(), fetch).await;
+    let commits = commits.map_err(|_| temporary("the repository was not fetched in time"))??;
     if let Some(base) = &note.facts.base {
         job.set_base_sha(base);
     }
-    let changes = collect_kept(to, &note, &kept, checkout).await?;
+    let changes = collect_kept(to, &note, &kept, commits).await?;
 
     let head = runner.audit.head().await;
     let audit_entry = AuditEntry { seq: head.seq, hash: head.hash };
@@ -215,42 +232,33 @@ async fn check_out_again(
 
 /// The session may not have heard that its last push landed, or that its stored patch was pushed.
 async fn follow_landed_commits(
-    mut checkout: Checkout,
+    last_known: Checkout,
     note: &mut SessionNote,
-) -> Result<Checkout, Failure> {
-    while let Some(commit) = landed_commit(&checkout, &note.facts.job_id).await? {
-        let Advanced { checkout: advanced, others_work, .. } = checkout.advance_to(&commit).await?;
-        let paths = others_work
-            .updates
-            .iter()
-            .map(|update| String::from_utf8_lossy(&update.path).into_owned());
-        note.not_updated.extend(paths);
+) -> Result<Commits, Failure> {
+    let mut last_landed = last_known.clone();
+    let mut others_paths = BTreeSet::new();
+    while let Some(commit) = landed_commit(&last_landed, &note.facts.job_id).await? {
+        let Advanced { checkout, others_work, .. } = last_landed.advance_to(&commit).await?;
+        others_paths.extend(others_work.updates.iter().map(path_of));
         set_base(note, &commit);
-        checkout = advanced;
+        last_landed = checkout;
     }
-    Ok(checkout)
+    Ok(Commits { last_known, last_landed, others_paths })
 }
 
 async fn collect_kept(
     to: Destination<'_>,
     note: &SessionNote,
     kept: &KeptCheckout,
-    checkout: Checkout,
+    commits: Commits,
 ) -> Result<LastChanges, Failure> {
     let parse_all = |globs: &Vec<String>| globs.iter().map(|it| PathGlob::parse(it)).collect();
     let globs = note.paths.as_ref().map(parse_all).transpose().map_err(permanent)?;
     let selection = Selection { globs, tracked_only: note.tracked_only, ..Selection::default() };
 
     if let Some(workspace) = kept.workspace() {
-        let checkout = checkout.found_at(workspace.path().join(CHECKOUT_DIRECTORY));
-        return Ok(LastChanges::collect(
-            to.policy,
-            &checkout,
-            &workspace,
-            &selection,
-            &note.not_updated,
-        )
-        .await);
+        let files = workspace.path().join(CHECKOUT_DIRECTORY);
+        return Ok(compare(to.policy, note, &selection, commits, &workspace, files).await);
     }
     // Only a sandbox can have an overlay or a disk. Nothing runs in this one, and its image has no files.
     let mut sandbox = to.runner.sandboxes.start_empty().await?;
@@ -259,27 +267,37 @@ async fn collect_kept(
         _ => temporary(cause),
     })?;
     let mut files = sandbox.workspace().join(CHECKOUT_DIRECTORY);
-    if let Some(layers) = checkout.lower_layers() {
+    if let Some(layers) = commits.last_landed.lower_layers() {
         sandbox.mount_overlay(layers).await?;
         files = sandbox.overlay_upper();
     }
-    let checkout = checkout.found_at(files);
     let stopped = sandbox.finish_set_up().stop().await.stopped;
     let stopped =
         stopped.map_err(|_| temporary("the sandbox that was to read its files was lost"))?;
-    let collected = LastChanges::collect(
-        to.policy,
-        &checkout,
-        &stopped.workspace(),
-        &selection,
-        &note.not_updated,
-    )
-    .await;
+    let collected =
+        compare(to.policy, note, &selection, commits, &stopped.workspace(), files).await;
 
     // The files go back to where they were kept, until the patch has been stored.
     drop(stopped);
     to.runner.sandboxes.kept_checkout(&note.facts.job_id).await;
     Ok(collected)
+}
+
+/// `files` is where the checkout's files are in `workspace`.
+async fn compare(
+    policy: &Policy,
+    note: &SessionNote,
+    selection: &Selection,
+    commits: Commits,
+    workspace: &StoppedWorkspace<'_>,
+    files: PathBuf,
+) -> LastChanges {
+    let last_known = commits.last_known.found_at(files.clone());
+    let last_landed = commits.last_landed.found_at(files);
+    let mut outdated =
+        Outdated { edited: note.not_updated.clone(), untouched: note.being_updated.clone() };
+    outdated.add(commits.others_paths, &last_known, policy, workspace).await;
+    LastChanges::collect(policy, &last_landed, workspace, selection, &outdated).await
 }
 
 fn permanent(cause: impl Display) -> Failure {

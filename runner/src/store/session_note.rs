@@ -25,6 +25,9 @@ pub struct SessionNote {
     pub tracked_only: bool,
     /// The paths that others have changed, and whose new version the session was not given.
     pub not_updated: BTreeSet<String>,
+    /// The paths that the session had not changed, and whose new version it is being given.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub being_updated: BTreeSet<String>,
     /// Tells whether the secrets' files still have the values that the session was given.
     pub secrets_digest: String,
     pub facts: StepFacts,

@@ -114,6 +114,74 @@ fn work_survives_a_runner_that_stops_or_crashes() {
     }
 }
 
+/// Waits for the session's end, and checks that the runner does not take its patch to lack anything.
+#[track_caller]
+fn ended_with_all_its_work(site: &Site, session: &Session) {
+    let job = ended_with_work(site, session);
+    assert!(!job.to_string().contains("leaves out"), "{job}");
+    wait_for(|| match kept_sessions(site) {
+        kept if kept.is_empty() => Ok(()),
+        kept => Err(format!("the files of {kept:?} are kept")),
+    });
+}
+
+#[test]
+fn files_that_only_others_changed_are_not_missed_when_a_session_has_not_heard_of_its_commit() {
+    let mut site = Site::start();
+    for end in ["close", "cancel", "crash"] {
+        for edits_theirs in [false, true] {
+            let name = format!("{end}-{edits_theirs}");
+            let session = Session::open(&site);
+            session.run(&site, &format!("echo >ours-{name}"));
+            let stored = session.commit(&site, json!({"push": false}));
+            site.remote.commit(BRANCH, &[("src/app.txt", &name), (&format!("theirs-{name}"), "")]);
+            lands(&site, &stored);
+            session.run(&site, WORK);
+            if edits_theirs {
+                session.run(&site, "echo ours >src/app.txt");
+            }
+
+            match end {
+                "close" => drop(session.close(&site)),
+                "cancel" => {
+                    drop(site.runner.delete(&format!("/v1/jobs/{}", text(&session.id))).ok())
+                }
+                _ => {
+                    site.runner.stop(Signal::SIGKILL);
+                    site.runner.restart();
+                }
+            }
+            if !edits_theirs {
+                ended_with_all_its_work(&site, &session);
+                continue;
+            }
+            assert_mentions(&ended_with_work(&site, &session).to_string(), "leaves out 1 paths");
+            let kept = site.runner.state_dir().join("kept").join(text(&session.id));
+            wait_for(|| std::fs::remove_dir_all(&kept).map_err(|error| error.to_string()));
+        }
+    }
+}
+
+#[test]
+fn a_crash_while_the_files_of_others_are_written_neither_undoes_nor_misses_them() {
+    let mut site = Site::start();
+    let paths: Vec<String> = (100..300).map(|number| format!("theirs/{number}")).collect();
+    let with_content = |content| Vec::from_iter(paths.iter().map(|path| (path.as_str(), content)));
+    site.remote.commit(BRANCH, &with_content("old"));
+    let session = Session::open(&site);
+    site.remote.commit(BRANCH, &with_content("new"));
+    session.run(&site, "echo >ours");
+
+    // The work is done as soon as the first of those files has been written.
+    let script = format!("until grep -qs new theirs/100; do usleep 2000; done; {WORK}");
+    let work = session.submit(&site, json!({"command": script}));
+    let _commit = site.runner.submit(&session.route("/commit"), &json!({}));
+    assert_eq!(work.answer().ok()["exitCode"], 0);
+    site.runner.stop(Signal::SIGKILL);
+    site.runner.restart();
+    ended_with_all_its_work(&site, &session);
+}
+
 #[test]
 fn a_patch_that_is_made_after_a_crash_is_masked_and_waits_for_a_git_server_that_is_down() {
     let mut site = site_with_secret();

@@ -96,6 +96,7 @@ fn a_file_of_100_mib_goes_in_and_out_with_flat_memory() {
     session.write(&site, "large", &large).ok();
     assert!(session.read(&site, "large").body == large);
     assert_eq!(session.run(&site, "tail -c 1048576 large | sha256sum")[..64], sha256(&block));
-    let grown = site.runner.peak_memory() - before;
+    // The figure leaves out the program's resident pages, so it can fall when more of those are mapped.
+    let grown = site.runner.peak_memory().saturating_sub(before);
     assert!(grown < 16 << 20, "the runner grew by {grown} bytes");
 }

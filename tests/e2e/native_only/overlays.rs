@@ -95,9 +95,11 @@ fn step_with_an_overlay_is_stopped_when_the_kernels_memory_grows() {
     let site = start(|launch| launch.started_by(&["unshare", "--mount", "sh", "-ec", &show, "sh"]));
 
     let with_overlay = site.submit(&Step::shell(&format!("touch ran; {HOLD}")));
-    site.runner.held().wait_until_measured();
+    let first = site.runner.held();
+    first.wait_until_measured();
     let without = site.submit(&Step::container(HOLD));
-    site.runner.all_held(2);
+    let both = site.runner.all_held(2);
+    let second = both.iter().find(|held| held.workspace != first.workspace).unwrap();
     set_unreclaimable(3_100_000);
 
     let output = with_overlay.answer().ok();
@@ -105,8 +107,10 @@ fn step_with_an_overlay_is_stopped_when_the_kernels_memory_grows() {
     assert_eq!(output["retryable"], true);
     assert_mentions(text(&output["summary"]), "the kernel's own memory");
     assert_eq!(site.remote.tip(BRANCH), None);
-    site.runner.held().release();
+    second.release();
     without.answer().ok();
+    // The stopped step's sandbox is removed only after its answer, and until then it counts as held.
+    site.runner.assert_nothing_left();
 
     // The memory that stayed does not count against a later step, and neither does a little more.
     let call = site.submit(&Step::shell(HOLD));

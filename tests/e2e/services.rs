@@ -1,6 +1,6 @@
 //! Services: who reaches them, how they are confined, and how they start, fail and end.
 
-use sandstep_testkit::{HOLD, Image, Signal};
+use sandstep_testkit::{HOLD, Image, Signal, with_growing_limit};
 use serde_json::{Value, json};
 
 use crate::caller::{Caller, printed_json};
@@ -157,14 +157,12 @@ fn a_service_that_dies_or_never_listens_fails_the_step_with_its_last_output() {
     let beside = |other: Value| {
         Step::shell("touch new").with("services", json!([service("db", REMOTE_SHELL), other]))
     };
-    let silent = with(service("cache", "echo waiting; sleep 100"), "readyTimeoutMs", 1000);
     let greedy = with(service("cache", "exec tail /dev/zero"), "memory", "32m");
     for (other, expected) in [
         (
             service("cache", "seq 100000; echo no disk >&2; exit 3"),
             ["\"cache\" exited with code 3", "no disk"],
         ),
-        (silent, ["\"cache\" did not listen on port 7000", "its output: waiting"]),
         (greedy, ["\"cache\" ran out of its 32m", "memory"]),
     ] {
         let output = site.fails(&beside(other));
@@ -172,9 +170,21 @@ fn a_service_that_dies_or_never_listens_fails_the_step_with_its_last_output() {
         assert_eq!(output["exitCode"], 125);
     }
 
+    // The limit may run out before the service has printed anything.
+    with_growing_limit(1, |seconds| {
+        let silent = service("cache", "echo waiting; sleep 100");
+        let output = site.fails(&beside(with(silent, "readyTimeoutMs", seconds * 1000)));
+        let summary = text(&output["summary"]);
+        assert_mentions(summary, "\"cache\" did not listen on port 7000");
+        assert_eq!(output["exitCode"], 125);
+        if summary.contains("its output: waiting") { Ok(()) } else { Err(summary.to_owned()) }
+    });
+
     let crashing =
         service("db", "until [ -s said ]; do nc -l -p 7000 > said; done; cat said; exit 4");
-    let command = "touch new; until echo got $TOKEN | nc db 7000; do :; done; sleep 100";
+    // The runner's probe uses up one listener, and the next may not be there yet. The relay accepts
+    // the connection even then, so the status of `nc` does not show whether the line has arrived.
+    let command = "touch new; while :; do echo got $TOKEN | nc db 7000 2>/dev/null; done";
     let step =
         Step::shell(command).with("services", json!([crashing])).with("secrets", json!(["TOKEN"]));
     let output = site.fails(&step);

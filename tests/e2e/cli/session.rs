@@ -28,7 +28,7 @@ fn a_user_opens_a_session_works_in_it_commits_and_closes_it() {
     let printed = session("exec", &["--", "echo out; echo err >&2; exit 7"]).exits(7);
     assert_eq!([printed.stdout, printed.stderr], ["out\n", "err\n"]);
     assert_mentions(
-        &session("exec", &["--timeout", "100ms", "--", "sleep", "9"]).exits(124).stderr,
+        &session("exec", &["--timeout", "100ms", "--", "sleep", "999"]).exits(124).stderr,
         "time limit",
     );
     user.write("input", b"\xff\0");

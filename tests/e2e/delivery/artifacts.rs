@@ -146,7 +146,7 @@ fn the_command_downloads_them_at_once_or_later() {
 #[test]
 fn a_step_that_filled_its_workspace_keeps_its_files_and_its_patch() {
     let site = Setup::new().limits("workspace_bytes = '1m'").start();
-    let command = "echo ok >report; head -c 3000000 /dev/urandom >~/large; sleep 20";
+    let command = "echo ok >report; head -c 3000000 /dev/urandom >~/large; sleep 600";
     let output = site.fails(&Step::shell(command).with("artifacts", ["report"]));
     assert_mentions(text(&output["summary"]), "workspace");
     assert_eq!(kept(&site, &output), one("report", "ok\n"), "{output}");

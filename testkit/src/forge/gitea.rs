@@ -1,7 +1,7 @@
 //! A real Gitea on loopback, with one user, one repository and a key that signs for that user.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -47,6 +47,10 @@ impl Gitea {
 
         let log = File::create(dir.path().join("web.log")).expect("create the log");
         let errors = log.try_clone().expect("share the log");
+        // Gitea takes seconds to listen. An open connection keeps the kernel from giving the port to
+        // another test meanwhile, and does not keep Gitea from binding it.
+        let _client = TcpStream::connect(("127.0.0.1", port)).expect("connect to the port");
+        let _reservation = free.accept().expect("accept that connection");
         drop(free);
         let server = Server::spawn(command().arg("web").stdout(log).stderr(errors));
         let gitea = Self { _server: server, dir, port, token };

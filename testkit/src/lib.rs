@@ -20,6 +20,7 @@ mod packages;
 mod postgres;
 mod process;
 mod registry;
+mod reserved_port;
 mod runner;
 pub mod service;
 mod temporal;

@@ -2,13 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 
 use crate::process::{Server, pid_of, stdout_of};
+use crate::reserved_port::ReservedPort;
 use crate::wait_for;
 
 /// A dev server that keeps everything in memory.
@@ -23,8 +23,8 @@ impl Temporal {
     pub fn start(settings: &[&str]) -> Self {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/temporal-cli");
         let cli = PathBuf::from(stdout_of(&mut Command::new(script)));
-        let free = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
-        let port = free.expect("find a free port").port();
+        let reserved = ReservedPort::new();
+        let port = reserved.number;
         let mut command = Command::new(&cli);
         command.args(["server", "start-dev", "--headless", "--ip=127.0.0.1", "--log-level=never"]);
         // Or it would ask its makers for the latest version.

@@ -1,7 +1,6 @@
 //! A real Gitea on loopback, with one user, one repository and a key that signs for that user.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,6 +10,7 @@ use tempfile::TempDir;
 use super::stand_in::write_private;
 use crate::git::git_with_lfs;
 use crate::process::{Server, stdout_of};
+use crate::reserved_port::ReservedPort;
 use crate::wait_for;
 
 const EMAIL: &str = "bot@example.com";
@@ -38,8 +38,8 @@ impl Gitea {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/gitea");
         let program = stdout_of(&mut Command::new(script));
         let dir = tempfile::tempdir().expect("make a directory");
-        let free = TcpListener::bind("127.0.0.1:0").expect("find a free port");
-        let port = free.local_addr().expect("the bound address").port();
+        let reserved = ReservedPort::new();
+        let port = reserved.number;
         fs::write(dir.path().join("app.ini"), settings(dir.path(), port)).expect("write app.ini");
         let command = || gitea_command(&program, dir.path());
         stdout_of(command().arg("migrate"));
@@ -47,11 +47,6 @@ impl Gitea {
 
         let log = File::create(dir.path().join("web.log")).expect("create the log");
         let errors = log.try_clone().expect("share the log");
-        // Gitea takes seconds to listen. An open connection keeps the kernel from giving the port to
-        // another test meanwhile, and does not keep Gitea from binding it.
-        let _client = TcpStream::connect(("127.0.0.1", port)).expect("connect to the port");
-        let _reservation = free.accept().expect("accept that connection");
-        drop(free);
         let server = Server::spawn(command().arg("web").stdout(log).stderr(errors));
         let gitea = Self { _server: server, dir, port, token };
         wait_for(|| match gitea.try_api("GET", "/user", &Value::Null) {

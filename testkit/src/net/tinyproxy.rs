@@ -1,13 +1,14 @@
 //! A real HTTP proxy on loopback, which knows names that nothing else does.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 use crate::process::{Server, find_program};
+use crate::reserved_port::ReservedPort;
 use crate::wait_for;
 
 /// The proxy's only source of names is its own hosts file, so it asks no DNS server.
@@ -30,8 +31,8 @@ impl Tinyproxy {
     /// Starts one that resolves what `hosts` has, in the format of `/etc/hosts`.
     pub fn start(hosts: &str) -> Self {
         let directory = TempDir::new().expect("make a directory");
-        let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
-        let port = free.expect("find a free port").port();
+        let reserved = ReservedPort::new();
+        let port = reserved.number;
         let config = format!(
             "Port {port}\nListen 127.0.0.1\nTimeout 60\nLogLevel Connect\nLogFile \"log\"\n\
              Filter \"filter\"\nBasicAuth {}\n",

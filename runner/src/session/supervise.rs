@@ -15,7 +15,8 @@ use super::state::{End, Session};
 use crate::runner::Runner;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How often a sandbox is asked whether it has gone quiet. This leaves time to measure its workspace.
+/// How often a sandbox is asked whether it has gone quiet. It is longer than the usual pause between two
+/// measurements of its workspace.
 const QUIET_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a stopping runner waits for the requests that a session is serving.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,6 +105,8 @@ async fn wait_until_quiet(runner: &Runner, session: &Session) {
         note::refresh(runner, session, session.egress()).await;
         if is_quiet {
             session.monitor.flush_disk().await;
+            // The last command may have written too much since the workspace was last measured.
+            sleep(QUIET_CHECK_INTERVAL).await;
             return;
         }
     }

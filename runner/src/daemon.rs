@@ -180,9 +180,11 @@ impl Daemon {
 
     /// Puts a newly loaded policy in force. If it is bad, the old one stays and the log says why.
     pub async fn reload(&self, loaded: Result<Policy, PolicyError>) {
-        self.runner.policy_in_force.reload(loaded, &self.runner.audit).await;
-        self.runner.sandboxes.apply_policy(&self.runner.policy());
-        self.runner.jobs.queue.apply_policy(&self.runner.policy());
+        let apply = |policy: &Policy| {
+            self.runner.sandboxes.apply_policy(policy);
+            self.runner.jobs.queue.apply_policy(policy);
+        };
+        self.runner.policy_in_force.reload(loaded, &self.runner.audit, apply).await;
     }
 
     /// Refuses new and waiting jobs, ends the sessions, and returns when the running jobs have ended.

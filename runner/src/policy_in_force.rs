@@ -54,8 +54,13 @@ impl PolicyInForce {
     }
 
     /// Puts a newly loaded policy in force. If it is invalid, or the audit log cannot record it,
-    /// the old one stays.
-    pub async fn reload(&self, loaded: Result<Policy, PolicyError>, audit: &AuditLog) {
+    /// the old one stays. `apply` hands the new one to the parts that keep a copy of its limits.
+    pub async fn reload(
+        &self,
+        loaded: Result<Policy, PolicyError>,
+        audit: &AuditLog,
+        apply: impl FnOnce(&Policy),
+    ) {
         let new = match loaded {
             Ok(new) => new,
             Err(error) => return self.refuse_reload(error.to_string(), audit).await,
@@ -71,6 +76,7 @@ impl PolicyInForce {
         }
         let hash = new.hash().to_owned();
         self.current.send_replace(Arc::new(new));
+        apply(&self.current());
         self.is_stale.store(false, Ordering::Relaxed);
         self.reloaded.notify_one();
         tracing::info!(hash, "the policy was reloaded");

@@ -70,6 +70,7 @@ mod team_metrics;
 mod upkeep;
 mod watching;
 
+pub use api::{Socket, SocketError};
 pub use audit_signer::AuditSigning;
 pub use backend::{BackendChoice, BackendError};
 pub use daemon::{Config, Daemon, StartError};

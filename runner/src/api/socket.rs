@@ -1,4 +1,4 @@
-//! Creates the runner's listening socket.
+//! Creates the runner's listening socket, and that of `sandstep serve`.
 //!
 //! Whoever can connect to it can ask for steps. So it is never open to anyone but its owner and its
 //! group, not even for a moment: its mode and group are set before it listens.
@@ -17,6 +17,7 @@ const BACKLOG: u32 = 4096;
 /// The owner and the group may connect.
 const SOCKET_MODE: u32 = 0o660;
 
+/// Why a socket cannot be made.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}: {problem}", path.display())]
 pub struct SocketError {
@@ -34,7 +35,7 @@ enum Problem {
     NotASocket,
     #[error("there is no group {0:?}")]
     NoGroup(String),
-    #[error("it cannot be given to group {group:?} ({cause}); the runner must be root or a member")]
+    #[error("it cannot be given to group {group:?} ({cause}); this user must be root or a member")]
     Ownership { group: String, cause: io::Error },
 }
 
@@ -57,6 +58,11 @@ impl Socket {
     /// Listens at `path`. `group` is a name or a gid, and by default the runner's own. It blocks.
     pub fn bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
         listen(path, group).map_err(|problem| SocketError { path: path.to_owned(), problem })
+    }
+
+    /// What accepts its connections.
+    pub fn listener(&self) -> &UnixListener {
+        &self.listener
     }
 }
 

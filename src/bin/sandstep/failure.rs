@@ -83,6 +83,22 @@ pub enum Failure {
     #[error("cannot {action}: {cause}")]
     Image { action: String, cause: sandstep_images::ImageError },
     #[error(transparent)]
+    Listen(#[from] sandstep_runner::SocketError),
+    #[error(
+        "another user owns {} or can write to it, so nothing is served from there; choose another \
+         place, or close it with `chmod go-w`",
+        quote_path(.0)
+    )]
+    OpenToOthers(PathBuf),
+    #[error(
+        "cannot use the inbox at {}: {cause}; check that `sandstep serve --listen` runs, and that \
+         you are in its group",
+        quote_path(path)
+    )]
+    NoInbox { path: PathBuf, cause: io::Error },
+    #[error("{}", terminal::one_line(message))]
+    InboxRefused { message: String, is_bad_usage: bool },
+    #[error(transparent)]
     Drive(#[from] DriveError),
     #[error(transparent)]
     Cli(#[from] CliError),
@@ -152,10 +168,12 @@ impl Failure {
         )
     }
 
-    fn status(&self) -> u8 {
+    pub fn status(&self) -> u8 {
         match self {
             Self::Cli(error) => error.status(),
             Self::Usage(_)
+            | Self::OpenToOthers(_)
+            | Self::InboxRefused { is_bad_usage: true, .. }
             | Self::UnknownService(_)
             | Self::BadPath { .. }
             | Self::WhichConnection(_)

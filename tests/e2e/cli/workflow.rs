@@ -15,6 +15,8 @@ mod hints;
 mod people;
 mod pull_request;
 mod retries;
+mod serving;
+mod shared_inbox;
 mod signed_answers;
 mod steps;
 mod tools;

@@ -64,6 +64,11 @@ struct ReplyArgs {
 }
 
 impl AnswerArgs {
+    /// Whether `--as` was given.
+    pub fn has_name(&self) -> bool {
+        self.by.is_some()
+    }
+
     /// The step that the flags mean, of those that wait in a run, and the answer for it.
     pub fn read<'a>(
         self,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_approval::ListError;
-use sandstep_interpreter::CatalogError;
+use sandstep_interpreter::{CatalogError, NotifyError};
 use sandstep_policy::{quote, quote_list, quote_path};
 use sandstep_workflow::{AnswerError, Oversized};
 
@@ -45,6 +45,8 @@ pub enum CliError {
     Approvers { path: PathBuf, cause: ListError },
     #[error("ssh-keygen did not sign with {}, so nothing was sent", quote_path(.0))]
     NotSigned(PathBuf),
+    #[error(transparent)]
+    Notifier(#[from] NotifyError),
     #[error("interrupted")]
     Interrupted,
     #[error("cannot {action}: {cause}")]

@@ -9,6 +9,7 @@ mod error;
 mod hint;
 pub mod inbox;
 pub mod interrupt;
+pub mod notify_flags;
 mod patch_preview;
 pub mod progress;
 pub mod run_options;

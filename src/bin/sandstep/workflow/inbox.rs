@@ -1,5 +1,6 @@
 //! `sandstep inbox`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_interpreter::{Pending, Store};
@@ -7,6 +8,7 @@ use sandstep_workflow_cli::inbox::{self, Item};
 
 use super::run_dir::RunDir;
 use super::session::Setup;
+use super::shared_inbox;
 use crate::failure::Failure;
 use crate::terminal;
 
@@ -17,11 +19,17 @@ pub struct Args {
     /// Print JSON, in place of text
     #[arg(long)]
     json: bool,
+    /// List another user's questions, through the socket of their `sandstep serve --listen`
+    #[arg(long, value_name = "SOCKET")]
+    via: Option<PathBuf>,
     #[command(flatten)]
     runs: RunDir,
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    if let Some(socket) = &args.via {
+        return shared_inbox::list(socket, args.id, args.json);
+    }
     args.runs.expire()?;
     let (store, only) = match &args.id {
         Some(id) => args.runs.find(id).map(|(store, id)| (Some(store), Some(id)))?,

@@ -8,7 +8,9 @@ mod inbox;
 mod run;
 mod run_dir;
 mod runs;
+mod serve;
 mod session;
+mod shared_inbox;
 mod signal;
 
 use std::process::ExitCode;
@@ -35,6 +37,8 @@ pub enum Command {
     Inbox(inbox::Args),
     /// Answer a run's question
     Answer(answer::Args),
+    /// Keep parked runs going, send notices of their questions, and let other users answer them
+    Serve(serve::Args),
     /// Delete the archived records and cached results of flows whose time is up
     Expire(expire::Args),
 }
@@ -51,6 +55,7 @@ impl Command {
             Self::Signal(args) => signal::run(args),
             Self::Inbox(args) => inbox::run(args),
             Self::Answer(args) => answer::run(args),
+            Self::Serve(args) => serve::run(args).await,
             Self::Expire(args) => expire::run(args),
         }
     }

@@ -152,6 +152,9 @@ pub struct ResumeArgs {
     /// The same for the folder of a flow's services.yaml and resources.yaml
     #[arg(long, value_name = "DIR")]
     services: Option<PathBuf>,
+    /// `sandstep serve` started this process
+    #[arg(long, hide = true, requires = "detach")]
+    in_background: bool,
     #[command(flatten)]
     drive_args: DriveArgs,
     #[command(flatten)]
@@ -161,7 +164,11 @@ pub struct ResumeArgs {
 pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
     let (store, id) = args.runs.find(&args.id)?;
     // Before the journal is read, so that no other driver's work can come in between.
-    let lease = store.lease(&id)?;
+    let lease = if args.in_background {
+        store.lease_in_background(&id)?
+    } else {
+        session::lease_after_serve(&store, &id).await?
+    };
     let mut run = Run::load(store, id)?;
     run.advance(Vec::new())?;
     if run.machine().status().is_final() {

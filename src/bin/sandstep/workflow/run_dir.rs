@@ -16,7 +16,7 @@ pub struct RunDir {
 }
 
 impl RunDir {
-    fn path(&self) -> Result<PathBuf, Failure> {
+    pub fn path(&self) -> Result<PathBuf, Failure> {
         let path = self.run_dir.clone().or_else(|| Some(patch::state_home()?.join("runs")));
         path.ok_or(Failure::Usage("there is no home directory to keep runs in; give --run-dir"))
     }

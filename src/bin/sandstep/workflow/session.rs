@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandstep_interpreter::{
-    Catalog, DriveError, Handlers, Lease, Run, RunnerAccess, Survey, Until, drive,
+    Catalog, DriveError, Handlers, Lease, Run, RunId, RunnerAccess, Store, StoreError, Survey,
+    Until, drive,
 };
 use sandstep_protocol::Client;
 use sandstep_workflow::{Spec, Status};
@@ -21,6 +22,8 @@ use crate::interrupt::Interrupts;
 use crate::private_runner::PolicySource;
 use crate::target::{Runner, RunnerChoice};
 use crate::{flag_advice, generated_policy, private_runner, terminal, values};
+
+const LEASE_POLL: Duration = Duration::from_millis(50);
 
 /// What `resume` needs in order to go on as `run` began. The run store keeps it, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -185,7 +188,7 @@ impl Session {
         let concluded = if unstored { Ok(ExitCode::FAILURE) } else { conclude(&run) };
         self.close().await;
         advise_on_flags(&run);
-        if unstored || !run.machine().status().is_final() {
+        if (unstored || !run.machine().status().is_final()) && !run.store().is_served() {
             terminal::note(format_args!("to go on: {resume}"));
         }
         match outcome {
@@ -235,6 +238,22 @@ fn advise_on_flags(run: &Run) {
     }
 }
 
+/// Takes a run's lease, and waits for it if `sandstep serve` is driving the run. A script that answers
+/// and then resumes must get the run's result, whichever of the two is quicker.
+pub async fn lease_after_serve(store: &Store, id: &RunId) -> Result<Lease, StoreError> {
+    let mut has_said_so = false;
+    loop {
+        match store.lease(id) {
+            Err(StoreError::Driven(_)) if !store.is_driven_in_foreground(id) => {}
+            other => return other,
+        }
+        if !std::mem::replace(&mut has_said_so, true) {
+            terminal::note("`sandstep serve` is driving the run; waiting until it ends or waits");
+        }
+        tokio::time::sleep(LEASE_POLL).await;
+    }
+}
+
 /// Prints where the run stands.
 pub fn print(run: &Run) -> Result<(), Failure> {
     Ok(terminal::print_json(&RunReport::of(run.id().as_str(), run.machine()))?)
@@ -247,7 +266,8 @@ pub fn conclude(run: &Run) -> Result<ExitCode, Failure> {
 
 /// The same after a signal or an answer, with a word if the run now has work and nobody to do it.
 pub fn acknowledge(run: &Run, runs: &RunDir) -> Result<ExitCode, Failure> {
-    if run.machine().status() == Status::Running && !run.store().is_driven(run.id()) {
+    let is_attended = run.store().is_driven(run.id()) || run.store().is_served();
+    if run.machine().status() == Status::Running && !is_attended {
         terminal::note(format_args!(
             "the run is parked; to go on: {}",
             runs.command("resume", run.id())

@@ -34,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use archive::destination;
 pub(crate) use judge::AGENT as JUDGE;
+pub(crate) use key::causes;
 pub(crate) use push::settings as push_settings;
 pub use send::{PushGuard, Request};
 pub(crate) use step::unfold;

@@ -1,6 +1,7 @@
 //! Runs on disk: one SQLite file for all of them, and a directory for each.
 
 mod deadlines;
+mod due;
 mod error;
 mod lease;
 mod run;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use rusqlite::{Connection, Row, TransactionBehavior};
 use serde::Serialize;
 
+pub use due::OpenQuestion;
 use error::Fault;
 pub use error::StoreError;
 pub use lease::Lease;
@@ -41,7 +43,7 @@ pub struct Store {
 }
 
 /// The id of a run: 16 hexadecimal digits.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct RunId(String);
 
 impl RunId {

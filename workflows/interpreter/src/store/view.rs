@@ -61,7 +61,7 @@ fn time(millis: i64) -> Timestamp {
 }
 
 const SUMMARIES: &str = "SELECT id, name, status, created_ms, updated_ms FROM runs";
-const QUESTIONS: &str = "SELECT run, name, record FROM steps JOIN runs ON id = run";
+pub(super) const QUESTIONS: &str = "SELECT run, name, record FROM steps JOIN runs ON id = run";
 /// Leaves out the runs whose rows are out of date at the time `?1`.
 const NOT_OVERDUE: &str = "(due_ms IS NULL OR due_ms > ?1)";
 
@@ -207,13 +207,13 @@ fn row_status(row: &Row) -> Result<(String, Status), Fault> {
     Ok((name, serde_json::from_value(status.into())?))
 }
 
-fn pending_in(row: &Row) -> Result<Pending, Fault> {
+pub(super) fn pending_in(row: &Row) -> Result<Pending, Fault> {
     let (run, workflow, record): (String, String, String) = row.try_into()?;
     Ok(Pending { run: RunId(run), workflow, step: serde_json::from_str(&record)? })
 }
 
 /// Up to `limit` rows, without those that cannot be read.
-fn readable_rows<T>(
+pub(super) fn readable_rows<T>(
     db: &Connection,
     sql: &str,
     values: impl Params,

@@ -8,6 +8,7 @@
 mod heartbeat;
 mod load;
 mod node;
+mod notice;
 mod step;
 mod wanted;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use load::Load;
 pub use node::{NodeInput, NodeResult};
+pub use notice::{NoticeActivity, notice_queue};
 use sandstep_interpreter::Catalog;
 use sandstep_protocol::Client;
 use step::Kind;

@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use sandstep_protocol::Health;
+use temporalio_sdk::activities::ActivityImplementer;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tokio::sync::mpsc;
@@ -140,7 +141,11 @@ impl Intake<'_> {
     }
 }
 
-fn worker_options(queue: &str, slots: usize, activities: Activities) -> WorkerOptions {
+pub fn worker_options(
+    queue: &str,
+    slots: usize,
+    activities: impl ActivityImplementer,
+) -> WorkerOptions {
     let slots = FixedSizeSlotSupplier::new(slots);
     let tuner = TunerHolder::builder()
         .activity_task_slot_supplier(slots)

@@ -10,20 +10,23 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandstep_interpreter::Folder;
+use sandstep_interpreter::{Folder, Notifier};
 use sandstep_workflow_cli::interrupt::Interrupts;
+use sandstep_workflow_cli::notify_flags::NotifyArgs;
 use sandstep_workflow_cli::spec_file::load_catalog_and_services;
 use sandstep_workflow_cli::{CliError, terminal};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tracing_subscriber::EnvFilter;
 
-use super::intake::Intake;
+use super::intake::{Intake, worker_options};
 use super::server::{self, Queue};
-use crate::activities::{Activities, Load};
+use crate::activities::{Activities, Load, NoticeActivity, notice_queue};
 use crate::failure::Failure;
-use crate::workflow::Sandstep;
+use crate::workflow::{Sandstep, enable_notices};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// How many notices a worker sends at once.
+const NOTICE_SLOTS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +47,8 @@ pub struct Args {
     machine: Option<String>,
     #[command(flatten)]
     queue: Queue,
+    #[command(flatten)]
+    notify: NotifyArgs,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
@@ -55,6 +60,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
         .with_ansi(io::stderr().is_terminal())
         .with_writer(io::stderr)
         .init();
+    let notifier = args.notify.read()?;
+    if notifier.is_some() {
+        enable_notices();
+    }
     let activities = Activities {
         runner: sandstep_protocol::Client::new(&args.socket),
         catalog: Arc::new(load_catalog_and_services(
@@ -79,9 +88,22 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let intake = Intake { runtime: &runtime, queue, activities, max_slots: args.slots };
     terminal::print("ready\n")?;
     let workflows = server::serve(&runtime, client, workflows, interrupts.reached(1));
-    let both = async { tokio::try_join!(workflows, intake.run(interrupts.reached(1))) };
-    interrupts.until(2, both).await?;
+    let notices = Box::pin(send_notices(&runtime, queue, notifier, interrupts.reached(1)));
+    let all = async { tokio::try_join!(workflows, notices, intake.run(interrupts.reached(1))) };
+    interrupts.until(2, all).await?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Takes notices until `stop`, if there is a notifier.
+async fn send_notices(
+    runtime: &Runtime,
+    queue: &str,
+    notifier: Option<Notifier>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    let Some(notifier) = notifier else { return Ok(()) };
+    let options = worker_options(&notice_queue(queue), NOTICE_SLOTS, NoticeActivity(notifier));
+    server::serve(runtime, server::connect().await?, options, stop).await
 }
 
 /// Keeps to retention policies while no flow runs.

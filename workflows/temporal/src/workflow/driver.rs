@@ -17,6 +17,7 @@ use temporalio_sdk::{
     WorkflowCancellationToken, WorkflowContext, WorkflowResult, WorkflowTermination,
 };
 
+use super::notices::Notices;
 use super::run::Run;
 use super::running_activities::RunningActivities;
 use super::{Sandstep, millis};
@@ -36,6 +37,7 @@ pub async fn drive(ctx: &Context) -> WorkflowResult<RawValue> {
     let mut driver = Driver {
         ctx,
         running_activities: RunningActivities::default(),
+        notices: Notices::default(),
         timer: None,
         next_carry_attempt: 0,
     };
@@ -91,6 +93,7 @@ struct Timer<'a> {
 struct Driver<'a> {
     ctx: &'a Context,
     running_activities: RunningActivities<'a>,
+    notices: Notices<'a>,
     timer: Option<Timer<'a>>,
     /// The length of history below which the run does not try to continue as new.
     next_carry_attempt: u32,
@@ -131,6 +134,9 @@ impl Driver<'_> {
                 self.running_activities.start(self.ctx, &call, argument, timeout, home);
             }
         }
+        if !is_last_chance {
+            self.send_notices()?;
+        }
         self.set_timer()?;
         Ok(if self.with_run(|run, _| run.events)? == events {
             Progress::Idle
@@ -157,6 +163,22 @@ impl Driver<'_> {
         Ok(Progress::Again)
     }
 
+    fn send_notices(&mut self) -> WorkflowResult<()> {
+        let unnotified = self.with_run(|run, _| run.unnotified.clone())?;
+        self.notices.stop_unless(|step| unnotified.contains(&step));
+        if unnotified.first().is_some_and(|step| !self.notices.are_on(self.ctx, *step)) {
+            return self.with_run(|run, _| run.unnotified.clear());
+        }
+        for step in unnotified {
+            if self.notices.can_start(step)
+                && let Some(notice) = self.with_run(|run, _| run.notice(step))?
+            {
+                self.notices.start(self.ctx, step, notice);
+            }
+        }
+        Ok(())
+    }
+
     fn set_timer(&mut self) -> WorkflowResult<()> {
         let (due, now) = self.with_run(|run, now| (run.machine().next_timer(), now))?;
         let due = due.map(|(at, _)| at);
@@ -178,6 +200,9 @@ impl Driver<'_> {
     fn poll(&mut self, cx: &mut std::task::Context) -> Poll<WorkflowResult<()>> {
         if let Poll::Ready((step, result, bytes)) = self.running_activities.poll(cx) {
             return Poll::Ready(self.with_run(|run, now| run.finished(step, result, bytes, now)));
+        }
+        if let Poll::Ready(step) = self.notices.poll(cx) {
+            return Poll::Ready(self.with_run(|run, _| _ = run.unnotified.remove(&step)));
         }
         match self.timer.take_if(|timer| timer.fired.poll_unpin(cx).is_ready()) {
             Some(Timer { at, .. }) => {

@@ -4,6 +4,7 @@
 //! the driver schedules activities and timers. A change to that order needs `ctx.patched`.
 
 mod driver;
+mod notices;
 mod patch_homes;
 mod run;
 mod running_activities;
@@ -13,6 +14,7 @@ mod workflow_input;
 use std::error::Error;
 use std::time::SystemTime;
 
+pub use notices::enable_notices;
 pub use run::{Reply, Signal};
 use temporalio_common::data_converters::RawValue;
 use temporalio_macros::{workflow, workflow_methods};

@@ -1,10 +1,12 @@
 //! A run's state machine, and what it has asked for that the driver has yet to do.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use sandstep_interpreter::{Call, FactTracker, job_to_push, pushes_patches};
-use sandstep_workflow::{Answer, Command, Data, Event, Machine, Outcome, Refusal, Strict, Thrown};
+use sandstep_interpreter::{Call, FactTracker, Notice, job_to_push, pushes_patches};
+use sandstep_workflow::{
+    Answer, Command, Data, Event, Machine, Outcome, Refusal, Status, Step, Strict, Thrown,
+};
 use sandstep_workflow_cli::RunReport;
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
@@ -51,6 +53,8 @@ pub struct Run {
     ready: BTreeMap<u64, Call>,
     /// Steps whose activities are to be cancelled.
     pub stops: Vec<u64>,
+    /// The steps whose questions are open, and whose notices have not been delivered.
+    pub unnotified: BTreeSet<u64>,
     /// Stays empty unless the spec has a `pushPatch` step.
     patch_homes: PatchHomes,
     pub worker_timeout: Duration,
@@ -76,6 +80,7 @@ impl Run {
         let spec = workflow_input.spec()?;
         let carried = workflow_input.carried()?;
         let patch_homes = carried.as_ref().map(|run| run.patch_homes.clone()).unwrap_or_default();
+        let unnotified = carried.as_ref().map(|run| run.unnotified.clone()).unwrap_or_default();
         let (machine, commands, key, fact_tracker, news) = match carried {
             Some(CarriedRun { key, state, fact_tracker, news, latest, .. }) => {
                 let machine = Machine::restore(spec, state);
@@ -99,6 +104,7 @@ impl Run {
             worker_timeout: workflow_input.worker_timeout()?,
             machine_wait: workflow_input.machine_wait()?,
             patch_homes,
+            unnotified,
             workflow_input,
             key,
             machine,
@@ -208,6 +214,15 @@ impl Run {
         self.patch_homes.of(&job_to_push(self.machine.spec(), &call.task)?).cloned()
     }
 
+    /// The argument of the activity that sends the notice of a step's question.
+    pub fn notice(&mut self, step: u64) -> Option<RawValue> {
+        let asking = self.machine.waits().find(|waiting| waiting.visit.number == step)?;
+        let notice = Notice::of(&self.id, self.machine.spec().name(), asking)?;
+        let argument = payload::write(&notice).ok()?;
+        self.recorded_bytes += payload::size(&argument);
+        Some(argument)
+    }
+
     /// The argument of a new history. No activity may be under way.
     pub fn carry(&self) -> Result<RawValue, WorkflowInputError> {
         let workflow_input = self.workflow_input.carrying(&CarriedRun {
@@ -217,8 +232,19 @@ impl Run {
             news: self.news.count(),
             latest: self.news.after(0).into_iter().cloned().collect(),
             patch_homes: self.patch_homes.clone(),
+            unnotified: self.unnotified.clone(),
         })?;
         payload::write(&workflow_input).map_err(|error| std::io::Error::other(error).into())
+    }
+
+    /// A question is recorded when it opens, after each approval that is not the last, and at its end.
+    fn track_question(&mut self, step: &Step) {
+        let Some(question) = &step.question else { return };
+        if step.status != Status::Waiting {
+            self.unnotified.remove(&step.visit.number);
+        } else if question.answers.is_empty() {
+            self.unnotified.insert(step.visit.number);
+        }
     }
 
     fn count_event(&mut self, bytes: usize) {
@@ -248,7 +274,10 @@ impl Run {
                         batches.extend(self.machine.apply(Event::Finished(step, never_began), now));
                     }
                     Command::Stop(step) => self.stops.push(step),
-                    Command::Record(step) => self.news.step(&step),
+                    Command::Record(step) => {
+                        self.track_question(&step);
+                        self.news.step(&step);
+                    }
                     // The driver asks the machine for these.
                     Command::StartTimer(..) | Command::CancelTimer(_) | Command::Finish(_) => {}
                 }

@@ -1,5 +1,6 @@
 //! The workflow's argument: a spec and its request, or the state of a run that continues as new.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Read};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -96,6 +97,9 @@ pub struct CarriedRun {
     pub latest: Vec<News>,
     #[serde(default, skip_serializing_if = "PatchHomes::is_empty")]
     pub patch_homes: PatchHomes,
+    /// The steps whose notices are still owed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unnotified: BTreeSet<u64>,
 }
 
 fn within(

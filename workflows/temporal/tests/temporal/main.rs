@@ -10,6 +10,7 @@ mod failover;
 mod flows;
 mod histories;
 mod messages;
+mod notices;
 mod same;
 mod settings;
 mod signed_answers;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{SPEC, end, node};
 use crate::cli::user::{Run, User};
 use crate::site::{Site, assert_mentions};
+use crate::step::busybox;
 
 /// Fails until the file `up` exists.
 const NOTIFY: &str = "--notify-command=test -e up && cat >>notices";
@@ -100,6 +101,20 @@ fn ctrl_c_only_parks_a_served_run_and_resume_waits_for_the_servers_driver() {
     assert_eq!(resumed.exits(0).json()["result"]["value"], 7);
     server.exits(0);
     assert_eq!(site.jobs().len(), 1);
+}
+
+#[test]
+fn served_run_gets_its_private_runner() {
+    let user = User::with_spec_to_serve(json!({
+        "ask": approval("1h", "step"),
+        "step": node("containerStep", "echo 7", json!({})),
+        "end": end("nodes.step.output.result"),
+    }));
+    user.sandstep(&["run", SPEC, "--detach", "--allow-image", busybox()]).exits(0);
+    user.on_latest_run("answer", &["--approve"]).exits(0);
+    user.sandstep(&["serve", "--once"]).exits(0);
+    assert_eq!(user.latest_run()["result"]["value"], 7);
+    user.assert_no_temporary_files();
 }
 
 #[test]

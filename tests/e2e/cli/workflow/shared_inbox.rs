@@ -10,9 +10,10 @@ use sandstep_testkit::{Approver, Service, as_root};
 use serde_json::{Value, json};
 
 use super::serving::{approval, work};
-use super::{SPEC, end};
+use super::{SPEC, approval_of_edit, end, node, push_of_edit};
 use crate::cli::user::{Run, SANDSTEP, User};
-use crate::site::assert_mentions;
+use crate::delivery::fixture::site_with_approvers;
+use crate::site::{Setup, assert_mentions, text};
 
 /// Accounts that every system has.
 const DAEMON: u32 = 1;
@@ -116,13 +117,21 @@ fn caller_can_only_give_an_answer_that_fits_and_learns_no_result() {
 #[test]
 fn run_with_approvers_takes_only_their_signatures_through_the_socket() {
     let ana = Approver::new("ana");
-    let nodes = json!({"ask": approval("1h", "end"), "end": end("nodes.ask.output.resolvedBy")});
-    let owner = User::with_spec_to_serve(nodes);
+    let site = site_with_approvers(Setup::new(), &[&ana]);
+    let owner = User::with_spec_to_serve(json!({
+        "edit": node("shell", "echo proposed >new", json!({"push": false, "next": "ask"})),
+        "ask": approval_of_edit(),
+        "push": push_of_edit(json!({})),
+        "end": end("nodes.push.output"),
+    }));
     owner.write("people", ana.line());
-    owner.sandstep(&["run", SPEC, "--detach", "--approvers=people"]).exits(0);
+    owner.run_on(&site, &["--detach", "--branch=work", "--approvers=people"]).exits(0);
     let _server = share(&owner);
+    let inbox = owner.sandstep(&["inbox", "--json", "--via=inbox.sock"]).exits(0).json();
+    let read_patch = text(&inbox["questions"][0]["patchCommand"]);
+    assert_mentions(&owner.paste(read_patch).exits(0).stdout, "+proposed");
 
-    let unsigned = json!({"run": owner.latest_run_id(), "step": 1, "answer": {"reply": "approve"}});
+    let unsigned = json!({"run": owner.latest_run_id(), "step": 2, "answer": {"reply": "approve"}});
     let refusal = send(&owner, json!({"version": 1, "request": {"answer": unsigned}}));
     assert_mentions(&refusal["Err"]["message"].to_string(), "only signed answers");
     let sign = |by: &Approver, status| {
@@ -132,5 +141,7 @@ fn run_with_approvers_takes_only_their_signatures_through_the_socket() {
     };
     assert_mentions(&sign(&Approver::new("ana"), 2), "not among the approvers");
     sign(&ana, 0);
-    assert_eq!(owner.latest_run()["result"]["value"], "ana");
+    let pushed = owner.wait_for_success()["result"]["value"].take();
+    assert_eq!(pushed["committedSha"], site.remote.tip("work").unwrap());
+    assert_eq!(site.job(&pushed["jobId"])["approver"], "ana");
 }

@@ -127,10 +127,10 @@ fn notice_is_data_outlasts_a_failing_notifier_and_a_kill_and_is_not_repeated() {
     let shown = "'; touch planted; $(touch planted) \"\n";
     let input = json!({"shown": shown}).to_string();
     user.sandstep(&["run", SPEC, "--detach", "--input", &input]).exits(0);
-    let killed = user.sandstep(&["serve", "--notify-command=exit 3"]).in_background();
-    killed.wait_for_stderr("the notice of step 1 failed: the command ended with exit status: 3");
-    drop(killed);
-    user.sandstep(&["serve", "--once", NOTIFY]).exits(1);
+    let mut killed = user.sandstep(&["serve", "--once", "--notify-command=kill -9 $PPID"]);
+    assert_eq!(killed.status().unwrap().code(), None);
+    let failure = "the notice of step 1 failed: the command ended with exit status: 1";
+    assert_mentions(&user.sandstep(&["serve", "--once", NOTIFY]).exits(1).stderr, failure);
 
     let server = user.sandstep(&["serve", NOTIFY]).in_background();
     server.wait_for_stderr("failed");

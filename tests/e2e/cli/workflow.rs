@@ -20,6 +20,7 @@ mod shared_inbox;
 mod signed_answers;
 mod steps;
 mod tools;
+mod warnings;
 
 use std::process::Command;
 
@@ -88,7 +89,9 @@ fn model(name: &str, server: &ChatServer) -> String {
 /// What [`in_sequence`] ended with.
 #[track_caller]
 fn nodes_of(command: &mut Command) -> Value {
-    command.exits(0).json()["result"]["value"].take()
+    let nodes = command.exits(0).json()["result"]["value"].take();
+    warnings::assert_validation_knows(&nodes, command.get_current_dir().expect("a directory"));
+    nodes
 }
 
 impl User {

@@ -29,6 +29,8 @@ pub enum CliError {
     UnreadableSpec { path: PathBuf, cause: io::Error },
     #[error("{} has errors", quote_path(.0))]
     InvalidSpec(PathBuf),
+    #[error("{} has findings, and with --strict any finding stops the run", quote_path(.0))]
+    Strict(PathBuf),
     #[error(transparent)]
     Catalog(#[from] CatalogError),
     #[error("the input cannot be used: {0}")]

@@ -38,6 +38,9 @@ pub struct RunOptionArgs {
     /// Take only answers that are signed by a key in this list of allowed signers
     #[arg(long, value_name = "FILE")]
     approvers: Option<PathBuf>,
+    /// Start no run if the workflow has a warning
+    #[arg(long)]
+    pub strict: bool,
 }
 
 impl RunOptionArgs {

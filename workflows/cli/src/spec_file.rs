@@ -123,12 +123,23 @@ impl SpecFile {
 
     /// A line for each finding.
     pub fn findings(&self, report: &Report) -> String {
+        self.lines(report.findings())
+    }
+
+    /// A line for each of these findings.
+    pub fn lines(&self, findings: &[Finding]) -> String {
         let own = self.spec.display().to_string();
-        let lines = report
-            .findings()
-            .iter()
-            .map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
+        let lines =
+            findings.iter().map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
         lines.map(|line| terminal::escape_all(&line) + "\n").collect()
+    }
+
+    /// With `strict`, refuses a run for any finding.
+    pub fn check_strictly(&self, report: &Report, strict: bool) -> Result<(), CliError> {
+        if strict && !report.findings().is_empty() {
+            return Err(CliError::Strict(self.spec.clone()));
+        }
+        Ok(())
     }
 
     /// The error for a spec that may not run.

@@ -20,6 +20,7 @@ mod notice;
 mod notifier;
 mod patch_approvals;
 mod patch_reader;
+mod push_review;
 mod resources;
 mod review;
 mod store;
@@ -32,6 +33,7 @@ pub use handlers::{Handlers, Observer, PushGuard, Request, RunnerAccess, RunnerL
 pub use notice::Notice;
 pub use notifier::{Notifier, NotifyError};
 pub use patch_approvals::JobPatch;
+pub use push_review::PushDestination;
 pub use resources::ResourceError;
 pub use review::refusals;
 pub use store::{Entry, Lease, OpenQuestion, Pending, Run, RunId, Store, StoreError, Summary};

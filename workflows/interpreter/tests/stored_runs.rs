@@ -3,6 +3,9 @@
 //! The build of commit `e771d3e` wrote `samples/format-1/runs.sqlite`, so that file is never
 //! regenerated. Its run has done one step, and waits for the second of two approvals. The approval
 //! has `"patchFrom": 5`, a field which that build ignored.
+//!
+//! The build of commit `ea820eb` wrote `misspelt-guard.sqlite` beside it. Its run waits for a signal
+//! at a node that has `"MaxVisits": 1`.
 
 use std::fs;
 
@@ -32,4 +35,19 @@ fn parked_run_of_format_1_is_listed_and_takes_its_last_answer() {
     let answer = Answer::new("bo", Reply::Approve, None);
     run.advance(vec![Event::Answer(open[0].step.visit.number, answer)]).unwrap();
     assert_eq!(json!(run.machine().ending()), json!({"status": "SUCCESS", "result": {"by": "bo"}}));
+}
+
+#[test]
+fn parked_run_with_a_misspelt_guard_goes_on_and_still_ignores_it() {
+    let directory = TempDir::new().unwrap();
+    let sample = include_bytes!("samples/format-1/misspelt-guard.sqlite");
+    fs::write(directory.path().join("runs.sqlite"), sample).unwrap();
+    let store = Store::open(directory.path()).unwrap();
+
+    let id = store.find("a928").unwrap();
+    let mut run = Run::load(store, id).unwrap();
+    let signal = |payload: &str| Event::Signal("go".into(), payload.into());
+    run.advance(vec![signal("again"), signal("done")]).unwrap();
+    let ending = json!({"status": "SUCCESS", "result": {"last": "done"}});
+    assert_eq!(json!(run.machine().ending()), ending);
 }

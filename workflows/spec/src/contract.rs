@@ -52,6 +52,11 @@ impl Violation {
 }
 
 impl Contract {
+    /// The schema as it was written.
+    pub(crate) fn source(&self) -> &Value {
+        &self.0.source
+    }
+
     /// Nothing is coerced.
     pub fn check(&self, value: &Data) -> Result<(), Violation> {
         let Compiled { schemas, own, quick, .. } = &*self.0;

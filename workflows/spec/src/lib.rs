@@ -35,3 +35,4 @@ pub use question::{Answer, AnswerError, Ask, Question, Reply};
 pub use signed_answers::SignedAnswers;
 pub use spec::Spec;
 pub use validate::{BuiltIn, Catalog, Code, Finding, Place, Report, Severity, StepEntry};
+pub use validate::{StepOutput, misspelt_shell_input};

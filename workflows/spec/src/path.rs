@@ -30,12 +30,9 @@ impl ReadPath {
         lookup(root, &self.keys)
     }
 
-    /// The node that it reads from, if it starts at `nodes`.
-    pub(crate) fn node(&self) -> Option<&str> {
-        match self.keys.as_slice() {
-            [root, id, ..] if root == "nodes" => Some(id),
-            _ => None,
-        }
+    /// Its keys. A position in a list is one too.
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
     }
 }
 

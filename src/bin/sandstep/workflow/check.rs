@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandstep_interpreter::Host;
-use sandstep_policy::{Policy, quote, quote_both_ends};
+use sandstep_interpreter::{Host, PushDestination};
+use sandstep_policy::{Branch, Policy, quote, quote_both_ends};
 use sandstep_workflow::{Report, Severity, mermaid};
+use sandstep_workflow_cli::run_options::RunOptions;
 use sandstep_workflow_cli::spec_file::{Checked, SpecFile};
 use serde_json::json;
 
@@ -23,12 +24,15 @@ const HOST_CHARS: usize = 260;
 pub struct ValidateArgs {
     #[command(flatten)]
     file: SpecFile,
-    /// Also report the images, egress, secrets, credentials and memory that this policy would refuse
+    /// Also report the images, egress, secrets, credentials, limits and pushes that this policy would refuse
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The connection that it would run on [default: the only one in --policy]
     #[arg(long, value_name = "NAME", requires = "policy")]
     connection: Option<String>,
+    /// The git branch that the run would have [default: auto/ and a run's id]
+    #[arg(long, value_parser = Branch::parse, requires = "policy")]
+    branch: Option<Branch>,
     /// Fail on a warning too
     #[arg(long)]
     strict: bool,
@@ -38,13 +42,18 @@ pub struct ValidateArgs {
 }
 
 pub fn validate(args: ValidateArgs) -> Result<ExitCode, Failure> {
-    let Checked { mut report, survey, .. } = args.file.read()?;
+    let Checked { mut report, catalog, survey, .. } = args.file.read()?;
     report.add(args.file.warnings(&survey));
     if let Some(file) = &args.policy {
         let policy = Policy::load(file)?;
-        let (_, team) =
+        let (connection, team) =
             policy.connection(&choose_connection(&policy, args.connection.as_deref())?)?;
         report.add(survey.refusals(team));
+        let usual_branch = RunOptions::default_branch(None, "RUN_ID");
+        let run_branch = args.branch.as_ref().map_or(&*usual_branch, Branch::as_str);
+        let destination = PushDestination { connection, team, run_branch };
+        let pushes = report.spec().map(|spec| destination.refusals(spec, &catalog));
+        report.add(pushes.unwrap_or_default());
     }
     let findings = report.findings();
     let passed = findings.iter().all(|found| found.severity == Severity::Warning && !args.strict);

@@ -4,10 +4,10 @@ use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use sandstep_interpreter::{Run, RunId, Survey};
+use sandstep_interpreter::{Catalog, PushDestination, Run, RunId, Survey};
 use sandstep_policy::{ImageRef, MemoryLimit, Policy, Team, quote};
 use sandstep_workflow::spec::NodeType;
-use sandstep_workflow::{Code, Place, Spec};
+use sandstep_workflow::{Code, Finding, Place, Spec};
 use sandstep_workflow_cli::run_options::RunOptionArgs;
 use sandstep_workflow_cli::spec_file::{Checked, SpecFile, load_catalog_and_services};
 
@@ -37,11 +37,18 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     let Checked { text, mut report, catalog, survey } = args.file.read()?;
     report.add(survey.findings.clone());
     terminal::echo(&args.file.findings(&report));
-    let spec = report.runnable().ok_or_else(|| args.file.invalid())?;
+    let spec = &report.runnable().cloned().ok_or_else(|| args.file.invalid())?;
+    let strict = args.run_options.strict;
+    args.file.check_strictly(&report, strict)?;
     let id = RunId::random();
     let run_options = args.run_options.read(id.as_str(), spec, &survey)?;
     let setup = args.setup(spec, &survey, catalog.folder.path(), run_options.branch.clone())?;
     suggest_flags(&survey, &setup);
+    let shown = report.findings().to_vec();
+    report.add(policy_findings(spec, &survey, &catalog, &setup, strict)?);
+    let unshown = report.findings().iter().filter(|found| !shown.contains(found));
+    terminal::echo(&args.file.lines(&Vec::from_iter(unshown.cloned())));
+    args.file.check_strictly(&report, strict)?;
     let repository = (!setup.lacks_repository).then_some(&*setup.connection);
     let start = run_options.start(id.as_str(), repository);
 
@@ -95,6 +102,32 @@ impl Args {
         let lacks_repository = self.target.require_repository().is_err();
         Ok(Setup { runner, connection, branch, catalog, services, lacks_repository })
     }
+}
+
+/// What a private runner's policy would refuse. A standing runner does not show its whole policy.
+///
+/// A run may never reach a node that would be refused, so without `strict` there are only warnings.
+fn policy_findings(
+    spec: &Spec,
+    survey: &Survey,
+    catalog: &Catalog,
+    setup: &Setup,
+    strict: bool,
+) -> Result<Vec<Finding>, Failure> {
+    let RunnerChoice::Private { policy, .. } = &setup.runner else { return Ok(Vec::new()) };
+    let policy = match policy {
+        PolicySource::File(file) => Policy::load(file)?,
+        PolicySource::Text(text) => {
+            Policy::parse(text, Path::new(".")).map_err(Failure::PolicyFlags)?
+        }
+    };
+    let (connection, team) = policy.connection(&setup.connection)?;
+    let destination = PushDestination { connection, team, run_branch: &setup.branch };
+    let mut findings = destination.refusals(spec, catalog);
+    if strict {
+        findings.extend(survey.refusals(team));
+    }
+    Ok(findings)
 }
 
 /// A refusal speaks of teams, which a user with no policy file has never heard of.

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use sandstep_workflow::Place;
 use sandstep_workflow::spec::{Action, NodeType, Sandbox};
+use sandstep_workflow::{Contract, Place};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -36,6 +36,7 @@ macro_rules! container_table {
             transport: Option<String>,
             sidecar: Option<super::container::Sidecar>,
             input_file: Option<bool>,
+            output_schema: Option<toml::Value>,
             $($(#[$attribute])* $field: $type,)*
         }
     };
@@ -73,6 +74,14 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// What a container step's result must fit.
+    pub fn output_schema(&self) -> Option<Contract> {
+        match &self.action {
+            Action::Container(step, _) => step.output_schema.clone(),
+            _ => None,
+        }
+    }
+
     pub fn sandbox(&self) -> Option<&Sandbox> {
         match &self.action {
             Action::Shell(_, sandbox) | Action::Container(_, sandbox) => Some(sandbox),

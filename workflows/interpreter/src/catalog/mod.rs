@@ -196,6 +196,13 @@ fn read(path: &Path) -> Result<Catalog, Problem> {
     let Document { steps, agents, mcp: servers, risk_classes, rubrics, pii, .. } =
         toml::from_str(&text).map_err(located)?;
     let mut catalog = Catalog { agents, servers, risk_classes, rubrics, pii, ..Catalog::default() };
+    for (reference, agent) in &catalog.agents.0 {
+        if let Backend::Container(binding) = &agent.backend
+            && let Some(contract) = binding.output_schema()
+        {
+            catalog.names.agent_schemas.insert(reference.clone(), contract);
+        }
+    }
     for (name, steps::Step { entry, binding }) in steps {
         catalog.names.steps.insert(name.clone(), entry);
         if binding.is_some() && catalog.built_in(&name).is_some() {

@@ -1,7 +1,7 @@
 //! `[steps.NAME]`.
 
-use sandstep_workflow::StepEntry;
 use sandstep_workflow::spec::NodeType;
+use sandstep_workflow::{StepEntry, StepOutput};
 use serde::Deserialize;
 
 use super::container::{Binding, Given, container_table};
@@ -52,7 +52,7 @@ impl TryFrom<Table> for Step {
                 None
             }
             Some(Kind::Shell) => {
-                let idle = ["transport", "sidecar", "input_file", "checkout"];
+                let idle = ["transport", "sidecar", "input_file", "output_schema", "checkout"];
                 given.without(|key| idle.contains(&key), "is only for a containerStep")?;
                 Some(given.bind(NodeType::Shell, false)?)
             }
@@ -61,7 +61,12 @@ impl TryFrom<Table> for Step {
                 Some(given.bind(NodeType::ContainerStep, table.checkout.unwrap_or(false))?)
             }
         };
+        let output = match (table.kind, binding.as_ref().and_then(Binding::output_schema)) {
+            (Some(Kind::Shell), _) => StepOutput::Shell,
+            (_, Some(contract)) => StepOutput::Fitting(contract),
+            (_, None) => StepOutput::Unknown,
+        };
         let Table { required_config, internal, .. } = table;
-        Ok(Self { entry: StepEntry { required_config, internal }, binding })
+        Ok(Self { entry: StepEntry { required_config, internal, output }, binding })
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Replica {
 
 /// The catalog was consulted when the run was accepted, and may have changed since.
 fn parse(source: &[u8]) -> Option<Arc<Spec>> {
-    Report::new(source, &Catalog::default()).runnable().cloned()
+    Report::new(source, &Catalog::default()).resumable().cloned()
 }
 
 /// Starts with the write lock: one that is asked for later fails at once if another process wrote.
@@ -54,7 +54,8 @@ impl Run {
         start: Start,
         setup: &impl Serialize,
     ) -> Result<Self, StoreError> {
-        let spec = parse(source).ok_or(StoreError::InvalidSpec)?;
+        let report = Report::new(source, &Catalog::default());
+        let spec = report.runnable().cloned().ok_or(StoreError::InvalidSpec)?;
         let now = now();
         let start = Start { id: id.to_string(), ..start };
         let (machine, commands) = Machine::start(spec, start.clone(), now)?;

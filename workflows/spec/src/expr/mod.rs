@@ -2,6 +2,7 @@
 
 mod eval;
 mod parse;
+mod paths;
 mod term;
 
 use schemars::JsonSchema;

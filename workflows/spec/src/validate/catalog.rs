@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Code, Finding, Place};
-use crate::Spec;
 use crate::spec::{Action, Binding, Handling, Kind, Node, NodeType, PushPatch, Step};
+use crate::{Contract, Spec};
 
 /// A step that needs no entry in the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,8 @@ impl Node {
 pub struct Catalog {
     /// Steps by name.
     pub steps: BTreeMap<String, StepEntry>,
+    /// The `output_schema` of each agent that has one, under every reference to that agent.
+    pub agent_schemas: BTreeMap<String, Contract>,
 }
 
 /// What a spec must know of a step.
@@ -81,6 +83,21 @@ pub struct StepEntry {
     pub required_config: Vec<String>,
     /// No spec may name it.
     pub internal: bool,
+    /// What a node that runs it gets as its output.
+    #[serde(skip)]
+    pub output: StepOutput,
+}
+
+/// What is known of the output of a catalog's step.
+#[derive(Clone, Debug, Default)]
+pub enum StepOutput {
+    /// Nothing.
+    #[default]
+    Unknown,
+    /// It is that of a shell node.
+    Shell,
+    /// It fits the step's `output_schema`.
+    Fitting(Contract),
 }
 
 impl Catalog {

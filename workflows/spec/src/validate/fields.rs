@@ -1,26 +1,31 @@
 //! Checks each node's expressions and paths, and warns of fields that have no effect.
 
-use super::{Code, Finding, Place};
-use crate::spec::{Action, Binding, Bindings, Eval, Handling, Human, Kind, Node, Scorer};
+use super::references::{Complaint, References};
+use super::{Catalog, Code, Finding, Place, Report};
+use crate::spec::{Action, Binding, Bindings, Eval, FanOut, Handling, Human, Kind, Node, Scorer};
 use crate::{Expression, ReadPath, Spec, path};
 
 /// The only inputs that a shell node reads.
 const SHELL_INPUTS: [&str; 5] = ["command", "image", "branch", "ref", "expectedSha"];
 
-pub fn check(spec: &Spec, findings: &mut Vec<Finding>) {
-    let mut check = Check { spec, findings };
-    for (id, node) in spec.nodes() {
+pub fn check(spec: &Spec, catalog: &Catalog, findings: &mut Vec<Finding>) {
+    let references = References::new(spec, catalog);
+    let mut check = Check { references, earlier: Vec::new(), findings };
+    for (position, (id, node)) in spec.nodes().iter().enumerate() {
+        check.earlier = check.references.nodes_before(position);
         check.node(node, &Place::node(id));
     }
 }
 
 struct Check<'a> {
-    spec: &'a Spec,
+    references: References<'a>,
+    /// Which nodes can have written to the context that is being read.
+    earlier: Vec<bool>,
     findings: &'a mut Vec<Finding>,
 }
 
-impl Check<'_> {
-    fn node(&mut self, node: &Node, place: &Place) {
+impl<'a> Check<'a> {
+    fn node(&mut self, node: &'a Node, place: &Place) {
         if let Some(path) = node.store_as() {
             self.reserved(path.reserved_key(), place.at("storeAs"));
         }
@@ -39,11 +44,7 @@ impl Check<'_> {
                 self.binding(&fan.over, &place.at("over"));
                 let key = fan.item_key.as_deref().filter(|key| path::is_reserved(key));
                 self.reserved(key, place.at("itemKey"));
-                for (position, path) in
-                    fan.exports.as_deref().unwrap_or_default().iter().enumerate()
-                {
-                    self.read(Some(path), place.at("exports").at(position));
-                }
+                self.branch_paths(fan, place);
             }
             Kind::Terminate(end) => self.bindings(&end.result, &place.at("result")),
             Kind::Human(Human::Approval(approval), ..) => {
@@ -60,6 +61,18 @@ impl Check<'_> {
             }
             Kind::Human(Human::Input(_), ..) | Kind::Signal(..) => {}
             Kind::Sleep(_) | Kind::Open(_) | Kind::Return(_) | Kind::Raise(_) => {}
+        }
+    }
+
+    /// Checks the paths that a fan-out reads when a branch ends.
+    fn branch_paths(&mut self, fan: &'a FanOut, place: &Place) {
+        self.earlier = self.references.nodes_in_branch(fan);
+        for (position, path) in fan.exports.as_deref().unwrap_or_default().iter().enumerate() {
+            self.read(Some(path), place.at("exports").at(position));
+        }
+        if let Some(path) = &fan.pluck {
+            let complaint = self.references.check_pluck(fan, &path.keys());
+            self.complain(complaint, &place.at("pluck"));
         }
     }
 
@@ -107,7 +120,7 @@ impl Check<'_> {
         for (position, scorer) in eval.scorers.iter().enumerate() {
             let place = place.at("scorers").at(position);
             match scorer {
-                Scorer::Assert { expr } => self.expression(&expr.0, place.at("expr")),
+                Scorer::Assert { expr } => self.assertion(&expr.0, &eval.target, place.at("expr")),
                 Scorer::Trajectory { from } => self.ignored(from.is_some(), place.at("from"), ""),
                 Scorer::Judge { baseline_from, .. } => {
                     self.ignored(baseline_from.is_some(), place.at("baselineFrom"), "");
@@ -130,17 +143,47 @@ impl Check<'_> {
     }
 
     fn expression(&mut self, expression: &Expression, place: Place) {
+        self.paths_below(&[], expression, &place);
+        self.syntax(expression, place);
+    }
+
+    /// The paths of an assertion start at its eval's target.
+    fn assertion(&mut self, expression: &Expression, target: &Binding, place: Place) {
+        if let Binding::From(path, None) = target
+            && self.complaint(&path.keys()).is_none()
+        {
+            self.paths_below(&path.keys(), expression, &place);
+        }
+        self.syntax(expression, place);
+    }
+
+    fn paths_below(&mut self, start: &[&str], expression: &Expression, place: &Place) {
+        for path in expression.paths() {
+            let keys = Vec::from_iter(start.iter().copied().chain(path.iter().map(String::as_str)));
+            self.complain(self.complaint(&keys), place);
+        }
+    }
+
+    fn syntax(&mut self, expression: &Expression, place: Place) {
         let error = expression.syntax_error();
         self.findings.extend(error.map(|error| Finding::new(Code::ExprSyntax, place, error)));
     }
 
     fn read(&mut self, path: Option<&ReadPath>, place: Place) {
-        if let Some(id) = path.and_then(ReadPath::node)
-            && !self.spec.nodes().contains_key(id)
-        {
-            let message = format!("there is no node {id:?}, so this is always missing");
-            self.findings.push(Finding::new(Code::UnknownNodeRef, place, message));
+        self.complain(path.and_then(|path| self.complaint(&path.keys())), &place);
+    }
+
+    /// A hint takes a search, so no more are made than can be listed.
+    fn complaint(&self, keys: &[&str]) -> Option<Complaint> {
+        if self.findings.len() >= Report::MAX_FINDINGS {
+            return None;
         }
+        self.references.check(keys, &self.earlier)
+    }
+
+    fn complain(&mut self, complaint: Option<Complaint>, place: &Place) {
+        let finding = complaint.map(|(code, message)| Finding::new(code, place.clone(), message));
+        self.findings.extend(finding);
     }
 
     fn reserved(&mut self, key: Option<&str>, place: Place) {

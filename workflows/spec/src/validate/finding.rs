@@ -24,6 +24,8 @@ pub enum Code {
     ReservedPathSegment,
     /// The catalog keeps this step from specs.
     InternalStep,
+    /// A field is nearly one that guards something. It stops a new run, and not one that has begun.
+    MisspeltGuard,
     /// The policy would refuse the image.
     ImageNotAllowed,
     /// The policy gives the team no egress.
@@ -42,8 +44,12 @@ pub enum Code {
     Unreachable,
     /// No way leads from the node to a terminate.
     NodeCantTerminate,
-    /// A path reads from a node that does not exist.
+    /// A path reads from a node that does not exist, or cannot have run.
     UnknownNodeRef,
+    /// A path reads a field that a node's output does not have.
+    UnknownOutputField,
+    /// The policy would refuse a node's push, or its pull request.
+    PushRefused,
     /// The catalog has no such step.
     UnknownStep,
     /// A step lacks a setting that it requires.
@@ -192,6 +198,7 @@ impl Finding {
             | ImageNotAllowed | EgressNotAllowed | SecretNotAllowed | CredentialNotAllowed
             | CacheNotAllowed | ApprovalRequired | LimitNotAllowed | UnknownReference | Cycle
             | UnreachableState | IllegalCombination | Unsupported => Severity::Error,
+            MisspeltGuard => Severity::Error,
             _ => Severity::Warning,
         };
         let message = quote_both_ends(message.to_string(), MAX_MESSAGE_CHARS);

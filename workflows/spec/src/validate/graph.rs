@@ -25,7 +25,7 @@ struct Graph<'a> {
 }
 
 /// Which of `count` nodes can be reached from `starts`, themselves included.
-fn reach<I: IntoIterator<Item = usize>>(
+pub(super) fn reach<I: IntoIterator<Item = usize>>(
     count: usize,
     starts: impl IntoIterator<Item = usize>,
     next: impl Fn(usize) -> I,

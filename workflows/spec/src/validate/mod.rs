@@ -4,12 +4,17 @@ mod catalog;
 mod fields;
 mod finding;
 mod graph;
+mod guards;
+mod outputs;
+mod references;
+mod shape;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub use catalog::{BuiltIn, Catalog, StepEntry};
+pub use catalog::{BuiltIn, Catalog, StepEntry, StepOutput};
 pub use finding::{Code, Finding, Place, Severity};
+pub use guards::misspelt_shell_input;
 
 use crate::Spec;
 use crate::flow::{self, Document, File};
@@ -39,12 +44,15 @@ impl Report {
             let spec = flow::from_bundle(bundle, &mut findings);
             return Self { source, ..Self::default() }.with(spec, findings);
         }
-        let spec = document.and_then(|document| read::spec(&document, &mut findings));
+        let spec = document.as_ref().and_then(|document| read::spec(document, &mut findings));
         let spec = spec.filter(|_| findings.iter().all(|found| found.code != Code::InvalidSpec));
         if let Some(spec) = &spec {
-            fields::check(spec, &mut findings);
+            fields::check(spec, catalog, &mut findings);
             catalog.check(spec, &mut findings);
             graph::check(spec, &mut findings);
+        }
+        if let Some(document) = &document {
+            guards::check(document, catalog, &mut findings);
         }
         Self { source, ..Self::default() }.with(spec, findings)
     }
@@ -81,7 +89,8 @@ impl Report {
         // Many items of a flow can share one faulty step or service.
         let mut seen = HashSet::new();
         self.findings.retain(|found| seen.insert((found.path.clone(), found.message.clone())));
-        self.findings.sort_by_key(|finding| finding.severity);
+        // `resumable` passes over misspelt guards, so they must not crowd out another error.
+        self.findings.sort_by_key(|found| (found.severity, found.code == Code::MisspeltGuard));
         self.findings.truncate(Self::MAX_FINDINGS);
         for finding in self.findings.iter_mut().filter(|finding| finding.line == 0) {
             (finding.line, finding.column) = self
@@ -105,7 +114,16 @@ impl Report {
         self.spec.as_ref()
     }
 
-    /// The spec, if it has no error.
+    /// The spec, if a run that has begun may go on with it. Release 0.1.0 began runs of specs with a
+    /// misspelt guard.
+    pub fn resumable(&self) -> Option<&Arc<Spec>> {
+        let is_tolerated = |found: &Finding| {
+            found.severity != Severity::Error || found.code == Code::MisspeltGuard
+        };
+        self.spec().filter(|_| self.findings.iter().all(is_tolerated))
+    }
+
+    /// The spec, if it has no error, so that a new run may begin.
     pub fn runnable(&self) -> Option<&Arc<Spec>> {
         self.spec().filter(|_| self.findings.iter().all(|found| found.severity != Severity::Error))
     }

@@ -31,7 +31,7 @@ fn eval() -> Value {
 }
 
 fn set() -> Value {
-    json!({"type": "set", "values": {"context.proto": {"from": "nodes.end.output"}}, "next": "end"})
+    json!({"type": "set", "values": {"context.proto": {"from": "request.payload"}}, "next": "end"})
 }
 
 fn step(name: &str, config: Value) -> Value {
@@ -111,7 +111,7 @@ fn fields_with_no_effect_are_reported() {
 fn an_unknown_field_is_a_warning_that_suggests_the_nearest() {
     let labelled =
         work(json!({"status": "building", "use": "x", "config": {"any": 1}, "env": {"A": "b"}}));
-    check_node(&labelled, json!({"timeoutMS": 1}), UnknownField, ".timeoutMS");
+    check_node(&labelled, json!({"storeAS": 1}), UnknownField, ".storeAS");
     check_node(
         &set(),
         json!({"values": {"x": {"from": "a", "defualt": 1}}}),
@@ -144,6 +144,7 @@ fn steps_are_checked_against_the_catalog() {
     {
         let catalog = Catalog {
             steps: [("deploy".into(), StepEntry { internal, ..StepEntry::default() })].into(),
+            ..Catalog::default()
         };
         let text = document(json!({"a": step("deploy", json!({})), "end": end(&[])})).to_string();
         let found = Report::new(text.as_bytes(), &catalog);

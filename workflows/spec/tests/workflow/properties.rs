@@ -176,7 +176,8 @@ fn no_spec_panics_and_every_refused_one_says_where() {
         let report = Report::new(&text, &Catalog::default());
         assert!(report.findings().iter().all(|finding| finding.line > 0), "seed {seed}");
         let Some(spec) = report.spec() else {
-            assert_eq!(report.findings()[0].code, Code::InvalidSpec, "seed {seed}");
+            let mut codes = report.findings().iter().map(|finding| finding.code);
+            assert!(codes.any(|code| code == Code::InvalidSpec), "seed {seed}");
             continue;
         };
         assert!(mermaid(spec).starts_with("flowchart"));

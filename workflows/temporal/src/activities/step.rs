@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use sandstep_interpreter::Request;
 use sandstep_protocol::{ApiError, ClientError, ErrorCode, Json};
+use sandstep_workflow::misspelt_shell_input;
 use serde::Deserialize;
 use serde::de::Error;
 use sha2::{Digest, Sha256};
@@ -147,6 +148,12 @@ fn request(kind: Kind, mut fields: Fields) -> Result<Request, serde_json::Error>
             if let Some(inputs) = fields.remove("inputs")
                 && let Some(mut inputs) = inputs.read::<Option<BTreeMap<String, Option<Json>>>>()?
             {
+                for name in inputs.keys() {
+                    if let Some(guard) = misspelt_shell_input(name) {
+                        let why = format!("inputs.{name} would be ignored, and is nearly {guard}");
+                        return Err(Error::custom(why));
+                    }
+                }
                 for name in ["image", "command", "branch", "ref", "expectedSha"] {
                     // Null is no value. It must not take away the node's own `ref` or `expectedSha`.
                     if let Some(value) = inputs.remove(name).flatten() {

@@ -90,6 +90,7 @@ impl Args {
         report.add(self.file.warnings(&survey));
         terminal::echo(&self.file.findings(&report));
         let spec = report.runnable().ok_or_else(|| self.file.invalid())?;
+        self.file.check_strictly(&report, self.run_options.strict)?;
         if self.connection.is_none() && !survey.containers.is_empty() {
             return Err(CliError::Usage("the spec has container steps; give --connection").into());
         }

@@ -30,6 +30,8 @@ const MAX_HISTORY_BYTES: usize = 40_000_000;
 /// If a run was too large to carry to a new history, it tries again after this many events.
 const CARRY_RETRY_EVENTS: u32 = 2_000;
 const MESSAGE_WIDTH: usize = 1_000;
+/// Marks the history of a run that was refused for a misspelt guard.
+const GUARD_PATCH: &str = "refuse-misspelt-guard";
 
 type Context = WorkflowContext<Sandstep>;
 
@@ -41,6 +43,12 @@ pub async fn drive(ctx: &Context) -> WorkflowResult<RawValue> {
         timer: None,
         next_carry_attempt: 0,
     };
+    // A history of release 0.1.0 lacks the marker, so its run replays and goes on.
+    if let Some(error) = driver.with_run(|run, _| run.misspelt_guard.take())?
+        && ctx.patched(GUARD_PATCH)
+    {
+        ctx.state_mut(|workflow| workflow.run = Err(error.to_string()));
+    }
     let mut cancel = pin!(ctx.cancelled());
     loop {
         let run_report = driver.with_run(|run, _| run.run_report())?;

@@ -66,6 +66,8 @@ pub struct Run {
     pub recorded_bytes: usize,
     /// Why this host cannot go on, whatever the machine says.
     pub failure: Option<String>,
+    /// Why the run may not begin, unless an earlier release began it.
+    pub misspelt_guard: Option<WorkflowInputError>,
 }
 
 impl Run {
@@ -77,7 +79,8 @@ impl Run {
         first_execution: &str,
         now: i64,
     ) -> Result<Self, WorkflowInputError> {
-        let spec = workflow_input.spec()?;
+        let (spec, misspelt_guard) = workflow_input.spec()?;
+        let misspelt_guard = misspelt_guard.filter(|_| !workflow_input.is_carrying());
         let carried = workflow_input.carried()?;
         let patch_homes = carried.as_ref().map(|run| run.patch_homes.clone()).unwrap_or_default();
         let unnotified = carried.as_ref().map(|run| run.unnotified.clone()).unwrap_or_default();
@@ -115,6 +118,7 @@ impl Run {
             events: 0,
             recorded_bytes: 0,
             failure: None,
+            misspelt_guard,
         };
         run.execute(commands, now);
         Ok(run)

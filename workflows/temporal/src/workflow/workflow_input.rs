@@ -14,7 +14,7 @@ use flate2::write::GzEncoder;
 use sandstep_approval::Approvers;
 use sandstep_interpreter::{Catalog, FactTracker, Survey};
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, Oversized, Report, Severity, Spec, Start, State, Strict};
+use sandstep_workflow::{Code, Data, Oversized, Report, Severity, Spec, Start, State, Strict};
 use sandstep_workflow_cli::run_options::RunOptions;
 use serde::{Deserialize, Serialize};
 
@@ -138,19 +138,23 @@ impl WorkflowInput {
         };
         workflow_input.worker_timeout()?;
         workflow_input.machine_wait()?;
-        workflow_input.spec()?;
-        Ok(workflow_input)
+        match workflow_input.spec()? {
+            (_, Some(misspelt_guard)) => Err(misspelt_guard),
+            (_, None) => Ok(workflow_input),
+        }
     }
 
+    /// The spec, and the error that stops a new run of it if it has a misspelt guard.
+    ///
     /// Checked with no catalog: that is each worker's own, and a replay must not depend on it.
-    pub fn spec(&self) -> Result<Arc<Spec>, WorkflowInputError> {
+    pub fn spec(&self) -> Result<(Arc<Spec>, Option<WorkflowInputError>), WorkflowInputError> {
         if let Some(other) = self.version.filter(|version| *version != VERSION) {
             return Err(WorkflowInputError::Version(other));
         }
         let text = self.spec.read::<String>().unwrap_or_else(|_| self.spec.as_str().to_owned());
         let catalog = Catalog::default();
         let report = Report::new(text.as_bytes(), &catalog);
-        let Some(spec) = report.runnable() else {
+        let Some(spec) = report.resumable() else {
             let first = report.findings().iter().find(|found| found.severity != Severity::Warning);
             return Err(WorkflowInputError::Spec(
                 first.map(ToString::to_string).unwrap_or_default(),
@@ -159,7 +163,8 @@ impl WorkflowInput {
         if self.connection.is_none() && !Survey::of(spec, &catalog).containers.is_empty() {
             return Err(WorkflowInputError::NoConnection);
         }
-        Ok(spec.clone())
+        let misspelt = report.findings().iter().find(|found| found.code == Code::MisspeltGuard);
+        Ok((spec.clone(), misspelt.map(|found| WorkflowInputError::Spec(found.to_string()))))
     }
 
     pub fn settings(&self, id: &str) -> Settings {

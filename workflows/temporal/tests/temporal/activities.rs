@@ -54,6 +54,8 @@ fn error_has_the_runners_code_and_is_retried_only_if_the_runner_says_so() {
         (container(json!({"image": "other:1"})), "IMAGE_NOT_ALLOWED", false),
         (container(json!({"comand": "true"})), "INVALID_REQUEST", false),
         (container(json!({"connection": "away"})), "INVALID_REQUEST", false),
+        (shell(json!({"command": "true", "Push": false})), "INVALID_REQUEST", false),
+        (shell(json!({"command": "true", "inputs": {"Branch": "b"}})), "INVALID_REQUEST", false),
         (container(json!({"request": {}})), "INVALID_REQUEST", false),
         (container(json!({"command": big})), "PAYLOAD_TOO_LARGE", false),
         (

@@ -8,6 +8,7 @@ mod cluster;
 mod delivery;
 mod failover;
 mod flows;
+mod guards;
 mod histories;
 mod messages;
 mod notices;

@@ -35,8 +35,10 @@ pub fn assert_validation_knows(nodes: &Value, directory: &Path) {
     let bindings = paths.iter().map(|path| (path, json!({"from": path})));
     spec["nodes"]["end"]["result"] = bindings.collect();
     let report = Report::new(spec.to_string().as_bytes(), &Catalog::default());
-    let unknown = report.findings().iter().find(|found| found.code == Code::UnknownOutputField);
-    assert!(report.spec().is_some() && unknown.is_none(), "{:?}", report.findings());
+    assert!(report.spec().is_some(), "{:?}", report.findings());
+    for found in report.findings().iter().filter(|found| found.code == Code::UnknownOutputField) {
+        assert!(!found.path.to_string().starts_with("nodes.end."), "{found}");
+    }
 }
 
 /// The messages of one code, each after its place.

@@ -123,14 +123,14 @@ impl SpecFile {
 
     /// A line for each finding.
     pub fn findings(&self, report: &Report) -> String {
-        self.lines(report.findings())
+        self.lines(report.findings().iter())
     }
 
     /// A line for each of these findings.
-    pub fn lines(&self, findings: &[Finding]) -> String {
+    pub fn lines<'a>(&self, findings: impl Iterator<Item = &'a Finding>) -> String {
         let own = self.spec.display().to_string();
         let lines =
-            findings.iter().map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
+            findings.map(|found| format!("{}:{found}", found.file.as_ref().unwrap_or(&own)));
         lines.map(|line| terminal::escape_all(&line) + "\n").collect()
     }
 

@@ -90,6 +90,9 @@ impl Survey {
                 walk.action(action, &spec.place(id));
             }
         }
+        for (name, place) in spec.required_resources() {
+            walk.survey.findings.extend(catalog.folder.check_declared(name, place));
+        }
         walk.survey.hosts.sort();
         walk.survey.hosts.dedup();
         walk.survey
@@ -144,7 +147,10 @@ impl Walk<'_> {
                 place.clone(),
             ),
             None => match folder.service(&call.service, place) {
-                Ok(service) => self.host(&service.endpoint, "service", &call.service, place),
+                Ok(service) => {
+                    self.host(&service.endpoint, "service", &call.service, place);
+                    self.survey.findings.extend(service.warnings.clone());
+                }
                 Err(found) => self.survey.findings.push(found),
             },
         }

@@ -1,6 +1,7 @@
 //! JSON Schemas that values must fit.
 
 mod meter;
+mod pydantic;
 
 use std::fmt;
 use std::sync::Arc;
@@ -99,10 +100,7 @@ impl TryFrom<Value> for Contract {
 
     fn try_from(source: Value) -> Result<Self, String> {
         if let Some(path) = source.as_str() {
-            return Err(format!(
-                "{path:?} is a Pydantic path, and no Python is loaded; write the JSON Schema here, \
-                 as the model's model_json_schema() gives it"
-            ));
+            return Err(Self::refusal_of_class(path));
         }
         if source["$schema"].as_str().is_some_and(|draft| draft.trim_end_matches('#') != DRAFT) {
             return Err(format!("its $schema must be {DRAFT}"));

@@ -59,13 +59,18 @@ pub fn validate(args: ValidateArgs) -> Result<ExitCode, Failure> {
     let passed = findings.iter().all(|found| found.severity == Severity::Warning && !args.strict);
     if args.json {
         let hosts = &survey.hosts;
-        terminal::print_json(&json!({"passed": passed, "findings": findings, "hosts": hosts}))?;
+        let notes = report.notes();
+        terminal::print_json(
+            &json!({"passed": passed, "findings": findings, "notes": notes, "hosts": hosts}),
+        )?;
     } else {
         let verdict = match findings {
             [] => "No errors and no warnings.\n".into(),
             _ => args.file.findings(&report),
         };
-        terminal::print(&(verdict + &host_lines(&survey.hosts)))?;
+        terminal::print(
+            &(verdict + &args.file.lines(report.notes().iter()) + &host_lines(&survey.hosts)),
+        )?;
     }
     if findings.len() == Report::MAX_FINDINGS {
         terminal::note(format_args!("no more than {} findings are listed", Report::MAX_FINDINGS));

@@ -47,7 +47,7 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     let shown = report.findings().to_vec();
     report.add(policy_findings(spec, &survey, &catalog, &setup, strict)?);
     let unshown = report.findings().iter().filter(|found| !shown.contains(found));
-    terminal::echo(&args.file.lines(&Vec::from_iter(unshown.cloned())));
+    terminal::echo(&args.file.lines(unshown));
     args.file.check_strictly(&report, strict)?;
     let repository = (!setup.lacks_repository).then_some(&*setup.connection);
     let start = run_options.start(id.as_str(), repository);

@@ -4,6 +4,7 @@ mod archives;
 mod caches;
 mod examples;
 mod services;
+mod settings;
 
 use std::fs;
 use std::process::Command;

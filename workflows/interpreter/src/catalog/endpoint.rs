@@ -7,6 +7,8 @@ use std::time::Duration;
 use reqwest::{Client, ClientBuilder, Url, redirect};
 use serde::{Deserialize, Serialize};
 
+use super::transfer::Transfer;
+
 const TIMEOUT_MS: u32 = 120_000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -120,6 +122,7 @@ pub struct Endpoint {
     /// With this, the runner makes the call and adds the key.
     pub credential: Option<CredentialName>,
     pub timeout: Duration,
+    pub transfer: Transfer,
     client: OnceLock<Client>,
 }
 
@@ -141,7 +144,14 @@ impl Endpoint {
             _ => return Err("`timeout_ms` is from 1000 to 3600000".into()),
         };
         let KeySettings { api_key_env: key, credential, .. } = keys;
-        Ok(Self { address, key, credential, timeout, client: OnceLock::new() })
+        Ok(Self {
+            address,
+            key,
+            credential,
+            timeout,
+            transfer: Transfer::default(),
+            client: OnceLock::new(),
+        })
     }
 
     pub fn url(&self) -> &Url {
@@ -160,7 +170,7 @@ impl Endpoint {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let builder = client_builder();
+        let builder = self.transfer.configure(client_builder(), self.url());
         let client =
             if self.address.is_loopback() { builder.no_proxy() } else { builder }.build()?;
         Ok(self.client.get_or_init(|| client))

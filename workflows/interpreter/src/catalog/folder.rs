@@ -5,13 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sandstep_workflow::flow::{Document, File, Service, Transport};
 use sandstep_workflow::{Code, Finding, Place};
 use serde::Deserialize;
 
 use super::endpoint::{Address, CredentialName, Endpoint, KeySettings, KeyVariable};
+use super::transfer::{Redirects, Transfer};
 use super::{CatalogError, Problem, listing};
 use crate::resources::{Resource, ResourceError};
 
@@ -35,6 +38,8 @@ pub struct Folder {
 pub(crate) struct HttpService {
     pub endpoint: Endpoint,
     pub retries: u32,
+    /// About settings that cannot be obeyed.
+    pub warnings: Vec<Finding>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +49,9 @@ struct Config {
     api_key_env: Option<KeyVariable>,
     credential: Option<CredentialName>,
     allow_http: Option<bool>,
+    #[serde(default)]
+    redirects: Redirects,
+    max_response_bytes: Option<NonZeroUsize>,
 }
 
 /// Reads one byte more than a YAML file may have, so that its reader can say so.
@@ -126,6 +134,11 @@ impl Folder {
         self.find(&self.resources, ("resources.yaml", "resource"), name, used_at)
     }
 
+    /// An action is given no resource, so one that it requires may have any provider.
+    pub(crate) fn check_declared(&self, name: &str, used_at: &Place) -> Option<Finding> {
+        self.resource(name, used_at).err().filter(|_| !self.resources.contains_key(name))
+    }
+
     /// An entry could not be read back, and whoever gave `recipients` wants nothing kept in clear.
     pub(crate) fn cache(&self, name: &str, used_at: &Place) -> Result<&Resource, Finding> {
         let resource = self.resource(name, used_at)?;
@@ -167,19 +180,34 @@ impl Folder {
     }
 }
 
-fn endpoint(file: &Document, service: Service, place: &Place) -> Result<HttpService, Finding> {
-    let place = place.at("transport_config");
+fn endpoint(file: &Document, service: Service, entry: &Place) -> Result<HttpService, Finding> {
+    let place = entry.at("transport_config");
     let refuse = |why: String| file.locate(Finding::new(Code::InvalidSpec, place.clone(), why));
     let config: Config = file.read(&service.transport_config.into(), &place)?;
     if config.base_url.has_query() {
         return Err(refuse("base_url may have no query; put one in the action".into()));
     }
+    let transfer = Transfer {
+        connect_timeout: service.connect_timeout_sec.map(|n| Duration::from_secs(n.get().into())),
+        redirects: config.redirects,
+        max_response_bytes: config.max_response_bytes.map(NonZeroUsize::get),
+    };
+    let is_via_runner = config.credential.is_some();
+    if is_via_runner && transfer.redirects != Redirects::Deny {
+        return Err(refuse(
+            "the runner follows no redirect, so a credential needs redirects: deny".into(),
+        ));
+    }
+    let mut warnings = Vec::new();
+    if is_via_runner && transfer.connect_timeout.is_some() {
+        let why = "with a credential it is the runner that connects, within a limit of its own";
+        let place = entry.at("connect_timeout_sec");
+        warnings.push(file.locate(Finding::new(Code::IgnoredField, place, why)));
+    }
     let timeout = service.dispatch_timeout_sec.map(|seconds| seconds.get() * 1000);
-    let Config { base_url, api_key_env, credential, allow_http } = config;
-    let endpoint =
-        Endpoint::new(base_url, KeySettings { api_key_env, credential, allow_http }, timeout);
-    Ok(HttpService {
-        endpoint: endpoint.map_err(refuse)?,
-        retries: service.retries.map_or(0, |n| n.get()),
-    })
+    let Config { base_url, api_key_env, credential, allow_http, .. } = config;
+    let keys = KeySettings { api_key_env, credential, allow_http };
+    let mut endpoint = Endpoint::new(base_url, keys, timeout).map_err(refuse)?;
+    endpoint.transfer = transfer;
+    Ok(HttpService { endpoint, retries: service.retries.map_or(0, |n| n.get()), warnings })
 }

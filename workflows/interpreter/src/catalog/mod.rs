@@ -9,6 +9,7 @@ mod folder;
 mod pii;
 mod scoring;
 mod steps;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::fs::File;

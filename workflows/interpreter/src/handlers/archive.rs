@@ -1,13 +1,12 @@
 //! A flow's `on_complete`: builds the record of a run that goes into its archive.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
-use sandstep_workflow::spec::{Archive, Capture, CaptureMode, NodeType};
+use sandstep_workflow::spec::{Archive, CaptureMode, NodeType};
 use sandstep_workflow::{Code, Data, Finding, Place, Task};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::captured::captured_values;
 use super::{HandlerError, Work, on_disk};
 use crate::catalog::listing;
 use crate::resources::Resource;
@@ -15,7 +14,6 @@ use crate::{Call, Catalog};
 
 const VERSION: u32 = 1;
 const MISFILED: &str = "misfiled";
-const BLANK: &str = "[REDACTED]";
 
 /// The resource, and how many milliseconds it keeps this record.
 pub(crate) fn destination<'a>(
@@ -81,7 +79,8 @@ impl Call {
         let inputs = &self.task.inputs;
         let run = inputs.get("run").filter(|_| self.task.visit.node_type == NodeType::Archive)?;
         let mut kept = run.fields()?.clone();
-        let values = ["params", "steps", "result"].map(|key| kept.shift_remove(key));
+        let values =
+            ["params", "steps", "sent", "result", "failures"].map(|key| kept.shift_remove(key));
         let bytes = values
             .iter()
             .flatten()
@@ -94,7 +93,6 @@ impl Call {
 
 fn record(archive: &Archive, run: &Value, expires: i64) -> Value {
     let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
-    let error = &run["error"];
     let statuses = run["statuses"].as_object().into_iter().flatten();
     let mut record = json!({
         "version": VERSION,
@@ -102,8 +100,7 @@ fn record(archive: &Archive, run: &Value, expires: i64) -> Value {
         "request_id": run["request_id"],
         "status": run["status"],
         "reason": run["reason"],
-        // Its message can quote any value.
-        "error": error.is_object().then(|| json!({"step": error["step"], "code": error["code"], "cause_code": error["cause_code"]})),
+        "error": codes(&run["error"]),
         "started_at": time(run["started"].as_i64()),
         "ended_at": time(run["ended"].as_i64()),
         "retention_policy": archive.retention_policy,
@@ -111,70 +108,38 @@ fn record(archive: &Archive, run: &Value, expires: i64) -> Value {
         "capture": archive.capture.mode,
         "steps": statuses.map(|(name, status)| (name, json!({"status": status}))).collect::<Value>(),
     });
+    if let Some(failures) = run["failures"].as_array().filter(|all| !all.is_empty()) {
+        record["failures"] = failures.iter().map(codes).collect();
+    }
     if archive.capture.mode == CaptureMode::MetadataOnly {
         return record;
     }
-    let mut payload = payload(&archive.capture, run);
-    let bytes = run["omitted"].as_u64().unwrap_or_else(|| payload.to_string().len() as u64);
+    let values = captured_values(&archive.capture, run);
+    let measure = || values.iter().map(|captured| captured.value.to_string().len() as u64).sum();
+    let bytes = run["omitted"].as_u64().unwrap_or_else(measure);
     let most = archive.capture.max_payload_bytes.map_or(u64::MAX, |most| most.get().into());
     if bytes > most || run["omitted"].is_u64() {
         record["omitted_payload_bytes"] = bytes.into();
         return record;
     }
-    for (name, step) in payload["steps"].as_object_mut().into_iter().flatten() {
-        record["steps"][name]["output"] = step["output"].take();
+    for captured in values {
+        captured.put_into(&mut record);
     }
-    if payload["error"]["message"].is_string() {
-        record["error"]["message"] = payload["error"]["message"].take();
-    }
-    (record["params"], record["result"]) = (payload["params"].take(), payload["result"].take());
     record
 }
 
-/// The run's values, laid out as in the record. Each string and number at one of the capture's
-/// paths is blanked wherever it is, since a run copies values about.
-fn payload(capture: &Capture, run: &Value) -> Value {
-    let outputs = run["steps"].as_object().into_iter().flatten();
-    let is_full = capture.mode == CaptureMode::ApprovedFull;
-    let mut payload = json!({
-        "params": run["params"],
-        "steps": outputs.map(|(name, output)| (name, json!({"output": output}))).collect::<Value>(),
-        "result": run["result"],
-        "error": {"message": is_full.then(|| &run["error"]["message"])},
-    });
-    let mut hidden = HashSet::new();
-    let mut places = Vec::new();
-    for pointer in capture.paths.iter() {
-        // The frame around the outputs stays.
-        match pointer.split('/').collect::<Vec<_>>()[..] {
-            ["", "steps"] => {
-                let names = run["steps"].as_object().into_iter().flat_map(|all| all.keys());
-                places.extend(names.map(|name| format!("/steps/{name}/output")));
-            }
-            ["", "steps", name] => places.push(format!("/steps/{name}/output")),
-            _ => places.push(pointer.to_string()),
-        }
+/// A failure without its message, which can quote any value.
+fn codes(failure: &Value) -> Value {
+    if !failure.is_object() {
+        return Value::Null;
     }
-    for place in &places {
-        if let Some(value) = payload.pointer_mut(place) {
-            leaves(&mut std::mem::replace(value, BLANK.into()), &mut |leaf| {
-                _ = hidden.insert(leaf.take())
-            });
-        }
+    let keys = ["step", "code", "cause_code"];
+    let mut kept: Value = keys.into_iter().map(|key| (key, failure[key].clone())).collect();
+    if let Some(secondary) = failure["secondary"].as_array() {
+        kept["secondary"] = secondary.iter().map(codes).collect();
     }
-    leaves(&mut payload, &mut |leaf| {
-        if hidden.contains(leaf) {
-            *leaf = BLANK.into();
-        }
-    });
-    payload
+    kept
 }
 
-fn leaves(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| leaves(item, visit)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| leaves(field, visit)),
-        Value::String(_) | Value::Number(_) => visit(value),
-        Value::Null | Value::Bool(_) => {}
-    }
-}
+#[cfg(test)]
+mod tests;

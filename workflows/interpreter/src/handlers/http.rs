@@ -117,17 +117,18 @@ impl Exchange<'_> {
         };
         let response = request.send().await.map_err(connection_failure(how))?;
         if is_via_runner && !response.headers().contains_key(FORWARDED_HEADER) {
-            return Err(runner_failure(&read(response).await?));
+            return Err(runner_failure(&read(response, None).await?));
         }
         let status = response.status();
         let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let asked = asked.and_then(|value| retry_after(value, Timestamp::now()));
-        let bytes = read(response).await;
+        let transfer = self.access.endpoint.transfer;
+        let bytes = read(response, transfer.max_response_bytes).await;
         if status.is_success() {
             return (self.read)(&bytes?).map_err(malformed);
         }
         let cause = if status.is_redirection() {
-            format!("answered {status}, and no redirect is followed; check base_url")
+            format!("answered {status}, and {}; check base_url", transfer.redirect_rule())
         } else {
             format!("answered {status}: {}", error_message(&bytes.unwrap_or_default()))
         };
@@ -160,11 +161,14 @@ fn connection_failure(how: &'static str) -> impl Fn(reqwest::Error) -> HttpFailu
     }
 }
 
-async fn read(mut response: Response) -> Result<Vec<u8>, HttpFailure> {
+async fn read(mut response: Response, own_limit: Option<usize>) -> Result<Vec<u8>, HttpFailure> {
     let mut bytes = Vec::new();
     while let Some(chunk) =
         response.chunk().await.map_err(connection_failure("broke off its answer"))?
     {
+        if let Some(most) = own_limit.filter(|most| bytes.len() + chunk.len() > *most) {
+            return Err(malformed(format!("answered more than its max_response_bytes of {most}")));
+        }
         if bytes.len() + chunk.len() > MAX_ANSWER_BYTES {
             let most = MAX_ANSWER_BYTES >> 20;
             return Err(malformed(format!("answered more than the limit of {most} MiB")));

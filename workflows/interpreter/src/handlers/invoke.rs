@@ -10,6 +10,9 @@ use super::sandboxed::{Job, check_result};
 use super::{HandlerError, Work, check_contract, on_disk};
 use crate::catalog::HttpService;
 
+/// The time to live of an entry that has none: over a century.
+const FOR_GOOD_SEC: u32 = u32::MAX;
+
 fn strictly(bytes: &[u8]) -> Result<Data, serde_json::Error> {
     serde_json::from_slice(bytes).map(|Strict(value)| value)
 }
@@ -27,7 +30,7 @@ impl Work<'_> {
         let Some(cache) = &call.cache else { return self.fresh(call, container, inputs).await };
         let resource = self.catalog().folder.cache(&cache.resource, &Place::default())?;
         let key = self.cache_key(call, inputs)?;
-        let ttl = cache.ttl_sec;
+        let ttl = cache.ttl_sec.unwrap_or(FOR_GOOD_SEC);
         let about = |halt: HandlerError| halt.about(format_args!("cache {:?}", cache.resource));
         let wanted = key.clone();
         if let Some(entry) =
@@ -68,13 +71,18 @@ impl Work<'_> {
                 }
             }
         };
-        let identity = json!([
+        let mut identity = json!([
             self.handlers.connection,
             call.service,
             service,
             call.action,
             inputs.get("cacheKey")
         ]);
+        // An entry that never expires must not answer a step that wants a fresh one, nor fail a step
+        // for ever once its schema has changed.
+        if call.cache.as_ref().is_some_and(|cache| cache.ttl_sec.is_none()) {
+            identity = json!([identity, call.output_schema]);
+        }
         Ok(hex::encode(Sha256::digest(identity.to_string())))
     }
 
@@ -107,7 +115,7 @@ impl Work<'_> {
     }
 
     async fn over_http(&self, call: &Invocation, body: &Data) -> Result<Data, HandlerError> {
-        let HttpService { endpoint, retries } = self.http_service(call)?;
+        let HttpService { endpoint, retries, .. } = self.http_service(call)?;
         let route = Invocation::route(&call.action).and_then(|(method, target)| {
             let url = format!("{}{target}", endpoint.url().as_str().trim_end_matches('/'));
             Some((method.parse().ok()?, url.parse().ok()?))

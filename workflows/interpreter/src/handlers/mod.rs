@@ -5,6 +5,7 @@
 mod agent;
 mod archive;
 mod call;
+mod captured;
 mod chat;
 mod eval;
 mod gate;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// The words of the error for text that is nested too deeply, which added brackets can cause.
 const TOO_DEEP: &str = "nested deeper";
 /// A flow refuses a longer condition.
-const MAX_CONDITION_CHARS: usize = 2000;
+const MAX_CONDITION_CHARS: usize = 4096;
 
 /// Panics if brackets, spaces or a double negation change a value, or if a printed value reads back
 /// as another.

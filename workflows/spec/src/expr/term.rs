@@ -16,10 +16,16 @@ pub enum Term {
     Context,
     /// What is under some keys, and the reference as it was written.
     At(Box<Term>, Vec<String>, String),
+    /// The same for one key that only a map can have. `At` takes `length` for a list's size.
+    Field(Box<Term>, String, String),
     /// The values, spelt out and joined.
     Text(Vec<Term>),
     List(Vec<Term>),
+    /// A list that, as in Python, can equal only another tuple.
+    Tuple(Vec<Term>),
     Object(Vec<(String, Term)>),
+    /// A map's values as a list. Anything else stays as it is.
+    Elements(Box<Term>),
     /// The second, for each item of the first. A map keeps its keys.
     Each(Box<Term>, Box<Term>),
     Exists(Box<Term>),
@@ -63,6 +69,26 @@ impl Term {
         Self::Object(entries.into_iter().map(|(key, term)| (key.to_owned(), term)).collect())
     }
 
+    /// The keys of the context that it reads, if it is a plain reference.
+    pub fn context_keys(&self) -> Option<Vec<&str>> {
+        let (whole, keys) = match self {
+            Self::Context => return Some(Vec::new()),
+            Self::At(whole, keys, _) => (whole, &keys[..]),
+            Self::Field(whole, key, _) => (whole, std::slice::from_ref(key)),
+            _ => return None,
+        };
+        Some(whole.context_keys()?.into_iter().chain(keys.iter().map(String::as_str)).collect())
+    }
+
+    /// Whether a template has a reference to the item of an [`Each`](Self::Each).
+    pub fn reads_item(&self) -> bool {
+        match self {
+            Self::Text(parts) | Self::List(parts) => parts.iter().any(Self::reads_item),
+            Self::Object(entries) => entries.iter().any(|(_, term)| term.reads_item()),
+            other => other.context_keys().is_some_and(|keys| keys.first() == Some(&ITEM)),
+        }
+    }
+
     pub fn value(&self, context: &Data) -> Result<Data, ExprError> {
         let all = |terms: &[Term]| bounded(terms.iter().map(|term| term.value(context)));
         Ok(match self {
@@ -72,12 +98,23 @@ impl Term {
                 let missing = || ExprError::Missing(written.clone());
                 path::lookup(&whole.value(context)?, keys).ok_or_else(missing)?
             }
+            Self::Field(whole, key, written) => {
+                let whole = whole.value(context)?;
+                let hint = whole.items().map_or("", |_| " (a list has no fields; use len())");
+                let missing = || ExprError::Missing(format!("{written}{hint}"));
+                whole.get(key).cloned().ok_or_else(missing)?
+            }
             Self::Text(parts) => {
                 let spelt =
                     |part: &Data| part.as_str().map_or_else(|| part.to_string(), String::from);
                 all(parts)?.iter().map(spelt).collect::<String>().as_str().into()
             }
-            Self::List(items) => Data::list(all(items)?),
+            Self::List(items) | Self::Tuple(items) => Data::list(all(items)?),
+            Self::Elements(term) => {
+                let value = term.value(context)?;
+                let elements = value.fields().map(|fields| Data::list(fields.values().cloned()));
+                elements.unwrap_or(value)
+            }
             Self::Object(entries) => {
                 let values = bounded(entries.iter().map(|(_, term)| term.value(context)))?;
                 Data::object(entries.iter().map(|(key, _)| key.as_str()).zip(values))
@@ -102,12 +139,20 @@ impl Term {
             Self::Any(terms) => Data::Bool(finds(terms, true, context)?),
             Self::Chain(first, rest) => {
                 let mut left = first.value(context)?;
+                let mut is_left_tuple = matches!(**first, Self::Tuple(_));
                 for (relation, term) in rest {
                     let right = term.value(context)?;
-                    if !relation.holds(&left, &right)? {
+                    let is_right_tuple = matches!(term, Self::Tuple(_));
+                    let holds = match relation {
+                        Relation::Equal if is_left_tuple != is_right_tuple => false,
+                        Relation::Unequal if is_left_tuple != is_right_tuple => true,
+                        _ => relation.holds(&left, &right)?,
+                    };
+                    if !holds {
                         return Ok(Data::Bool(false));
                     }
                     left = right;
+                    is_left_tuple = is_right_tuple;
                 }
                 Data::Bool(true)
             }

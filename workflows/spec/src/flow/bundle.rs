@@ -5,18 +5,19 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::edition::Edition;
 use super::family::Family;
-use super::{Document, File, lower};
+use super::{Document, File, differences, lower};
 use crate::spec::Whole;
 use crate::spec::read::{Object, invalid};
 use crate::{Finding, Place, Spec};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = Edition::Second as u32;
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Bundle {
-    flow_bundle: Whole<VERSION, VERSION>,
+    flow_bundle: Whole<1, VERSION>,
     /// The first is the one that is run.
     workflows: Vec<Value>,
     #[serde(default)]
@@ -38,7 +39,11 @@ pub fn from_bundle(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec
     let workflows: Vec<_> =
         workflows.map(|(flow, at)| Document::stored(top.at("workflows").at(at), flow)).collect();
     let services = Document::stored(top, json!({"services": bundle.services}));
-    lower::spec(&Family::of(&workflows, Some(&services), findings)?, findings)
+    let mut family = Family::of(&workflows, Some(&services), findings)?;
+    if bundle.flow_bundle.get() == Edition::First as u32 {
+        family.edition = Edition::First;
+    }
+    lower::spec(&family, findings)
 }
 
 /// Gives the spec and its bundle. `documents` gets the files that findings may be about.
@@ -61,7 +66,13 @@ pub fn from_files(
                 .map_or_else(|found| broken.push(found), |one| documents.push(one));
         }
     }
-    let made = Family::of(documents, services.as_ref(), findings)
+    let family = Family::of(documents, services.as_ref(), findings);
+    match &family {
+        Some(family) => findings.extend(differences::of_yaml(family, services.as_ref())),
+        // Such a value may be the cause of the error.
+        None => findings.extend(documents[0].old_yaml_notes()),
+    }
+    let made = family
         .and_then(|family| Some((lower::spec(&family, findings)?, stored(&family, findings)?)));
     // Another flow's fault is not this one's, unless that may be a child that was not found.
     let may_be_missed = |found: &Finding| {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::syntax::{Definition, Item, Operation, Params, RESERVED, Target};
+use super::syntax::{Definition, Item, OnIterationFail, Operation, Params, RESERVED, Target};
 use crate::spec::read::invalid;
 use crate::spec::unknown::suggestion;
 use crate::{Code, Finding, Place};
@@ -98,22 +98,31 @@ impl Rules<'_> {
         let each = item.for_each.is_some();
         let until = item.until.is_some();
         let then = item.then.is_some();
-        let chooses = item.on_result.is_some();
+        let chooses = !item.choices().is_empty();
+        let has_params = item.params.as_ref().is_some_and(|params| !params.is_empty());
         let parallel = item.parallel == Some(true);
-        for (key, is_set, is_allowed, partner) in [
+        let goes_on = item.on_iteration_fail.unwrap_or_default() != OnIterationFail::Stop;
+        for (key, is_set, has_effect, partner) in [
             ("reason", item.reason.is_some(), item.terminal, "terminal: true"),
+            ("input", item.input.is_some(), op, "op"),
+            ("params", has_params, op, "op"),
+            ("as", item.alias.is_some(), each, "for_each"),
+            ("on_iteration_fail", goes_on, each, "for_each"),
+        ] {
+            if is_set && !has_effect {
+                let message = format!("{key} has no effect without {partner}");
+                self.0.push(Finding::new(Code::IgnoredField, place.at(key), message));
+            }
+        }
+        for (key, is_set, is_allowed, partner) in [
             ("then", then, !item.terminal, "op, wait_for or sleep_sec"),
             ("condition", item.condition.is_some(), then, "then, to which it skips"),
             ("output", item.output.is_some(), op || waits, "op or wait_for"),
             ("on_result", chooses, op || waits, "op or wait_for"),
             ("on_failure", item.on_failure.is_some(), op || waits, "op or wait_for"),
-            ("input", item.input.is_some(), op, "op"),
-            ("params", item.params.is_some(), op, "op"),
             ("for_each", each, op, "op"),
             ("until", until, op, "op"),
-            ("as", item.alias.is_some(), each, "for_each"),
-            ("parallel", item.parallel.is_some(), each, "for_each"),
-            ("on_iteration_fail", item.on_iteration_fail.is_some(), each, "for_each"),
+            ("parallel", parallel, each, "for_each"),
             ("parallel", parallel, item.max_concurrency.is_some(), "max_concurrency"),
             ("max_concurrency", item.max_concurrency.is_some(), parallel, "parallel: true"),
             ("until", until, item.max_iterations.is_some(), "max_iterations"),
@@ -124,7 +133,9 @@ impl Rules<'_> {
             self.forbid(is_set && !is_allowed, place.at(key), format!("{key} needs {partner}"));
         }
         let onward = "an item goes on by exactly one of then and on_result";
-        self.forbid(!item.terminal && then == chooses, place.clone(), onward);
+        // With a condition, `then` is where a skip goes.
+        let has_both = then && chooses && item.condition.is_none();
+        self.forbid(!item.terminal && (has_both || !(then || chooses)), place.clone(), onward);
         self.forbid(each && until, place.at("until"), "an item has for_each or until, not both");
         let is_cached = operation.is_some_and(|operation| operation.cache.is_some());
         self.forbid(
@@ -137,7 +148,7 @@ impl Rules<'_> {
             .as_ref()
             .is_some_and(|wait| wait.timeout_sec.is_none() && wait.timeout_until.is_none());
         self.forbid(is_endless, place.at("wait_for"), "a wait needs timeout_sec or timeout_until");
-        let choices = item.on_result.as_deref().unwrap_or_default();
+        let choices = item.choices();
         for (position, choice) in choices.iter().enumerate() {
             let is_last = position + 1 == choices.len();
             let has = [choice.when.is_some(), choice.then.is_some(), choice.default.is_some()];

@@ -1,10 +1,12 @@
 //! Parses the text of a flow's condition into a term.
 
-use super::scope::{Names, Scope};
+use super::edition::Edition;
+use super::literal;
+use super::scope::{Names, Scope, Usage};
 use super::syntax::is_in_name;
 use crate::cursor::{Cursor, SyntaxError};
 use crate::expr::{Relation, Term};
-use crate::{Code, Data, Finding, Place, path};
+use crate::{Code, Data, Finding, Place};
 
 const MAX_NESTING: usize = 32;
 
@@ -20,20 +22,24 @@ const SYMBOLS: [(&str, Relation); 6] = [
 impl Scope<'_> {
     /// The condition's truth. What it tests with `exists()` is added to the scope.
     pub fn condition(&mut self, text: &str, place: &Place, names: &mut Names) -> Term {
-        let mut unknown = Vec::new();
+        let known = names.findings.len();
+        let edition = names.family.edition;
         let mut resolve = |keys: Vec<String>, is_tested: bool| {
             self.tested.extend(is_tested.then(|| keys[0].clone()));
-            self.resolve(keys, false, names).unwrap_or_else(|message| {
-                unknown.push(Finding::new(Code::UnknownReference, place.clone(), message));
-                Term::Literal(Data::Null)
-            })
+            let usage = if is_tested { Usage::Tested } else { Usage::Plain };
+            self.refer(keys, usage, place, names)
         };
-        match (Parser { cursor: Cursor::new(text), resolve: &mut resolve }).whole() {
+        let mut flaws = Vec::new();
+        let cursor = Cursor::new(text);
+        match (Parser { cursor, edition, resolve: &mut resolve, flaws: &mut flaws }).whole() {
             Ok(term) => {
-                names.findings.extend(unknown);
+                let warning = |flaw| Finding::new(Code::InvalidEscape, place.clone(), flaw);
+                names.findings.extend(flaws.into_iter().map(warning));
                 Term::All(vec![term])
             }
             Err(error) => {
+                // What was taken for a reference may have been meant as something else.
+                names.findings.truncate(known);
                 names.findings.push(Finding::new(Code::ExprSyntax, place.clone(), error));
                 Term::Literal(Data::Null)
             }
@@ -43,7 +49,10 @@ impl Scope<'_> {
 
 struct Parser<'a> {
     cursor: Cursor<'a>,
+    edition: Edition,
     resolve: &'a mut dyn FnMut(Vec<String>, bool) -> Term,
+    /// The escapes that could not be read.
+    flaws: &'a mut Vec<SyntaxError>,
 }
 
 type Parsed = Result<Term, SyntaxError>;
@@ -113,48 +122,107 @@ impl Parser<'_> {
 
     fn operand(&mut self, nesting: usize) -> Parsed {
         if self.symbol("(") {
-            let inner = self.any(nesting + 1)?;
-            return self.expect(")", "expected )").map(|()| inner);
+            return self.parenthesised(nesting + 1);
         }
         if self.symbol("[") {
-            let mut items = Vec::new();
-            while !self.symbol("]") {
-                items.push(self.any(nesting + 1)?);
-                if !self.cursor.rest.starts_with(']') {
-                    self.expect(",", "expected , or ]")?;
-                }
-            }
-            return Ok(Term::List(items));
+            return self.items("]", "expected , or ]", nesting + 1).map(Term::List);
         }
-        if let Some(text) = self.cursor.quoted()? {
+        if let Some(text) = self.string()? {
             return Ok(Term::text(&text));
         }
         match self.cursor.rest.chars().next() {
-            Some('0'..='9' | '-') => self.number(),
+            Some('0'..='9' | '-' | '.') => self.number(),
             Some(c) if c.is_alphabetic() || c == '_' => self.named(nesting),
             _ => Err(self.stray("expected a value")),
         }
     }
 
+    /// It is the comma that makes a tuple: `('a')` is a string, and `('a',)` is not.
+    fn parenthesised(&mut self, nesting: usize) -> Parsed {
+        if self.symbol(")") {
+            return Ok(Term::Tuple(Vec::new()));
+        }
+        let first = self.any(nesting)?;
+        if !self.symbol(",") {
+            return self.expect(")", "expected )").map(|()| first);
+        }
+        let mut items = self.items(")", "expected , or )", nesting)?;
+        items.insert(0, first);
+        Ok(Term::Tuple(items))
+    }
+
+    /// The values up to `end`. The last may have a comma after it too.
+    fn items(
+        &mut self,
+        end: &str,
+        problem: &'static str,
+        nesting: usize,
+    ) -> Result<Vec<Term>, SyntaxError> {
+        let mut items = Vec::new();
+        while !self.symbol(end) {
+            items.push(self.any(nesting)?);
+            if !self.cursor.rest.starts_with(end) {
+                self.expect(",", problem)?;
+            }
+        }
+        Ok(items)
+    }
+
+    fn string(&mut self) -> Result<Option<String>, SyntaxError> {
+        self.cursor.skip_space();
+        match self.edition {
+            Edition::First => self.cursor.quoted(),
+            Edition::Second => literal::string(&mut self.cursor, self.flaws),
+        }
+    }
+
     fn number(&mut self) -> Parsed {
         let malformed = self.cursor.error("this is not a number such as 3 or -0.5");
-        let digits = self.cursor.take_while(|c| c.is_ascii_digit() || ".-+eE".contains(c));
-        let number = digits.parse().ok().filter(|number: &f64| number.is_finite());
-        number.map(|number| Term::Literal(Data::Number(number))).ok_or(malformed)
+        literal::number(&mut self.cursor).map(Term::Literal).ok_or(malformed)
+    }
+
+    /// The keys of a reference. One in brackets is a position, or a string like any other.
+    fn keys(&mut self) -> Result<Vec<String>, SyntaxError> {
+        let mut keys = Vec::new();
+        loop {
+            if self.cursor.eat("[") {
+                keys.push(match self.string()? {
+                    Some(key) => key,
+                    None => {
+                        self.key(|c| c.is_ascii_digit(), "expected an index or a quoted key")?
+                    }
+                });
+                self.expect("]", "expected ]")?;
+            } else if keys.is_empty() || self.cursor.eat(".") {
+                keys.push(self.key(is_in_name, "expected a key in the path")?);
+            } else {
+                return Ok(keys);
+            }
+        }
+    }
+
+    fn key(
+        &mut self,
+        plain: fn(char) -> bool,
+        problem: &'static str,
+    ) -> Result<String, SyntaxError> {
+        match self.cursor.take_while(plain) {
+            "" => Err(self.cursor.error(problem)),
+            key => Ok(key.to_owned()),
+        }
     }
 
     fn named(&mut self, nesting: usize) -> Parsed {
-        let keys = path::keys(&mut self.cursor, is_in_name)?;
+        let keys = self.keys()?;
         let term = match keys.join(".").as_str() {
             "true" | "True" => return Ok(Term::Literal(Data::Bool(true))),
             "false" | "False" => return Ok(Term::Literal(Data::Bool(false))),
             "null" | "None" => return Ok(Term::Literal(Data::Null)),
             "len" if self.symbol("(") => Term::Length(self.any(nesting + 1)?.into()),
             "exists" if self.symbol("(") => {
-                self.cursor.skip_space();
-                let keys = match self.cursor.quoted()? {
+                let keys = match self.string()? {
                     Some(text) => text.split('.').map(String::from).collect(),
-                    None => path::keys(&mut self.cursor, is_in_name)?,
+                    None => self.keys()?,
                 };
                 Term::Exists((self.resolve)(keys, true).into())
             }

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::json;
 
+use super::edition::Edition;
 use super::services::{Listed, Service, Transport};
-use super::syntax::{Definition, Operation, Target, is_in_name};
-use super::{Document, paths};
+use super::syntax::{Definition, Item, Operation, Target, is_in_name};
+use super::{Document, paths, python};
 use crate::spec::read::invalid;
 use crate::spec::unknown::suggestion;
-use crate::{Code, Finding, Place, Spec};
+use crate::{Code, Contract, Finding, Place, Spec};
 
 const MAX_WORKFLOWS: usize = 100;
 /// The machine nests one level more, which the last child may need for a `for_each`.
@@ -32,6 +33,7 @@ pub struct Family<'a> {
     /// By name. The first is the one that is run.
     pub members: IndexMap<String, Member<'a>>,
     pub services: IndexMap<String, Used>,
+    pub edition: Edition,
 }
 
 impl Document {
@@ -51,7 +53,8 @@ impl<'a> Family<'a> {
         let before = findings.len();
         let listed = services.map(Service::all).transpose().map_err(|found| findings.push(found));
         let mut listed = listed.ok()?;
-        family.admit(workflows.first()?).map_err(|found| findings.push(found)).ok()?;
+        let admitted = family.admit(workflows.first()?, findings);
+        admitted.map_err(|found| findings.push(found)).ok()?;
         let mut calls = Vec::new();
         while let Some((_, Member { document, flow })) = family.members.get_index(calls.len()) {
             let targets = flow.operations().filter_map(|(name, operation)| {
@@ -64,7 +67,8 @@ impl<'a> Family<'a> {
                         family.take(&service, &place, listed.as_mut())
                     }
                     Target::Workflow { workflow } => {
-                        family.child(&workflow, &place, workflows).map(|child| children.push(child))
+                        let child = family.child(&workflow, &place, workflows, findings);
+                        child.map(|child| children.push(child))
                     }
                 };
                 findings.extend(taken.err());
@@ -86,6 +90,22 @@ impl<'a> Family<'a> {
                 .extend(family.excess(&calls).map(|why| invalid(workflows[0].top.clone(), why)));
         }
         (findings.len() == before).then_some(family)
+    }
+
+    /// The child that an item of `flow` calls.
+    pub fn child_of(&self, flow: &Definition, item: &Item) -> Option<&Definition> {
+        match flow.operation(item)?.target()? {
+            Target::Workflow { workflow } => Some(&self.members.get(&*workflow)?.flow),
+            Target::Service { .. } => None,
+        }
+    }
+
+    /// What the result of one call by an item of `flow` must fit.
+    pub fn output_schema<'s>(&'s self, flow: &'s Definition, item: &Item) -> Option<&'s Contract> {
+        match self.child_of(flow, item) {
+            Some(child) => child.output_schema.as_ref(),
+            None => flow.operation(item)?.output_schema.as_ref(),
+        }
     }
 
     /// What would be too much to lower, or to run. `calls` has each member's children.
@@ -117,8 +137,13 @@ impl<'a> Family<'a> {
             .map(|_| format!("its children are nested deeper than the limit of {MAX_GENERATIONS}"))
     }
 
-    fn admit(&mut self, document: &'a Document) -> Result<usize, Finding> {
-        let flow: Definition = crate::spec::read::Object(&document.value, &document.top).read()?;
+    fn admit(
+        &mut self,
+        document: &'a Document,
+        findings: &mut Vec<Finding>,
+    ) -> Result<usize, Finding> {
+        let value = python::refuse_and_remove(document, findings);
+        let flow: Definition = crate::spec::read::Object(&value, &document.top).read()?;
         let items = self.members.values().map(|member| member.flow.flow.len()).sum::<usize>();
         if !flow.workflow.chars().all(|c| is_in_name(c) || c == '.') {
             return Err(invalid(
@@ -141,6 +166,7 @@ impl<'a> Family<'a> {
         name: &str,
         place: &Place,
         workflows: &'a [Document],
+        findings: &mut Vec<Finding>,
     ) -> Result<usize, Finding> {
         if let Some(known) = self.members.get_index_of(name) {
             return Ok(known);
@@ -148,7 +174,7 @@ impl<'a> Family<'a> {
         let named: Vec<&Document> =
             workflows.iter().filter(|one| one.workflow() == Some(name)).collect();
         match named[..] {
-            [only] => self.admit(only),
+            [only] => self.admit(only, findings),
             [] => {
                 let known: Vec<String> =
                     workflows.iter().filter_map(|one| one.workflow().map(String::from)).collect();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::State;
+use super::edition::Edition;
 use super::lower::Lowering;
 use super::paths::Fact;
 use super::scope::Scope;
@@ -40,18 +41,31 @@ fn wait_limit(timeout: Timeout, on_timeout: NodeId) -> WaitLimit {
 impl<'a> Lowering<'a> {
     /// The first node of an item.
     pub fn entrance(&self, name: &str) -> NodeId {
-        let item = self.flow.flow.iter().find(|item| &*item.name == name);
-        let has_condition = item.is_some_and(|item| item.condition.is_some());
-        self.id(&if has_condition { format!("{name}:condition") } else { name.to_owned() })
+        match self.flow.position(name).map(|position| &self.flow.flow[position]) {
+            Some(item) if item.condition.is_some() => self.id(&format!("{name}:condition")),
+            Some(item) => self.start_of_work(item),
+            None => self.id(name),
+        }
+    }
+
+    /// The first node of an item that is not skipped.
+    fn start_of_work(&self, item: &Item) -> NodeId {
+        if !self.sent_parts.contains_key(&*item.name) {
+            return self.id(&item.name);
+        }
+        self.id(&format!("{}:sent", &*item.name))
     }
 
     pub fn item(&mut self, position: usize, scope: Scope<'a>) {
         let item = &self.flow.flow[position];
         let catch = Arc::new(Catch {
             step: Some(item.name.to_string()),
+            entrance: Some(self.entrance(&item.name)),
             on_failure: item.on_failure.as_ref().map(|route| self.entrance(&route.0)),
+            leads_back: self.routes.after(position, |exit| exit.is_failure()).contains(&position),
             on_error: self.flow.on_error.as_ref().map(|route| self.entrance(&route.0)),
-            is_handler: scope.facts.contains(&Fact::Error),
+            is_handler: self.routes.is_handler(position),
+            keeps_first_failure: self.family.edition != Edition::First,
         });
         let id = self.id(&item.name);
         let place = self.top.at("flow").at(position);
@@ -83,7 +97,7 @@ impl<'a> Lowering<'a> {
     fn condition(&mut self, item_context: &mut ItemContext) -> Option<Term> {
         let input = |lowering: &mut Self, scope: &Scope| {
             Some(scope.input(
-                item_context.item.input.as_ref()?,
+                item_context.item.input.as_ref().filter(|_| item_context.item.op.is_some())?,
                 &item_context.place.at("input"),
                 &mut lowering.names,
             ))
@@ -105,7 +119,8 @@ impl<'a> Lowering<'a> {
         let expr = scope.condition(text, &place, &mut self.names).into();
         item_context.scope = tested;
         let on_false = self.leave(item_context, "skipped", Vec::new(), self.entrance(then));
-        let kind = Kind::Cond(Cond { expr, on_true: item_context.id.clone(), on_false });
+        let on_true = self.start_of_work(item_context.item);
+        let kind = Kind::Cond(Cond { expr, on_true, on_false });
         self.glue(item_context.part("condition"), kind, &item_context.catch);
         input
     }
@@ -135,14 +150,15 @@ impl<'a> Lowering<'a> {
         }
         let mut scope =
             item_context.scope.with("input", Term::root(&own)).with("output", Term::root(&own));
+        scope.facts.insert(Fact::Item(position));
         if let Some(output) = item.output.as_deref() {
-            scope.facts.extend([Fact::Item(position), Fact::Output(output)]);
+            scope.facts.insert(Fact::Output(output));
             if self.names.producers(output).len() > 1 {
                 writes.push((WritePath::made(&[root::SHARED, output]), item_context.outcome()));
             }
         }
-        let choices = item.on_result.as_deref().unwrap_or_default();
-        let last = item.then.as_deref().or(choices.last().and_then(|last| last.default.as_deref()));
+        let choices = item.choices();
+        let last = choices.last().and_then(|last| last.default.as_deref()).or(item.then.as_deref());
         let mut next = self.entrance(last.unwrap_or_default());
         for (position, choice) in choices.iter().enumerate().rev() {
             let (Some(when), Some(then)) = (&choice.when, &choice.then) else { continue };
@@ -208,6 +224,8 @@ impl<'a> Lowering<'a> {
             scope = scope
                 .with(&item.name, Term::object([(output, item_context.outcome())]))
                 .with(output, item_context.outcome());
+        } else if !self.names.is_taken(&item.name) {
+            scope = scope.with(&item.name, item_context.outcome());
         }
         let expr = scope.condition(until, &item_context.place.at("until"), &mut self.names).into();
         let pause = item.interval_sec.map(|Seconds(timeout)| {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::capture::SentParts;
+use super::edition::Edition;
 use super::family::{Family, Member};
-use super::paths::{self, Facts};
+use super::paths::{self, Routes};
 use super::scope::{Names, Scope};
 use super::syntax::{Definition, OnComplete};
-use super::{Outline, capture, combinations};
+use super::{Outline, capture, combinations, differences, warnings};
 use crate::expr::Term;
 use crate::machine::root;
 use crate::spec::*;
@@ -26,15 +28,25 @@ pub fn spec(family: &Family, findings: &mut Vec<Finding>) -> Option<Spec> {
         let top = &document.top;
         let before = findings.len();
         combinations::check(flow, top, findings);
-        let is_sound = findings.len() == before;
-        let Some(facts) = is_sound.then(|| paths::check(flow, top, findings)).flatten() else {
+        let is_sound = findings[before..].iter().all(|found| found.severity != Severity::Error);
+        let Some(routes) = is_sound.then(|| paths::check(flow, top, findings)).flatten() else {
             continue;
         };
         let prefix = if position == 0 { String::new() } else { format!("{}.", &*flow.workflow) };
-        let names = Names::of(flow, findings);
-        Lowering { family, flow, top, prefix, names, spec: &mut spec, outline: &mut outline }
-            .all(facts);
+        let lowering = Lowering {
+            family,
+            flow,
+            top,
+            routes: &routes,
+            sent_parts: capture::sent_parts(flow),
+            prefix,
+            names: Names::of(family, flow, findings),
+            spec: &mut spec,
+            outline: &mut outline,
+        };
+        lowering.all();
     }
+    warnings::of_services(family, findings);
     let is_sound = findings.iter().all(|found| found.severity != Severity::Error);
     is_sound.then_some(Spec { outline: Some(outline), ..spec })
 }
@@ -44,6 +56,8 @@ pub struct Lowering<'a> {
     pub family: &'a Family<'a>,
     pub flow: &'a Definition,
     pub top: &'a Place,
+    pub routes: &'a Routes<'a>,
+    pub sent_parts: SentParts<'a>,
     pub prefix: String,
     pub names: Names<'a>,
     pub spec: &'a mut Spec,
@@ -51,12 +65,27 @@ pub struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    fn all(mut self, facts: Vec<Facts<'a>>) {
-        for (position, facts) in facts.into_iter().enumerate() {
-            self.item(position, Scope { facts, ..Scope::default() });
+    fn all(mut self) {
+        for position in 0..self.flow.flow.len() {
+            let facts = self.routes.facts[position].clone();
+            let usual_facts = self.routes.usual_facts[position].clone();
+            self.item(position, Scope { facts, usual_facts, ..Scope::default() });
         }
         let epilogue = self.flow.on_complete.as_ref().map(|on_complete| self.archive(on_complete));
         self.open(epilogue);
+        self.list_required_resources();
+        warnings::of_flow(&mut self.names, self.routes, self.top);
+        differences::of_flow(&mut self.names, self.routes, self.top);
+    }
+
+    fn list_required_resources(&mut self) {
+        for (step, operation) in self.flow.operations() {
+            let place = self.top.at("steps").at(&**step).at("required_resources");
+            let required = operation.required_resources.as_deref().unwrap_or_default();
+            for (position, name) in required.iter().enumerate() {
+                self.outline.required_resources.push((name.to_string(), place.at(position)));
+            }
+        }
     }
 
     pub fn id(&self, item: &str) -> NodeId {
@@ -115,7 +144,7 @@ impl<'a> Lowering<'a> {
     fn archive(&mut self, on_complete: &OnComplete) -> NodeId {
         let id = self.id(":on_complete");
         let place = self.top.at("on_complete");
-        capture::check(&on_complete.capture, self.flow, &place.at("capture"), self.names.findings);
+        capture::check(&on_complete.capture, &place.at("capture"), &mut self.names);
         let scope = Scope { only_params: true, ..Scope::default() };
         let path = scope.text(&on_complete.path, &place.at("path"), &mut self.names);
         let ending = |key| Term::root(&[root::ENDING, key]);
@@ -128,6 +157,12 @@ impl<'a> Lowering<'a> {
             ("ended", ending("at")),
             ("statuses", Term::root(&[root::STATUSES])),
         ];
+        if self.family.edition != Edition::First {
+            run.push(("failures", ending("failures")));
+        }
+        if !self.sent_parts.is_empty() {
+            run.push(("sent", Term::Optional(Term::root(&[root::SENT]).into())));
+        }
         if on_complete.capture.mode != CaptureMode::MetadataOnly {
             let values = [root::PARAMS, root::STEPS].map(|key| (key, Term::root(&[key])));
             run.extend(values.into_iter().chain([("result", ending("result"))]));

@@ -2,20 +2,28 @@
 //!
 //! A flow and its children are read, checked, and compiled (*lowered*) to one graph of the nodes that
 //! the state machine runs. A stored flow is compiled again when its run resumes. So a change to the
-//! compiler must give the same graph for the same files, down to the ids of its nodes.
+//! compiler must give the same graph for the same files, down to the ids of its nodes, or apply only
+//! to a new edition.
 
 mod bundle;
 mod capture;
 mod combinations;
 mod condition;
+mod differences;
+mod edition;
 mod family;
 mod item;
+mod literal;
 mod lower;
+mod old_yaml;
 mod operation;
+mod outputs;
 mod paths;
+mod python;
 mod scope;
 mod services;
 mod syntax;
+mod warnings;
 mod yaml;
 
 use std::collections::HashMap;
@@ -36,6 +44,8 @@ pub(crate) struct Outline {
     pub states: IndexMap<String, State>,
     /// Where each dispatch node's work is written.
     pub places: HashMap<String, Place>,
+    /// Each name under a step's `required_resources`, and its place.
+    pub required_resources: Vec<(String, Place)>,
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use crate::expr::{ITEM, Term};
 use crate::machine::root;
 use crate::spec::read::invalid;
 use crate::spec::*;
-use crate::{Data, Place};
+use crate::{Data, Place, WritePath};
 
 /// What a call is given.
 struct Arguments<'a> {
@@ -23,6 +23,8 @@ struct Arguments<'a> {
     input: Option<Term>,
     /// What `for_each` goes over.
     over: Option<Term>,
+    /// The item's `input`, or else what `for_each` goes over.
+    whole_input: Option<Term>,
 }
 
 impl<'a> Lowering<'a> {
@@ -32,7 +34,8 @@ impl<'a> Lowering<'a> {
         else {
             return;
         };
-        let mut arguments = Arguments { scope: item_context.scope.clone(), input, over: None };
+        let scope = item_context.scope.clone();
+        let mut arguments = Arguments { scope, whole_input: input.clone(), input, over: None };
         if let Some(over) = &item_context.item.for_each {
             let scope = match arguments.input.replace(Term::root(&[ITEM])) {
                 Some(input) => item_context.scope.with("input", input),
@@ -40,6 +43,7 @@ impl<'a> Lowering<'a> {
             };
             arguments.over =
                 Some(scope.reference(over, &item_context.place.at("for_each"), &mut self.names));
+            arguments.whole_input = arguments.whole_input.or(arguments.over.clone());
             if let Some(alias) = &item_context.item.alias {
                 arguments.scope = item_context.scope.with(alias, Term::root(&[ITEM]));
             }
@@ -50,6 +54,7 @@ impl<'a> Lowering<'a> {
             }
             Target::Workflow { workflow } => {
                 let mut trigger = self.globals(item_context, operation, None, &arguments.scope);
+                self.keep_sent(item_context, &arguments, &trigger);
                 trigger.extend(arguments.input.map(|input| ("input".into(), input)));
                 let call = Term::Object(trigger.into_iter().collect());
                 let entry = NodeId::made(format!("{}.:open", &*workflow));
@@ -83,10 +88,36 @@ impl<'a> Lowering<'a> {
         for (name, (value, place)) in merged {
             globals.insert(name.clone(), scope.template(value, &place, &mut self.names));
         }
-        globals.extend(
-            item_context.item.alias.as_deref().map(|alias| (alias.into(), Term::root(&[ITEM]))),
-        );
+        let item = item_context.item;
+        let alias = item.alias.as_deref().filter(|_| item.for_each.is_some());
+        globals.extend(alias.map(|alias| (alias.into(), Term::root(&[ITEM]))));
         globals
+    }
+
+    /// Keeps what the item is about to send, if a redaction path leads into it. The archive needs
+    /// those values to blank their copies.
+    fn keep_sent(
+        &mut self,
+        item_context: &ItemContext,
+        arguments: &Arguments,
+        globals: &IndexMap<String, Term>,
+    ) {
+        let item = item_context.item;
+        let Some(parts) = self.sent_parts.get(&*item.name) else { return };
+        let of_every_call = |term: &Term| match &arguments.over {
+            Some(over) if term.reads_item() => {
+                Term::Each(Term::Elements(over.clone().into()).into(), term.clone().into())
+            }
+            _ => term.clone(),
+        };
+        let value = |part| match part {
+            "input" => arguments.whole_input.clone().unwrap_or(Term::Literal(Data::Null)),
+            _ => Term::object(globals.iter().map(|(name, term)| (&**name, of_every_call(term)))),
+        };
+        let write = |part| (WritePath::made(&[root::SENT, &item.name, part]), value(part));
+        let values = parts.iter().copied().map(write).collect();
+        let set = Set { values, next: Some(item_context.id.clone()) };
+        self.glue(item_context.part("sent"), Kind::Set(set), &item_context.catch);
     }
 
     fn action(
@@ -106,6 +137,7 @@ impl<'a> Lowering<'a> {
             Some((&used.service.params, used.place.clone())),
             &arguments.scope,
         );
+        self.keep_sent(item_context, &arguments, &globals);
         let cache_key = operation.cache.as_ref().map(|cache| {
             let locals = globals.clone().into_iter().collect();
             let scope = Scope { locals, ..arguments.scope.clone() };
@@ -130,7 +162,7 @@ impl<'a> Lowering<'a> {
                 output_schema: operation.output_schema.clone(),
                 cache: operation.cache.as_ref().map(|cache| Caching {
                     resource: cache.resource.to_string(),
-                    ttl_sec: cache.ttl_sec.get()
+                    ttl_sec: cache.ttl_sec.map(Whole::get)
                 }),
             })
         });

@@ -16,6 +16,8 @@ pub struct Exit<'a> {
     pub to: &'a str,
     /// The item surely has its output by then.
     has_output: bool,
+    /// It has its output by then, unless it was skipped.
+    pub may_have_output: bool,
 }
 
 impl Item {
@@ -27,11 +29,18 @@ impl Item {
                 choice: None,
                 to,
                 has_output: self.condition.is_none(),
+                may_have_output: self.choices().is_empty(),
             });
         }
-        for (position, choice) in self.on_result.as_deref().unwrap_or_default().iter().enumerate() {
+        for (position, choice) in self.choices().iter().enumerate() {
             if let Some(to) = choice.then.as_deref().or(choice.default.as_deref()) {
-                exits.push(Exit { key: "on_result", choice: Some(position), to, has_output: true });
+                exits.push(Exit {
+                    key: "on_result",
+                    choice: Some(position),
+                    to,
+                    has_output: true,
+                    may_have_output: true,
+                });
             }
         }
         let routes = [
@@ -41,7 +50,13 @@ impl Item {
         ];
         for (key, route) in routes {
             if let Some(Route(to)) = route {
-                exits.push(Exit { key, choice: None, to, has_output: false });
+                exits.push(Exit {
+                    key,
+                    choice: None,
+                    to,
+                    has_output: false,
+                    may_have_output: false,
+                });
             }
         }
         exits
@@ -49,6 +64,10 @@ impl Item {
 }
 
 impl Exit<'_> {
+    pub fn is_failure(&self) -> bool {
+        self.key == "on_failure"
+    }
+
     fn place(&self, item: &Place) -> Place {
         match (self.key, self.choice) {
             ("on_timeout", _) => item.at("wait_for").at(self.key),
@@ -70,12 +89,42 @@ pub enum Fact<'a> {
 
 pub type Facts<'a> = BTreeSet<Fact<'a>>;
 
-/// For each item, the facts that hold on every route to it. `None` if the flow has a dangling name or a cycle.
+/// The routes of a sound flow. Each list has an entry for each item.
+pub struct Routes<'a> {
+    /// The item's exits, each with the position that it leads to.
+    exits: Vec<Vec<(usize, Exit<'a>)>>,
+    /// What holds on every route to the item.
+    pub facts: Vec<Facts<'a>>,
+    /// The same if `on_error` takes only the failures of operations outside a handler.
+    pub usual_facts: Vec<Facts<'a>>,
+}
+
+impl Routes<'_> {
+    /// The items that a run can reach after it has left `from` by an exit that `is_first` accepts.
+    pub fn after(&self, from: usize, is_first: impl Fn(&Exit) -> bool) -> BTreeSet<usize> {
+        let first = self.exits[from].iter().filter(|(_, exit)| is_first(exit));
+        let mut pending: Vec<usize> = first.map(|(to, _)| *to).collect();
+        let mut reached = BTreeSet::new();
+        while let Some(item) = pending.pop() {
+            if reached.insert(item) {
+                pending.extend(self.exits[item].iter().map(|(to, _)| *to));
+            }
+        }
+        reached
+    }
+
+    /// Whether only a failure leads to the item.
+    pub fn is_handler(&self, item: usize) -> bool {
+        self.facts[item].contains(&Fact::Error)
+    }
+}
+
+/// `None` if the flow has a dangling name, a cycle or an item that cannot be reached.
 pub fn check<'a>(
     flow: &'a Definition,
     top: &Place,
     findings: &mut Vec<Finding>,
-) -> Option<Vec<Facts<'a>>> {
+) -> Option<Routes<'a>> {
     let positions: HashMap<&str, usize> =
         flow.flow.iter().map(|item| &*item.name).zip(0..).collect();
     let names: Vec<String> = flow.flow.iter().map(|item| item.name.to_string()).collect();
@@ -100,8 +149,11 @@ pub fn check<'a>(
         }
         exits.push(known);
     }
-    let successors: Vec<Vec<usize>> =
-        exits.iter().map(|all| all.iter().map(|(to, _)| *to).collect()).collect();
+    // An `on_failure` may lead back, because such a one is taken only once.
+    let successors: Vec<Vec<usize>> = exits
+        .iter()
+        .map(|all| all.iter().filter(|(_, exit)| !exit.is_failure()).map(|(to, _)| *to).collect())
+        .collect();
     if let Some(cycle_path) = cycle(&successors) {
         let spelt: Vec<&str> = cycle_path.iter().map(|position| &*names[*position]).collect();
         let message = format!(
@@ -113,7 +165,8 @@ pub fn check<'a>(
     if findings.len() > before {
         return None;
     }
-    let facts = propagate_facts(flow, &exits, on_error);
+    // Any item can fail in a way that only `on_error` takes.
+    let facts = propagate_facts(flow, &exits, |_, _| on_error);
     for position in (0..facts.len()).filter(|position| facts[*position].is_none()) {
         findings.push(Finding::new(
             Code::UnreachableState,
@@ -121,14 +174,22 @@ pub fn check<'a>(
             "no way leads here from the first item",
         ));
     }
-    facts.into_iter().collect()
+    let usual_facts = propagate_facts(flow, &exits, |item, facts| {
+        let is_unguarded = item.op.is_some() && item.on_failure.is_none();
+        on_error.filter(|_| is_unguarded && !facts.contains(&Fact::Error))
+    });
+    Some(Routes {
+        exits,
+        facts: facts.into_iter().collect::<Option<_>>()?,
+        usual_facts: usual_facts.into_iter().map(Option::unwrap_or_default).collect(),
+    })
 }
 
 /// For each item, the facts that hold on every route to it, or `None` if no route reaches it.
 fn propagate_facts<'a>(
     flow: &'a Definition,
     exits: &[Vec<(usize, Exit)>],
-    on_error: Option<usize>,
+    on_error: impl Fn(&Item, &Facts) -> Option<usize>,
 ) -> Vec<Option<Facts<'a>>> {
     let mut certain: Vec<Option<Facts>> = vec![None; exits.len()];
     certain[0] = Some(Facts::new());
@@ -136,13 +197,14 @@ fn propagate_facts<'a>(
     while let Some(from) = pending.pop_first() {
         let item = &flow.flow[from];
         let before = certain[from].clone().unwrap_or_default();
-        let output = item.output.as_deref().map(|name| vec![Fact::Item(from), Fact::Output(name)]);
+        let mut output = Vec::from_iter(item.has_result().then_some(Fact::Item(from)));
+        output.extend(item.output.as_deref().map(Fact::Output));
         let ways = exits[from].iter().map(|(to, exit)| match exit.key {
             "on_failure" => (*to, vec![Fact::Error]),
-            _ => (*to, output.clone().filter(|_| exit.has_output).unwrap_or_default()),
+            _ if exit.has_output => (*to, output.clone()),
+            _ => (*to, Vec::new()),
         });
-        // Any item can fail in a way that only `on_error` takes.
-        for (to, gained) in ways.chain(on_error.map(|to| (to, vec![Fact::Error]))) {
+        for (to, gained) in ways.chain(on_error(item, &before).map(|to| (to, vec![Fact::Error]))) {
             let mut facts: Facts = before.iter().copied().chain(gained).collect();
             facts.retain(|fact| certain[to].as_ref().is_none_or(|other| other.contains(fact)));
             if certain[to].as_ref() != Some(&facts) {

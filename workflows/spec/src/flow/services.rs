@@ -28,8 +28,13 @@ pub struct Service {
     pub transport_config: Map<String, Value>,
     /// The time for one attempt.
     pub dispatch_timeout_sec: Option<Whole<1, 3600>>,
+    /// The part of that time in which a connection must be made.
+    pub connect_timeout_sec: Option<Whole<1, 300>>,
+    /// Only a transport that Sandstep does not have can use it, so only null is taken.
+    #[serde(rename = "response_timeout_sec")]
+    _response_timeout_sec: Option<()>,
     /// How many more attempts may follow the first.
-    pub retries: Option<Whole<0, 10>>,
+    pub retries: Option<Whole<0, 100>>,
     pub(super) params: Option<Params>,
 }
 

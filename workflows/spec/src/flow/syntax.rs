@@ -16,14 +16,14 @@ pub const RESERVED: [&str; 3] = ["input", "error", "request_id"];
 
 pub type Params = IndexMap<String, Data>;
 /// A reference, a template or a condition.
-pub type Phrase = Text<1, 2000>;
+pub type Phrase = Text<1, 4096>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with a workflow, steps and a flow")]
 pub struct Definition {
-    pub workflow: Text<1, 120>,
+    pub workflow: Text<1, 128>,
     #[expect(dead_code, reason = "it is for people")]
-    pub description: Option<Text<0, 2000>>,
+    pub description: Option<Text<0, 4096>>,
     pub params: Option<Params>,
     pub input_schema: Option<Contract>,
     pub output_schema: Option<Contract>,
@@ -43,21 +43,26 @@ impl Definition {
     pub fn operation(&self, item: &Item) -> Option<&Operation> {
         self.steps.as_ref()?.get(item.op.as_ref()?)
     }
+
+    /// The position of the item of this name.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.flow.iter().position(|item| &*item.name == name)
+    }
 }
 
 /// It can be the first key of a reference, and part of a node's id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "Text<1, 64>")]
+#[serde(try_from = "Text<1, 128>")]
 pub struct Name(String);
 
 pub fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
 
-impl TryFrom<Text<1, 64>> for Name {
+impl TryFrom<Text<1, 128>> for Name {
     type Error = String;
 
-    fn try_from(text: Text<1, 64>) -> Result<Self, String> {
+    fn try_from(text: Text<1, 128>) -> Result<Self, String> {
         let begins_well = text.starts_with(|c: char| c.is_alphabetic() || c == '_');
         if !begins_well || !text.chars().all(is_in_name) || crate::path::is_reserved(&text) {
             return Err(format!(
@@ -81,21 +86,22 @@ impl Deref for Name {
 #[serde(deny_unknown_fields, expecting = "a map with a target")]
 pub struct Operation {
     pub target: Option<Target>,
-    pub service: Option<Text<1, 120>>,
+    pub service: Option<Text<1, 128>>,
     pub action: Option<Text<1, 2000>>,
-    pub workflow: Option<Text<1, 120>>,
+    pub workflow: Option<Text<1, 128>>,
     pub params: Option<Params>,
     pub input_schema: Option<Contract>,
     pub output_schema: Option<Contract>,
     pub cache: Option<Cache>,
+    pub required_resources: Option<List<Text<1, 128>, 0, 100>>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 #[serde(expecting = "a map whose kind is service or workflow")]
 pub enum Target {
-    Service { service: Text<1, 120>, action: Text<1, 2000> },
-    Workflow { workflow: Text<1, 120> },
+    Service { service: Text<1, 128>, action: Text<1, 2000> },
+    Workflow { workflow: Text<1, 128> },
 }
 
 impl Operation {
@@ -111,11 +117,11 @@ impl Operation {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with a resource, a key and ttl_sec")]
+#[serde(deny_unknown_fields, expecting = "a map with a resource and a key")]
 pub struct Cache {
-    pub resource: Text<1, 120>,
+    pub resource: Text<1, 128>,
     pub key: Phrase,
-    pub ttl_sec: Whole<1, 315_360_000>,
+    pub ttl_sec: Option<Whole<1, 315_360_000>>,
 }
 
 #[derive(Deserialize)]
@@ -124,7 +130,7 @@ pub struct Item {
     pub name: Name,
     #[serde(default)]
     pub terminal: bool,
-    pub reason: Option<Text<1, 2000>>,
+    pub reason: Option<Text<1, 4096>>,
     pub op: Option<Name>,
     pub wait_for: Option<WaitFor>,
     pub sleep_sec: Option<Seconds>,
@@ -133,7 +139,7 @@ pub struct Item {
     pub output: Option<Name>,
     pub condition: Option<Phrase>,
     pub then: Option<Name>,
-    pub on_result: Option<List<Choice, 1, 100>>,
+    pub on_result: Option<List<Choice, 0, 100>>,
     pub on_failure: Option<Route>,
     pub for_each: Option<Phrase>,
     #[serde(rename = "as")]
@@ -145,6 +151,16 @@ pub struct Item {
     pub max_iterations: Option<Whole<1, 10_000>>,
     pub interval_sec: Option<Seconds>,
     pub on_exhausted: Option<Route>,
+}
+
+impl Item {
+    pub fn choices(&self) -> &[Choice] {
+        self.on_result.as_deref().unwrap_or_default()
+    }
+
+    pub fn has_result(&self) -> bool {
+        self.op.is_some() || self.wait_for.is_some()
+    }
 }
 
 #[derive(Deserialize)]
@@ -208,9 +224,9 @@ impl<'de> Deserialize<'de> for Route {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with a resource, a path and a retention_policy")]
 pub struct OnComplete {
-    pub resource: Text<1, 120>,
+    pub resource: Text<1, 128>,
     pub path: Phrase,
-    pub retention_policy: Text<1, 120>,
+    pub retention_policy: Text<1, 128>,
     #[serde(default)]
     pub capture: Capture,
 }

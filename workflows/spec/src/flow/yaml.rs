@@ -11,9 +11,10 @@ use serde_saphyr::{
     options,
 };
 
+use super::old_yaml;
 use crate::spec::read::{Object, invalid};
 use crate::spec::source::{self, RESERVED};
-use crate::{Finding, Place};
+use crate::{Code, Finding, Place};
 
 const MAX_DEPTH: usize = 40;
 /// Both count what aliases expand to.
@@ -39,6 +40,8 @@ pub struct Document {
     pub(super) top: Place,
     pub(super) value: Value,
     lines: Lines,
+    /// The position of each value that YAML 1.1 reads differently, and what to say of it.
+    ambiguous: Vec<((usize, usize), String)>,
 }
 
 /// Where each key or item begins.
@@ -82,7 +85,9 @@ impl Document {
             with_snippet: false,
         };
         match serde_saphyr::from_str_with_options(text, options) {
-            Ok(Located(value, lines)) => Ok(Self { top, value, lines }),
+            Ok(Located(value, lines)) => {
+                Ok(Self { top, value, lines, ambiguous: old_yaml::ambiguous_values(text) })
+            }
             Err(error) => {
                 let (cause, at) = stray_tab(&error, text).unwrap_or_else(|| {
                     let at = error.location().map_or((1, 1), position);
@@ -95,7 +100,26 @@ impl Document {
 
     /// One that is part of a bundle, and has no lines.
     pub(super) fn stored(top: Place, value: Value) -> Self {
-        Self { top, value, lines: Lines::default() }
+        Self { top, value, lines: Lines::default(), ambiguous: Vec::new() }
+    }
+
+    /// A note for each value that YAML 1.1 reads differently.
+    pub(super) fn old_yaml_notes(&self) -> impl Iterator<Item = Finding> {
+        self.ambiguous.iter().map(|(at, message)| {
+            Finding::new(Code::EngineDifference, self.place_at(*at), message).on(*at)
+        })
+    }
+
+    /// The place of the innermost key or item that begins at or before this line and column.
+    fn place_at(&self, position: (usize, usize)) -> Place {
+        let mut place = self.top.clone();
+        let mut lines = &self.lines;
+        loop {
+            let earlier = lines.0.iter().filter(|(_, at, _)| *at <= position);
+            let Some((key, _, inner)) = earlier.max_by_key(|(_, at, _)| *at) else { return place };
+            place = place.at(key);
+            lines = inner;
+        }
     }
 
     /// The line and column of a value, or of the nearest one around it, if it is in this file.

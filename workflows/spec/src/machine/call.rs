@@ -18,6 +18,8 @@ pub(crate) mod root {
     pub const STEPS: &str = "steps";
     /// The latest output of each name that several items give.
     pub const SHARED: &str = "shared";
+    /// The `input` and the `globals` that the archive asks for, by item.
+    pub const SENT: &str = "sent";
     /// How each item went.
     pub const STATUSES: &str = "statuses";
     /// The latest failure. A call that has one and goes on has recovered.
@@ -105,6 +107,7 @@ impl EventHandler<'_> {
                     .or(thread.context.get(root::ERROR).cloned())
                     .unwrap_or_default(),
             ),
+            ("failures", Data::list(thread.handled.iter().map(|handled| handled.failure.data()))),
             ("result", if ending.status.is_success() { ending.result.clone() } else { Data::Null }),
             ("at", Data::Number(self.now as f64)),
         ]);

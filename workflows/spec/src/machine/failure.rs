@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{Next, Thread};
+use super::state::{HandledFailure, Next, Thread};
 use super::{Ending, Status, root};
 use crate::Data;
 use crate::spec::Catch;
@@ -20,6 +20,9 @@ pub struct Failure {
     pub cause_code: Option<String>,
     /// For people.
     pub message: String,
+    /// The failures of the handlers that it led to, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secondary: Vec<Failure>,
 }
 
 /// What failed. A code keeps its meaning in every release.
@@ -61,14 +64,21 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.code)?;
         self.step.iter().try_for_each(|step| write!(f, " at {step}"))?;
-        write!(f, ": {}", self.message)
+        write!(f, ": {}", self.message)?;
+        self.secondary.iter().try_for_each(|later| write!(f, "; then {later}"))
     }
 }
 
 impl Failure {
     /// One with no item and no cause.
     pub fn new(code: FailureCode, message: impl ToString) -> Self {
-        Self { step: None, code, cause_code: None, message: message.to_string() }
+        Self {
+            step: None,
+            code,
+            cause_code: None,
+            message: message.to_string(),
+            secondary: Vec::new(),
+        }
     }
 
     pub(super) fn caused_by(self, cause_code: &str) -> Self {
@@ -109,7 +119,9 @@ impl Catch {
         let failure = Failure { step: self.step.clone(), ..failure };
         let has_escaped = thread.context.get(root::ESCAPED).is_some();
         let is_of_work = matches!(failure.code, StepFailed | WaitTimeout | LoopExhausted);
-        let own = self.on_failure.as_ref().filter(|_| is_of_work);
+        let is_spent = self.leads_back && self.has_taken_on_failure(thread);
+        let own = self.on_failure.as_ref().filter(|_| is_of_work && !is_spent);
+        let is_secondary = self.is_handler || is_spent || self.took_latest_failure(thread);
         // These are small, and a context that is full must not keep a handler from running.
         let mut context = thread.context.with("nodes", Data::empty());
         if let (Some(step), Some(statuses)) = (&self.step, context.get(root::STATUSES)) {
@@ -121,7 +133,13 @@ impl Catch {
                 if own.is_none() {
                     thread.context = thread.context.with(root::ESCAPED, Data::Bool(true));
                 }
+                let handled =
+                    HandledFailure { failure, handler: handler.to_string(), is_secondary };
+                thread.handled.push(handled);
                 Next::along(Some(handler))
+            }
+            None if is_secondary && self.keeps_first_failure => {
+                Next::End(first_failure(&thread.handled, failure).into())
             }
             None if has_escaped || self.is_handler => {
                 Next::End(failure.under(HandlerFailed).into())
@@ -129,4 +147,24 @@ impl Catch {
             None => Next::End(failure.into()),
         }
     }
+
+    fn has_taken_on_failure(&self, thread: &Thread) -> bool {
+        let mut own = thread.handled.iter().filter(|earlier| earlier.failure.step == self.step);
+        own.any(|earlier| Some(&*earlier.handler) == self.on_failure.as_deref())
+    }
+
+    fn took_latest_failure(&self, thread: &Thread) -> bool {
+        let latest = thread.handled.last();
+        latest.is_some_and(|latest| Some(&*latest.handler) == self.entrance.as_deref())
+    }
+}
+
+/// The failure whose handling has ended in `last`, with all that followed it as secondary.
+fn first_failure(handled: &[HandledFailure], last: Failure) -> Failure {
+    let Some(first) = handled.iter().rposition(|earlier| !earlier.is_secondary) else {
+        return last.under(FailureCode::HandlerFailed);
+    };
+    let later = handled[first + 1..].iter().map(|earlier| earlier.failure.clone()).chain([last]);
+    let secondary = later.map(|failure| failure.under(FailureCode::HandlerFailed)).collect();
+    Failure { secondary, ..handled[first].failure.clone() }
 }

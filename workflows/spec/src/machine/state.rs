@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use super::{Ending, Step, Task, Visit};
+use super::{Ending, Failure, Step, Task, Visit};
 use crate::{Data, PatchPreview, SignedAnswers, WritePath};
 
 /// The thread that is the run itself.
@@ -55,12 +55,25 @@ pub(super) struct Thread {
     /// not here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub patches: BTreeMap<String, PatchPreview>,
+    /// The failures of a flow that went to a handler, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handled: Vec<HandledFailure>,
     /// It has been cancelled, and ends when its work has.
     pub stopping: bool,
     /// The node that runs when it ends.
     pub epilogue: Option<String>,
     /// How it ended, while that node runs.
     pub ended: Option<Box<Ending>>,
+}
+
+/// A failure that went to a handler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct HandledFailure {
+    pub failure: Failure,
+    /// The node that it went to.
+    pub handler: String,
+    /// It happened during the handling of the one before it.
+    pub is_secondary: bool,
 }
 
 /// Why a thread cannot go on.

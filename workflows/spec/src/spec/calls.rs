@@ -40,12 +40,18 @@ pub struct Raise {
 pub struct Catch {
     /// What to call the place of the failure.
     pub(crate) step: Option<String>,
+    /// The first node of that place, at which a failure that it handles arrives.
+    pub(crate) entrance: Option<NodeId>,
     /// Takes those of the node's work.
     pub(crate) on_failure: Option<NodeId>,
+    /// A run can come back here from `on_failure`, which is therefore taken only once.
+    pub(crate) leads_back: bool,
     /// Takes any other, once in a call.
     pub(crate) on_error: Option<NodeId>,
     /// Only a failure leads here.
     pub(crate) is_handler: bool,
+    /// When a handler fails, the call ends with the failure that was being handled.
+    pub(crate) keeps_first_failure: bool,
 }
 
 /// What a fan-out whose branches are calls makes of their results.

@@ -14,6 +14,7 @@ mod flow;
 mod later_fields;
 mod named;
 mod node;
+mod pointer;
 mod quantity;
 pub(crate) mod read;
 mod schema;
@@ -42,6 +43,7 @@ pub use dispatch::{Action, Handling, OnError, OnFail};
 pub use flow::{Cond, Detour, Exit, FanOut, OnBranchFail, Set, Terminate, Verdict};
 pub use named::{Agent, Assertion, Eval, Mcp, Scorer, Step};
 pub use node::{Common, Edge, Kind, Node, NodeType};
+pub use pointer::Pointer;
 pub use quantity::{Cpus, Memory, Timeout};
 pub(crate) use schema::container_schema;
 pub use schema::json_schema;
@@ -89,6 +91,11 @@ impl Spec {
     pub fn place(&self, id: &str) -> Place {
         let lowered = self.outline.as_ref().and_then(|outline| outline.places.get(id));
         lowered.cloned().unwrap_or_else(|| Place::node(id))
+    }
+
+    /// The resources that a flow's steps require, each with the place that names it.
+    pub fn required_resources(&self) -> &[(String, Place)] {
+        self.outline.as_ref().map_or(&[], |outline| &outline.required_resources)
     }
 
     /// The id of its first node.

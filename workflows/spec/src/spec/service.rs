@@ -45,8 +45,8 @@ impl Invocation {
 pub struct Caching {
     /// One of the host's resources.
     pub resource: String,
-    /// In seconds.
-    pub ttl_sec: u32,
+    /// In seconds. Without it, an entry stays until the cache is full.
+    pub ttl_sec: Option<u32>,
 }
 
 /// Keeps a record of a call that has ended. Its inputs are `path` and `run`.
@@ -69,8 +69,8 @@ pub struct Archive {
 pub struct Capture {
     /// Whether its values are.
     pub mode: CaptureMode,
-    /// JSON Pointers to the values that are blanked.
-    pub paths: List<Text<1, 1000>, 0, 200>,
+    /// [Pointers](super::Pointer) to the values that are blanked.
+    pub paths: List<Text<1, 4096>, 0, 1000>,
     /// Values that are larger together are left out.
     pub max_payload_bytes: Option<Whole<1, { 64 << 20 }>>,
 }

@@ -86,6 +86,16 @@ pub enum Code {
     IllegalCombination,
     /// A flow needs a transport or a provider that Sandstep does not have.
     Unsupported,
+    /// A flow's output has the name of a parameter, an item or an earlier output.
+    NameClash,
+    /// An `on_result` has one condition twice.
+    RepeatedCondition,
+    /// A string in a flow's condition has an escape that cannot be read.
+    InvalidEscape,
+    /// A path of `capture.paths` may not hide what it was meant to.
+    DoubtfulRedaction,
+    /// The other engine of flows would do something else.
+    EngineDifference,
 }
 
 /// As JSON spells it.
@@ -103,6 +113,8 @@ pub enum Severity {
     Error,
     /// It may, but probably not as it was meant to.
     Warning,
+    /// Nothing is wrong, unless the spec was written for another engine.
+    Note,
 }
 
 /// The keys that lead to a value in a spec.
@@ -199,6 +211,7 @@ impl Finding {
             | CacheNotAllowed | ApprovalRequired | LimitNotAllowed | UnknownReference | Cycle
             | UnreachableState | IllegalCombination | Unsupported => Severity::Error,
             MisspeltGuard => Severity::Error,
+            EngineDifference => Severity::Note,
             _ => Severity::Warning,
         };
         let message = quote_both_ends(message.to_string(), MAX_MESSAGE_CHARS);

@@ -7,7 +7,7 @@ mod graph;
 mod guards;
 mod outputs;
 mod references;
-mod shape;
+pub(crate) mod shape;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -106,7 +106,12 @@ impl Report {
 
     /// Errors and then warnings, each in the file's order.
     pub fn findings(&self) -> &[Finding] {
-        &self.findings
+        &self.findings[..self.findings.partition_point(|found| found.severity < Severity::Note)]
+    }
+
+    /// Where a flow depends on a difference from the other engine. These never fail a check.
+    pub fn notes(&self) -> &[Finding] {
+        &self.findings[self.findings().len()..]
     }
 
     /// The spec, if it fits the schema. It may have other errors.

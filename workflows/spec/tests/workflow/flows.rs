@@ -5,10 +5,14 @@ mod calls;
 mod checks;
 mod conditions;
 mod contracts;
+mod differences;
 mod failures;
+mod literals;
 mod reading;
 mod sequence;
+mod stored;
 mod waits;
+mod warnings;
 
 use sandstep_workflow::flow::File;
 use sandstep_workflow::*;
@@ -59,11 +63,28 @@ fn assert_refused(report: &Report, parts: &[&str]) {
     assert!(report.runnable().is_none() && all.lines().any(is_it), "{parts:?} is not in:\n{all}");
 }
 
-/// From the bundle, as a host would.
+/// It may run, and has one warning, whose line has each of these parts.
+#[track_caller]
+fn assert_warned(report: &Report, parts: &[&str]) {
+    let all = findings(report);
+    let is_it = report.findings().len() == 1 && parts.iter().all(|part| all.contains(part));
+    assert!(report.runnable().is_some() && is_it, "{parts:?} is not all of:\n{all}");
+}
+
+fn checked(items: &[&str], more: &str) -> Report {
+    report_with(&flow(items, more), SERVICES, &[])
+}
+
 #[track_caller]
 fn start_with(flow: &str, services: &str, children: &[&str], trigger: Value) -> Host {
     let read = report_with(flow, services, children);
     assert_eq!(findings(&read), "", "{flow}");
+    start_despite_warnings(&read, trigger)
+}
+
+/// From the bundle, as a host would.
+#[track_caller]
+fn start_despite_warnings(read: &Report, trigger: Value) -> Host {
     let stored = Report::new(read.bundle().expect("a bundle"), &Catalog::default());
     let spec = stored.runnable().unwrap_or_else(|| panic!("{}", findings(&stored))).clone();
     let max_transitions = spec.default_max_transitions();

@@ -97,6 +97,40 @@ fn approval_is_compensated_and_a_cancel_is_archived_where_the_worker_says() {
     assert_mentions(&Printed::from(run).exits(1).stdout, "name its folder with --services");
 }
 
+/// Its first condition, on `exists(list.length)`, would end a new run before the second timer.
+#[test]
+fn history_of_a_bundle_of_version_1_replays() {
+    let history = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories/v1-flow.pb");
+    Cluster::new().call(&["replay", "--file", history]).exits(0);
+}
+
+#[test]
+fn a_handlers_failure_is_secondary_and_its_record_is_redacted() {
+    let cluster = cluster();
+    let runner = cluster.runner(1);
+    let _worker = cluster.worker("a", &runner, &["--services=flows"]);
+    let flow = "
+workflow: twice
+params: {people: [{mail: ana@example.com}]}
+steps: {parse: {service: versions, action: parse}}
+flow:
+  - {name: a, op: parse, input: people, on_failure: a, then: done}
+  - {name: done, terminal: true}
+on_complete:
+  resource: records
+  path: twice
+  retention_policy: audit-30d
+  capture: {mode: redacted, paths: [/steps/*/input/*/mail], max_payload_bytes: 999}";
+    cluster.write("flows/workflows/twice.yaml", flow);
+    let mut command = cluster.command(&[]);
+    let run = command.args(flags("twice", json!({}))).arg("--max-transitions=9").output().unwrap();
+    let error = Printed::from(run).exits(1).json()["error"].take();
+    assert_eq!([&error["code"], &error["secondary"][0]["code"]], ["STEP_FAILED", "HANDLER_FAILED"]);
+    let record = fs::read(cluster.directory.path().join("flows/records/twice")).unwrap();
+    let record: Value = serde_json::from_slice(&record).unwrap();
+    assert_eq!(record["params"]["people"], json!([{"mail": "[REDACTED]"}]));
+}
+
 #[test]
 fn values_too_large_for_a_payload_are_left_out_of_a_record() {
     let cluster = cluster();

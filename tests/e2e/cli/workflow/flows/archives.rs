@@ -146,3 +146,24 @@ fn a_parked_run_that_is_cancelled_is_archived() {
     assert_eq!(run, json!({"id": run["id"], "status": "cancelled", "result": null}));
     assert_eq!(record(&user)["status"], "cancelled");
 }
+
+#[test]
+fn a_path_into_each_element_or_into_what_was_sent_hides_its_copies() {
+    let server = ChatServer::start();
+    let paths = "[/steps/call/output/*/body/input/mail, /steps/call/globals/token]";
+    let capture =
+        on_complete("long", &format!("mode: redacted, paths: {paths}, max_payload_bytes: 9999"));
+    let flow = calling("service: web, action: 'POST:/echo', params: {token: t0ken}", &capture);
+    let flow = flow.replace("input: value,", "for_each: value, as: who,");
+    let user = User::with_flow(&flow, &web(&server, ""), &resources(""));
+    let value = json!([{"mail": "ana@example.com", "n": 1}, {"mail": "bo@example.com", "n": 2}]);
+    user.run_flow(&["--input", &json!({"name": "one", "value": value}).to_string()]).exits(0);
+    let record = record(&user);
+    let who = json!({"mail": "[REDACTED]", "n": 2});
+    assert_eq!(
+        record["result"][1]["body"],
+        json!({"globals": {"token": "[REDACTED]", "who": who}, "input": who})
+    );
+    let text = record.to_string();
+    assert!(!text.contains("@example.com") && !text.contains("t0ken"), "{text}");
+}

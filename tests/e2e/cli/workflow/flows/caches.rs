@@ -45,6 +45,20 @@ fn a_result_is_kept_for_its_key_and_its_connection_and_a_failure_is_not() {
 }
 
 #[test]
+fn an_entry_with_no_ttl_stays_but_not_for_another_schema_or_a_step_with_a_ttl() {
+    let server = ChatServer::start();
+    let user = cached(&server, 600);
+    let with_ttl = fs::read_to_string(user.path(FLOW)).unwrap();
+    let for_good = with_ttl.replace(", ttl_sec: 600", "");
+    let with_schema = for_good.replace("cache:", "output_schema: true, cache:");
+    for (flow, requests) in [(&for_good, 1), (&for_good, 1), (&with_schema, 2), (&with_ttl, 3)] {
+        user.write(FLOW, flow);
+        user.run_flow(&[]).exits(0);
+        assert_eq!(server.requests().len(), requests);
+    }
+}
+
+#[test]
 fn an_entry_goes_when_its_time_is_up() {
     let server = ChatServer::start();
     let user = cached(&server, 1);

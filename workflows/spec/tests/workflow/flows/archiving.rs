@@ -102,11 +102,41 @@ fn a_capture_needs_its_bounds_and_pointers_that_lead_somewhere() {
     };
     let hiding =
         |path: &str| with(&format!("mode: redacted, max_payload_bytes: 9, paths: ['{path}']"));
-    for path in ["/params/to", "/steps/a/output/x", "/result", "/error/message"] {
+    for path in [
+        "/params/to",
+        "/params/*",
+        "/steps/a/output/*/x",
+        "/steps/*/input/x",
+        "/steps/a/globals",
+        "/steps/a/message",
+        "/steps/*/*",
+        "/*/x",
+        "/result",
+        "/error/message",
+        "/failures",
+        "/failures/*/message",
+        "/failures/2/message",
+    ] {
         assert_eq!(findings(&hiding(path)), "");
     }
     assert!(findings(&hiding("/params/too")).contains("warning"));
-    for path in ["params/to", "/param/to", "/steps/b/output", "/steps/a/x"] {
+    for path in
+        ["/result/mail*", "/result/list[0]", "/result/-1", "/result//x", "/params/request_id"]
+    {
+        assert_warned(&hiding(path), &["DOUBTFUL_REDACTION"]);
+    }
+    for path in [
+        "params/to",
+        "/",
+        "/param/to",
+        "/steps/b/output",
+        "/steps/a/x",
+        "/steps/*/status",
+        "/error/code",
+        "/failures/message",
+        "/failures/01/message",
+        "/failures/*/message/x",
+    ] {
         assert_refused(&hiding(path), &["capture.paths[0]"]);
     }
     for capture in [
@@ -116,4 +146,44 @@ fn a_capture_needs_its_bounds_and_pointers_that_lead_somewhere() {
     ] {
         assert_refused(&with(capture), &["ILLEGAL_COMBINATION"]);
     }
+}
+
+fn redacting(path: &str) -> String {
+    ARCHIVE.replace(
+        "p}",
+        &format!("p, capture: {{mode: redacted, max_payload_bytes: 9, paths: ['{path}']}}}}"),
+    )
+}
+
+#[test]
+fn a_path_is_compared_with_the_shape_of_the_output() {
+    let steps =
+        "steps: {work: {service: box, action: do, output_schema: {properties: {mail: true}}}}";
+    let hiding = |keys: &str, path: &str| {
+        let more = format!("{steps}\n{}", redacting(&format!("/steps/a/output{path}")));
+        checked(&[&format!("{WORK}, {keys}")], &more)
+    };
+    assert_eq!(findings(&hiding("", "/mail")), "");
+    assert_warned(&hiding("", "/x/mail"), &["no field \"x\""]);
+    assert_eq!(findings(&hiding("for_each: input", "/*/mail")), "");
+    assert_warned(&hiding("for_each: input", "/mail"), &["put /* before /mail"]);
+    assert_warned(&hiding("for_each: input", "/*/mial"), &["did you mean \"mail\"?"]);
+}
+
+#[test]
+fn what_an_item_sent_is_archived_only_if_a_path_leads_into_it() {
+    let sent = |keys: &str, path: &str| {
+        let item = format!("name: a, op: work, input: to, params: {{k: 1}}, then: done, {keys}");
+        let text = flow(&[&item], &format!("params: {{to: {{x: ana}}}}\n{}", redacting(path)));
+        let mut host = start(&text, json!({}));
+        host.throw(&host.working()[0], "ONE");
+        archived(&mut host)["sent"].take()
+    };
+    assert_eq!(sent("", "/steps/a"), json!(null));
+    assert_eq!(sent("", "/steps/a/input/x"), json!({"a": {"input": {"x": "ana"}}}));
+    assert_eq!(sent("condition: to", "/steps/*/globals/k"), json!({"a": {"globals": {"k": 1}}}));
+    assert_eq!(
+        sent("for_each: input, as: who", "/steps/a/*"),
+        json!({"a": {"input": {"x": "ana"}, "globals": {"k": 1, "who": ["ana"]}}})
+    );
 }

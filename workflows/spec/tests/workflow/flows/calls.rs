@@ -111,7 +111,8 @@ fn a_child_has_its_own_handlers_and_its_end_is_the_operations() {
     let mut host = parent("", &child, json!({}));
     host.throw("a[0]/kid.b", "ONE");
     host.throw("a[0]/kid.c", "TWO");
-    assert_eq!(host.failure(), json!(["a", "STEP_FAILED", "HANDLER_FAILED"]));
+    assert_eq!(host.failure(), json!(["a", "STEP_FAILED", "ONE"]));
+    host.assert_failed("then HANDLER_FAILED at c");
 }
 
 #[test]

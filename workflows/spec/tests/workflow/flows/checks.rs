@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn checked(items: &[&str], more: &str) -> Report {
-    report_with(&flow(items, more), SERVICES, &[])
-}
-
 #[test]
 fn a_reference_must_be_there_on_every_path() {
     let first = |more: &str| format!("name: a, op: work, output: x, then: b, {more}");
@@ -52,7 +48,7 @@ fn a_reference_must_be_there_on_every_path() {
 fn every_item_is_reached_and_none_twice() {
     let go = |name, then| format!("name: {name}, op: work, then: {then}");
     assert_refused(
-        &checked(&[&go("a", "b"), &(go("b", "done") + ", on_failure: a")], ""),
+        &checked(&[&go("a", "b"), &(go("b", "a") + ", on_failure: done")], ""),
         &["CYCLE", "a → b → a"],
     );
     assert_refused(
@@ -72,7 +68,8 @@ fn illegal_combinations_are_named() {
         ("op: work, sleep_sec: 1, then: done", "exactly one of op"),
         ("then: done", "exactly one of op"),
         ("terminal: true, then: done", "then needs"),
-        ("op: work, then: done, reason: r", "reason needs terminal"),
+        ("op: work, on_result: []", "exactly one of then and on_result"),
+        ("op: work, parallel: true, max_concurrency: 2, then: done", "parallel needs for_each"),
         ("op: work, condition: 'true', on_result: [{default: done}]", "condition needs then"),
         ("op: work, on_result: [{when: output, then: done}]", "only default"),
         ("op: work, on_result: [{default: done}, {default: done}]", "only default"),
@@ -80,7 +77,6 @@ fn illegal_combinations_are_named() {
         ("wait_for: {signal: s}, then: done", "timeout_sec or timeout_until"),
         ("op: work, for_each: p, parallel: true, then: done", "parallel needs max_concurrency"),
         ("op: work, for_each: p, max_concurrency: 2, then: done", "needs parallel: true"),
-        ("op: work, as: x, then: done", "as needs for_each"),
         ("op: work, until: output, then: done", "until needs max_iterations"),
         ("op: work, interval_sec: 1, then: done", "interval_sec needs until"),
         ("op: work, for_each: p, until: output, max_iterations: 1, then: done", "not both"),
@@ -175,10 +171,6 @@ fn what_needs_python_or_another_transport_is_refused_with_what_to_use() {
     ] {
         assert_refused(&with(service), &["services.yaml:4:", cause]);
     }
-    assert_refused(
-        &checked(&[], "input_schema: app.contracts.Order"),
-        &["\"app.contracts.Order\" is a Pydantic path", "JSON Schema"],
-    );
     for (version, cause) in
         [("2", "it has version 2, and this release reads version 1"), ("'1'", "with no quotes")]
     {
@@ -193,7 +185,7 @@ fn a_bundle_has_no_address() {
         checked(&["name: a, op: s, then: done"], "steps: {s: {service: web, action: 'get:/x'}}");
     let bundle = String::from_utf8_lossy(report.bundle().unwrap());
     assert!(bundle.contains("\"web\"") && !bundle.contains("hidden"), "{bundle}");
-    let later = bundle.replace("\"flowBundle\":1", "\"flowBundle\":2");
+    let later = bundle.replace("\"flowBundle\":2", "\"flowBundle\":3");
     assert!(Report::new(later.as_bytes(), &Catalog::default()).spec().is_none());
 }
 
@@ -227,4 +219,66 @@ fn what_could_only_fail_or_would_swell_is_refused() {
         &checked(&Vec::from_iter(items.iter().map(String::as_str)), &steps),
         &["over 4 MiB"],
     );
+}
+
+#[test]
+fn each_python_class_is_refused_with_the_command_that_exports_it() {
+    let report = checked(
+        &[
+            "name: a, op: work, on_result: [{when: {evaluator: app.is_due}, then: done}, {default: done}]",
+        ],
+        "input_schema: app.contracts.Order\noutput_schema: \"a.b'; c\"
+steps: {work: {service: box, action: do, output_schema: app.Receipt}}",
+    );
+    let command = "python3 -c 'import json; from app.contracts import Order; \
+        print(json.dumps(Order.model_json_schema(), ensure_ascii=False))'";
+    assert_refused(&report, &[":5:", "\"app.contracts.Order\" is a Pydantic path", command]);
+    assert_refused(&report, &[":6:", "from MODULE import CLASS"]);
+    assert_refused(&report, &["steps.work.output_schema", "from app import Receipt"]);
+    assert_refused(&report, &["UNSUPPORTED", "\"app.is_due\" is a Python function"]);
+    assert_eq!(report.findings().len(), 4);
+}
+
+#[test]
+fn defaults_may_be_spelt_out() {
+    let defaults = "terminal: false, parallel: false, params: {}, on_iteration_fail: stop, as: null, \
+        max_concurrency: null, on_result: [], condition: null";
+    let long_name = "n".repeat(128);
+    let text = flow(
+        &[
+            &format!("name: a, op: work, then: b, {defaults}"),
+            &format!("name: b, sleep_sec: 1, then: {long_name}, {defaults}"),
+            &format!(
+                "name: {long_name}, terminal: true, parallel: false, params: {{}}, then: null"
+            ),
+        ],
+        "description: ''\non_error: done\nresult: null\nsteps: {work: {service: web, action: 'GET:/', \
+         params: {}, required_resources: [], cache: {resource: r, key: k, ttl_sec: null}}}",
+    );
+    let services =
+        "web: {transport: http, connect_timeout_sec: 5, response_timeout_sec: null, retries: 100}";
+    let mut host = start_with(&text, services, &[], json!({}));
+    host.give("a", json!(1));
+    host.time_out();
+    assert_eq!(host.end()[0], "COMPLETED");
+}
+
+#[test]
+fn on_error_may_read_what_came_before_every_operation_that_can_lead_to_it() {
+    let items = |first: &str| {
+        let first = format!("name: a, {first}, output: x, then: b");
+        checked(
+            &[
+                &first,
+                "name: b, op: work, then: done",
+                "name: undo, op: work, input: x, then: done",
+            ],
+            "on_error: undo",
+        )
+    };
+    assert_refused(&items("op: work"), &["x is not there on every path"]);
+    let mut host = start_despite_warnings(&items("op: work, on_failure: done"), json!({}));
+    host.give("a", json!(7));
+    host.throw("b", "ONE");
+    assert_eq!(host.give("undo", json!(1))["input"], 7);
 }

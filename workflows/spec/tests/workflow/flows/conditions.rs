@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn text(condition: &str) -> String {
+pub fn text(condition: &str) -> String {
     flow(
         &[&format!("name: a, sleep_sec: 1, condition: {}, then: done", json!(condition))],
         "params: {v: 1}",
@@ -10,8 +10,8 @@ fn text(condition: &str) -> String {
 }
 
 /// Its truth, or the failure's message.
-fn truth(condition: &str) -> Result<bool, String> {
-    let v = json!({"n": 2, "s": "héllo", "list": [1, [2]], "none": [], "map": {"a": 1, "b": 2}, "nil": null, "not-set": 0, "same": {"b": 2, "a": 1.0}});
+pub fn truth(condition: &str) -> Result<bool, String> {
+    let v = json!({"n": 2, "s": "héllo", "list": [1, [2]], "none": [], "map": {"a": 1, "b": 2}, "nil": null, "not-set": 0, "box": {"length": 3, "é": 1}, "same": {"b": 2, "a": 1.0}});
     match start(&text(condition), json!({"v": v})).machine.ending() {
         None => Ok(true),
         Some(ending) => ending.error.clone().map_or(Ok(false), Err),
@@ -33,6 +33,7 @@ fn conditions_are_true_or_false() {
         "false and false or true",
         "not v.n == 3",
         "v.list",
+        "not exists(v.list.length) and not exists(v.list['length']) and v.box.length == 3",
     ] {
         assert_eq!(truth(condition), Ok(true), "{condition}");
     }
@@ -52,6 +53,7 @@ fn conditions_are_true_or_false() {
     for (condition, cause) in [
         ("v.absent == null", "v.absent has no value"),
         ("v.s > 1", "a string and a number have no order"),
+        ("v.list.length == 2", "a list has no fields; use len()"),
         ("len(v.n)", "len() needs"),
         ("1 in v.n", "in needs"),
     ] {

@@ -5,6 +5,73 @@ use super::*;
 const UNDO: &str = "name: undo, op: work, input: error, then: done";
 const LAST: &str = "name: last, op: work, input: error, then: done";
 
+/// The step and the codes of a run's failure, and then of each secondary one.
+fn failures(host: &Host) -> Vec<String> {
+    let first =
+        host.machine.ending().and_then(|ending| ending.failure.as_deref()).expect("a failure");
+    let spelt = |one: &Failure| {
+        let [step, cause] = [&one.step, &one.cause_code].map(|text| text.as_deref().unwrap_or("-"));
+        format!("{step} {} {cause}", one.code)
+    };
+    std::iter::once(first).chain(&first.secondary).map(spelt).collect()
+}
+
+#[test]
+fn the_error_of_a_run_is_the_failure_whose_handling_failed() {
+    let text = flow(
+        &[
+            "name: a, op: work, on_failure: b, then: b",
+            "name: b, op: work, then: c",
+            "name: c, op: work, on_failure: undo, then: done",
+            &format!("{UNDO}, on_failure: last"),
+            LAST,
+        ],
+        "",
+    );
+    let mut host = start(&text, json!({}));
+    host.throw("a", "ONE");
+    host.throw("b", "TWO");
+    assert_eq!(failures(&host), ["a STEP_FAILED ONE", "b HANDLER_FAILED TWO"]);
+
+    let mut host = start(&text, json!({}));
+    host.throw("a", "RECOVERED");
+    host.give("b", json!(1));
+    for (item, code) in [("c", "ONE"), ("undo", "TWO"), ("last", "THREE")] {
+        host.throw(item, code);
+    }
+    let expected = ["c STEP_FAILED ONE", "undo HANDLER_FAILED TWO", "last HANDLER_FAILED THREE"];
+    assert_eq!(failures(&host), expected);
+}
+
+#[test]
+fn on_failure_may_lead_back_and_is_then_taken_once() {
+    let items =
+        ["name: a, op: work, then: b", "name: b, op: work, input: a, on_failure: a, then: done"];
+    let second_try = |text: &str| {
+        let mut host = start(text, json!({}));
+        host.give("a", json!("stale"));
+        host.throw("b", "ONE");
+        host.give("a", json!("fresh"));
+        host
+    };
+    let mut host = second_try(&flow(&items, ""));
+    assert_eq!(host.give("b", json!(1))["input"], "fresh");
+    assert_eq!(host.end()[0], "RECOVERED");
+
+    let mut host = second_try(&flow(&items, ""));
+    host.throw("b", "TWO");
+    assert_eq!(failures(&host), ["b STEP_FAILED ONE", "b HANDLER_FAILED TWO"]);
+
+    let mut host = second_try(&flow(&[items[0], items[1], LAST], "on_error: last"));
+    host.throw("b", "TWO");
+    assert_eq!(host.give("last", json!(1))["input"]["cause_code"], "TWO");
+
+    let mut host = start(&flow(&["name: a, op: work, on_failure: a, then: done"], ""), json!({}));
+    host.throw("a", "ONE");
+    host.throw("a", "TWO");
+    assert_eq!(failures(&host), ["a STEP_FAILED ONE", "a HANDLER_FAILED TWO"]);
+}
+
 #[test]
 fn on_failure_takes_an_operations_failure_and_the_run_has_recovered() {
     let text = flow(&["name: a, op: work, on_failure: undo, then: done", UNDO], "");
@@ -18,7 +85,8 @@ fn on_failure_takes_an_operations_failure_and_the_run_has_recovered() {
     let mut host = start(&text, json!({}));
     host.throw("a", "HTTP_503");
     host.throw("undo", "HTTP_404");
-    assert_eq!(host.failure(), json!(["undo", "HANDLER_FAILED", "HTTP_404"]));
+    assert_eq!(failures(&host), ["a STEP_FAILED HTTP_503", "undo HANDLER_FAILED HTTP_404"]);
+    host.assert_failed("STEP_FAILED at a: no luck; then HANDLER_FAILED at undo: no luck");
 
     let mut host = start(&flow(&["name: a, op: work, then: done"], ""), json!({}));
     host.throw("a", "HTTP_503");

@@ -95,13 +95,66 @@ fn a_condition_skips_to_then_and_guards_the_input() {
 }
 
 #[test]
+fn beside_on_result_then_is_where_a_skip_goes() {
+    let text = flow(
+        &[
+            "name: a, op: work, condition: go, then: skipped, output: x, \
+             on_result: [{when: output, then: b}, {default: done}]",
+            "name: b, op: work, input: x, then: done",
+            "name: skipped, terminal: true, reason: skipped",
+        ],
+        "params: {go: true}",
+    );
+    assert_eq!(start(&text, json!({"go": false})).ending()["reason"], "skipped");
+    let mut host = start(&text, json!({}));
+    host.give("a", json!(0));
+    assert_eq!(host.end()[0], "COMPLETED");
+    let mut host = start(&text, json!({}));
+    host.give("a", json!(5));
+    assert_eq!(host.give("b", json!(1))["input"], 5);
+}
+
+#[test]
+fn an_item_with_no_output_keeps_its_result_under_its_own_name() {
+    let items = [
+        "name: a, op: work, until: a.n, max_iterations: 1, on_result: [{when: a.n == 1, then: w}, {default: w}]",
+        "name: w, wait_for: {signal: go, timeout_sec: 9}, then: b",
+        "name: b, op: work, output: x, then: c",
+        "name: c, op: work, input: [a.n, w, b], then: done",
+    ];
+    let mut host = start(&flow(&items, "result: c"), json!({}));
+    host.give("a", json!({"n": 1}));
+    host.signal("go", json!(2)).unwrap();
+    host.give("b", json!(3));
+    assert_eq!(host.give("c", json!(4))["input"], json!([1, 2, {"x": 3}]));
+    assert_eq!(host.end(), json!(["COMPLETED", 4]));
+
+    let skippable = "name: a, op: work, condition: 'true', then: done";
+    assert_refused(&checked(&[skippable], "result: a"), &["a is not there on every path"]);
+    assert_refused(&checked(&["name: a, sleep_sec: 1, then: done"], "result: a"), &["no result"]);
+}
+
+#[test]
+fn a_parameter_or_the_trigger_comes_before_an_items_own_name() {
+    let items = [
+        "name: a, op: work, then: b",
+        "name: b, op: work, then: c",
+        "name: c, op: work, input: a, params: {b: '${b}'}, then: done",
+    ];
+    let mut host = start(&flow(&items, "params: {a: declared}"), json!({"b": "given"}));
+    host.give("a", json!(1));
+    host.give("b", json!(2));
+    assert_eq!(host.give("c", json!(3)), json!({"globals": {"b": "given"}, "input": "declared"}));
+}
+
+#[test]
 fn a_name_that_several_items_give_is_the_latest() {
     let items = [
         "name: a, op: work, output: x, then: b",
         "name: b, op: work, input: x, output: x, then: c",
         "name: c, op: work, input: [x, a.x], then: done",
     ];
-    let mut host = start(&flow(&items, ""), json!({}));
+    let mut host = start_despite_warnings(&checked(&items, ""), json!({}));
     host.give("a", json!(1));
     assert_eq!(host.give("b", json!(2))["input"], 1);
     assert_eq!(host.give("c", json!(3))["input"], json!([2, 1]));

@@ -81,6 +81,13 @@ impl Json {
         Ok(Self(RawValue::from_string(line)?))
     }
 
+    /// Reads an optional field whose `null` is a value, and not its absence.
+    pub(crate) fn deserialize_present<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
+        Self::deserialize(from).map(Some)
+    }
+
     /// Reads a job's stored answer. The answer wraps a step's JSON in further levels, so it may be
     /// nested deeper than [`Self::MAX_DEPTH`].
     pub(crate) fn deserialize_any_depth<'de, D: Deserializer<'de>>(

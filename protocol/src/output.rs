@@ -17,8 +17,8 @@ pub const PASS_EXIT_CODES: RangeInclusive<i32> = 0..=123;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ShellOutput {
-    /// The command exited with one of `passExitCodes`, its changes were persisted, and any pull
-    /// request is open.
+    /// The command exited with one of `passExitCodes`, there is no `resultError`, its changes were
+    /// persisted, and any pull request is open.
     pub passed: bool,
     /// The command's exit code, or 128 plus the signal that ended it. The runner's own: 124 for a
     /// timeout, 125 when the container could not run, 126 for a refused image.
@@ -31,6 +31,19 @@ pub struct ShellOutput {
     /// or a pull request. A repeat under the same idempotency key is then another try.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
+    /// The policy refused the step's image, its changes or its pull request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused_by_policy: bool,
+    /// The JSON that the command wrote to the file `$SANDSTEP_OUTPUT`, with secrets masked.
+    #[serde(
+        default,
+        deserialize_with = "Json::deserialize_present",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub result: Option<Json>,
+    /// Why there is no `result`, although the command wrote that file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_error: Option<String>,
     /// The paths that the step added, changed or deleted. Empty when the command failed.
     pub files_changed: Vec<String>,
     /// The changed paths that `paths` or `trackedOnly` left out of the commit and the patch: 200 of

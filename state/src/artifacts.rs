@@ -23,13 +23,23 @@ use crate::spool::Spool;
 /// The streams of a log, in the order in which they are sent.
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 /// The extensions of a job's files.
-const EXTENSIONS: [&str; 8] =
-    ["stdout", "stderr", "patch", "result", KEPT_FILES, PATCH_NOTE, SPARE_MARK, PROVENANCE];
+const EXTENSIONS: [&str; 9] = [
+    "stdout",
+    "stderr",
+    "patch",
+    "result",
+    KEPT_FILES,
+    PATCH_NOTE,
+    SPARE_MARK,
+    PROVENANCE,
+    RESULT_COPY,
+];
 pub(crate) const KEPT_FILES: &str = "files";
 pub(crate) const PATCH_NOTE: &str = "note";
 pub(crate) const SESSION_NOTE: &str = "session";
 pub(crate) const SPARE_MARK: &str = "spare";
 pub(crate) const PROVENANCE: &str = "provenance";
+pub(crate) const RESULT_COPY: &str = "output";
 /// The subdirectory for files that are still being written.
 const DRAFTS: &str = "drafts";
 /// Sizes are rounded up to this, because even a small file takes a whole block of the disk.
@@ -110,8 +120,8 @@ pub struct FileSizes {
     pub patch: u64,
     /// The result, if it is too large for the job's row.
     pub result: u64,
-    /// The provenance, which is kept for as long as the record.
-    pub provenance: u64,
+    /// The provenance and the copy of a shell step's result, which are kept for as long as the record.
+    pub beside_record: u64,
 }
 
 /// A file that is being written and is not an artifact yet. Dropping the draft deletes the file.
@@ -358,7 +368,8 @@ impl Artifacts {
             log: stdout + stderr + kept_files.map(|file| disk_space(&file.path())).sum::<u64>(),
             patch: disk_space(&self.patch_path(&job_id))
                 + disk_space(&self.path(&job_id, PATCH_NOTE)),
-            provenance: disk_space(&self.path(&job_id, PROVENANCE)),
+            beside_record: disk_space(&self.path(&job_id, PROVENANCE))
+                + disk_space(&self.path(&job_id, RESULT_COPY)),
             result: disk_space(&self.result_path(&job_id)),
         }
     }
@@ -389,7 +400,7 @@ fn disk_space(path: &Path) -> u64 {
     }
 }
 
-fn open_if_stored(path: &Path) -> io::Result<Option<Payload>> {
+pub(crate) fn open_if_stored(path: &Path) -> io::Result<Option<Payload>> {
     if_stored(Payload::open_blocking(path))
 }
 

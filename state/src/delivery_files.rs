@@ -6,6 +6,7 @@
 //! | `JOB.note` | What a later push of the patch needs to know | The patch |
 //! | `JOB.spare` | Nothing. It marks a patch that does not wait for a push | The patch |
 //! | `JOB.provenance` | The signed statement of the job's commit | The record |
+//! | `JOB.output` | A copy of a shell step's result, for a retry that finds the step's commit | The record |
 //! | `JOB.session` | What is needed to store a session's work after a crash | The end of the session |
 //!
 //! The job ids come from the runner itself, and are trusted.
@@ -18,9 +19,11 @@ use std::path::PathBuf;
 use tempfile::NamedTempFile;
 
 use crate::artifacts::{
-    Artifacts, KEPT_FILES, PATCH_NOTE, PROVENANCE, SESSION_NOTE, SPARE_MARK, if_stored,
+    Artifacts, KEPT_FILES, PATCH_NOTE, PROVENANCE, RESULT_COPY, SESSION_NOTE, SPARE_MARK,
+    if_stored, open_if_stored,
 };
 use crate::error::with_path;
+use crate::payload::Payload;
 
 /// What a written file must outlast.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,6 +105,21 @@ impl Artifacts {
     /// Deletes a job's provenance, if it has any.
     pub fn discard_provenance_blocking(&self, job_id: &str) {
         let _ = fs::remove_file(self.path(job_id, PROVENANCE));
+    }
+
+    /// Stores the copy of a shell step's result, and syncs it.
+    pub fn write_result_copy_blocking(&self, job_id: impl Display, copy: &[u8]) -> io::Result<()> {
+        self.replace(self.path(job_id, RESULT_COPY), copy, Outlasts::PowerCut)
+    }
+
+    /// Opens that copy, if the job has one.
+    pub fn open_result_copy_blocking(&self, job_id: impl Display) -> io::Result<Option<Payload>> {
+        open_if_stored(&self.path(job_id, RESULT_COPY))
+    }
+
+    /// Deletes that copy, if the job has one.
+    pub fn discard_result_copy_blocking(&self, job_id: &str) {
+        let _ = fs::remove_file(self.path(job_id, RESULT_COPY));
     }
 
     /// A reader finds either the old content or the new one, whole.

@@ -59,6 +59,7 @@ mod secrets;
 mod services;
 mod sessions;
 mod shell;
+mod shell_results;
 mod sidecar;
 mod signed_images;
 mod site;

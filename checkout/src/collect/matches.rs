@@ -1,4 +1,4 @@
-//! Finding the files of a stopped step that match a request's `artifacts`.
+//! Finding the files of a stopped step that match a request's `artifacts`, and the one with its result.
 //!
 //! The directory is hostile, and is read as the search for changes reads it: from descriptor to
 //! descriptor, with no link followed and no `.git` entered. `.gitignore` plays no part here.
@@ -86,6 +86,15 @@ impl WorkspaceFiles {
         let deadline = Instant::now() + MATCH_TIMEOUT;
         let mut search = Search { files: self, globs, deadline, visit: &mut visit };
         search.visit_directory(root.as_fd(), b"", 0).map(drop)
+    }
+
+    /// Opens the entry `name` of the workspace itself, if there is one. Unless it is a regular file,
+    /// that is an error of the kind `InvalidInput`. This blocks.
+    pub fn open_at_top(&self, name: &str) -> io::Result<Option<File>> {
+        let root = open_if_directory(CWD, self.workspace.as_os_str().as_encoded_bytes())?;
+        let Some(root) = root else { return Ok(None) };
+        let found = StepFile::find(root.as_fd(), name.as_bytes())?;
+        found.map(|file| MatchedFile { path: name.as_bytes(), file: &file }.open()).transpose()
     }
 
     fn open_checkout(&self, workspace: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {

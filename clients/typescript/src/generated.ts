@@ -952,8 +952,8 @@ export interface ShellOutput {
   /** The kernel killed a process of the step at its memory limit. */
   oomKilled?: boolean | undefined;
   /**
-   * The command exited with one of `passExitCodes`, its changes were persisted, and any pull
-   * request is open.
+   * The command exited with one of `passExitCodes`, there is no `resultError`, its changes were
+   * persisted, and any pull request is open.
    */
   passed: boolean;
   /** The stored patch, when there were changes that were not pushed. */
@@ -968,6 +968,12 @@ export interface ShellOutput {
   pullRequest?: null | PullRequest | undefined;
   /** The branch moved during the step, and the commit sits on its new tip. */
   rebased?: boolean | undefined;
+  /** The policy refused the step's image, its changes or its pull request. */
+  refusedByPolicy?: boolean | undefined;
+  /** The JSON that the command wrote to the file `$SANDSTEP_OUTPUT`, with secrets masked. */
+  result?: null | Json | undefined;
+  /** Why there is no `result`, although the command wrote that file. */
+  resultError?: string | null | undefined;
   /**
    * The step failed for an outside cause that may be temporary: a pull, a lost container, a push
    * or a pull request. A repeat under the same idempotency key is then another try.

@@ -21,6 +21,8 @@ use crate::store::{Artifact, CommitPlan, Landed};
 
 /// With this, a runner that has no record of a key can still tell a retry from another request.
 const REQUEST_TRAILER: &str = "Sandstep-Request";
+/// Names the job that has the step's result. A retry that finds the commit runs no command.
+pub const RESULT_TRAILER: &str = "Sandstep-Result";
 
 /// `step` made the changes. `later_push` is set if they have waited as a patch.
 pub async fn approve_and_push(
@@ -51,11 +53,13 @@ pub async fn approve_and_push(
         Arc::new(Attestor::new(key, origin, to.runner.artifacts.clone(), to.job.id))
     });
     let expected_tip = plan.expected_sha.as_deref().map(BranchTip::parse).transpose();
+    let request = plan.request.iter().map(|hash| Trailer::new(REQUEST_TRAILER, hash));
+    let result_job = plan.result_job.iter().map(|job| Trailer::new(RESULT_TRAILER, job));
     let commit = NewCommit {
         expected_tip: expected_tip.map_err(PushFailure::InvalidExpectedSha)?,
         text: plan.message.clone(),
         key: commit_key(plan),
-        trailers: plan.request.iter().map(|hash| Trailer::new(REQUEST_TRAILER, hash)).collect(),
+        trailers: request.chain(result_job).collect(),
         signer: attestor.clone().map(|attestor| attestor as Arc<dyn Signer>),
     };
     if let Some(cause) = to.job.push_ban() {

@@ -97,6 +97,28 @@ pub enum PullRequestFailure {
 }
 
 impl PushFailure {
+    /// Whether it is a rule of the policy that stands in the way.
+    pub fn is_refusal(&self) -> bool {
+        use NotApproved::{Branch, ProtectedPath, Secret};
+        match self {
+            Self::NotApproved(refusal) => {
+                matches!(refusal, Branch(_) | ProtectedPath(_) | Secret(_))
+            }
+            Self::Git(error) => matches!(error, PushError::ProtectedStart(_)),
+            Self::Approval(_) => !self.is_retryable(),
+            Self::Banned(cause) => matches!(cause, CancelCause::Revoked),
+            Self::OverLimits(_) => true,
+            Self::SigningKey(_)
+            | Self::Unwanted { .. }
+            | Self::TimedOut(_)
+            | Self::KeyReused(_)
+            | Self::InvalidExpectedSha(_)
+            | Self::OtherTryLanded(_)
+            | Self::NotUpToDate(_)
+            | Self::ToTheBase(_) => false,
+        }
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
@@ -118,6 +140,11 @@ impl PushFailure {
 }
 
 impl PullRequestFailure {
+    /// Whether it is a rule of the policy that stands in the way.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Branch(_) | Self::Banned(CancelCause::Revoked))
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {

@@ -19,7 +19,7 @@ mod error;
 mod pull_request;
 mod stored_patch;
 
-pub use commit::{approve_and_push, check_same_request, commit_key, note_landing};
+pub use commit::{RESULT_TRAILER, approve_and_push, check_same_request, commit_key, note_landing};
 pub use destination::Destination;
 pub use error::{KeyReused, PushFailure};
 pub use pull_request::{

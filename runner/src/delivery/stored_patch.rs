@@ -136,6 +136,7 @@ fn plan_of(push: &AdmittedPush, note: &PatchNote) -> CommitPlan {
         request: note.plan.request.clone(),
         pull_request: pull_request.map(|fields| mask_pull_request(fields, mask)),
         expected_sha: push.expected_sha.clone(),
+        result_job: note.plan.result_job.clone(),
     }
 }
 

@@ -27,7 +27,8 @@ use crate::secrets::Mask;
 use crate::session::{CommitRun, Session};
 use crate::step::services::ServiceFailure;
 use crate::step::{
-    Delivery, ExecError, Interruption, OpenError, ShellOutcome, ShellRun, StepContext, StepError,
+    Delivery, ExecError, Interruption, OpenError, ResultFileError, ShellOutcome, ShellResult,
+    ShellRun, StepContext, StepError,
 };
 use crate::store::Landed;
 
@@ -52,10 +53,11 @@ pub fn shell_answer(
 ) -> Result<Answer, ApiError> {
     let report = match outcome {
         Ok(ShellOutcome::Ran(run)) => report_run(context, *run)?,
-        Ok(ShellOutcome::AlreadyPushed(landed, pull_request)) => {
+        Ok(ShellOutcome::AlreadyPushed(landed, pull_request, result)) => {
             let mut report = Report::new(context.job);
             report.set_success(Some(*landed));
             report.set_pull_request(pull_request, context.mask());
+            report.set_result(result);
             report
         }
         Err(
@@ -91,6 +93,7 @@ pub fn push_answer(
         Ok(landed) => report.set_success(Some(landed)),
         Err(failure) => {
             report.set_not_persisted(&mask.text(&failure.to_string()), failure.is_retryable());
+            report.output.refused_by_policy = failure.is_refusal();
             report.output.patch_artifact_id = Some(format!("{}.patch", push.step_job_id));
             report.output.patch_sha256 = Some(push.patch_sha256.clone());
         }
@@ -128,11 +131,12 @@ pub fn shell_image_refused(job: &LiveJob, refusal: &ImageRefusal) -> Result<Answ
     let mut report = Report::new(job);
     report.set_failure(exit_code::IMAGE_REFUSED, refusal);
     report.output.persisted = false;
+    report.output.refused_by_policy = true;
     report.into_answer()
 }
 
 fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiError> {
-    let ShellRun { execution, passed_with, delivery, pull_request, cache, left_out } = run;
+    let ShellRun { execution, passed_with, result, delivery, pull_request, cache, left_out } = run;
     let mut report = Report::new(context.job);
     if let Some(delivery) = &delivery {
         report.output.not_committed = unselected_paths(&delivery.unselected, context.mask());
@@ -171,12 +175,20 @@ fn report_run(context: StepContext<'_>, run: ShellRun) -> Result<Report, ApiErro
         }
     }
 
+    report.set_result(result);
+
     let artifact_ids = context.job.artifact_ids();
     let output = &mut report.output;
     output.artifact_id = artifact_ids.log;
     output.patch_artifact_id = artifact_ids.patch;
     output.patch_sha256 = context.job.with_record(|record| record.patch_sha256.clone());
     output.cache = cache;
+    // A bad result kept these changes from being pushed.
+    let was_to_push =
+        passed_with.is_some() && context.job.with_record(|job| job.push != Some(false));
+    if was_to_push && output.result_error.is_some() && output.patch_artifact_id.is_some() {
+        output.persisted = false;
+    }
     output.left_out = left_out_paths(left_out);
     output.usage = usage(context.job, &execution);
     output.egress = execution.egress;
@@ -224,8 +236,28 @@ impl Report {
         match delivery.outcome {
             Ok(landed) => self.set_success(landed),
             Err(error) => {
-                self.set_not_persisted(&mask.text(&error.to_string()), error.is_retryable())
+                self.set_not_persisted(&mask.text(&error.to_string()), error.is_retryable());
+                self.output.refused_by_policy = error.is_refusal();
             }
+        }
+    }
+
+    fn set_result(&mut self, result: ShellResult) {
+        match result {
+            Ok(result) => self.output.result = result,
+            Err(error) => self.set_result_error(&error),
+        }
+    }
+
+    /// A step that has failed already keeps its summary.
+    fn set_result_error(&mut self, error: &ResultFileError) {
+        self.output.result_error = Some(error.to_string());
+        if !std::mem::take(&mut self.output.passed) {
+            return;
+        }
+        self.set_failure(self.output.exit_code, error);
+        if self.output.committed_sha.is_none() && !self.output.files_changed.is_empty() {
+            self.output.summary += "; nothing was pushed, and the changes are stored as a patch";
         }
     }
 
@@ -249,6 +281,7 @@ impl Report {
                     mask.text(&format!("{push}, but the pull request failed: {failure}"));
                 output.passed = false;
                 output.retryable = failure.is_retryable();
+                output.refused_by_policy = failure.is_refusal();
                 self.reason = Some(output.summary.clone());
             }
         }
@@ -289,7 +322,8 @@ impl Report {
 
     fn set_sandbox_failure(&mut self, error: &SandboxError) {
         self.set_failure(sandbox_exit_code(error), error);
-        self.output.persisted &= self.output.exit_code != exit_code::IMAGE_REFUSED;
+        self.output.refused_by_policy = self.output.exit_code == exit_code::IMAGE_REFUSED;
+        self.output.persisted &= !self.output.refused_by_policy;
         self.output.retryable = error.is_retryable();
     }
 

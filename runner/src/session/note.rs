@@ -39,6 +39,7 @@ pub(super) fn plan(
         request: None,
         pull_request: pull_request.map(|fields| mask_pull_request(fields, mask)),
         expected_sha: lock(&session.expected_sha).clone(),
+        result_job: None,
     }
 }
 

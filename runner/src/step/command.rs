@@ -16,7 +16,7 @@ use sandstep_state::blocking::run_blocking_in_place;
 
 use super::error::OpenError;
 use super::tls::StepTls;
-use super::toolchains;
+use super::{result_file, toolchains};
 use crate::admit::{
     Admitted, AdmittedCommand, AdmittedService, ContainerWork, INPUT_FILE_VARIABLE, INPUT_VARIABLE,
     MAX_SERVICE_READY_TIME, Program, SessionWork, Work, fits_in_a_variable,
@@ -160,7 +160,12 @@ fn program_and_args(
 /// Returns the variables that the runner itself sets, after creating what they name.
 fn runner_variables(work: &Work, sandbox: &UnusedSandbox) -> io::Result<Variables> {
     match work {
-        Work::Shell(_) | Work::Session(_) => run_blocking_in_place(|| shell_variables(sandbox)),
+        Work::Shell(_) => {
+            let mut variables = run_blocking_in_place(|| shell_variables(sandbox))?;
+            variables.push(variable(result_file::VARIABLE, &result_file::path_in_sandbox()));
+            Ok(variables)
+        }
+        Work::Session(_) => run_blocking_in_place(|| shell_variables(sandbox)),
         Work::Container(work) => container_variables(work, sandbox),
     }
 }

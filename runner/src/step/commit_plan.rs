@@ -43,6 +43,7 @@ fn plan_under(
         request: key.map(|key| request_hash(context, key)),
         pull_request: work.pull_request.as_ref().map(|fields| mask_pull_request(fields, mask)),
         expected_sha: work.expected_sha.clone(),
+        result_job: None,
     }
 }
 

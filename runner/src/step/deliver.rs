@@ -78,6 +78,16 @@ pub enum DeliveryError {
 }
 
 impl DeliveryError {
+    /// Whether it is a rule of the policy that stands in the way.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::NotPushed(failure)
+            | Self::Withheld(failure)
+            | Self::NeitherPushedNorStored(failure, _) => failure.is_refusal(),
+            other => matches!(other, Self::TooLargeToKeep(_)),
+        }
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {

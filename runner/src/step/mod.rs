@@ -15,7 +15,8 @@
 //!
 //! Just before the command, `exec` starts the step's `services`. They end with it.
 //!
-//! After `stop`, `kept_files` copies out the `artifacts` of either kind of step.
+//! After `stop`, `kept_files` copies out the `artifacts` of either kind of step, and `result_file`
+//! reads a shell step's result.
 //!
 //! A container step ends after `stop`. Its result is its stdout, unless it is a *sidecar*: a step
 //! that runs an HTTP server in its own sandbox, to which the runner posts the inputs.
@@ -40,6 +41,7 @@ mod ndjson;
 pub mod open;
 mod output;
 mod result;
+mod result_file;
 pub mod services;
 mod shell;
 mod sidecar;
@@ -54,4 +56,5 @@ pub use error::{ExecError, OpenError, StepError};
 pub use execution::{Execution, Interruption, SidecarFailure};
 pub use ndjson::NdjsonError;
 pub use result::ResultError;
+pub use result_file::{ResultFileError, ShellResult};
 pub use shell::{ShellOutcome, ShellRun, run as run_shell};

@@ -10,25 +10,31 @@ use super::context::StepContext;
 use super::deliver::{Deliverer, Delivery, collect, limits_for_keeping};
 use super::error::{OpenError, StepError};
 use super::execution::Execution;
+use super::result_file::{self, ShellResult};
 use super::{command, commit_plan, exec, kept_files, open, tls};
 use crate::admit::ShellWork;
 use crate::delivery::{
     PullRequestOutcome, check_same_request, commit_key, note_landing, open_pull_request,
     open_pull_request_without_commit, open_pull_request_without_push,
 };
-use crate::store::{CommitPlan, Landed};
+use crate::store::{CommitPlan, Landed, Payload};
 
 pub enum ShellOutcome {
     /// An earlier try under the same idempotency key has already pushed this commit. Nothing ran.
-    AlreadyPushed(Box<Landed>, PullRequestOutcome),
+    AlreadyPushed(Box<Landed>, PullRequestOutcome, ShellResult),
     Ran(Box<ShellRun>),
 }
+
+/// The commit of an earlier try, and that try's result.
+type EarlierPush = (Landed, ShellResult<Payload>);
 
 /// A shell step whose command was started.
 pub struct ShellRun {
     pub execution: Execution,
     /// The command's exit code, if it is one with which the step passes.
     pub passed_with: Option<i32>,
+    /// It is read only if the command exited by itself, with any code.
+    pub result: ShellResult,
     /// What became of the changes. `None` if the sandbox was lost, or the job was told to stop.
     pub delivery: Option<Delivery>,
     pub pull_request: PullRequestOutcome,
@@ -44,7 +50,7 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         context.job.confirmation.require();
     }
     let to = context.destination(&work.branch);
-    let plan = commit_plan::plan(context, work);
+    let mut plan = commit_plan::plan(context, work);
     let opened = open::sandbox_and_files(context, &work.branch).await;
     let earlier_push = match &opened {
         Ok((_sandbox, files)) => find_earlier_push(context, work, &plan, files).await?,
@@ -53,11 +59,12 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         }
         Err(_) => None,
     };
-    if let Some(landed) = earlier_push {
+    if let Some((landed, result)) = earlier_push {
         drop(opened);
         // The earlier try may have ended between its push and its pull request.
         let pull_request = open_pull_request_without_push(to, plan.pull_request.as_ref()).await;
-        return Ok(ShellOutcome::AlreadyPushed(Box::new(landed), pull_request));
+        let result = result_file::load(context, result).await;
+        return Ok(ShellOutcome::AlreadyPushed(Box::new(landed), pull_request, result));
     }
     let (opened, files) = opened?;
     let (opened, checkout) = open::add_checkout(context, opened, files).await?;
@@ -72,17 +79,26 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
     let passed_with = execution.own_exit_code().filter(|code| work.pass_exit_codes.contains(code));
     let workspace = stopped.as_ref().ok().filter(|_| execution.has_files_to_read());
     let workspace = workspace.map(|stopped| stopped.workspace());
+    let mut result = Ok(None);
     let mut delivery = None;
     if let Some(workspace) = &workspace {
         context.job.enter_phase(Phase::Collect);
         execution.kept = kept_files::keep(context, workspace).await;
+        if execution.own_exit_code().is_some() {
+            result = result_file::read(context, workspace).await;
+        }
         let facts = commit_plan::facts(context, &execution);
-        let deliverer = Deliverer { to, plan: &plan, facts };
         let collect_within = |limits| collect(&checkout, workspace, limits, &work.selection);
         if passed_with.is_some() {
             let collected = collect_within(limits_for_keeping(to.policy)).await;
-            delivery = Some(deliverer.deliver(collected, work.push).await);
+            if collected.as_ref().is_ok_and(|changes| !changes.is_empty()) {
+                result_file::keep_for_retry(context, &mut plan, &result).await;
+            }
+            // A bad result fails the step, so its changes are only stored, for a later push.
+            let push = work.push && result.is_ok();
+            delivery = Some(Deliverer { to, plan: &plan, facts }.deliver(collected, push).await);
         } else {
+            let deliverer = Deliverer { to, plan: &plan, facts };
             // A failed command often leaves a half-finished build, so less of it is kept.
             let keep =
                 async { deliverer.keep_patch(collect_within(to.commit_limits()).await).await };
@@ -90,7 +106,9 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
         }
     }
 
-    let delivered = passed_with.and(delivery.as_ref()).and_then(|it| it.outcome.as_ref().ok());
+    let has_passed = passed_with.is_some() && result.is_ok();
+    let delivered =
+        delivery.as_ref().filter(|_| has_passed).and_then(|it| it.outcome.as_ref().ok());
     let fields = plan.pull_request.as_ref().filter(|_| work.push);
     let pull_request = match delivered {
         Some(Some(_commit)) => open_pull_request(to, fields).await,
@@ -104,7 +122,8 @@ pub async fn run(context: StepContext<'_>, work: &ShellWork) -> Result<ShellOutc
 
     context.job.remove_sandbox_after_answer(stopped);
     let left_out = checkout.left_out().clone();
-    let run = ShellRun { execution, passed_with, delivery, pull_request, cache, left_out };
+    let result = result_file::load(context, result).await;
+    let run = ShellRun { execution, passed_with, result, delivery, pull_request, cache, left_out };
     Ok(ShellOutcome::Ran(Box::new(run)))
 }
 
@@ -116,7 +135,7 @@ async fn find_earlier_push(
     work: &ShellWork,
     plan: &CommitPlan,
     files: &Prepared,
-) -> Result<Option<Landed>, StepError> {
+) -> Result<Option<EarlierPush>, StepError> {
     // A caller that was upgraded between two tries may have sent the first with no `commitKey`.
     let under_own_key = commit_plan::plan_under_own_key(context, work);
     for plan in iter::once(plan).chain(&under_own_key) {
@@ -128,7 +147,9 @@ async fn find_earlier_push(
         if let Some(base) = &pushed.base {
             context.job.set_base_sha(base);
         }
-        return Ok(Some(note_landing(context.destination(&work.branch), pushed).await));
+        let result = result_file::of_earlier_try(context, plan, &pushed.message).await;
+        let landed = note_landing(context.destination(&work.branch), pushed).await;
+        return Ok(Some((landed, result)));
     }
     Ok(None)
 }
@@ -139,7 +160,7 @@ async fn find_without_checkout(
     context: StepContext<'_>,
     work: &ShellWork,
     plan: &CommitPlan,
-) -> Result<Option<Landed>, StepError> {
+) -> Result<Option<EarlierPush>, StepError> {
     if commit_key(plan).is_none() {
         return Ok(None);
     }

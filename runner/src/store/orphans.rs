@@ -68,7 +68,7 @@ fn adopt_batch(
         // only on updates.
         connection.execute(
             "UPDATE jobs SET ended = ?, record_bytes = ?, log_bytes = ?, patch_bytes = ? WHERE id = ?",
-            params![ended.as_millisecond(), sizes.result + sizes.provenance, sizes.log, sizes.patch, id],
+            params![ended.as_millisecond(), sizes.result + sizes.beside_record, sizes.log, sizes.patch, id],
         )?;
         tracing::warn!(job = id, "a job's files have no record; retention now covers them");
     }

@@ -30,8 +30,8 @@ pub fn write(
     let whole = whole_json(record)?;
     let result_file_bytes = record.large_result().map(Payload::length);
     let row_bytes = brief.len() + whole.as_ref().map_or(0, String::len);
-    let provenance_bytes = file_sizes.map_or(0, |sizes| sizes.provenance);
-    let record_bytes = row_bytes as u64 + result_file_bytes.unwrap_or(0) + provenance_bytes;
+    let bytes_beside = file_sizes.map_or(0, |sizes| sizes.beside_record);
+    let record_bytes = row_bytes as u64 + result_file_bytes.unwrap_or(0) + bytes_beside;
 
     let mut update = connection.prepare_cached(
         "UPDATE jobs SET state = ?, ended = ?, record_bytes = ?,

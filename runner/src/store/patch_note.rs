@@ -52,6 +52,9 @@ pub struct CommitPlan {
     /// Where the branch must be for the push, in hex.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_sha: Option<String>,
+    /// The job whose result a retry under `key` must answer with, if the step wrote one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_job: Option<String>,
 }
 
 /// A commit that is on the remote.

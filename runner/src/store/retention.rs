@@ -200,6 +200,7 @@ impl Batch<'_> {
         self.discard_patch(job, limit);
         self.artifacts.discard_result_blocking(&job.id);
         self.artifacts.discard_provenance_blocking(&job.id);
+        self.artifacts.discard_result_copy_blocking(&job.id);
         change_row(self.connection, "DELETE FROM jobs WHERE rowid = ?", job)
     }
 

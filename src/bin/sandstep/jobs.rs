@@ -15,6 +15,7 @@ use crate::{terminal, values};
 const STATES: &[&str] = &["queued", "running", "passed", "failed", "cancelled"];
 const LIST_FLAGS: [&str; 7] = ["state", "connection", "branch", "label", "key", "limit", "before"];
 const COMMAND_WIDTH: usize = 40;
+const RESULT_WIDTH: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -155,6 +156,7 @@ fn row(job: &Job) -> [String; 7] {
 fn details(job: &Job) -> String {
     let shell = job.result.as_ref().filter(|_| job.kind == JobKind::Shell);
     let shell: Option<ShellOutput> = shell.and_then(|result| result.read().ok());
+    let result = shell.as_ref().and_then(|output| output.result.as_ref());
     let fields = [
         ("id", Some(job.id.clone())),
         ("kind", Some(if job.session { "session".to_owned() } else { wire_name(job.kind) })),
@@ -173,6 +175,7 @@ fn details(job: &Job) -> String {
         ("image id", job.image_id.clone()),
         ("command", job.command.clone()),
         ("summary", shell.as_ref().map(|output| output.summary.clone())),
+        ("result", result.map(|json| shortened(json.as_str(), RESULT_WIDTH))),
         ("pushes the patch of", job.push_of.clone()),
         ("commits the session", job.commit_of.clone()),
         ("started from", job.from_job.clone()),

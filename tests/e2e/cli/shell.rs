@@ -22,10 +22,11 @@ fn applied(remote: &Remote, patch: &Path) -> String {
 fn one_command_pushes_a_commit_to_a_new_branch_and_leaves_nothing() {
     let user = User::new();
     let remote = repository();
-    let script = "echo working; echo hi > new.txt";
+    let script = "echo working; echo hi > new.txt; echo [1] > $SANDSTEP_OUTPUT";
     let printed =
         user.on_private_runner("shell", &["--repo", &remote.url(), "--", script]).exits(0);
     let output = printed.json();
+    assert_eq!(output["result"], json!([1]));
     let branch = text(&output["branch"]);
     assert!(branch.starts_with("auto/"), "{branch}");
     assert_eq!(remote.tip(branch).as_deref(), Some(text(&output["committedSha"])));

@@ -90,7 +90,8 @@ fn output_summary(step: &Step) -> String {
         summary += &format!("; pushed {sha}");
     }
     if let Some(result) = output_field(step, "result") {
-        summary += &result.to_string();
+        let label = if summary.is_empty() { "" } else { "; result " };
+        summary += &format!("{label}{result}");
     }
     summary
 }

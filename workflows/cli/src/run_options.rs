@@ -6,7 +6,7 @@ use sandstep_approval::Approvers;
 use sandstep_interpreter::Survey;
 use sandstep_policy::Branch;
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, SignedAnswers, Spec, Start};
+use sandstep_workflow::{Data, Rules, SignedAnswers, Spec, Start};
 
 use crate::signing::read_approvers;
 use crate::{CliError, values};
@@ -120,6 +120,7 @@ impl RunOptions {
             signed_answers: self
                 .approvers
                 .map(|approvers| SignedAnswers { approvers, run: id.to_owned() }),
+            rules: Rules::LATEST,
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::patch_approvals::{JobPatch, PatchApprovals};
 pub struct Call {
     /// The attempt.
     pub task: Task,
-    /// Its node's fields, as the spec has them.
+    /// Its node's fields, as the spec has them. Their `env` also has the task's variables.
     pub node: Value,
     /// The run's past.
     pub facts: Facts,
@@ -100,7 +100,7 @@ impl FactTracker {
     }
 
     /// The call that does a task of this run.
-    pub fn call(&self, spec: &Spec, task: Task) -> Call {
+    pub fn call(&self, spec: &Spec, mut task: Task) -> Call {
         let node = spec.nodes().get(&task.visit.node);
         let calls_a_tool = node.is_some_and(|node| node.acts_as() == NodeType::Mcp);
         let has_retry = match node.map(|node| &node.kind) {
@@ -119,7 +119,12 @@ impl FactTracker {
             patch: job_to_push(spec, &task)
                 .and_then(|job_id| self.patches.patch_of(&job_id, &task.visit.branch)),
         };
-        Call { node: spec.written(&task.visit.node).cloned().unwrap_or_default(), task, facts }
+        let mut node = spec.written(&task.visit.node).cloned().unwrap_or_default();
+        // A worker of release 0.1.0 would ignore them in the task, and run the command without them.
+        for (name, value) in std::mem::take(&mut task.env) {
+            node["env"][name] = value.into();
+        }
+        Call { node, task, facts }
     }
 
     fn record_tool_call(&mut self, step: &Step) {

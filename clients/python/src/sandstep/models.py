@@ -677,8 +677,8 @@ class ShellOutput:
     oom_killed: bool = False
     """The kernel killed a process of the step at its memory limit."""
     passed: bool
-    """The command exited with one of `pass_exit_codes`, its changes were persisted, and any pull
-    request is open."""
+    """The command exited with one of `pass_exit_codes`, there is no `result_error`, its changes
+    were persisted, and any pull request is open."""
     patch_artifact_id: str | None = None
     """The stored patch, when there were changes that were not pushed."""
     patch_sha256: str | None = None
@@ -691,6 +691,12 @@ class ShellOutput:
     """The pull request that was opened or updated."""
     rebased: bool = False
     """The branch moved during the step, and the commit sits on its new tip."""
+    refused_by_policy: bool = False
+    """The policy refused the step's image, its changes or its pull request."""
+    result: Any | None = None
+    """The JSON that the command wrote to the file `$SANDSTEP_OUTPUT`, with secrets masked."""
+    result_error: str | None = None
+    """Why there is no `result`, although the command wrote that file."""
     retryable: bool = False
     """The step failed for an outside cause that may be temporary: a pull, a lost container, a push
     or a pull request. A repeat under the same idempotency key is then another try."""

@@ -39,7 +39,7 @@ fn the_runner_holds_no_client_for_models_or_tools() {
 fn every_example_is_clean_and_can_be_drawn() {
     let user = User::new();
     let catalog = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/workflows/catalog.toml");
-    for name in ["invoice", "release-note", "script-review", "tidy-and-publish"] {
+    for name in ["bump-version", "invoice", "release-note", "script-review", "tidy-and-publish"] {
         user.sandstep(&["validate", "--strict", &example(name), "--catalog", catalog]).exits(0);
         assert!(
             user.sandstep(&["graph", &example(name)]).exits(0).stdout.starts_with("flowchart TD\n")

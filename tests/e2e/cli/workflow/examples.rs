@@ -50,3 +50,27 @@ fn scripts_are_reviewed_only_if_they_parse() {
         "gate:scriptsParse failed",
     );
 }
+
+#[test]
+fn a_version_is_bumped_and_a_major_one_becomes_a_candidate() {
+    let user = User::new();
+    let site = Setup::new().pin("alpine:latest", busybox()).start();
+    let spec = example("bump-version");
+    let run = |input: serde_json::Value| {
+        let input = input.to_string();
+        user.with_socket(
+            &site,
+            "run",
+            &[&spec, "--connection=site", "--branch=b", "--input", &input],
+        )
+    };
+    let patch = run(json!({"version": "1.4.9"})).exits(0);
+    assert_mentions(&patch.stderr, r#"; result {"version":"1.4.10""#);
+    assert_eq!(patch.json()["result"], json!({"tag": "v1.4.10", "channel": "stable"}));
+    let major = run(json!({"version": "1.4.9", "part": "major"})).exits(0).json();
+    assert_eq!(major["result"], json!({"tag": "v2.0.0-rc.1", "channel": "preview"}));
+
+    let odd = run(json!({"version": "1.4.9'; exit 0; '"})).exits(1).json();
+    assert_mentions(text(&odd["error"]), "the version must look like 1.4.2");
+    assert_eq!(site.remote.read("b", "VERSION"), "2.0.0\n");
+}

@@ -73,7 +73,10 @@ fn a_parked_run_takes_each_kind_of_answer_and_refuses_what_does_not_fit() {
     let nodes = &user.sandstep(&["resume", id]).exits(0).json()["result"]["value"];
     assert_eq!(nodes["form"]["output"]["value"], json!({"n": 1.5, "zip": "007"}));
     assert_eq!(nodes["read"]["output"]["value"], "fine");
-    assert_eq!(nodes["ok"]["output"], json!({"action": "reject", "resolvedBy": "bo"}));
+    assert_eq!(
+        nodes["ok"]["output"],
+        json!({"action": "reject", "comment": "it's late", "resolvedBy": "bo"})
+    );
     assert_mentions(
         &user.sandstep(&["runs", id]).exits(0).stdout,
         "ana approved; bo rejected: it's late",

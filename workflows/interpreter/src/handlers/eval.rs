@@ -6,6 +6,9 @@ use serde_json::{Map, json};
 
 use super::{HandlerError, Work};
 
+/// The field of an output that keeps `onFail` from retrying it.
+pub(super) const REFUSED_BY_POLICY: &str = "refusedByPolicy";
+
 /// What a scorer made of the target.
 pub(super) struct Score {
     /// From 0 to 1.
@@ -30,6 +33,12 @@ struct Row<'a> {
 
 fn is_floor(scorer: &Scorer) -> bool {
     !matches!(scorer, Scorer::Trajectory { .. } | Scorer::Judge { .. })
+}
+
+/// The codes of the policy's refusals all end alike.
+fn is_refusal(error: &HandlerError) -> bool {
+    let HandlerError::Thrown(thrown) = error else { return false };
+    thrown.code.as_ref().is_some_and(|code| code.ends_with("_NOT_ALLOWED"))
 }
 
 impl Row<'_> {
@@ -63,7 +72,9 @@ fn axes(scorers: &[Scorer]) -> Vec<String> {
 impl Work<'_> {
     pub(super) async fn eval(&self, eval: &Eval, inputs: &Data) -> Result<Data, HandlerError> {
         let axes = axes(&eval.scorers);
+        let judge_is_advisory = eval.judge_advisory.unwrap_or(true);
         let mut rows = Vec::<Row>::new();
+        let mut is_refused = false;
         let mut order: Vec<_> = eval.scorers.iter().enumerate().collect();
         order.sort_by_key(|(_, scorer)| !is_floor(scorer));
         for (position, scorer) in order {
@@ -73,7 +84,10 @@ impl Work<'_> {
                 continue;
             }
             // A stop does not end the loop: a later scorer may have a job to stop.
-            let score = match self.score(scorer, position, inputs).await {
+            let score = self.score(scorer, position, inputs).await;
+            let can_block = is_floor(scorer) || !judge_is_advisory;
+            is_refused |= can_block && score.as_ref().is_err_and(is_refusal);
+            let score = match score {
                 Ok(score) => Ok(score),
                 Err(HandlerError::Thrown(why)) if is_floor(scorer) => {
                     Ok(Score::verdict(false, why.message))
@@ -87,7 +101,8 @@ impl Work<'_> {
             return self.abandon().await;
         }
         rows.sort_by_key(|row| row.position);
-        Ok(decide(&rows, eval.judge_advisory.unwrap_or(true)))
+        let decision = decide(&rows, judge_is_advisory);
+        Ok(if is_refused { decision.with(REFUSED_BY_POLICY, Data::Bool(true)) } else { decision })
     }
 
     async fn score(

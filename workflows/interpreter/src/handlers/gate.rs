@@ -5,7 +5,7 @@ use sandstep_workflow::spec::{Action, Text};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::eval::Score;
+use super::eval::{REFUSED_BY_POLICY, Score};
 use super::step::Use;
 use super::{HandlerError, Work};
 
@@ -50,7 +50,11 @@ impl Work<'_> {
             return Err(HandlerError::permanent("its result has no passed that is true or false"));
         };
         let summary = output.get("summary").and_then(Data::as_str);
-        Ok(Score::verdict(passed, summary.unwrap_or("it gave no summary")))
+        let summary = summary.unwrap_or("it gave no summary");
+        if !passed && output.get(REFUSED_BY_POLICY) == Some(&Data::Bool(true)) {
+            return Err(HandlerError::permanent(summary).with_code("STEP_NOT_ALLOWED"));
+        }
+        Ok(Score::verdict(passed, summary))
     }
 }
 

@@ -1,28 +1,72 @@
 //! Evaluates a parsed expression against a context. `None` is a missing value.
 
+use super::join::{Joined, is_written_as_text};
 use super::{ExprError, Operator, Tree};
-use crate::{Data, path};
+use crate::{Data, Rules, path};
 
 type Found = Option<Data>;
 
-pub fn evaluate(tree: &Tree, context: &Data) -> Result<Found, ExprError> {
+pub fn evaluate(tree: &Tree, context: &Data, rules: Rules) -> Result<Found, ExprError> {
     Ok(match tree {
         Tree::Literal(value) => Some(value.clone()),
         Tree::Term(term) => Some(term.value(context)?),
         Tree::Path(keys) => path::lookup(context, keys),
-        Tree::Not(inner) => Some(Data::Bool(!is_true(&evaluate(inner, context)?))),
+        Tree::Not(inner) => Some(Data::Bool(!is_true(&evaluate(inner, context, rules)?))),
         Tree::Negative(inner) => {
-            Some(Data::Number(-number(Operator::Subtract, &evaluate(inner, context)?)?))
+            Some(Data::Number(-number(Operator::Subtract, &evaluate(inner, context, rules)?)?))
+        }
+        Tree::Chain(first, rest)
+            if rules >= Rules::V2
+                && matches!(rest[..], [(Operator::Add | Operator::Subtract, _), ..]) =>
+        {
+            sum(first, rest, &|tree| evaluate(tree, context, rules))?
         }
         Tree::Chain(first, rest) => {
-            let mut value = evaluate(first, context)?;
+            let mut value = evaluate(first, context, rules)?;
             for (operator, next) in rest {
                 let against_null = [&**first, next].contains(&&Tree::Literal(Data::Null));
-                value = apply(*operator, value, || evaluate(next, context), against_null)?;
+                value = apply(*operator, value, || evaluate(next, context, rules), against_null)?;
             }
             value
         }
     })
+}
+
+/// Adds and subtracts from left to right, until a `+` meets a string. From there on it joins.
+fn sum(
+    first: &Tree,
+    rest: &[(Operator, Tree)],
+    value_of: &dyn Fn(&Tree) -> Result<Found, ExprError>,
+) -> Result<Found, ExprError> {
+    let is_text = |value: &Found| matches!(value, Some(Data::Text(_)));
+    let mut left = value_of(first)?;
+    let mut rest = rest.iter();
+    while let Some((operator, next)) = rest.next() {
+        let right = value_of(next)?;
+        if *operator != Operator::Add || !(is_text(&left) || is_text(&right)) {
+            left = apply(*operator, left, || Ok(right.clone()), false)?;
+            continue;
+        }
+        let mut joined = Joined::default();
+        joined.push(&left)?;
+        joined.push(&right)?;
+        // `count + 1` must not give "51" because someone sent the count as a string.
+        let has_number = !is_text(&left) || !is_text(&right);
+        if has_number && !is_written_as_text(first) && !is_written_as_text(next) {
+            return Err(ExprError::AmbiguousSum);
+        }
+        for (operator, next) in rest {
+            if *operator != Operator::Add {
+                return Err(ExprError::NotANumber {
+                    operator: operator.symbol(),
+                    found: "a string",
+                });
+            }
+            joined.push(&value_of(next)?)?;
+        }
+        return Ok(Some(joined.into()));
+    }
+    Ok(left)
 }
 
 pub fn is_true(value: &Found) -> bool {

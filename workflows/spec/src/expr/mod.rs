@@ -1,6 +1,7 @@
 //! Expressions: paths, literals and operators, with no calls and no side effects.
 
 mod eval;
+mod join;
 mod parse;
 mod paths;
 mod term;
@@ -12,7 +13,7 @@ pub(crate) use term::{ITEM, Relation, Term};
 
 use crate::cursor::SyntaxError;
 use crate::spec::Text;
-use crate::{Data, Oversized};
+use crate::{Data, Oversized, Rules};
 
 /// An expression over the run's context.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -37,6 +38,15 @@ pub enum ExprError {
         /// What it got.
         found: &'static str,
     },
+    /// `+` met a string and something that cannot be joined to it.
+    #[error("type error: + cannot join a string and {0}")]
+    NotJoinable(&'static str),
+    /// `+` met a string and a number, and may have been meant to add.
+    #[error("type error: + got a string and a number; to join them, start with '' +")]
+    AmbiguousSum,
+    /// A joined string is over its limit.
+    #[error("the joined string would be longer than the limit of {} MiB", join::MAX_BYTES >> 20)]
+    TooLong,
     /// A division by zero.
     #[error("type error: division by zero")]
     DivisionByZero,
@@ -118,12 +128,22 @@ impl Expression {
 
     /// Its value, which is `None` for a missing one.
     pub fn evaluate(&self, context: &Data) -> Result<Option<Data>, ExprError> {
-        eval::evaluate(self.tree.as_ref().map_err(Clone::clone)?, context)
+        self.evaluate_under(context, Rules::LATEST)
+    }
+
+    /// Its value in a run that has these rules.
+    pub fn evaluate_under(&self, context: &Data, rules: Rules) -> Result<Option<Data>, ExprError> {
+        eval::evaluate(self.tree.as_ref().map_err(Clone::clone)?, context, rules)
     }
 
     /// Its value, read as true or false.
     pub fn holds(&self, context: &Data) -> Result<bool, ExprError> {
-        Ok(eval::is_true(&self.evaluate(context)?))
+        self.holds_under(context, Rules::LATEST)
+    }
+
+    /// The same in a run that has these rules.
+    pub fn holds_under(&self, context: &Data, rules: Rules) -> Result<bool, ExprError> {
+        Ok(eval::is_true(&self.evaluate_under(context, rules)?))
     }
 }
 

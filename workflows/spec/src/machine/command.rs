@@ -1,5 +1,6 @@
 //! What the state machine asks its host to do, and the records of steps that it gives it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,9 @@ pub struct Task {
     pub key: String,
     /// The resolved `inputs`. For an eval node, its `target` and `candidateRef`.
     pub inputs: Data,
+    /// The variables that the bindings in the node's `env` gave.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
     /// For a retry, the number of the step that was the visit's first attempt.
     #[serde(default, rename = "firstAttempt", skip_serializing_if = "Option::is_none")]
     pub first_attempt: Option<u64>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, AnswerError, Data, Oversized, SignedAnswers, Status};
+use crate::{Answer, AnswerError, Data, Oversized, Rules, SignedAnswers, Status};
 
 /// What a run starts with. Its settings hold for its whole life.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Start {
     /// If this is set, the run takes only signed answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed_answers: Option<SignedAnswers>,
+    /// The rules by which it is interpreted.
+    #[serde(default)]
+    pub rules: Rules,
 }
 
 impl Start {
@@ -38,6 +41,7 @@ impl Start {
             max_transitions: Self::TRANSITIONS,
             fanout_concurrency: Self::CONCURRENCY,
             signed_answers: None,
+            rules: Rules::LATEST,
         }
     }
 }

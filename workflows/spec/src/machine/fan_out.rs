@@ -19,7 +19,7 @@ impl<'a> EventHandler<'a> {
         visit: &Visit,
         node: &FanOut,
     ) -> Result<Next, Fault> {
-        let items = match resolve(&node.over, "over", &thread.context)? {
+        let items = match resolve(&node.over, "over", &thread.context, self.state.rules)? {
             Some(items @ Data::List(_)) => items,
             Some(items @ Data::Object(_)) if node.gather.is_some() => items,
             other => return Err(Fault::NotAList(Data::kind(other.as_ref()))),

@@ -1,7 +1,7 @@
 //! Failures that no `onFail` handles: they end the run, or the branch that they happen in.
 
 use crate::spec::{Binding, Bindings};
-use crate::{Data, ExprError, FailureCode, Oversized};
+use crate::{Data, ExprError, FailureCode, Oversized, Rules};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -13,6 +13,8 @@ pub(super) enum Fault {
     Context(Oversized),
     #[error("{0}: {1}")]
     Oversized(&'static str, Oversized),
+    #[error("env.{0}: {1}")]
+    Variable(String, &'static str),
     #[error("over needs a list, and got {0}")]
     NotAList(&'static str),
     #[error("fan-outs are nested deeper than the limit of {0}")]
@@ -37,6 +39,7 @@ impl Fault {
             }
             Self::Expression(..)
             | Self::Reserved(_)
+            | Self::Variable(..)
             | Self::NotAList(_)
             | Self::Approvers(..)
             | Self::Deadline(_) => FailureCode::ResolutionError,
@@ -59,8 +62,9 @@ pub(super) fn resolve(
     binding: &Binding,
     field: &str,
     context: &Data,
+    rules: Rules,
 ) -> Result<Option<Data>, Fault> {
-    binding.resolve(context).map_err(|error| Fault::Expression(field.to_owned(), error))
+    binding.resolve(context, rules).map_err(|error| Fault::Expression(field.to_owned(), error))
 }
 
 /// An object of the bindings that have a value.
@@ -68,11 +72,19 @@ pub(super) fn resolve_all(
     bindings: &Bindings,
     field: &'static str,
     context: &Data,
+    rules: Rules,
 ) -> Result<Data, Fault> {
-    let entries = bindings.iter().map(|(key, binding)| match binding.resolve(context) {
-        Ok(value) => Ok((key.as_str(), value)),
-        Err(error) => Err(Fault::Expression(format!("{field}.{key}"), error)),
-    });
-    let object = Data::sparse(entries.collect::<Result<Vec<_>, _>>()?);
+    let mut entries = Vec::new();
+    let mut room = Data::MAX_BYTES;
+    for (key, binding) in bindings.iter() {
+        let value = binding
+            .resolve(context, rules)
+            .map_err(|error| Fault::Expression(format!("{field}.{key}"), error))?;
+        // They are measured as they come, since each may be a string that was just joined.
+        let bytes = value.as_ref().map_or(0, |value| value.extent().0);
+        room = room.checked_sub(bytes).ok_or(Fault::Oversized(field, Oversized::Bytes))?;
+        entries.push((key.as_str(), value));
+    }
+    let object = Data::sparse(entries);
     object.bounded().map_err(|limit| Fault::Oversized(field, limit))
 }

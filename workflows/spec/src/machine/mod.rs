@@ -11,6 +11,7 @@
 
 mod call;
 mod command;
+mod env;
 mod event;
 mod failure;
 mod fan_out;
@@ -54,8 +55,15 @@ impl Machine {
         start: Start,
         now: i64,
     ) -> Result<(Self, Vec<Command>), Oversized> {
-        let Start { id, request, workspace, max_transitions, fanout_concurrency, signed_answers } =
-            start;
+        let Start {
+            id,
+            request,
+            workspace,
+            max_transitions,
+            fanout_concurrency,
+            signed_answers,
+            rules,
+        } = start;
         let context = Data::object([
             ("request", request),
             ("context", Data::object([("workspace", workspace)])),
@@ -64,8 +72,14 @@ impl Machine {
         ])
         .bounded()?;
         let root = Thread { id: ROOT, context, ..Thread::default() };
-        let mut state =
-            State { id, max_transitions, fanout_concurrency, signed_answers, ..State::default() };
+        let mut state = State {
+            id,
+            max_transitions,
+            fanout_concurrency,
+            signed_answers,
+            rules,
+            ..State::default()
+        };
         let mut handler =
             EventHandler { spec: &spec, state: &mut state, now, commands: Vec::new() };
         handler.proceed(root, Next::Enter(spec.entry().to_owned()));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 use super::{Ending, Failure, Step, Task, Visit};
-use crate::{Data, PatchPreview, SignedAnswers, WritePath};
+use crate::{Data, PatchPreview, Rules, SignedAnswers, WritePath};
 
 /// The thread that is the run itself.
 pub(super) const ROOT: u64 = 0;
@@ -19,6 +19,8 @@ pub struct State {
     pub(super) fanout_concurrency: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) signed_answers: Option<SignedAnswers>,
+    #[serde(default)]
+    pub(super) rules: Rules,
     pub(super) transitions: u32,
     pub(super) last_step: u64,
     pub(super) last_thread: u64,

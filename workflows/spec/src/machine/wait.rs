@@ -8,7 +8,7 @@ use super::fault::{Fault, resolve};
 use super::state::{Blocked, Next, Thread};
 use super::{Command, EventHandler, Refusal, Status, Step, Visit};
 use crate::spec::{Action, Approval, Heading, Human, Kind, NodeId, Signal, WaitLimit};
-use crate::{Answer, AnswerError, Ask, BuiltIn, Data, Question, Reply};
+use crate::{Answer, AnswerError, Ask, BuiltIn, Data, Question, Reply, Rules};
 
 const MAX_APPROVERS: usize = 100;
 const MAX_QUEUED: usize = 1000;
@@ -66,7 +66,7 @@ impl EventHandler<'_> {
     ) -> Result<Next, Fault> {
         let (ask, shown) = match human {
             Human::Approval(approval) => {
-                let approvers = approvers(approval, &thread.context)?;
+                let approvers = approvers(approval, &thread.context, self.state.rules)?;
                 let may_request_changes = approval.on_request_changes.is_some();
                 (Ask::Approval { approvers, may_request_changes }, approval.context_from.as_ref())
             }
@@ -115,7 +115,7 @@ impl EventHandler<'_> {
             return Some(branch.to_owned());
         }
         let (_, binding) = handling.inputs.iter().find(|(name, _)| *name == "branch")?;
-        resolve(binding, "branch", context).ok()??.as_str().map(String::from)
+        resolve(binding, "branch", context, self.state.rules).ok()??.as_str().map(String::from)
     }
 
     pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
@@ -193,7 +193,8 @@ impl EventHandler<'_> {
         let (mut thread, step) = self.wake(number)?;
         let next = match (&self.node(&step.visit.node).kind, unmatched) {
             (Kind::Human(human, ..), None) => {
-                self.receive(&mut thread, step, response(&answer), route(human, &answer.reply))
+                let response = response(&answer, self.state.rules);
+                self.receive(&mut thread, step, response, route(human, &answer.reply))
             }
             (_, error) => self.give_up(Step { status: Status::Failed, error, ..step }),
         };
@@ -261,9 +262,9 @@ impl EventHandler<'_> {
 }
 
 /// A count that cannot be read is a failure: falling back to 1 would drop a second pair of eyes.
-fn approvers(approval: &Approval, context: &Data) -> Result<usize, Fault> {
+fn approvers(approval: &Approval, context: &Data, rules: Rules) -> Result<usize, Fault> {
     let Some(binding) = &approval.approver_count else { return Ok(1) };
-    match resolve(binding, "approverCount", context)? {
+    match resolve(binding, "approverCount", context, rules)? {
         Some(Data::Number(n))
             if n.fract() == 0.0 && (1..=MAX_APPROVERS).contains(&(n as usize)) =>
         {
@@ -293,12 +294,12 @@ fn route<'a>(human: &'a Human, reply: &Reply) -> Option<&'a NodeId> {
     }
 }
 
-/// What the workflow sees of an answer. The comment on a yes or a no stays in the record.
-fn response(answer: &Answer) -> Data {
+/// What the workflow sees of an answer. The comment on a yes stays in the record.
+fn response(answer: &Answer, rules: Rules) -> Data {
     let note = answer.note().map(Data::from);
     let (action, value, comment) = match &answer.reply {
         Reply::Approve => (Some("approve"), None, None),
-        Reply::Reject => (Some("reject"), None, None),
+        Reply::Reject => (Some("reject"), None, note.filter(|_| rules >= Rules::V2)),
         Reply::RequestChanges => (Some("request_changes"), None, note),
         Reply::Choose(value) => (None, Some(value.as_str().into()), None),
         Reply::Form(answers) => (None, Some(answers.clone()), None),

@@ -7,7 +7,7 @@ use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Next, Thread};
 use super::{Ending, EventHandler, Failure, FailureCode, Status, Step, Visit};
 use crate::spec::{Detour, Kind, Node, NodeId};
-use crate::{Data, path};
+use crate::{Data, Rules, path};
 
 impl Next {
     /// A node with no `next` ends its thread well.
@@ -88,7 +88,8 @@ impl<'a> EventHandler<'a> {
         let number = if node.is_glue { Visit::GLUE } else { self.next_number() };
         let branch = thread.branch.clone();
         let visit = Visit { number, branch, node: id, node_type: node.node_type, attempt: 1 };
-        let next = match (count_visit(thread, &visit.node, node), &node.common.on_exhausted) {
+        let counted = count_visit(thread, &visit.node, node, self.state.rules);
+        let next = match (counted, &node.common.on_exhausted) {
             (Ok(()), _) => self.run(thread, &visit, node),
             (Err(fault @ Fault::Exhausted(_)), Some(detour)) => {
                 self.record(Step { status: Status::Skipped, ..Step::failed(&visit, fault) });
@@ -122,17 +123,17 @@ impl<'a> EventHandler<'a> {
             }
             Kind::Set(set) => {
                 for (path, binding) in set.values.iter() {
-                    let value = resolve(binding, path.as_ref(), &thread.context)?;
+                    let value = resolve(binding, path.as_ref(), &thread.context, self.state.rules)?;
                     thread.write(path, value)?;
                 }
                 Next::along(set.next.as_ref())
             }
-            Kind::Cond(cond) => match cond.expr.holds(&thread.context) {
+            Kind::Cond(cond) => match cond.expr.holds_under(&thread.context, self.state.rules) {
                 Ok(holds) => Next::along(Some(if holds { &cond.on_true } else { &cond.on_false })),
                 Err(error) => return Err(Fault::Expression("expr".into(), error)),
             },
             Kind::Terminate(end) => {
-                let result = resolve_all(&end.result, "result", &thread.context)?;
+                let result = resolve_all(&end.result, "result", &thread.context, self.state.rules)?;
                 self.record(Step::new(visit, end.status.into()));
                 return Ok(Next::End(Ending { result, ..Ending::empty(end.status.into()) }));
             }
@@ -142,16 +143,19 @@ impl<'a> EventHandler<'a> {
     }
 }
 
-fn count_visit(thread: &mut Thread, id: &str, node: &Node) -> Result<(), Fault> {
+fn count_visit(thread: &mut Thread, id: &str, node: &Node, rules: Rules) -> Result<(), Fault> {
     if let Some(most) = node.common.max_visits {
         let visits = match path::lookup(&thread.context, &["nodes", id, "visits"]) {
             Some(Data::Number(visits)) => visits,
             _ => 0.0,
         };
-        if visits >= most.get().into() {
+        let is_exhausted = visits >= most.get().into();
+        if !is_exhausted || rules >= Rules::V2 {
+            thread.write_node_field(id, "visits", Some(Data::Number(visits + 1.0)))?;
+        }
+        if is_exhausted {
             return Err(Fault::Exhausted(most.get()));
         }
-        thread.write_node_field(id, "visits", Some(Data::Number(visits + 1.0)))?;
     }
     node.common
         .reset_visits

@@ -1,5 +1,8 @@
 //! Dispatch nodes: attempts, and what a failure leads to.
 
+use std::collections::BTreeMap;
+
+use super::env::resolve_env;
 use super::fault::{Fault, resolve, resolve_all};
 use super::state::{Blocked, Next, Thread};
 use super::{
@@ -18,11 +21,14 @@ impl EventHandler<'_> {
         handling: &Handling,
     ) -> Result<Next, Fault> {
         let context = &thread.context;
-        let mut inputs = resolve_all(&handling.inputs, "inputs", context)?;
+        let rules = self.state.rules;
+        let env = resolve_env(&handling.env, context, rules)?;
+        let mut inputs = resolve_all(&handling.inputs, "inputs", context, rules)?;
         if let Action::Eval(eval) = action {
-            let branch = eval.candidate_ref.as_ref().map(|b| resolve(b, "candidateRef", context));
+            let branch =
+                eval.candidate_ref.as_ref().map(|b| resolve(b, "candidateRef", context, rules));
             inputs = Data::sparse([
-                ("target", resolve(&eval.target, "target", context)?),
+                ("target", resolve(&eval.target, "target", context, rules)?),
                 ("candidateRef", branch.transpose()?.map(Option::unwrap_or_default)),
             ]);
         }
@@ -34,7 +40,7 @@ impl EventHandler<'_> {
         {
             inputs.write(&["candidateRef"], Some(Data::Null)).map_err(Fault::Context)?;
         }
-        Ok(self.dispatch(thread, visit.clone(), inputs, None))
+        Ok(self.dispatch(thread, visit.clone(), inputs, env, None))
     }
 
     fn dispatch(
@@ -42,12 +48,13 @@ impl EventHandler<'_> {
         thread: &Thread,
         visit: Visit,
         inputs: Data,
+        env: BTreeMap<String, String>,
         first_attempt: Option<u64>,
     ) -> Next {
         self.record(Step::new(&visit, Status::Running));
         self.state.working.insert(visit.number, thread.id);
         let key = format!("{}/{}", self.state.id, visit.number);
-        let task = Task { key, visit, inputs, first_attempt };
+        let task = Task { key, visit, inputs, env, first_attempt };
         self.commands.push(Command::Dispatch(task.clone()));
         Next::Pause(Blocked::Work(task))
     }
@@ -95,17 +102,19 @@ impl EventHandler<'_> {
         let output = step.output.clone();
         let error = step.error.clone();
         let threw = thrown.is_some();
-        let permanent = thrown.as_ref().is_some_and(|why| why.permanent);
+        let refusal = output.as_ref().and_then(|output| output.get("refusedByPolicy"));
+        let permanent =
+            thrown.as_ref().is_some_and(|why| why.permanent) || refusal == Some(&Data::Bool(true));
         let skips =
             threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
         self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });
 
-        let Task { visit, inputs, first_attempt, .. } = task;
+        let Task { visit, inputs, env, first_attempt, .. } = task;
         let has_retry = matches!(handling.on_fail, OnFail::Retry(most) if visit.attempt <= most);
         if error.is_some() && has_retry && !permanent && !skips {
             let first_attempt = first_attempt.or(Some(visit.number));
             let retry = Visit { number: self.next_number(), attempt: visit.attempt + 1, ..visit };
-            return Ok(self.dispatch(thread, retry, inputs, first_attempt));
+            return Ok(self.dispatch(thread, retry, inputs, env, first_attempt));
         }
 
         if let (Some(thrown), Some(catch)) = (thrown, &self.node(&visit.node).catch) {

@@ -51,6 +51,9 @@ pub struct Handling {
     /// Resolved once a visit. One that resolves to nothing is left out.
     #[serde(default)]
     pub inputs: Bindings,
+    /// The variables of a container that are not fixed strings. They too are resolved once a visit.
+    #[serde(skip)]
+    pub env: Bindings,
     /// The node that follows.
     pub next: Option<NodeId>,
     /// What a thrown error or a gate failure leads to.

@@ -5,6 +5,7 @@
 //! the descriptions in the JSON Schema.
 
 mod binding;
+mod bound_env;
 mod bounded;
 mod calls;
 mod container;
@@ -14,6 +15,7 @@ mod flow;
 mod later_fields;
 mod named;
 mod node;
+mod plain_value;
 mod pointer;
 mod quantity;
 pub(crate) mod read;
@@ -108,8 +110,8 @@ impl Spec {
         &self.nodes
     }
 
-    /// A dispatch node's fields but for its `inputs`, from which [`Action::read`] gives its work
-    /// again in another process.
+    /// A dispatch node's fields but for its `inputs` and the bindings in its `env`. From these,
+    /// [`Action::read`] gives its work again in another process.
     pub fn written(&self, id: &str) -> Option<&Value> {
         self.written.get(id)
     }

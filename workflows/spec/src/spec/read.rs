@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
+use super::bound_env::BoundEnv;
 use super::node::Caption;
 use super::*;
 use crate::Data;
@@ -80,7 +81,7 @@ pub fn spec(document: &Value, findings: &mut Vec<Finding>) -> Option<Spec> {
                 );
                 errors.extend(inconsistency(&node, &place));
                 if node.action().is_some() {
-                    written.insert(id.clone(), without_inputs(value));
+                    written.insert(id.clone(), without_inputs(&bound_env::split(value).0));
                 }
                 nodes.insert(id.clone(), node);
             }
@@ -161,6 +162,13 @@ impl Object<'_> {
         })
     }
 
+    fn dispatch(&self, node_type: NodeType) -> Result<Kind, Finding> {
+        let (fixed, bound) = bound_env::split(self.0);
+        let action = Action::read(node_type, &fixed, self.1)?;
+        let BoundEnv { env } = Object(&bound, self.1).part()?;
+        Ok(Kind::Dispatch(Box::new(action), Box::new(Handling { env, ..self.part()? })))
+    }
+
     fn node(&self) -> Result<Node, Finding> {
         let node_type =
             self.part::<Typed>()?.known().map_err(|why| invalid(self.1.at("type"), why))?;
@@ -175,7 +183,7 @@ impl Object<'_> {
             NodeType::HumanDecision => ask(Human::Decision(self.part()?))?,
             NodeType::HumanInput => ask(Human::Input(self.part()?))?,
             NodeType::HumanReview => ask(Human::Review(self.part()?))?,
-            _ => Kind::Dispatch(Box::new(Action::read(node_type, self.0, self.1)?), self.part()?),
+            _ => self.dispatch(node_type)?,
         };
         let title = match &kind {
             Kind::Human(_, heading, _) => Some(heading.title.to_string()),

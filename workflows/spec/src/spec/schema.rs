@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
+use super::bound_env::BoundEnv;
 use super::node::Caption;
 use super::read::Head;
 use super::*;
@@ -12,7 +13,8 @@ use super::*;
 type Part = fn(&mut SchemaGenerator) -> Schema;
 
 const WORK: &[Part] = &[Caption::json_schema, Handling::json_schema];
-const CONTAINER: &[Part] = &[Caption::json_schema, Handling::json_schema, Sandbox::json_schema];
+const CONTAINER: &[Part] =
+    &[Caption::json_schema, Handling::json_schema, Sandbox::json_schema, BoundEnv::json_schema];
 const FLOW: &[Part] = &[Caption::json_schema];
 const SIGNAL: &[Part] = &[Caption::json_schema, WaitLimit::json_schema];
 const HUMAN: &[Part] = &[Heading::json_schema, WaitLimit::json_schema];

@@ -78,6 +78,7 @@ impl<'a> Check<'a> {
 
     fn dispatch(&mut self, action: &Action, handling: &Handling, place: &Place) {
         self.bindings(&handling.inputs, &place.at("inputs"));
+        self.bindings(&handling.env, &place.at("env"));
         self.ignored(
             handling.retry.is_some(),
             place.at("retry"),
@@ -92,7 +93,7 @@ impl<'a> Check<'a> {
         match action {
             Action::Shell(..) => {
                 for (name, _) in handling.inputs.iter() {
-                    let why = "; a shell node reads only the inputs command, image, branch, ref and expectedSha";
+                    let why = "; a shell node reads only the inputs command, image, branch, ref and expectedSha, and takes data in env";
                     self.ignored(
                         !SHELL_INPUTS.contains(&&**name),
                         place.at("inputs").at(name),

@@ -137,13 +137,13 @@ fn the_cap_counts_every_visit_and_allows_exactly_its_number() {
 }
 
 #[test]
-fn the_visit_after_the_last_allowed_is_diverted_or_fails() {
+fn the_visit_after_the_last_allowed_is_counted_and_diverted_or_fails() {
     let run = |fields: Value| {
         let again =
             with(json!({"type": "set", "values": {}, "next": "again", "maxVisits": 3}), fields);
         Host::start(json!({"again": again, "end": end(&["nodes.again.visits"])}))
     };
-    assert_eq!(run(json!({"onExhausted": "end"})).result(), json!({"nodes.again.visits": 3}));
+    assert_eq!(run(json!({"onExhausted": "end"})).result(), json!({"nodes.again.visits": 4}));
     let exit = json!({"onExhausted": {"status": "SKIPPED", "message": "enough"}});
     assert_eq!(run(exit).ending(), json!({"status": "SKIPPED", "result": {"message": "enough"}}));
     run(json!({})).assert_failed("the 3 visits that maxVisits allows");

@@ -53,6 +53,29 @@ fn strings_take_either_quote_and_escapes() {
 }
 
 #[test]
+fn plus_joins_strings_and_spells_a_number_only_where_a_string_is_surely_meant() {
+    all(json!("hihi"), &["s + s", "'h' + 'i' + s", "s + (nope ?? s)"]);
+    all(json!("hi5"), &["'hi' + x", "'' + s + x", "s + '' + x", "('' + s) + x", "'hi' + (2 + 3)"]);
+    all(json!("6.0.5"), &["x + 1 + '.' + 1 / 2", "'' + 6 + '.0.' + x"]);
+    for text in ["s + 1", "x + s", "s + 1 + '!'", "(nope ?? '1') + 1"] {
+        assert_eq!(evaluate(text), Err(ExprError::AmbiguousSum), "{text}");
+    }
+    for (text, kind) in
+        [("s + nope", "a missing value"), ("nil + 'a'", "null"), ("s + s + list", "a list")]
+    {
+        assert_eq!(evaluate(text), Err(ExprError::NotJoinable(kind)), "{text}");
+    }
+}
+
+#[test]
+fn a_joined_string_has_up_to_a_mebibyte() {
+    let context = Data::from(json!({"half": "é".repeat(1 << 18)}));
+    let join = |text| Expression::new(text).evaluate(&context);
+    assert_eq!(join("half + half").unwrap().unwrap().as_str().map(str::len), Some(1 << 20));
+    assert_eq!(join("half + half + 1"), Err(ExprError::TooLong));
+}
+
+#[test]
 fn equality_is_by_content_and_never_converts() {
     all(
         json!(true),
@@ -104,9 +127,17 @@ fn the_default_replaces_only_null_and_missing_and_binds_between_and_and_comparis
 
 #[test]
 fn operators_on_other_than_numbers_are_type_errors_found_only_by_evaluation() {
-    for text in
-        ["nope < 3", "s + s", "1 + '1'", "nil * 2", "'a' < 'b'", "-s", "true - 1", "my-node"]
-    {
+    for text in [
+        "nope < 3",
+        "s - s",
+        "s + s - 1",
+        "nil + 1",
+        "nil * 2",
+        "'a' < 'b'",
+        "-s",
+        "true - 1",
+        "my-node",
+    ] {
         assert_eq!(Expression::new(text).syntax_error(), None, "{text}");
         assert!(matches!(evaluate(text), Err(ExprError::NotANumber { .. })), "{text}");
     }

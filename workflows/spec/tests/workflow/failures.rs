@@ -169,3 +169,17 @@ fn an_outcome_counts_once() {
     assert_eq!(host.send(Event::Finished(1, thrown())), Err(Refusal::NotWaiting(1)));
     assert_eq!(host.working(), ["w"]);
 }
+
+#[test]
+fn what_the_policy_refused_is_not_retried_and_still_takes_its_edge() {
+    let node = work(json!({"onFail": {"retry": 1}, "onFailure": "end"}));
+    for (refused, attempts) in [(true, 1), (false, 2)] {
+        let mut host = Host::start(json!({"a": node, "end": end(&["nodes.a.error"])}));
+        let answer = json!({"passed": false, "summary": "no", "refusedByPolicy": refused});
+        while !host.tasks.is_empty() {
+            host.finish("a", output(answer.clone()));
+        }
+        assert_eq!(host.statuses("a").len(), attempts);
+        assert_eq!(host.result(), json!({"nodes.a.error": "no"}));
+    }
+}

@@ -1,5 +1,6 @@
 //! The core, through its public interface, with a host that is played by the test.
 
+mod bindings;
 mod context;
 mod delivery;
 mod expressions;
@@ -11,5 +12,6 @@ mod guards;
 mod host;
 mod properties;
 mod references;
+mod rules;
 mod schema;
 mod waits;

@@ -338,9 +338,6 @@ fn fields_of_the_runners_answers_are_those_of_its_api() {
         let schema = &api["components"]["schemas"][name];
         compare_with_api(&api, schema, &nodes, "nodes.a.output", &mut differences);
     }
-    for name in ["result", "resultError", "refusedByPolicy"] {
-        differences.remove(name);
-    }
     // A Temporal worker adds `machine`, and only a session's answer has the other two.
     assert_eq!(Vec::from_iter(differences), ["machine", "notUpdated", "sessionEnd"]);
 }

@@ -61,7 +61,7 @@ fn each_range_ends_where_it_should() {
             shell.clone(),
             "inputs",
             json!({"x": {"expr": text(2000)}}),
-            vec![json!({"x": {"expr": text(2001)}}), json!({"x": "a"})],
+            vec![json!({"x": {"expr": text(2001)}}), json!({"x": {"form": "a"}})],
         ),
         (
             shell,

@@ -141,9 +141,13 @@ fn approvals_must_come_from_different_people_and_their_comments_stay_out_of_the_
 }
 
 #[test]
-fn one_refusal_with_a_reason_settles_it_and_only_a_change_requests_reason_is_output() {
+fn one_refusal_with_a_reason_settles_it_and_the_reason_is_output() {
     for (reply, status, response) in [
-        (Reply::Reject, "FAILED", json!({"action": "reject", "resolvedBy": "bo"})),
+        (
+            Reply::Reject,
+            "FAILED",
+            json!({"action": "reject", "comment": "too big", "resolvedBy": "bo"}),
+        ),
         (
             Reply::RequestChanges,
             "SKIPPED",

@@ -16,6 +16,7 @@ use std::time::SystemTime;
 
 pub use notices::enable_notices;
 pub use run::{Reply, Signal};
+use sandstep_workflow::Rules;
 use temporalio_common::data_converters::RawValue;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::{SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult};
@@ -30,38 +31,60 @@ pub const NAME: &str = "sandstep";
 
 type Refused = Box<dyn Error + Send + Sync>;
 
+/// Marks a history whose run began under [`Rules::V2`]. Its argument cannot say so, since a caller in any
+/// SDK may have written that.
+const RULES_V2_PATCH: &str = "rules-v2";
+
+type Begin = Box<dyn FnOnce(Rules) -> Result<Run, WorkflowInputError>>;
+
 #[workflow]
 pub struct Sandstep {
-    /// Made before anything else happens, since a signal can come with the start.
+    /// Makes `run`. It waits for a context that can look for a patch, which that of `new` cannot.
+    begin: Option<Begin>,
     run: Result<Run, String>,
+}
+
+impl Sandstep {
+    /// Every handler that changes the run calls this first, since a signal can come with the start.
+    fn begin_once(&mut self, has_rules_v2: bool) {
+        if let Some(begin) = self.begin.take() {
+            let rules = if has_rules_v2 { Rules::V2 } else { Rules::V1 };
+            self.run = begin(rules).map_err(|error| error.to_string());
+        }
+    }
 }
 
 #[workflow_methods]
 impl Sandstep {
     #[init]
     fn new(ctx: &WorkflowContextView, workflow_input: RawValue) -> Self {
-        let workflow_input =
-            payload::read(&workflow_input.payloads).map_err(WorkflowInputError::from);
-        let id = ctx.workflow_id();
+        let id = ctx.workflow_id().to_owned();
+        let execution = ctx.run_id().to_owned();
+        let first_execution = ctx.first_execution_run_id().to_owned();
+        let is_first_history = ctx.continued_from_run_id().is_none();
         let now = millis(ctx.start_time());
-        let run = workflow_input.and_then(|workflow_input: WorkflowInput| {
+        let begin = move |rules| {
+            let workflow_input: WorkflowInput = payload::read(&workflow_input.payloads)?;
             // A copy of an earlier history's argument would be given that run's recorded answers.
-            if workflow_input.is_carrying() && ctx.continued_from_run_id().is_none() {
+            if workflow_input.is_carrying() && is_first_history {
                 return Err(WorkflowInputError::Copied);
             }
-            Run::begin(workflow_input, id, ctx.run_id(), ctx.first_execution_run_id(), now)
-        });
-        Self { run: run.map_err(|error| error.to_string()) }
+            Run::begin(workflow_input, &id, &execution, &first_execution, rules, now)
+        };
+        Self { begin: Some(Box::new(begin)), run: Err("the run has not begun yet".into()) }
     }
 
     #[run(name = "sandstep")]
     pub async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<RawValue> {
+        let has_rules_v2 = ctx.patched(RULES_V2_PATCH);
+        ctx.state_mut(|workflow| workflow.begin_once(has_rules_v2));
         driver::drive(ctx).await
     }
 
     /// A signal has no answer, so a refusal goes into the run's news.
     #[signal(name = "signal")]
     pub fn on_signal(&mut self, ctx: &mut SyncWorkflowContext<Self>, signal: RawValue) {
+        self.begin_once(ctx.patched(RULES_V2_PATCH));
         if let Ok(run) = &mut self.run
             && let Err(refusal) = run.signal(&signal, millis(ctx.workflow_time()))
         {
@@ -75,6 +98,7 @@ impl Sandstep {
         ctx: &mut SyncWorkflowContext<Self>,
         signal: RawValue,
     ) -> Result<RawValue, Refused> {
+        self.begin_once(ctx.patched(RULES_V2_PATCH));
         let run = self.run.as_mut().map_err(|why| why.clone())?;
         // As with an answer, one that comes after a deadline is known to be late.
         run.expire(millis(ctx.workflow_time()));
@@ -88,6 +112,7 @@ impl Sandstep {
         ctx: &mut SyncWorkflowContext<Self>,
         reply: RawValue,
     ) -> Result<RawValue, Refused> {
+        self.begin_once(ctx.patched(RULES_V2_PATCH));
         let run = self.run.as_mut().map_err(|why| why.clone())?;
         run.answer(&reply, millis(ctx.workflow_time()))?;
         Ok(payload::write(&run.run_report())?)

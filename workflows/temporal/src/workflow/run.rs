@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use sandstep_interpreter::{Call, FactTracker, Notice, job_to_push, pushes_patches};
 use sandstep_workflow::{
-    Answer, Command, Data, Event, Machine, Outcome, Refusal, Status, Step, Strict, Thrown,
+    Answer, Command, Data, Event, Machine, Outcome, Refusal, Rules, Start, Status, Step, Strict,
+    Thrown,
 };
 use sandstep_workflow_cli::RunReport;
 use serde::{Deserialize, Serialize};
@@ -72,11 +73,13 @@ pub struct Run {
 
 impl Run {
     /// `execution` is Temporal's id for this history. `first_execution` stays the same after a reset.
+    /// A run that is carried over from an earlier history keeps the rules that it has.
     pub fn begin(
         workflow_input: WorkflowInput,
         id: &str,
         execution: &str,
         first_execution: &str,
+        rules: Rules,
         now: i64,
     ) -> Result<Self, WorkflowInputError> {
         let (spec, misspelt_guard) = workflow_input.spec()?;
@@ -91,7 +94,7 @@ impl Run {
                 (machine, commands, key, fact_tracker, NewsFeed::resume(news, latest))
             }
             None => {
-                let start = workflow_input.start(id, first_execution, &spec)?;
+                let start = Start { rules, ..workflow_input.start(id, first_execution, &spec)? };
                 let (machine, commands) = Machine::start(spec, start, now)?;
                 (
                     machine,

@@ -64,8 +64,8 @@ fn error_has_the_runners_code_and_is_retried_only_if_the_runner_says_so() {
             true,
         ),
     ];
-    let node =
-        json!({"type": "shell", "next": "b", "command": "true", "inputs": {"command": "exit 4"}});
+    let inputs = json!({"command": "echo [7] >$SANDSTEP_OUTPUT; exit 4"});
+    let node = json!({"type": "shell", "next": "b", "command": "true", "inputs": inputs});
     let steps = cases.iter().map(|(step, ..)| step.clone()).chain([shell(node)]);
     let outputs = finish(begin(&cluster, &steps.collect())).exits(0).json();
     for (position, (step, code, retryable)) in cases.iter().enumerate() {
@@ -73,6 +73,7 @@ fn error_has_the_runners_code_and_is_retried_only_if_the_runner_says_so() {
     }
     let gate = &outputs[cases.len()];
     assert_eq!((&gate["passed"], &gate["exitCode"]), (&json!(false), &json!(4)));
+    assert_eq!(gate["result"], json!([7]));
     let tries = a.runner.get("/v1/jobs?connection=away").ok()["jobs"].as_array().unwrap().len();
     assert_eq!(tries, 3);
 }

@@ -144,6 +144,8 @@ fn histories_of_version_1_replay_and_a_changed_one_does_not() {
         ["first", "continued"].map(|name| fs::read(format!("{recorded}/v1-{name}.pb")).unwrap());
     replay(&first).exits(0);
     replay(&continued).exits(0);
+    // This run would have ended without its last timer, had its second visit been counted.
+    replay(&fs::read(format!("{recorded}/v1-visits.pb")).unwrap()).exits(0);
     assert_mentions(&replay(&first[..100]).exits(2).stderr, "not a history");
     assert_mentions(&replay(b"").exits(2).stderr, "no worker has had a task");
     let name = first.windows(12).position(|bytes| bytes == b"sandstepNode").unwrap();

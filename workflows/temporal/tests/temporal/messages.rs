@@ -37,6 +37,19 @@ fn wait_outlives_every_worker_and_takes_a_signal_sent_meanwhile() {
 }
 
 #[test]
+fn signal_that_comes_before_the_first_task_finds_a_run_with_the_latest_rules() {
+    let cluster = Cluster::new();
+    let joined = json!({"value": {"expr": "'paid ' + nodes.wait.output"}});
+    let end = json!({"type": "terminate", "status": "SUCCESS", "result": joined});
+    cluster.run(json!({"wait": wait("end"), "end": end}), &["--detach"]).exits(0);
+    let signal = ["--name=signal", r#"--input={"name":"paid","payload":7}"#];
+    stdout_of(&mut cluster.stock("signal", &signal));
+    let _machine = cluster.machine("a", 1);
+    assert_eq!(cluster.ask("result", &[])["result"]["result"], json!({"value": "paid 7"}));
+    cluster.assert_replays();
+}
+
+#[test]
 fn malformed_signal_is_refused_and_the_run_goes_on() {
     let cluster = Cluster::new();
     let _machine = cluster.machine("a", 1);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Printed, assert_mentions, beside, end, spec};
 
-fn specs(cluster: &Cluster) -> [(Value, &'static str); 6] {
+fn specs(cluster: &Cluster) -> [(Value, &'static str); 7] {
     let container = |command, next| cluster.node("containerStep", command, next);
     let with = |mut node: Value, more: Value| {
         node.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -42,7 +42,17 @@ fn specs(cluster: &Cluster) -> [(Value, &'static str); 6] {
         "late": {"type": "terminate", "status": "TIMED_OUT", "result": {"value": {"from": "context"}}},
         "end": end("request"),
     });
+    let mut refused_shell = cluster.node("shell", "true", "again");
+    refused_shell["image"] = json!("other:1");
+    let loops = json!({
+        "again": with(refused_shell, json!({"onFail": "warn", "maxVisits": 1, "onExhausted": "end"})),
+        "end": {"type": "terminate", "status": "SUCCESS", "result": {
+            "visits": {"expr": "'visit ' + nodes.again.visits"},
+            "refused": {"from": "nodes.again.output.refusedByPolicy"},
+        }},
+    });
     [
+        (loops, "SUCCESS"),
         (fan_out, "SUCCESS"),
         (gate, "FAILED"),
         (catalog, "SUCCESS"),
@@ -112,4 +122,19 @@ fn spec_with_errors_starts_no_run_and_one_that_windows_saved_runs() {
 
     let text = format!("\u{feff}{:#}", spec(json!({"end": end("request.payload")})));
     assert_eq!(run(text.replace('\n', "\r\n")).exits(0).json()["result"], json!({"value": {}}));
+}
+
+#[test]
+fn example_bumps_a_version_and_branches_on_the_result() {
+    let cluster = Cluster::new();
+    let _machine = cluster.machine("a", 1);
+    let example = include_str!("../../../../examples/workflows/bump-version.json");
+    cluster.write("bump.json", example.replace("alpine:latest", &cluster.image));
+    let input = r#"--input={"version": "1.4.2", "part": "major"}"#;
+    let flags =
+        ["run", "bump.json", "--connection=site", "--branch=b", "--id", &cluster.queue, input];
+    let run = cluster.call(&flags).exits(0).json();
+    assert_eq!(run["result"], json!({"tag": "v2.0.0-rc.1", "channel": "preview"}));
+    assert_eq!(cluster.remote.read("b", "VERSION").trim(), "2.0.0");
+    cluster.assert_replays();
 }

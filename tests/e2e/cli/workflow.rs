@@ -6,6 +6,7 @@ mod catalog;
 mod checking;
 mod containers;
 mod credentials;
+mod debugging;
 mod delivery;
 mod durability;
 mod evals;

@@ -49,6 +49,16 @@ pub enum CliError {
     NotSigned(PathBuf),
     #[error(transparent)]
     Notifier(#[from] NotifyError),
+    #[error("{}:{line}:{column}: {why}", quote_path(path))]
+    Stubs { path: PathBuf, line: usize, column: usize, why: String },
+    #[error("run {} cannot be retried: {why}", quote(id))]
+    NoRetry { id: String, why: String },
+    #[error(
+        "the tool that {} called may have written something; check that on its server, and give \
+         --repeat-writes to call it again",
+        quote_list(.0)
+    )]
+    MayHaveWritten(Vec<String>),
     #[error("interrupted")]
     Interrupted,
     #[error("cannot {action}: {cause}")]

@@ -6,16 +6,20 @@
 pub mod answer;
 pub mod arguments;
 mod error;
+pub mod graph;
 mod hint;
 pub mod inbox;
 pub mod interrupt;
 pub mod notify_flags;
 mod patch_preview;
 pub mod progress;
+pub mod retry;
 pub mod run_options;
 mod run_report;
+pub mod run_view;
 pub mod signing;
 pub mod spec_file;
+pub mod table;
 pub mod terminal;
 pub mod values;
 

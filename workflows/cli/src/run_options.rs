@@ -1,12 +1,12 @@
 //! The flags of the `run` command that give a run its input, its branch and its limits.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sandstep_approval::Approvers;
-use sandstep_interpreter::Survey;
+use sandstep_interpreter::{Survey, read_file};
 use sandstep_policy::Branch;
 use sandstep_protocol::Json;
-use sandstep_workflow::{Data, Rules, SignedAnswers, Spec, Start};
+use sandstep_workflow::{Data, Rules, SignedAnswers, Spec, Start, Stubs};
 
 use crate::signing::read_approvers;
 use crate::{CliError, values};
@@ -41,9 +41,27 @@ pub struct RunOptionArgs {
     /// Start no run if the workflow has a warning
     #[arg(long)]
     pub strict: bool,
+    /// Do no work: end each node as this file says, and check how the run ends
+    #[arg(long, value_name = "FILE", conflicts_with = "approvers")]
+    stub: Option<PathBuf>,
+}
+
+fn read_stubs(path: &Path, spec: &Spec) -> Result<Stubs, CliError> {
+    let unreadable = |cause| CliError::UnreadableSpec { path: path.to_owned(), cause };
+    Stubs::read(&read_file(path).map_err(unreadable)?, spec).map_err(|found| {
+        let place = found.path.to_string();
+        let why =
+            if place.is_empty() { found.message } else { format!("{place}: {}", found.message) };
+        CliError::Stubs { path: path.to_owned(), line: found.line, column: found.column, why }
+    })
 }
 
 impl RunOptionArgs {
+    /// Whether the run is to do no work.
+    pub fn is_stubbed(&self) -> bool {
+        self.stub.is_some()
+    }
+
     /// Their values, for the run with this id.
     pub fn read(&self, id: &str, spec: &Spec, survey: &Survey) -> Result<RunOptions, CliError> {
         let branch = match &self.branch {
@@ -57,8 +75,13 @@ impl RunOptionArgs {
                 None => "that --id cannot be part of a branch's name; give --branch too",
             }));
         }
+        let mut stubs = self.stub.as_deref().map(|path| read_stubs(path, spec)).transpose()?;
+        let input_of_stubs = stubs.as_mut().and_then(|stubs| stubs.input.take());
         Ok(RunOptions {
-            input: values::data(self.input.as_ref())?.unwrap_or_else(Data::empty),
+            stubs,
+            input: values::data(self.input.as_ref())?
+                .or(input_of_stubs)
+                .unwrap_or_else(Data::empty),
             ticket: self.ticket.clone(),
             description: self.description.clone(),
             branch,
@@ -85,6 +108,8 @@ pub struct RunOptions {
     pub fanout_concurrency: u32,
     /// If this is set, only they can answer the run's questions.
     pub approvers: Option<Approvers>,
+    /// As in [`Start`].
+    pub stubs: Option<Stubs>,
 }
 
 impl RunOptions {
@@ -117,6 +142,7 @@ impl RunOptions {
             ]),
             max_transitions: self.max_transitions,
             fanout_concurrency: self.fanout_concurrency,
+            stubs: self.stubs,
             signed_answers: self
                 .approvers
                 .map(|approvers| SignedAnswers { approvers, run: id.to_owned() }),

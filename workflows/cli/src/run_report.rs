@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use sandstep_workflow::{Data, Failure, FailureCode, Machine, Status};
+use sandstep_workflow::{Data, Failure, FailureCode, Machine, Status, TestResult};
 use serde::{Deserialize, Serialize};
 
 use crate::{CliError, status, terminal};
@@ -23,6 +23,8 @@ pub struct RunReport {
     pub reason: Option<String>,
     /// A flow's status is spelt in lower case.
     pub is_flow: bool,
+    /// For a stubbed run, whether it went as expected.
+    pub test: Option<TestResult>,
 }
 
 /// The failure that ended a run.
@@ -46,13 +48,15 @@ struct Printed {
     error: Option<RunFailure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    test: Option<TestResult>,
 }
 
 impl From<RunReport> for Printed {
     fn from(report: RunReport) -> Self {
-        let RunReport { id, status, result, error, reason, is_flow } = report;
+        let RunReport { id, status, result, error, reason, is_flow, test } = report;
         let status = if is_flow { status.to_string().to_lowercase() } else { status.to_string() };
-        Self { id, status, result, error, reason }
+        Self { id, status, result, error, reason, test }
     }
 }
 
@@ -60,17 +64,25 @@ impl TryFrom<Printed> for RunReport {
     type Error = serde_json::Error;
 
     fn try_from(printed: Printed) -> Result<Self, Self::Error> {
-        let Printed { id, status, result, error, reason } = printed;
+        let Printed { id, status, result, error, reason, test } = printed;
         let is_flow = status != status.to_uppercase();
         let status = serde_json::from_value(status.to_uppercase().into())?;
-        Ok(Self { id, status, result, error, reason, is_flow })
+        Ok(Self { id, status, result, error, reason, is_flow, test })
     }
 }
 
 impl RunReport {
     /// The report of a run that has no result.
     pub fn new(id: &str, status: Status, is_flow: bool) -> Self {
-        Self { id: id.to_owned(), status, result: Data::Null, error: None, reason: None, is_flow }
+        Self {
+            id: id.to_owned(),
+            status,
+            result: Data::Null,
+            error: None,
+            reason: None,
+            is_flow,
+            test: None,
+        }
     }
 
     /// The report of the run with this state machine.
@@ -85,23 +97,31 @@ impl RunReport {
                 .map(|failure| RunFailure::Coded(*failure))
                 .or(ending.error.map(RunFailure::Text)),
             reason: ending.reason,
+            test: machine.test_result(),
             ..run_report
         }
     }
 
     /// The same run, failed by a limit of its host.
     pub fn over_limit(self, message: String) -> Self {
+        let test = self.test.as_ref().map(|_| TestResult::of(vec![message.clone()]));
         let (result, error) = if self.is_flow {
             (Data::Null, RunFailure::Coded(Failure::new(FailureCode::LimitExceeded, message)))
         } else {
             (Data::empty(), RunFailure::Text(message))
         };
-        Self { status: Status::Failed, result, error: Some(error), reason: None, ..self }
+        Self { status: Status::Failed, result, error: Some(error), reason: None, test, ..self }
     }
 
     /// Prints the report, and gives the command's exit status.
     pub fn conclude(&self) -> Result<ExitCode, CliError> {
         terminal::print_json(self)?;
+        if let Some(test) = &self.test {
+            for failure in &test.failures {
+                terminal::note(terminal::abridged(format_args!("the test failed: {failure}")));
+            }
+            return Ok(status(test.passed));
+        }
         Ok(status(self.status.is_success() || self.status == Status::Waiting))
     }
 }

@@ -30,6 +30,10 @@ fn parked_run_of_format_1_is_listed_and_takes_its_last_answer() {
     });
     assert_eq!(json!(open[0].step.question), question);
 
+    let trace = store.trace(&open[0].run).unwrap();
+    assert_eq!(json!(trace.request), json!({"payload": {}, "branch": "auto/98d812125d514477"}));
+    assert_eq!(json!(trace.inputs), json!({"1": {"values": {}}}));
+
     let mut run = Run::load(store, open[0].run.clone()).unwrap();
     assert_eq!(json!(run.machine().waits().next().unwrap().question), question);
     let answer = Answer::new("bo", Reply::Approve, None);

@@ -19,6 +19,8 @@ mod question;
 mod rules;
 mod signed_answers;
 pub mod spec;
+mod stubs;
+mod trace;
 mod validate;
 
 pub use contract::{Contract, Violation};
@@ -26,15 +28,17 @@ pub use cursor::SyntaxError;
 pub use data::{Data, Fields, Measured, Oversized, Strict};
 pub use expr::{ExprError, Expression};
 pub use machine::{
-    Command, Ending, Event, Failure, FailureCode, Machine, Outcome, Refusal, Start, State, Status,
-    Step, Task, Thrown, Visit,
+    Command, Ending, Event, Failure, FailureCode, Machine, NoRetry, Outcome, Refusal, Rerun, Start,
+    State, Status, Step, Task, Thrown, Visit,
 };
-pub use mermaid::mermaid;
+pub use mermaid::{mermaid, mermaid_with_path};
 pub use patch_preview::{FileChange, PatchPreview, PushTarget};
 pub use path::{ReadPath, WritePath};
 pub use question::{Answer, AnswerError, Ask, Question, Reply};
 pub use rules::Rules;
 pub use signed_answers::SignedAnswers;
 pub use spec::Spec;
+pub use stubs::{Stubs, TestResult};
+pub use trace::{Condition, TimedStep, Trace, Tracer, Values};
 pub use validate::{BuiltIn, Catalog, Code, Finding, Place, Report, Severity, StepEntry};
 pub use validate::{StepOutput, misspelt_shell_input};

@@ -1,19 +1,40 @@
-//! A spec as a Mermaid flowchart.
+//! A spec as a Mermaid flowchart, on which the path of a run can be marked.
+
+mod marks;
 
 use indexmap::IndexMap;
 
 use crate::flow::Outline;
 use crate::spec::{Detour, Kind, Node, NodeType};
-use crate::{Spec, Status};
+use crate::{Spec, Status, Trace};
+
+/// An edge as it is drawn.
+struct Link<'a> {
+    from: &'a str,
+    label: &'a str,
+    /// `None` for an end that has no node of its own.
+    to: Option<&'a str>,
+    line: String,
+}
 
 /// Draws the spec. Its ids and titles appear only as quoted, escaped labels.
 pub fn mermaid(spec: &Spec) -> String {
+    draw(spec).0
+}
+
+/// The same, with the nodes and edges that a run went through in colour.
+pub fn mermaid_with_path(spec: &Spec, trace: &Trace) -> String {
+    let (chart, links) = draw(spec);
+    chart + &marks::of_nodes(spec, trace) + &marks::of_links(&links, trace)
+}
+
+fn draw(spec: &Spec) -> (String, Vec<Link<'_>>) {
     if let Some(outline) = &spec.outline {
         return of_flow(outline);
     }
     let name = |id: &str| format!("n{}", spec.nodes().get_index_of(id).unwrap_or_default());
     let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
-    let mut edges = vec![format!("start --> {}", name(spec.entry()))];
+    let mut links = Vec::new();
     for (id, node) in spec.nodes() {
         let from = name(id);
         let group = groups.entry(node.common.group.as_deref().unwrap_or_default()).or_default();
@@ -27,23 +48,26 @@ pub fn mermaid(spec: &Spec) -> String {
                 }
                 (_, Some((_, label))) | (label, None) => format!(r#"-->|"{}"|"#, escaped(label)),
             };
-            edges.push(format!("{from} {arrow} {}", name(edge.to)));
+            let label = edge.option.map_or(edge.field, |(_, label)| label);
+            let line = format!("{from} {arrow} {}", name(edge.to));
+            links.push(Link { from: id, label, to: Some(edge.to), line });
         }
         for (field, detour) in node.detours() {
             if let Detour::End(exit) = detour {
                 let status = Status::from(exit.status);
-                edges.push(format!(r#"{from} -.->|"{field}"| {from}{field}(["{status}"])"#));
+                let line = format!(r#"{from} -.->|"{field}"| {from}{field}(["{status}"])"#);
+                links.push(Link { from: id, label: field, to: None, line });
             }
         }
     }
-    chart(groups, &edges)
+    (chart(groups, &name(spec.entry()), &links), links)
 }
 
 /// A flow is drawn as its author wrote it, with each child in a box.
-fn of_flow(outline: &Outline) -> String {
+fn of_flow(outline: &Outline) -> (String, Vec<Link<'_>>) {
     let name = |id: &str| format!("n{}", outline.states.get_index_of(id).unwrap_or_default());
     let mut groups: IndexMap<&str, Vec<String>> = IndexMap::new();
-    let mut edges = vec!["start --> n0".to_owned()];
+    let mut links = Vec::new();
     for (id, state) in &outline.states {
         let from = name(id);
         let (open, close) = brackets(state.node_type);
@@ -56,13 +80,14 @@ fn of_flow(outline: &Outline) -> String {
                 route if route.starts_with("on_") => format!(r#"-.->|"{}"|"#, escaped(route)),
                 other => format!(r#"-->|"{}"|"#, escaped(other)),
             };
-            edges.push(format!("{from} {arrow} {}", name(to)));
+            let line = format!("{from} {arrow} {}", name(to));
+            links.push(Link { from: id, label, to: Some(to), line });
         }
     }
-    chart(groups, &edges)
+    (chart(groups, "n0", &links), links)
 }
 
-fn chart(groups: IndexMap<&str, Vec<String>>, edges: &[String]) -> String {
+fn chart(groups: IndexMap<&str, Vec<String>>, entry: &str, links: &[Link]) -> String {
     let mut lines = vec![r#"start(("start"))"#.to_owned()];
     for (position, (group, nodes)) in groups.into_iter().enumerate() {
         if group.is_empty() {
@@ -73,9 +98,10 @@ fn chart(groups: IndexMap<&str, Vec<String>>, edges: &[String]) -> String {
         lines.extend(nodes.iter().map(|node| format!("  {node}")));
         lines.push("end".into());
     }
+    lines.push(format!("start --> {entry}"));
     lines
         .iter()
-        .chain(edges)
+        .chain(links.iter().map(|link| &link.line))
         .fold("flowchart TD\n".into(), |chart, line| chart + "  " + line + "\n")
 }
 

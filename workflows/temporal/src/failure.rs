@@ -23,6 +23,8 @@ pub enum Failure {
     NoWorker(String),
     #[error("there is no run {:?}", quote(.0))]
     NoSuchRun(String),
+    #[error("run {:?} has not begun: no worker has taken it, or its argument is invalid", quote(.0))]
+    NotBegun(String),
     #[error("run {:?} is under way already", quote(.0))]
     AlreadyStarted(String),
     #[error(transparent)]

@@ -12,7 +12,8 @@ mod workflow;
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::{cancel, inbox, messages, replay, run, worker};
+use commands::{cancel, inbox, messages, replay, retry, run, runs, worker};
+use sandstep_workflow_cli::graph::GraphArgs;
 use sandstep_workflow_cli::{CliError, arguments, terminal};
 
 use crate::failure::Failure;
@@ -33,6 +34,12 @@ enum Command {
     Worker(worker::Args),
     /// Run a workflow
     Run(Box<run::Args>),
+    /// Show a run step by step
+    Runs(runs::Args),
+    /// Print a workflow as a Mermaid flowchart, with the path of a run if you name one
+    Graph(GraphArgs),
+    /// Go on with a run that failed, from the node that failed
+    Retry(retry::Args),
     /// Send a named signal to a run
     Signal(messages::SignalArgs),
     /// List the questions that runs have for people
@@ -50,6 +57,9 @@ impl Command {
         match self {
             Self::Worker(args) => worker::run(args).await,
             Self::Run(args) => run::run(*args).await,
+            Self::Runs(args) => runs::show(args).await,
+            Self::Graph(args) => runs::graph(args).await,
+            Self::Retry(args) => retry::run(args).await,
             Self::Signal(args) => messages::signal(args).await,
             Self::Inbox(args) => inbox::run(args).await,
             Self::Answer(args) => messages::answer(args).await,

@@ -1,11 +1,11 @@
-//! Reading a spec: `sandstep validate` and `sandstep graph`.
+//! `sandstep validate`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandstep_interpreter::{Host, PushDestination};
 use sandstep_policy::{Branch, Policy, quote, quote_both_ends};
-use sandstep_workflow::{Report, Severity, mermaid};
+use sandstep_workflow::{Report, Severity};
 use sandstep_workflow_cli::run_options::RunOptions;
 use sandstep_workflow_cli::spec_file::{Checked, SpecFile};
 use serde_json::json;
@@ -96,24 +96,4 @@ fn host_lines(hosts: &[Host]) -> String {
         }
     }
     lines.iter().map(|line| terminal::escape_all(line) + "\n").collect()
-}
-
-#[derive(clap::Args)]
-pub struct GraphArgs {
-    /// The workflow: JSON, or a flow in a .yaml file
-    spec: PathBuf,
-    /// The folder of a flow's services.yaml [default: the flow's, or the one above]
-    #[arg(long, value_name = "DIR")]
-    services: Option<PathBuf>,
-}
-
-pub fn graph(args: GraphArgs) -> Result<ExitCode, Failure> {
-    let file = SpecFile { spec: args.spec, catalog: None, services: args.services };
-    let report = file.read()?.report;
-    let Some(spec) = report.spec() else {
-        terminal::echo(&file.findings(&report));
-        return Err(file.invalid().into());
-    };
-    terminal::print(&mermaid(spec))?;
-    Ok(ExitCode::SUCCESS)
 }

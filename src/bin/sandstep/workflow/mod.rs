@@ -4,6 +4,7 @@ mod answer;
 mod cancel;
 mod check;
 mod expire;
+mod graph;
 mod inbox;
 mod run;
 mod run_dir;
@@ -12,6 +13,7 @@ mod serve;
 mod session;
 mod shared_inbox;
 mod signal;
+mod stubbed;
 
 use std::process::ExitCode;
 
@@ -23,12 +25,14 @@ pub enum Command {
     Run(Box<run::Args>),
     /// Check a workflow without running it
     Validate(check::ValidateArgs),
-    /// Print a workflow as a Mermaid flowchart
-    Graph(check::GraphArgs),
+    /// Print a workflow as a Mermaid flowchart, with the path of a run if you name one
+    Graph(graph::Args),
     /// List runs, or show one step by step
     Runs(runs::Args),
     /// Go on with a run that was parked, or whose process ended
     Resume(run::ResumeArgs),
+    /// Go on with a run that failed, from the node that failed
+    Retry(run::RetryArgs),
     /// End a run, and stop its containers
     Cancel(cancel::Args),
     /// Send a named signal to a run
@@ -48,9 +52,10 @@ impl Command {
         match self {
             Self::Run(args) => run::start(*args).await,
             Self::Validate(args) => check::validate(args),
-            Self::Graph(args) => check::graph(args),
+            Self::Graph(args) => graph::run(args),
             Self::Runs(args) => runs::run(args),
             Self::Resume(args) => run::resume(args).await,
+            Self::Retry(args) => run::retry(args).await,
             Self::Cancel(args) => cancel::run(args).await,
             Self::Signal(args) => signal::run(args),
             Self::Inbox(args) => inbox::run(args),

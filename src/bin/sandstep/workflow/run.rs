@@ -1,18 +1,20 @@
-//! `sandstep run` and `sandstep resume`.
+//! `sandstep run`, `sandstep resume` and `sandstep retry`.
 
 use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use sandstep_interpreter::{Catalog, PushDestination, Run, RunId, Survey};
+use sandstep_interpreter::{Catalog, Lease, PushDestination, Run, RunId, Survey};
 use sandstep_policy::{ImageRef, MemoryLimit, Policy, Team, quote};
 use sandstep_workflow::spec::NodeType;
-use sandstep_workflow::{Code, Finding, Place, Spec};
+use sandstep_workflow::{Code, Event, Finding, Place, Spec};
 use sandstep_workflow_cli::run_options::RunOptionArgs;
 use sandstep_workflow_cli::spec_file::{Checked, SpecFile, load_catalog_and_services};
+use sandstep_workflow_cli::{CliError, retry};
 
 use super::run_dir::RunDir;
 use super::session::{self, DriveArgs, Session, Setup};
+use super::stubbed;
 use crate::failure::Failure;
 use crate::private_runner::PolicySource;
 use crate::target::{RunnerChoice, StepTarget};
@@ -42,6 +44,10 @@ pub async fn start(args: Args) -> Result<ExitCode, Failure> {
     args.file.check_strictly(&report, strict)?;
     let id = RunId::random();
     let run_options = args.run_options.read(id.as_str(), spec, &survey)?;
+    if args.run_options.is_stubbed() {
+        let start = run_options.start(id.as_str(), args.target.named_connection());
+        return stubbed::start(args.runs.create()?, id, &text, start, args.drive_args.quiet);
+    }
     let setup = args.setup(spec, &survey, catalog.folder.path(), run_options.branch.clone())?;
     suggest_flags(&survey, &setup);
     let shown = report.findings().to_vec();
@@ -207,17 +213,61 @@ pub async fn resume(args: ResumeArgs) -> Result<ExitCode, Failure> {
     if run.machine().status().is_final() {
         return session::conclude(&run);
     }
+    take_up(&args, run, &lease, Vec::new()).await
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    resume: ResumeArgs,
+    #[command(flatten)]
+    retry: retry::RetryArgs,
+}
+
+pub async fn retry(args: RetryArgs) -> Result<ExitCode, Failure> {
+    let RetryArgs { resume, retry } = args;
+    let (store, id) = resume.runs.find(&resume.id)?;
+    let lease = session::lease_after_serve(&store, &id).await?;
+    let mut run = Run::load(store, id)?;
+    run.advance(Vec::new())?;
+    let reruns = run.machine().reruns();
+    let reruns = reruns
+        .map_err(|why| CliError::NoRetry { id: run.id().to_string(), why: why.to_string() })?;
+    retry.admit(&reruns)?;
+    if !resume.drive_args.quiet {
+        retry::announce(&reruns);
+    }
+    if run.machine().test_result().is_some() {
+        let shown = run.store().steps(run.id())?.len();
+        run.advance(vec![Event::Retry])?;
+        return stubbed::conclude(&run, shown, resume.drive_args.quiet);
+    }
+    take_up(&resume, run, &lease, vec![Event::Retry]).await
+}
+
+/// Drives a stored run. It gets `events` only once its catalog and its runner are there.
+async fn take_up(
+    args: &ResumeArgs,
+    mut run: Run,
+    lease: &Lease,
+    events: Vec<Event>,
+) -> Result<ExitCode, Failure> {
     let setup: Setup = run.setup()?;
     let catalog = load_catalog_and_services(
         args.catalog.as_deref().or(setup.catalog.as_deref()),
         args.services.as_deref().or(setup.services.as_deref()),
     )?;
-    let session = Session::open(&setup, run.machine().spec(), catalog, &lease).await?;
+    let session = Session::open(&setup, run.machine().spec(), catalog, lease).await?;
+    if let Err(error) = run.advance(events) {
+        session.close().await;
+        return Err(error.into());
+    }
     let mut again = args.runs.command("resume", run.id());
     for (flag, given) in [("--catalog", &args.catalog), ("--services", &args.services)] {
         if let Some(path) = given {
             again = again.option(flag, std::path::absolute(path).as_ref().unwrap_or(path));
         }
     }
-    session.drive(run, &lease, &args.drive_args, &args.runs, again).await
+    session.drive(run, lease, &args.drive_args, &args.runs, again).await
 }

@@ -2,19 +2,15 @@
 
 use std::process::ExitCode;
 
-use sandstep_interpreter::{Entry, RunId, Store, Summary};
-use sandstep_workflow::{Data, Status};
-use sandstep_workflow_cli::progress::detail;
-use serde::Serialize;
+use sandstep_interpreter::{RunId, Store, StoreError, Summary};
+use sandstep_workflow::{Status, Trace};
+use sandstep_workflow_cli::run_view::{Heading, RunView, status_text};
 use serde_json::json;
 
 use super::run_dir::RunDir;
 use crate::failure::Failure;
 use crate::table::table;
 use crate::terminal;
-use crate::terminal::shortened;
-
-const TEXT_WIDTH: usize = 400;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,16 +32,6 @@ pub struct Args {
     runs: RunDir,
 }
 
-#[derive(Serialize)]
-struct Shown {
-    #[serde(flatten)]
-    summary: Summary,
-    result: Option<Data>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    steps: Vec<Entry>,
-}
-
 fn status(text: &str) -> Result<Status, serde_json::Error> {
     serde_json::from_value(text.trim().to_ascii_uppercase().replace('-', "_").into())
 }
@@ -57,11 +43,6 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         None => list(&args)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn run_report(run: &Summary) -> String {
-    let parked = !run.status.is_final() && !run.driven;
-    format!("{}{}", run.status, if parked { " (parked)" } else { "" })
 }
 
 fn list(args: &Args) -> Result<(), Failure> {
@@ -76,44 +57,27 @@ fn list(args: &Args) -> Result<(), Failure> {
     }
     let head = ["ID", "STATUS", "STARTED", "WORKFLOW"].map(String::from);
     let rows = runs.iter().map(|run| {
-        [run.id.to_string(), run_report(run), format!("{:.0}", run.created_at), run.name.clone()]
+        let status = status_text(run.status, run.driven);
+        [run.id.to_string(), status, format!("{:.0}", run.created_at), run.name.clone()]
     });
     Ok(terminal::print(&table([head].into_iter().chain(rows)))?)
 }
 
 fn show(store: &Store, id: &RunId, json: bool) -> Result<(), Failure> {
-    let summary = store.summary(id)?;
+    let Summary { name, status, driven, created_at, updated_at, .. } = store.summary(id)?;
     let (result, error) =
         store.ending(id)?.map_or((None, None), |end| (Some(end.result), end.error));
-    let run = Shown { summary, result, error, steps: store.steps(id)? };
-    if json {
-        return Ok(terminal::print_json(&run)?);
-    }
-    let facts = [
-        ("run", Some(id.to_string())),
-        ("workflow", Some(run.summary.name.clone())),
-        ("status", Some(run_report(&run.summary))),
-        ("started", Some(format!("{:.0}", run.summary.created_at))),
-        ("result", run.result.as_ref().map(Data::to_string)),
-        ("error", run.error.clone()),
-    ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(name, value)| Some([name.into(), shortened(&value?, TEXT_WIDTH)]));
-    let head = ["STEP", "NODE", "TYPE", "ATTEMPT", "STATUS", "TOOK", "DETAIL"].map(String::from);
-    let steps = table([head].into_iter().chain(run.steps.iter().map(row)));
-    Ok(terminal::print(&format!("{}\n{steps}", table(facts)))?)
-}
-
-fn row(Entry { step, began_at, updated_at }: &Entry) -> [String; 7] {
-    let took = format!("{:.1}s", updated_at.duration_since(*began_at).as_secs_f64());
-    [
-        step.visit.number.to_string(),
-        step.visit.name(),
-        step.visit.node_type.to_string(),
-        step.visit.attempt.to_string(),
-        step.status.to_string(),
-        if step.status.is_final() { took } else { "-".into() },
-        detail(step),
-    ]
+    let steps = store.steps(id)?;
+    let trace = match store.trace(id) {
+        // Its steps are stored apart from its journal, and are still worth showing.
+        Err(damage @ StoreError::Damaged { .. }) => {
+            terminal::note(format_args!("inputs and conditions are not shown, because {damage}"));
+            Trace::default()
+        }
+        other => other?,
+    };
+    let id = id.to_string();
+    let driven = Some(driven);
+    let heading = Heading { id, name, status, driven, created_at, updated_at, result, error };
+    Ok(RunView::new(heading, steps, &trace).print(json)?)
 }

@@ -125,7 +125,7 @@ pub struct DriveArgs {
     runner_wait: u64,
     /// Show neither progress nor the steps' output
     #[arg(long, short)]
-    quiet: bool,
+    pub quiet: bool,
 }
 
 pub struct Session {
@@ -190,6 +190,8 @@ impl Session {
         advise_on_flags(&run);
         if (unstored || !run.machine().status().is_final()) && !run.store().is_served() {
             terminal::note(format_args!("to go on: {resume}"));
+        } else if !drive_args.quiet && run.machine().reruns().is_ok() {
+            terminal::note(format_args!("to try again: {}", runs.command("retry", run.id())));
         }
         match outcome {
             Ok(()) => concluded,

@@ -3,6 +3,7 @@
 mod archives;
 mod caches;
 mod examples;
+mod retries;
 mod services;
 mod settings;
 

@@ -52,7 +52,7 @@ impl Work<'_> {
         let expires = run["ended"].as_i64().unwrap_or_default().saturating_add(kept_for);
         let record = format!("{}\n", record(archive, &run, expires));
         let path = inputs.get("path").and_then(Data::as_str).map(String::from);
-        let writer = self.task.key.clone();
+        let writer = self.task.key_of_visit();
         let filed = on_disk(resource, move |resource| {
             let write = |path: &str| resource.archive(path, record.as_bytes(), &writer, expires);
             let cause = match path.as_deref().map(write) {

@@ -122,6 +122,8 @@ impl Work<'_> {
         });
         let (method, url) =
             route.ok_or_else(|| HandlerError::permanent("its action is not METHOD:/path"))?;
+        // A request whose answer was lost may have taken effect, also when the whole run is retried.
+        let key = self.task.key_of_visit();
         let exchange = Exchange {
             access: self
                 .access(endpoint, &url)
@@ -129,7 +131,7 @@ impl Work<'_> {
                 .map_err(|halt| halt.with_code("NOT_CONFIGURED"))?,
             method,
             body,
-            key: Some(&self.task.key),
+            key: Some(&key),
             retries: *retries,
             read: |bytes| {
                 strictly(bytes)

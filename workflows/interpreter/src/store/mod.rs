@@ -5,6 +5,7 @@ mod due;
 mod error;
 mod lease;
 mod run;
+mod trace;
 mod view;
 
 use std::cell::OnceCell;

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
-use sandstep_workflow::{Catalog, Command, Event, Machine, Refusal, Report, Spec, Start, Status};
+use sandstep_workflow::{
+    Catalog, Command, Event, Machine, Refusal, Report, Spec, Start, Status, Tracer,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -145,13 +147,21 @@ impl Replica {
 
     /// Rebuilds a run, and gives its setup too.
     pub(super) fn load(db: &Connection, id: RunId) -> Result<(Self, String), Fault> {
+        Self::load_traced(db, id, None)
+    }
+
+    pub(super) fn load_traced(
+        db: &Connection,
+        id: RunId,
+        tracer: Option<Tracer>,
+    ) -> Result<(Self, String), Fault> {
         let (source, start, setup, created): (Vec<u8>, String, String, i64) = db.query_row(
             "SELECT spec, start, setup, created_ms FROM starts JOIN runs ON id = run WHERE id = ?1",
             [id.as_str()],
             |row| row.try_into(),
         )?;
         let spec = parse(&source).ok_or_else(|| Fault::Journal("its spec has errors".into()))?;
-        let started = Machine::start(spec, serde_json::from_str(&start)?, created);
+        let started = Machine::start_traced(spec, serde_json::from_str(&start)?, created, tracer);
         let (machine, commands) = started.map_err(|cause| Fault::Journal(cause.to_string()))?;
         let mut replica = Self::new(id, machine);
         replica.observe(&commands);

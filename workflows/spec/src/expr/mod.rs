@@ -2,6 +2,7 @@
 
 mod eval;
 mod join;
+mod operands;
 mod parse;
 mod paths;
 mod term;
@@ -22,6 +23,8 @@ use crate::{Data, Oversized, Rules};
 pub struct Expression {
     // A spec with a broken expression still has a graph to check and to draw.
     tree: Result<Tree, SyntaxError>,
+    /// As its author wrote it, if anyone did.
+    text: String,
 }
 
 /// Why an expression has no value.
@@ -118,7 +121,16 @@ impl Operator {
 impl Expression {
     /// Reads an expression. A syntax error is kept until it is asked for, or evaluated.
     pub fn new(text: &str) -> Self {
-        Self { tree: parse::parse(text) }
+        Self { tree: parse::parse(text), text: text.to_owned() }
+    }
+
+    /// A flow's condition, and the term that it was read as.
+    pub(crate) fn of_condition(text: &str, term: Term) -> Self {
+        Self { text: text.to_owned(), ..term.into() }
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
     }
 
     /// What is wrong with its text, if anything.
@@ -155,6 +167,6 @@ impl From<Text<1, 2000>> for Expression {
 
 impl From<Term> for Expression {
     fn from(term: Term) -> Self {
-        Self { tree: Ok(Tree::Term(term)) }
+        Self { tree: Ok(Tree::Term(term)), text: String::new() }
     }
 }

@@ -11,7 +11,7 @@ use super::syntax::{Item, Route, Seconds, Target, WaitFor};
 use crate::expr::Term;
 use crate::machine::root;
 use crate::spec::*;
-use crate::{Data, FailureCode, Place, WritePath};
+use crate::{Data, Expression, FailureCode, Place, WritePath};
 
 /// An item on its way into the graph.
 pub struct ItemContext<'a> {
@@ -116,7 +116,7 @@ impl<'a> Lowering<'a> {
         let input = input(self, &tested);
         let mut scope =
             item_context.scope.with("input", input.clone().unwrap_or(Term::Literal(Data::Null)));
-        let expr = scope.condition(text, &place, &mut self.names).into();
+        let expr = Expression::of_condition(text, scope.condition(text, &place, &mut self.names));
         item_context.scope = tested;
         let on_false = self.leave(item_context, "skipped", Vec::new(), self.entrance(then));
         let on_true = self.start_of_work(item_context.item);
@@ -163,7 +163,8 @@ impl<'a> Lowering<'a> {
         for (position, choice) in choices.iter().enumerate().rev() {
             let (Some(when), Some(then)) = (&choice.when, &choice.then) else { continue };
             let place = item_context.place.at("on_result").at(position).at("when");
-            let expr = scope.clone().condition(when, &place, &mut self.names).into();
+            let term = scope.clone().condition(when, &place, &mut self.names);
+            let expr = Expression::of_condition(when, term);
             let kind = Kind::Cond(Cond { expr, on_true: self.entrance(then), on_false: next });
             next = self.glue(
                 item_context.part(&format!("on_result.{position}")),
@@ -227,7 +228,8 @@ impl<'a> Lowering<'a> {
         } else if !self.names.is_taken(&item.name) {
             scope = scope.with(&item.name, item_context.outcome());
         }
-        let expr = scope.condition(until, &item_context.place.at("until"), &mut self.names).into();
+        let term = scope.condition(until, &item_context.place.at("until"), &mut self.names);
+        let expr = Expression::of_condition(until, term);
         let pause = item.interval_sec.map(|Seconds(timeout)| {
             let kind = Kind::Sleep(wait_limit(timeout, item_context.id.clone()));
             self.step(item_context.part("interval"), NodeType::Sleep, kind, &item_context.catch)

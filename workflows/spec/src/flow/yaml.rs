@@ -37,8 +37,8 @@ impl File {
 /// One YAML document.
 #[derive(Debug)]
 pub struct Document {
-    pub(super) top: Place,
-    pub(super) value: Value,
+    pub(crate) top: Place,
+    pub(crate) value: Value,
     lines: Lines,
     /// The position of each value that YAML 1.1 reads differently, and what to say of it.
     ambiguous: Vec<((usize, usize), String)>,

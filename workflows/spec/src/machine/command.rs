@@ -50,6 +50,11 @@ impl Task {
         let (run, _step) = self.key.rsplit_once('/')?;
         Some(format!("{run}/{}", self.first_attempt?))
     }
+
+    /// A key that all the attempts of the visit share.
+    pub fn key_of_visit(&self) -> String {
+        self.key_of_first_attempt().unwrap_or_else(|| self.key.clone())
+    }
 }
 
 /// Which step of a run something is about.
@@ -71,7 +76,7 @@ pub struct Visit {
 
 impl Visit {
     /// The number of a visit that is no step.
-    pub(super) const GLUE: u64 = 0;
+    pub(crate) const GLUE: u64 = 0;
 
     /// The branch and the node, such as `each[2]/test`.
     pub fn name(&self) -> String {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, AnswerError, Data, Oversized, Rules, SignedAnswers, Status};
+use crate::{Answer, AnswerError, Data, NoRetry, Oversized, Rules, SignedAnswers, Status, Stubs};
 
 /// What a run starts with. Its settings hold for its whole life.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Start {
     /// If this is set, the run takes only signed answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed_answers: Option<SignedAnswers>,
+    /// If this is set, the run does no work, and its nodes end as these say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stubs: Option<Stubs>,
     /// The rules by which it is interpreted.
     #[serde(default)]
     pub rules: Rules,
@@ -41,6 +44,7 @@ impl Start {
             max_transitions: Self::TRANSITIONS,
             fanout_concurrency: Self::CONCURRENCY,
             signed_answers: None,
+            stubs: None,
             rules: Rules::LATEST,
         }
     }
@@ -60,6 +64,8 @@ pub enum Event {
     Answer(u64, Answer),
     /// The run is to end.
     Cancel,
+    /// The run has failed, and is to go on from where it did.
+    Retry,
 }
 
 /// How one attempt at a piece of work went.
@@ -119,4 +125,7 @@ pub enum Refusal {
     /// An answer does not fit its question.
     #[error(transparent)]
     Answer(#[from] AnswerError),
+    /// There is nothing to retry.
+    #[error("the run cannot be retried: {0}")]
+    Retry(#[from] NoRetry),
 }

@@ -1,6 +1,6 @@
 //! Fan-outs: starting branches, gathering their ends, and stopping the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::fault::{Fault, resolve};
 use super::state::{Blocked, FanOutState, Next, Thread};
@@ -40,11 +40,12 @@ impl<'a> EventHandler<'a> {
             live: BTreeMap::new(),
             failure: None,
             cause_code: None,
+            to_retry: BTreeSet::new(),
         };
         Ok(self.start_branches(thread, Box::new(fan)))
     }
 
-    fn settings(&self, fan: &FanOutState) -> &'a FanOut {
+    pub(super) fn settings(&self, fan: &FanOutState) -> &'a FanOut {
         match &self.node(&fan.visit.node).kind {
             Kind::FanOut(settings) => settings,
             _ => unreachable!("only a fanOut node makes a FanOutState"),
@@ -65,6 +66,12 @@ impl<'a> EventHandler<'a> {
                 self.stop_branches(&mut fan);
                 break;
             }
+            if fan.live.len() < room as usize
+                && let Some(position) = fan.to_retry.pop_first()
+            {
+                self.retry_branch(&mut fan, position);
+                continue;
+            }
             let position = fan.results.len();
             let item = match items.fields() {
                 Some(fields) => fields.get_index(position).map(|(_, item)| item),
@@ -81,6 +88,7 @@ impl<'a> EventHandler<'a> {
         if !fan.live.is_empty() {
             return Next::Pause(Blocked::FanOut(fan));
         }
+        self.bookmark_fan_out(thread, &fan);
         if thread.stopping || self.state.halt.is_some() {
             self.record(Step::new(&fan.visit, Status::Cancelled));
             return Next::End(Ending::empty(Status::Cancelled));

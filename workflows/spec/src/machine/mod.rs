@@ -9,6 +9,7 @@
 //! The same spec, start, events and times always give the same commands. A host can therefore
 //! keep either the events or the [`State`].
 
+mod bookmark;
 mod call;
 mod command;
 mod env;
@@ -17,7 +18,10 @@ mod failure;
 mod fan_out;
 mod fault;
 mod gather;
+mod retry;
 mod state;
+mod stubbing;
+mod tracing;
 mod wait;
 mod walk;
 mod work;
@@ -28,16 +32,19 @@ pub(crate) use call::root;
 pub use command::{Command, Ending, Status, Step, Task, Visit};
 pub use event::{Event, Outcome, Refusal, Start, Thrown};
 pub use failure::{Failure, FailureCode};
+pub use retry::{NoRetry, Rerun};
 pub use state::State;
 use state::{Blocked, Next, ROOT, Thread};
+use stubbing::Stubbing;
 
-use crate::{Data, Oversized, Spec};
+use crate::{Data, Oversized, Spec, Tracer};
 
 /// One run of a spec.
 #[derive(Clone, Debug)]
 pub struct Machine {
     spec: Arc<Spec>,
     state: State,
+    tracer: Option<Tracer>,
 }
 
 /// The handling of one event.
@@ -46,6 +53,7 @@ struct EventHandler<'a> {
     state: &'a mut State,
     now: i64,
     commands: Vec<Command>,
+    tracer: Option<&'a Tracer>,
 }
 
 impl Machine {
@@ -55,6 +63,20 @@ impl Machine {
         start: Start,
         now: i64,
     ) -> Result<(Self, Vec<Command>), Oversized> {
+        Self::start_traced(spec, start, now, None)
+    }
+
+    /// The same, and tells `tracer` all that the run does.
+    pub fn start_traced(
+        spec: Arc<Spec>,
+        mut start: Start,
+        now: i64,
+        tracer: Option<Tracer>,
+    ) -> Result<(Self, Vec<Command>), Oversized> {
+        let stubbing = start.stubs.take().map(|stubs| Box::new(Stubbing::new(stubs)));
+        if let Some(tracer) = &tracer {
+            tracer.with(|trace| trace.request = Some(start.request.clone()));
+        }
         let Start {
             id,
             request,
@@ -63,6 +85,7 @@ impl Machine {
             fanout_concurrency,
             signed_answers,
             rules,
+            ..
         } = start;
         let context = Data::object([
             ("request", request),
@@ -72,33 +95,52 @@ impl Machine {
         ])
         .bounded()?;
         let root = Thread { id: ROOT, context, ..Thread::default() };
-        let mut state = State {
+        let state = State {
             id,
             max_transitions,
             fanout_concurrency,
             signed_answers,
             rules,
+            stubbing,
             ..State::default()
         };
-        let mut handler =
-            EventHandler { spec: &spec, state: &mut state, now, commands: Vec::new() };
-        handler.proceed(root, Next::Enter(spec.entry().to_owned()));
+        let entry = spec.entry().to_owned();
+        let mut machine = Self::restore(spec, state).traced(tracer);
+        let mut handler = machine.handler(now);
+        handler.proceed(root, Next::Enter(entry));
         let commands = handler.close();
-        Ok((Self { spec, state }, commands))
+        Ok((machine, commands))
     }
 
     /// Takes a run up again. The spec must be the one that the state came from.
     pub fn restore(spec: Arc<Spec>, state: State) -> Self {
-        Self { spec, state }
+        Self { spec, state, tracer: None }
+    }
+
+    /// The same machine, which from now on tells `tracer` all that the run does.
+    pub fn traced(self, tracer: Option<Tracer>) -> Self {
+        if let Some(tracer) = &tracer {
+            tracer.with(|trace| {
+                trace.spec = Some(self.spec.clone());
+                trace.status = Some(self.status());
+            });
+        }
+        Self { tracer, ..self }
+    }
+
+    fn handler(&mut self, now: i64) -> EventHandler<'_> {
+        let Self { spec, state, tracer } = self;
+        EventHandler { spec, state, now, commands: Vec::new(), tracer: tracer.as_ref() }
     }
 
     /// Takes an event that happened at `now`.
     pub fn apply(&mut self, event: Event, now: i64) -> Result<Vec<Command>, Refusal> {
-        if let Some(ending) = self.ending() {
+        if matches!(event, Event::Retry) {
+            self.reruns()?;
+        } else if let Some(ending) = self.ending() {
             return Err(Refusal::Ended(ending.status));
         }
-        let mut handler =
-            EventHandler { spec: &self.spec, state: &mut self.state, now, commands: Vec::new() };
+        let mut handler = self.handler(now);
         match event {
             Event::Finished(step, outcome) => handler.finished(step, outcome)?,
             Event::TimerFired(step) => handler.timed_out(step)?,
@@ -107,6 +149,7 @@ impl Machine {
             })?,
             Event::Answer(step, answer) => handler.answered(step, answer)?,
             Event::Cancel => _ = handler.state.halt.get_or_insert(Ending::empty(Status::Cancelled)),
+            Event::Retry => handler.retry(),
         }
         Ok(handler.close())
     }
@@ -128,11 +171,7 @@ impl Machine {
 
     /// The run's status.
     pub fn status(&self) -> Status {
-        match self.ending() {
-            Some(ending) => ending.status,
-            None if self.state.working.is_empty() => Status::Waiting,
-            None => Status::Running,
-        }
+        self.state.status()
     }
 
     /// The deadline and the step of the timer that is due first.
@@ -173,6 +212,7 @@ impl Machine {
 
 impl EventHandler<'_> {
     fn record(&mut self, step: Step) {
+        self.trace(|trace| trace.path.recorded(&step));
         if step.visit.number != Visit::GLUE {
             self.commands.push(Command::Record(Box::new(step)));
         }
@@ -206,12 +246,14 @@ impl EventHandler<'_> {
             }
             Blocked::Wait(step) => {
                 self.end_wait(step);
+                self.bookmark_wait(&thread, step);
                 self.record(Step { status: Status::Cancelled, ..(**step).clone() });
                 true
             }
             Blocked::FanOut(fan) => {
                 self.stop_branches(fan);
                 if fan.live.is_empty() {
+                    self.bookmark_fan_out(&thread, fan);
                     self.record(Step::new(&fan.visit, Status::Cancelled));
                 }
                 fan.live.is_empty()
@@ -227,12 +269,21 @@ impl EventHandler<'_> {
         self.commands.push(Command::Finish(ending));
     }
 
-    fn close(mut self) -> Vec<Command> {
+    fn stop_if_halted(&mut self) {
         if self.state.halt.is_some()
             && let Some(ending) = self.stop(ROOT)
         {
             self.finish(ending);
         }
+    }
+
+    fn close(mut self) -> Vec<Command> {
+        // Stubs move the clock.
+        let now = self.now;
+        self.stop_if_halted();
+        self.play_stubs();
+        self.trace_commands(now);
+        self.withhold_work();
         self.commands
     }
 }

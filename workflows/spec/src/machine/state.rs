@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::bookmark::Bookmarks;
 use super::fault::Fault;
-use super::{Ending, Failure, Step, Task, Visit};
+use super::stubbing::Stubbing;
+use super::{Ending, Failure, Status, Step, Task, Visit};
 use crate::{Data, PatchPreview, Rules, SignedAnswers, WritePath};
 
 /// The thread that is the run itself.
@@ -42,6 +44,21 @@ pub struct State {
     /// How the run will end, once all its work has stopped.
     pub(super) halt: Option<Ending>,
     pub(super) ending: Option<Ending>,
+    /// Where a retry would go on from.
+    #[serde(default, skip_serializing_if = "Bookmarks::is_empty")]
+    pub(super) bookmarks: Bookmarks,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) stubbing: Option<Box<Stubbing>>,
+}
+
+impl State {
+    pub(super) fn status(&self) -> Status {
+        match &self.ending {
+            Some(ending) => ending.status,
+            None if self.working.is_empty() => Status::Waiting,
+            None => Status::Running,
+        }
+    }
 }
 
 /// The run, or one branch of a fan-out: a walk through the graph with a context of its own.
@@ -66,6 +83,13 @@ pub(super) struct Thread {
     pub epilogue: Option<String>,
     /// How it ended, while that node runs.
     pub ended: Option<Box<Ending>>,
+    /// How often a retry has taken it up again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub retries: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// A failure that went to a handler.
@@ -101,6 +125,9 @@ pub(super) struct FanOutState {
     pub failure: Option<String>,
     /// The code of that, when it is a call that failed.
     pub cause_code: Option<String>,
+    /// The positions of the branches that a retry has yet to start again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub to_retry: BTreeSet<usize>,
 }
 
 /// What a thread does after a node.

@@ -120,6 +120,7 @@ impl EventHandler<'_> {
 
     pub(super) fn timed_out(&mut self, number: u64) -> Result<(), Refusal> {
         let (thread, step) = self.wake(number)?;
+        self.bookmark_wait(&thread, &step);
         let slept = matches!(self.node(&step.visit.node).kind, Kind::Sleep(_));
         let status = if slept { Status::Success } else { Status::TimedOut };
         let next = self.give_up(Step { status, ..step });

@@ -32,10 +32,14 @@ impl<'a> EventHandler<'a> {
         loop {
             next = match next {
                 Next::Enter(id) => self.enter(&mut thread, id),
-                Next::End(ending) => match self.unwind(&mut thread, ending) {
-                    ControlFlow::Continue(next) => next,
-                    ControlFlow::Break(ending) => return Some((thread, ending)),
-                },
+                Next::End(ending) => {
+                    self.bookmark_end(&thread, &ending);
+                    self.trace(|trace| trace.path.end(thread.id, &thread.branch));
+                    match self.unwind(&mut thread, ending) {
+                        ControlFlow::Continue(next) => next,
+                        ControlFlow::Break(ending) => return Some((thread, ending)),
+                    }
+                }
                 Next::Pause(blocked) => {
                     self.state.threads.insert(thread.id, (thread, blocked));
                     return None;
@@ -88,6 +92,7 @@ impl<'a> EventHandler<'a> {
         let number = if node.is_glue { Visit::GLUE } else { self.next_number() };
         let branch = thread.branch.clone();
         let visit = Visit { number, branch, node: id, node_type: node.node_type, attempt: 1 };
+        self.trace_entry(thread, &visit);
         let counted = count_visit(thread, &visit.node, node, self.state.rules);
         let next = match (counted, &node.common.on_exhausted) {
             (Ok(()), _) => self.run(thread, &visit, node),
@@ -100,7 +105,14 @@ impl<'a> EventHandler<'a> {
         next.unwrap_or_else(|fault| self.fail(thread, &visit, fault))
     }
 
-    fn run(&mut self, thread: &mut Thread, visit: &Visit, node: &Node) -> Result<Next, Fault> {
+    pub(super) fn run(
+        &mut self,
+        thread: &mut Thread,
+        visit: &Visit,
+        node: &Node,
+    ) -> Result<Next, Fault> {
+        self.bookmark_node(thread, visit, node);
+        self.trace_node(thread, visit, node);
         let next = match &node.kind {
             Kind::Dispatch(action, handling) => {
                 return self.begin_work(thread, visit, action, handling);
@@ -124,6 +136,7 @@ impl<'a> EventHandler<'a> {
             Kind::Set(set) => {
                 for (path, binding) in set.values.iter() {
                     let value = resolve(binding, path.as_ref(), &thread.context, self.state.rules)?;
+                    self.trace(|trace| trace.add_input(visit, path.as_ref(), value.clone()));
                     thread.write(path, value)?;
                 }
                 Next::along(set.next.as_ref())

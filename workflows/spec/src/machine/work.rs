@@ -32,6 +32,9 @@ impl EventHandler<'_> {
                 ("candidateRef", branch.transpose()?.map(Option::unwrap_or_default)),
             ]);
         }
+        if let Action::Archive(_) = action {
+            inputs = super::retry::archive_inputs(inputs, thread);
+        }
         // A gate must not fall back to the run's own branch when its candidate went missing.
         if self.node(&visit.node).acts_as() == NodeType::Eval
             && handling.inputs.iter().any(|(name, _)| name == "candidateRef")
@@ -69,6 +72,7 @@ impl EventHandler<'_> {
             keep_patch_preview(&mut thread, &task.visit.node, &mut outcome);
         }
         let (step, thrown) = record_of_attempt(&task.visit, outcome);
+        self.bookmark_attempt(&thread, &task, &step, thrown.as_ref());
         let next = match &self.node(&task.visit.node).kind {
             // An epilogue, whose output nothing reads.
             _ if thread.ended.is_some() => {
@@ -91,7 +95,7 @@ impl EventHandler<'_> {
         Ok(())
     }
 
-    fn handle(
+    pub(super) fn handle(
         &mut self,
         thread: &mut Thread,
         task: Task,

@@ -5,6 +5,7 @@ mod calls;
 mod checks;
 mod conditions;
 mod contracts;
+mod debugging;
 mod differences;
 mod failures;
 mod literals;

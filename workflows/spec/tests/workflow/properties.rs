@@ -122,6 +122,36 @@ fn a_run_reloaded_after_every_event_does_what_an_unbroken_one_does() {
 }
 
 #[test]
+fn a_retry_repeats_no_work_that_succeeded_and_leaves_no_step_open() {
+    let mut retries = 0;
+    for seed in 0..1000 {
+        let rng = &mut Rng::with_seed(seed);
+        let start = Start { max_transitions: 80, ..Start::new("r", Data::Null) };
+        let mut host = Host::start_with(nodes(rng), start);
+        let mut succeeded = HashSet::new();
+        for _ in 0..4 {
+            while host.machine.ending().is_none() {
+                let tasks = host.tasks.clone();
+                assert!(
+                    tasks.iter().all(|it| !succeeded.contains(&it.key_of_visit())),
+                    "seed {seed}"
+                );
+                let event = event(rng, &mut host);
+                _ = host.send(event);
+                let has_succeeded = |it: &&Task| host.steps[&it.visit.number].status.is_success();
+                succeeded.extend(tasks.iter().filter(has_succeeded).map(Task::key_of_visit));
+            }
+            assert!(host.steps.values().all(|step| step.status.is_final()), "seed {seed}");
+            if host.machine.reruns().is_ok() {
+                retries += 1;
+                assert_ne!(host.retry(), [""; 0], "seed {seed}");
+            }
+        }
+    }
+    assert!(retries > 50, "{retries}");
+}
+
+#[test]
 fn the_deepest_value_that_a_run_takes_can_be_stored() {
     let deep = (0..Data::MAX_DEPTH).fold(Data::Null, |inner, _| Data::list([inner]));
     let wait = json!({"type": "signal", "name": "go", "timeout": "1h", "onReceive": "end", "onTimeout": "end"});

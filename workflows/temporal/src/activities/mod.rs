@@ -1,4 +1,4 @@
-//! The activities: one for the nodes of a spec, and two for workflows written with any SDK.
+//! The activities: one for the nodes of a spec, one for a retry, and two for workflows written with any SDK.
 //!
 //! A step's log stays with its runner, and so do the values of its secrets. What comes back says
 //! which machine that is.
@@ -9,6 +9,7 @@ mod heartbeat;
 mod load;
 mod node;
 mod notice;
+mod retry;
 mod step;
 mod wanted;
 
@@ -46,6 +47,15 @@ impl Activities {
         node_input: RawValue,
     ) -> Result<RawValue, ActivityError> {
         self.run_node(&ctx, &node_input).await
+    }
+
+    #[activity(name = "sandstepConfirmRetry")]
+    pub async fn confirm_retry(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        claim: RawValue,
+    ) -> Result<RawValue, ActivityError> {
+        retry::confirm(&ctx, &claim).await
     }
 
     #[activity(name = "runShellStep")]

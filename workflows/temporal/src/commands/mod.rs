@@ -6,6 +6,8 @@ mod intake;
 pub mod messages;
 mod remote;
 pub mod replay;
+pub mod retry;
 pub mod run;
+pub mod runs;
 mod server;
 pub mod worker;

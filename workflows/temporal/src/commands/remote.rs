@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use sandstep_policy::quote;
 use sandstep_workflow::{Data, Refusal, Status};
 use sandstep_workflow_cli::{Hint, RunFailure, RunReport};
@@ -12,17 +13,18 @@ use temporalio_client::errors::{
     WorkflowGetResultError, WorkflowInteractionError, WorkflowQueryError, WorkflowUpdateError,
 };
 use temporalio_client::{
-    Client, UntypedQuery, UntypedUpdate, UntypedWorkflowHandle, WorkflowExecutionInfo,
-    WorkflowExecutionStatus,
+    Client, UntypedQuery, UntypedUpdate, UntypedWorkflowHandle, WorkflowExecutionDescription,
+    WorkflowExecutionInfo, WorkflowExecutionStatus,
 };
 use temporalio_common::error::IncomingError;
 use temporalio_common::protos::temporal::api::common::v1::Payload;
 use temporalio_common::protos::temporal::api::history::v1::History;
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 use tokio::time::timeout;
 
 use crate::failure::Failure;
 use crate::payload;
-use crate::workflow::{self, News, Overview};
+use crate::workflow::{self, News, Overview, RetryOffer, WorkflowInput};
 
 /// Queries and updates are answered by a worker, and a server would wait long for one.
 const WORKER_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,16 +50,50 @@ impl RemoteRun {
         Self { id: id.to_owned(), handle: info.build().bind_untyped(client.clone()) }
     }
 
-    /// The same, if it is a run of ours that has not ended.
+    /// The history of the run that has this run id in Temporal.
+    pub fn of_execution(client: &Client, id: &str, execution: &str) -> Self {
+        let latest = Self::new(client, id);
+        let mut info = latest.handle.info().clone();
+        info.run_id = Some(execution.to_owned());
+        Self { handle: info.bind_untyped(client.clone()), ..latest }
+    }
+
+    /// The latest history, if it is a run of ours that has not ended.
     pub async fn open(client: &Client, id: &str) -> Result<Self, Failure> {
         let run = Self::new(client, id);
-        let described = run.handle.describe(Default::default()).await;
-        let described = described.map_err(|error| run.unreachable("look up", error))?;
-        match described.status() {
-            _ if described.workflow_type() != workflow::NAME => Err(Failure::NoSuchRun(run.id)),
+        match run.describe().await?.status() {
             WorkflowExecutionStatus::Running | WorkflowExecutionStatus::ContinuedAsNew => Ok(run),
             _ => Err(run.ended().await),
         }
+    }
+
+    /// Fails unless it is a run of ours.
+    pub async fn describe(&self) -> Result<WorkflowExecutionDescription, Failure> {
+        let described = self.handle.describe(Default::default()).await;
+        let described = described.map_err(|error| self.unreachable("look up", error))?;
+        if described.workflow_type() != workflow::NAME {
+            return Err(Failure::NoSuchRun(self.id.clone()));
+        }
+        Ok(described)
+    }
+
+    /// Temporal's run id for the history whose state this one began with.
+    pub async fn predecessor(&self) -> Result<Option<String>, Failure> {
+        let first = self.handle.fetch_history(Default::default()).try_next().await;
+        let first = first.map_err(|error| self.unreachable("read", error))?;
+        let Some(Attributes::WorkflowExecutionStartedEventAttributes(started)) =
+            first.and_then(|event| event.attributes)
+        else {
+            return Ok(None);
+        };
+        let argument = read::<WorkflowInput>(&started.input.unwrap_or_default().payloads);
+        let carrying = argument.ok().filter(WorkflowInput::is_carrying);
+        let continued = Some(started.continued_execution_run_id).filter(|id| !id.is_empty());
+        Ok(carrying.and_then(|argument| argument.retry_of.or(continued)))
+    }
+
+    pub async fn retry_offer(&self) -> Result<RetryOffer, Failure> {
+        self.query("retry", &()).await
     }
 
     pub async fn overview(&self) -> Result<Overview, Failure> {

@@ -44,16 +44,24 @@ pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     if let Some(file) = args.save {
         fs::write(file, history.encode_to_vec()).map_err(CliError::system("save the history"))?;
     }
-    // The SDK would wait for one for ever.
-    if !history.events.iter().any(|event| event.event_type() == EventType::WorkflowTaskStarted) {
+    if !has_begun(&history) {
         return Err(CliError::Usage("no worker has had a task of this history").into());
     }
+    replay(history).await?;
+    terminal::print("It replays.\n")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Whether a worker has had a task of it. The SDK would wait for one for ever.
+pub fn has_begun(history: &History) -> bool {
+    history.events.iter().any(|event| event.event_type() == EventType::WorkflowTaskStarted)
+}
+
+pub async fn replay(history: History) -> Result<(), Failure> {
     let options = WorkflowReplayerOptions::new().register_workflow::<Sandstep>();
     let options = options.map_err(Failure::temporal("register the workflow"))?.build();
     let replayer = WorkflowReplayer::new(options).map_err(Failure::temporal("replay"))?;
-    replayer.replay_workflow(history.into()).await.map_err(Failure::temporal("replay it"))?;
-    terminal::print("It replays.\n")?;
-    Ok(ExitCode::SUCCESS)
+    replayer.replay_workflow(history.into()).await.map_err(Failure::temporal("replay it"))
 }
 
 fn read(file: &Path) -> std::io::Result<History> {

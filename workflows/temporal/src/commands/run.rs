@@ -46,41 +46,64 @@ pub struct Args {
     /// How long the push of a stored patch waits for the machine that has it [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = values::millis)]
     machine_wait: Option<u64>,
+    #[command(flatten)]
+    follow: FollowArgs,
+    #[command(flatten)]
+    queue: Queue,
+}
+
+#[derive(clap::Args)]
+pub struct FollowArgs {
     /// Exit once the run has begun
     #[arg(long)]
     detach: bool,
     /// Show no progress
     #[arg(long, short)]
-    quiet: bool,
-    #[command(flatten)]
-    queue: Queue,
+    pub quiet: bool,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
     let id = args.id.clone().unwrap_or_else(|| RunId::random().to_string());
     let (workflow_input, is_flow) = args.workflow_input(&id)?;
     let client = server::connect().await?;
-    // Before the start, so that no Ctrl-C leaves a run going that its user thinks is not.
-    let interrupts = Interrupts::listen()?;
-    start(&client, &id, workflow_input, &args.queue).await?;
-    if args.detach {
-        terminal::print_json(&RunReport::new(&id, Status::Running, is_flow))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let run = RemoteRun::new(&client, &id);
-    let mut reporter = (!args.quiet).then(|| Reporter::new(&id));
-    let run_report = tokio::select! {
-        run_report = run.result() => run_report?,
-        failure = cancel_on_ctrl_c(&run, &interrupts) => {
-            terminal::note(format_args!("run {} is left to Temporal", quote(&id)));
-            return Err(failure);
+    let started = RunReport::new(&id, Status::Running, is_flow);
+    args.follow.start(&client, workflow_input, &args.queue.name, started, 0).await
+}
+
+impl FollowArgs {
+    /// Starts the workflow, and follows it to its end. `started` is its report at first, and `seen` is
+    /// the number of the last news that is not to be shown.
+    pub async fn start(
+        &self,
+        client: &Client,
+        workflow_input: RawValue,
+        queue: &str,
+        started: RunReport,
+        seen: u64,
+    ) -> Result<ExitCode, Failure> {
+        let id = &*started.id;
+        // Before the start, so that no Ctrl-C leaves a run going that its user thinks is not.
+        let interrupts = Interrupts::listen()?;
+        start(client, id, workflow_input, queue).await?;
+        if self.detach {
+            terminal::print_json(&started)?;
+            return Ok(ExitCode::SUCCESS);
         }
-        Some(never) = async { Some(reporter.as_mut()?.follow(&run).await) } => match never {},
-    };
-    if let Some(reporter) = &mut reporter {
-        _ = timeout(LAST_NEWS_TIMEOUT, reporter.catch_up(&run)).await;
+        let run = RemoteRun::new(client, id);
+        let mut reporter = (!self.quiet).then(|| Reporter::new(id, seen));
+        let run_report = tokio::select! {
+            run_report = run.result() => run_report?,
+            failure = cancel_on_ctrl_c(&run, &interrupts) => {
+                terminal::note(format_args!("run {} is left to Temporal", quote(id)));
+                return Err(failure);
+            }
+            Some(never) = async { Some(reporter.as_mut()?.follow(&run).await) } => match never {},
+        };
+        if let Some(reporter) = &mut reporter {
+            _ = timeout(LAST_NEWS_TIMEOUT, reporter.catch_up(&run)).await;
+        }
+        Ok(RunReport { is_flow: started.is_flow, ..run_report }.conclude()?)
     }
-    Ok(RunReport { is_flow, ..run_report }.conclude()?)
 }
 
 impl Args {
@@ -91,10 +114,11 @@ impl Args {
         terminal::echo(&self.file.findings(&report));
         let spec = report.runnable().ok_or_else(|| self.file.invalid())?;
         self.file.check_strictly(&report, self.run_options.strict)?;
-        if self.connection.is_none() && !survey.containers.is_empty() {
+        let lacks_connection = self.connection.is_none() && !self.run_options.is_stubbed();
+        if lacks_connection && !survey.containers.is_empty() {
             return Err(CliError::Usage("the spec has container steps; give --connection").into());
         }
-        if self.connection.is_none() && !survey.forwarded_calls.is_empty() {
+        if lacks_connection && !survey.forwarded_calls.is_empty() {
             return Err(CliError::Usage("the spec uses a credential; give --connection").into());
         }
         let saturated = |millis: u64| millis.try_into().unwrap_or(u32::MAX);
@@ -111,9 +135,9 @@ async fn start(
     client: &Client,
     id: &str,
     workflow_input: RawValue,
-    queue: &Queue,
+    queue: &str,
 ) -> Result<(), Failure> {
-    let options = WorkflowStartOptions::new(&queue.name, id).build();
+    let options = WorkflowStartOptions::new(queue, id).build();
     match client.start_workflow(Sandstep::run, workflow_input, options).await {
         Ok(_) => Ok(()),
         Err(WorkflowStartError::AlreadyStarted { .. }) => Err(Failure::AlreadyStarted(id.into())),
@@ -140,9 +164,9 @@ struct Reporter {
 }
 
 impl Reporter {
-    fn new(id: &str) -> Self {
+    fn new(id: &str, seen: u64) -> Self {
         terminal::note(format_args!("run {}", quote(id)));
-        Self { progress: Progress::new(false, remote::command("inbox", id).to_string()), seen: 0 }
+        Self { progress: Progress::new(false, remote::command("inbox", id).to_string()), seen }
     }
 
     async fn follow(&mut self, run: &RemoteRun) -> Infallible {

@@ -11,16 +11,19 @@ use futures_util::future::LocalBoxFuture;
 use sandstep_workflow::Status;
 use sandstep_workflow_cli::RunReport;
 use sandstep_workflow_cli::terminal::shortened;
+use temporalio_common::RetryPolicy;
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::{
-    ApplicationFailure, ContinueAsNewOptions, TimerOptions, WaitConditionOptions,
-    WorkflowCancellationToken, WorkflowContext, WorkflowResult, WorkflowTermination,
+    ActivityExecutionError, ActivityOptions, ApplicationFailure, ContinueAsNewOptions,
+    TimerOptions, WaitConditionOptions, WorkflowCancellationToken, WorkflowContext, WorkflowResult,
+    WorkflowTermination,
 };
 
 use super::notices::Notices;
 use super::run::Run;
 use super::running_activities::RunningActivities;
 use super::{Sandstep, millis};
+use crate::activities::Activities;
 use crate::payload;
 
 /// A server ends a workflow at 51,200 events or 50 MiB, with no message that a user could act on. So
@@ -32,6 +35,9 @@ const CARRY_RETRY_EVENTS: u32 = 2_000;
 const MESSAGE_WIDTH: usize = 1_000;
 /// Marks the history of a run that was refused for a misspelt guard.
 const GUARD_PATCH: &str = "refuse-misspelt-guard";
+/// For one try at confirming a retry, which may have a worker replay the failed run.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(60);
+const CONFIRM_TRIES: u32 = 4;
 
 type Context = WorkflowContext<Sandstep>;
 
@@ -49,6 +55,7 @@ pub async fn drive(ctx: &Context) -> WorkflowResult<RawValue> {
     {
         ctx.state_mut(|workflow| workflow.run = Err(error.to_string()));
     }
+    driver.confirm_retry().await?;
     let mut cancel = pin!(ctx.cancelled());
     loop {
         let run_report = driver.with_run(|run, _| run.run_report())?;
@@ -115,6 +122,30 @@ impl Driver<'_> {
             Ok(run) => Ok(work(run, now)),
             Err(why) => Err(failure("INVALID_RUN", why, None)),
         })
+    }
+
+    /// If this workflow is a retry, fails it unless a worker confirms its argument.
+    async fn confirm_retry(&self) -> WorkflowResult<()> {
+        let Some(claim) = self.with_run(|run, _| run.unconfirmed.clone())? else { return Ok(()) };
+        let invalid = |why: &str| failure("INVALID_RUN", why, None);
+        let claim = payload::write(&claim).map_err(|error| invalid(&error.to_string()))?;
+        let options = ActivityOptions::with_start_to_close_timeout(CONFIRM_TIMEOUT)
+            .activity_id("retry".to_owned())
+            .retry_policy(RetryPolicy::builder().maximum_attempts(CONFIRM_TRIES).build());
+        match self.ctx.execute_activity(Activities::confirm_retry, claim, options.build()).await {
+            Ok(_) => self.with_run(|run, _| run.unconfirmed = None),
+            Err(ActivityExecutionError::Cancelled(_)) => {
+                let RunReport { id, is_flow, .. } = self.with_run(|run, _| run.run_report())?;
+                conclude(&RunReport::new(&id, Status::Cancelled, is_flow)).map(drop)
+            }
+            Err(error) => {
+                let cause = error.cause().map(|cause| cause.failure().message.clone());
+                let why =
+                    format!("the retry is not confirmed: {}", cause.unwrap_or(error.to_string()));
+                self.with_run(|run, _| run.failure = Some(why.clone()))?;
+                Err(invalid(&why))
+            }
+        }
     }
 
     fn execute_commands(&mut self) -> WorkflowResult<Progress> {

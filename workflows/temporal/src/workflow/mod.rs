@@ -6,6 +6,7 @@
 mod driver;
 mod notices;
 mod patch_homes;
+mod retry;
 mod run;
 mod running_activities;
 mod view;
@@ -15,7 +16,8 @@ use std::error::Error;
 use std::time::SystemTime;
 
 pub use notices::enable_notices;
-pub use run::{Reply, Signal};
+pub use retry::{RetryClaim, RetryOffer};
+pub use run::{Reply, Signal, TRACER};
 use sandstep_workflow::Rules;
 use temporalio_common::data_converters::RawValue;
 use temporalio_macros::{workflow, workflow_methods};
@@ -66,7 +68,9 @@ impl Sandstep {
         let begin = move |rules| {
             let workflow_input: WorkflowInput = payload::read(&workflow_input.payloads)?;
             // A copy of an earlier history's argument would be given that run's recorded answers.
-            if workflow_input.is_carrying() && is_first_history {
+            // A retry's argument is checked by the driver.
+            if workflow_input.is_carrying() && is_first_history && workflow_input.retry_of.is_none()
+            {
                 return Err(WorkflowInputError::Copied);
             }
             Run::begin(workflow_input, &id, &execution, &first_execution, rules, now)
@@ -122,6 +126,16 @@ impl Sandstep {
     pub fn status(&self, _: &WorkflowContextView, _none: RawValue) -> Result<RawValue, Refused> {
         let run = self.run.as_ref().map_err(String::clone)?;
         Ok(payload::write(&Overview::of(run.run_report(), run.machine()))?)
+    }
+
+    #[query(name = "retry")]
+    pub fn retry(&self, ctx: &WorkflowContextView, _none: RawValue) -> Result<RawValue, Refused> {
+        let offer = match &self.run {
+            Ok(run) => run.retry_offer(ctx.run_id()),
+            Err(why) => RetryOffer::Refused(format!("it never began: {why}")),
+        };
+        let too_large = |error| RetryOffer::Refused(format!("its state cannot be sent: {error}"));
+        Ok(payload::write(&offer).or_else(|error| payload::write(&too_large(error)))?)
     }
 
     /// Its argument, if it has one, is the number of the last item that the caller has.

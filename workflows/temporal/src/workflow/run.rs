@@ -1,22 +1,28 @@
 //! A run's state machine, and what it has asked for that the driver has yet to do.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use sandstep_interpreter::{Call, FactTracker, Notice, job_to_push, pushes_patches};
 use sandstep_workflow::{
-    Answer, Command, Data, Event, Machine, Outcome, Refusal, Rules, Start, Status, Step, Strict,
-    Thrown,
+    Answer, Command, Data, Event, Machine, NoRetry, Outcome, Refusal, Rules, Start, State, Status,
+    Step, Strict, Thrown, Tracer,
 };
 use sandstep_workflow_cli::RunReport;
 use serde::{Deserialize, Serialize};
 use temporalio_common::data_converters::RawValue;
 
 use super::patch_homes::{PatchHome, PatchHomes};
+use super::retry::{RetryClaim, RetryOffer};
 use super::view::NewsFeed;
 use super::workflow_input::{CarriedRun, WorkflowInput, WorkflowInputError};
 use crate::activities::{NodeInput, NodeResult};
 use crate::payload::{self, PayloadError};
+
+/// A command that replays a run to get its trace sets this. The SDK makes the workflow, and has no
+/// way to pass it anything but its argument.
+pub static TRACER: OnceLock<Tracer> = OnceLock::new();
 
 /// Temporal has no handler for signals of any name, so a spec's signals travel in this.
 #[derive(Serialize, Deserialize)]
@@ -69,6 +75,8 @@ pub struct Run {
     pub failure: Option<String>,
     /// Why the run may not begin, unless an earlier release began it.
     pub misspelt_guard: Option<WorkflowInputError>,
+    /// For a retry, what a worker has yet to confirm before the run may do anything.
+    pub unconfirmed: Option<RetryClaim>,
 }
 
 impl Run {
@@ -85,17 +93,22 @@ impl Run {
         let (spec, misspelt_guard) = workflow_input.spec()?;
         let misspelt_guard = misspelt_guard.filter(|_| !workflow_input.is_carrying());
         let carried = workflow_input.carried()?;
+        let unconfirmed = RetryClaim::of(&workflow_input);
+        if unconfirmed.is_some() && carried.is_none() {
+            return Err(WorkflowInputError::NotFailed);
+        }
+        let tracer = TRACER.get().cloned();
         let patch_homes = carried.as_ref().map(|run| run.patch_homes.clone()).unwrap_or_default();
         let unnotified = carried.as_ref().map(|run| run.unnotified.clone()).unwrap_or_default();
         let (machine, commands, key, fact_tracker, news) = match carried {
             Some(CarriedRun { key, state, fact_tracker, news, latest, .. }) => {
-                let machine = Machine::restore(spec, state);
+                let machine = Machine::restore(spec, state).traced(tracer);
                 let commands = machine.outstanding();
                 (machine, commands, key, fact_tracker, NewsFeed::resume(news, latest))
             }
             None => {
                 let start = Start { rules, ..workflow_input.start(id, first_execution, &spec)? };
-                let (machine, commands) = Machine::start(spec, start, now)?;
+                let (machine, commands) = Machine::start_traced(spec, start, now, tracer)?;
                 (
                     machine,
                     commands,
@@ -122,8 +135,12 @@ impl Run {
             recorded_bytes: 0,
             failure: None,
             misspelt_guard,
+            unconfirmed,
         };
         run.execute(commands, now);
+        if run.unconfirmed.is_some() {
+            run.apply(Event::Retry, now).map_err(|_| WorkflowInputError::NotFailed)?;
+        }
         Ok(run)
     }
 
@@ -232,16 +249,44 @@ impl Run {
 
     /// The argument of a new history. No activity may be under way.
     pub fn carry(&self) -> Result<RawValue, WorkflowInputError> {
-        let workflow_input = self.workflow_input.carrying(&CarriedRun {
+        let write = |state| {
+            let workflow_input = self.carrying(state)?;
+            payload::write(&workflow_input).map_err(|error| std::io::Error::other(error).into())
+        };
+        // That the run goes on matters more than that it could be retried.
+        let state = self.machine.state();
+        write(state.clone()).or_else(|_: WorkflowInputError| write(state.without_bookmarks()))
+    }
+
+    /// What a retry of this run would begin with. `execution` is Temporal's id for this history.
+    pub fn retry_offer(&self, execution: &str) -> RetryOffer {
+        if let Some(claim) = &self.unconfirmed {
+            return RetryOffer::AskEarlier(claim.execution.clone());
+        }
+        let offer = || {
+            let reruns = self.machine.reruns().map_err(|why| match (why, &self.failure) {
+                (NoRetry::Unfinished(_), Some(failure)) => failure.clone(),
+                (NoRetry::Unfinished(_), None) => "Temporal ended it, and no step failed".into(),
+                (why, _) => why.to_string(),
+            })?;
+            let argument = self.carrying(self.machine.state().clone());
+            let mut argument = Box::new(argument.map_err(|error| error.to_string())?);
+            argument.retry_of = Some(execution.to_owned());
+            Ok(RetryOffer::Ready { argument, reruns })
+        };
+        offer().unwrap_or_else(RetryOffer::Refused)
+    }
+
+    fn carrying(&self, state: State) -> Result<WorkflowInput, WorkflowInputError> {
+        self.workflow_input.carrying(&CarriedRun {
             key: self.key.clone(),
-            state: self.machine.state().clone(),
+            state,
             fact_tracker: self.fact_tracker.clone(),
             news: self.news.count(),
             latest: self.news.after(0).into_iter().cloned().collect(),
             patch_homes: self.patch_homes.clone(),
             unnotified: self.unnotified.clone(),
-        })?;
-        payload::write(&workflow_input).map_err(|error| std::io::Error::other(error).into())
+        })
     }
 
     /// A question is recorded when it opens, after each approval that is not the last, and at its end.

@@ -14,7 +14,9 @@ use flate2::write::GzEncoder;
 use sandstep_approval::Approvers;
 use sandstep_interpreter::{Catalog, FactTracker, Survey};
 use sandstep_protocol::Json;
-use sandstep_workflow::{Code, Data, Oversized, Report, Severity, Spec, Start, State, Strict};
+use sandstep_workflow::{
+    Code, Data, Oversized, Report, Severity, Spec, Start, State, Strict, Stubs,
+};
 use sandstep_workflow_cli::run_options::RunOptions;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +51,8 @@ pub enum WorkflowInputError {
     CarriedRun(#[from] io::Error),
     #[error("this is the argument of a run that had begun; start from its first history's")]
     Copied,
+    #[error("retryOf needs the state of a run that failed; use `sandstep-temporal retry`")]
+    NotFailed,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,6 +77,13 @@ pub struct WorkflowInput {
     /// `carried`, so that a worker that cannot check signatures refuses every history of the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     approvers: Option<Approvers>,
+    /// Left out unless it is given, and kept beside `carried`, so that a worker that knows no stubs
+    /// refuses the run and does no real work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stubs: Option<Stubs>,
+    /// Temporal's run id for the failed workflow whose state is in `carried`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<String>,
     /// A [`CarriedRun`] as JSON, gzip and base64. The request is then in it, and not above.
     carried: Option<String>,
 }
@@ -134,6 +145,8 @@ impl WorkflowInput {
             worker_timeout_ms,
             machine_wait_ms,
             approvers: run_options.approvers,
+            stubs: run_options.stubs,
+            retry_of: None,
             carried: None,
         };
         workflow_input.worker_timeout()?;
@@ -160,7 +173,8 @@ impl WorkflowInput {
                 first.map(ToString::to_string).unwrap_or_default(),
             ));
         };
-        if self.connection.is_none() && !Survey::of(spec, &catalog).containers.is_empty() {
+        let lacks_connection = self.connection.is_none() && self.stubs.is_none();
+        if lacks_connection && !Survey::of(spec, &catalog).containers.is_empty() {
             return Err(WorkflowInputError::NoConnection);
         }
         let misspelt = report.findings().iter().find(|found| found.code == Code::MisspeltGuard);
@@ -206,6 +220,7 @@ impl WorkflowInput {
             fanout_concurrency: within("fanoutConcurrency", self.fanout_concurrency, concurrency)?
                 .unwrap_or(Start::CONCURRENCY),
             approvers: self.approvers.clone(),
+            stubs: self.stubs.clone(),
         };
         let mut start = run_options.start(id, self.connection.as_deref());
         if let Some(signed) = &mut start.signed_answers {
@@ -239,6 +254,7 @@ impl WorkflowInput {
             version: Some(VERSION),
             input: Data::Null,
             description: None,
+            retry_of: None,
             carried: Some(BASE64_STANDARD.encode(packed)),
             ..self.clone()
         })

@@ -128,6 +128,8 @@ fn long_run_goes_on_in_new_histories_with_its_early_signal_and_its_deadline() {
     let begun = &events[0]["workflowExecutionStartedEventAttributes"];
     assert!(begun["continuedExecutionRunId"].is_string() && events.len() < 250, "{begun}");
     assert_eq!(cluster.query("news")[0]["number"], 1);
+    let shown = cluster.call(&["runs", &cluster.queue, "--json"]).exits(0).json();
+    assert_eq!((shown["steps"].as_array().unwrap().len(), &shown["input"]), (185, &json!({})));
     cluster.assert_replays();
 }
 

@@ -5,6 +5,7 @@
 mod activities;
 mod cancelling;
 mod cluster;
+mod debugging;
 mod delivery;
 mod failover;
 mod flows;

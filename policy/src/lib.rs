@@ -114,6 +114,6 @@ pub use team::{
     SecretRefusal, SessionRefusal, SessionRights, SessionRules, SessionTimes, Share, ShareRefusal,
     ShareRights, Team,
 };
-pub use text_file::ReadError;
+pub use text_file::{ReadError, with_unix_line_ends};
 pub use toml_error::explain_toml_error;
 pub use wording::Wording;

@@ -3,7 +3,7 @@
 //! The runner loads a [`Policy`] at start-up and at each reload. The whole file is checked then,
 //! and its first fault refuses it, so a policy is never half in force. A loaded policy is immutable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::scope::Scope;
 use crate::size::MIB;
 use crate::source::{Source, Text, parse_name};
 use crate::team::{Team, TeamTable};
-use crate::text_file::read_text;
+use crate::text_file::{read_text, with_unix_line_ends};
 use crate::wording::Wording;
 
 const MAX_FILE_BYTES: u64 = 4 * MIB;
@@ -60,7 +60,7 @@ pub struct Policy {
     wording: Wording,
     teams: BTreeMap<String, Arc<Team>>,
     /// The teams that a connection names, but that have no `[teams.NAME]` table.
-    pub(crate) undeclared_teams: Vec<String>,
+    pub(crate) undeclared_teams: BTreeSet<String>,
     connections: BTreeMap<String, TeamConnection>,
     network: Network,
     limits: Limits,
@@ -100,7 +100,8 @@ impl Policy {
         Self::read(&Source { text, file: None, base_dir })
     }
 
-    fn read(source: &Source) -> Result<Self, PolicyError> {
+    fn read(as_saved: &Source) -> Result<Self, PolicyError> {
+        let source = &Source { text: &with_unix_line_ends(as_saved.text), ..*as_saved };
         // The version is checked first, so that the keys of a later format are not called mistakes.
         check_version(source)?;
         let document: Document = source.deserialize()?;
@@ -110,8 +111,9 @@ impl Policy {
         let mut retention = Retention::read(source, &document.retention)?;
 
         let mut teams = BTreeMap::new();
+        let mut team_names = Spellings::new();
         for (key, table) in &document.teams {
-            let name = read_unique_name(source, key, &teams)?;
+            let name = read_unique_name(source, key, &mut team_names)?;
             let team = table.read(source, &name, &pins, &network)?;
             if let Some(bytes) = team.share().artifacts_bytes {
                 retention.team_bytes.insert(name.clone(), bytes);
@@ -120,16 +122,17 @@ impl Policy {
         }
 
         let mut connections = BTreeMap::new();
-        let mut undeclared_teams = Vec::new();
+        let mut connection_names = Spellings::new();
+        let mut undeclared_teams = BTreeSet::new();
         for (key, table) in &document.connections {
-            let name = read_unique_name(source, key, &connections)?;
+            let name = read_unique_name(source, key, &mut connection_names)?;
             let mut connection = Connection::read(source, &name, table)?;
             let team_name = &connection.team;
             if !teams.contains_key(team_name) {
-                check_team_spelling(source, &table.team, team_name, &teams)?;
+                check_team_spelling(source, &table.team, team_name, &mut team_names)?;
                 let team = TeamTable::default().read(source, team_name, &pins, &network)?;
                 teams.insert(team_name.clone(), Arc::new(team));
-                undeclared_teams.push(team_name.clone());
+                undeclared_teams.insert(team_name.clone());
             }
             let team = Arc::clone(&teams[team_name]);
             connection.network = team.network().clone();
@@ -138,8 +141,8 @@ impl Policy {
 
         let pool = PoolRules::read(source, &document.pool, &teams)?;
         Ok(Self {
-            hash: hex::encode(Sha256::digest(source.text)),
-            text: source.text.to_owned(),
+            hash: hex::encode(Sha256::digest(as_saved.text)),
+            text: as_saved.text.to_owned(),
             wording: document.generated_by,
             teams,
             undeclared_teams,
@@ -188,7 +191,7 @@ impl Policy {
     }
 
     /// Every team, in the order of their names. That includes those that only a connection names.
-    pub fn teams(&self) -> impl Iterator<Item = &Arc<Team>> {
+    pub fn teams(&self) -> impl ExactSizeIterator<Item = &Arc<Team>> {
         self.teams.values()
     }
 
@@ -264,14 +267,17 @@ fn read_pins(source: &Source, table: &BTreeMap<Text, Text>) -> Result<Pins, Poli
     Ok(pins)
 }
 
+/// The names so far as they were written, by their lower case.
+type Spellings = HashMap<String, String>;
+
 /// Reads the name of a team or a connection. It must differ from the others in more than case.
-fn read_unique_name<T>(
+fn read_unique_name(
     source: &Source,
     key: &Text,
-    others: &BTreeMap<String, T>,
+    names: &mut Spellings,
 ) -> Result<String, PolicyError> {
     let name = source.parse(key, parse_name)?;
-    if others.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+    if names.insert(name.to_ascii_lowercase(), name.clone()).is_some() {
         return Err(source.error(key, Problem::Repeated(name)));
     }
     Ok(name)
@@ -283,10 +289,10 @@ fn check_team_spelling(
     source: &Source,
     value: &Text,
     name: &str,
-    teams: &BTreeMap<String, Arc<Team>>,
+    teams: &mut Spellings,
 ) -> Result<(), PolicyError> {
-    let Some(known) = teams.keys().find(|known| known.eq_ignore_ascii_case(name)) else {
+    let Some(known) = teams.insert(name.to_ascii_lowercase(), name.to_owned()) else {
         return Ok(());
     };
-    Err(source.error(value, Problem::TeamCase { written: name.to_owned(), known: known.clone() }))
+    Err(source.error(value, Problem::TeamCase { written: name.to_owned(), known }))
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 /// A table of the policy. It displays as its TOML path, such as `teams.web`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
     /// `[teams.NAME]`.

@@ -32,3 +32,10 @@ pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String, ReadError
     }
     String::from_utf8(bytes).map_err(|_| ReadError::Encoding)
 }
+
+/// The text with no carriage return at the end of any line. The TOML library would keep them inside
+/// a multi-line string. Each line keeps its number, and an escaped `\r` stays.
+pub fn with_unix_line_ends(text: &str) -> String {
+    let lines: Vec<&str> = text.split('\n').map(|line| line.trim_end_matches('\r')).collect();
+    lines.join("\n")
+}

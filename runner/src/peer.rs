@@ -3,6 +3,7 @@
 //! A caller's identity is its Unix user and groups, as the kernel recorded them when it connected.
 //! `api` reads them once for each connection. Nothing that the caller sends plays any part.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -55,13 +56,11 @@ impl Peer {
     /// The teams whose jobs, artifacts and caches the caller may see: those that it may act for.
     /// The runner's own user also sees the teams that have left the policy, which nobody else does.
     pub fn scope(&self, policy: &Policy) -> Scope {
-        let mut allowed = Vec::new();
-        let mut refused = Vec::new();
+        let mut allowed = BTreeSet::new();
+        let mut refused = BTreeSet::new();
         for team in policy.teams() {
-            match self.may_act_for(team) {
-                Ok(()) => allowed.push(team.name().to_owned()),
-                Err(_) => refused.push(team.name().to_owned()),
-            }
+            let teams = if self.may_act_for(team).is_ok() { &mut allowed } else { &mut refused };
+            teams.insert(team.name().to_owned());
         }
         let is_runners_user = self.caller.uid == geteuid().as_raw();
         if is_runners_user { Scope::AllBut(refused) } else { Scope::Only(allowed) }

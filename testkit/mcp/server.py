@@ -2,14 +2,15 @@
 
 Usage: server.py DIRECTORY KEY. It writes its port to DIRECTORY/port, and a line for each tool call
 to DIRECTORY/calls. The same tools are at /events/mcp, which answers with event streams, at
-/json/mcp, at /handshake/mcp, which speaks as servers did before discovery, and at /locked/mcp,
-which wants KEY.
+/json/mcp, at /handshake/mcp, which speaks as servers did before discovery, at /locked/mcp, which
+wants KEY, and at /busy/mcp, which turns away the requests that its query names.
 """
 
 import asyncio
 import json
 import socket
 import sys
+from collections import Counter
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.responses import PlainTextResponse
 from starlette.routing import Mount
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -85,6 +86,23 @@ def refusing(app: ASGIApp, header: str, values: list[str], allow: bool, status: 
     return guarded
 
 
+def busy(app: ASGIApp) -> ASGIApp:
+    """Answers the first `times` requests of a `method` with `status`, and `wait` as Retry-After."""
+    refused: Counter[str] = Counter()
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        query = QueryParams(scope["query_string"])
+        is_named = Headers(scope=scope).get("mcp-method") == query["method"]
+        if is_named and refused[str(query)] < int(query["times"]):
+            refused[str(query)] += 1
+            headers = {"Retry-After": query["wait"]}
+            await PlainTextResponse("later", int(query["status"]), headers)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return limited
+
+
 async def main() -> None:
     streaming, plain = board(), board()
     events = streaming.streamable_http_app()
@@ -93,6 +111,7 @@ async def main() -> None:
         Mount("/events", events),
         Mount("/json", plain.streamable_http_app(json_response=True)),
         Mount("/handshake", refusing(events, "mcp-protocol-version", modern, False, 400)),
+        Mount("/busy", busy(events)),
         Mount("/locked", refusing(events, "authorization", [f"Bearer {KEY}"], True, 401)),
     ]
     async with AsyncExitStack() as stack:

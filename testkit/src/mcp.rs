@@ -42,7 +42,7 @@ impl McpServer {
         Self { _process: process, directory, port }
     }
 
-    /// Its address for one mode of the protocol: `events`, `json`, `handshake` or `locked`.
+    /// Its address for one mode of the protocol: `events`, `json`, `handshake`, `locked` or `busy`.
     pub fn url(&self, mode: &str) -> String {
         format!("http://127.0.0.1:{}/{mode}/mcp", self.port)
     }

@@ -4,7 +4,7 @@
 //! `push_branches` and `protected_paths`, and with the proxy's login it can pose as the runner.
 //! No message shows any content of a file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -59,7 +59,7 @@ pub(super) fn risks_in_files(policy: &Policy) -> Vec<Risk> {
     }
 
     let mut risks = same_files(&secrets, &credentials, inode);
-    let known = risks_in_paths(policy);
+    let known: HashSet<Risk> = risks_in_paths(policy).into_iter().collect();
     risks.retain(|risk| !known.contains(risk));
     risks.extend(copied_credentials(policy, &secrets, &credentials));
     risks
@@ -175,7 +175,7 @@ fn copied_credentials(
     }
     credential_by_value.remove("");
 
-    let credential_files: Vec<_> =
+    let credential_files: HashSet<_> =
         credentials.iter().map(|credential| inode(credential.file)).collect();
     let mut risks = Vec::new();
     for secret in secrets {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::scope::Scope;
 
 /// The kinds of risk. A code keeps its meaning in every release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum RiskCode {
     /// `egress = []`.
@@ -65,7 +65,7 @@ pub enum RiskCode {
 }
 
 /// A setting that is valid, and allows more than may be meant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Risk {
     /// The kind of risk, for programs to match on.
     pub code: RiskCode,

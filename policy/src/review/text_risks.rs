@@ -47,8 +47,8 @@ pub fn risks(policy: &Policy) -> Vec<Risk> {
 
 fn check_team_isolation(policy: &Policy, team: &Team) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let team_count = policy.teams().count();
-    let is_undeclared = policy.undeclared_teams.iter().any(|name| name == team.name());
+    let team_count = policy.teams().len();
+    let is_undeclared = policy.undeclared_teams.contains(team.name());
     // If no team has a table, an undeclared name cannot be a misspelling of one.
     let some_team_is_declared = policy.undeclared_teams.len() < team_count;
     if is_undeclared && some_team_is_declared {

@@ -48,6 +48,19 @@ fn editors_do_not_change_the_meaning() {
 }
 
 #[test]
+fn a_multi_line_string_saved_on_windows_has_plain_line_ends() {
+    let unix =
+        "version = 1\n[teams.web.env]\nBASIC = \"\"\"\na\nb\\r\nc\"\"\"\nLITERAL = '''a\nb'''\n";
+    let windows = unix.replace('\n', "\r\n");
+    let [before, after] = [unix, &windows].map(|text| Policy::parse(text, Path::new("/")).unwrap());
+    let values: Vec<_> = after.team("web").unwrap().env().values().collect();
+    assert_eq!(values, ["a\nb\r\nc", "a\nb"]);
+    assert_eq!(sandstep_policy::review::other_changes(&before, &after, &[]), []);
+    assert_eq!(after.text(), windows);
+    assert_ne!(after.hash(), before.hash());
+}
+
+#[test]
 fn every_fault_names_its_line() {
     for (body, line, cause) in [
         ("colour = 1", 2, "unknown key `colour`"),

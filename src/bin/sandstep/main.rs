@@ -109,6 +109,9 @@ impl Command {
 
 fn main() -> ExitCode {
     let (command, matches) = arguments::parse::<Command>();
+    let has_flag_advice = flag_advice::applies_to(&matches);
+    // It holds a second copy of each value, and an input can be large.
+    drop(matches);
     // The worker thread hears Ctrl-C even while this one is stuck writing to a full pipe.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -118,5 +121,5 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|failure| failure.report(flag_advice::applies_to(&matches)))
+    outcome.unwrap_or_else(|failure| failure.report(has_flag_advice))
 }

@@ -21,6 +21,7 @@ mod shared_inbox;
 mod signed_answers;
 mod steps;
 mod tools;
+mod values;
 mod warnings;
 
 use std::process::Command;

@@ -7,7 +7,7 @@ use sandstep_approval::PatchToPush;
 use sandstep_policy::{Branch, quote};
 use sandstep_protocol::Json;
 use sandstep_workflow::spec::FieldKind;
-use sandstep_workflow::{Answer, AnswerError, Ask, Data, Question, Reply, Step};
+use sandstep_workflow::{Answer, AnswerError, Ask, Data, Number, Question, Reply, Step};
 
 use crate::{CliError, signing, values};
 
@@ -181,7 +181,7 @@ impl ReplyArgs {
 fn field_value(question: &Question, key: &str, text: &str) -> Data {
     let fields = if let Ask::Input { fields } = &question.ask { &fields[..] } else { &[] };
     let value = match fields.iter().find(|field| *field.key == *key).map(|field| field.kind) {
-        Some(FieldKind::Number) => values::finite(text).ok().map(Data::Number),
+        Some(FieldKind::Number) => Number::parse(text.trim()).map(Data::Number),
         Some(FieldKind::Boolean) => text.trim().to_ascii_lowercase().parse().ok().map(Data::Bool),
         _ => None,
     };

@@ -117,9 +117,9 @@ pub fn json(text: &str) -> Result<Json, ValueError> {
 /// A flag's JSON as a value of a run.
 pub fn data(json: Option<&Json>) -> Result<Option<Data>, CliError> {
     let Some(json) = json else { return Ok(None) };
-    // Parsed, it can be many times the size of its text.
     if json.as_str().len() > Data::MAX_BYTES {
         return Err(Oversized::Bytes.into());
     }
+    Data::admit(json.as_str().as_bytes())?;
     json.read().map(|Strict(data)| Some(data)).map_err(CliError::Input)
 }

@@ -154,7 +154,7 @@ impl FactTracker {
 
     fn record_decision(&mut self, step: &Step) {
         let approvals = match step.output.as_ref().and_then(|output| output.get("approverCount")) {
-            Some(Data::Number(count)) => Some(*count as usize),
+            Some(Data::Number(count)) => Some(count.as_f64() as usize),
             _ => None,
         };
         let (at, scope) = self.scope(step);

@@ -257,7 +257,8 @@ impl Walk<'_> {
     }
 
     fn server(&mut self, id: &str, place: Place) {
-        if let Some(endpoint) = self.known(self.catalog.server(id), place.clone()) {
+        let endpoint = self.catalog.server(id).map(|server| &server.endpoint);
+        if let Some(endpoint) = self.known(endpoint, place.clone()) {
             self.host(endpoint, "mcp", id, &place);
         }
     }

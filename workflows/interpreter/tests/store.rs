@@ -78,7 +78,7 @@ fn a_reloaded_fan_out_is_the_same_and_its_storage_is_linear() {
         });
         let mut run = create(directory.path(), nodes, json!(vec!["item"; count]));
         let finished = |n: usize| {
-            Event::Finished(n as u64 + 2, Outcome::Output(Data::Number(1.0 / (n + 3) as f64)))
+            Event::Finished(n as u64 + 2, Outcome::Output(Data::from(1.0 / (n + 3) as f64)))
         };
         for half in [0..count / 2, count / 2..count] {
             run.advance(half.map(finished).collect()).unwrap();

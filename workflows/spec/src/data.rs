@@ -4,18 +4,23 @@
 //! list and object knows its size and depth: sharing would otherwise let a short loop double a
 //! value until no machine could write it out.
 
+mod fields;
+mod number;
 mod read;
+mod weight;
+mod write;
 
 use std::fmt;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+pub use fields::Fields;
+pub use number::Number;
 pub use read::Strict;
 
-/// A JSON value whose numbers are doubles. Cloning one copies nothing.
+/// A JSON value. Cloning one copies nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Data {
     /// `null`.
@@ -24,7 +29,7 @@ pub enum Data {
     /// `true` or `false`.
     Bool(bool),
     /// A finite number.
-    Number(f64),
+    Number(Number),
     /// A string.
     Text(Arc<str>),
     /// A list.
@@ -33,15 +38,27 @@ pub enum Data {
     Object(Arc<Measured<Fields>>),
 }
 
-/// An object's entries.
-pub type Fields = IndexMap<Arc<str>, Data>;
-
 /// A collection, with the size and depth of all that is in it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Measured<T> {
-    bytes: usize,
-    depth: usize,
+    // Narrow, since there may be a million collections. Both stop at their maximum.
+    bytes: u32,
+    depth: u32,
     content: T,
+}
+
+/// A value's size and its depth.
+type Extent = (usize, usize);
+
+impl<T> Measured<T> {
+    fn new(content: T, (bytes, depth): Extent) -> Self {
+        let narrow = |count| u32::try_from(count).unwrap_or(u32::MAX);
+        Self { bytes: narrow(bytes), depth: narrow(depth), content }
+    }
+
+    fn extent(&self) -> Extent {
+        (self.bytes as usize, self.depth as usize)
+    }
 }
 
 /// A value that a run may not hold.
@@ -53,6 +70,12 @@ pub enum Oversized {
     /// It is over [`Data::MAX_DEPTH`].
     #[error("it would be nested deeper than the limit of {}", Data::MAX_DEPTH)]
     Depth,
+    /// It is over [`Data::MAX_MEMORY`].
+    #[error(
+        "it has so many values that they would take more than the limit of {} MiB of memory",
+        Data::MAX_MEMORY >> 20
+    )]
+    Memory,
 }
 
 impl Data {
@@ -63,9 +86,10 @@ impl Data {
 
     /// A list of these items.
     pub fn list(items: impl IntoIterator<Item = Data>) -> Self {
-        let content: Vec<Data> = items.into_iter().collect();
-        let (bytes, depth) = measure(content.iter().map(|item| (0, item)));
-        Self::List(Arc::new(Measured { bytes, depth, content }))
+        let mut content: Vec<Data> = items.into_iter().collect();
+        fit(&mut content);
+        let extent = measure(content.iter().map(|item| (0, item.extent())));
+        Self::List(Arc::new(Measured::new(content, extent)))
     }
 
     /// An object of these entries.
@@ -84,8 +108,13 @@ impl Data {
     }
 
     fn of_fields(content: Fields) -> Self {
-        let (bytes, depth) = measure(content.iter().map(|(key, value)| (key.len() + 3, value)));
-        Self::Object(Arc::new(Measured { bytes, depth, content }))
+        let extent = measure(content.iter().map(|(key, value)| (key_bytes(key), value.extent())));
+        Self::Object(Arc::new(Measured::new(content, extent)))
+    }
+
+    /// The nearest double, if it is a number.
+    pub fn as_f64(&self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(number.as_f64()) } else { None }
     }
 
     /// The text, if it is a string.
@@ -108,37 +137,19 @@ impl Data {
         self.fields()?.get(key)
     }
 
-    /// This object with one more entry, however large that makes it.
-    pub fn with(&self, key: &str, value: Data) -> Self {
-        replaced(Some(self), &[key], Some(value)).unwrap_or_default()
-    }
-
     /// This value, if it is within the limits.
     pub fn bounded(self) -> Result<Self, Oversized> {
-        match self.extent() {
-            (bytes, _) if bytes > Self::MAX_BYTES => Err(Oversized::Bytes),
-            (_, depth) if depth > Self::MAX_DEPTH => Err(Oversized::Depth),
-            _ => Ok(self),
-        }
+        check_limits(self.extent()).map(|()| self)
     }
 
     /// Its size and its depth.
-    pub(crate) fn extent(&self) -> (usize, usize) {
+    pub(crate) fn extent(&self) -> Extent {
         match self {
             Self::Null | Self::Bool(_) | Self::Number(_) => (4, 0),
             Self::Text(text) => (text.len() + 2, 0),
-            Self::List(list) => (list.bytes, list.depth),
-            Self::Object(object) => (object.bytes, object.depth),
+            Self::List(list) => list.extent(),
+            Self::Object(object) => object.extent(),
         }
-    }
-
-    /// Puts `value` at `keys`, or takes away what is there. Whatever is in the way becomes an object.
-    pub(crate) fn write(&mut self, keys: &[&str], value: Option<Data>) -> Result<(), Oversized> {
-        if keys.len() > Self::MAX_DEPTH {
-            return Err(Oversized::Depth);
-        }
-        *self = replaced(Some(self), keys, value).unwrap_or_default().bounded()?;
-        Ok(())
     }
 
     /// What to call a value, or the lack of one, in a message.
@@ -155,24 +166,39 @@ impl Data {
     }
 }
 
-fn measure<'a>(children: impl Iterator<Item = (usize, &'a Data)>) -> (usize, usize) {
-    children.fold((2, 1), |(bytes, depth), (key_bytes, child)| {
-        let (child_bytes, child_depth) = child.extent();
+/// Gives back a vector's spare room. A short one is moved, since to shrink it where it is would leave
+/// a hole that the next one does not fit into, and a million of those double a run's memory.
+fn fit(items: &mut Vec<Data>) {
+    const SHORT: usize = 64;
+    if items.len() < items.capacity() && items.len() < SHORT {
+        let mut exact = Vec::with_capacity(items.len());
+        exact.append(items);
+        *items = exact;
+    }
+    items.shrink_to_fit();
+}
+
+fn check_limits(extent: Extent) -> Result<(), Oversized> {
+    match extent {
+        (bytes, _) if bytes > Data::MAX_BYTES => Err(Oversized::Bytes),
+        (_, depth) if depth > Data::MAX_DEPTH => Err(Oversized::Depth),
+        _ => Ok(()),
+    }
+}
+
+/// With its quotation marks and its colon.
+fn key_bytes(key: &str) -> usize {
+    key.len() + 3
+}
+
+/// A collection's extent, from the size of each child's key and that child's extent.
+fn measure(children: impl Iterator<Item = (usize, Extent)>) -> Extent {
+    children.fold((2, 1), |(bytes, depth), (key_bytes, (child_bytes, child_depth))| {
         (
             bytes.saturating_add(child_bytes).saturating_add(key_bytes + 1),
             depth.max(child_depth + 1),
         )
     })
-}
-
-fn replaced(old: Option<&Data>, keys: &[&str], value: Option<Data>) -> Option<Data> {
-    let Some((key, rest)) = keys.split_first() else { return value };
-    let mut fields = old.and_then(Data::fields).cloned().unwrap_or_default();
-    match replaced(fields.get(*key), rest, value) {
-        Some(child) => fields.insert((*key).into(), child),
-        None => fields.shift_remove(*key),
-    };
-    Some(Data::of_fields(fields))
 }
 
 impl From<&str> for Data {
@@ -183,7 +209,13 @@ impl From<&str> for Data {
 
 impl From<usize> for Data {
     fn from(count: usize) -> Self {
-        Self::Number(count as f64)
+        Self::Number((count as u64).into())
+    }
+}
+
+impl From<f64> for Data {
+    fn from(double: f64) -> Self {
+        Self::Number(double.into())
     }
 }
 
@@ -192,7 +224,7 @@ impl From<Value> for Data {
         match value {
             Value::Null => Self::Null,
             Value::Bool(value) => Self::Bool(value),
-            Value::Number(number) => number.as_f64().map_or(Self::Null, Self::Number),
+            Value::Number(number) => Self::deserialize(number).unwrap_or_default(),
             Value::String(text) => Self::Text(text.into()),
             Value::Array(items) => Self::list(items.into_iter().map(Self::from)),
             Value::Object(fields) => Self::object(fields.into_iter().map(|(k, v)| (k, v.into()))),
@@ -205,10 +237,7 @@ impl Serialize for Data {
         match self {
             Self::Null => to.serialize_unit(),
             Self::Bool(value) => to.serialize_bool(*value),
-            Self::Number(n) if n.fract() == 0.0 && n.abs() < i64::MAX as f64 => {
-                to.serialize_i64(*n as i64)
-            }
-            Self::Number(n) => to.serialize_f64(*n),
+            Self::Number(number) => number.serialize(to),
             Self::Text(text) => to.serialize_str(text),
             Self::List(list) => list.content.serialize(to),
             Self::Object(object) => object.content.serialize(to),
@@ -218,7 +247,7 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(read::Any { strict: false })
+        from.deserialize_any(&mut read::Reader::default())
     }
 }
 

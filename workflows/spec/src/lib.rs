@@ -16,6 +16,7 @@ mod mermaid;
 mod patch_preview;
 mod path;
 mod question;
+mod rounding;
 mod rules;
 mod signed_answers;
 pub mod spec;
@@ -25,7 +26,7 @@ mod validate;
 
 pub use contract::{Contract, Violation};
 pub use cursor::SyntaxError;
-pub use data::{Data, Fields, Measured, Oversized, Strict};
+pub use data::{Data, Fields, Measured, Number, Oversized, Strict};
 pub use expr::{ExprError, Expression};
 pub use machine::{
     Command, Ending, Event, Failure, FailureCode, Machine, NoRetry, Outcome, Refusal, Rerun, Start,

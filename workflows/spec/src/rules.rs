@@ -12,7 +12,8 @@ pub enum Rules {
     /// Those of release 0.1.0, which stored no version.
     #[default]
     V1,
-    /// `+` joins strings, a rejection has its `comment`, and a visit that is one too many is counted.
+    /// Integers are exact, `+` joins strings, a rejection has its `comment`, and a visit that is one too
+    /// many is counted.
     V2,
 }
 

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 
 use super::compare::Widening;
 use crate::policy::Policy;
+use crate::text_file::with_unix_line_ends;
 
 /// A key that was added, removed or given another value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -22,8 +23,7 @@ pub struct KeyChange {
 
 /// Every key that differs, apart from those that one of these widenings names.
 pub fn other_changes(old: &Policy, new: &Policy, widenings: &[Widening]) -> Vec<KeyChange> {
-    let reported: BTreeSet<String> =
-        widenings.iter().map(|widening| format!("{}.{}", widening.scope, widening.key)).collect();
+    let reported = widened_keys(widenings);
     let before = settings(old);
     let after = settings(new);
     let keys: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
@@ -40,10 +40,15 @@ pub fn other_changes(old: &Policy, new: &Policy, widenings: &[Widening]) -> Vec<
     changes
 }
 
+/// The full names of the keys that cause these widenings.
+pub(super) fn widened_keys(widenings: &[Widening]) -> BTreeSet<String> {
+    widenings.iter().map(|widening| format!("{}.{}", widening.scope, widening.key)).collect()
+}
+
 /// Each setting by its full name.
 pub(super) fn settings(policy: &Policy) -> BTreeMap<String, Value> {
     // The text was read as TOML when the policy was made.
-    let document: Table = toml::from_str(&policy.text).unwrap_or_default();
+    let document: Table = toml::from_str(&with_unix_line_ends(&policy.text)).unwrap_or_default();
     let mut settings = BTreeMap::new();
     for (name, value) in document {
         // The settings of `teams` and `connections` are one level deeper, in a table for each name.

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use toml::Value;
 
-use super::compare::{Widening, widenings};
-use super::keys::settings;
+use super::compare::widenings;
+use super::keys::{settings, widened_keys};
 use crate::policy::Policy;
 
 /// A setting that was added, removed or given another value.
@@ -30,8 +30,8 @@ pub struct Change {
 
 /// Every change, in the order of the keys.
 pub fn all_changes(old: &Policy, new: &Policy) -> Vec<Change> {
-    let widened = widenings(old, new);
-    let narrowed = widenings(new, old);
+    let widened = widened_keys(&widenings(old, new));
+    let narrowed = widened_keys(&widenings(new, old));
     let before = settings(old);
     let after = settings(new);
     let keys: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
@@ -47,7 +47,7 @@ pub fn all_changes(old: &Policy, new: &Policy) -> Vec<Change> {
             // All that a new team or connection has is new, whichever way its keys point.
             (false, true) => (true, false),
             (true, false) => (false, true),
-            _ => (names(&widened, key), names(&narrowed, key)),
+            _ => (widened.contains(key), narrowed.contains(key)),
         };
         let effect = match (widens, narrows) {
             (true, true) => Some("both"),
@@ -73,10 +73,6 @@ fn named_tables(policy: &Policy) -> BTreeSet<String> {
     let teams = policy.teams().map(|team| format!("teams.{}", team.name()));
     let connections = policy.connections().map(|each| format!("connections.{}", each.name));
     teams.chain(connections).collect()
-}
-
-fn names(widenings: &[Widening], key: &str) -> bool {
-    widenings.iter().any(|widening| format!("{}.{}", widening.scope, widening.key) == key)
 }
 
 /// The changes of one value. A table has one for each of its keys that differs.

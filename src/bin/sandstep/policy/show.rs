@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use sandstep_policy::{
     Callers, Connection, CredentialRights, EgressMode, EgressRights, Forge, ForgeLogin, HttpRights,
-    Policy, ProxySettings, Rights, SessionRights, ShareRights, Team, format_size,
+    ProxySettings, Rights, SessionRights, ShareRights, Team, format_size,
 };
 use serde::Serialize;
 
@@ -51,7 +51,14 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         Some(name) => vec![choose_team(&policy, Some(name))?],
         None => policy.teams().map(|team| &**team).collect(),
     };
-    let teams = teams.into_iter().map(|team| (team.name(), TeamReport::of(&policy, team)));
+    let mut by_team: BTreeMap<&str, Vec<&Connection>> = BTreeMap::new();
+    for connection in policy.connections() {
+        by_team.entry(&connection.team).or_default().push(connection);
+    }
+    let teams = teams.into_iter().map(|team| {
+        let own = by_team.remove(team.name()).unwrap_or_default();
+        (team.name(), TeamReport::of(team, &own))
+    });
     let proxy = policy.network().proxy.as_ref().map(|proxy| proxy.settings());
     let report = Report { hash: policy.hash(), proxy, teams: teams.collect() };
     if args.json {
@@ -65,9 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl<'a> TeamReport<'a> {
-    fn of(policy: &'a Policy, team: &Team) -> Self {
-        let own = policy.connections().filter(|connection| connection.team == team.name());
-        let own: Vec<_> = own.collect();
+    fn of(team: &Team, own: &[&'a Connection]) -> Self {
         let settings = own.iter().map(|connection| (&*connection.name, delivery(connection)));
         Self {
             connections: own.iter().map(|c| (&*c.name, c.url.as_str())).collect(),

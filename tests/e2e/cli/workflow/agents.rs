@@ -110,6 +110,7 @@ fn a_bad_answer_names_its_cause_and_is_asked_for_again_only_if_that_can_help() {
         (body(r#"{"choices": []}"#), "no choices[0].message.content", 2),
         (choice(json!({"message": {"refusal": "not that"}})), "declined: not that", 2),
         (choice(json!({"finish_reason": "content_filter"})), "content_filter", 2),
+        (body(&format!("[{}]", "[],".repeat(1_500_000))), "160 MiB of memory", 2),
         (body(&" ".repeat((8 << 20) + 1)), "more than the limit of 8 MiB", 2),
     ] {
         server.set_replies([reply.clone(), reply]);
@@ -124,11 +125,54 @@ fn a_bad_answer_names_its_cause_and_is_asked_for_again_only_if_that_can_help() {
 }
 
 #[test]
+fn the_limit_on_a_reply_is_sent_under_the_name_that_the_model_takes() {
+    let server = ChatServer::start();
+    let limits_sent = |settings: &str, replies: Vec<Reply>| {
+        server.set_replies(replies);
+        let user = User::with_spec(in_sequence(json!({"a": ask("w"), "b": ask("w")})))
+            .with_catalog(&(model("w", &server) + settings));
+        let nodes = nodes_of(&mut user.run_catalog(&[]));
+        let limits =
+            |(_, body): &(_, Value)| json!([body["max_tokens"], body["max_completion_tokens"]]);
+        (server.requests().iter().map(limits).collect::<Value>(), nodes["a"].clone())
+    };
+    let refusal = |message| vec![Reply::error(400, message)];
+
+    let rename = "'max_tokens' is not supported here; send 'max_completion_tokens'";
+    let (sent, node) = limits_sent("max_tokens = 9", refusal(rename));
+    assert_eq!(sent, json!([[9, null], [null, 9], [null, 9]]));
+    assert_eq!(node["output"]["text"], "hi");
+    assert_eq!(limits_sent("max_completion_tokens = 9", vec![]).0, json!([[null, 9], [null, 9]]));
+
+    let fixed = "Unsupported value: 'temperature'";
+    let (sent, node) = limits_sent("max_tokens = 9\ntemperature = 0", refusal(fixed));
+    assert_eq!(sent, json!([[9, null], [9, null]]));
+    assert_mentions(text(&node["error"]), "remove the agent's `temperature`");
+}
+
+#[test]
+fn a_reply_that_was_cut_short_is_an_error_unless_the_agent_allows_it() {
+    let server = ChatServer::start();
+    let choice = json!({"message": {"content": "It beg"}, "finish_reason": "length"});
+    let cut = Reply::Raw(200, String::new(), json!({"choices": [choice]}).to_string());
+    let node = |settings| {
+        server.set_replies([cut.clone(), cut.clone()]);
+        nodes_of(&mut asking(&server, settings).run_catalog(&[]))["a"].take()
+    };
+    assert_mentions(text(&node("")["error"]), "cut its reply short");
+    let output = json!({"text": "It beg", "finishReason": "length"});
+    assert_eq!(node("allow_truncated = true")["output"], output);
+}
+
+#[test]
 fn a_silent_model_is_given_up_on_at_the_timeout_or_a_cancel() {
     let server = ChatServer::start();
     server.set_replies([Reply::Silence]);
-    let printed = asking(&server, "timeout_ms = 1000").run_catalog(&[]).exits(0);
-    assert_mentions(&printed.stderr, "did not answer within 1s");
+    let user = User::with_spec(in_sequence(json!({"a": ask("w")})))
+        .with_catalog(&(model("w", &server) + "timeout_ms = 1000"));
+    // A second request would have been answered.
+    let error = nodes_of(&mut user.run_catalog(&[]))["a"]["error"].take();
+    assert_mentions(text(&error), "did not answer within 1s; for a slower model, raise");
 
     server.set_replies([Reply::Silence]);
     let user = asking(&server, "timeout_ms = 3600000");

@@ -186,3 +186,41 @@ fn a_write_is_sent_at_most_once_whatever_befalls_it() {
     assert_eq!(nodes["a"]["output"]["result"], json!({"hits": ["hold"]}));
     assert_eq!(server.take_calls(), ["find hold"]);
 }
+
+#[test]
+fn a_busy_server_is_waited_for_and_a_write_that_it_turned_away_is_sent_again() {
+    let server = McpServer::start();
+    let calling = |name: &str, method: &str, query: &str| {
+        let url = format!("{}?method={method}&{query}", server.url("busy"));
+        let nodes = json!({"a": tool(name, json!({"text": "hi"}))});
+        User::with_spec(in_sequence(nodes)).with_catalog(&(board(&url) + "retries = 1"))
+    };
+    for (name, method, query, attempts) in [
+        ("post", "server/discover", "status=429&times=1&wait=0", 1),
+        ("post", "tools/list", "status=503&times=1&wait=0", 1),
+        ("post", "tools/call", "status=429&times=1&wait=Wed, 31 Dec 2025 00:00:00 GMT", 1),
+        ("post", "tools/call", "status=429&times=2&wait=0", 2),
+        ("find", "tools/call", "status=503&times=1&wait=0", 1),
+    ] {
+        let user = calling(name, method, query);
+        assert_mentions(&user.run_catalog(&[]).exits(0).stderr, "a: will ask again in 0.0 s");
+        assert_eq!(server.take_calls(), [format!("{name} hi")], "{method} {query}");
+        assert_eq!(user.attempts("a").len(), attempts, "{method} {query}");
+    }
+    for (query, ending) in [
+        ("status=429&times=9&wait=0", "HTTP 429"),
+        ("status=429&times=1&wait=301", "the limit is 300 s"),
+        ("status=403&times=1&wait=0", "later"),
+        ("status=503&times=1&wait=0.0", "it may have written, so it is not called again"),
+    ] {
+        let nodes = nodes_of(&mut calling("post", "tools/call", query).run_catalog(&[]));
+        assert!(text(&nodes["a"]["error"]).ends_with(ending), "{nodes}");
+    }
+
+    let user = calling("post", "tools/call", "status=429&times=1&wait=300");
+    let running = user.run_catalog(&[]).in_background();
+    running.wait_for_stderr("will ask again in 300.0 s");
+    running.signal(Signal::SIGINT);
+    assert_eq!(running.exits(1).json()["status"], "CANCELLED");
+    assert_eq!(server.take_calls(), [""; 0]);
+}

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use sandstep_workflow::spec::{NodeType, Whole};
+use sandstep_workflow::spec::NodeType;
 use serde::Deserialize;
 
 use super::container::{Binding, Given, container_table};
-use super::endpoint::{Address, CredentialName, Endpoint, KeySettings, KeyVariable};
+use super::endpoint::{Address, CredentialName, Endpoint, KeySettings, KeyVariable, read_retries};
 
-const RETRIES: u32 = 2;
-const CHAT_KEYS: [&str; 8] = [
+/// A reasoning model may think for minutes before it sends a byte.
+const TIMEOUT_MS: u32 = 600_000;
+const CHAT_KEYS: [&str; 10] = [
     "base_url",
     "model",
     "api_key_env",
@@ -20,6 +22,8 @@ const CHAT_KEYS: [&str; 8] = [
     "retries",
     "temperature",
     "max_tokens",
+    "max_completion_tokens",
+    "allow_truncated",
 ];
 
 container_table!(Table {
@@ -31,6 +35,8 @@ container_table!(Table {
     retries: Option<u32>,
     temperature: Option<f64>,
     max_tokens: Option<NonZeroU32>,
+    max_completion_tokens: Option<NonZeroU32>,
+    allow_truncated: Option<bool>,
     #[serde(skip_serializing)]
     system_prompt: Option<String>,
     #[serde(skip_serializing)]
@@ -59,6 +65,10 @@ pub struct Model {
     pub retries: u32,
     pub temperature: Option<f64>,
     pub max_tokens: Option<NonZeroU32>,
+    /// That limit is sent as `max_completion_tokens`, since the catalog or the server has said so.
+    pub wants_completion_tokens: AtomicBool,
+    /// A reply that reached the limit is an output, and not an error.
+    pub allow_truncated: bool,
 }
 
 impl TryFrom<Table> for Agent {
@@ -74,10 +84,10 @@ impl TryFrom<Table> for Agent {
             (None, Some(base), Some(name)) => {
                 let is_idle = |key: &str| key != "timeout_ms" && !CHAT_KEYS.contains(&key);
                 given.without(is_idle, "is only for an agent with an image")?;
-                let retries = Whole::<0, 10>::deserialize(serde_json::Value::from(
-                    table.retries.unwrap_or(RETRIES),
-                ));
-                let retries = retries.map_err(|error| format!("`retries`: {error}"))?.get();
+                let retries = read_retries(table.retries)?;
+                if table.max_tokens.is_some() && table.max_completion_tokens.is_some() {
+                    return Err("give `max_tokens` or `max_completion_tokens`, and not both".into());
+                }
                 if table.temperature.is_some_and(|degree| !(0.0..=2.0).contains(&degree)) {
                     return Err("`temperature` is from 0 to 2".into());
                 }
@@ -87,10 +97,15 @@ impl TryFrom<Table> for Agent {
                     credential: table.credential,
                     allow_http: table.allow_http,
                 };
-                let endpoint = Endpoint::new(url, keys, table.timeout_ms)?;
-                let temperature = table.temperature;
-                let max_tokens = table.max_tokens;
-                Backend::Chat(Model { endpoint, name, retries, temperature, max_tokens }.into())
+                Backend::Chat(Box::new(Model {
+                    endpoint: Endpoint::new(url, keys, table.timeout_ms.or(Some(TIMEOUT_MS)))?,
+                    name,
+                    retries,
+                    temperature: table.temperature,
+                    max_tokens: table.max_tokens.or(table.max_completion_tokens),
+                    wants_completion_tokens: table.max_completion_tokens.is_some().into(),
+                    allow_truncated: table.allow_truncated.unwrap_or(false),
+                }))
             }
             _ => return Err("an agent needs `base_url` and `model`, or `image`".into()),
         };

@@ -5,11 +5,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder, Url, redirect};
+use sandstep_workflow::spec::Whole;
 use serde::{Deserialize, Serialize};
 
 use super::transfer::Transfer;
 
 const TIMEOUT_MS: u32 = 120_000;
+const RETRIES: u32 = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An `http` or `https` URL. No message quotes it, since its path or query may be a credential.
@@ -193,19 +195,32 @@ struct Table {
     credential: Option<CredentialName>,
     allow_http: Option<bool>,
     timeout_ms: Option<u32>,
+    retries: Option<u32>,
 }
 
 /// An MCP server.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Table")]
-pub struct Server(pub Endpoint);
+pub struct Server {
+    pub endpoint: Endpoint,
+    pub retries: u32,
+}
 
 impl TryFrom<Table> for Server {
     type Error = String;
 
     fn try_from(table: Table) -> Result<Self, String> {
-        let Table { url, api_key_env, credential, allow_http, timeout_ms } = table;
-        Endpoint::new(url, KeySettings { api_key_env, credential, allow_http }, timeout_ms)
-            .map(Self)
+        let Table { url, api_key_env, credential, allow_http, timeout_ms, retries } = table;
+        let keys = KeySettings { api_key_env, credential, allow_http };
+        Ok(Self {
+            endpoint: Endpoint::new(url, keys, timeout_ms)?,
+            retries: read_retries(retries)?,
+        })
     }
+}
+
+/// The `retries` of a model or an MCP server.
+pub(super) fn read_retries(given: Option<u32>) -> Result<u32, String> {
+    let retries = Whole::<0, 10>::deserialize(serde_json::Value::from(given.unwrap_or(RETRIES)));
+    retries.map(|retries| retries.get()).map_err(|error| format!("`retries`: {error}"))
 }

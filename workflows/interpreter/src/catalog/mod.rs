@@ -17,7 +17,9 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use sandstep_policy::{explain_toml_error, quote, quote_both_ends, quote_path};
+use sandstep_policy::{
+    explain_toml_error, quote, quote_both_ends, quote_path, with_unix_line_ends,
+};
 use serde::Deserialize;
 
 pub(crate) use agents::{Agent, Backend, Model};
@@ -142,8 +144,8 @@ impl Catalog {
         find(&self.agents.0, "agent", reference).map(Deref::deref)
     }
 
-    pub(crate) fn server(&self, id: &str) -> Result<&Endpoint, Unknown> {
-        find(&self.servers, "MCP server", id).map(|server| &server.0)
+    pub(crate) fn server(&self, id: &str) -> Result<&Server, Unknown> {
+        find(&self.servers, "MCP server", id)
     }
 
     pub(crate) fn risk_class(&self, name: &str) -> Result<RiskClass, Unknown> {
@@ -180,6 +182,7 @@ fn read(path: &Path) -> Result<Catalog, Problem> {
     if File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_BYTES {
         return Err(Problem::TooLarge);
     }
+    let text = with_unix_line_ends(&text);
     let located = |error: toml::de::Error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         Problem::Line(

@@ -139,7 +139,9 @@ impl Pattern {
         let matches = |text: &str| self.regex.find_iter(text).any(|at| (self.check)(at.as_str()));
         match (value, value.items(), value.fields()) {
             (Data::Text(text), ..) => matches(text),
-            (Data::Number(number), ..) => number.fract() == 0.0 && matches(&value.to_string()),
+            (Data::Number(number), ..) => {
+                number.as_f64().fract() == 0.0 && matches(&value.to_string())
+            }
             (_, Some(items), _) => items.iter().any(|item| self.is_in(item)),
             (.., Some(fields)) => fields.iter().any(|(key, item)| matches(key) || self.is_in(item)),
             _ => false,

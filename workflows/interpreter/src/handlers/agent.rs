@@ -23,7 +23,10 @@ impl Work<'_> {
         node: &spec::Agent,
         inputs: &Data,
     ) -> Result<Data, HandlerError> {
-        let only = inputs.fields().filter(|all| all.len() == 1).and_then(|all| all[0].as_str());
+        let only = inputs
+            .fields()
+            .filter(|all| all.len() == 1)
+            .and_then(|all| all.values().next()?.as_str());
         let message = node.user_message.as_deref().or(only);
         let prompt = Prompt {
             message: message.map_or_else(|| inputs.to_string(), String::from),

@@ -80,6 +80,10 @@ fn cancelled() -> Outcome {
 }
 
 fn outcome(output: &Json, strict: bool) -> Outcome {
+    if let Err(limit) = Data::admit(output.as_str().as_bytes()) {
+        let thrown = Thrown::permanent(format!("a workflow cannot hold its result: {limit}"));
+        return Outcome::Thrown(Thrown { code: Some("RESULT_TOO_LARGE".into()), ..thrown });
+    }
     let data = if strict { output.read().map(|Strict(data)| data) } else { output.read() };
     match data {
         Ok(data) => Outcome::Output(data),

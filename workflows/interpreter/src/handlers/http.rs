@@ -3,30 +3,25 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, Response, StatusCode};
 use sandstep_protocol::ErrorBody;
 use sandstep_protocol::forward::FORWARDED_HEADER;
 use sandstep_workflow::Data;
-use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::call::{MALFORMED, TIMED_OUT, cause_code};
 use super::key::{EndpointAccess, MAX_ANSWER_BYTES, causes};
+use super::retry::{Retries, retry_after};
 use super::{HandlerError, Work};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// The longest `Retry-After` that is waited for.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// A request, and how to read its answer.
 pub(super) struct Exchange<'a> {
     pub access: EndpointAccess<'a>,
     pub method: Method,
     pub body: &'a Data,
-    /// The `Idempotency-Key` of every try.
+    /// The `Idempotency-Key` of every try. With none, a request that timed out is not repeated: the
+    /// server may still be doing its work, and would charge for it twice.
     pub key: Option<&'a str>,
     pub retries: u32,
     pub read: fn(&[u8]) -> Result<Data, String>,
@@ -43,14 +38,14 @@ struct HttpFailure {
 enum FailureKind {
     /// The same request may succeed, perhaps only after this long.
     Transient(Option<Duration>),
-    /// The endpoint answered, with nothing of use.
-    Malformed,
+    /// The endpoint took the request, and gave nothing of use. Only `onFail` sends it again.
+    Fruitless,
     /// It will not take this request.
     Refused,
 }
 
 fn malformed(cause: String) -> HttpFailure {
-    HttpFailure { kind: FailureKind::Malformed, code: MALFORMED.into(), cause }
+    HttpFailure { kind: FailureKind::Fruitless, code: MALFORMED.into(), cause }
 }
 
 impl Work<'_> {
@@ -59,13 +54,14 @@ impl Work<'_> {
         let client = access.client()?;
         let host = access.endpoint.host();
         let limit = access.endpoint.timeout;
-        let mut retries = exchange.retries;
-        let mut backoff = FIRST_PAUSE;
+        let mut retries = Retries::new(exchange.retries);
         loop {
             let answer = self.until_stopped(timeout(limit, exchange.send(client))).await?;
             let timed_out = |_| {
                 Err(HttpFailure {
-                    kind: FailureKind::Transient(None),
+                    kind: exchange
+                        .key
+                        .map_or(FailureKind::Fruitless, |_| FailureKind::Transient(None)),
                     code: TIMED_OUT.into(),
                     cause: format!("did not answer within {limit:?}"),
                 })
@@ -75,27 +71,14 @@ impl Work<'_> {
                 Err(failure) => failure,
             };
             let cause = access.message(&format!("{host} {cause}"));
-            let pause = match kind {
-                FailureKind::Refused => return Err(HandlerError::permanent(cause).with_code(&code)),
-                FailureKind::Transient(Some(wait)) if wait > MAX_RETRY_AFTER => {
-                    let asked = wait.as_secs();
-                    let most = MAX_RETRY_AFTER.as_secs();
-                    let cause = format!(
-                        "{cause}; it asks for a wait of {asked} s, and the limit is {most} s"
-                    );
-                    return Err(HandlerError::permanent(cause).with_code(&code));
+            let ready = match kind {
+                FailureKind::Refused => Err(HandlerError::permanent(cause)),
+                FailureKind::Fruitless => Err(HandlerError::retryable(cause)),
+                FailureKind::Transient(asked) => {
+                    self.wait_to_retry(&mut retries, asked, &cause).await
                 }
-                // `onFail` makes its next attempt with no pause of its own.
-                FailureKind::Transient(Some(wait)) if retries > 0 || self.facts.has_retry => wait,
-                FailureKind::Transient(None) if retries > 0 => backoff,
-                _ => return Err(HandlerError::retryable(cause).with_code(&code)),
             };
-            self.observer.retry(&self.task.visit, &cause, pause);
-            self.until_stopped(sleep(pause)).await?;
-            retries = retries
-                .checked_sub(1)
-                .ok_or_else(|| HandlerError::retryable(cause).with_code(&code))?;
-            backoff = (backoff * 2).min(MAX_PAUSE);
+            ready.map_err(|halt| halt.with_code(&code))?;
         }
     }
 }
@@ -125,7 +108,11 @@ impl Exchange<'_> {
         let transfer = self.access.endpoint.transfer;
         let bytes = read(response, transfer.max_response_bytes).await;
         if status.is_success() {
-            return (self.read)(&bytes?).map_err(malformed);
+            let bytes = bytes?;
+            let too_large =
+                |limit| malformed(format!("gave an answer that cannot be kept: {limit}"));
+            Data::admit(&bytes).map_err(too_large)?;
+            return (self.read)(&bytes).map_err(malformed);
         }
         let cause = if status.is_redirection() {
             format!("answered {status}, and {}; check base_url", transfer.redirect_rule())
@@ -178,45 +165,11 @@ async fn read(mut response: Response, own_limit: Option<usize>) -> Result<Vec<u8
     Ok(bytes)
 }
 
-/// Reads a `Retry-After` header, which holds seconds or a date.
-fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
-    match value.trim().parse::<f64>() {
-        Ok(seconds) if seconds >= 0.0 => {
-            Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-        }
-        Ok(_) => None,
-        Err(_) => {
-            let date = DateTimeParser::new().parse_timestamp(value).ok()?;
-            Some(date.duration_since(now).try_into().unwrap_or_default())
-        }
-    }
-}
-
 /// The message of an error in the API's shape, or else the whole body.
 pub(super) fn error_message(bytes: &[u8]) -> String {
-    let body: Value = serde_json::from_slice(bytes).unwrap_or_default();
-    let message = body["error"]["message"].as_str().or(body["error"].as_str());
+    let body: Option<Data> =
+        Data::admit(bytes).ok().and_then(|()| serde_json::from_slice(bytes).ok());
+    let error = body.as_ref().and_then(|body| body.get("error"));
+    let message = error.and_then(|error| error.get("message").unwrap_or(error).as_str());
     message.map_or_else(|| String::from_utf8_lossy(bytes).into_owned(), String::from)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let now = "2026-01-01T00:00:00Z".parse().unwrap();
-        for (value, millis) in [
-            ("7", Some(7000)),
-            (" 0.25 ", Some(250)),
-            ("Thu, 01 Jan 2026 00:01:00 GMT", Some(60_000)),
-            ("Wed, 31 Dec 2025 00:00:00 GMT", Some(0)),
-            ("1e400", Some(Duration::MAX.as_millis())),
-            ("-1", None),
-            ("NaN", None),
-            ("soon", None),
-        ] {
-            assert_eq!(retry_after(value, now).map(|wait| wait.as_millis()), millis, "{value}");
-        }
-    }
 }

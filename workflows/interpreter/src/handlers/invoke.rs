@@ -14,6 +14,7 @@ use crate::catalog::HttpService;
 const FOR_GOOD_SEC: u32 = u32::MAX;
 
 fn strictly(bytes: &[u8]) -> Result<Data, serde_json::Error> {
+    Data::admit(bytes).map_err(serde::de::Error::custom)?;
     serde_json::from_slice(bytes).map(|Strict(value)| value)
 }
 

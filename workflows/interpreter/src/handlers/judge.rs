@@ -47,12 +47,14 @@ fn read(answer: &Data) -> Result<(f64, String), String> {
     }
     let object = answer.get("object").cloned().or_else(|| {
         let end = text.rfind('}').filter(|end| !text[*end..].contains('{'))?;
-        serde_json::from_str(text.get(text.find('{')?..=end)?).ok()
+        let json = text.get(text.find('{')?..=end)?;
+        Data::admit(json.as_bytes()).ok()?;
+        serde_json::from_str(json).ok()
     });
     let cut = |text| quote(text).up_to(MAX_REASON_CHARS);
     let field = |key| object.as_ref()?.get(key);
-    match field("score") {
-        Some(&Data::Number(score)) if (0.0..=1.0).contains(&score) => {
+    match field("score").and_then(Data::as_f64) {
+        Some(score) if (0.0..=1.0).contains(&score) => {
             let why = field("reason").and_then(Data::as_str).map(|why| format!(": {}", cut(why)));
             Ok((score, why.unwrap_or_default()))
         }

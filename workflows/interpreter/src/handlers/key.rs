@@ -66,21 +66,36 @@ impl<'a> EndpointAccess<'a> {
 
     /// Also as JSON and `{:?}` spell it, for an error that quotes a body as it came.
     fn masked(&self, text: &str) -> String {
-        let Some(key) = self.key() else { return text.to_owned() };
+        let Some(key) = self.key().filter(|key| key.len() <= text.len()) else {
+            return text.to_owned();
+        };
         let quoted = key.replace('\\', r"\\").replace('"', "\\\"");
         let spellings = [key, &quoted, &quoted.replace('/', r"\/")];
         spellings.iter().fold(text.to_owned(), |text, spelling| text.replace(spelling, STARS))
     }
 
+    /// Only the parts that show the key are copied.
     pub fn data(&self, value: &Data) -> Data {
         match (value, value.items(), value.fields()) {
-            _ if self.key.is_none() => value.clone(),
+            _ if self.key.is_none() || !self.shows_key(value) => value.clone(),
             (Data::Text(text), ..) => self.masked(text).as_str().into(),
             (_, Some(items), _) => Data::list(items.iter().map(|item| self.data(item))),
             (.., Some(fields)) => {
                 Data::object(fields.iter().map(|(key, item)| (self.masked(key), self.data(item))))
             }
             _ => value.clone(),
+        }
+    }
+
+    fn shows_key(&self, value: &Data) -> bool {
+        let shows = |text: &str| self.masked(text) != text;
+        match (value.as_str(), value.items(), value.fields()) {
+            (Some(text), ..) => shows(text),
+            (_, Some(items), _) => items.iter().any(|item| self.shows_key(item)),
+            (.., Some(fields)) => {
+                fields.iter().any(|(key, item)| shows(key) || self.shows_key(item))
+            }
+            _ => false,
         }
     }
 

@@ -37,6 +37,12 @@ impl Resource {
 }
 
 fn trim(db: &Connection, most: i64) -> rusqlite::Result<usize> {
+    // The sum below reads every entry. An entry's two copies of its key take half of `OVERHEAD` in
+    // the file, so a file of half the limit cannot hold too much.
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    if db.query_row(size, [], |row| row.get::<_, i64>(0))? <= most / 2 {
+        return Ok(0);
+    }
     db.execute(
         "DELETE FROM cached WHERE rowid IN (SELECT id FROM (
              SELECT rowid AS id, sum(bytes) OVER (ORDER BY expires_ms DESC ROWS UNBOUNDED PRECEDING) AS kept

@@ -64,7 +64,7 @@ fn literal_for(value: &Data) -> Option<String> {
     match value {
         Data::Null | Data::Bool(_) => Some(value.to_string()),
         Data::Number(number) => {
-            assert!(number.is_finite());
+            assert!(number.as_f64().is_finite());
             Some(number.to_string())
         }
         Data::Text(text) => Some(format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))),

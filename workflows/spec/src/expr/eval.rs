@@ -2,18 +2,20 @@
 
 use super::join::{Joined, is_written_as_text};
 use super::{ExprError, Operator, Tree};
-use crate::{Data, Rules, path};
+use crate::{Data, Number, Rules, path};
 
 type Found = Option<Data>;
 
 pub fn evaluate(tree: &Tree, context: &Data, rules: Rules) -> Result<Found, ExprError> {
+    let precision = rules.precision();
     Ok(match tree {
-        Tree::Literal(value) => Some(value.clone()),
+        Tree::Literal(value) => Some(precision.limit(value.clone())),
         Tree::Term(term) => Some(term.value(context)?),
         Tree::Path(keys) => path::lookup(context, keys),
         Tree::Not(inner) => Some(Data::Bool(!is_true(&evaluate(inner, context, rules)?))),
         Tree::Negative(inner) => {
-            Some(Data::Number(-number(Operator::Subtract, &evaluate(inner, context, rules)?)?))
+            let negated = number(Operator::Subtract, &evaluate(inner, context, rules)?)?.negated();
+            Some(Data::Number(negated))
         }
         Tree::Chain(first, rest)
             if rules >= Rules::V2
@@ -26,6 +28,7 @@ pub fn evaluate(tree: &Tree, context: &Data, rules: Rules) -> Result<Found, Expr
             for (operator, next) in rest {
                 let against_null = [&**first, next].contains(&&Tree::Literal(Data::Null));
                 value = apply(*operator, value, || evaluate(next, context, rules), against_null)?;
+                value = value.map(|value| precision.limit(value));
             }
             value
         }
@@ -73,7 +76,7 @@ pub fn is_true(value: &Found) -> bool {
     match value {
         None | Some(Data::Null) => false,
         Some(Data::Bool(value)) => *value,
-        Some(Data::Number(number)) => *number != 0.0,
+        Some(Data::Number(number)) => !number.is_zero(),
         Some(Data::Text(text)) => !text.is_empty(),
         Some(Data::List(_) | Data::Object(_)) => true,
     }
@@ -86,11 +89,11 @@ fn apply(
     against_null: bool,
 ) -> Result<Found, ExprError> {
     let numbers = || Ok::<_, ExprError>((number(operator, &left)?, number(operator, &right()?)?));
-    let compare = |holds: fn(&f64, &f64) -> bool| numbers().map(|(a, b)| Data::Bool(holds(&a, &b)));
-    let compute = |with: fn(f64, f64) -> f64| match numbers()? {
-        (_, 0.0) if operator == Operator::Divide => Err(ExprError::DivisionByZero),
-        (a, b) if with(a, b).is_finite() => Ok(Data::Number(with(a, b))),
-        _ => Err(ExprError::Overflow),
+    let compare =
+        |holds: fn(&Number, &Number) -> bool| numbers().map(|(a, b)| Data::Bool(holds(&a, &b)));
+    let compute = |with: fn(Number, Number) -> Option<Number>| match numbers()? {
+        (_, b) if b.is_zero() && operator == Operator::Divide => Err(ExprError::DivisionByZero),
+        (a, b) => with(a, b).map(Data::Number).ok_or(ExprError::Overflow),
     };
     let equal = || {
         right().map(|right| {
@@ -103,14 +106,14 @@ fn apply(
         Operator::And => Data::Bool(is_true(&left) && is_true(&right()?)),
         Operator::Equal => Data::Bool(equal()?),
         Operator::Unequal => Data::Bool(!equal()?),
-        Operator::AtMost => compare(f64::le)?,
-        Operator::AtLeast => compare(f64::ge)?,
-        Operator::Less => compare(f64::lt)?,
-        Operator::Greater => compare(f64::gt)?,
-        Operator::Add => compute(|a, b| a + b)?,
-        Operator::Subtract => compute(|a, b| a - b)?,
-        Operator::Multiply => compute(|a, b| a * b)?,
-        Operator::Divide => compute(|a, b| a / b)?,
+        Operator::AtMost => compare(Number::le)?,
+        Operator::AtLeast => compare(Number::ge)?,
+        Operator::Less => compare(Number::lt)?,
+        Operator::Greater => compare(Number::gt)?,
+        Operator::Add => compute(Number::plus)?,
+        Operator::Subtract => compute(Number::minus)?,
+        Operator::Multiply => compute(Number::times)?,
+        Operator::Divide => compute(Number::divided_by)?,
     }))
 }
 
@@ -118,7 +121,7 @@ fn is_nothing(value: &Found) -> bool {
     matches!(value, None | Some(Data::Null))
 }
 
-fn number(operator: Operator, value: &Found) -> Result<f64, ExprError> {
+fn number(operator: Operator, value: &Found) -> Result<Number, ExprError> {
     match value {
         Some(Data::Number(number)) => Ok(*number),
         other => Err(ExprError::NotANumber {

@@ -157,6 +157,13 @@ impl Expression {
     pub fn holds_under(&self, context: &Data, rules: Rules) -> Result<bool, ExprError> {
         Ok(eval::is_true(&self.evaluate_under(context, rules)?))
     }
+
+    /// Rounds the numbers of a flow's term. Those of any other tree are rounded as it is evaluated.
+    pub(crate) fn round(&mut self) {
+        if let Ok(Tree::Term(term)) = &mut self.tree {
+            term.round();
+        }
+    }
 }
 
 impl From<Text<1, 2000>> for Expression {

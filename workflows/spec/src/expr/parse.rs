@@ -3,7 +3,7 @@
 use super::Operator::{self, *};
 use super::Tree;
 use crate::cursor::{Cursor, SyntaxError};
-use crate::{Data, path};
+use crate::{Data, Number, path};
 
 const MAX_NESTING: usize = 64;
 
@@ -62,7 +62,7 @@ fn operand(cursor: &mut Cursor, nesting: usize) -> Result<Tree, SyntaxError> {
 fn number(cursor: &mut Cursor) -> Result<Tree, SyntaxError> {
     let malformed = cursor.error("this is not a number such as 3 or 0.5");
     let digits = cursor.take_while(|c| c.is_ascii_digit() || c == '.');
-    let number = digits.parse().ok().filter(|number: &f64| number.is_finite());
+    let number = Number::parse(digits);
     number.map(|number| Tree::Literal(Data::Number(number))).ok_or(malformed)
 }
 

@@ -162,7 +162,7 @@ impl Term {
     fn holds(&self, context: &Data) -> Result<bool, ExprError> {
         Ok(match self.value(context)? {
             Data::Bool(value) => value,
-            Data::Number(number) => number != 0.0,
+            Data::Number(number) => !number.is_zero(),
             other => length(&other).is_some_and(|length| length > 0),
         })
     }

@@ -47,7 +47,7 @@ impl EventHandler<'_> {
             (root::PARAMS, trigger.with(REQUEST_ID, id)),
             (root::STEPS, Data::empty()),
             (root::STATUSES, Data::empty()),
-            (root::STARTED, Data::Number(self.now as f64)),
+            (root::STARTED, Data::Number(self.now.into())),
         ]);
         // Before any refusal, since the epilogue may need the parameters.
         let filled = fill_default_params(&mut thread.context, open);
@@ -109,7 +109,7 @@ impl EventHandler<'_> {
             ),
             ("failures", Data::list(thread.handled.iter().map(|handled| handled.failure.data()))),
             ("result", if ending.status.is_success() { ending.result.clone() } else { Data::Null }),
-            ("at", Data::Number(self.now as f64)),
+            ("at", Data::Number(self.now.into())),
         ]);
         thread.context = thread.context.with(root::ENDING, shown);
         thread.stopping = false;

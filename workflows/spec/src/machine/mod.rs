@@ -88,7 +88,7 @@ impl Machine {
             ..
         } = start;
         let context = Data::object([
-            ("request", request),
+            ("request", rules.precision().of_data(request)),
             ("context", Data::object([("workspace", workspace)])),
             ("nodes", Data::empty()),
             ("workflow", Data::object([("id", id.as_str().into())])),
@@ -114,7 +114,7 @@ impl Machine {
 
     /// Takes a run up again. The spec must be the one that the state came from.
     pub fn restore(spec: Arc<Spec>, state: State) -> Self {
-        Self { spec, state, tracer: None }
+        Self { spec: state.rules.precision().of_spec(spec), state, tracer: None }
     }
 
     /// The same machine, which from now on tells `tracer` all that the run does.
@@ -140,6 +140,7 @@ impl Machine {
         } else if let Some(ending) = self.ending() {
             return Err(Refusal::Ended(ending.status));
         }
+        let event = self.state.rules.precision().of_event(event);
         let mut handler = self.handler(now);
         match event {
             Event::Finished(step, outcome) => handler.finished(step, outcome)?,

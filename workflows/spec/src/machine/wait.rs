@@ -46,7 +46,7 @@ impl EventHandler<'_> {
             .map_err(|error| Fault::Expression("until".into(), error))?;
         let moment = match &value {
             Some(Data::Number(seconds)) => {
-                Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()
+                Timestamp::from_millisecond((seconds.as_f64() * 1000.0) as i64).ok()
             }
             Some(Data::Text(text)) => text.trim().parse().ok(),
             _ => None,
@@ -179,6 +179,7 @@ impl EventHandler<'_> {
             Some(signed) => signed.verify(question, answer, self.now)?,
             None => Answer { signature: None, ..answer },
         };
+        let answer = self.state.rules.precision().of_answer(answer);
         let unmatched = match question.check(&answer) {
             Ok(()) => None,
             Err(error @ AnswerError::NoSuchOption(..)) => Some(error.to_string()),
@@ -266,12 +267,11 @@ impl EventHandler<'_> {
 fn approvers(approval: &Approval, context: &Data, rules: Rules) -> Result<usize, Fault> {
     let Some(binding) = &approval.approver_count else { return Ok(1) };
     match resolve(binding, "approverCount", context, rules)? {
-        Some(Data::Number(n))
-            if n.fract() == 0.0 && (1..=MAX_APPROVERS).contains(&(n as usize)) =>
-        {
-            Ok(n as usize)
+        Some(Data::Number(number)) => {
+            let count = number.as_integer().and_then(|count| usize::try_from(count).ok());
+            let count = count.filter(|count| (1..=MAX_APPROVERS).contains(count));
+            count.ok_or_else(|| Fault::Approvers(MAX_APPROVERS, number.to_string()))
         }
-        Some(Data::Number(n)) => Err(Fault::Approvers(MAX_APPROVERS, n.to_string())),
         other => Err(Fault::Approvers(MAX_APPROVERS, Data::kind(other.as_ref()).into())),
     }
 }

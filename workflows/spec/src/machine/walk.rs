@@ -159,12 +159,12 @@ impl<'a> EventHandler<'a> {
 fn count_visit(thread: &mut Thread, id: &str, node: &Node, rules: Rules) -> Result<(), Fault> {
     if let Some(most) = node.common.max_visits {
         let visits = match path::lookup(&thread.context, &["nodes", id, "visits"]) {
-            Some(Data::Number(visits)) => visits,
+            Some(Data::Number(visits)) => visits.as_f64(),
             _ => 0.0,
         };
         let is_exhausted = visits >= most.get().into();
         if !is_exhausted || rules >= Rules::V2 {
-            thread.write_node_field(id, "visits", Some(Data::Number(visits + 1.0)))?;
+            thread.write_node_field(id, "visits", Some(Data::from(visits + 1.0)))?;
         }
         if is_exhausted {
             return Err(Fault::Exhausted(most.get()));

@@ -141,6 +141,10 @@ impl<K> Bindings<K> {
     pub fn iter(&self) -> impl Iterator<Item = (&K, &Binding)> {
         self.0.iter()
     }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Binding> {
+        self.0.values_mut()
+    }
 }
 
 impl<K: Eq + Hash> FromIterator<(K, Term)> for Bindings<K> {

@@ -10,6 +10,7 @@ mod findings;
 mod flows;
 mod guards;
 mod host;
+mod numbers;
 mod properties;
 mod references;
 mod retries;

@@ -60,7 +60,7 @@ fn event(rng: &mut Rng, host: &mut Host) -> Event {
     let waits: Vec<u64> = host.machine.waits().map(|step| step.visit.number).collect();
     match rng.u8(..40) {
         0 => Event::Cancel,
-        1..=4 => Event::Signal("go".into(), Data::Number(rng.f64())),
+        1..=4 => Event::Signal("go".into(), rng.f64().into()),
         5..=20 if !waits.is_empty() => {
             let reply = pick(rng, &[Reply::Approve, Reply::Approve, Reply::Reject]);
             Event::Answer(

@@ -152,6 +152,12 @@ fn stock_command_starts_a_run_and_a_bad_argument_fails_it_with_the_cause() {
     let good = spec(json!({"end": end("request.payload")}));
     let done = execute(json!({"spec": good, "input": {"n": 1}})).exits(0).json();
     assert_eq!(done["result"]["result"], json!({"value": {"n": 1}}));
+    // That command rounds the numbers that it prints, so the run itself compares them.
+    let mut compare = end("request");
+    compare["result"]["value"] = json!({"expr": "request.payload == 1234567890123456790"});
+    let compare = spec(json!({"end": compare}));
+    let order = json!({"spec": compare, "input": 1234567890123456789_u64});
+    assert_eq!(execute(order).exits(0).json()["result"]["result"]["value"], false);
     let shell = spec(json!({"a": cluster.node("shell", "true", "end"), "end": end("request")}));
     for (order, cause) in [
         (json!("spec.json"), "an object with a spec"),

@@ -72,7 +72,8 @@ fn specs_end_alike_on_both_hosts() {
     cluster.write("catalog.toml", format!("version = 1\n[steps.greet]\n{step}"));
     let runner = cluster.runner(4);
     let _worker = cluster.worker("a", &runner, &["--catalog=catalog.toml"]);
-    let flags = ["--input={\"items\":[1,2,3]}", "--ticket=T-1", "--description=why"];
+    let flags =
+        ["--input={\"items\":[1,2,1234567890123456789]}", "--ticket=T-1", "--description=why"];
     for (nodes, status) in specs(&cluster) {
         let there = cluster.run(nodes, &flags);
         let mut local = Command::new(beside("sandstep"));

@@ -94,3 +94,13 @@ fn a_damaged_flow_is_refused_or_runs_to_an_end() {
     }
     assert!(ran > 10, "{ran}");
 }
+
+#[test]
+fn text_of_several_lines_has_plain_line_ends_when_it_was_saved_on_windows() {
+    let yaml = "literal: |\n  a\n  b\nkept: |+\n  a\n\nfolded: >\n  a\n  b\n\n  c\n\
+                quoted: \"a\n\n  b\"\nsingle: 'a\n  b'\nplain: a\n  b\n";
+    let document = flow::Document::parse(&file("a.yaml", &yaml.replace('\n', "\r\n"))).unwrap();
+    let entries = document.entries("texts", "none").unwrap();
+    let texts: Vec<&Value> = entries.into_iter().map(|(_, text, _)| text).collect();
+    assert_eq!(texts, ["a\nb\n", "a\n\n", "a b\nc\n", "a\nb", "a b", "a b"]);
+}

@@ -74,3 +74,17 @@ fn a_version_is_bumped_and_a_major_one_becomes_a_candidate() {
     assert_mentions(text(&odd["error"]), "the version must look like 1.4.2");
     assert_eq!(site.remote.read("b", "VERSION"), "2.0.0\n");
 }
+
+#[test]
+fn the_stubbed_test_of_the_bump_passes_and_notices_a_wrong_branch() {
+    let user = User::new();
+    let spec = example("bump-version");
+    let stubs = spec.replace(".json", ".test.yaml");
+    let passed = user.sandstep(&["run", &spec, "--stub", &stubs]).exits(0).json();
+    assert_eq!(passed["test"], json!({"passed": true, "failures": []}));
+
+    let text = std::fs::read_to_string(&spec).unwrap();
+    user.write("broken.json", text.replace(r#""expr": "nodes.bump"#, r#""expr": "!nodes.bump"#));
+    let failed = user.sandstep(&["run", "broken.json", "--stub", &stubs]).exits(1).json();
+    assert_mentions(&failed["test"]["failures"].to_string(), "release");
+}

@@ -138,4 +138,9 @@ fn example_bumps_a_version_and_branches_on_the_result() {
     assert_eq!(run["result"], json!({"tag": "v2.0.0-rc.1", "channel": "preview"}));
     assert_eq!(cluster.remote.read("b", "VERSION").trim(), "2.0.0");
     cluster.assert_replays();
+
+    let stubs = include_str!("../../../../examples/workflows/bump-version.test.yaml");
+    cluster.write("stubs.yaml", stubs);
+    let stubbed = cluster.call(&["run", "bump.json", "--stub=stubs.yaml"]).exits(0).json();
+    assert_eq!(stubbed["test"]["passed"], true);
 }

@@ -12,8 +12,8 @@ pub enum Rules {
     /// Those of release 0.1.0, which stored no version.
     #[default]
     V1,
-    /// Integers are exact, `+` joins strings, a rejection has its `comment`, and a visit that is one too
-    /// many is counted.
+    /// Integers are exact, `+` joins strings, a rejection has its `comment`, a visit that is one too
+    /// many is counted, and `onFail` does not retry what the policy refused.
     V2,
 }
 

@@ -10,7 +10,7 @@ use super::{
     Thrown, Visit,
 };
 use crate::spec::{Action, Handling, Kind, NodeType, OnError, OnFail};
-use crate::{Data, PatchPreview};
+use crate::{Data, PatchPreview, Rules};
 
 impl EventHandler<'_> {
     pub(super) fn begin_work(
@@ -107,8 +107,8 @@ impl EventHandler<'_> {
         let error = step.error.clone();
         let threw = thrown.is_some();
         let refusal = output.as_ref().and_then(|output| output.get("refusedByPolicy"));
-        let permanent =
-            thrown.as_ref().is_some_and(|why| why.permanent) || refusal == Some(&Data::Bool(true));
+        let is_refused = self.state.rules >= Rules::V2 && refusal == Some(&Data::Bool(true));
+        let permanent = is_refused || thrown.as_ref().is_some_and(|why| why.permanent);
         let skips =
             threw && handling.on_error == OnError::Continue && handling.on_failure.is_none();
         self.record(if skips { Step { status: Status::Skipped, ..step } } else { step });

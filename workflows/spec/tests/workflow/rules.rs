@@ -44,6 +44,20 @@ fn a_run_of_the_first_release_keeps_its_rules_and_a_new_one_has_the_latest() {
     );
 }
 
+/// That release may have recorded such an answer from a newer runner, and then its own retry.
+#[test]
+fn a_run_of_the_first_release_still_retries_what_the_policy_refused() {
+    let released = serde_json::from_str(RELEASED_START).unwrap();
+    for (start, attempts) in [(released, 2), (Start::new("r1", Data::empty()), 1)] {
+        let nodes = json!({"a": work(json!({"onFail": {"retry": 1}})), "end": end(&[])});
+        let mut host = Host::start_with(nodes, start);
+        while !host.tasks.is_empty() {
+            host.finish("a", output(json!({"passed": false, "refusedByPolicy": true})));
+        }
+        assert_eq!(host.statuses("a").len(), attempts);
+    }
+}
+
 #[test]
 fn rules_of_a_later_release_are_refused() {
     let later = with(serde_json::from_str(RELEASED_START).unwrap(), json!({"rules": "v99"}));

@@ -16,6 +16,10 @@ pub(super) struct Captured {
 }
 
 impl Captured {
+    fn is_message(&self) -> bool {
+        self.address.last().is_some_and(|key| key == "message")
+    }
+
     pub fn put_into(self, record: &mut Value) {
         let mut place = record;
         for key in &self.address {
@@ -34,6 +38,11 @@ pub(super) fn captured_values(capture: &Capture, run: &Value) -> Vec<Captured> {
     let mut values = all_values(run, capture.mode == CaptureMode::ApprovedFull);
     let mut hidden = HashSet::new();
     for pointer in capture.paths.iter().filter_map(|text| Pointer::parse(text)) {
+        // Whoever hides the message of the run's error wants no other failure's message shown.
+        if pointer.beyond(&["error", "message"]).is_some_and(<[String]>::is_empty) {
+            let messages = values.iter().filter(|captured| captured.is_message());
+            hidden.extend(messages.map(|message| message.value.clone()));
+        }
         for Captured { address, value, is_shown } in &mut values {
             let Some(keys) = pointer.beyond(address) else { continue };
             Pointer::select(keys, value, &mut |selected| {

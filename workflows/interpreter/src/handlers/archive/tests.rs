@@ -86,3 +86,11 @@ fn only_a_full_record_has_the_messages_of_failures() {
         }
     }
 }
+
+#[test]
+fn the_path_of_the_errors_message_hides_the_message_of_every_failure() {
+    for (path, expected) in [("/error/message", "[REDACTED]"), ("/*/*/mail", "said cy")] {
+        let record = record_of("approved-full", &[path]);
+        assert_eq!(record["error"]["secondary"][0]["message"], expected, "{path}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sandstep_audit::ChainHead;
 use sandstep_checkout::Checkout;
@@ -107,7 +108,7 @@ pub(super) async fn begin_update(
         note.not_updated = not_updated.clone();
         note.being_updated = being_updated;
         set_base(note, base);
-        store(runner, note).await;
+        store(runner, session, note).await;
     }
 }
 
@@ -120,21 +121,24 @@ pub(super) fn set_base(note: &mut SessionNote, base: &str) {
     }
 }
 
-/// Stores the note again, if the session has used another host or credential.
+/// Stores the note again, if the session has used another host or credential, or if the last try failed.
 pub(super) async fn refresh(runner: &Runner, session: &Session, egress: Egress) {
     let mut stored = session.note.lock().await;
     let Some(note) = stored.as_mut() else { return };
     let entry = &note.facts.audit_entry;
     let facts = facts(session, egress, &ChainHead { seq: entry.seq, hash: entry.hash.clone() });
-    if facts != note.facts {
+    if facts != note.facts || session.is_note_unstored.load(Relaxed) {
         note.facts = facts;
-        store(runner, note).await;
+        store(runner, session, note).await;
     }
 }
 
-/// An older note still leads to the same patch, since a rescue looks for the commits that came after it.
-async fn store(runner: &Runner, note: &SessionNote) {
-    if let Err(error) = note.write(&runner.artifacts).await {
+/// A rescue looks for the commits that came after an older note. But it would pass over edits to that note's
+/// `being_updated`, so [`refresh`] tries again.
+async fn store(runner: &Runner, session: &Session, note: &SessionNote) {
+    let written = note.write(&runner.artifacts).await;
+    session.is_note_unstored.store(written.is_err(), Relaxed);
+    if let Err(error) = written {
         tracing::warn!(%error, "the session's note is out of date");
     }
 }

@@ -121,6 +121,7 @@ pub(super) async fn open(
         audited_bytes: Default::default(),
         expected_sha: Mutex::new(work.expected_sha.clone()),
         note: AsyncMutex::default(),
+        is_note_unstored: Default::default(),
         usage: Usage::new(),
         end: SetOnce::new(),
     });

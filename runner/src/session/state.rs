@@ -1,7 +1,7 @@
 //! One open session, as its own task and the requests to it share it.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -51,8 +51,9 @@ pub struct Session {
     pub(super) audited_bytes: AtomicU64,
     /// Where the branch must be for its next push, if its request had an `expectedSha`.
     pub(super) expected_sha: Mutex<Option<String>>,
-    /// The note as it was last stored.
     pub(super) note: AsyncMutex<Option<SessionNote>>,
+    /// Whether the last try to store `note` failed.
+    pub(super) is_note_unstored: AtomicBool,
     pub(super) usage: Arc<Mutex<Usage>>,
     pub(super) end: SetOnce<End>,
 }

@@ -9,6 +9,8 @@ use super::Condition;
 use crate::spec::NodeType;
 use crate::{Ask, Question, Reply, Spec, Status, Step, Visit};
 
+const ON_FAILURE: &str = "onFailure";
+
 /// A way that some thread left a node.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Move {
@@ -41,10 +43,17 @@ impl Path {
         let Some(to) = drawn_id(spec, &visit.node) else { return };
         self.entered.insert(to.to_owned());
         let previous = self.positions.insert(thread, to.to_owned());
-        let (from, label) = match previous {
-            Some(from) if from == to && spec.is_flow() => return,
-            Some(from) => (Some(from), self.labels.remove(&visit.branch).unwrap_or_default()),
-            None => (parent.and_then(|id| self.positions.get(&id)).cloned(), "subgraph".into()),
+        let is_first = previous.is_none();
+        let from = previous.or_else(|| self.positions.get(&parent?).cloned());
+        // A flow's item is several nodes, and only a failure leads from the item back to itself.
+        let has_failed = self.labels.get(&visit.branch).is_some_and(|label| label == ON_FAILURE);
+        if spec.is_flow() && from.as_deref() == Some(to) && !has_failed {
+            return;
+        }
+        let label = if is_first {
+            "subgraph".to_owned()
+        } else {
+            self.labels.remove(&visit.branch).unwrap_or_default()
         };
         self.moves.extend(from.map(|from| Move { from, label, to: Some(to.to_owned()) }));
     }
@@ -79,7 +88,7 @@ impl Path {
             Status::Success if step.visit.node_type == NodeType::FanOut => "join",
             Status::Success => step.question.as_ref().and_then(label_of_answer).unwrap_or_default(),
             Status::TimedOut => "onTimeout",
-            Status::Failed => "onFailure",
+            Status::Failed => ON_FAILURE,
             Status::Skipped => "onExhausted",
             _ => "",
         };

@@ -103,3 +103,16 @@ fn conditions_are_traced_as_written_and_items_are_marked() {
         ["n0 --> n1", r#"n1 -->|"default"| n2"#, "class n0 skipped", "class n1,n2 passed"]
     );
 }
+
+#[test]
+fn an_items_edge_to_itself_is_marked_only_if_it_failed() {
+    for repeat in ["", "for_each: list,"] {
+        let item = format!("name: a, op: work, {repeat} on_failure: a, then: done");
+        let spec = spec_of(&flow(&[&item], "params: {list: [1]}"), &[]);
+        for (stubs, has_failed) in [("{a: {}}", false), ("{a: [{error: down}, {}]}", true)] {
+            let marked = marks(&trace_of(&spec, json!({}), stubs));
+            let is_marked = marked.iter().any(|line| line.contains("failure"));
+            assert_eq!(is_marked, has_failed, "{item}: {marked:?}");
+        }
+    }
+}

@@ -169,7 +169,9 @@ fn a_sessions_command_is_confined_as_a_steps_is() {
     let site = Site::start();
     let facts = "id; grep -E '^(Cap|NoNewPrivs|Seccomp:|Sig(Blk|Ign))' /proc/self/status; ulimit -a; umask; \
                  ls /sys/class/net; touch /x 2>&1 || true; env | cut -d= -f1 | sort; cat /proc/self/oom_score_adj";
-    assert_eq!(Session::open(&site).run(&site, facts), site.printed(&Step::shell(facts)));
+    // Only a step has a result.
+    let step = Step::shell(&format!("unset SANDSTEP_OUTPUT; {facts}"));
+    assert_eq!(Session::open(&site).run(&site, facts), site.printed(&step));
 }
 
 #[test]

@@ -10,7 +10,6 @@ use super::{Command, EventHandler, Refusal, Status, Step, Visit};
 use crate::spec::{Action, Approval, Heading, Human, Kind, NodeId, Signal, WaitLimit};
 use crate::{Answer, AnswerError, Ask, BuiltIn, Data, Question, Reply, Rules};
 
-const MAX_APPROVERS: usize = 100;
 const MAX_QUEUED: usize = 1000;
 
 impl EventHandler<'_> {
@@ -266,14 +265,13 @@ impl EventHandler<'_> {
 /// A count that cannot be read is a failure: falling back to 1 would drop a second pair of eyes.
 fn approvers(approval: &Approval, context: &Data, rules: Rules) -> Result<usize, Fault> {
     let Some(binding) = &approval.approver_count else { return Ok(1) };
-    match resolve(binding, "approverCount", context, rules)? {
-        Some(Data::Number(number)) => {
-            let count = number.as_integer().and_then(|count| usize::try_from(count).ok());
-            let count = count.filter(|count| (1..=MAX_APPROVERS).contains(count));
-            count.ok_or_else(|| Fault::Approvers(MAX_APPROVERS, number.to_string()))
-        }
-        other => Err(Fault::Approvers(MAX_APPROVERS, Data::kind(other.as_ref()).into())),
-    }
+    let value = resolve(binding, "approverCount", context, rules)?;
+    let found = match &value {
+        Some(Data::Number(number)) => number.to_string(),
+        other => Data::kind(other.as_ref()).into(),
+    };
+    let count = value.as_ref().and_then(Approval::count_of);
+    count.ok_or(Fault::Approvers(Approval::MAX_APPROVERS, found))
 }
 
 /// The edge of an answer that fits its question.

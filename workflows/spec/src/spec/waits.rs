@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, List, NodeId, Text, Timeout};
-use crate::{Expression, ReadPath, WritePath};
+use crate::{Data, Expression, ReadPath, WritePath};
 
 /// How long any of them waits.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -73,6 +73,17 @@ pub struct Approval {
     pub on_reject: NodeId,
     /// Where to go when one asks for changes. Without it, nobody can.
     pub on_request_changes: Option<NodeId>,
+}
+
+impl Approval {
+    pub(crate) const MAX_APPROVERS: usize = 100;
+
+    /// The number of approvers that a value of `approverCount` asks for, if it can be used.
+    pub(crate) fn count_of(value: &Data) -> Option<usize> {
+        let Data::Number(number) = value else { return None };
+        let count = usize::try_from(number.as_integer()?).ok()?;
+        (1..=Self::MAX_APPROVERS).contains(&count).then_some(count)
+    }
 }
 
 /// Waits for a person to choose.

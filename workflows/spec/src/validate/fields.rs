@@ -2,8 +2,10 @@
 
 use super::references::{Complaint, References};
 use super::{Catalog, Code, Finding, Place, Report};
-use crate::spec::{Action, Binding, Bindings, Eval, FanOut, Handling, Human, Kind, Node, Scorer};
-use crate::{Expression, ReadPath, Spec, path};
+use crate::spec::{
+    Action, Approval, Binding, Bindings, Eval, FanOut, Handling, Human, Kind, Node, Scorer,
+};
+use crate::{Data, Expression, ReadPath, Spec, path};
 
 /// The only inputs that a shell node reads.
 const SHELL_INPUTS: [&str; 5] = ["command", "image", "branch", "ref", "expectedSha"];
@@ -42,6 +44,7 @@ impl<'a> Check<'a> {
             Kind::Cond(cond) => self.expression(&cond.expr, place.at("expr")),
             Kind::FanOut(fan) => {
                 self.binding(&fan.over, &place.at("over"));
+                self.literal(&fan.over, place.at("over"), "a list", |over| over.items().is_some());
                 let key = fan.item_key.as_deref().filter(|key| path::is_reserved(key));
                 self.reserved(key, place.at("itemKey"));
                 self.branch_paths(fan, place);
@@ -50,7 +53,12 @@ impl<'a> Check<'a> {
             Kind::Human(Human::Approval(approval), ..) => {
                 self.read(approval.context_from.as_ref(), place.at("contextFrom"));
                 if let Some(count) = &approval.approver_count {
-                    self.binding(count, &place.at("approverCount"));
+                    let place = place.at("approverCount");
+                    self.binding(count, &place);
+                    let wanted = format!("a whole number from 1 to {}", Approval::MAX_APPROVERS);
+                    self.literal(count, place, &wanted, |count| {
+                        Approval::count_of(count).is_some()
+                    });
                 }
             }
             Kind::Human(Human::Decision(decision), ..) => {
@@ -140,6 +148,16 @@ impl<'a> Check<'a> {
             Binding::From(path, _) => self.read(Some(path), place.at("from")),
             Binding::Expr(expression) => self.expression(expression, place.at("expr")),
             Binding::Literal(_) => {}
+        }
+    }
+
+    /// Warns of a fixed value that its field cannot use, which is often a path that lacks `from`.
+    fn literal(&mut self, binding: &Binding, place: Place, wanted: &str, fits: fn(&Data) -> bool) {
+        if matches!(binding, Binding::Literal(value) if !fits(value)) {
+            let message = format!(
+                r#"the node will fail, since this is not {wanted}; a path needs {{"from": …}}"#
+            );
+            self.findings.push(Finding::new(Code::InvalidField, place, message));
         }
     }
 

@@ -157,3 +157,30 @@ fn bindings_in_env_are_checked_like_any_other() {
         assert_eq!((found.code, found.path.to_string().as_str()), (code, path));
     }
 }
+
+fn places_of_invalid_fields(nodes: Value) -> Vec<String> {
+    let report = report(nodes);
+    assert!(report.runnable().is_some(), "{:?}", report.findings());
+    let invalid = report.findings().iter().filter(|found| found.code == Code::InvalidField);
+    invalid.map(|found| found.path.to_string()).collect()
+}
+
+#[test]
+fn a_plain_value_that_its_field_cannot_use_gets_a_warning() {
+    let places = |over: Value, count: Value| {
+        places_of_invalid_fields(json!({
+            "each": {"type": "fanOut", "over": over, "subgraph": "one", "join": "ask"},
+            "one": end(&[]),
+            "ask": {
+                "type": "humanApproval", "title": "t", "timeout": "1h", "approverCount": count,
+                "onApprove": "end", "onReject": "end", "onTimeout": "end",
+            },
+            "end": end(&[]),
+        }))
+    };
+    assert_eq!(places(json!([]), json!(100)), [""; 0]);
+    assert_eq!(places(json!("subtask.files"), json!(1)), ["nodes.each.over"]);
+    for count in [json!("2"), json!(0), json!(101), json!(1.5)] {
+        assert_eq!(places(json!([1]), count), ["nodes.ask.approverCount"]);
+    }
+}

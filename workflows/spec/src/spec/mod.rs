@@ -45,6 +45,7 @@ pub use dispatch::{Action, Handling, OnError, OnFail};
 pub use flow::{Cond, Detour, Exit, FanOut, OnBranchFail, Set, Terminate, Verdict};
 pub use named::{Agent, Assertion, Eval, Mcp, Scorer, Step};
 pub use node::{Common, Edge, Kind, Node, NodeType};
+pub(crate) use plain_value::is_path_in_context;
 pub use pointer::Pointer;
 pub use quantity::{Cpus, Memory, Timeout};
 pub(crate) use schema::container_schema;

@@ -32,7 +32,7 @@ fn slip_in(value: &Data) -> Option<String> {
 }
 
 /// A file's name such as `nodes.json` or `request.txt` is not taken for a path.
-fn is_path_in_context(text: &str) -> bool {
+pub(crate) fn is_path_in_context(text: &str) -> bool {
     let keys = Vec::from_iter(text.split('.').take(3));
     let has_known_start = matches!(
         keys[..],

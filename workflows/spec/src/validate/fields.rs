@@ -2,9 +2,8 @@
 
 use super::references::{Complaint, References};
 use super::{Catalog, Code, Finding, Place, Report};
-use crate::spec::{
-    Action, Approval, Binding, Bindings, Eval, FanOut, Handling, Human, Kind, Node, Scorer,
-};
+use crate::spec::{Action, Approval, Binding, Bindings, Eval, FanOut, Handling, Human, Kind, Node};
+use crate::spec::{Sandbox, Scorer, is_path_in_context};
 use crate::{Data, Expression, ReadPath, Spec, path};
 
 /// The only inputs that a shell node reads.
@@ -87,6 +86,9 @@ impl<'a> Check<'a> {
     fn dispatch(&mut self, action: &Action, handling: &Handling, place: &Place) {
         self.bindings(&handling.inputs, &place.at("inputs"));
         self.bindings(&handling.env, &place.at("env"));
+        if let Action::Shell(_, sandbox) | Action::Container(_, sandbox) = action {
+            self.fixed_variables(sandbox, &place.at("env"));
+        }
         self.ignored(
             handling.retry.is_some(),
             place.at("retry"),
@@ -117,6 +119,15 @@ impl<'a> Check<'a> {
             }
             Action::Container(..) | Action::Step(_) | Action::Agent(_) => {}
             Action::Invoke(..) | Action::Archive(_) => {}
+        }
+    }
+
+    /// A string in `env` is never a path. Elsewhere one that looks like a path is an error.
+    fn fixed_variables(&mut self, sandbox: &Sandbox, place: &Place) {
+        let variables = sandbox.env.iter().flatten();
+        for (name, _) in variables.filter(|(_, value)| is_path_in_context(value)) {
+            let message = r#"the variable gets this very text; write NAME: {"from": …} to read the path, or NAME: {"literal": …} if you mean the text"#;
+            self.findings.push(Finding::new(Code::InvalidField, place.at(name), message));
         }
     }
 

@@ -184,3 +184,15 @@ fn a_plain_value_that_its_field_cannot_use_gets_a_warning() {
         assert_eq!(places(json!([1]), count), ["nodes.ask.approverCount"]);
     }
 }
+
+#[test]
+fn a_string_in_env_that_looks_like_a_path_gets_a_warning() {
+    let path = "request.payload.version";
+    let places = |env: Value| {
+        places_of_invalid_fields(json!({"a": work(json!({"env": env})), "end": end(&[])}))
+    };
+    assert_eq!(places(json!({"V": path})), ["nodes.a.env.V"]);
+    assert_eq!(places(json!({"from": path})), ["nodes.a.env.from"]);
+    let meant = json!({"A": {"from": path}, "B": {"literal": path}, "C": "nodes.json"});
+    assert_eq!(places(meant), [""; 0]);
+}

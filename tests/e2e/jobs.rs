@@ -1,6 +1,6 @@
 //! Following, stopping and looking up jobs, and the bounds on what they make the runner hold.
 
-use sandstep_testkit::{Events, HOLD};
+use sandstep_testkit::{Events, HOLD, wait_for};
 use serde_json::{Value, json};
 
 use crate::site::{Setup, Site, assert_mentions, output_of, text};
@@ -130,8 +130,22 @@ fn full_queue_answers_429_and_waiting_jobs_get_their_turn() {
 #[test]
 fn runner_stays_under_100_mb_while_a_step_prints_5_gb() {
     let site = Site::start();
-    let flood = "echo first-line; dd if=/dev/zero bs=1M count=5120 2>/dev/null; echo last-line";
-    let output = site.passes(&Step::shell(flood));
+    let flood = format!(
+        "{HOLD}; echo first-line
+        for part in 1 2 3 4 5; do touch /workspace/$part; dd if=/dev/zero bs=1M count=1024 2>/dev/null; done
+        echo last-line"
+    );
+    let call = site.submit(&Step::shell(&flood));
+    let held = site.runner.held();
+    held.release();
+    // On a busy machine the whole takes longer than one wait may.
+    for part in 1..=5 {
+        let has_begun =
+            || held.workspace.join(part.to_string()).exists() || !held.workspace.exists();
+        wait_for(|| has_begun().then_some(()).ok_or(format!("part {part} has not begun")));
+    }
+    let output = call.answer().ok();
+    assert_eq!(output["passed"], true, "{output}");
 
     let log = site.artifact(&output["artifactId"]).text();
     assert!(log.len() < 17 << 20, "the log holds {} bytes", log.len());

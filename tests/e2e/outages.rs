@@ -35,12 +35,21 @@ impl SmallDisk {
         Setup::new().start_with(|launch| launch.state_dir(self.state_dir()))
     }
 
-    /// Takes every free byte, and gives the file that holds them.
-    pub fn fill(&self) -> PathBuf {
-        let path = self.0.path().join("ballast");
-        let mut ballast = fs::File::options().append(true).create(true).open(&path).expect("open");
-        while ballast.write_all(&[1; 4096]).is_ok() {}
-        path
+    /// Takes every free byte.
+    pub fn fill(&self) {
+        let mut filler =
+            fs::File::options().append(true).create(true).open(self.filler()).expect("open");
+        while filler.write_all(&[1; 4096]).is_ok() {}
+    }
+
+    /// Gives back what [`Self::fill`] took. Deleting the file might not do that at once, since a process
+    /// that another test is starting may have inherited its descriptor.
+    pub fn free(&self) {
+        fs::write(self.filler(), "").expect("empty the filler");
+    }
+
+    fn filler(&self) -> PathBuf {
+        self.0.path().join("filler")
     }
 }
 
@@ -62,7 +71,7 @@ fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
     // A refill that failed on the full disk would free a little of it again.
     wait_for_pool(&site, 2);
 
-    let ballast = disk.fill();
+    disk.fill();
     let stopped = during.answer();
     assert_mentions(&stopped.error("STORAGE_FAILED"), "disk");
     site.runner.assert_nothing_left();
@@ -71,7 +80,7 @@ fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
     refused.error("STORAGE_FAILED");
     assert_eq!((refused.status, &refused.json()["error"]["retryable"]), (507, &json!(true)));
 
-    fs::remove_file(ballast).unwrap();
+    disk.free();
     site.passes(&Step::shell("touch second"));
     let id = &stopped.json()["error"]["jobId"];
     wait_for(|| {
@@ -85,11 +94,11 @@ fn full_disk_is_a_retryable_error_and_the_runner_recovers() {
 fn health_is_503_while_the_disk_is_full() {
     let disk = SmallDisk::mount();
     let site = disk.site();
-    let ballast = disk.fill();
+    disk.fill();
     let answer = site.runner.get("/v1/health");
     assert_eq!(answer.status, 503);
     assert_mentions(&answer.error("STORAGE_FAILED"), "disk");
-    fs::remove_file(ballast).unwrap();
+    disk.free();
     site.runner.get("/v1/health").ok();
 }
 

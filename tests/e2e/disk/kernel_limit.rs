@@ -192,10 +192,10 @@ fn files_whose_writes_the_host_has_lost_are_not_committed() {
 
             // The disk is full only while the runner cannot look.
             site.runner.signal(Signal::SIGSTOP);
-            let filler = disk.fill();
+            disk.fill();
             held.release();
             wait_until_parked(&held);
-            fs::remove_file(filler).unwrap();
+            disk.free();
             let processes = held.container.processes();
             processes
                 .iter()

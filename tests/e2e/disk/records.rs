@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use sandstep_testkit::{HOLD, Signal};
 
@@ -23,11 +22,10 @@ fn padded(command: &str) -> Step {
 
 /// The runner is held still meanwhile. Otherwise it could stop its step halfway through the filling,
 /// and the filler would take the room that the ballast gives up for that step's records.
-fn fill_unseen(disk: &SmallDisk, site: &mut Site) -> PathBuf {
+fn fill_unseen(disk: &SmallDisk, site: &mut Site) {
     site.runner.signal(Signal::SIGSTOP);
-    let filler = disk.fill();
+    disk.fill();
     site.runner.signal(Signal::SIGCONT);
-    filler
 }
 
 #[test]
@@ -38,7 +36,7 @@ fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
     let call = site.submit(&padded(HOLD));
     site.runner.held();
 
-    let filler = fill_unseen(&disk, &mut site);
+    fill_unseen(&disk, &mut site);
     let stopped = call.answer();
     stopped.error("STORAGE_FAILED");
     site.runner.assert_nothing_left();
@@ -51,7 +49,7 @@ fn a_full_disk_loses_no_record_and_the_ballast_is_taken_back() {
     // Whatever was only in memory is gone after this.
     site.runner.stop(Signal::SIGKILL);
     let audit = site.audit();
-    fs::remove_file(filler).unwrap();
+    disk.free();
     site.runner.restart();
     for answer in [stopped, refused] {
         let id = &answer.json()["error"]["jobId"];
@@ -75,11 +73,11 @@ fn without_the_ballast_a_full_disk_takes_no_record() {
 fn a_runner_that_goes_on_takes_its_ballast_back() {
     let disk = SmallDisk::mount();
     let site = disk.site();
-    let filler = disk.fill();
+    disk.fill();
     site.run(&Step::container("echo 1")).error("STORAGE_FAILED");
     assert!(ballast_bytes(&site) < 16 * MIB);
 
-    fs::remove_file(filler).unwrap();
+    disk.free();
     assert_eq!(site.result(&Step::container("echo 1")), 1);
     assert_eq!(ballast_bytes(&site), 16 * MIB);
 }
